@@ -1,0 +1,51 @@
+"""Settings shared by the tests and the docstring examples."""
+
+import importlib.util
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import jax
+import jax.numpy as jnp
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jaxpool
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_default_matmul_precision", "highest")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(jax=jax, jnp=jnp, jaxpool=jaxpool)
+
+
+def _required(variable):
+    return os.environ.get(variable, "0") not in ("", "0")
+
+
+@pytest.fixture(scope="session")
+def torch():
+    if not _required("JAXPOOL_REQUIRE_TORCH") and not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    return importlib.import_module("torch")
+
+
+@pytest.fixture(scope="session")
+def native():
+    explanation = jaxpool.explain(jaxpool.PoolSpec("max", (2,)), (4, 1), "float32")
+    if not explanation.startswith("native"):
+        (pytest.fail if _required("JAXPOOL_REQUIRE_NATIVE") else pytest.skip)(explanation)
+
+
+@pytest.fixture(params=["reference", "xla", "native"])
+def implementation(request):
+    if request.param == "native":
+        request.getfixturevalue("native")
+    return request.param

@@ -1,0 +1,103 @@
+"""The dtype rules: what accumulates in what, what comes out, and what an empty group holds."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxpool import _checks as checks
+
+
+def is_inexact(dtype: DTypeLike) -> bool:
+    return jnp.issubdtype(dtype, jnp.inexact)
+
+
+def named(dtype: Any) -> np.dtype:
+    try:
+        result = jnp.dtype(dtype)
+    except TypeError:
+        result = None
+    if result is None or not jnp.issubdtype(result, jnp.number):
+        raise TypeError(f"`dtype` must be a float or integer dtype such as 'float32', got {dtype!r}.")
+    return result
+
+
+def accumulator(dtype: DTypeLike) -> np.dtype:
+    """What sums of `dtype` are added in."""
+    dtype = jnp.dtype(dtype)
+    if dtype.itemsize >= 4:
+        return dtype
+    return jnp.dtype(jnp.float32 if is_inexact(dtype) else jnp.int32)
+
+
+def of_sum(dtype: DTypeLike) -> np.dtype:
+    return jnp.dtype(dtype) if is_inexact(dtype) else accumulator(dtype)
+
+
+def of_mean(dtype: DTypeLike) -> np.dtype:
+    return jnp.dtype(dtype if is_inexact(dtype) else jnp.float32)
+
+
+def working(dtype: DTypeLike) -> np.dtype:
+    """The float type in which a mean, a norm or a softmax of `dtype` is computed."""
+    return accumulator(of_mean(dtype))
+
+
+def require_real(name: str, dtype: DTypeLike, purpose: str) -> None:
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        raise TypeError(
+            f"`{name}` is {jnp.dtype(dtype)}, and {purpose} needs real numbers. "
+            f"Pool `abs({name})`, or the real and imaginary parts apart."
+        )
+
+
+def identity(dtype: DTypeLike, largest: bool) -> np.ndarray:
+    """The value that loses to every other in a max (`largest`) or a min."""
+    if jnp.dtype(dtype) == bool:
+        return np.array(not largest)
+    if not is_inexact(dtype):
+        limits = jnp.iinfo(dtype)
+        return np.array(limits.min if largest else limits.max, dtype)
+    infinity = np.array(-np.inf if largest else np.inf).astype(dtype)
+    if np.isinf(infinity):
+        return infinity
+    return np.array(jnp.finfo(dtype).min if largest else jnp.finfo(dtype).max, dtype)
+
+
+def fill_value(empty: Any, dtype: DTypeLike) -> np.ndarray | jax.Array:
+    """`empty` as a scalar of `dtype`; a value that an integer result cannot hold is an error."""
+    if np.ndim(empty) != 0:
+        raise ValueError(f"`empty` must be a scalar, got shape {np.shape(empty)}.")
+    if checks.is_traced(empty):
+        return empty.astype(dtype)
+    value = checks.number("empty", empty)
+    if is_inexact(dtype):
+        with np.errstate(over="ignore"):
+            return np.array(float(value)).astype(dtype)
+    low, high = (int(identity(dtype, largest)) for largest in (True, False))
+    if not (low <= value <= high and value == int(value)):
+        raise ValueError(
+            f"`empty`={value} does not fit the result's dtype, {jnp.dtype(dtype)}. "
+            f"Use a whole number from {low} to {high}."
+        )
+    return np.array(int(value), dtype)
+
+
+def round_quotient(quotient: jax.Array, remainder: jax.Array, divisor: Any) -> jax.Array:
+    """Turns the results of a floor division into the nearest integer, halves to even."""
+    rest = divisor - remainder
+    up = (remainder > rest) | ((remainder == rest) & (quotient & 1 == 1))
+    return quotient + up.astype(quotient.dtype)
+
+
+def saturate(values: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Casts to an integer dtype: floats round half to even, and everything clamps to its range."""
+    limits = jnp.iinfo(dtype)
+    if is_inexact(values.dtype):
+        # XLA's float-to-integer conversion saturates, which no float bound could do exactly.
+        return jnp.round(values).astype(dtype)
+    own = jnp.iinfo(values.dtype)
+    low, high = max(own.min, limits.min), min(own.max, limits.max)
+    return values.clip(np.array(low, values.dtype), np.array(high, values.dtype)).astype(dtype)

@@ -1,0 +1,1 @@
+"""Vectorised C++ kernels for CPUs, called through `jax.ffi`."""

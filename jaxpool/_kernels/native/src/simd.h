@@ -1,0 +1,204 @@
+// Vectors of the target's width, and conversions between stored types and lane types.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 64")
+
+#ifndef JAXPOOL_VECTOR_BYTES
+#if defined(__AVX512F__)
+#define JAXPOOL_VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define JAXPOOL_VECTOR_BYTES 32
+#else
+#define JAXPOOL_VECTOR_BYTES 16
+#endif
+#endif
+
+namespace jaxpool {
+
+enum class BF16 : uint16_t {};
+enum class F16 : uint16_t {};
+
+template <class T, int N>
+struct VecOf {
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+};
+template <class T, int N>
+using Vec = typename VecOf<T, N>::type;
+
+template <class T>
+constexpr int kLanes = JAXPOOL_VECTOR_BYTES / sizeof(T);
+
+// The integer as wide as T: what comparing lanes of T gives.
+template <class T>
+using IntLike = std::conditional_t<sizeof(T) == 8, int64_t,
+                                   std::conditional_t<sizeof(T) == 4, int32_t, int8_t>>;
+
+template <class V>
+INLINE V Read(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+template <class V>
+INLINE void Write(void* to, V value) {
+  std::memcpy(to, &value, sizeof value);
+}
+template <class T, int N>
+INLINE Vec<T, N> Splat(T value) {
+  return value - Vec<T, N>{};
+}
+
+// Lanes of A from narrower integers. GCC splits the portable form into scalar moves.
+template <class A, int N, class T>
+INLINE Vec<A, N> Widen(const T* from) {
+  using V = Vec<A, N>;
+#ifdef __AVX512F__
+  if constexpr (N == 16 && sizeof(A) == 4) {
+    if constexpr (std::is_same_v<T, uint8_t>) return (V)_mm512_cvtepu8_epi32(Read<__m128i>(from));
+    if constexpr (std::is_same_v<T, int8_t>) return (V)_mm512_cvtepi8_epi32(Read<__m128i>(from));
+    if constexpr (sizeof(T) == 2) return (V)_mm512_cvtepu16_epi32(Read<__m256i>(from));
+  }
+#endif
+#ifdef __AVX2__
+  if constexpr (N == 8 && sizeof(A) == 4) {
+    if constexpr (std::is_same_v<T, uint8_t>) return (V)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+    if constexpr (std::is_same_v<T, int8_t>) return (V)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+    if constexpr (sizeof(T) == 2) return (V)_mm256_cvtepu16_epi32(Read<__m128i>(from));
+  }
+  if constexpr (N == 4 && sizeof(A) == 8 && sizeof(T) == 1) {
+    return (V)_mm256_cvtepu8_epi64(_mm_cvtsi32_si128(Read<int32_t>(from)));
+  }
+#endif
+  return __builtin_convertvector(Read<Vec<T, N>>(from), V);
+}
+
+// Keeps the low bits of each lane.
+template <int N, class T, class V>
+INLINE void Narrow(T* to, V lanes) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (N == 8 && sizeof(V) == 32 && sizeof(T) < 4) {
+    const auto low = (__m256i)(lanes & (sizeof(T) == 1 ? 0xFF : 0xFFFF));
+    const auto words = _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    if constexpr (sizeof(T) == 2) return Write(to, words);
+    return Write(to, _mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
+  }
+#endif
+  Write(to, __builtin_convertvector(lanes, Vec<T, N>));
+}
+
+template <int N>
+INLINE Vec<float, N> LoadHalf(const F16* from) {
+  using F = Vec<float, N>;
+  using U = Vec<uint32_t, N>;
+#ifdef __AVX512F__
+  if constexpr (N == 16) return (F)_mm512_cvtph_ps(Read<__m256i>(from));
+#endif
+#ifdef __F16C__
+  if constexpr (N == 8) return (F)_mm256_cvtph_ps(Read<__m128i>(from));
+#endif
+  const U bits = Widen<uint32_t, N>(reinterpret_cast<const uint16_t*>(from));
+  const U size = bits & 0x7FFF;
+  const U normal = (size << 13) + (size >= 0x7C00 ? U{} + (224 << 23) : U{} + (112 << 23));
+  // Built without a subnormal float, which XLA's threads would flush to zero.
+  const U subnormal = (U)((F)(size | 0x3F000000) - 0.5f);
+  return (F)((size < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
+}
+
+template <int N>
+INLINE void StoreHalf(F16* to, Vec<float, N> value) {
+  using F = Vec<float, N>;
+  using U = Vec<uint32_t, N>;
+#ifdef __AVX512F__
+  if constexpr (N == 16) return Write(to, _mm512_cvtps_ph((__m512)value, _MM_FROUND_TO_NEAREST_INT));
+#endif
+#ifdef __F16C__
+  if constexpr (N == 8) return Write(to, _mm256_cvtps_ph((__m256)value, _MM_FROUND_TO_NEAREST_INT));
+#endif
+  const U size = (U)value & 0x7FFFFFFF;
+  U half = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
+  half = size < (113 << 23) ? (U)((F)size + 0.5f) & 0x7FF : half;
+  half = size >= (143 << 23) ? U{} + 0x7C00 : half;
+  half = size > 0x7F800000 ? U{} + 0x7E00 : half;
+  Narrow<N>(reinterpret_cast<uint16_t*>(to), half | ((U)value >> 16 & 0x8000));
+}
+
+template <class A, int N, class T>
+INLINE Vec<A, N> Load(const T* from) {
+  if constexpr (std::is_same_v<T, F16>) {
+    return LoadHalf<N>(from);
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    return (Vec<A, N>)(Widen<uint32_t, N>(reinterpret_cast<const uint16_t*>(from)) << 16);
+  } else if constexpr (sizeof(T) == sizeof(A)) {
+    return Read<Vec<A, N>>(from);
+  } else {
+    return Widen<A, N>(from);
+  }
+}
+
+template <int N, class T, class V>
+INLINE void Store(T* to, V value) {
+  if constexpr (std::is_same_v<T, F16>) {
+    StoreHalf<N>(to, value);
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    using U = Vec<uint32_t, N>;
+    const U bits = (U)value, nearest_even = bits + 0x7FFF + (bits >> 16 & 1);
+    Narrow<N>(reinterpret_cast<uint16_t*>(to), (value != value ? bits | 0x400000 : nearest_even) >> 16);
+  } else if constexpr (N * sizeof(T) == sizeof(V)) {
+    Write(to, value);
+  } else {
+    Narrow<N>(to, value);
+  }
+}
+
+// Interleaves runs of kUnit lanes from the low or high half of every kSpan lanes of a and b.
+template <int kUnit, int kSpan, int kHigh, class V, size_t... I>
+INLINE V Zip(V a, V b, std::index_sequence<I...>) {
+#define JAXPOOL_SOURCE_LANE                                                             \
+  (I / kSpan * kSpan + kHigh * kSpan / 2 + I % kSpan / (2 * kUnit) * kUnit + I % kUnit + \
+   I / kUnit % 2 * sizeof...(I))
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, JAXPOOL_SOURCE_LANE...);
+#else
+  return __builtin_shuffle(a, b, decltype(a == b){JAXPOOL_SOURCE_LANE...});
+#endif
+}
+
+// Transposes the square of kSpan / kUnit vectors that lie kUnit apart, by perfect shuffles.
+template <int kUnit, int kSpan, int N, class V>
+INLINE void Shuffle(V* vectors) {
+  constexpr int kCount = kSpan / kUnit;
+  if constexpr (kCount > 1) {
+    UNROLL for (int round = 1; round < kCount; round *= 2) {
+      V next[kCount];
+      UNROLL for (int i = 0; i < kCount / 2; ++i) {
+        const V a = vectors[i * kUnit], b = vectors[(i + kCount / 2) * kUnit];
+        next[2 * i] = Zip<kUnit, kSpan, 0>(a, b, std::make_index_sequence<N>());
+        next[2 * i + 1] = Zip<kUnit, kSpan, 1>(a, b, std::make_index_sequence<N>());
+      }
+      UNROLL for (int i = 0; i < kCount; ++i) vectors[i * kUnit] = next[i];
+    }
+  }
+}
+
+// Within 128-bit blocks first, where a zip is one instruction; then the blocks themselves.
+template <class I>
+void TransposeSquare(const void* from, int64_t from_step, void* to, int64_t to_step) {
+  constexpr int N = kLanes<I>, kBlock = 16 / sizeof(I);
+  Vec<I, N> vectors[N];
+  UNROLL for (int i = 0; i < N; ++i) vectors[i] = Load<I, N>(static_cast<const I*>(from) + i * from_step);
+  UNROLL for (int i = 0; i < N; i += kBlock) Shuffle<1, kBlock, N>(vectors + i);
+  UNROLL for (int i = 0; i < kBlock; ++i) Shuffle<kBlock, N, N>(vectors + i);
+  UNROLL for (int i = 0; i < N; ++i) Write(static_cast<I*>(to) + i * to_step, vectors[i]);
+}
+
+}  // namespace jaxpool

@@ -1,0 +1,118 @@
+// Which source positions each target position reads along one axis, forward or backward.
+#pragma once
+
+#include "folds.h"
+
+namespace jaxpool {
+
+class AxisTaps {
+ public:
+  AxisTaps(const Axis& axis, bool backward, bool counted) : a_(axis), backward_(backward), counted_(counted) {}
+
+  int64_t sources() const { return backward_ ? a_.out : a_.size; }
+  int64_t targets() const { return backward_ ? a_.size : a_.out; }
+  // The most taps that a target has.
+  int64_t depth() const {
+    if (a_.adaptive) return CeilDiv(sources(), targets()) + 1;
+    return std::min(backward_ ? std::min(a_.window, CeilDiv(extent(), a_.stride)) : a_.window, sources());
+  }
+  // Targets this far apart have taps `source_step` apart, where both are regular.
+  int64_t target_step() const { return backward_ ? a_.stride : 1; }
+  int64_t source_step() const { return backward_ ? 1 : a_.stride; }
+
+  // The targets that no border affects.
+  Range Regular() const {
+    if (a_.adaptive) return {0, 0};
+    const int64_t begin = std::max<int64_t>(CeilDiv(a_.low, a_.stride), 0);
+    const int64_t end = std::min(FloorDiv(a_.stop + a_.low - extent(), a_.stride) + 1, a_.out);
+    if (!backward_) return {begin, end};
+    return {Start(begin - 1) + extent(), std::min(Start(end), a_.stop)};
+  }
+
+  // What the result at `target` is divided by. Backward, that is in the taps' weights.
+  double Divisor(int64_t target) const { return backward_ ? 1 : Count(target); }
+
+  // Appends the taps of `target`, by rising source position.
+  void Append(int64_t target, Taps& taps) const {
+    const auto add = [&](int64_t source, int64_t tap) {
+      const double weight = backward_ && counted_ ? 1 / Count(source) : 1;
+      taps.push_back({source, static_cast<int32_t>(tap << a_.shift), static_cast<int32_t>(a_.field), weight});
+    };
+    if (!backward_) {
+      const int64_t start = Start(target), end = TapsBefore(target, a_.stop);
+      for (int64_t tap = TapsBefore(target, 0); tap < end; ++tap) add(start + tap * a_.dilation, tap);
+    } else if (target < a_.stop) {
+      const Range windows = Covering(target);
+      for (int64_t at = windows.begin; at < windows.end; ++at) {
+        const int64_t distance = target - Start(at), tap = FloorDiv(distance, a_.dilation);
+        if (tap * a_.dilation == distance) add(at, tap);
+      }
+    }
+  }
+
+ private:
+  int64_t extent() const { return (a_.window - 1) * a_.dilation + 1; }
+  int64_t Start(int64_t at) const { return a_.adaptive ? at * a_.size / a_.out : at * a_.stride - a_.low; }
+  int64_t TapsBefore(int64_t at, int64_t bound) const {
+    const int64_t taps = a_.adaptive ? CeilDiv((at + 1) * a_.size, a_.out) - Start(at) : a_.window;
+    return std::clamp<int64_t>(CeilDiv(bound - Start(at), a_.dilation), 0, taps);
+  }
+  double Count(int64_t at) const {
+    if (!counted_) return 1;
+    return std::max<int64_t>(TapsBefore(at, a_.count_end) - TapsBefore(at, a_.count_begin), 1);
+  }
+  Range Covering(int64_t element) const {
+    if (a_.adaptive) return {element * a_.out / a_.size, CeilDiv((element + 1) * a_.out, a_.size)};
+    return {std::max<int64_t>(FloorDiv(element + a_.low - extent(), a_.stride) + 1, 0),
+            std::min(FloorDiv(element + a_.low, a_.stride) + 1, a_.out)};
+  }
+
+  Axis a_;
+  bool backward_, counted_;
+};
+
+// A stretch of an axis's targets, as runs that each share their taps.
+struct Runs {
+  struct Run {
+    int64_t target, count;
+    size_t first_tap, last_tap;
+    double divisor;
+  };
+
+  Runs(const AxisTaps& axis, Range targets) : sources{axis.sources(), 0} {
+    const Range all = axis.Regular();
+    const Range regular{std::max(all.begin, targets.begin), std::min(all.end, targets.end)};
+    for (int64_t at = targets.begin; at < targets.end; ++at) {
+      const bool repeats = regular.begin <= at && at < regular.end;
+      if (repeats && at == regular.begin + axis.target_step()) {
+        at = regular.end - 1;
+        continue;
+      }
+      const int64_t count = repeats ? CeilDiv(regular.end - at, axis.target_step()) : 1;
+      const size_t first = taps.size();
+      axis.Append(at, taps);
+      runs.push_back({at, count, first, taps.size(), axis.Divisor(at)});
+      if (first == taps.size()) continue;
+      sources.begin = std::min(sources.begin, taps[first].offset);
+      sources.end = std::max(sources.end, taps.back().offset + (count - 1) * axis.source_step() + 1);
+    }
+    if (taps.empty()) sources = {0, 0};
+  }
+
+  std::vector<Run> runs;
+  Taps taps;
+  Range sources;  // all that the runs read
+};
+
+// Every pairing of an outer tap with an inner one, in row-major order.
+inline void Product(const Taps& outer, const Tap* first, const Tap* last, Taps& pairs) {
+  pairs.resize(outer.size() * (last - first));
+  Tap* pair = pairs.data();
+  for (const Tap& a : outer) {
+    for (const Tap* b = first; b != last; ++b) {
+      *pair++ = {a.offset + b->offset, a.code | b->code, a.field | b->field, a.weight * b->weight};
+    }
+  }
+}
+
+}  // namespace jaxpool

@@ -1,0 +1,1 @@
+"""The plainest correct kernels, on the stable public API of JAX."""

@@ -1,0 +1,1 @@
+"""Tuned portable kernels: what GPUs, TPUs and CPUs without the native library run."""

@@ -1,0 +1,206 @@
+"""Windows in passes over groups of axes, with gradients gathered from shifted slices.
+
+A pass per axis costs the sum of the window's sides, not their product. One pass over all axes
+writes no intermediate array. The last axis goes first, which keeps the row-major tie rule.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool import _dtypes as dtypes
+from jaxpool._geometry import WindowAxis, ceil_div
+from jaxpool._kernels import window_layout as layout
+from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.window_adapters import backward_on_bins, forward_on_bins, with_mask
+
+UNROLL_LIMIT = 32  # slices along one axis; beyond it, compile time would grow with the window
+
+
+def _taps(x: Array, group: Sequence[WindowAxis], fill: Any) -> list[Array]:
+    """One slice of `x` per tap, in row-major order."""
+    slices = [x]
+    for axis in group:
+        span, at = (axis.out - 1) * axis.stride + 1, x.ndim + axis.position
+        slices = [
+            lax.slice_in_dim(layout.padded(whole, axis, fill), j, j + span, axis.stride, at)
+            for whole in slices
+            for j in range(0, axis.extent, axis.dilation)
+        ]
+    return slices
+
+
+def _depth(axis: WindowAxis) -> int:
+    """How many windows can cover one element."""
+    return ceil_div(axis.extent, axis.stride)
+
+
+class WindowKernels:
+    """The kernels, with windows of up to `single_pass_area` elements done in one pass."""
+
+    def __init__(self, single_pass_area: int) -> None:
+        self.single_pass_area = single_pass_area
+        self.total = forward_on_bins(self._total)
+        self.spread = backward_on_bins(self._spread)
+        self.extreme = with_mask(forward_on_bins(self._extreme))
+        self.extreme_and_winner = with_mask(forward_on_bins(self._extreme_and_winner))
+        self.route = backward_on_bins(self._route)
+
+    def _passes(self, problem: Windows) -> list[list[Any]]:
+        """Groups of axes, first axis first."""
+        small = problem.area <= self.single_pass_area
+        if small and math.prod(map(_depth, problem.axes)) <= self.single_pass_area:  # type: ignore[arg-type]
+            return [list(problem.axes)]
+        return [[axis] for axis in problem.axes]
+
+    def _reduce(self, problem: Windows, x: Array, fill: Any, combine: Callable) -> Array:
+        for group in self._passes(problem):
+            x = layout.reduce_window(x, fill, combine, group)
+        return x
+
+    def _total(self, problem: Windows, x: Array) -> Array:
+        wide = x.astype(dtypes.accumulator(x.dtype))
+        summed = self._reduce(problem, wide, np.zeros((), wide.dtype), lax.add)
+        return layout.finish_total(problem, summed)
+
+    def _extreme(self, problem: Windows, x: Array) -> Array:
+        return self._reduce(problem, x, problem.identity, lax.max if problem.largest else lax.min)
+
+    def _extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        winner: Any = None
+        for group in reversed(self._passes(problem)):
+            if winner is not None:
+                # Or XLA recomputes the previous pass once per tap of this one.
+                x, winner = lax.optimization_barrier((x, winner))
+            short = all(axis.window <= UNROLL_LIMIT for axis in group)
+            x, winner = (_best_of_slices if short else _best_of_long)(problem, group, x, winner)
+        return x, layout.keep_padding_from_winning(problem, x, winner)
+
+    def _spread(self, problem: Windows, cotangent: Array) -> Array:
+        gradient = layout.start_spread(problem, cotangent)
+        for index, group in enumerate(self._passes(problem)):
+            gradient = lax.optimization_barrier(gradient) if index else gradient
+            gradient, _ = _gather_back(problem, group, gradient, None)
+        return gradient.astype(problem.dtype)
+
+    def _route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
+        gradient = cotangent.astype(dtypes.accumulator(problem.dtype))
+        for index, group in enumerate(self._passes(problem)):
+            if index:
+                gradient, winner = lax.optimization_barrier((gradient, winner))
+            gradient, winner = _gather_back(problem, group, gradient, winner)
+        return gradient.astype(problem.dtype)
+
+    @staticmethod
+    def pick(problem: Windows, tangent: Array, winner: Array) -> Array:
+        at = layout.output_positions(problem.axes)
+        indices = layout.flat_indices(problem, winner, problem.axes, at)
+        pooled = [axis.position for axis in problem.axes]
+        last = range(-len(pooled), 0)
+        tangent, indices = (jnp.moveaxis(array, pooled, last) for array in (tangent, indices))
+        flat = [lax.collapse(array, array.ndim - len(pooled)) for array in (tangent, indices)]
+        picked = jnp.take_along_axis(flat[0], flat[1], -1, mode="clip").reshape(indices.shape)
+        return jnp.moveaxis(jnp.where(indices < 0, 0, picked), last, pooled)
+
+
+def _shift(problem: Windows, axis: WindowAxis) -> int:
+    return problem.shifts[problem.axes.index(axis)]
+
+
+def _best_of_slices(
+    problem: Windows, group: list[WindowAxis], x: Array, inner: Array | None
+) -> tuple[Array, Array]:
+    fields = [[j << _shift(problem, axis) for j in range(axis.window)] for axis in group]
+    codes: list[Any] = [np.array(sum(tap), problem.winner_dtype) for tap in itertools.product(*fields)]
+    if inner is not None:
+        codes = [tap | code for tap, code in zip(_taps(inner, group, 0), codes, strict=True)]
+    best, *others = _taps(x, group, problem.identity)
+    winner = jnp.broadcast_to(codes[0], best.shape)
+    for values, code in zip(others, codes[1:], strict=True):
+        wins = layout.beats(problem.largest, values, best)
+        best, winner = jnp.where(wins, values, best), jnp.where(wins, code, winner)
+    return best, winner
+
+
+def _best_of_long(
+    problem: Windows, group: list[WindowAxis], x: Array, inner: Array | None
+) -> tuple[Array, Array]:
+    (axis,) = group
+    inner = jnp.zeros(x.shape, problem.winner_dtype) if inner is None else inner
+    coordinate = lax.broadcasted_iota(jnp.int32, x.shape, x.ndim + axis.position)
+    fills = (problem.identity, np.int32(np.iinfo(np.int32).max), np.zeros((), inner.dtype))
+    combine = layout.earliest_best(problem.largest, keys=1)
+    best, found, inner = layout.reduce_window((x, coordinate, inner), fills, combine, group)
+    start = layout.like(axis.start(*layout.output_positions(group)), found)
+    tap = ((found - start) // axis.dilation).clip(0, axis.window - 1)
+    return best, (tap << _shift(problem, axis)).astype(inner.dtype) | inner
+
+
+def _gather_back(
+    problem: Windows, group: list[WindowAxis], cotangent: Array, winner: Array | None
+) -> tuple[Array, Any]:
+    """Undoes one pass. Each axis is viewed as `[block, phase]`, with a stride's phases per block.
+
+    Element `[block, phase]` lies `back * stride + phase` into window `block - back`. All windows
+    that chose an element agree on the remaining axes' taps, so those carry over to the next pass.
+    """
+    blocks = [axis.out + _depth(axis) - 1 for axis in group]
+    ndim = cotangent.ndim
+    phase_axes = [ndim + axis.position + 1 + index for index, axis in enumerate(group)]
+    lowest = _shift(problem, group[-1])
+
+    def shifted(array: Array, backs: Sequence[Any]) -> Array:
+        for axis, size, back in zip(group, blocks, backs, strict=True):
+            margin = size - axis.out
+            if isinstance(back, int):
+                array = layout.pad_axis(array, axis.position, back, margin - back, 0)
+            else:
+                array = layout.pad_axis(array, axis.position, margin, margin, 0)
+                array = lax.dynamic_slice_in_dim(array, margin - back, size, ndim + axis.position)
+        return jnp.expand_dims(array, phase_axes)
+
+    def term(backs: Sequence[Any]) -> tuple[Array, Array]:
+        share = shifted(cotangent, backs)
+        shape, code, is_tap = list(share.shape), 0, True
+        for axis, phase_axis, back in zip(group, phase_axes, backs, strict=True):
+            shape[phase_axis] = axis.stride
+            phase = layout.along(jnp.arange(axis.stride, dtype=jnp.int32), phase_axis - len(shape))
+            offset = layout.like(back * axis.stride + phase, share)
+            is_tap &= (offset % axis.dilation == 0) & (offset < axis.extent)
+            code += offset // axis.dilation << _shift(problem, axis) - lowest
+        if winner is None:
+            return jnp.broadcast_to(jnp.where(is_tap, share, 0), shape), jnp.zeros((), jnp.uint8)
+        chosen = shifted(winner, backs)
+        hit = is_tap & (chosen >> lowest == jnp.asarray(code).astype(chosen.dtype))
+        return jnp.where(hit, share, 0), jnp.where(hit, chosen & ((1 << lowest) - 1), 0)
+
+    def add(so_far: tuple[Array, Array], backs: Sequence[Any]) -> tuple[Array, Array]:
+        share, rest = term(backs)
+        return so_far[0] + share, so_far[1] | rest
+
+    reached = [
+        sorted({offset // axis.stride for offset in range(0, axis.extent, axis.dilation)})
+        for axis in group
+    ]
+    result = term([0] * len(group))
+    if max(map(len, reached)) <= UNROLL_LIMIT:
+        for backs in list(itertools.product(*reached))[1:]:
+            result = add(result, backs)
+    else:
+        result, _ = lax.scan(lambda r, back: (add(r, [back]), None), result, np.int32(reached[0][1:]))
+
+    def unblocked(array: Array) -> Array:
+        for phase_axis in reversed(phase_axes):
+            array = lax.collapse(array, phase_axis - 1, phase_axis + 1)
+        for axis in group:
+            surplus = array.shape[axis.position] - axis.low - axis.stop
+            array = layout.pad_axis(array, axis.position, -axis.low, -surplus, 0)
+            array = layout.pad_axis(array, axis.position, 0, axis.size - axis.stop, 0)
+        return array
+
+    return unblocked(result[0]), None if winner is None else unblocked(result[1])

@@ -1,0 +1,1 @@
+"""Window pooling: arguments, then a `PoolSpec`, then geometry, then a kernel."""

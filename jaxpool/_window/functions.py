@@ -1,0 +1,214 @@
+"""The window functions. Their positional arguments and defaults are Flax's."""
+
+import marshal
+from collections.abc import Sequence
+from typing import Any
+
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxpool import _checks as checks
+from jaxpool._checks import Implementation, Ints
+from jaxpool._window.reduction import Reduction, reduce
+from jaxpool._window.spec import CeilMode, Padding, PoolSpec, resolve
+
+_PLAIN = frozenset({int, float, bool, str, tuple, list, type(None)})
+_resolved: dict[bytes, Reduction] = {}
+
+
+def _resolve(shape: tuple[int, ...], *arguments: Any, **options: Any) -> Reduction:
+    """Skips the checks for arguments that passed before, which keeps an eager call cheap."""
+    try:
+        # As bytes, 1, 1.0 and True differ, and lists can be keys.
+        key = marshal.dumps((shape, arguments, options), 2)
+    except ValueError:
+        return resolve(PoolSpec(*arguments, **options), shape)
+    if (reduction := _resolved.get(key)) is None:
+        reduction = resolve(PoolSpec(*arguments, **options), shape)
+        if _is_plain((arguments, *options.values())):
+            if len(_resolved) >= 4096:
+                _resolved.clear()
+            _resolved[key] = reduction
+    return reduction
+
+
+def _is_plain(value: Any) -> bool:
+    """Arrays also turn into bytes, but without their shape and dtype."""
+    return type(value) in _PLAIN and (type(value) not in (tuple, list) or all(map(_is_plain, value)))
+
+
+def _pool(inputs: ArrayLike, mask: Any, empty: Any, indices: bool, *arguments: Any, **options: Any) -> Any:
+    x = checks.array("inputs", inputs)
+    return reduce(_resolve(x.shape, *arguments, **options), x, mask, empty, indices)
+
+
+def max_pool(
+    inputs: ArrayLike,
+    window_shape: Ints | None,
+    strides: Ints | None = None,
+    padding: Padding = "VALID",
+    *,
+    return_indices: bool = False,
+    dilation: Ints = 1,
+    ceil_mode: CeilMode = False,
+    axes: Ints | None = None,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    implementation: Implementation = None,
+) -> Any:
+    """The largest element of each window: `y[o] = max_j x[o * stride - low + j * dilation]`.
+
+    The first of equal elements wins, and NaN beats any number. The winner takes the whole
+    gradient, and is all that the backward pass saves.
+
+    Args:
+        inputs: `[..., *spatial, channels]`, unless `axes` says otherwise. Any real dtype.
+        window_shape: One size per pooled axis; an int with `axes`; None for the whole extent.
+        strides: An int, or one per axis. None means 1, as in Flax.
+        padding: "VALID", "SAME", "SAME_UPPER" or "SAME_LOWER"; an int; or per axis an int or a
+            `(low, high)` pair. Negative amounts crop.
+        return_indices: Also return each winner's flat position over the pooled axes, or -1.
+        dilation: The distance between taps: an int, or one per axis.
+        ceil_mode: Round the number of windows up. True drops a last window that starts past the
+            input, as PyTorch does; "keep" keeps it.
+        axes: The pooled axes. `(-2, -1)` is channels-first.
+        mask: Broadcasts against `inputs`. Elements where it is false are absent.
+        empty: The result of a window with no element. Default: -inf, or the dtype's least value.
+        implementation: "native", "xla" or "reference"; None picks the fastest.
+
+    Returns:
+        `[..., *pooled, channels]` in the input's dtype; with `return_indices`, also int32 indices.
+
+    >>> x = jnp.array([1.0, 3.0, 2.0, 4.0, 0.0])[:, None]
+    >>> values, indices = max_pool(x, (2,), 2, "SAME", return_indices=True)
+    >>> values.ravel().tolist(), indices.ravel().tolist()
+    ([3.0, 4.0, 0.0], [1, 3, 4])
+    """
+    return _pool(
+        inputs, mask, empty, return_indices, "max", window_shape, strides, padding,
+        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+    )  # fmt: skip
+
+
+def min_pool(
+    inputs: ArrayLike,
+    window_shape: Ints | None,
+    strides: Ints | None = None,
+    padding: Padding = "VALID",
+    *,
+    return_indices: bool = False,
+    dilation: Ints = 1,
+    ceil_mode: CeilMode = False,
+    axes: Ints | None = None,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    implementation: Implementation = None,
+) -> Any:
+    """The smallest element of each window: `y[o] = min_j x[o * stride - low + j * dilation]`.
+
+    Arguments and shapes are those of `max_pool`, and here too the winner takes the whole gradient.
+    `empty` defaults to inf, or the dtype's greatest value.
+
+    >>> min_pool(jnp.array([1, 3, 2, 4]), 2, axes=0).tolist()
+    [1, 2, 2]
+    """
+    return _pool(
+        inputs, mask, empty, return_indices, "min", window_shape, strides, padding,
+        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+    )  # fmt: skip
+
+
+def avg_pool(
+    inputs: ArrayLike,
+    window_shape: Ints | None,
+    strides: Ints | None = None,
+    padding: Padding = "VALID",
+    count_include_pad: bool | Sequence[bool] = True,
+    *,
+    divisor: float | None = None,
+    dtype: DTypeLike | None = None,
+    dilation: Ints = 1,
+    ceil_mode: CeilMode = False,
+    axes: Ints | None = None,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    implementation: Implementation = None,
+) -> Array:
+    """The mean of each window: `y[o] = sum_j x[o * stride - low + j * dilation] / n[o]`.
+
+    Each element's gradient is `cotangent[o] / n[o]`, summed over the windows that cover it. The
+    backward pass saves nothing. Shapes and the other arguments are those of `max_pool`; `empty`
+    defaults to 0.
+
+    Args:
+        count_include_pad: Whether `n` counts padding: a bool, or one per axis. It never counts
+            masked elements, or the overhang that `ceil_mode` adds.
+        divisor: A fixed `n`.
+        dtype: The result's dtype. By default floats keep theirs and others give float32. An
+            integer dtype rounds half to even and saturates.
+
+    >>> avg_pool(jnp.arange(1.0, 6.0), 2, 2, axes=0, ceil_mode=True).tolist()
+    [1.5, 3.5, 5.0]
+    """
+    return _pool(
+        inputs, mask, empty, False, "mean", window_shape, strides, padding,
+        count_include_pad=count_include_pad, divisor=divisor, dtype=dtype,
+        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+    )  # fmt: skip
+
+
+def sum_pool(
+    inputs: ArrayLike,
+    window_shape: Ints | None,
+    strides: Ints | None = None,
+    padding: Padding = "VALID",
+    *,
+    dilation: Ints = 1,
+    ceil_mode: CeilMode = False,
+    axes: Ints | None = None,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    implementation: Implementation = None,
+) -> Array:
+    """The sum of each window: `y[o] = sum_j x[o * stride - low + j * dilation]`.
+
+    Each element's gradient is the sum of the cotangents of the windows that cover it. Arguments
+    and shapes are those of `max_pool`; `empty` defaults to 0. Floats keep their dtype; bool and
+    integers of under 32 bits give int32.
+
+    >>> sum_pool(jnp.array([200, 200, 1], jnp.uint8), 2, axes=0).tolist()
+    [400, 201]
+    """
+    return _pool(
+        inputs, mask, empty, False, "sum", window_shape, strides, padding,
+        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+    )  # fmt: skip
+
+
+def lp_pool(
+    inputs: ArrayLike,
+    window_shape: Ints | None,
+    strides: Ints | None = None,
+    padding: Padding = "VALID",
+    *,
+    p: float = 2,
+    dilation: Ints = 1,
+    ceil_mode: CeilMode = False,
+    axes: Ints | None = None,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    implementation: Implementation = None,
+) -> Array:
+    """The Lp norm of each window: `y[o] = (sum_j |x[o * stride - low + j * dilation]|^p)^(1/p)`.
+
+    `p` is a positive number, or `math.inf`. The powers do not overflow where the result fits.
+    The gradient is `sign(x) * (|x| / y)^(p - 1)`, and 0 at 0. Shapes and the other arguments are
+    those of `max_pool`; `empty` defaults to 0. Integers give float32.
+
+    >>> lp_pool(jnp.array([3.0, -4.0, 0.0, 0.0]), 2, 2, axes=0).tolist()
+    [5.0, 0.0]
+    """
+    return _pool(
+        inputs, mask, empty, False, "lp", window_shape, strides, padding, p=p,
+        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+    )  # fmt: skip

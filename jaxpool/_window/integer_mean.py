@@ -1,0 +1,43 @@
+"""Exactly rounded means of integers, without a wider integer type to sum them in."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpool import _dtypes as dtypes
+from jaxpool._kernels.window_layout import like
+
+
+def exact_mean(total: Callable[[Array], Array], x: Array, divisor: Any, bound: int, dtype: np.dtype) -> Array:
+    """`total(x) / divisor`, rounded half to even and saturated to `dtype`.
+
+    `total` is linear, and neither it nor `divisor` counts more than `bound` elements.
+    """
+    bits, digit_bits = 8 * x.dtype.itemsize, 30 - bound.bit_length()
+    if bits <= digit_bits:
+        totals = total(x)
+        divisor = like(divisor, totals).astype(jnp.int32)
+        return dtypes.saturate(dtypes.round_quotient(*jnp.divmod(totals, divisor), divisor), dtype)
+
+    # Long division, on digits so narrow that their sums and the remainders fit in int32.
+    x = x.astype(dtypes.accumulator(x.dtype))
+    quotient: Any = jnp.zeros((), dtype)
+    remainder: Any = 0
+    estimate: Any = 0.0
+    real = jnp.float64 if bits == 64 else jnp.float32
+    shifts = range(0, bits, digit_bits)[::-1]
+    for shift in shifts:
+        digits = x >> shift if shift == shifts[0] else (x >> shift) & ((1 << digit_bits) - 1)
+        partial = (remainder << digit_bits) + total(digits.astype(jnp.int32))
+        divisor = like(divisor, partial).astype(jnp.int32)
+        digit, remainder = jnp.divmod(partial, divisor)
+        quotient = (quotient << digit_bits) + digit.astype(dtype)
+        estimate = estimate * 2.0**digit_bits + digit.astype(real)
+    mean = dtypes.round_quotient(quotient, remainder, divisor)
+    # A quotient that `dtype` cannot hold has wrapped round, which takes it far from the estimate.
+    wrapped = jnp.abs(mean.astype(real) - estimate) > 2.0 ** (8 * dtype.itemsize - 1)
+    limits = jnp.iinfo(dtype)
+    return jnp.where(wrapped, jnp.where(estimate > 0, dtype.type(limits.max), dtype.type(limits.min)), mean)

@@ -1,0 +1,264 @@
+"""`PoolSpec`: the arguments of a window pooling, checked once and kept in one normal form."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, overload
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxpool import _checks as checks
+from jaxpool import _dtypes as dtypes
+from jaxpool import _geometry as geometry
+from jaxpool._checks import Implementation, Ints
+from jaxpool._window.reduction import Reduction, reduce
+
+FORMAT_VERSION = 1
+MODES = ("max", "min", "mean", "sum", "lp")
+
+Padding = str | int | Sequence[int | Sequence[int]] | Any
+CeilMode = bool | Literal["keep"]
+
+
+def _padding(value: Any, rank: int) -> str | tuple[tuple[int, int], ...]:
+    if isinstance(value, str):
+        known = ("valid", "same", "same_upper", "same_lower")
+        return checks.choice("padding", value, known).upper().removesuffix("_UPPER")
+    if checks.is_sequence(value) and rank == 1 and len(value) == 2 and not checks.is_sequence(value[0]):
+        raise ValueError(f"`padding` {value!r} has 2 entries for 1 pooled axis. For a pair, write [{tuple(value)}].")
+    pairs = []
+    for entry in checks.one_per_axis("padding", value, rank):
+        if checks.is_sequence(entry) and len(entry) != 2:
+            raise ValueError(f"`padding` takes an int or a (low, high) pair per axis, got {entry!r}.")
+        sides = entry if checks.is_sequence(entry) else (entry, entry)
+        low, high = (checks.integer("padding", side, -checks.MAX_EXTENT) for side in sides)
+        pairs.append((low, high))
+    return tuple(pairs) if any(map(any, pairs)) else "VALID"
+
+
+def _ceil_mode(value: Any) -> CeilMode:
+    if isinstance(value, str) and value.lower() == "keep":
+        return "keep"
+    try:
+        return checks.flag("ceil_mode", value)
+    except TypeError:
+        raise ValueError(f'`ceil_mode` must be False, True or "keep", got {value!r}.') from None
+
+
+def _include_pad(value: Any, rank: int) -> bool | tuple[bool, ...]:
+    entries = checks.one_per_axis("count_include_pad", value, rank)
+    flags = tuple(checks.flag("count_include_pad", entry) for entry in entries)
+    return flags[0] if len(set(flags)) == 1 else flags
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class PoolSpec:
+    """A window pooling as a value: frozen, hashable, callable and storable.
+
+    `mode` is "max", "min", "mean" (also "avg", "average"), "sum" or "lp". The other arguments are
+    those of `max_pool`, `avg_pool` and `lp_pool`. `window_shape=None` pools the whole of `axes`
+    (by default all but the first and last) and keeps them at size 1.
+
+    >>> spec = PoolSpec("max", (3, 3), 2, "SAME")
+    >>> spec.output_shape((8, 112, 112, 64))
+    (8, 56, 56, 64)
+    >>> PoolSpec.from_dict(spec.to_dict()) == spec
+    True
+    """
+
+    mode: str
+    window_shape: tuple[int, ...] | None
+    strides: tuple[int, ...] | None
+    padding: str | tuple[tuple[int, int], ...]
+    dilation: tuple[int, ...] | int
+    ceil_mode: CeilMode
+    count_include_pad: bool | tuple[bool, ...]
+    divisor: float | None
+    axes: tuple[int, ...] | None
+    p: float
+    dtype: str | None
+    empty: float | None
+    implementation: Implementation
+
+    def __init__(
+        self,
+        mode: str,
+        window_shape: Ints | None,
+        strides: Ints | None = None,
+        padding: Padding = "VALID",
+        *,
+        dilation: Ints = 1,
+        ceil_mode: CeilMode = False,
+        count_include_pad: bool | Sequence[bool] = True,
+        divisor: float | None = None,
+        axes: Ints | None = None,
+        p: float = 2,
+        dtype: DTypeLike | None = None,
+        empty: float | None = None,
+        implementation: Implementation = None,
+    ) -> None:
+        mode, axes = checks.choice("mode", mode, MODES), checks.axes(axes)
+        sizes = (1,) if window_shape is None else checks.sizes_per_axis("window_shape", window_shape, axes)
+        rank = len(sizes)
+        window: dict[str, Any] = {
+            "window_shape": checks.integers("window_shape", sizes, rank),
+            "strides": checks.integers("strides", 1 if strides is None else strides, rank),
+            "padding": _padding(padding, rank),
+            "dilation": checks.integers("dilation", dilation, rank),
+        }
+        if window_shape is None:
+            for name, plain in (("strides", (1,)), ("padding", "VALID"), ("dilation", (1,))):
+                if window[name] != plain:
+                    raise ValueError(f"`{name}` has no meaning with `window_shape=None`. Leave it out.")
+            window.update(window_shape=None, strides=None, dilation=1)
+        else:
+            for size, spacing in zip(window["window_shape"], window["dilation"], strict=True):
+                checks.integer("(window_shape - 1) * dilation", (size - 1) * spacing, 0)
+        empty = None if empty is None else checks.number("empty", empty)
+        vars(self).update(
+            window,
+            mode=mode,
+            ceil_mode=_ceil_mode(ceil_mode),
+            count_include_pad=_include_pad(count_include_pad, rank),
+            divisor=None if divisor is None else checks.positive("divisor", divisor),
+            axes=axes,
+            p=checks.positive("p", p, infinite=True),
+            dtype=None if dtype is None else dtypes.named(dtype).name,
+            # One NaN object, so that equal specs compare and hash as equal.
+            empty=math.nan if empty != empty else empty,
+            implementation=checks.implementation(implementation),
+        )
+        for name, default, owner in (("divisor", None, "mean"), ("dtype", None, "mean"), ("p", 2, "lp")):
+            if mode != owner and getattr(self, name) != default:
+                raise ValueError(f'`{name}` applies to mode "{owner}", not "{mode}". Leave it out.')
+        if self.divisor and self.dtype and not dtypes.is_inexact(self.dtype):
+            whole = int(self.divisor) if self.divisor == int(self.divisor) else self.divisor
+            vars(self)["divisor"] = checks.integer("divisor", whole, 1, checks.MAX_WINDOW)
+
+    @overload
+    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: Literal[False] = False) -> Array: ...
+    @overload
+    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: Literal[True]) -> tuple[Array, Array]: ...
+    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: bool = False) -> Any:
+        """Pools `inputs`."""
+        x = checks.array("inputs", inputs)
+        return reduce(resolve(self, x.shape), x, mask, self.empty, return_indices)
+
+    def output_shape(self, input_shape: Sequence[int]) -> tuple[int, ...]:
+        """The result's shape for inputs of `input_shape`. Needs no data and no device."""
+        shape = checks.shape("input_shape", input_shape)
+        return geometry.pooled_shape(shape, resolve(self, shape).axes)
+
+    def backward(
+        self,
+        x: ArrayLike,
+        cotangent: ArrayLike,
+        accumulate_into: ArrayLike | None = None,
+        factor: ArrayLike = 0.0,
+    ) -> Array:
+        """`factor * accumulate_into` plus the gradient at `x`. A factor of 0 drops even a NaN."""
+        x, cotangent = checks.array("x", x), checks.array("cotangent", cotangent)
+        if not dtypes.is_inexact(x.dtype):
+            raise TypeError(f"`x` is {x.dtype}, which has no gradient. Cast it to a float dtype.")
+        checks.same_shape("cotangent", cotangent.shape, "the result", self.output_shape(x.shape))
+        pooled, pull_back = jax.vjp(self, x)
+        (gradient,) = pull_back(cotangent.astype(pooled.dtype))
+        if accumulate_into is None:
+            if checks.is_traced(factor) or factor != 0:
+                raise ValueError(f"`factor`={factor} has nothing to scale. Pass `accumulate_into`.")
+            return gradient
+        previous = checks.array("accumulate_into", accumulate_into)
+        checks.same_shape("accumulate_into", previous.shape, "`x`", x.shape)
+        wide = dtypes.accumulator(x.dtype)
+        kept = jnp.where(factor == 0, 0, jnp.asarray(factor, wide) * previous.astype(wide))
+        return (kept + gradient.astype(wide)).astype(x.dtype)
+
+    def _arguments(self) -> dict[str, Any]:
+        """The keyword arguments that differ from their defaults."""
+        plain = vars(PoolSpec(self.mode, self.window_shape))
+        return {name: value for name, value in vars(self).items() if value != plain[name]}
+
+    def __repr__(self) -> str:
+        rest = "".join(f", {name}={value!r}" for name, value in self._arguments().items())
+        return f"PoolSpec({self.mode!r}, {self.window_shape}{rest})"
+
+    def describe(self) -> str:
+        """One readable line.
+
+        >>> PoolSpec("avg", (3, 3), 2, 1, count_include_pad=False).describe()
+        'mean pooling, window 3x3, strides (2, 2), padding ((1, 1), (1, 1)), count_include_pad False'
+        """
+        window = "x".join(map(str, self.window_shape)) if self.window_shape else "the whole extent"
+        rest = "".join(f", {name} {value}" for name, value in self._arguments().items())
+        return f"{self.mode} pooling, window {window}{rest}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every argument as strict JSON data, with a format version."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return [plain(entry) for entry in value]
+            return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+        return {"version": FORMAT_VERSION} | {name: plain(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "PoolSpec":
+        """The spec that `to_dict` stored."""
+        if not isinstance(stored, Mapping):
+            raise TypeError(f"`stored` must be the dict from `to_dict`, got {type(stored).__name__}.")
+        fields = dict(stored)
+        if missing := [key for key in ("version", "mode", "window_shape") if key not in fields]:
+            raise ValueError(f"The stored PoolSpec has no {missing}. Pass the dict from `to_dict`.")
+        version = checks.integer("version", fields.pop("version"))
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"The stored PoolSpec has format `version` {version}, and this jaxpool reads up to "
+                f"{FORMAT_VERSION}. Upgrade jaxpool."
+            )
+        if unknown := fields.keys() - {field.name for field in dataclasses.fields(cls)}:
+            raise ValueError(f"The stored PoolSpec has unknown keys {sorted(unknown)}. Remove them.")
+        for name in ("p", "empty"):
+            if fields.get(name) in ("inf", "-inf", "nan"):
+                fields[name] = float(fields[name])
+        return cls(**fields)
+
+
+def require_spec(spec: Any) -> PoolSpec:
+    if not isinstance(spec, PoolSpec):
+        raise TypeError(f'`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), got {spec!r}.')
+    return spec
+
+
+@functools.lru_cache(maxsize=4096)
+def resolve(spec: PoolSpec, shape: tuple[int, ...]) -> Reduction:
+    """Lays the spec's windows on an input of `shape`."""
+    rank = None if spec.window_shape is None else len(spec.window_shape)
+    positions = checks.positions(spec.axes, rank, shape)
+
+    def per_axis(value: Any) -> Sequence[Any]:
+        return value if isinstance(value, tuple) else [value] * len(positions)
+
+    if spec.window_shape is None:
+        axes = [geometry.whole_axis(at, shape[at]) for at in positions]
+    else:
+        columns = map(per_axis, (spec.window_shape, spec.strides, spec.dilation, spec.padding))
+        axes = [
+            geometry.window_axis(at, shape[at], *arguments, spec.ceil_mode)  # type: ignore[call-arg]
+            for at, *arguments in zip(positions, *columns, strict=True)
+        ]
+    checks.growth("padding", shape, geometry.pooled_shape(shape, axes))
+    order = sorted(range(len(axes)), key=positions.__getitem__)
+    return Reduction(
+        spec.mode,
+        tuple(axes[index] for index in order),
+        tuple(per_axis(spec.count_include_pad)[index] for index in order),
+        spec.divisor,
+        spec.p,
+        None if spec.dtype is None else jnp.dtype(spec.dtype),
+        spec.implementation,
+    )

@@ -1,0 +1,105 @@
+"""Window pooling written straight from its definition, in NumPy loops. Shares nothing with jaxpool."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+
+def per_axis(value, rank):
+    return list(value) if isinstance(value, (tuple, list)) else [value] * rank
+
+
+def windows_along(size, window, stride, dilation, padding, ceil_mode):
+    """For each window: its elements' positions, and how many of its taps are explicit padding."""
+    extent = (window - 1) * dilation + 1
+    if isinstance(padding, str) and padding != "VALID":
+        count = math.ceil(size / stride)
+        total = max((count - 1) * stride + extent - size, 0)
+        low = total - total // 2 if padding == "SAME_LOWER" else total // 2
+        high = total - low
+    else:
+        low, high = per_axis(0 if padding == "VALID" else padding, 2)
+        count = (math.ceil if ceil_mode else math.floor)((size + low + high - extent) / stride) + 1
+        if ceil_mode is True and count > 1 and (count - 1) * stride - low >= min(size, size + high):
+            count -= 1
+    found = []
+    for o in range(count):
+        taps = [t for t in range(o * stride - low, o * stride - low + extent, dilation) if t < size + high]
+        elements = [t for t in taps if 0 <= t < size]
+        found.append((elements, len(taps) - len(elements)))
+    return found
+
+
+def adaptive_bins(size, count):
+    edges = [Fraction(o * size, count) for o in range(count + 1)]
+    return [(list(range(math.floor(a), math.ceil(b))), 0) for a, b in itertools.pairwise(edges)]
+
+
+def identity(dtype, mode):
+    if dtype == bool:
+        return mode == "min"
+    if np.dtype(dtype).kind in "iu":
+        return np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max
+    return -np.inf if mode == "max" else np.inf
+
+
+def pool(mode, x, window_shape, strides=None, padding="VALID", *, dilation=1, ceil_mode=False, axes=None, **rest):
+    rank = len(window_shape)
+    axes = range(x.ndim - 1 - rank, x.ndim - 1) if axes is None else [a % x.ndim for a in axes]
+    columns = [per_axis(value, rank) for value in (window_shape, strides or 1, dilation, padding)]
+    groups = [windows_along(x.shape[a], *row, ceil_mode) for a, *row in zip(axes, *columns, strict=True)]
+    return pool_groups(mode, x, list(axes), groups, **rest)
+
+
+def pool_groups(mode, x, axes, groups, *, mask=None, empty=None, count_include_pad=True, divisor=None, p=2, cotangent=None):
+    """Returns values, indices, and the gradient for `cotangent`, all in float64 or exact integers."""
+    rank, dtype = len(axes), np.asarray(x).dtype
+    include = per_axis(count_include_pad, rank)
+    axes, groups, include = zip(*sorted(zip(axes, groups, include, strict=True)), strict=True)
+    front = range(rank)
+    present = np.moveaxis(np.broadcast_to(True if mask is None else mask, x.shape).astype(bool), axes, front)
+    exact = dtype.kind in "iub" and mode in ("max", "min", "sum")
+    x = np.moveaxis(np.asarray(x).astype(np.int64 if exact else np.float64), axes, front)
+    shape = (*map(len, groups), *x.shape[rank:])
+    cotangent = np.ones(shape) if cotangent is None else np.moveaxis(np.float64(cotangent), axes, front)
+    if empty is None:
+        empty = identity(dtype, mode) if mode in ("max", "min") else 0
+    values, indices, gradient = np.full(shape, empty, x.dtype), np.full(shape, -1), np.zeros(x.shape)
+
+    for o in np.ndindex(*shape[:rank]):
+        window = [group[i] for group, i in zip(groups, o, strict=True)]
+        taps = list(itertools.product(*(elements for elements, _ in window)))
+        if not taps:
+            continue
+        here, seen = np.array([x[t] for t in taps]), np.array([present[t] for t in taps])
+        with np.errstate(all="ignore"):
+            if mode in ("max", "min"):
+                result, winner = first_best(mode, here, seen)
+                slope = np.array([winner == j for j in range(len(taps))])
+                flat = np.array([np.ravel_multi_index(t, x.shape[:rank]) for t in taps])
+                indices[o] = np.where(winner < 0, -1, flat[winner])
+            elif mode == "lp":
+                size = np.where(seen, np.abs(here), 0)
+                result = (size**p).sum(0) ** (1 / p)
+                slope = np.where(size > 0, np.sign(here) * (size / result) ** (p - 1), 0)
+            else:
+                counted = math.prod(len(e) + pad * flag for (e, pad), flag in zip(window, include, strict=True))
+                n = 1 if mode == "sum" else divisor or np.maximum(counted - (~seen).sum(0), 1)
+                total = np.where(seen, here, 0).sum(0)
+                result, slope = total if mode == "sum" else total / n, seen / n
+            values[o] = np.where(seen.any(0), result, empty)
+            for tap, share in zip(taps, slope, strict=True):
+                gradient[tap] += np.where(share != 0, share * cotangent[o], 0)
+    return tuple(np.moveaxis(array, front, axes) for array in (values, indices, gradient))
+
+
+def first_best(mode, candidates, seen):
+    """The first NaN, or else the first extreme, along the first axis; -1 where none is seen."""
+    best, winner = np.zeros_like(candidates[0]), np.full(candidates.shape[1:], -1)
+    for j, (value, there) in enumerate(zip(candidates, seen, strict=True)):
+        better = (value > best if mode == "max" else value < best) | (np.isnan(value) & ~np.isnan(best))
+        takes = there & (better | (winner < 0))
+        best, winner = np.where(takes, value, best), np.where(takes, j, winner)
+    return best, winner
