@@ -49,7 +49,9 @@ def build(into: Path, extra: Sequence[str] = (), only: Sequence[str] = ()) -> li
             (*flags, "-c", NATIVE / "src/kernels.cc", "-o", f"{scratch}/{name}.o")
             for name, flags in sets.items()
         ]
-        jobs.append(("-isystem", jaxlib_headers(), "-c", NATIVE / "src/handlers.cc", "-o", handlers))
+        jobs.append(
+            ("-isystem", jaxlib_headers(), "-c", NATIVE / "src/handlers.cc", "-o", handlers)
+        )
         list(pool.map(lambda job: run(*job), jobs))
         into.mkdir(parents=True, exist_ok=True)
         for name in sets:

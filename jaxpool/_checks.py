@@ -92,7 +92,9 @@ def number(name: str, value: Any) -> float:
 def positive(name: str, value: Any, *, infinite: bool = False) -> float:
     value = number(name, value)
     if not value > 0 or (math.isinf(value) and not infinite):
-        raise ValueError(f"`{name}` must be positive{'' if infinite else ' and finite'}, got {value}.")
+        raise ValueError(
+            f"`{name}` must be positive{'' if infinite else ' and finite'}, got {value}."
+        )
     return value
 
 
@@ -125,9 +127,9 @@ def array(name: str, value: Any) -> jax.Array:
 
 def integer_array(name: str, value: Any) -> jax.Array:
     """An int32 array. Values beyond int32 saturate, and so stay out of range."""
-    if isinstance(value, (np.ndarray, list, tuple)) and (host := concrete(value)) is not None:
-        if host.size == 0 or host.dtype.kind in "iu":
-            return jnp.asarray(host.astype(np.float64).clip(-MAX_INDEX, MAX_INDEX), jnp.int32)
+    host = concrete(value) if isinstance(value, (np.ndarray, list, tuple)) else None
+    if host is not None and (host.size == 0 or host.dtype.kind in "iu"):
+        return jnp.asarray(host.astype(np.float64).clip(-MAX_INDEX, MAX_INDEX).astype(np.int32))
     result = array(name, value)
     if not jnp.issubdtype(result.dtype, jnp.integer):
         raise TypeError(f"`{name}` must hold integers, got {result.dtype}. Cast it to int32.")
@@ -144,7 +146,9 @@ def shape(name: str, value: Any) -> tuple[int, ...]:
 
 def same_shape(name: str, found: Sequence[int], other: str, wanted: Sequence[int]) -> None:
     if tuple(found) != tuple(wanted):
-        raise ValueError(f"`{name}` has shape {tuple(found)}. Give it the shape of {other}, {tuple(wanted)}.")
+        raise ValueError(
+            f"`{name}` has shape {tuple(found)}. Give it the shape of {other}, {tuple(wanted)}."
+        )
 
 
 def broadcastable(name: str, value: Any, shape: Sequence[int]) -> jax.Array:
@@ -188,7 +192,9 @@ def sizes_per_axis(name: str, value: Any, pooled: tuple[int, ...] | None) -> Seq
     return value
 
 
-def positions(pooled: Sequence[int] | None, rank: int | None, shape: Sequence[int]) -> tuple[int, ...]:
+def positions(
+    pooled: Sequence[int] | None, rank: int | None, shape: Sequence[int]
+) -> tuple[int, ...]:
     """The pooled axes counted from the end, so that added batch axes do not move them.
 
     Without `pooled`: the `rank` axes before the last, or all but the first and last.

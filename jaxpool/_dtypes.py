@@ -20,7 +20,9 @@ def named(dtype: Any) -> np.dtype:
     except TypeError:
         result = None
     if result is None or not jnp.issubdtype(result, jnp.number):
-        raise TypeError(f"`dtype` must be a float or integer dtype such as 'float32', got {dtype!r}.")
+        raise TypeError(
+            f"`dtype` must be a float or integer dtype such as 'float32', got {dtype!r}."
+        )
     return result
 
 

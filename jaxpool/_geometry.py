@@ -50,7 +50,9 @@ class WindowAxis:
 
     @property
     def is_identity(self) -> bool:
-        return self.window == self.stride == 1 and self.low == 0 and self.out == self.stop == self.size
+        return (
+            self.window == self.stride == 1 and self.low == 0 and self.out == self.stop == self.size
+        )
 
     @property
     def has_empty_window(self) -> bool:

@@ -48,7 +48,9 @@ def staged(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
         automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
         with jax.sharding.use_abstract_mesh(automatic):
             results = function(*jax.sharding.reshard(arrays, PartitionSpec()), **static)
-        return jax.tree.map(lambda r: jax.sharding.reshard(r, _split_like(types[0], r, mesh)), results)
+        return jax.tree.map(
+            lambda r: jax.sharding.reshard(r, _split_like(types[0], r, mesh)), results
+        )
 
     parameters = inspect.signature(function).parameters.values()
     return jax.jit(body, static_argnames=[p.name for p in parameters if p.kind is p.KEYWORD_ONLY])

@@ -41,7 +41,9 @@ def random_values(rng, shape, dtype="float32", special=False):
         return rng.random(shape) < 0.3
     if dtype.kind in "iu":
         limits = np.iinfo(dtype if dtype.itemsize < 4 else np.int16)
-        return rng.choice([*rng.integers(limits.min, limits.max, 6), limits.min, limits.max], shape).astype(dtype)
+        return rng.choice(
+            [*rng.integers(limits.min, limits.max, 6), limits.min, limits.max], shape
+        ).astype(dtype)
     values = rng.integers(-6, 7, shape) / 4
     if special:
         odd = rng.choice([np.nan, np.inf, -np.inf, -np.inf, np.inf], shape)
@@ -58,7 +60,9 @@ def random_geometry(rng, rank, longest=9):
     sizes = []
     for k, d, pair in zip(window, dilation, pairs, strict=True):
         least = (k - 1) * d + 1 - (sum(pair) if padding is pairs else 0)
-        sizes.append(max(least, 1 - sum(min(side, 0) for side in pair)) + int(rng.integers(longest)))
+        sizes.append(
+            max(least, 1 - sum(min(side, 0) for side in pair)) + int(rng.integers(longest))
+        )
     return sizes, {
         "window_shape": tuple(window),
         "strides": tuple(pick(rng, [1, 1, 2, 2, 3, 4]) for _ in range(rank)),
@@ -77,7 +81,9 @@ def random_problem(rng, mode, dtype="float32", rank=None):
     else:
         shape = (*batch, *sizes, pick(rng, [1, 3, 4, 8, 19, 37, 70]))
     if mode == "mean":
-        options["count_include_pad"] = pick(rng, [True, False, tuple(map(bool, rng.integers(0, 2, rank)))])
+        options["count_include_pad"] = pick(
+            rng, [True, False, tuple(map(bool, rng.integers(0, 2, rank)))]
+        )
         options["divisor"] = pick(rng, [None, None, None, 3])
     if mode == "lp":
         options["p"] = pick(rng, [1, 2, 2, 3, 1.5, 0.5])

@@ -26,7 +26,11 @@ def windows_along(size, window, stride, dilation, padding, ceil_mode):
             count -= 1
     found = []
     for o in range(count):
-        taps = [t for t in range(o * stride - low, o * stride - low + extent, dilation) if t < size + high]
+        taps = [
+            t
+            for t in range(o * stride - low, o * stride - low + extent, dilation)
+            if t < size + high
+        ]
         elements = [t for t in taps if 0 <= t < size]
         found.append((elements, len(taps) - len(elements)))
     return found
@@ -45,28 +49,61 @@ def identity(dtype, mode):
     return -np.inf if mode == "max" else np.inf
 
 
-def pool(mode, x, window_shape, strides=None, padding="VALID", *, dilation=1, ceil_mode=False, axes=None, **rest):
+def pool(
+    mode,
+    x,
+    window_shape,
+    strides=None,
+    padding="VALID",
+    *,
+    dilation=1,
+    ceil_mode=False,
+    axes=None,
+    **rest,
+):
     rank = len(window_shape)
     axes = range(x.ndim - 1 - rank, x.ndim - 1) if axes is None else [a % x.ndim for a in axes]
     columns = [per_axis(value, rank) for value in (window_shape, strides or 1, dilation, padding)]
-    groups = [windows_along(x.shape[a], *row, ceil_mode) for a, *row in zip(axes, *columns, strict=True)]
+    groups = [
+        windows_along(x.shape[a], *row, ceil_mode) for a, *row in zip(axes, *columns, strict=True)
+    ]
     return pool_groups(mode, x, list(axes), groups, **rest)
 
 
-def pool_groups(mode, x, axes, groups, *, mask=None, empty=None, count_include_pad=True, divisor=None, p=2, cotangent=None):
+def pool_groups(
+    mode,
+    x,
+    axes,
+    groups,
+    *,
+    mask=None,
+    empty=None,
+    count_include_pad=True,
+    divisor=None,
+    p=2,
+    cotangent=None,
+):
     """Returns values, indices, and the gradient for `cotangent`, all in float64 or exact integers."""
     rank, dtype = len(axes), np.asarray(x).dtype
     include = per_axis(count_include_pad, rank)
     axes, groups, include = zip(*sorted(zip(axes, groups, include, strict=True)), strict=True)
     front = range(rank)
-    present = np.moveaxis(np.broadcast_to(True if mask is None else mask, x.shape).astype(bool), axes, front)
+    present = np.moveaxis(
+        np.broadcast_to(True if mask is None else mask, x.shape).astype(bool), axes, front
+    )
     exact = dtype.kind in "iub" and mode in ("max", "min", "sum")
     x = np.moveaxis(np.asarray(x).astype(np.int64 if exact else np.float64), axes, front)
     shape = (*map(len, groups), *x.shape[rank:])
-    cotangent = np.ones(shape) if cotangent is None else np.moveaxis(np.float64(cotangent), axes, front)
+    cotangent = (
+        np.ones(shape) if cotangent is None else np.moveaxis(np.float64(cotangent), axes, front)
+    )
     if empty is None:
         empty = identity(dtype, mode) if mode in ("max", "min") else 0
-    values, indices, gradient = np.full(shape, empty, x.dtype), np.full(shape, -1), np.zeros(x.shape)
+    values, indices, gradient = (
+        np.full(shape, empty, x.dtype),
+        np.full(shape, -1),
+        np.zeros(x.shape),
+    )
 
     for o in np.ndindex(*shape[:rank]):
         window = [group[i] for group, i in zip(groups, o, strict=True)]
@@ -85,7 +122,9 @@ def pool_groups(mode, x, axes, groups, *, mask=None, empty=None, count_include_p
                 result = (size**p).sum(0) ** (1 / p)
                 slope = np.where(size > 0, np.sign(here) * (size / result) ** (p - 1), 0)
             else:
-                counted = math.prod(len(e) + pad * flag for (e, pad), flag in zip(window, include, strict=True))
+                counted = math.prod(
+                    len(e) + pad * flag for (e, pad), flag in zip(window, include, strict=True)
+                )
                 n = 1 if mode == "sum" else divisor or np.maximum(counted - (~seen).sum(0), 1)
                 total = np.where(seen, here, 0).sum(0)
                 result, slope = total if mode == "sum" else total / n, seen / n
@@ -99,7 +138,9 @@ def first_best(mode, candidates, seen):
     """The first NaN, or else the first extreme, along the first axis; -1 where none is seen."""
     best, winner = np.zeros_like(candidates[0]), np.full(candidates.shape[1:], -1)
     for j, (value, there) in enumerate(zip(candidates, seen, strict=True)):
-        better = (value > best if mode == "max" else value < best) | (np.isnan(value) & ~np.isnan(best))
+        better = (value > best if mode == "max" else value < best) | (
+            np.isnan(value) & ~np.isnan(best)
+        )
         takes = there & (better | (winner < 0))
         best, winner = np.where(takes, value, best), np.where(takes, j, winner)
     return best, winner

@@ -51,13 +51,19 @@ def choose(problem: Problem, implementation: str | None, platform: str) -> tuple
     if implementation == "reference":
         return implementation, "it was asked for"
     breakage = _breakage()
-    obstacle = breakage if implementation == "xla" else breakage or table.native_obstacle(problem, platform)
+    obstacle = (
+        breakage
+        if implementation == "xla"
+        else breakage or table.native_obstacle(problem, platform)
+    )
     if implementation is None:
         if obstacle:
             return "reference" if breakage else "xla", obstacle
         return "native", "the native kernels cover this case"
     if obstacle:
-        raise ValueError(f'`implementation`="{implementation}" cannot run: {obstacle}. Leave it as None.')
+        raise ValueError(
+            f'`implementation`="{implementation}" cannot run: {obstacle}. Leave it as None.'
+        )
     return implementation, "it was asked for"
 
 
@@ -68,7 +74,11 @@ def _uses_reference(problem: Problem, implementation: str | None) -> bool:
 
 
 def pool(
-    problem: Problem, x: Array, *guides: Array, implementation: str | None = None, winner: bool = False
+    problem: Problem,
+    x: Array,
+    *guides: Array,
+    implementation: str | None = None,
+    winner: bool = False,
 ) -> Any:
     """The pooled values; with `winner`, for max and min, also the winners."""
     step = "extreme_and_winner" if winner else "extreme" if problem.selects else "total"

@@ -19,17 +19,25 @@ from jaxpool._kernels.problems import Problem
 from jaxpool._staging import vary_together
 
 _TRANSPOSE = {"total": "spread", "spread": "total", "pick": "route", "route": "pick"}
-_PRIMITIVES = {step: Primitive(f"jaxpool_{step}") for step in (*_TRANSPOSE, "extreme", "extreme_and_winner")}
+_PRIMITIVES = {
+    step: Primitive(f"jaxpool_{step}") for step in (*_TRANSPOSE, "extreme", "extreme_and_winner")
+}
 
 
 def apply(step: str, *operands: Array, problem: Problem, implementation: str | None) -> Any:
-    results = _PRIMITIVES[step].bind(*vary_together(*operands), problem=problem, implementation=implementation)
+    results = _PRIMITIVES[step].bind(
+        *vary_together(*operands), problem=problem, implementation=implementation
+    )
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _abstract(step: str, data: Any, *rest: Any, problem: Problem, implementation: str | None) -> list[Any]:
+def _abstract(
+    step: str, data: Any, *rest: Any, problem: Problem, implementation: str | None
+) -> list[Any]:
     if step in ("spread", "route"):
-        return [data.update(shape=problem.input_shape(data.shape), dtype=problem.dtype, weak_type=False)]
+        return [
+            data.update(shape=problem.input_shape(data.shape), dtype=problem.dtype, weak_type=False)
+        ]
     dtypes = [problem.result_dtype] + [problem.winner_dtype] * (step == "extreme_and_winner")
     shape = problem.pooled_shape(data.shape)
     return [data.update(shape=shape, dtype=dtype, weak_type=False) for dtype in dtypes]
@@ -58,13 +66,14 @@ def _runs_whole(context: Any) -> bool:
 def _lower(
     step: str, platform: str, ctx: Any, *operands: Any, problem: Problem, implementation: str | None
 ) -> Any:
+    whole = _runs_whole(ctx.module_context)
     if implementation == "native":
         if obstacle := table.native_obstacle(problem, platform):
             raise ValueError(f'`implementation`="native" cannot run: {obstacle}. Leave it as None.')
     elif implementation is None:
-        native = _runs_whole(ctx.module_context) and not table.native_obstacle(problem, platform)
+        native = whole and not table.native_obstacle(problem, platform)
         implementation = "native" if native else "xla"
-    kernel = table.kernel(step, problem, implementation, platform)
+    kernel = table.kernel(step, problem, implementation, platform, whole)
     # Kernels work on plain local arrays, whatever mesh surrounds them.
     with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
         plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in ctx.avals_in]
@@ -72,13 +81,17 @@ def _lower(
         return rule(ctx.replace(avals_in=plain), *operands)
 
 
-def _batch(step: str, axis: Any, operands: Sequence[Array], dims: Sequence[Any], **params: Any) -> Any:
+def _batch(
+    step: str, axis: Any, operands: Sequence[Array], dims: Sequence[Any], **params: Any
+) -> Any:
     """Problems count axes from the end, so a new leading axis changes nothing."""
     if all(dim is None for dim in dims):
         results = _PRIMITIVES[step].bind(*operands, **params)
         return results, [None] * len(results)
     leading = [
-        jnp.broadcast_to(operand, (axis.size, *operand.shape)) if dim is None else jnp.moveaxis(operand, dim, 0)
+        jnp.broadcast_to(operand, (axis.size, *operand.shape))
+        if dim is None
+        else jnp.moveaxis(operand, dim, 0)
         for operand, dim in zip(operands, dims, strict=True)
     ]
     results = _PRIMITIVES[step].bind(*leading, **params)

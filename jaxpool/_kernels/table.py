@@ -8,13 +8,17 @@ from jaxpool._kernels.native import calls as native
 from jaxpool._kernels.problems import Problem, Windows
 from jaxpool._kernels.reference import windows as reference_windows
 from jaxpool._kernels.window_adapters import with_mask
+from jaxpool._kernels.xla import scheduling
 from jaxpool._kernels.xla.windows import WindowKernels
 
 _REFERENCE: dict[type, Any] = {Windows: reference_windows}
 # A CPU is short of arithmetic, and gains from passes per axis. An accelerator is short of
 # bandwidth, and gains from writing nothing between the input and the result.
-_XLA_ON_CPU: dict[type, Any] = {**_REFERENCE, Windows: WindowKernels(single_pass_area=4)}
-_XLA_ELSEWHERE: dict[type, Any] = {**_XLA_ON_CPU, Windows: WindowKernels(single_pass_area=27)}
+_XLA_ON_CPU: dict[type, Any] = {**_REFERENCE, Windows: WindowKernels(8, scheduling.behind_branch)}
+_XLA_ELSEWHERE: dict[type, Any] = {
+    **_XLA_ON_CPU,
+    Windows: WindowKernels(27, scheduling.behind_barrier),
+}
 
 
 def native_obstacle(problem: Problem, platform: str) -> str | None:
@@ -23,8 +27,10 @@ def native_obstacle(problem: Problem, platform: str) -> str | None:
     return native.obstacle(problem)
 
 
-def kernel(step: str, problem: Problem, implementation: str, platform: str = "cpu") -> Callable:
-    """The function of `(data, *rest)` that does `step`."""
+def kernel(
+    step: str, problem: Problem, implementation: str, platform: str = "cpu", whole: bool = False
+) -> Callable:
+    """The function of `(data, *rest)` that does `step`. `whole`: XLA will not partition it."""
     if implementation == "native" and step in native.STEPS:
         function: Callable = functools.partial(native.call, step)
         if isinstance(problem, Windows) and step.startswith("extreme"):
@@ -33,4 +39,7 @@ def kernel(step: str, problem: Problem, implementation: str, platform: str = "cp
         tuned = _XLA_ON_CPU if platform == "cpu" else _XLA_ELSEWHERE
         kernels = _REFERENCE if implementation == "reference" else tuned
         function = getattr(kernels[type(problem)], step)
+        slices = isinstance(problem, Windows) and step in ("extreme_and_winner", "spread", "route")
+        if slices and platform == "cpu" and whole:
+            function = scheduling.sample_by_sample(function)
     return functools.partial(function, problem)

@@ -85,7 +85,9 @@ def _fold_copies(copies: Array, axis: BinAxis) -> Array:
     keep, covering = covering < stop, np.minimum(covering, stop - 1)
     slots = covering * axis.window + elements - axis.starts[covering]
     if slots.shape[1] <= 4:
-        terms = [_take_or_zero(copies, s, k, axis.position) for s, k in zip(slots.T, keep.T, strict=True)]
+        terms = [
+            _take_or_zero(copies, s, k, axis.position) for s, k in zip(slots.T, keep.T, strict=True)
+        ]
         return jax.tree.reduce(jnp.add, terms)
     taken = _take_or_zero(copies, slots.ravel(), keep.ravel(), axis.position)
     at = taken.ndim + axis.position
@@ -98,9 +100,7 @@ def backward_on_bins(kernel: Kernel) -> Kernel:
         if not bins:
             return kernel(problem, cotangent, *winner)
         wide = dataclasses.replace(regular, dtype=dtypes.accumulator(problem.dtype))
-        if not problem.selects:
-            cotangent = layout.start_spread(problem, cotangent)
-        gradient = kernel(wide, cotangent.astype(wide.dtype), *winner)
+        gradient = kernel(wide, layout.start_spread(problem, cotangent), *winner)
         for axis in bins:
             gradient = _fold_copies(gradient, axis)
         return gradient.astype(problem.dtype)

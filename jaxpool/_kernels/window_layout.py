@@ -54,7 +54,7 @@ def finish_total(problem: Windows, total: Array) -> Array:
 
 def start_spread(problem: Windows, cotangent: Array) -> Array:
     cotangent = cotangent.astype(dtypes.accumulator(problem.dtype))
-    return cotangent if problem.mode == "sum" else divide(cotangent, divisors(problem))
+    return divide(cotangent, divisors(problem)) if problem.mode == "mean" else cotangent
 
 
 def like(small: Any, values: Array) -> Array:
@@ -64,6 +64,12 @@ def like(small: Any, values: Array) -> Array:
 
 def divide(values: Array, divisor: Any) -> Array:
     return values / like(divisor, values).astype(values.dtype)
+
+
+def fraction(part: Array, whole: Array) -> Array:
+    """`part / whole`. XLA may multiply by a reciprocal, which for a huge `whole` flushes to 0."""
+    shrink = jnp.where(whole > 2.0**64, 2.0**-8, 1).astype(whole.dtype)
+    return (part * shrink) / (whole * shrink)
 
 
 def pad_axis(x: Array, position: int, low: int, high: int, fill: Any) -> Array:
@@ -79,13 +85,22 @@ def pad_axis(x: Array, position: int, low: int, high: int, fill: Any) -> Array:
     return lax.pad(x, jnp.asarray(fill, x.dtype), config)
 
 
+def shifted(x: Array, position: int, start: Any, size: int) -> Array:
+    """A slice whose start may be traced."""
+    if isinstance(start, int):
+        return lax.slice_in_dim(x, start, start + size, axis=x.ndim + position)
+    return lax.dynamic_slice_in_dim(x, start, size, x.ndim + position)
+
+
 def cropped(x: Array, axis: WindowAxis) -> Array:
     return pad_axis(x, axis.position, 0, axis.stop - axis.size, 0)
 
 
 def padded(x: Array, axis: WindowAxis, fill: Any, beyond: int = 0) -> Array:
     """`x` from the first window's start to the last window's end, and `beyond`."""
-    return pad_axis(cropped(x, axis), axis.position, axis.low, axis.reach + beyond - axis.stop, fill)
+    return pad_axis(
+        cropped(x, axis), axis.position, axis.low, axis.reach + beyond - axis.stop, fill
+    )
 
 
 def reduce_window(operands: Any, fills: Any, combine: Callable, axes: Sequence[WindowAxis]) -> Any:
@@ -120,7 +135,9 @@ def winning_taps(problem: Windows, winner: Array) -> list[Array]:
     ]
 
 
-def flat_indices(problem: Windows, winner: Array, axes: Sequence[Axis], at: Sequence[Array]) -> Array:
+def flat_indices(
+    problem: Windows, winner: Array, axes: Sequence[Axis], at: Sequence[Array]
+) -> Array:
     """Winners as row-major positions over `axes`, or -1."""
     flat: Any = 0
     for axis, position, tap in zip(axes, at, winning_taps(problem, winner), strict=True):

@@ -34,10 +34,14 @@ def _resolve(shape: tuple[int, ...], *arguments: Any, **options: Any) -> Reducti
 
 def _is_plain(value: Any) -> bool:
     """Arrays also turn into bytes, but without their shape and dtype."""
-    return type(value) in _PLAIN and (type(value) not in (tuple, list) or all(map(_is_plain, value)))
+    return type(value) in _PLAIN and (
+        type(value) not in (tuple, list) or all(map(_is_plain, value))
+    )
 
 
-def _pool(inputs: ArrayLike, mask: Any, empty: Any, indices: bool, *arguments: Any, **options: Any) -> Any:
+def _pool(
+    inputs: ArrayLike, mask: Any, empty: Any, indices: bool, *arguments: Any, **options: Any
+) -> Any:
     x = checks.array("inputs", inputs)
     return reduce(_resolve(x.shape, *arguments, **options), x, mask, empty, indices)
 

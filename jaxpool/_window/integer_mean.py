@@ -11,7 +11,9 @@ from jaxpool import _dtypes as dtypes
 from jaxpool._kernels.window_layout import like
 
 
-def exact_mean(total: Callable[[Array], Array], x: Array, divisor: Any, bound: int, dtype: np.dtype) -> Array:
+def exact_mean(
+    total: Callable[[Array], Array], x: Array, divisor: Any, bound: int, dtype: np.dtype
+) -> Array:
     """`total(x) / divisor`, rounded half to even and saturated to `dtype`.
 
     `total` is linear, and neither it nor `divisor` counts more than `bound` elements.
@@ -40,4 +42,6 @@ def exact_mean(total: Callable[[Array], Array], x: Array, divisor: Any, bound: i
     # A quotient that `dtype` cannot hold has wrapped round, which takes it far from the estimate.
     wrapped = jnp.abs(mean.astype(real) - estimate) > 2.0 ** (8 * dtype.itemsize - 1)
     limits = jnp.iinfo(dtype)
-    return jnp.where(wrapped, jnp.where(estimate > 0, dtype.type(limits.max), dtype.type(limits.min)), mean)
+    return jnp.where(
+        wrapped, jnp.where(estimate > 0, dtype.type(limits.max), dtype.type(limits.min)), mean
+    )

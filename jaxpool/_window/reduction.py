@@ -49,7 +49,11 @@ class Reduction:
             return dtype
         if self.mode == "sum":
             return dtypes.of_sum(dtype)
-        return dtypes.of_mean(dtype) if self.dtype is None else jax.dtypes.canonicalize_dtype(self.dtype)
+        return (
+            dtypes.of_mean(dtype)
+            if self.dtype is None
+            else jax.dtypes.canonicalize_dtype(self.dtype)
+        )
 
     def problem(self, dtype: np.dtype, plain: bool = True) -> Windows:
         """The kernel's part for inputs of `dtype`. A `plain` mean can divide in the kernel."""
@@ -95,7 +99,9 @@ class _Windows:
         self.plain = self.present is None and tile is None
 
     def run(self, problem: Windows, *operands: Array, winner: bool = False) -> Any:
-        return autodiff.pool(problem, *operands, implementation=self.whole.implementation, winner=winner)
+        return autodiff.pool(
+            problem, *operands, implementation=self.whole.implementation, winner=winner
+        )
 
     def zeroed(self, x: Array) -> Array:
         return x if self.present is None else jnp.where(self.present, x, jnp.zeros((), x.dtype))
@@ -123,7 +129,9 @@ def _extreme(windows: _Windows, x: Array, indices: bool) -> tuple[Array, Array |
     if not indices:
         return windows.run(problem, x.astype(problem.dtype), *mask).astype(x.dtype), None
     values, winner = windows.run(problem, x.astype(problem.dtype), *mask, winner=True)
-    return values.astype(x.dtype), layout.flat_indices(problem, winner, windows.whole.axes, windows.at)
+    return values.astype(x.dtype), layout.flat_indices(
+        problem, winner, windows.whole.axes, windows.at
+    )
 
 
 def _sum(windows: _Windows, x: Array) -> Array:
@@ -190,16 +198,27 @@ def _pool_windows(x: Array, mask: Any, empty: Any, *, reduction: Reduction, indi
     return reduce_tile(reduction, x, mask, empty, indices, None)
 
 
-def check(reduction: Reduction, shape: Sequence[int], dtype: np.dtype, indices: bool = False) -> None:
+def check(
+    reduction: Reduction, shape: Sequence[int], dtype: np.dtype, indices: bool = False
+) -> None:
     """Refuses what the arguments allow one by one, but not together or not on this input."""
-    if reduction.mode not in ("sum", "mean") or not jnp.issubdtype(reduction.result_dtype(dtype), jnp.complexfloating):
+    if reduction.mode not in ("sum", "mean") or not jnp.issubdtype(
+        reduction.result_dtype(dtype), jnp.complexfloating
+    ):
         dtypes.require_real("inputs", dtype, f"this {reduction.mode} pooling")
     if indices and not reduction.selects:
-        raise ValueError(f"`return_indices` needs max or min pooling, not {reduction.mode}. Leave it out.")
+        raise ValueError(
+            f"`return_indices` needs max or min pooling, not {reduction.mode}. Leave it out."
+        )
     if indices:
-        checks.indexable("With `return_indices`, one plane of `inputs`", math.prod(a.size for a in reduction.axes))
+        checks.indexable(
+            "With `return_indices`, one plane of `inputs`",
+            math.prod(a.size for a in reduction.axes),
+        )
     for axis in reduction.axes:
-        checks.indexable(f"Axis {axis.position} of `inputs`", max(axis.size, getattr(axis, "reach", 0)))
+        checks.indexable(
+            f"Axis {axis.position} of `inputs`", max(axis.size, getattr(axis, "reach", 0))
+        )
     if reduction.area > checks.MAX_WINDOW or reduction.problem(dtype).winner_bound > 2**31:
         raise ValueError(
             f"`window_shape` {tuple(axis.window for axis in reduction.axes)} is too large: a window "
@@ -207,7 +226,9 @@ def check(reduction: Reduction, shape: Sequence[int], dtype: np.dtype, indices: 
         )
 
 
-def reduce(reduction: Reduction, x: Array, mask: Any = None, empty: Any = None, indices: bool = False) -> Any:
+def reduce(
+    reduction: Reduction, x: Array, mask: Any = None, empty: Any = None, indices: bool = False
+) -> Any:
     if empty is not None:
         empty = dtypes.fill_value(empty, reduction.result_dtype(x.dtype))
     indices = checks.flag("return_indices", indices)

@@ -28,12 +28,21 @@ def _padding(value: Any, rank: int) -> str | tuple[tuple[int, int], ...]:
     if isinstance(value, str):
         known = ("valid", "same", "same_upper", "same_lower")
         return checks.choice("padding", value, known).upper().removesuffix("_UPPER")
-    if checks.is_sequence(value) and rank == 1 and len(value) == 2 and not checks.is_sequence(value[0]):
-        raise ValueError(f"`padding` {value!r} has 2 entries for 1 pooled axis. For a pair, write [{tuple(value)}].")
+    if (
+        checks.is_sequence(value)
+        and rank == 1
+        and len(value) == 2
+        and not checks.is_sequence(value[0])
+    ):
+        raise ValueError(
+            f"`padding` {value!r} has 2 entries for 1 pooled axis. For a pair, write [{tuple(value)}]."
+        )
     pairs = []
     for entry in checks.one_per_axis("padding", value, rank):
         if checks.is_sequence(entry) and len(entry) != 2:
-            raise ValueError(f"`padding` takes an int or a (low, high) pair per axis, got {entry!r}.")
+            raise ValueError(
+                f"`padding` takes an int or a (low, high) pair per axis, got {entry!r}."
+            )
         sides = entry if checks.is_sequence(entry) else (entry, entry)
         low, high = (checks.integer("padding", side, -checks.MAX_EXTENT) for side in sides)
         pairs.append((low, high))
@@ -102,7 +111,11 @@ class PoolSpec:
         implementation: Implementation = None,
     ) -> None:
         mode, axes = checks.choice("mode", mode, MODES), checks.axes(axes)
-        sizes = (1,) if window_shape is None else checks.sizes_per_axis("window_shape", window_shape, axes)
+        sizes = (
+            (1,)
+            if window_shape is None
+            else checks.sizes_per_axis("window_shape", window_shape, axes)
+        )
         rank = len(sizes)
         window: dict[str, Any] = {
             "window_shape": checks.integers("window_shape", sizes, rank),
@@ -113,7 +126,9 @@ class PoolSpec:
         if window_shape is None:
             for name, plain in (("strides", (1,)), ("padding", "VALID"), ("dilation", (1,))):
                 if window[name] != plain:
-                    raise ValueError(f"`{name}` has no meaning with `window_shape=None`. Leave it out.")
+                    raise ValueError(
+                        f"`{name}` has no meaning with `window_shape=None`. Leave it out."
+                    )
             window.update(window_shape=None, strides=None, dilation=1)
         else:
             for size, spacing in zip(window["window_shape"], window["dilation"], strict=True):
@@ -132,7 +147,11 @@ class PoolSpec:
             empty=math.nan if empty != empty else empty,
             implementation=checks.implementation(implementation),
         )
-        for name, default, owner in (("divisor", None, "mean"), ("dtype", None, "mean"), ("p", 2, "lp")):
+        for name, default, owner in (
+            ("divisor", None, "mean"),
+            ("dtype", None, "mean"),
+            ("p", 2, "lp"),
+        ):
             if mode != owner and getattr(self, name) != default:
                 raise ValueError(f'`{name}` applies to mode "{owner}", not "{mode}". Leave it out.')
         if self.divisor and self.dtype and not dtypes.is_inexact(self.dtype):
@@ -140,10 +159,20 @@ class PoolSpec:
             vars(self)["divisor"] = checks.integer("divisor", whole, 1, checks.MAX_WINDOW)
 
     @overload
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: Literal[False] = False) -> Array: ...
+    def __call__(
+        self,
+        inputs: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        return_indices: Literal[False] = False,
+    ) -> Array: ...
     @overload
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: Literal[True]) -> tuple[Array, Array]: ...
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: bool = False) -> Any:
+    def __call__(
+        self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: Literal[True]
+    ) -> tuple[Array, Array]: ...
+    def __call__(
+        self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: bool = False
+    ) -> Any:
         """Pools `inputs`."""
         x = checks.array("inputs", inputs)
         return reduce(resolve(self, x.shape), x, mask, self.empty, return_indices)
@@ -182,6 +211,9 @@ class PoolSpec:
         plain = vars(PoolSpec(self.mode, self.window_shape))
         return {name: value for name, value in vars(self).items() if value != plain[name]}
 
+    def __reduce__(self) -> Any:
+        return PoolSpec.from_dict, (self.to_dict(),)
+
     def __repr__(self) -> str:
         rest = "".join(f", {name}={value!r}" for name, value in self._arguments().items())
         return f"PoolSpec({self.mode!r}, {self.window_shape}{rest})"
@@ -204,13 +236,17 @@ class PoolSpec:
                 return [plain(entry) for entry in value]
             return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
-        return {"version": FORMAT_VERSION} | {name: plain(value) for name, value in vars(self).items()}
+        return {"version": FORMAT_VERSION} | {
+            name: plain(value) for name, value in vars(self).items()
+        }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "PoolSpec":
         """The spec that `to_dict` stored."""
         if not isinstance(stored, Mapping):
-            raise TypeError(f"`stored` must be the dict from `to_dict`, got {type(stored).__name__}.")
+            raise TypeError(
+                f"`stored` must be the dict from `to_dict`, got {type(stored).__name__}."
+            )
         fields = dict(stored)
         if missing := [key for key in ("version", "mode", "window_shape") if key not in fields]:
             raise ValueError(f"The stored PoolSpec has no {missing}. Pass the dict from `to_dict`.")
@@ -221,7 +257,9 @@ class PoolSpec:
                 f"{FORMAT_VERSION}. Upgrade jaxpool."
             )
         if unknown := fields.keys() - {field.name for field in dataclasses.fields(cls)}:
-            raise ValueError(f"The stored PoolSpec has unknown keys {sorted(unknown)}. Remove them.")
+            raise ValueError(
+                f"The stored PoolSpec has unknown keys {sorted(unknown)}. Remove them."
+            )
         for name in ("p", "empty"):
             if fields.get(name) in ("inf", "-inf", "nan"):
                 fields[name] = float(fields[name])
@@ -230,7 +268,9 @@ class PoolSpec:
 
 def require_spec(spec: Any) -> PoolSpec:
     if not isinstance(spec, PoolSpec):
-        raise TypeError(f'`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), got {spec!r}.')
+        raise TypeError(
+            f'`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), got {spec!r}.'
+        )
     return spec
 
 

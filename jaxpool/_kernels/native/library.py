@@ -30,7 +30,9 @@ def _path(directory: Path, instruction_set: str) -> Path:
 @functools.cache
 def _load(directory: Path, limit: str) -> Library:
     if limit not in INSTRUCTION_SETS:
-        raise ValueError(f"Unknown JAXPOOL_ISA {limit!r}. Use one of: {', '.join(INSTRUCTION_SETS)}.")
+        raise ValueError(
+            f"Unknown JAXPOOL_ISA {limit!r}. Use one of: {', '.join(INSTRUCTION_SETS)}."
+        )
     if not _path(directory, "baseline").exists():
         return Library(
             failure="the native library was not built; install a C++17 compiler and reinstall jaxpool"
@@ -47,7 +49,9 @@ def _load(directory: Path, limit: str) -> Library:
             capsule = jax.ffi.pycapsule(getattr(code, f"jaxpool_{handler}"))
             jax.ffi.register_ffi_target(library.target(handler), capsule, platform="cpu")
     except (OSError, AttributeError, RuntimeError) as error:
-        return Library(failure=f"the native library could not be loaded ({error}); reinstall jaxpool")
+        return Library(
+            failure=f"the native library could not be loaded ({error}); reinstall jaxpool"
+        )
     return library
 
 

@@ -37,7 +37,9 @@ def extreme(problem: Windows, x: Array) -> Array:
 @with_mask
 @forward_on_bins
 def extreme_and_winner(problem: Windows, x: Array) -> tuple[Array, Array]:
-    coordinates = [lax.broadcasted_iota(jnp.int32, x.shape, x.ndim + a.position) for a in problem.axes]
+    coordinates = [
+        lax.broadcasted_iota(jnp.int32, x.shape, x.ndim + a.position) for a in problem.axes
+    ]
     last = np.int32(np.iinfo(np.int32).max)
     combine = layout.earliest_best(problem.largest, keys=len(coordinates))
     fills = (problem.identity, *[last] * len(coordinates))
@@ -100,7 +102,7 @@ def norm(problem: Windows, x: Array, p: float) -> Array:
 
 def norm_backward(problem: Windows, cotangent: Array, x: Array, norms: Array, p: float) -> Array:
     def share(_: list[Array], cotangent: Array, norms: Array) -> Array:
-        ratio = jnp.where(x == 0, 1, jnp.abs(x)) / jnp.where(norms == 0, 1, norms)
+        ratio = layout.fraction(jnp.where(x == 0, 1, jnp.abs(x)), jnp.where(norms == 0, 1, norms))
         return jnp.where(x == 0, 0, cotangent * jnp.sign(x) * ratio ** (p - 1))
 
     return _over_covering_windows(problem, [cotangent, norms], share)

@@ -29,18 +29,17 @@ def _norm_along(magnitudes: Array, axis: WindowAxis, p: float) -> Array:
 
     at, depth = magnitudes.ndim + axis.position, ceil_div(axis.extent, axis.stride)
     whole = layout.padded(magnitudes, axis, 0, beyond=depth * axis.stride - axis.extent)
-    blocks = whole.reshape(*whole.shape[:at], axis.out + depth - 1, axis.stride, *whole.shape[at + 1 :])
+    blocks = whole.reshape(
+        *whole.shape[:at], axis.out + depth - 1, axis.stride, *whole.shape[at + 1 :]
+    )
     divisor = jnp.expand_dims(scale, at + 1)
 
     def term(ahead: Any) -> Array:
         offset = ahead * axis.stride + jnp.arange(axis.stride, dtype=jnp.int32)
         is_tap = (offset % axis.dilation == 0) & (offset < axis.extent)
-        if isinstance(ahead, int):
-            block = lax.slice_in_dim(blocks, ahead, ahead + axis.out, axis=at)
-        else:
-            block = lax.dynamic_slice_in_dim(blocks, ahead, axis.out, at)
+        block = layout.shifted(blocks, axis.position - 1, ahead, axis.out)
         block = jnp.where(layout.like(layout.along(is_tap, axis.position), block), block, 0)
-        return _power(block / divisor, p).sum(at + 1)
+        return _power(layout.fraction(block, divisor), p).sum(at + 1)
 
     if depth <= UNROLL_LIMIT:
         total = functools.reduce(jnp.add, map(term, range(depth)))

@@ -4,6 +4,7 @@ A pass per axis costs the sum of the window's sides, not their product. One pass
 writes no intermediate array. The last axis goes first, which keeps the row-major tie rule.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -41,22 +42,26 @@ def _depth(axis: WindowAxis) -> int:
 
 
 class WindowKernels:
-    """The kernels, with windows of up to `single_pass_area` elements done in one pass."""
+    """The kernels, tuned for a kind of device.
 
-    def __init__(self, single_pass_area: int) -> None:
-        self.single_pass_area = single_pass_area
+    Windows of up to `single_pass_area` elements take one pass. `fence(function, *arrays)` calls a
+    pass in such a way that XLA cannot fuse the previous one into it, once for every tap.
+    """
+
+    def __init__(self, single_pass_area: int, fence: Callable) -> None:
+        self.single_pass_area, self.fence = single_pass_area, fence
         self.total = forward_on_bins(self._total)
-        self.spread = backward_on_bins(self._spread)
+        self.spread = backward_on_bins(self._back)
         self.extreme = with_mask(forward_on_bins(self._extreme))
         self.extreme_and_winner = with_mask(forward_on_bins(self._extreme_and_winner))
-        self.route = backward_on_bins(self._route)
+        self.route = backward_on_bins(self._back)
 
     def _passes(self, problem: Windows) -> list[list[Any]]:
         """Groups of axes, first axis first."""
-        small = problem.area <= self.single_pass_area
-        if small and math.prod(map(_depth, problem.axes)) <= self.single_pass_area:  # type: ignore[arg-type]
-            return [list(problem.axes)]
-        return [[axis] for axis in problem.axes]
+        axes: list[Any] = list(problem.axes)
+        if max(problem.area, math.prod(map(_depth, axes))) <= self.single_pass_area:
+            return [axes]
+        return [[axis] for axis in axes]
 
     def _reduce(self, problem: Windows, x: Array, fill: Any, combine: Callable) -> Array:
         for group in self._passes(problem):
@@ -73,27 +78,19 @@ class WindowKernels:
 
     def _extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
         winner: Any = None
-        for group in reversed(self._passes(problem)):
-            if winner is not None:
-                # Or XLA recomputes the previous pass once per tap of this one.
-                x, winner = lax.optimization_barrier((x, winner))
+        for index, group in enumerate(reversed(self._passes(problem))):
             short = all(axis.window <= UNROLL_LIMIT for axis in group)
-            x, winner = (_best_of_slices if short else _best_of_long)(problem, group, x, winner)
+            step = functools.partial(_best_of_slices if short else _best_of_long, problem, group)
+            x, winner = self.fence(step, x, winner) if index else step(x, winner)
         return x, layout.keep_padding_from_winning(problem, x, winner)
 
-    def _spread(self, problem: Windows, cotangent: Array) -> Array:
+    def _back(self, problem: Windows, cotangent: Array, winner: Array | None = None) -> Array:
         gradient = layout.start_spread(problem, cotangent)
         for index, group in enumerate(self._passes(problem)):
-            gradient = lax.optimization_barrier(gradient) if index else gradient
-            gradient, _ = _gather_back(problem, group, gradient, None)
-        return gradient.astype(problem.dtype)
-
-    def _route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
-        gradient = cotangent.astype(dtypes.accumulator(problem.dtype))
-        for index, group in enumerate(self._passes(problem)):
-            if index:
-                gradient, winner = lax.optimization_barrier((gradient, winner))
-            gradient, winner = _gather_back(problem, group, gradient, winner)
+            step = functools.partial(_gather_back, problem, group)
+            gradient, winner = (
+                self.fence(step, gradient, winner) if index else step(gradient, winner)
+            )
         return gradient.astype(problem.dtype)
 
     @staticmethod
@@ -116,7 +113,9 @@ def _best_of_slices(
     problem: Windows, group: list[WindowAxis], x: Array, inner: Array | None
 ) -> tuple[Array, Array]:
     fields = [[j << _shift(problem, axis) for j in range(axis.window)] for axis in group]
-    codes: list[Any] = [np.array(sum(tap), problem.winner_dtype) for tap in itertools.product(*fields)]
+    codes: list[Any] = [
+        np.array(sum(tap), problem.winner_dtype) for tap in itertools.product(*fields)
+    ]
     if inner is not None:
         codes = [tap | code for tap, code in zip(_taps(inner, group, 0), codes, strict=True)]
     best, *others = _taps(x, group, problem.identity)
@@ -157,11 +156,8 @@ def _gather_back(
     def shifted(array: Array, backs: Sequence[Any]) -> Array:
         for axis, size, back in zip(group, blocks, backs, strict=True):
             margin = size - axis.out
-            if isinstance(back, int):
-                array = layout.pad_axis(array, axis.position, back, margin - back, 0)
-            else:
-                array = layout.pad_axis(array, axis.position, margin, margin, 0)
-                array = lax.dynamic_slice_in_dim(array, margin - back, size, ndim + axis.position)
+            array = layout.pad_axis(array, axis.position, margin, margin, 0)
+            array = layout.shifted(array, axis.position, margin - back, size)
         return jnp.expand_dims(array, phase_axes)
 
     def term(backs: Sequence[Any]) -> tuple[Array, Array]:
@@ -192,7 +188,9 @@ def _gather_back(
         for backs in list(itertools.product(*reached))[1:]:
             result = add(result, backs)
     else:
-        result, _ = lax.scan(lambda r, back: (add(r, [back]), None), result, np.int32(reached[0][1:]))
+        result, _ = lax.scan(
+            lambda r, back: (add(r, [back]), None), result, np.int32(reached[0][1:])
+        )
 
     def unblocked(array: Array) -> Array:
         for phase_axis in reversed(phase_axes):
@@ -203,4 +201,5 @@ def _gather_back(
             array = layout.pad_axis(array, axis.position, 0, axis.size - axis.stop, 0)
         return array
 
-    return unblocked(result[0]), None if winner is None else unblocked(result[1])
+    is_last = winner is None or group[-1] is problem.axes[-1]
+    return unblocked(result[0]), None if is_last else unblocked(result[1])

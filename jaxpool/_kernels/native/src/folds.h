@@ -29,8 +29,8 @@ struct State {
 };
 
 template <class T>
-using LaneOf = std::conditional_t<sizeof(T) == 1, int32_t,
-                                  std::conditional_t<sizeof(T) == 8, double, float>>;
+using LaneOf =
+    std::conditional_t<sizeof(T) == 1, int32_t, std::conditional_t<sizeof(T) == 8, double, float>>;
 
 template <class In, class Out, class A>
 struct FoldBase {
@@ -99,8 +99,10 @@ struct Extreme : FoldBase<T, T, std::conditional_t<sizeof(T) == 1 && !kWinner, i
   INLINE void Put(int64_t at, const State<A, N>& state) const {
     Store<N>(this->target + at, Flipped<N>(state.value));
     if constexpr (kWinner) {
-      if (this->winner_bytes == 1) return Store<N>(static_cast<uint8_t*>(this->winner) + at, state.code);
-      if (this->winner_bytes == 2) return Store<N>(static_cast<uint16_t*>(this->winner) + at, state.code);
+      if (this->winner_bytes == 1)
+        return Store<N>(static_cast<uint8_t*>(this->winner) + at, state.code);
+      if (this->winner_bytes == 2)
+        return Store<N>(static_cast<uint16_t*>(this->winner) + at, state.code);
       Store<N>(static_cast<int32_t*>(this->winner) + at, state.code);
     }
   }
@@ -139,15 +141,18 @@ struct Linear : FoldBase<In, Out, LaneOf<In>> {
       // Adding 1.5 * 2^23 leaves the integer nearest to a float, halves to even, in its low bits.
       const Divisors mean = __builtin_convertvector(sum.value, Divisors) / divisors;
       sum.value = (Vec<A, N>)(mean + 12582912.0f) - 0x4B400000;
-      const auto low = Splat<A, N>(std::numeric_limits<Out>::min());
-      const auto high = Splat<A, N>(std::numeric_limits<Out>::max());
-      sum.value = sum.value < low ? low : sum.value;
-      sum.value = sum.value > high ? high : sum.value;
     }
   }
   template <int N>
   INLINE void Put(int64_t at, const State<A, N>& state) const {
-    Store<N>(this->target + at, state.value);
+    Vec<A, N> value = state.value;
+    if constexpr (sizeof(Out) == 1) {
+      const auto low = Splat<A, N>(std::numeric_limits<Out>::min());
+      const auto high = Splat<A, N>(std::numeric_limits<Out>::max());
+      value = value < low ? low : value;
+      value = value > high ? high : value;
+    }
+    Store<N>(this->target + at, value);
   }
 };
 
@@ -163,7 +168,8 @@ struct Route : Linear<T, T> {
   template <int N>
   INLINE State<A, N> Get(int64_t at) const {
     return {Load<A, N>(this->source + at),
-            __builtin_expect(this->winner_bytes == 1, 1) ? Load<I, N>(static_cast<uint8_t*>(this->winner) + at)
+            __builtin_expect(this->winner_bytes == 1, 1)
+                ? Load<I, N>(static_cast<uint8_t*>(this->winner) + at)
             : this->winner_bytes == 2 ? Load<I, N>(static_cast<uint16_t*>(this->winner) + at)
                                       : Load<I, N>(static_cast<int32_t*>(this->winner) + at)};
   }
@@ -208,7 +214,8 @@ class Arena {
     size_t room = bytes * (Fold::kCoded ? 2 : 1) + 64;
     void* start = blocks_.emplace_back(new char[room]).get();
     std::align(64, room - 64, start, room);
-    return {static_cast<A*>(start), reinterpret_cast<IntLike<A>*>(static_cast<char*>(start) + bytes)};
+    return {static_cast<A*>(start),
+            reinterpret_cast<IntLike<A>*>(static_cast<char*>(start) + bytes)};
   }
 
  private:
@@ -222,11 +229,13 @@ struct Span {
 };
 
 // Four vectors are in flight at once, to hide latency and to share each tap's cost. Results depend
-// on the source alone, so the last vector of a stretch, or of a span, may overlap or repeat another.
+// on the source alone, so the last vector of a stretch, or of a span, may overlap or repeat
+// another.
 template <int N, class Fold, class From, class To, class Divisors>
-__attribute__((noinline)) void CombineLanes(const Fold fold, const From from, const To to, const Span span,
-                                            const Tap* const first, const Tap* const last,
-                                            const bool divide, const Divisors divisors) {
+__attribute__((noinline)) void CombineLanes(const Fold fold, const From from, const To to,
+                                            const Span span, const Tap* const first,
+                                            const Tap* const last, const bool divide,
+                                            const Divisors divisors) {
   constexpr int kSlots = 4;
   const auto apply = [&](auto source, auto target) __attribute__((always_inline)) {
     State<typename Fold::Lane, N> states[kSlots];

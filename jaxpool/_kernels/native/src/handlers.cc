@@ -31,7 +31,8 @@ Type TypeOf(const Buffer& buffer) {
 
 // Operands are: data, [winner], guides. Results are: data, [winner].
 struct Call {
-  Call(ffi::RemainingArgs args, ffi::RemainingRets rets, int64_t step_number, int64_t mode_number, size_t guides) {
+  Call(ffi::RemainingArgs args, ffi::RemainingRets rets, int64_t step_number, int64_t mode_number,
+       size_t guides) {
     Require(step_number >= 0 && step_number <= static_cast<int>(Step::kRoute), "unknown step");
     Require(mode_number >= 0 && mode_number <= static_cast<int>(Mode::kLast), "unknown mode");
     const auto step = static_cast<Step>(step_number);
@@ -50,7 +51,11 @@ struct Call {
     if (writes_winner) winner = *buffer(rets.get<Buffer>(1));
     if (guides) guide = buffer(args.get<Buffer>(args.size() - 1));
     Require(!guide || guide->element_type() == ffi::S32, "ids, offsets and indices must be int32");
-    operands = {step, mode, Type::kF32, source->untyped_data(), target->untyped_data(),
+    operands = {step,
+                mode,
+                Type::kF32,
+                source->untyped_data(),
+                target->untyped_data(),
                 winner ? winner->untyped_data() : nullptr,
                 winner ? static_cast<int>(ffi::ByteWidth(winner->element_type())) : 0};
   }
@@ -64,8 +69,8 @@ struct Call {
 };
 
 template <class MakeJob>
-ffi::Future Run(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets, int64_t step, int64_t mode,
-                size_t guides, MakeJob make_job) {
+ffi::Future Run(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
+                int64_t step, int64_t mode, size_t guides, MakeJob make_job) {
   try {
     Call call(args, rets, step, mode, guides);
     if (call.target->element_count() == 0) return Finished(ffi::Error::Success());
@@ -82,8 +87,9 @@ ffi::Future Run(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRet
 void Check(const Axis& a, int winner_bytes) {
   const auto within = [](int64_t value, int64_t low) { return low <= value && value <= kMaxIndex; };
   Require(within(a.size, 1) && within(a.out, 1) && within(a.window, 1) && within(a.stride, 1) &&
-              within(a.dilation, 1) && within(a.low, -kMaxIndex) && within(a.count_begin, -kMaxIndex) &&
-              within(a.count_end, -kMaxIndex) && within(a.field, 0),
+              within(a.dilation, 1) && within(a.low, -kMaxIndex) &&
+              within(a.count_begin, -kMaxIndex) && within(a.count_end, -kMaxIndex) &&
+              within(a.field, 0),
           "a size is out of range");
   Require(a.stop >= 0 && a.stop <= a.size, "windows may not read past the input");
   Require(a.shift >= 0 && a.shift < 31 && (a.window - 1) << a.shift <= a.field &&
@@ -93,8 +99,8 @@ void Check(const Axis& a, int winner_bytes) {
           "adaptive bins take no stride, dilation or padding");
 }
 
-ffi::Future PoolWindows(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets, int64_t step,
-                        int64_t mode, ffi::Span<const int64_t> axes, double divisor) {
+ffi::Future PoolWindows(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
+                        int64_t step, int64_t mode, ffi::Span<const int64_t> axes, double divisor) {
   return Run(pool, args, rets, step, mode, 0, [&](Call& call) {
     Operands& o = call.operands;
     const Shape input = ShapeOf(call.input(), 5);
@@ -104,14 +110,16 @@ ffi::Future PoolWindows(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::Rema
     for (const Axis& axis : w.axes) Check(axis, o.winner_bytes);
     const Shape pooled{w.batch, w.axes[0].out, w.axes[1].out, w.axes[2].out, w.channels};
     Require(input == Shape{w.batch, w.axes[0].size, w.axes[1].size, w.axes[2].size, w.channels} &&
-                ShapeOf(call.pooled(), 5) == pooled && (!call.winner || ShapeOf(*call.winner, 5) == pooled),
+                ShapeOf(call.pooled(), 5) == pooled &&
+                (!call.winner || ShapeOf(*call.winner, 5) == pooled),
             "the shapes do not match the axes");
     Require(o.mode <= Mode::kMean && divisor >= 0, "unsupported mode or divisor");
     Require(o.winner_bytes <= 4 && (!call.winner || o.winner_bytes > 0), "unsupported winner type");
     o.type = TypeOf(*call.source);
     const bool bytes = o.type >= Type::kS8;
     Require(!bytes || !o.backward(), "integers have no gradient");
-    Require(call.target->element_type() == (bytes && o.mode == Mode::kSum ? ffi::S32 : call.source->element_type()),
+    Require(call.target->element_type() ==
+                (bytes && o.mode == Mode::kSum ? ffi::S32 : call.source->element_type()),
             "the result has the wrong type");
     return WindowJob(o, w);
   });
@@ -122,18 +130,20 @@ Shape CheckRows(const Call& call) {
   const Shape input = ShapeOf(call.input(), 3), pooled = ShapeOf(call.pooled(), 3);
   Require(input[0] == pooled[0] && input[2] == pooled[2], "batch or feature sizes differ");
   Require(input[1] <= kMaxIndex && pooled[1] <= kMaxIndex, "more rows than an index can hold");
-  Require(call.source->element_type() == call.target->element_type(), "the result has the wrong type");
+  Require(call.source->element_type() == call.target->element_type(),
+          "the result has the wrong type");
   return input;
 }
 
-ffi::Future PoolSegments(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets, int64_t step,
-                         int64_t mode, bool by_offsets) {
+ffi::Future PoolSegments(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
+                         int64_t step, int64_t mode, bool by_offsets) {
   return Run(pool, args, rets, step, mode, 1, [&](Call& call) {
     const Shape input = CheckRows(call), pooled = ShapeOf(call.pooled(), 3);
     const Segments s{input[0], input[1], pooled[1], input[2], call.guide_data(), by_offsets};
     Require(ShapeOf(*call.guide, 2) == Shape{s.batch, by_offsets ? s.groups + 1 : s.rows},
             "the ids or offsets have the wrong shape");
-    Require(!call.winner || (ShapeOf(*call.winner, 3) == pooled && call.winner->element_type() == ffi::S32),
+    Require(!call.winner ||
+                (ShapeOf(*call.winner, 3) == pooled && call.winner->element_type() == ffi::S32),
             "winners must be int32, one per result");
     call.operands.type = TypeOf(*call.source);
     Require(call.operands.type < Type::kS8, "unsupported element type");
@@ -141,12 +151,14 @@ ffi::Future PoolSegments(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::Rem
   });
 }
 
-ffi::Future Place(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets, int64_t step, int64_t mode) {
+ffi::Future Place(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
+                  int64_t step, int64_t mode) {
   return Run(pool, args, rets, step, mode, 1, [&](Call& call) {
     const Shape input = CheckRows(call);
     Require(call.operands.mode == Mode::kLast, "unsupported mode");
     Require(ShapeOf(*call.guide, 3) == input, "there must be one index per value");
-    const Placement p{input[0], input[1], call.pooled().dimensions()[1], input[2], call.guide_data()};
+    const Placement p{input[0], input[1], call.pooled().dimensions()[1], input[2],
+                      call.guide_data()};
     switch (TypeOf(*call.source)) {
       case Type::kF64:
         return PlacementJob<uint64_t>(call.operands, p);
@@ -162,15 +174,21 @@ ffi::Future Place(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingR
 }
 
 auto Common() {
-  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attr<int64_t>("step").Attr<int64_t>("mode");
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::ThreadPool>()
+      .RemainingArgs()
+      .RemainingRets()
+      .Attr<int64_t>("step")
+      .Attr<int64_t>("mode");
 }
 
 }  // namespace
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows, PoolWindows,
-                              Common().Attr<ffi::Span<const int64_t>>("axes").Attr<double>("divisor"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jaxpool_windows, PoolWindows,
+    Common().Attr<ffi::Span<const int64_t>>("axes").Attr<double>("divisor"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_segments, PoolSegments, Common().Attr<bool>("by_offsets"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_placement, Place, Common());
 

@@ -41,7 +41,8 @@ Job ForFloats(const Operands& o, const Shape& shape) {
 template <class T>
 Job ForBytes(const Operands& o, const Windows& windows) {
   if (o.step == Step::kExtreme) return AsJob(WindowKernel<Extreme<int8_t, false>>(o, windows));
-  if (o.step == Step::kExtremeAndWinner) return AsJob(WindowKernel<Extreme<int8_t, true>>(o, windows));
+  if (o.step == Step::kExtremeAndWinner)
+    return AsJob(WindowKernel<Extreme<int8_t, true>>(o, windows));
   if (o.mode == Mode::kSum) return AsJob(WindowKernel<Linear<T, int32_t>>(o, windows));
   return AsJob(WindowKernel<Linear<T, T>>(o, windows));
 }

@@ -30,8 +30,10 @@ Job PlacementJob(const Operands& operands, const Placement& p) {
     const int64_t features = p.features, first = task / across * batches;
     std::vector<uint8_t> taken;
     for (int64_t batch = first; batch < std::min(first + batches, p.batch); ++batch) {
-      const int64_t values = batch * p.rows * features + begin, slots = batch * p.slots * features + begin;
-      const T* const source = static_cast<const T*>(operands.source) + (operands.backward() ? slots : values);
+      const int64_t values = batch * p.rows * features + begin,
+                    slots = batch * p.slots * features + begin;
+      const T* const source =
+          static_cast<const T*>(operands.source) + (operands.backward() ? slots : values);
       T* const target = static_cast<T*>(operands.target) + (operands.backward() ? values : slots);
       const int32_t* const indices = p.indices + values;
       const auto in_range = [limit = static_cast<uint64_t>(p.slots)](int64_t slot) {
@@ -52,8 +54,10 @@ Job PlacementJob(const Operands& operands, const Placement& p) {
       // Slots are cleared just ahead of the values that land in them, while they are in cache.
       int64_t cleared = 0;
       const auto clear_to = [&](int64_t end) {
-        if (count == features) std::memset(target + cleared * features, 0, (end - cleared) * features * sizeof(T));
-        for (; count < features && cleared < end; ++cleared) std::memset(target + cleared * features, 0, count * sizeof(T));
+        if (count == features)
+          std::memset(target + cleared * features, 0, (end - cleared) * features * sizeof(T));
+        for (; count < features && cleared < end; ++cleared)
+          std::memset(target + cleared * features, 0, count * sizeof(T));
         cleared = end;
       };
       for (int64_t row = 0; row < p.rows; ++row) {

@@ -26,7 +26,9 @@ class Groups {
   }
   // The first group with `work` before it, where a group and a row each count as 1.
   int64_t After(int64_t work) const {
-    const auto before = [&](const int64_t& bound) { return bound + (&bound - bounds_.data()) < work; };
+    const auto before = [&](const int64_t& bound) {
+      return bound + (&bound - bounds_.data()) < work;
+    };
     return std::partition_point(bounds_.begin(), bounds_.end() - 1, before) - bounds_.begin();
   }
 
@@ -73,14 +75,18 @@ class SegmentKernel {
 
  public:
   SegmentKernel(const Operands& operands, const Segments& segments)
-      : fold_(operands), mode_(operands.mode), backward_(operands.backward()), s_(segments),
+      : fold_(operands),
+        mode_(operands.mode),
+        backward_(operands.backward()),
+        s_(segments),
         groups_(std::make_shared<Groups>(segments)),
         task_work_(CeilDiv(kTaskBytes, s_.features * Fold::kInBytes)) {}
 
   int64_t tasks() const { return CeilDiv(s_.batch * s_.rows + groups_->size(), task_work_); }
 
   void operator()(int64_t task) const {
-    const int64_t begin = groups_->After(task * task_work_), end = groups_->After((task + 1) * task_work_);
+    const int64_t begin = groups_->After(task * task_work_),
+                  end = groups_->After((task + 1) * task_work_);
     Arena arena;
     Scratch<Fold> partials;
     int64_t batch = begin / groups_->per_batch(), id = begin % groups_->per_batch();
@@ -90,13 +96,16 @@ class SegmentKernel {
       if (mode_ == Mode::kFirst) used.end = std::min(used.end, first + 1);
       if (mode_ == Mode::kLast) used.begin = std::max(used.end - 1, first);
       const double count = std::max<int64_t>(used.size(), 1);
-      const double divisor = mode_ == Mode::kMean ? count : mode_ == Mode::kSqrt ? std::sqrt(count) : 1;
+      const double divisor = mode_ == Mode::kMean   ? count
+                             : mode_ == Mode::kSqrt ? std::sqrt(count)
+                                                    : 1;
       const int64_t pooled = (batch * s_.groups + id) * s_.features;
       if (backward_) {
         s_.features >= N ? Back<N>(batch, {first, last}, used, pooled, 1 / divisor)
                          : Back<1>(batch, {first, last}, used, pooled, 1 / divisor);
       } else if (id < s_.groups) {
-        if (used.size() > kChunk && !partials.values) partials = arena.Take<Fold>((kChunk + 1) * s_.features);
+        if (used.size() > kChunk && !partials.values)
+          partials = arena.Take<Fold>((kChunk + 1) * s_.features);
         Reduce(batch, used, pooled, divisor, partials);
       }
       if (++id == groups_->per_batch()) id = 0, ++batch;
@@ -112,15 +121,18 @@ class SegmentKernel {
     return tap;
   }
 
-  void Reduce(int64_t batch, Range places, int64_t pooled, double divisor, Scratch<Fold> partials) const {
+  void Reduce(int64_t batch, Range places, int64_t pooled, double divisor,
+              Scratch<Fold> partials) const {
     const int64_t features = s_.features;
     Tap taps[kChunk], held[kChunk + 1];
     if (places.size() == 0) {
-      for (int64_t at = 0; at < features; ++at) fold_.Put(pooled + at, fold_.template None<1>(true));
+      for (int64_t at = 0; at < features; ++at)
+        fold_.Put(pooled + at, fold_.template None<1>(true));
       return;
     }
     if (places.size() <= kChunk) {
-      return Combine(fold_, fold_, fold_, {0, pooled, features}, taps, List(batch, places.begin, places.end, taps), divisor);
+      return Combine(fold_, fold_, fold_, {0, pooled, features}, taps,
+                     List(batch, places.begin, places.end, taps), divisor);
     }
     for (int64_t slot = 0; slot <= kChunk; ++slot) held[slot] = {slot * features, 0, 0, 1};
     int64_t count = 0;

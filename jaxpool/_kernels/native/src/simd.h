@@ -88,7 +88,8 @@ INLINE void Narrow(T* to, V lanes) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
   if constexpr (N == 8 && sizeof(V) == 32 && sizeof(T) < 4) {
     const auto low = (__m256i)(lanes & (sizeof(T) == 1 ? 0xFF : 0xFFFF));
-    const auto words = _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    const auto words =
+        _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
     if constexpr (sizeof(T) == 2) return Write(to, words);
     return Write(to, _mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
   }
@@ -119,7 +120,8 @@ INLINE void StoreHalf(F16* to, Vec<float, N> value) {
   using F = Vec<float, N>;
   using U = Vec<uint32_t, N>;
 #ifdef __AVX512F__
-  if constexpr (N == 16) return Write(to, _mm512_cvtps_ph((__m512)value, _MM_FROUND_TO_NEAREST_INT));
+  if constexpr (N == 16)
+    return Write(to, _mm512_cvtps_ph((__m512)value, _MM_FROUND_TO_NEAREST_INT));
 #endif
 #ifdef __F16C__
   if constexpr (N == 8) return Write(to, _mm256_cvtps_ph((__m256)value, _MM_FROUND_TO_NEAREST_INT));
@@ -152,7 +154,8 @@ INLINE void Store(T* to, V value) {
   } else if constexpr (std::is_same_v<T, BF16>) {
     using U = Vec<uint32_t, N>;
     const U bits = (U)value, nearest_even = bits + 0x7FFF + (bits >> 16 & 1);
-    Narrow<N>(reinterpret_cast<uint16_t*>(to), (value != value ? bits | 0x400000 : nearest_even) >> 16);
+    Narrow<N>(reinterpret_cast<uint16_t*>(to),
+              (value != value ? bits | 0x400000 : nearest_even) >> 16);
   } else if constexpr (N * sizeof(T) == sizeof(V)) {
     Write(to, value);
   } else {
@@ -163,7 +166,7 @@ INLINE void Store(T* to, V value) {
 // Interleaves runs of kUnit lanes from the low or high half of every kSpan lanes of a and b.
 template <int kUnit, int kSpan, int kHigh, class V, size_t... I>
 INLINE V Zip(V a, V b, std::index_sequence<I...>) {
-#define JAXPOOL_SOURCE_LANE                                                             \
+#define JAXPOOL_SOURCE_LANE                                                              \
   (I / kSpan * kSpan + kHigh * kSpan / 2 + I % kSpan / (2 * kUnit) * kUnit + I % kUnit + \
    I / kUnit % 2 * sizeof...(I))
 #ifdef __clang__
@@ -195,7 +198,8 @@ template <class I>
 void TransposeSquare(const void* from, int64_t from_step, void* to, int64_t to_step) {
   constexpr int N = kLanes<I>, kBlock = 16 / sizeof(I);
   Vec<I, N> vectors[N];
-  UNROLL for (int i = 0; i < N; ++i) vectors[i] = Load<I, N>(static_cast<const I*>(from) + i * from_step);
+  UNROLL for (int i = 0; i < N; ++i) vectors[i] =
+      Load<I, N>(static_cast<const I*>(from) + i * from_step);
   UNROLL for (int i = 0; i < N; i += kBlock) Shuffle<1, kBlock, N>(vectors + i);
   UNROLL for (int i = 0; i < kBlock; ++i) Shuffle<kBlock, N, N>(vectors + i);
   UNROLL for (int i = 0; i < N; ++i) Write(static_cast<I*>(to) + i * to_step, vectors[i]);

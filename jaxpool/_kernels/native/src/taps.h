@@ -7,14 +7,16 @@ namespace jaxpool {
 
 class AxisTaps {
  public:
-  AxisTaps(const Axis& axis, bool backward, bool counted) : a_(axis), backward_(backward), counted_(counted) {}
+  AxisTaps(const Axis& axis, bool backward, bool counted)
+      : a_(axis), backward_(backward), counted_(counted) {}
 
   int64_t sources() const { return backward_ ? a_.out : a_.size; }
   int64_t targets() const { return backward_ ? a_.size : a_.out; }
   // The most taps that a target has.
   int64_t depth() const {
     if (a_.adaptive) return CeilDiv(sources(), targets()) + 1;
-    return std::min(backward_ ? std::min(a_.window, CeilDiv(extent(), a_.stride)) : a_.window, sources());
+    return std::min(backward_ ? std::min(a_.window, CeilDiv(extent(), a_.stride)) : a_.window,
+                    sources());
   }
   // Targets this far apart have taps `source_step` apart, where both are regular.
   int64_t target_step() const { return backward_ ? a_.stride : 1; }
@@ -36,11 +38,13 @@ class AxisTaps {
   void Append(int64_t target, Taps& taps) const {
     const auto add = [&](int64_t source, int64_t tap) {
       const double weight = backward_ && counted_ ? 1 / Count(source) : 1;
-      taps.push_back({source, static_cast<int32_t>(tap << a_.shift), static_cast<int32_t>(a_.field), weight});
+      taps.push_back(
+          {source, static_cast<int32_t>(tap << a_.shift), static_cast<int32_t>(a_.field), weight});
     };
     if (!backward_) {
       const int64_t start = Start(target), end = TapsBefore(target, a_.stop);
-      for (int64_t tap = TapsBefore(target, 0); tap < end; ++tap) add(start + tap * a_.dilation, tap);
+      for (int64_t tap = TapsBefore(target, 0); tap < end; ++tap)
+        add(start + tap * a_.dilation, tap);
     } else if (target < a_.stop) {
       const Range windows = Covering(target);
       for (int64_t at = windows.begin; at < windows.end; ++at) {
@@ -52,7 +56,9 @@ class AxisTaps {
 
  private:
   int64_t extent() const { return (a_.window - 1) * a_.dilation + 1; }
-  int64_t Start(int64_t at) const { return a_.adaptive ? at * a_.size / a_.out : at * a_.stride - a_.low; }
+  int64_t Start(int64_t at) const {
+    return a_.adaptive ? at * a_.size / a_.out : at * a_.stride - a_.low;
+  }
   int64_t TapsBefore(int64_t at, int64_t bound) const {
     const int64_t taps = a_.adaptive ? CeilDiv((at + 1) * a_.size, a_.out) - Start(at) : a_.window;
     return std::clamp<int64_t>(CeilDiv(bound - Start(at), a_.dilation), 0, taps);
@@ -94,7 +100,8 @@ struct Runs {
       runs.push_back({at, count, first, taps.size(), axis.Divisor(at)});
       if (first == taps.size()) continue;
       sources.begin = std::min(sources.begin, taps[first].offset);
-      sources.end = std::max(sources.end, taps.back().offset + (count - 1) * axis.source_step() + 1);
+      sources.end =
+          std::max(sources.end, taps.back().offset + (count - 1) * axis.source_step() + 1);
     }
     if (taps.empty()) sources = {0, 0};
   }

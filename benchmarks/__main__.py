@@ -1,0 +1,48 @@
+"""Runs the benchmarks on the default JAX device, and prints Markdown tables."""
+
+import argparse
+import importlib
+import os
+
+import jax
+
+import jaxpool
+from benchmarks import layers, peers, windows
+
+SUITES = ("windows", "kinds", "sequences", "family", "models", "costs", "sharding")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", metavar="suite", help=f"of {', '.join(SUITES)}; default: windows"
+    )
+    parser.add_argument("--all", action="store_true", help="run every suite")
+    parser.add_argument(
+        "--chart", metavar="FILE", help="also draw the windows suite into this image"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"unknown suite {unknown.pop()!r}; use one of {', '.join(SUITES)}")
+
+    print(
+        f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores; {peers.versions()}"
+    )
+    print(jaxpool.explain(jaxpool.PoolSpec("max", (2, 2)), (1, 2, 2, 1), "float32").splitlines()[0])
+    for suite in SUITES if options.all else options.suites or ["windows"]:
+        print(f"\n## {suite}")
+        try:
+            if suite == "windows":
+                tables = windows.report(layers.LAYERS if peers.ON_CPU else layers.ON_ACCELERATORS)
+                if options.chart:
+                    importlib.import_module("benchmarks.chart").draw(*tables, options.chart)
+            elif suite == "kinds":
+                windows.report(layers.KINDS)
+            else:
+                importlib.import_module(f"benchmarks.{suite}").report()
+        except ModuleNotFoundError as error:
+            print(f"{error.name} is missing; install jaxpool's `bench` extra")
+
+
+if __name__ == "__main__":
+    main()

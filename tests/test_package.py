@@ -1,0 +1,124 @@
+"""The package as a whole: what importing it does, how its modules depend, and its fallbacks."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxpool
+from jaxpool import demo
+
+ROOT = Path(jaxpool.__file__).parent
+# A module may import from its own entry and from earlier rows.
+LAYERS = [
+    ["_checks", "_geometry", "_staging"],
+    ["_dtypes"],
+    ["_kernels"],
+    ["_autodiff"],
+    ["_window", "_sequence"],
+    ["_family"],
+    ["_sharded", "interop"],
+    ["_layers"],
+    ["__init__", "nnx", "linen"],
+    ["demo"],
+]
+GRADIENT = """
+import jax, jaxpool
+spec = jaxpool.PoolSpec("max", 2, axes=0)
+for _ in range(2):
+    print(jax.grad(lambda x: spec(x).sum())(jax.numpy.array([1.0, 5.0, 2.0])))
+print(jaxpool.explain(spec, (3,), "float32"))
+"""
+
+
+def python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    level = {name: row for row, names in enumerate(LAYERS) for name in names}
+    for path in ROOT.rglob("*.py"):
+        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        for name in imports(path):
+            if name.split(".")[0] == "jaxpool":
+                other = [*name.split("."), "__init__"][1]
+                assert other == own or level[other] < level[own], f"{path} imports {name}"
+            assert not name.startswith("jax._src")
+            assert path.name == "primitives.py" or not name.startswith(
+                ("jax.extend", "jax.interpreters")
+            )
+            assert own in ("nnx", "linen", "demo") or not name.startswith("flax")
+
+
+def test_import_starts_no_backend_and_loads_no_extra():
+    code = "import sys, jaxpool; print(jaxpool.PoolSpec('max', (2,)).output_shape((4, 1)), *sys.modules)"
+    printed = python(code, JAX_PLATFORMS="no_such_backend").stdout
+    assert printed.startswith("(3, 1)")
+    assert not {"flax", "optax", "onnx", "torch", "sklearn"} & set(printed.split())
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"), [(None, "was not built"), (b"junk", "could not be loaded")]
+)
+def test_missing_or_broken_library_falls_back(tmp_path, content, reason):
+    if content:
+        (tmp_path / "libjaxpool_baseline.so").write_bytes(content)
+    printed = python(GRADIENT, JAXPOOL_NATIVE_DIR=str(tmp_path)).stdout
+    assert printed.startswith("[0. 2. 0.]")
+    assert f"xla: the native library {reason}" in printed
+
+
+def test_library_too_new_for_jaxlib_falls_back(native, tmp_path):
+    """The stand-in answers jaxlib's first question as a library built on later headers would."""
+    import jax
+
+    source = """
+    #include "xla/ffi/api/c_api.h"
+    extern "C" int jaxpool_instruction_level() { return 0; }
+    extern "C" XLA_FFI_Error* jaxpool_windows(XLA_FFI_CallFrame* frame) {
+      auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+      metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, 999};
+      metadata->traits = 0;
+      return nullptr;
+    }"""
+    command = ["c++", "-shared", "-fPIC", "-I", jax.ffi.include_dir(), "-xc++", "-", "-o"]
+    subprocess.run(
+        [*command, tmp_path / "libjaxpool_baseline.so"], input=source, text=True, check=True
+    )
+    printed = python(GRADIENT, JAXPOOL_NATIVE_DIR=str(tmp_path)).stdout
+    assert printed.startswith("[0. 2. 0.]")
+    assert "xla: the native library could not be loaded" in printed
+    assert "999" in printed
+
+
+def test_a_jax_that_breaks_the_primitives_gets_the_reference_and_one_warning():
+    done = python(
+        "import jax.interpreters.batching as b; del b.fancy_primitive_batchers" + GRADIENT
+    )
+    assert done.stdout.startswith("[0. 2. 0.]")
+    assert "reference: jaxpool's primitives do not work" in done.stdout
+    assert done.stderr.count("RuntimeWarning") == 1
+
+
+def test_demo_learns_as_flax_does(capsys):
+    demo.main(["--epochs", "2"])
+    ours, theirs = (
+        float(line.split()[1].rstrip("%")) for line in capsys.readouterr().out.splitlines()[-2:]
+    )
+    assert ours > 85
+    assert abs(ours - theirs) < 1

@@ -1,0 +1,154 @@
+"""Every JAX transform, on every kind of pooling."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conformance import assert_close, assert_same
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from transformed import POOLS, SHAPE, distinct_values
+
+import jaxpool
+
+X = distinct_values()
+each_pool = pytest.mark.parametrize("pool", POOLS.values(), ids=POOLS)
+
+
+def loss_of(pool):
+    return lambda x: jnp.sin(pool(x)).sum()
+
+
+def value_and_gradient(pool):
+    return lambda x: (pool(x), jax.grad(loss_of(pool))(x))
+
+
+def assert_all_close(actual, expected):
+    jax.tree.map(assert_close, actual, jax.tree.map(np.asarray, expected))
+
+
+@each_pool
+def test_first_and_second_derivatives_match_finite_differences(pool):
+    loss = loss_of(pool)
+
+    def through_scan(x):
+        return (
+            jax.lax.scan(lambda total, _: (total + jax.checkpoint(loss)(x), None), 0.0, length=2)[0]
+            / 2
+        )
+
+    @jax.jit
+    def derivatives(x, v):
+        reverse_twice = jax.grad(lambda x: jnp.vdot(jax.grad(through_scan)(x), v))(x)
+        return jax.jvp(loss, (x,), (v,))[1], *jax.jvp(jax.grad(loss), (x,), (v,)), reverse_twice
+
+    with jax.enable_x64():
+        x, v, step = np.float64(X), np.random.default_rng(1).standard_normal(SHAPE), 1e-6
+        slope, gradient, curvature, reverse_twice = map(np.asarray, derivatives(x, v))
+        both = jax.jit(jax.value_and_grad(loss))
+        after, before = both(x + step * v), both(x - step * v)
+        expected = [np.asarray(a - b) / (2 * step) for a, b in zip(after, before, strict=True)]
+    np.testing.assert_allclose([slope, np.vdot(gradient, v)], expected[0], rtol=1e-6)
+    np.testing.assert_allclose([curvature, reverse_twice], [expected[1]] * 2, rtol=1e-5, atol=1e-6)
+
+
+@each_pool
+def test_vmap(pool):
+    both, stack = jax.jit(value_and_gradient(pool)), np.stack([X, X[::-1], 1 - X], axis=2)
+    expected = jax.tree.map(
+        lambda *parts: np.stack(parts), *(both(stack[:, :, i]) for i in range(3))
+    )
+    assert_all_close(jax.jit(jax.vmap(both, 2))(stack), expected)
+
+
+@each_pool
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
+def test_sharded_input_gives_the_one_device_result(pool, kind):
+    mesh = jax.make_mesh((2, 4), ("batch", "rows"), (kind, kind))
+    both = jax.jit(value_and_gradient(pool))
+    expected = both(X)
+    with jax.set_mesh(mesh):
+        assert_all_close(both(jax.device_put(X, PartitionSpec("batch", "rows"))), expected)
+
+
+@each_pool
+def test_shard_map(pool):
+    mesh, split = jax.make_mesh((2,), ("batch",), (AxisType.Auto,)), PartitionSpec("batch")
+    mapped = jax.shard_map(pool, mesh=mesh, in_specs=split, out_specs=split)
+    stack = np.concatenate([X, 1 - X])
+    expected = jax.jit(value_and_gradient(lambda x: jnp.concatenate([pool(x[:4]), pool(x[4:])])))(
+        stack
+    )
+    assert_all_close(jax.jit(value_and_gradient(mapped))(stack), expected)
+
+
+@each_pool
+def test_export_for_every_platform(pool):
+    both = jax.jit(value_and_gradient(pool))
+    exported = jax.export.export(both, platforms=["cpu", "cuda", "tpu"])(X)
+    assert "custom_call @jaxpool" not in exported.mlir_module()
+    assert_all_close(exported.call(X), both(X))
+
+
+def test_export_with_a_symbolic_batch():
+    both = jax.jit(value_and_gradient(POOLS["max"]))
+    shape = jax.export.symbolic_shape("batch, 8, 6, 2")
+    assert_all_close(jax.export.export(both)(jax.ShapeDtypeStruct(shape, X.dtype)).call(X), both(X))
+
+
+def test_hessian():
+    squares = jax.hessian(lambda x: (jaxpool.max_pool(x, 2, axes=0) ** 2).sum())
+    assert_same(squares(jnp.float32([1, 5, 2, 3])), np.diag([0, 4, 0, 2]))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
+@pytest.mark.parametrize("implementation", [None, "xla", "reference"])
+def test_gradient_across_a_shard_border(kind, implementation):
+    mesh = jax.make_mesh((2,), ("x",), (kind,))
+    x = jax.device_put(jnp.arange(4.0), NamedSharding(mesh, PartitionSpec("x")))
+    with jax.set_mesh(mesh):
+        gradient = jax.grad(
+            lambda x: jaxpool.max_pool(x, 2, axes=0, implementation=implementation).sum()
+        )
+        assert_same(jax.jit(gradient)(x), [0, 1, 1, 1])
+
+
+def test_explicit_sharding_is_kept_without_a_mesh_in_context():
+    mesh = jax.make_mesh((4,), ("batch",), (AxisType.Explicit,))
+    x = jax.device_put(X, NamedSharding(mesh, PartitionSpec("batch")))
+    for pool in (POOLS["max"], jax.vmap(POOLS["max"])):
+        y, pull_back = jax.vjp(pool, x)
+        assert jax.typeof(y).sharding.spec[0] == "batch"
+        expected, plain = jax.vjp(pool, X)
+        assert_all_close((y, pull_back(y)), (expected, plain(expected)))
+
+
+def test_data_parallel_pooling_sends_nothing():
+    mesh = jax.make_mesh((4,), ("batch",), (AxisType.Auto,))
+    x = jax.device_put(X, NamedSharding(mesh, PartitionSpec("batch")))
+    program = jax.jit(value_and_gradient(POOLS["max"])).lower(x).compile().as_text()
+    assert "all-gather" not in program
+
+
+def test_mapped_mask_with_a_shared_input():
+    masks = np.array([[1, 1, 0], [0, 1, 1], [1, 0, 0]], bool)
+    pooled = jax.vmap(lambda m: jaxpool.max_pool(jnp.float32([1, 2, 3]), 3, axes=0, mask=m))(masks)
+    assert_same(pooled, [[2], [3], [1]])
+
+
+def test_without_jit():
+    expected = value_and_gradient(POOLS["max"])(X)
+    with jax.disable_jit():
+        assert_all_close(value_and_gradient(POOLS["max"])(X), expected)
+
+
+@each_pool
+def test_strict_promotion(pool):
+    with jax.numpy_rank_promotion("raise"):
+        assert jax.eval_shape(jax.grad(loss_of(pool)), X).shape == SHAPE
+
+
+def test_reference_works_in_reverse_mode_under_vmap_and_shard_map():
+    mesh, split = jax.make_mesh((2,), ("batch",), (AxisType.Auto,)), PartitionSpec("batch")
+    pool = jax.vmap(jaxpool.PoolSpec("max", (3, 3), 2, "SAME", implementation="reference"))
+    mapped = jax.shard_map(pool, mesh=mesh, in_specs=split, out_specs=split)
+    assert_all_close(jax.jit(value_and_gradient(mapped))(X), value_and_gradient(POOLS["max"])(X))

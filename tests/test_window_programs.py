@@ -1,0 +1,92 @@
+"""What the compiled programs hold and save."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jaxpool import PoolSpec, explain
+
+X = jnp.ones((2, 16, 16, 8))
+
+
+def gradient_program(spec, x=X):
+    return jax.jit(jax.grad(lambda x: (spec(x) ** 2).sum())).lower(x)
+
+
+def saved(function, x=X):
+    return [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(jax.vjp(function, x)[1])]
+
+
+def test_max_saves_one_byte_per_output(implementation):
+    spec = PoolSpec("max", (3, 3), 2, "SAME", implementation=implementation)
+    assert saved(spec) == [((2, 8, 8, 8), jnp.uint8)]
+
+
+@pytest.mark.parametrize("mode", ["mean", "sum"])
+def test_linear_modes_save_nothing(implementation, mode):
+    assert (
+        saved(
+            PoolSpec(
+                mode, (3, 3), 2, "SAME", count_include_pad=False, implementation=implementation
+            )
+        )
+        == []
+    )
+
+
+@pytest.mark.parametrize("mode", ["max", "min", "mean", "sum", "lp"])
+@pytest.mark.parametrize("window", [2, 3, 40])
+@pytest.mark.parametrize("implementation", ["xla", "reference"])
+def test_gradient_has_no_scatter(implementation, mode, window):
+    program = gradient_program(
+        PoolSpec(mode, (window, window), 1, "SAME", implementation=implementation)
+    )
+    assert "scatter" not in program.as_text()
+
+
+def test_program_size_is_bounded_in_the_window():
+    def lines(window):
+        spec = PoolSpec("max", (window, window), 1, "SAME", implementation="xla")
+        return gradient_program(spec).as_text().count("\n")
+
+    assert lines(1001) < lines(31)
+
+
+def test_large_average_holds_no_constant_of_the_images_size(implementation):
+    spec = PoolSpec(
+        "mean", (3, 3), 1, "SAME", count_include_pad=False, implementation=implementation
+    )
+    compiled = gradient_program(
+        spec, jax.ShapeDtypeStruct((1, 2048, 2048, 1), jnp.float32)
+    ).compile()
+    assert not [
+        line
+        for line in compiled.as_text().splitlines()
+        if " constant(" in line and "2048,2048" in line
+    ]
+
+
+def test_explain_names_what_runs(implementation):
+    spec = PoolSpec("max", (2, 2), implementation=implementation)
+    assert explain(spec, X.shape, X.dtype).startswith(implementation)
+    assert ("@jaxpool_windows" in gradient_program(spec).as_text()) == (implementation == "native")
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (2, 3), (1, 3)])
+def test_default_is_native_in_any_layout_without_a_transpose(native, axes):
+    program = gradient_program(PoolSpec("max", (2, 2), axes=axes)).as_text()
+    assert program.count("@jaxpool_windows") == 2
+    assert "stablehlo.transpose" not in program
+
+
+def test_default_is_native_inside_shard_map(native):
+    mesh, split = jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Auto,)), jax.P("batch")
+    mapped = jax.shard_map(PoolSpec("max", (2, 2)), mesh=mesh, in_specs=split, out_specs=split)
+    assert gradient_program(mapped).as_text().count("@jaxpool_windows") == 2
+
+
+def test_explain_says_why_not_native():
+    assert "int32" in explain(PoolSpec("max", (2, 2)), X.shape, "int32").splitlines()[0]
+    assert explain(PoolSpec("max", (2,) * 4), (3,) * 5, "float32").startswith(
+        "xla: the native kernels pool up to 3"
+    )
