@@ -4,6 +4,8 @@ import importlib.util
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The suite's time goes into compiling thousands of small programs, most of it in LLVM.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import jax
 import jax.numpy as jnp

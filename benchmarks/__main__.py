@@ -25,9 +25,8 @@ def main() -> None:
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}; use one of {', '.join(SUITES)}")
 
-    print(
-        f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores; {peers.versions()}"
-    )
+    machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
+    print(f"jax {jax.__version__} on {machine}; {peers.versions()}")
     print(jaxpool.explain(jaxpool.PoolSpec("max", (2, 2)), (1, 2, 2, 1), "float32").splitlines()[0])
     for suite in SUITES if options.all else options.suites or ["windows"]:
         print(f"\n## {suite}")

@@ -40,9 +40,8 @@ def report() -> None:
     for label, found, expected in zip(("input gradient", "logits"), ours, theirs, strict=True):
         scale = jnp.abs(expected).max()
         require_agreement(label, found / scale, expected / scale, 1e-5)
-        print(
-            f"- {label}: differs from Flax's by {jnp.abs(found - expected).max() / scale:.1e} of its peak"
-        )
+        gap = jnp.abs(found - expected).max() / scale
+        print(f"- {label}: differs from Flax's by {gap:.1e} of its peak")
 
     batch = jnp.concatenate([jnp.roll(photo, 16 * n, axis=2) for n in range(8)])
     steps = {

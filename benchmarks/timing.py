@@ -44,7 +44,7 @@ def _turn(run: Contender) -> float:
 
 
 def race(contenders: Mapping[str, Contender | None]) -> dict[str, float]:
-    """Milliseconds per call in each contender's best turn. Taking turns, all see the same machine."""
+    """Milliseconds per call in each one's best turn. Taking turns, all see the same machine."""
     present = {name: run for name, run in contenders.items() if run}
     rounds = [{name: _turn(run) for name, run in present.items()} for _ in range(ROUNDS)]
     return {name: min(times[name] for times in rounds) for name in present}

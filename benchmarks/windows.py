@@ -47,7 +47,7 @@ def _jax_functions(layer: Layer) -> dict[str, Callable]:
 def _torch_contenders(
     layer: Layer, x: Any, cotangent: Any
 ) -> tuple[Contender, Contender, Callable]:
-    """PyTorch on the same memory layout. It has no channels-last 1-D kernel, so that runs as 2-D."""
+    """PyTorch on the same memory layout. It has no channels-last 1-D kernel: that runs as 2-D."""
     tensors = [peers.tensor(array) for array in (x, cotangent)]
     if not layer.channels_first:
         tensors = [(t[:, None] if layer.rank == 1 else t).movedim(-1, 1) for t in tensors]

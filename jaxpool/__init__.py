@@ -1,5 +1,23 @@
 """Fast, exact pooling for JAX."""
 
+from jaxpool._family.adaptive import adaptive_avg_pool, adaptive_max_pool, pyramid_pool
+from jaxpool._family.quantized import quantized_avg_pool
+from jaxpool._family.regions import roi_align, roi_pool
+from jaxpool._family.stochastic import stochastic_pool
+from jaxpool._family.unpool import max_unpool
+from jaxpool._family.whole import gem_pool, global_pool
+from jaxpool._sequence.converters import (
+    lengths_to_mask,
+    lengths_to_offsets,
+    lengths_to_segment_ids,
+    offsets_to_lengths,
+    offsets_to_segment_ids,
+    pack,
+    segment_ids_to_lengths,
+    segment_ids_to_offsets,
+    unpack,
+)
+from jaxpool._sequence.functions import ragged_pool, segment_pool, segment_softmax, sequence_pool
 from jaxpool._window.explain import explain
 from jaxpool._window.functions import avg_pool, lp_pool, max_pool, min_pool, sum_pool
 from jaxpool._window.spec import PoolSpec
@@ -8,10 +26,33 @@ __version__ = "0.1.0"
 
 __all__ = [
     "PoolSpec",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "avg_pool",
     "explain",
+    "gem_pool",
+    "global_pool",
+    "lengths_to_mask",
+    "lengths_to_offsets",
+    "lengths_to_segment_ids",
     "lp_pool",
     "max_pool",
+    "max_unpool",
     "min_pool",
+    "offsets_to_lengths",
+    "offsets_to_segment_ids",
+    "pack",
+    "pyramid_pool",
+    "quantized_avg_pool",
+    "ragged_pool",
+    "roi_align",
+    "roi_pool",
+    "segment_ids_to_lengths",
+    "segment_ids_to_offsets",
+    "segment_pool",
+    "segment_softmax",
+    "sequence_pool",
+    "stochastic_pool",
     "sum_pool",
+    "unpack",
 ]

@@ -9,8 +9,10 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 Ints = int | Sequence[int] | np.ndarray
+IntArray = ArrayLike | Sequence[Any]
 Implementation = Literal["native", "xla", "reference"] | None
 
 MAX_EXTENT = 2**20  # of a window, stride, dilation, padding or requested output size
@@ -228,7 +230,7 @@ def indexable(what: str, count: int) -> None:
 
 
 def growth(name: str, before: Sequence[int], after: Sequence[int]) -> None:
-    """Refuses arguments that blow a small input up into more elements than memory is likely to hold."""
+    """Refuses arguments that blow a small input up beyond what memory is likely to hold."""
     # Symbolic batch sizes, which `jax.export` may bring, count as 1.
     old, new = (math.prod(n for n in shape if isinstance(n, int)) for shape in (before, after))
     if new > max(MAX_INDEX, 64 * old):

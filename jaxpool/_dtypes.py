@@ -26,6 +26,11 @@ def named(dtype: Any) -> np.dtype:
     return result
 
 
+def canonical(dtype: DTypeLike) -> np.dtype:
+    """64-bit types narrow to 32 bits unless JAX has them on."""
+    return jnp.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
 def accumulator(dtype: DTypeLike) -> np.dtype:
     """What sums of `dtype` are added in."""
     dtype = jnp.dtype(dtype)
@@ -68,20 +73,20 @@ def identity(dtype: DTypeLike, largest: bool) -> np.ndarray:
     return np.array(jnp.finfo(dtype).min if largest else jnp.finfo(dtype).max, dtype)
 
 
-def fill_value(empty: Any, dtype: DTypeLike) -> np.ndarray | jax.Array:
+def fill_value(empty: Any, dtype: DTypeLike, name: str = "empty") -> np.ndarray | jax.Array:
     """`empty` as a scalar of `dtype`; a value that an integer result cannot hold is an error."""
     if np.ndim(empty) != 0:
-        raise ValueError(f"`empty` must be a scalar, got shape {np.shape(empty)}.")
+        raise ValueError(f"`{name}` must be a scalar, got shape {np.shape(empty)}.")
     if checks.is_traced(empty):
         return empty.astype(dtype)
-    value = checks.number("empty", empty)
+    value = checks.number(name, empty)
     if is_inexact(dtype):
         with np.errstate(over="ignore"):
             return np.array(float(value)).astype(dtype)
     low, high = (int(identity(dtype, largest)) for largest in (True, False))
     if not (low <= value <= high and value == int(value)):
         raise ValueError(
-            f"`empty`={value} does not fit the result's dtype, {jnp.dtype(dtype)}. "
+            f"`{name}`={value} does not fit the result's dtype, {jnp.dtype(dtype)}. "
             f"Use a whole number from {low} to {high}."
         )
     return np.array(int(value), dtype)

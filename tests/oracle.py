@@ -1,4 +1,4 @@
-"""Window pooling written straight from its definition, in NumPy loops. Shares nothing with jaxpool."""
+"""Window pooling from its definition, in NumPy loops. Shares nothing with jaxpool."""
 
 import itertools
 import math
@@ -83,7 +83,7 @@ def pool_groups(
     p=2,
     cotangent=None,
 ):
-    """Returns values, indices, and the gradient for `cotangent`, all in float64 or exact integers."""
+    """Values, indices, and the gradient for `cotangent`, in float64 or exact integers."""
     rank, dtype = len(axes), np.asarray(x).dtype
     include = per_axis(count_include_pad, rank)
     axes, groups, include = zip(*sorted(zip(axes, groups, include, strict=True)), strict=True)

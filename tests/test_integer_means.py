@@ -13,8 +13,9 @@ from jaxpool import avg_pool
 @pytest.mark.parametrize(
     ("source", "target"),
     [
-        ("int8", "int8"), ("uint8", "uint8"), ("int8", "uint8"), ("int16", "int8"), ("int32", "int32"),
-        ("uint32", "uint32"), ("int32", "int8"), ("uint32", "int32"), ("int64", "int64"), ("int32", "int64"),
+        ("int8", "int8"), ("uint8", "uint8"), ("int8", "uint8"), ("int16", "int8"),
+        ("int32", "int32"), ("uint32", "uint32"), ("int32", "int8"), ("uint32", "int32"),
+        ("int64", "int64"), ("int32", "int64"),
     ],
 )  # fmt: skip
 def test_rounds_half_to_even_and_saturates(source, target, divisor):

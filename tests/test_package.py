@@ -14,7 +14,7 @@ from jaxpool import demo
 ROOT = Path(jaxpool.__file__).parent
 # A module may import from its own entry and from earlier rows.
 LAYERS = [
-    ["_checks", "_geometry", "_staging"],
+    ["_checks", "_geometry", "_staging", "_statistics"],
     ["_dtypes"],
     ["_kernels"],
     ["_autodiff"],
@@ -66,7 +66,8 @@ def test_imports_point_one_way():
 
 
 def test_import_starts_no_backend_and_loads_no_extra():
-    code = "import sys, jaxpool; print(jaxpool.PoolSpec('max', (2,)).output_shape((4, 1)), *sys.modules)"
+    code = "import sys, jaxpool; spec = jaxpool.PoolSpec('max', (2,))"
+    code += "; print(spec.output_shape((4, 1)), *sys.modules)"
     printed = python(code, JAX_PLATFORMS="no_such_backend").stdout
     assert printed.startswith("(3, 1)")
     assert not {"flax", "optax", "onnx", "torch", "sklearn"} & set(printed.split())
@@ -91,7 +92,7 @@ def test_library_too_new_for_jaxlib_falls_back(native, tmp_path):
     #include "xla/ffi/api/c_api.h"
     extern "C" int jaxpool_instruction_level() { return 0; }
     extern "C" XLA_FFI_Error* jaxpool_windows(XLA_FFI_CallFrame* frame) {
-      auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+      auto* metadata = ((XLA_FFI_Metadata_Extension*)frame->extension_start)->metadata;
       metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, 999};
       metadata->traits = 0;
       return nullptr;

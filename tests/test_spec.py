@@ -23,7 +23,8 @@ SPECS = [
 
 STORED_VERSION_1 = """{"version": 1, "mode": "mean", "window_shape": [3], "strides": [2],
 "padding": [[1, 2]], "dilation": [1], "ceil_mode": "keep", "count_include_pad": false,
-"divisor": null, "axes": [0], "p": 2, "dtype": "float16", "empty": "-inf", "implementation": null}"""
+"divisor": null, "axes": [0], "p": 2, "dtype": "float16", "empty": "-inf",
+"implementation": null}"""
 
 
 @pytest.mark.parametrize("spec", SPECS, ids=str)

@@ -67,6 +67,14 @@ def test_special_shapes(implementation, mode, shape, options):
     check(mode, random_values(np.random.default_rng(1), shape), implementation, **options)
 
 
+@pytest.mark.parametrize("window", [2, 40, 600])
+def test_nan_survives_in_a_large_array(implementation, window):
+    """XLA treats large reductions differently from small ones."""
+    x = random_values(np.random.default_rng(0), (2, 600, 37))
+    x[:, 7::50] = np.nan
+    check("min", x, implementation, window_shape=(window,), strides=window)
+
+
 def test_long_norm():
     x = random_values(np.random.default_rng(1), (90, 2))
     check("lp", x, window_shape=(40,), padding="SAME", p=3)

@@ -49,7 +49,7 @@ def test_program_size_is_bounded_in_the_window():
         spec = PoolSpec("max", (window, window), 1, "SAME", implementation="xla")
         return gradient_program(spec).as_text().count("\n")
 
-    assert lines(1001) < lines(31)
+    assert lines(1001) < lines(15)
 
 
 def test_large_average_holds_no_constant_of_the_images_size(implementation):

@@ -1,11 +1,14 @@
-"""The functions that every JAX transform is tried on. Each takes `[4, 8, 6, 2]` and keeps axis 0."""
+"""What every JAX transform is tried on. Each takes `[4, 8, 6, 2]` and keeps axis 0."""
 
+import jax
 import numpy as np
 
 import jaxpool
 
 SHAPE = (4, 8, 6, 2)
 _MASK = np.random.default_rng(0).random((8, 6, 1)) < 0.7
+_BOXES = np.float32([[[0.3, 1.2, 4.6, 6.9], [-2, 3, 3, 11]]])
+_IDS = [[2, 0, -1, 0, 2, 2, 0, 0]]
 
 POOLS = {
     "max": lambda x: jaxpool.max_pool(x, (3, 3), 2, "SAME"),
@@ -15,6 +18,21 @@ POOLS = {
     ],
     "mean": lambda x: jaxpool.avg_pool(x, (3, 2), (1, 2), "SAME", False),
     "lp": lambda x: jaxpool.lp_pool(x, (3, 2), 2, p=3),
+    "padded-max": lambda x: jaxpool.sequence_pool(x, "max", mask=_MASK.T[..., 0, :], axis=1),
+    "ragged-sqrt": lambda x: jaxpool.ragged_pool(x, [[0, 3, 3, 7]], "sqrt", empty=1),
+    "segment-min": lambda x: jaxpool.segment_pool(x, _IDS, 3, "min", implementation="xla"),
+    "segment-std": lambda x: jaxpool.segment_pool(x, _IDS, 3, "std", weights=x[..., 0, 0]),
+    "softmax": lambda x: jaxpool.segment_softmax(x, _IDS, 3),
+    "unpool": lambda x: jaxpool.max_unpool(
+        *jaxpool.max_pool(x, (3, 2), 1, return_indices=True), (8, 6)
+    ),
+    "global-logsumexp": lambda x: jaxpool.global_pool(x, "logsumexp", mask=_MASK),
+    "gem": lambda x: jaxpool.gem_pool(x, 2 + x.mean((1, 2))),
+    "pyramid": lambda x: jaxpool.pyramid_pool(x, (1, 5)),
+    "adaptive-mean": lambda x: jaxpool.adaptive_avg_pool(x, (5, 7)),
+    "stochastic": jax.vmap(lambda x: jaxpool.stochastic_pool(x, (2, 2), key=jax.random.key(0))),
+    "roi-pool": lambda x: jaxpool.roi_pool(x, _BOXES.repeat(len(x), 0), 2),
+    "roi-align": lambda x: jaxpool.roi_align(x, _BOXES.repeat(len(x), 0), 2, sampling_ratio=0),
 }
 
 

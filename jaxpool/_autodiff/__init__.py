@@ -87,6 +87,13 @@ def pool(
     return _primitives().apply(step, x, *guides, problem=problem, implementation=implementation)
 
 
+def pick(problem: Windows, x: Array, winner: Array) -> Array:
+    """The elements that `winner` names, or 0."""
+    if _breakage():
+        return table.kernel("pick", problem, "xla")(x, winner)
+    return _primitives().apply("pick", x, winner, problem=problem, implementation=None)
+
+
 def norm(problem: Windows, x: Array, p: float, implementation: str | None) -> Array:
     reference = _uses_reference(problem, implementation)
     return (custom_vjp.norm if reference else norms.norm)(problem, x, p)

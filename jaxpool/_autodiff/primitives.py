@@ -1,4 +1,4 @@
-"""Each kernel step as a JAX primitive, so that every transform works and the device picks the kernel.
+"""Each kernel step as a JAX primitive: every transform works, and the device picks the kernel.
 
 This is the only module that uses `jax.extend` and `jax.interpreters`.
 """

@@ -56,7 +56,8 @@ class Windows(Problem):
     integers keeps their dtype, rounding half to even.
 
     A winner is the winning tap's number along each axis, packed into bit fields with the first
-    axis highest, so that winners compare in row-major order.
+    axis highest, so that winners compare in row-major order. In mode "drawn", which has only
+    `pick` and `route`, the caller chooses the winners.
     """
 
     axes: tuple[geometry.Axis, ...]
@@ -83,7 +84,7 @@ class Windows(Problem):
         return np.dtype(np.uint8 if bound <= 2**8 else np.uint16 if bound <= 2**16 else np.int32)
 
     @property
-    def no_winner(self) -> np.integer:
+    def no_winner(self) -> np.ndarray:
         """All bits set."""
         return ~np.zeros((), self.winner_dtype)
 
@@ -117,6 +118,7 @@ class Segments(RowProblem):
     """
 
     by_offsets: bool
+    is_sorted: bool = False  # the ids, padding aside
 
     routes_with_guides = True
 
@@ -126,3 +128,31 @@ class Placement(RowProblem):
     """Unpooling. The guide names a group for each element, and a group keeps the last it gets."""
 
     mode: str = "last"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Regions(Problem):
+    """Max or mean in the bins of boxes: `[..., *maps, C]` to `[..., boxes, *bins, C]`.
+
+    The guides are the boxes `[..., boxes, 4]`, in pixels of the maps, and each one's image.
+    A bin samples whole "pixels"; interpolated "points"; or each point's four weighted "corners".
+    """
+
+    maps: tuple[int, int, int]  # images, height, width
+    boxes: int
+    bins: tuple[int, int]
+    sampling: str
+    ratio: int = 0  # points per bin and axis; 0: about one per pixel
+    aligned: bool = False
+
+    routes_with_guides = True
+
+    def most(self, size: int) -> int:
+        """A bound on a bin's samples along an axis of `size`. They lie over half a pixel apart."""
+        return self.ratio or 2 * size + 8
+
+    def pooled_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-4], self.boxes, *self.bins, input_shape[-1])
+
+    def input_shape(self, pooled_shape: Shape) -> Shape:
+        return (*pooled_shape[:-4], *self.maps, pooled_shape[-1])

@@ -5,19 +5,33 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxpool._kernels.native import calls as native
-from jaxpool._kernels.problems import Problem, Windows
+from jaxpool._kernels.problems import Placement, Problem, Regions, Segments, Windows
+from jaxpool._kernels.reference import placement
 from jaxpool._kernels.reference import windows as reference_windows
+from jaxpool._kernels.reference.segments import SegmentKernels, scattering
 from jaxpool._kernels.window_adapters import with_mask
-from jaxpool._kernels.xla import scheduling
+from jaxpool._kernels.xla import scheduling, segments
+from jaxpool._kernels.xla.regions import RegionKernels
 from jaxpool._kernels.xla.windows import WindowKernels
 
-_REFERENCE: dict[type, Any] = {Windows: reference_windows}
+_REFERENCE: dict[type, Any] = {
+    Windows: reference_windows,
+    Segments: SegmentKernels(scattering),
+    Placement: placement,
+    Regions: RegionKernels(2**16),
+}
 # A CPU is short of arithmetic, and gains from passes per axis. An accelerator is short of
 # bandwidth, and gains from writing nothing between the input and the result.
-_XLA_ON_CPU: dict[type, Any] = {**_REFERENCE, Windows: WindowKernels(8, scheduling.behind_branch)}
+_XLA_ON_CPU: dict[type, Any] = {
+    **_REFERENCE,
+    Windows: WindowKernels(8, scheduling.behind_branch),
+    Segments: SegmentKernels(segments.dense_if_padded),
+}
 _XLA_ELSEWHERE: dict[type, Any] = {
-    **_XLA_ON_CPU,
+    **_REFERENCE,
     Windows: WindowKernels(27, scheduling.behind_barrier),
+    Segments: SegmentKernels(segments.without_atomics),
+    Regions: RegionKernels(2**23),
 }
 
 

@@ -92,6 +92,14 @@ def shifted(x: Array, position: int, start: Any, size: int) -> Array:
     return lax.dynamic_slice_in_dim(x, start, size, x.ndim + position)
 
 
+def tap(x: Array, axis: WindowAxis, offset: Any) -> Array:
+    """The element at `offset` in every window, from `x` as `padded` leaves it."""
+    span = shifted(x, axis.position, offset, (axis.out - 1) * axis.stride + 1)
+    # XLA's partitioner reads the wrong element for a strided slice of one.
+    stride = axis.stride if axis.out > 1 else 1
+    return lax.slice_in_dim(span, 0, None, stride, x.ndim + axis.position)
+
+
 def cropped(x: Array, axis: WindowAxis) -> Array:
     return pad_axis(x, axis.position, 0, axis.stop - axis.size, 0)
 
@@ -122,7 +130,7 @@ def reduce_window(operands: Any, fills: Any, combine: Callable, axes: Sequence[W
 
 
 def pack_winner(problem: Windows, taps: Sequence[Array]) -> Array:
-    fields = (tap << shift for tap, shift in zip(taps, problem.shifts, strict=True))
+    fields = (number << shift for number, shift in zip(taps, problem.shifts, strict=True))
     return functools.reduce(operator.or_, fields).astype(problem.winner_dtype)
 
 
@@ -166,6 +174,22 @@ def beats(largest: bool, challenger: Array, holder: Array) -> Array:
     if dtypes.is_inexact(holder.dtype):
         return better | (jnp.isnan(challenger) & ~jnp.isnan(holder))
     return better
+
+
+def better_of(largest: bool) -> Callable[[Array, Array], Array]:
+    """`lax.max` or `lax.min`, disguised.
+
+    On a CPU, jax 0.10 hands large reductions by those two to a library that drops NaN.
+    """
+    return lambda left, right: lax.select(beats(largest, right, left), right, left)
+
+
+def extreme_over(x: Array, largest: bool, axes: Sequence[int]) -> Array:
+    """Max or min of whole axes, kept at size 1. Unlike `better_of`, XLA can split this."""
+    best = (jnp.max if largest else jnp.min)(x, axes, keepdims=True)
+    if not dtypes.is_inexact(x.dtype):
+        return best
+    return jnp.where(jnp.isnan(x).any(axes, keepdims=True), jnp.nan, best)
 
 
 def earliest_best(largest: bool, keys: int) -> Callable[[Any, Any], Any]:

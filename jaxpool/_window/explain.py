@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxpool import _autodiff as autodiff
 from jaxpool import _checks as checks
+from jaxpool import _dtypes as dtypes
 from jaxpool._kernels.native import library
 from jaxpool._window.reduction import check
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
@@ -23,15 +23,15 @@ def explain(spec: PoolSpec, input_shape: Sequence[int], dtype: DTypeLike = "floa
     lp pooling, window 2x2, strides (2, 2): float32[8, 32, 32, 3] -> float32[8, 16, 16, 3]
     """
     shape = checks.shape("input_shape", input_shape)
-    dtype = jnp.dtype(jax.dtypes.canonicalize_dtype(dtype))
+    dtype = dtypes.canonical(dtype)
     reduction = resolve(require_spec(spec), shape)
     check(reduction, shape, dtype)
-    device = jax.config.jax_default_device or jax.default_backend()
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
     platform = getattr(device, "platform", device)
     name, reason = autodiff.choose(reduction.problem(dtype), spec.implementation, platform)
     if name == "native":
         reason += f", with {library.load().instruction_set} instructions"
         if spec.implementation is None:
-            reason += " (exported programs, and arrays split outside `shard_map`, get the portable kernels)"
+            reason += " (but portable ones when exported, or split outside `shard_map`)"
     result = f"{reduction.result_dtype(dtype)}{list(spec.output_shape(shape))}"
     return f"{name}: {reason}\n{spec.describe()}: {dtype}{list(shape)} -> {result}"

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -49,11 +48,7 @@ class Reduction:
             return dtype
         if self.mode == "sum":
             return dtypes.of_sum(dtype)
-        return (
-            dtypes.of_mean(dtype)
-            if self.dtype is None
-            else jax.dtypes.canonicalize_dtype(self.dtype)
-        )
+        return dtypes.of_mean(dtype) if self.dtype is None else dtypes.canonical(self.dtype)
 
     def problem(self, dtype: np.dtype, plain: bool = True) -> Windows:
         """The kernel's part for inputs of `dtype`. A `plain` mean can divide in the kernel."""
@@ -86,7 +81,7 @@ class Tile:
     inside: Array | None  # which of its elements are in the whole
 
 
-class _Windows:
+class LaidWindows:
     """The windows over one array: what is in them, and where they lie."""
 
     def __init__(self, reduction: Reduction, mask: Array | None, tile: Tile | None) -> None:
@@ -123,7 +118,7 @@ class _Windows:
         return jnp.maximum(counted, 1)
 
 
-def _extreme(windows: _Windows, x: Array, indices: bool) -> tuple[Array, Array | None]:
+def _extreme(windows: LaidWindows, x: Array, indices: bool) -> tuple[Array, Array | None]:
     problem = windows.local.problem(x.dtype)
     mask = [] if windows.present is None else [windows.present]
     if not indices:
@@ -134,12 +129,12 @@ def _extreme(windows: _Windows, x: Array, indices: bool) -> tuple[Array, Array |
     )
 
 
-def _sum(windows: _Windows, x: Array) -> Array:
+def _sum(windows: LaidWindows, x: Array) -> Array:
     problem = windows.local.problem(x.dtype)
     return windows.run(problem, windows.zeroed(x).astype(problem.dtype))
 
 
-def _mean(windows: _Windows, x: Array) -> Array:
+def _mean(windows: LaidWindows, x: Array) -> Array:
     problem = windows.local.problem(x.dtype, windows.plain)
     result = windows.whole.result_dtype(x.dtype)
     x = windows.zeroed(x).astype(problem.dtype)
@@ -158,7 +153,7 @@ def _mean(windows: _Windows, x: Array) -> Array:
     return mean.astype(result) if dtypes.is_inexact(result) else dtypes.saturate(mean, result)
 
 
-def _norm(windows: _Windows, x: Array) -> Array:
+def _norm(windows: LaidWindows, x: Array) -> Array:
     problem = windows.local.problem(x.dtype)
     wide = windows.zeroed(x).astype(problem.dtype)
     if problem.mode == "lp":
@@ -172,7 +167,7 @@ def _norm(windows: _Windows, x: Array) -> Array:
 def reduce_tile(
     reduction: Reduction, x: Array, mask: Array | None, empty: Any, indices: bool, tile: Tile | None
 ) -> Any:
-    windows = _Windows(reduction, mask, tile)
+    windows = LaidWindows(reduction, mask, tile)
     dtype = reduction.result_dtype(x.dtype)
     identity = dtypes.identity(dtype, reduction.mode == "max") if reduction.selects else 0
     fill = dtypes.fill_value(identity, dtype) if empty is None else empty
@@ -221,8 +216,8 @@ def check(
         )
     if reduction.area > checks.MAX_WINDOW or reduction.problem(dtype).winner_bound > 2**31:
         raise ValueError(
-            f"`window_shape` {tuple(axis.window for axis in reduction.axes)} is too large: a window "
-            f"holds at most {checks.MAX_WINDOW} elements. Pool in two steps."
+            f"`window_shape` {tuple(axis.window for axis in reduction.axes)} is too large: "
+            f"a window holds at most {checks.MAX_WINDOW} elements. Pool in two steps."
         )
 
 

@@ -35,7 +35,8 @@ def _padding(value: Any, rank: int) -> str | tuple[tuple[int, int], ...]:
         and not checks.is_sequence(value[0])
     ):
         raise ValueError(
-            f"`padding` {value!r} has 2 entries for 1 pooled axis. For a pair, write [{tuple(value)}]."
+            f"`padding` {value!r} has 2 entries for 1 pooled axis. "
+            f"For a pair, write [{tuple(value)}]."
         )
     pairs = []
     for entry in checks.one_per_axis("padding", value, rank):
@@ -221,8 +222,8 @@ class PoolSpec:
     def describe(self) -> str:
         """One readable line.
 
-        >>> PoolSpec("avg", (3, 3), 2, 1, count_include_pad=False).describe()
-        'mean pooling, window 3x3, strides (2, 2), padding ((1, 1), (1, 1)), count_include_pad False'
+        >>> PoolSpec("avg", (3, 3), 2, "same").describe()
+        'mean pooling, window 3x3, strides (2, 2), padding SAME'
         """
         window = "x".join(map(str, self.window_shape)) if self.window_shape else "the whole extent"
         rest = "".join(f", {name} {value}" for name, value in self._arguments().items())

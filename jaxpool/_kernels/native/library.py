@@ -35,7 +35,7 @@ def _load(directory: Path, limit: str) -> Library:
         )
     if not _path(directory, "baseline").exists():
         return Library(
-            failure="the native library was not built; install a C++17 compiler and reinstall jaxpool"
+            failure="the native library was not built; reinstall jaxpool with a C++17 compiler"
         )
     try:
         level = ctypes.CDLL(str(_path(directory, "baseline"))).jaxpool_instruction_level()

@@ -1,4 +1,4 @@
-"""Windows as one `lax.reduce_window`; gradients as a visit to each window that covers an element."""
+"""Windows as one `lax.reduce_window`; gradients as a visit to each window over an element."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ def total(problem: Windows, x: Array) -> Array:
 @with_mask
 @forward_on_bins
 def extreme(problem: Windows, x: Array) -> Array:
-    combine = lax.max if problem.largest else lax.min
+    combine = layout.better_of(problem.largest)
     return layout.reduce_window(x, problem.identity, combine, _windows(problem))
 
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,22 +19,34 @@ from jaxpool import _dtypes as dtypes
 from jaxpool._geometry import WindowAxis, ceil_div
 from jaxpool._kernels import window_layout as layout
 from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.reference import windows as reference
 from jaxpool._kernels.window_adapters import backward_on_bins, forward_on_bins, with_mask
 
-UNROLL_LIMIT = 32  # slices along one axis; beyond it, compile time would grow with the window
+UNROLL_LIMIT = 16  # slices along one axis; beyond it, compile time would grow with the window
 
 
 def _taps(x: Array, group: Sequence[WindowAxis], fill: Any) -> list[Array]:
     """One slice of `x` per tap, in row-major order."""
     slices = [x]
     for axis in group:
-        span, at = (axis.out - 1) * axis.stride + 1, x.ndim + axis.position
         slices = [
-            lax.slice_in_dim(layout.padded(whole, axis, fill), j, j + span, axis.stride, at)
+            layout.tap(layout.padded(whole, axis, fill), axis, j)
             for whole in slices
             for j in range(0, axis.extent, axis.dilation)
         ]
     return slices
+
+
+def _is_whole(axis: WindowAxis) -> bool:
+    return axis.window == axis.stop == axis.size and axis.out == axis.dilation == 1 and not axis.low
+
+
+def _reduce(operands: Any, fills: Any, combine: Callable, group: Sequence[WindowAxis]) -> Any:
+    """Whole axes get a plain reduction, which XLA spreads over threads and sums as a tree."""
+    if not all(map(_is_whole, group)):
+        return layout.reduce_window(operands, fills, combine, group)
+    at = [jax.tree.leaves(operands)[0].ndim + axis.position for axis in group]
+    return jax.tree.map(lambda r: jnp.expand_dims(r, at), lax.reduce(operands, fills, combine, at))
 
 
 def _depth(axis: WindowAxis) -> int:
@@ -59,22 +72,29 @@ class WindowKernels:
     def _passes(self, problem: Windows) -> list[list[Any]]:
         """Groups of axes, first axis first."""
         axes: list[Any] = list(problem.axes)
-        if max(problem.area, math.prod(map(_depth, axes))) <= self.single_pass_area:
+        small = max(problem.area, math.prod(map(_depth, axes))) <= self.single_pass_area
+        if small and all(axis.window <= UNROLL_LIMIT for axis in axes):
             return [axes]
         return [[axis] for axis in axes]
 
-    def _reduce(self, problem: Windows, x: Array, fill: Any, combine: Callable) -> Array:
-        for group in self._passes(problem):
-            x = layout.reduce_window(x, fill, combine, group)
-        return x
-
     def _total(self, problem: Windows, x: Array) -> Array:
-        wide = x.astype(dtypes.accumulator(x.dtype))
-        summed = self._reduce(problem, wide, np.zeros((), wide.dtype), lax.add)
-        return layout.finish_total(problem, summed)
+        x = x.astype(dtypes.accumulator(x.dtype))
+        for group in self._passes(problem):
+            x = _reduce(x, np.zeros((), x.dtype), lax.add, group)
+        return layout.finish_total(problem, x)
 
     def _extreme(self, problem: Windows, x: Array) -> Array:
-        return self._reduce(problem, x, problem.identity, lax.max if problem.largest else lax.min)
+        def step(group: list[WindowAxis], x: Array) -> Array:
+            if all(map(_is_whole, group)):
+                return layout.extreme_over(x, problem.largest, [axis.position for axis in group])
+            if all(axis.window <= UNROLL_LIMIT for axis in group):
+                combine = lax.max if problem.largest else lax.min
+                return functools.reduce(combine, _taps(x, group, problem.identity))
+            return _reduce(x, problem.identity, layout.better_of(problem.largest), group)
+
+        for index, group in enumerate(self._passes(problem)):
+            x = self.fence(functools.partial(step, group), x) if index else step(group, x)
+        return x
 
     def _extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
         winner: Any = None
@@ -86,7 +106,13 @@ class WindowKernels:
 
     def _back(self, problem: Windows, cotangent: Array, winner: Array | None = None) -> Array:
         gradient = layout.start_spread(problem, cotangent)
-        for index, group in enumerate(self._passes(problem)):
+        passes = self._passes(problem)
+        if problem.mode == "drawn":
+            # Unlike a max's, these winners need not agree from one axis to the next.
+            passes = [list(problem.axes)]
+            if math.prod(map(_depth, passes[0])) > UNROLL_LIMIT:
+                return reference.route(problem, cotangent, winner)
+        for index, group in enumerate(passes):
             step = functools.partial(_gather_back, problem, group)
             gradient, winner = (
                 self.fence(step, gradient, winner) if index else step(gradient, winner)
@@ -134,7 +160,7 @@ def _best_of_long(
     coordinate = lax.broadcasted_iota(jnp.int32, x.shape, x.ndim + axis.position)
     fills = (problem.identity, np.int32(np.iinfo(np.int32).max), np.zeros((), inner.dtype))
     combine = layout.earliest_best(problem.largest, keys=1)
-    best, found, inner = layout.reduce_window((x, coordinate, inner), fills, combine, group)
+    best, found, inner = _reduce((x, coordinate, inner), fills, combine, group)
     start = layout.like(axis.start(*layout.output_positions(group)), found)
     tap = ((found - start) // axis.dilation).clip(0, axis.window - 1)
     return best, (tap << _shift(problem, axis)).astype(inner.dtype) | inner
@@ -162,7 +188,9 @@ def _gather_back(
 
     def term(backs: Sequence[Any]) -> tuple[Array, Array]:
         share = shifted(cotangent, backs)
-        shape, code, is_tap = list(share.shape), 0, True
+        shape = list(share.shape)
+        code: Any = 0
+        is_tap: Any = True
         for axis, phase_axis, back in zip(group, phase_axes, backs, strict=True):
             shape[phase_axis] = axis.stride
             phase = layout.along(jnp.arange(axis.stride, dtype=jnp.int32), phase_axis - len(shape))
@@ -189,7 +217,7 @@ def _gather_back(
             result = add(result, backs)
     else:
         result, _ = lax.scan(
-            lambda r, back: (add(r, [back]), None), result, np.int32(reached[0][1:])
+            lambda r, back: (add(r, [back]), None), result, np.array(reached[0][1:], np.int32)
         )
 
     def unblocked(array: Array) -> Array:

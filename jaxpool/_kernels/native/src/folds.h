@@ -228,6 +228,30 @@ struct Span {
   int64_t count = 1, from_step = 0, to_step = 0;
 };
 
+// A float sum of many taps, which one running total would round away: blocks add up in double.
+constexpr int64_t kBlockTaps = 64;
+template <int N, class Fold, class From>
+__attribute__((noinline)) void SumBlocks(const Fold& fold, const From& from, const int64_t (&at)[4],
+                                         const Tap* tap, const Tap* const last,
+                                         State<float, N> (&sums)[4]) {
+  Vec<double, N> totals[4] = {};
+  while (tap != last) {
+    State<float, N> blocks[4] = {};
+    for (const Tap* end = tap + std::min<int64_t>(kBlockTaps, last - tap); tap != end; ++tap) {
+      UNROLL for (int slot = 0; slot < 4; ++slot) {
+        auto next = from.template Get<N>(tap->offset + at[slot]);
+        fold.Weigh(next, *tap);
+        blocks[slot].value += next.value;
+      }
+    }
+    UNROLL for (int slot = 0; slot < 4; ++slot) {
+      totals[slot] += __builtin_convertvector(blocks[slot].value, Vec<double, N>);
+    }
+  }
+  for (int slot = 0; slot < 4; ++slot)
+    sums[slot].value = __builtin_convertvector(totals[slot], Vec<float, N>);
+}
+
 // Four vectors are in flight at once, to hide latency and to share each tap's cost. Results depend
 // on the source alone, so the last vector of a stretch, or of a span, may overlap or repeat
 // another.
@@ -237,10 +261,17 @@ __attribute__((noinline)) void CombineLanes(const Fold fold, const From from, co
                                             const Tap* const last, const bool divide,
                                             const Divisors divisors) {
   constexpr int kSlots = 4;
+  constexpr bool kSumsFloats = Fold::kDivides && std::is_same_v<typename Fold::Lane, float>;
   const auto apply = [&](auto source, auto target) __attribute__((always_inline)) {
     State<typename Fold::Lane, N> states[kSlots];
     if (first == last) {
       UNROLL for (auto& state : states) state = fold.template None<N>(false);
+    } else if (kSumsFloats && last - first > kBlockTaps) {
+      if constexpr (kSumsFloats) {
+        State<float, N> sums[kSlots];
+        SumBlocks(fold, from, {source(0), source(1), source(2), source(3)}, first, last, sums);
+        UNROLL for (int slot = 0; slot < kSlots; ++slot) states[slot] = sums[slot];
+      }
     } else {
       const Tap head = *first;
       UNROLL for (int slot = 0; slot < kSlots; ++slot) {

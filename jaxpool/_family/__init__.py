@@ -1,0 +1,1 @@
+"""The rest of the family, built from the window geometry and kernels."""

@@ -1,0 +1,131 @@
+"""Average pooling of quantised bytes."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxpool import _checks as checks
+from jaxpool import _dtypes as dtypes
+from jaxpool._checks import Implementation, Ints
+from jaxpool._family.arguments import require_positive
+from jaxpool._geometry import resized
+from jaxpool._kernels import window_layout as layout
+from jaxpool._staging import staged
+from jaxpool._window.reduction import LaidWindows, Reduction, reduce
+from jaxpool._window.spec import CeilMode, Padding, PoolSpec, resolve
+
+_MAX_AREA = 2**23  # 255 times this fits int32
+
+
+@staged
+def _pool(
+    x: Array, mask: Any, scale: Array, zero: Array, out_scale: Array, out_zero: Array,
+    *, means: Reduction, dtype: np.dtype,
+) -> Array:  # fmt: skip
+    windows = LaidWindows(means, mask, None)
+    totals = reduce(dataclasses.replace(means, mode="sum", divisor=None), x, mask)
+    totals -= zero * layout.like(windows.counts(), totals)
+    wide = dtypes.working(dtype)
+    divisors = layout.like(windows.divisors(), totals).astype(wide)
+    if dtypes.is_inexact(dtype):
+        return (totals.astype(wide) * scale.astype(wide) / divisors).astype(dtype)
+    scale, out_scale = scale.astype(wide), out_scale.astype(wide)
+    steps = totals.astype(wide) * jnp.where(scale == out_scale, 1, scale / out_scale)
+    # XLA may divide by way of a reciprocal, which can miss an exact half.
+    mean = steps / divisors
+    halves = jnp.round(2 * mean) / 2
+    mean = jnp.where(halves * divisors == steps, halves, mean)
+    return dtypes.saturate(jnp.round(mean) + out_zero.astype(wide), dtype)
+
+
+def _scale(name: str, value: Any, shape: Sequence[int]) -> Array:
+    scale = checks.broadcastable(name, value, shape)
+    dtypes.require_real(name, scale.dtype, "quantisation")
+    require_positive(name, value)
+    return scale
+
+
+def _zero_point(name: str, value: Any, shape: Sequence[int], dtype: np.dtype) -> Array:
+    zero, host = checks.integer_array(name, value), checks.concrete(value)
+    if host is not None and not dtypes.is_inexact(dtype):
+        low, high = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
+        if not all(low <= entry <= high for entry in host.ravel().tolist()):
+            raise ValueError(f"`{name}` must be from {low} to {high} for {dtype}, got {value}.")
+    return checks.broadcastable(name, zero, shape)
+
+
+def quantized_avg_pool(
+    inputs: ArrayLike,
+    window_shape: Ints | None,
+    strides: Ints | None = None,
+    padding: Padding = "VALID",
+    *,
+    scale: ArrayLike,
+    zero_point: ArrayLike,
+    out_scale: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    count_include_pad: bool | Sequence[bool] = True,
+    divisor: float | None = None,
+    dilation: Ints = 1,
+    ceil_mode: CeilMode = False,
+    axes: Ints | None = None,
+    mask: ArrayLike | None = None,
+    implementation: Implementation = None,
+) -> Array:
+    """The mean of int8 or uint8 values that stand for `scale * (x - zero_point)`.
+
+    With `mean = scale * sum(x - zero_point) / n`, summed in int32, the result is
+    `round(mean / out_scale) + out_zero_point`, rounded half to even and saturated. Padding stands
+    for 0. Integers have no gradient; a float result has one for `scale`. Shapes and the other
+    arguments are those of `avg_pool`.
+
+    Args:
+        scale, zero_point: Scalars, or arrays that broadcast against `inputs` and are constant
+            along the pooled axes. They may be traced.
+        out_scale, out_zero_point: The result's. Default: the input's.
+        dtype: The result's; by default the input's. A float dtype gives `mean` itself, in which
+            `out_scale` and `out_zero_point` play no part.
+
+    >>> x = jnp.array([130, 134, 250, 254], jnp.uint8)
+    >>> quantized_avg_pool(x, 2, 2, axes=0, scale=0.5, zero_point=128, out_scale=1.0).tolist()
+    [130, 190]
+    """
+    x = checks.array("inputs", inputs)
+    if x.dtype not in (jnp.int8, jnp.uint8):
+        raise TypeError(
+            f"`inputs` must be int8 or uint8, got {x.dtype}. For others use `avg_pool`."
+        )
+    spec = PoolSpec(
+        "mean", window_shape, strides, padding, count_include_pad=count_include_pad,
+        divisor=divisor, dilation=dilation, ceil_mode=ceil_mode, axes=axes,
+        implementation=implementation,
+    )  # fmt: skip
+    means = resolve(spec, x.shape)
+    if means.area > _MAX_AREA:
+        raise ValueError(
+            f"`window_shape` holds {means.area} elements, and an int32 sum of bytes at most "
+            f"{_MAX_AREA}. Use a smaller window."
+        )
+    result = x.dtype if dtype is None else dtypes.canonical(dtypes.named(dtype))
+    shape = resized(x.shape, {axis.position: 1 for axis in means.axes})
+    return _pool(
+        x,
+        checks.mask(mask, x.shape),
+        _scale("scale", scale, shape),
+        _zero_point("zero_point", zero_point, shape, x.dtype),
+        _scale("out_scale", scale if out_scale is None else out_scale, shape),
+        _zero_point(
+            "out_zero_point",
+            zero_point if out_zero_point is None else out_zero_point,
+            shape,
+            result,
+        ),
+        means=means,
+        dtype=result,
+    )

@@ -1,0 +1,1 @@
+"""Sequence pooling: padded, packed and segmented batches all become groups of rows."""

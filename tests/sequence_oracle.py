@@ -1,0 +1,43 @@
+"""Sequence pooling from its definition, one group at a time, in float64."""
+
+import numpy as np
+from oracle import first_best
+
+
+def _value_and_slopes(mode, x, w):
+    n = w.sum()
+    if mode in ("sum", "mean", "sqrt"):
+        divisor = {"sum": 1, "mean": n, "sqrt": np.sqrt(n)}[mode]
+        return (w * x).sum(0) / divisor, w / divisor * np.ones_like(x)
+    if mode == "logsumexp":
+        terms = w * np.exp(x - x.max(0))
+        return np.log(terms.sum(0)) + x.max(0), terms / terms.sum(0)
+    centred = x - (w * x).sum(0) / n
+    std = np.sqrt((w * centred**2).sum(0) / n)
+    return std, np.where(std > 1e-12, w * centred / (n * std), 0)
+
+
+def pool(mode, x, ids, count, weights=None, empty=0, cotangent=None):
+    """Values, indices and gradient for `x` `[rows, features]`."""
+    x = np.asarray(x, np.float64)
+    shape = (count, x.shape[1])
+    cotangent = np.ones(shape) if cotangent is None else np.float64(cotangent)
+    weights = np.ones(len(x)) if weights is None else np.float64(weights)
+    values, indices, gradient = np.full(shape, float(empty)), np.full(shape, -1), np.zeros(x.shape)
+    for group in range(count):
+        rows = np.flatnonzero(np.asarray(ids) == group)
+        if not len(rows):
+            continue
+        with np.errstate(all="ignore"):
+            if mode in ("max", "min", "first", "last"):
+                if mode in ("max", "min"):
+                    _, place = first_best(mode, x[rows], np.ones(x[rows].shape, bool))
+                else:
+                    place = np.full(shape[1], 0 if mode == "first" else -1)
+                indices[group] = rows[place]
+                values[group] = x[rows[place], range(shape[1])]
+                slopes = rows[:, None] == rows[place]
+            else:
+                values[group], slopes = _value_and_slopes(mode, x[rows], weights[rows, None])
+        gradient[rows] = slopes * cotangent[group]
+    return values, indices, gradient
