@@ -18,6 +18,11 @@ from jaxpool._sequence.converters import (
     unpack,
 )
 from jaxpool._sequence.functions import ragged_pool, segment_pool, segment_softmax, sequence_pool
+from jaxpool._sharded.blocks import pool_block
+from jaxpool._sharded.exchange import halo_exchange
+from jaxpool._sharded.functions import sharded_global_pool, sharded_max_unpool, sharded_pool
+from jaxpool._sharded.padded import PaddedArray, distribute
+from jaxpool._sharded.plan import HaloPlan, halo_plan
 from jaxpool._window.explain import explain
 from jaxpool._window.functions import avg_pool, lp_pool, max_pool, min_pool, sum_pool
 from jaxpool._window.spec import PoolSpec
@@ -25,13 +30,18 @@ from jaxpool._window.spec import PoolSpec
 __version__ = "0.1.0"
 
 __all__ = [
+    "HaloPlan",
+    "PaddedArray",
     "PoolSpec",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
+    "distribute",
     "explain",
     "gem_pool",
     "global_pool",
+    "halo_exchange",
+    "halo_plan",
     "lengths_to_mask",
     "lengths_to_offsets",
     "lengths_to_segment_ids",
@@ -42,6 +52,7 @@ __all__ = [
     "offsets_to_lengths",
     "offsets_to_segment_ids",
     "pack",
+    "pool_block",
     "pyramid_pool",
     "quantized_avg_pool",
     "ragged_pool",
@@ -52,6 +63,9 @@ __all__ = [
     "segment_pool",
     "segment_softmax",
     "sequence_pool",
+    "sharded_global_pool",
+    "sharded_max_unpool",
+    "sharded_pool",
     "stochastic_pool",
     "sum_pool",
     "unpack",

@@ -55,6 +55,11 @@ class WindowAxis:
         )
 
     @property
+    def is_whole(self) -> bool:
+        """Whether one window reads every element, and nothing else."""
+        return self.out == 1 and self.window == self.extent == self.reach == self.stop == self.size
+
+    @property
     def has_empty_window(self) -> bool:
         # Only windows that start before the first element, and the last one, can miss them all.
         leading = np.arange(min(self.out, max(self.low, 0) // self.stride + 1))
@@ -88,6 +93,7 @@ class BinAxis:
     dilation = 1
     is_padded = False
     is_identity = False
+    is_whole = False
     has_empty_window = False
 
     @property

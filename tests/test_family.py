@@ -212,7 +212,9 @@ def test_stochastic_gradient_counts_the_draws_of_overlapping_windows(window):
     x = np.random.default_rng(0).random((8, 9), np.float32)
     pool = functools.partial(jp.stochastic_pool, window_shape=window, axes=(0, 1), key=KEY)
     drawn = pool(x, return_indices=True)[1]
-    assert_same(jax.grad(lambda x: pool(x).sum())(x).ravel(), np.bincount(drawn.ravel(), minlength=72))
+    assert_same(
+        jax.grad(lambda x: pool(x).sum())(x).ravel(), np.bincount(drawn.ravel(), minlength=72)
+    )
 
 
 def test_stochastic_inference_form():

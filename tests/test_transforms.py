@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conformance import assert_close, assert_same
+from conformance import assert_close, assert_same, check
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from transformed import POOLS, SHAPE, distinct_values
 
@@ -110,6 +110,25 @@ def test_gradient_across_a_shard_border(kind, implementation):
             lambda x: jaxpool.max_pool(x, 2, axes=0, implementation=implementation).sum()
         )
         assert_same(jax.jit(gradient)(x), [0, 1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"window_shape": (7, 3), "strides": 8},
+        {"window_shape": (5, 4), "strides": (2, 3), "padding": [(0, 2)] * 2, "dilation": (3, 1)},
+        {"window_shape": (3, 2), "padding": [(-1, 4), (2, -1)]},
+    ],
+    ids=["one-window", "tap-in-padding", "cropped"],
+)
+def test_geometry_that_trips_xlas_partitioner(options):
+    mesh = jax.make_mesh((2, 4), ("a", "b"), (AxisType.Auto,) * 2)
+
+    def pool(x, **more):
+        x = jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(None, "a", "b")))
+        return jaxpool.max_pool(x, **options, **more)
+
+    check("max", distinct_values((2, 12, 4, 3)), pool=pool, **options)
 
 
 def test_explicit_sharding_is_kept_without_a_mesh_in_context():

@@ -18,21 +18,14 @@ from jaxpool._staging import staged
 
 
 def check(
-    values: Any, indices: Any, output_shape: Any, axes: Any
-) -> tuple[Array, Array, dict[int, int]]:
-    """The values, the indices, and each pooled axis's new size."""
-    x, found = checks.array("values", values), checks.integer_array("indices", indices)
-    checks.same_shape("indices", found.shape, "`values`", x.shape)
-    sizes = output_sizes("output_shape", output_shape, axes, x.shape, checks.MAX_INDEX)
-    checks.growth("output_shape", x.shape, resized(x.shape, sizes))
-    checks.indexable("`output_shape`", slots := math.prod(sizes.values()))
-    host = checks.concrete(indices)
-    if host is not None and host.size and not -1 <= host.min() <= host.max() < slots:
-        raise ValueError(
-            f"`indices` run from {host.min()} to {host.max()}, and `output_shape` {output_shape} "
-            f"holds -1 to {slots - 1}. Pass the sizes that the pooled axes had before pooling."
-        )
-    return x, found, sizes
+    shape: tuple[int, ...], indices_shape: tuple[int, ...], output_shape: Any, axes: Any
+) -> dict[int, int]:
+    """Each pooled axis's position and new size."""
+    checks.same_shape("indices", indices_shape, "`values`", shape)
+    sizes = output_sizes("output_shape", output_shape, axes, shape, checks.MAX_INDEX)
+    checks.growth("output_shape", shape, resized(shape, sizes))
+    checks.indexable("`output_shape`", math.prod(sizes.values()))
+    return sizes
 
 
 @staged
@@ -82,6 +75,13 @@ def max_unpool(
     >>> max_unpool(values, indices, 4, axes=0).tolist()
     [0, 3, 4, 0]
     """
-    x, found, sizes = check(values, indices, output_shape, axes)
+    x, found = checks.array("values", values), checks.integer_array("indices", indices)
+    sizes = check(x.shape, found.shape, output_shape, axes)
+    host, slots = checks.concrete(indices), math.prod(sizes.values())
+    if host is not None and host.size and not -1 <= host.min() <= host.max() < slots:
+        raise ValueError(
+            f"`indices` run from {host.min()} to {host.max()}, and `output_shape` {output_shape} "
+            f"holds -1 to {slots - 1}. Pass the sizes that the pooled axes had before pooling."
+        )
     how = checks.implementation(implementation)
     return place(x, found, sizes=tuple(sizes.items()), implementation=how)

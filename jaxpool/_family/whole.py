@@ -54,7 +54,9 @@ class WholeAxes:
         return x if self.mask is None else jnp.where(self.mask, x, 0)
 
 
-def statistic(mode: str, groups: statistics.Groups, x: Array, empty: Any) -> Array:
+def pool(mode: str, groups: WholeAxes, x: Array, empty: Any) -> Array:
+    if mode in ("mean", "sum", "max", "min"):
+        return groups.pool(mode, x, empty)
     values, defined = statistics.statistic(mode, groups, x.astype(dtypes.working(x.dtype)))
     return jnp.where(defined, values, 0 if empty is None else empty).astype(dtypes.of_mean(x.dtype))
 
@@ -72,11 +74,7 @@ def check(mode: Any, dtype: Any, empty: Any) -> tuple[str, Any]:
 def _global(
     x: Array, mask: Any, empty: Any, *, mode: str, positions: Any, keepdims: bool, how: Any
 ) -> Array:
-    groups = WholeAxes(x.shape, positions, mask, how)
-    if mode in ("mean", "sum", "max", "min"):
-        values = groups.pool(mode, x, empty)
-    else:
-        values = statistic(mode, groups, x, empty)
+    values = pool(mode, WholeAxes(x.shape, positions, mask, how), x, empty)
     return values if keepdims else values.squeeze(positions)
 
 

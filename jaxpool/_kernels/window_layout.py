@@ -80,9 +80,11 @@ def pad_axis(x: Array, position: int, low: int, high: int, fill: Any) -> Array:
         shape = list(x.shape)
         shape[position] += low + high
         return jnp.full(shape, fill, x.dtype)
+    # A negative `lax.pad` can abort XLA's partitioner.
+    x = lax.slice_in_dim(x, max(-low, 0), x.shape[position] + min(high, 0), axis=x.ndim + position)
     config = [(0, 0, 0)] * x.ndim
-    config[position] = (low, high, 0)
-    return lax.pad(x, jnp.asarray(fill, x.dtype), config)
+    config[position] = (max(low, 0), max(high, 0), 0)
+    return lax.pad(x, jnp.asarray(fill, x.dtype), config) if max(low, high) > 0 else x
 
 
 def shifted(x: Array, position: int, start: Any, size: int) -> Array:

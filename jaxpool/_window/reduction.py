@@ -135,13 +135,14 @@ def _sum(windows: LaidWindows, x: Array) -> Array:
 
 
 def _mean(windows: LaidWindows, x: Array) -> Array:
-    problem = windows.local.problem(x.dtype, windows.plain)
+    problem = windows.whole.problem(x.dtype, windows.plain)
+    problem = dataclasses.replace(problem, axes=windows.local.axes)
     result = windows.whole.result_dtype(x.dtype)
     x = windows.zeroed(x).astype(problem.dtype)
     if problem.mode == "mean":
         return windows.run(problem, x)
     if not dtypes.is_inexact(x.dtype) and not dtypes.is_inexact(result):
-        bound = int(max(problem.area, windows.whole.divisor or 0))
+        bound = int(max(windows.whole.area, windows.whole.divisor or 0))
 
         def total(part: Array) -> Array:
             return windows.run(dataclasses.replace(problem, dtype=part.dtype), part)
@@ -164,10 +165,8 @@ def _norm(windows: LaidWindows, x: Array) -> Array:
     return norms.astype(dtypes.of_mean(x.dtype))
 
 
-def reduce_tile(
-    reduction: Reduction, x: Array, mask: Array | None, empty: Any, indices: bool, tile: Tile | None
-) -> Any:
-    windows = LaidWindows(reduction, mask, tile)
+def reduce_laid(windows: LaidWindows, x: Array, empty: Any, indices: bool) -> Any:
+    reduction, mask = windows.whole, windows.mask
     dtype = reduction.result_dtype(x.dtype)
     identity = dtypes.identity(dtype, reduction.mode == "max") if reduction.selects else 0
     fill = dtypes.fill_value(identity, dtype) if empty is None else empty
@@ -190,7 +189,7 @@ def reduce_tile(
 @staged
 def _pool_windows(x: Array, mask: Any, empty: Any, *, reduction: Reduction, indices: bool) -> Any:
     check(reduction, x.shape, x.dtype, indices)
-    return reduce_tile(reduction, x, mask, empty, indices, None)
+    return reduce_laid(LaidWindows(reduction, mask, None), x, empty, indices)
 
 
 def check(

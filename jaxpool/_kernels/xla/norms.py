@@ -14,7 +14,7 @@ from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.xla.windows import UNROLL_LIMIT
 
 
-def _power(base: Array, exponent: float) -> Array:
+def power(base: Array, exponent: float) -> Array:
     """`base ** exponent`, with every derivative 0 where `base` is 0."""
     whole = int(exponent) if exponent == int(exponent) else exponent
     safe = jnp.where(base == 0, 1, base)
@@ -39,14 +39,14 @@ def _norm_along(magnitudes: Array, axis: WindowAxis, p: float) -> Array:
         is_tap = (offset % axis.dilation == 0) & (offset < axis.extent)
         block = layout.shifted(blocks, axis.position - 1, ahead, axis.out)
         block = jnp.where(layout.like(layout.along(is_tap, axis.position), block), block, 0)
-        return _power(layout.fraction(block, divisor), p).sum(at + 1)
+        return power(layout.fraction(block, divisor), p).sum(at + 1)
 
     if depth <= UNROLL_LIMIT:
         total = functools.reduce(jnp.add, map(term, range(depth)))
     else:
         step = jax.checkpoint(lambda total, ahead: (total + term(ahead), None))
         total, _ = lax.scan(step, term(0), np.arange(1, depth, dtype=np.int32))
-    return scale * _power(total, 1 / p)
+    return scale * power(total, 1 / p)
 
 
 def norm(problem: Windows, x: Array, p: float) -> Array:

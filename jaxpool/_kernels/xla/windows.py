@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import WindowAxis, ceil_div
+from jaxpool._geometry import WindowAxis, ceil_div, pooled_shape
 from jaxpool._kernels import window_layout as layout
 from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.reference import windows as reference
@@ -25,25 +25,26 @@ from jaxpool._kernels.window_adapters import backward_on_bins, forward_on_bins, 
 UNROLL_LIMIT = 16  # slices along one axis; beyond it, compile time would grow with the window
 
 
+def _tap(x: Array, axis: WindowAxis, offset: int, fill: Any) -> Array:
+    first = max(ceil_div(axis.low - offset, axis.stride), 0)
+    if first < axis.out and axis.start(first) + offset < axis.stop:
+        return layout.tap(layout.padded(x, axis, fill), axis, offset)
+    # A slice of nothing but padding can abort XLA's partitioner.
+    return jnp.full(pooled_shape(x.shape, [axis]), fill, x.dtype)
+
+
 def _taps(x: Array, group: Sequence[WindowAxis], fill: Any) -> list[Array]:
     """One slice of `x` per tap, in row-major order."""
     slices = [x]
     for axis in group:
-        slices = [
-            layout.tap(layout.padded(whole, axis, fill), axis, j)
-            for whole in slices
-            for j in range(0, axis.extent, axis.dilation)
-        ]
+        offsets = range(0, axis.extent, axis.dilation)
+        slices = [_tap(whole, axis, offset, fill) for whole in slices for offset in offsets]
     return slices
-
-
-def _is_whole(axis: WindowAxis) -> bool:
-    return axis.window == axis.stop == axis.size and axis.out == axis.dilation == 1 and not axis.low
 
 
 def _reduce(operands: Any, fills: Any, combine: Callable, group: Sequence[WindowAxis]) -> Any:
     """Whole axes get a plain reduction, which XLA spreads over threads and sums as a tree."""
-    if not all(map(_is_whole, group)):
+    if not all(axis.is_whole for axis in group):
         return layout.reduce_window(operands, fills, combine, group)
     at = [jax.tree.leaves(operands)[0].ndim + axis.position for axis in group]
     return jax.tree.map(lambda r: jnp.expand_dims(r, at), lax.reduce(operands, fills, combine, at))
@@ -85,7 +86,7 @@ class WindowKernels:
 
     def _extreme(self, problem: Windows, x: Array) -> Array:
         def step(group: list[WindowAxis], x: Array) -> Array:
-            if all(map(_is_whole, group)):
+            if all(axis.is_whole for axis in group):
                 return layout.extreme_over(x, problem.largest, [axis.position for axis in group])
             if all(axis.window <= UNROLL_LIMIT for axis in group):
                 combine = lax.max if problem.largest else lax.min

@@ -1,0 +1,1 @@
+"""Pooling of arrays that are split across devices."""

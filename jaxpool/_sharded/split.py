@@ -1,0 +1,75 @@
+"""How an array is cut into equal blocks. Plain arithmetic."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jax.sharding import PartitionSpec
+
+from jaxpool._geometry import ceil_div
+from jaxpool._staging import mesh_axes
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """For each axis: its true size, its mesh axes, and its number of blocks.
+
+    Block `i` starts at element `i * block`. Any padding lies at the end of the axis.
+    """
+
+    shape: tuple[int, ...]
+    names: tuple[tuple[str, ...], ...]
+    shards: tuple[int, ...]
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        return tuple(map(ceil_div, self.shape, self.shards))
+
+    @property
+    def padded_shape(self) -> tuple[int, ...]:
+        return tuple(size * count for size, count in zip(self.block, self.shards, strict=True))
+
+    @property
+    def partition(self) -> PartitionSpec:
+        return PartitionSpec(*(names or None for names in self.names))
+
+    def resized(self, shape: Sequence[int]) -> "Split":
+        return dataclasses.replace(self, shape=tuple(shape))
+
+    def replicated(self, positions: Sequence[int]) -> "Split":
+        """With the axes at `positions` held whole by every device."""
+        names, shards = list(self.names), list(self.shards)
+        for at in positions:
+            names[at], shards[at] = (), 1
+        return Split(self.shape, tuple(names), tuple(shards))
+
+    def of_mask(self, shape: Sequence[int]) -> "Split":
+        return self.resized(shape).replicated([at for at, size in enumerate(shape) if size == 1])
+
+
+def split(shape: Sequence[int], mesh_shape: Mapping[str, int], partition: Any) -> Split:
+    if not isinstance(partition, (PartitionSpec, tuple, list)):
+        raise TypeError(
+            f'`partition` must be a PartitionSpec, such as jax.P(None, "x"), got {partition!r}.'
+        )
+    if len(partition) > len(shape):
+        raise ValueError(
+            f"`partition` {partition} has {len(partition)} entries for an array of shape "
+            f"{tuple(shape)}. Give one entry per axis; trailing Nones may be left out."
+        )
+    names = (*map(mesh_axes, partition), *[()] * (len(shape) - len(partition)))
+    used = [name for entry in names for name in entry]
+    if missing := [name for name in used if name not in mesh_shape]:
+        raise ValueError(
+            f"`partition` names the mesh axis {missing[0]!r}, which the mesh lacks. "
+            f"Use its axes: {', '.join(map(repr, mesh_shape))}."
+        )
+    if len(set(used)) < len(used):
+        raise ValueError(f"`partition` {partition} repeats a mesh axis. Use each one once.")
+    if any(entry and size == 0 for entry, size in zip(names, shape, strict=True)):
+        raise ValueError(
+            f"`partition` splits an empty axis of {tuple(shape)}. Give that axis None."
+        )
+    shards = tuple(math.prod(mesh_shape[name] for name in entry) for entry in names)
+    return Split(tuple(shape), names, shards)
