@@ -1,5 +1,6 @@
 """Fast, exact pooling for JAX."""
 
+from jaxpool import interop
 from jaxpool._family.adaptive import adaptive_avg_pool, adaptive_max_pool, pyramid_pool
 from jaxpool._family.quantized import quantized_avg_pool
 from jaxpool._family.regions import roi_align, roi_pool
@@ -42,6 +43,7 @@ __all__ = [
     "global_pool",
     "halo_exchange",
     "halo_plan",
+    "interop",
     "lengths_to_mask",
     "lengths_to_offsets",
     "lengths_to_segment_ids",

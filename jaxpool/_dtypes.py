@@ -74,7 +74,10 @@ def identity(dtype: DTypeLike, largest: bool) -> np.ndarray:
 
 
 def fill_value(empty: Any, dtype: DTypeLike, name: str = "empty") -> np.ndarray | jax.Array:
-    """`empty` as a scalar of `dtype`; a value that an integer result cannot hold is an error."""
+    """`empty` as a scalar of `dtype`; a value that an integer result cannot hold is an error.
+
+    The exceptions: infinities and float32's extremes stand for its limits, and NaN for 0.
+    """
     if np.ndim(empty) != 0:
         raise ValueError(f"`{name}` must be a scalar, got shape {np.shape(empty)}.")
     if checks.is_traced(empty):
@@ -84,6 +87,9 @@ def fill_value(empty: Any, dtype: DTypeLike, name: str = "empty") -> np.ndarray 
         with np.errstate(over="ignore"):
             return np.array(float(value)).astype(dtype)
     low, high = (int(identity(dtype, largest)) for largest in (True, False))
+    if not abs(value) < float(np.finfo(np.float32).max):
+        # So that one `PoolSpec` can serve floats and integers.
+        value = low if value < 0 else high if value > 0 else 0
     if not (low <= value <= high and value == int(value)):
         raise ValueError(
             f"`{name}`={value} does not fit the result's dtype, {jnp.dtype(dtype)}. "

@@ -118,17 +118,19 @@ def test_gradient_across_a_shard_border(kind, implementation):
         {"window_shape": (7, 3), "strides": 8},
         {"window_shape": (5, 4), "strides": (2, 3), "padding": [(0, 2)] * 2, "dilation": (3, 1)},
         {"window_shape": (3, 2), "padding": [(-1, 4), (2, -1)]},
+        {"window_shape": (4, 5), "strides": (1, 4), "padding": [(-1, 4), (2, 2)]},
     ],
-    ids=["one-window", "tap-in-padding", "cropped"],
+    ids=["one-window", "tap-in-padding", "cropped", "one-padded-window"],
 )
-def test_geometry_that_trips_xlas_partitioner(options):
+@pytest.mark.parametrize("mode", ["max", "mean"])
+def test_geometry_that_trips_xlas_partitioner(mode, options):
     mesh = jax.make_mesh((2, 4), ("a", "b"), (AxisType.Auto,) * 2)
 
     def pool(x, **more):
         x = jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(None, "a", "b")))
-        return jaxpool.max_pool(x, **options, **more)
+        return jaxpool.PoolSpec(mode, **options)(x, **more)
 
-    check("max", distinct_values((2, 12, 4, 3)), pool=pool, **options)
+    check(mode, distinct_values((2, 12, 4, 3)), pool=pool, **options)
 
 
 def test_explicit_sharding_is_kept_without_a_mesh_in_context():

@@ -119,8 +119,14 @@ def reduce_window(operands: Any, fills: Any, combine: Callable, axes: Sequence[W
     window, strides, dilation, padding = [1] * ndim, [1] * ndim, [1] * ndim, [(0, 0)] * ndim
     for axis in axes:
         at = axis.position
-        window[at], strides[at], dilation[at] = axis.window, axis.stride, axis.dilation
-        if axis.low < 0 or axis.high < 0:
+        # XLA's partitioner can abort on a lone window that has a stride or padding.
+        lone = axis.out == 1
+        window[at], strides[at], dilation[at] = (
+            axis.window,
+            1 if lone else axis.stride,
+            axis.dilation,
+        )
+        if lone or axis.low < 0 or axis.high < 0:
             operands = jax.tree.map(lambda x, fill, a=axis: padded(x, a, fill), operands, fills)
         else:
             padding[at] = (axis.low, max(axis.reach - axis.size, 0))

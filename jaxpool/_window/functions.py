@@ -148,8 +148,8 @@ def avg_pool(
         count_include_pad: Whether `n` counts padding: a bool, or one per axis. It never counts
             masked elements, or the overhang that `ceil_mode` adds.
         divisor: A fixed `n`.
-        dtype: The result's dtype. By default floats keep theirs and others give float32. An
-            integer dtype rounds half to even and saturates.
+        dtype: The result's dtype. By default floats keep theirs and others give float32;
+            with "same" integers keep theirs too. Integers round half to even and saturate.
 
     >>> avg_pool(jnp.arange(1.0, 6.0), 2, 2, axes=0, ceil_mode=True).tolist()
     [1.5, 3.5, 5.0]

@@ -32,7 +32,7 @@ class Reduction:
     include_pad: tuple[bool, ...] = ()
     divisor: float | None = None
     p: float = 2
-    dtype: np.dtype | None = None
+    dtype: str | None = None  # of a mean: a name, or "same"
     implementation: str | None = None
 
     @property
@@ -48,7 +48,11 @@ class Reduction:
             return dtype
         if self.mode == "sum":
             return dtypes.of_sum(dtype)
-        return dtypes.of_mean(dtype) if self.dtype is None else dtypes.canonical(self.dtype)
+        if self.dtype == "same" and dtype != bool:
+            return dtype
+        return (
+            dtypes.of_mean(dtype) if self.dtype in (None, "same") else dtypes.canonical(self.dtype)
+        )
 
     def problem(self, dtype: np.dtype, plain: bool = True) -> Windows:
         """The kernel's part for inputs of `dtype`. A `plain` mean can divide in the kernel."""
@@ -200,6 +204,9 @@ def check(
         reduction.result_dtype(dtype), jnp.complexfloating
     ):
         dtypes.require_real("inputs", dtype, f"this {reduction.mode} pooling")
+    if reduction.divisor and not dtypes.is_inexact(reduction.result_dtype(dtype)):
+        whole = int(reduction.divisor) if reduction.divisor % 1 == 0 else reduction.divisor
+        checks.integer("divisor", whole, 1, checks.MAX_WINDOW)
     if indices and not reduction.selects:
         raise ValueError(
             f"`return_indices` needs max or min pooling, not {reduction.mode}. Leave it out."

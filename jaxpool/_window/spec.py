@@ -59,6 +59,12 @@ def _ceil_mode(value: Any) -> CeilMode:
         raise ValueError(f'`ceil_mode` must be False, True or "keep", got {value!r}.') from None
 
 
+def _dtype(value: Any) -> str | None:
+    if value is None or (isinstance(value, str) and value == "same"):
+        return value
+    return dtypes.named(value).name
+
+
 def _include_pad(value: Any, rank: int) -> bool | tuple[bool, ...]:
     entries = checks.one_per_axis("count_include_pad", value, rank)
     flags = tuple(checks.flag("count_include_pad", entry) for entry in entries)
@@ -143,7 +149,7 @@ class PoolSpec:
             divisor=None if divisor is None else checks.positive("divisor", divisor),
             axes=axes,
             p=checks.positive("p", p, infinite=True),
-            dtype=None if dtype is None else dtypes.named(dtype).name,
+            dtype=_dtype(dtype),
             # One NaN object, so that equal specs compare and hash as equal.
             empty=math.nan if empty != empty else empty,
             implementation=checks.implementation(implementation),
@@ -155,9 +161,6 @@ class PoolSpec:
         ):
             if mode != owner and getattr(self, name) != default:
                 raise ValueError(f'`{name}` applies to mode "{owner}", not "{mode}". Leave it out.')
-        if self.divisor and self.dtype and not dtypes.is_inexact(self.dtype):
-            whole = int(self.divisor) if self.divisor == int(self.divisor) else self.divisor
-            vars(self)["divisor"] = checks.integer("divisor", whole, 1, checks.MAX_WINDOW)
 
     @overload
     def __call__(
@@ -300,6 +303,6 @@ def resolve(spec: PoolSpec, shape: tuple[int, ...]) -> Reduction:
         tuple(per_axis(spec.count_include_pad)[index] for index in order),
         spec.divisor,
         spec.p,
-        None if spec.dtype is None else jnp.dtype(spec.dtype),
+        spec.dtype,
         spec.implementation,
     )

@@ -1,6 +1,7 @@
 """Reshapes problems into the C++ kernels' fixed layouts, and calls them."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -37,7 +38,7 @@ def _span(problem: Windows) -> list[Axis | slice]:
     """The axes that do something, and the runs of other axes between them."""
     active = [axis for axis in problem.axes if not axis.is_identity] or [problem.axes[-1]]
     span: list[Axis | slice] = [active[0]]
-    for before, axis in zip(active, active[1:], strict=False):  # noqa: RUF007
+    for before, axis in itertools.pairwise(active):
         if axis.position > before.position + 1:
             span.append(slice(before.position + 1, axis.position))
         span.append(axis)

@@ -1,0 +1,25 @@
+"""Other frameworks' pooling layers as callables on their channels-first arrays, and ONNX export.
+
+Each reader translates a layer's own description, with that framework's defaults. A key that is
+not understood, or a layer that cannot be reproduced exactly, is an error that names it.
+"""
+
+from jaxpool.interop._dlprimitives import from_dlprimitives
+from jaxpool.interop._lbann import from_lbann
+from jaxpool.interop._mnn import from_mnn
+from jaxpool.interop._onnx_export import to_onnx
+from jaxpool.interop._onnx_import import from_onnx
+from jaxpool.interop._openvino import from_openvino
+from jaxpool.interop._paddle import from_paddle
+from jaxpool.interop._torch import from_torch
+
+__all__ = [
+    "from_dlprimitives",
+    "from_lbann",
+    "from_mnn",
+    "from_onnx",
+    "from_openvino",
+    "from_paddle",
+    "from_torch",
+    "to_onnx",
+]

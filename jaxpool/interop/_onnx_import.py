@@ -1,0 +1,190 @@
+"""ONNX's pooling nodes. They are read through their attributes, without importing onnx."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool import _checks as checks
+from jaxpool import _dtypes as dtypes
+from jaxpool._family.regions import roi_align, roi_pool
+from jaxpool._family.unpool import max_unpool
+from jaxpool._window.spec import PoolSpec
+from jaxpool.interop._fields import Fields, spatial_axes
+
+_WINDOWS = {"MaxPool": "max", "AveragePool": "mean", "LpPool": "lp"}
+_PADDINGS = {"NOTSET": None, "VALID": "VALID", "SAME_UPPER": "SAME", "SAME_LOWER": "SAME_LOWER"}
+_VALUE_FIELDS = {1: "f", 2: "i", 3: "s", 6: "floats", 7: "ints"}  # by AttributeProto.type
+# The opset that brought each late attribute.
+_SINCE = {
+    "MaxPool": {"storage_order": 8, "dilations": 10, "ceil_mode": 10},
+    "AveragePool": {"count_include_pad": 7, "ceil_mode": 10, "dilations": 19},
+    "LpPool": {"ceil_mode": 18, "dilations": 18},
+    "RoiAlign": {"coordinate_transformation_mode": 16},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Node:
+    """`node(*inputs)` is the tuple of outputs. Window nodes also have a `spec`."""
+
+    function: Callable
+    spec: PoolSpec | None = None
+
+    def __call__(self, *inputs: Any) -> tuple[Array, ...]:
+        outputs = self.function(*inputs)
+        return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+def _geometry(fields: Fields) -> tuple[Any, Any, Any]:
+    window = fields.integers("kernel_shape")
+    rank = len(window)
+    pads = fields.integers("pads", 2 * rank, 0, low=0)
+    return (
+        window,
+        fields.integers("strides", rank, 1),
+        list(zip(pads[:rank], pads[rank:], strict=True)),
+    )
+
+
+def _with_rank(x: Any, rank: int) -> Array:
+    x = checks.array("X", x)
+    if x.ndim != rank + 2:
+        raise ValueError(
+            f"`X` has shape {x.shape}. This node takes [N, C] and {rank} spatial axes."
+        )
+    return x
+
+
+def _with_indices(spec: PoolSpec, column_major: bool, x: Array) -> tuple[Array, Array]:
+    """ONNX counts positions over the whole tensor."""
+    values, found = spec(x, return_indices=True)
+    plane, wide = x.shape[2:], dtypes.canonical("int64")
+    if wide.itemsize < 8:
+        checks.indexable("Without `jax_enable_x64`, `X`", x.size)
+    flat: Any = found
+    if column_major:
+        flat = jnp.ravel_multi_index(jnp.unravel_index(found, plane), plane, mode="clip", order="F")
+    planes = jnp.arange(math.prod(x.shape[:2]), dtype=wide).reshape(*x.shape[:2], *[1] * len(plane))
+    return values, jnp.where(found < 0, -1, planes * math.prod(plane) + flat.astype(wide))
+
+
+def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) -> Node:
+    window, strides, pairs = _geometry(fields)
+    named = fields.choice("auto_pad", _PADDINGS, "NOTSET")
+    if named and any(map(any, pairs)):
+        raise fields.error("pads", pairs, "and `auto_pad` is set too. Keep one")
+    options: dict[str, Any] = {"p": fields.number("p", 2)} if op == "LpPool" else {}
+    if op == "AveragePool":
+        counted = options["count_include_pad"] = fields.flag("count_include_pad")
+        options["divisor"] = math.prod(window) if counted and full_kernel_divisor else None
+    spec = PoolSpec(
+        _WINDOWS[op], window, strides, named or pairs,
+        dilation=fields.integers("dilations", len(window), 1), ceil_mode=fields.flag("ceil_mode"),
+        axes=spatial_axes(len(window), None), **options,
+    )  # fmt: skip
+    column_major = op == "MaxPool" and fields.flag("storage_order")
+    pool = functools.partial(_with_indices, spec, column_major) if outputs > 1 else spec
+    return Node(lambda x: pool(_with_rank(x, len(window))), spec)
+
+
+def _global(op: str, fields: Fields) -> Node:
+    mode, p = _WINDOWS[op], fields.number("p", 2) if op == "LpPool" else 2
+    return Node(lambda x: PoolSpec(mode, None, p=p, axes=range(2, max(jnp.ndim(x), 3)))(x))
+
+
+def _unpool(fields: Fields) -> Node:
+    window, strides, pairs = _geometry(fields)
+
+    def unpool(x: Any, indices: Any, output_shape: Any = None) -> Array:
+        x = _with_rank(x, len(window))
+        checks.same_shape("I", jnp.shape(indices), "`X`", x.shape)
+        if output_shape is None:
+            axes = zip(x.shape[2:], window, strides, pairs, strict=True)
+            output_shape = (*x.shape[:2], *((n - 1) * s + k - sum(p) for n, k, s, p in axes))
+        checks.require_static("output_shape", output_shape)
+        shape = checks.shape("output_shape", output_shape)
+        return max_unpool(x.ravel(), indices.ravel(), math.prod(shape), axes=0).reshape(shape)
+
+    return Node(unpool)
+
+
+def _channels_last(pool: Callable, x: Any, boxes: Any, images: Any) -> Array:
+    x = jnp.moveaxis(_with_rank(x, 2), 1, -1)
+    return jnp.moveaxis(pool(x, boxes, batch_indices=images), -1, 1)
+
+
+def _roi_align(fields: Fields, opset: int) -> Node:
+    alignments = {"half_pixel": True, "output_half_pixel": False}
+    default = "half_pixel" if opset >= 16 else "output_half_pixel"
+    pool = functools.partial(
+        roi_align,
+        output_shape=(fields.integer("output_height", 1), fields.integer("output_width", 1)),
+        spatial_scale=fields.number("spatial_scale", 1),
+        sampling_ratio=fields.integer("sampling_ratio", 0, low=-1),
+        aligned=fields.choice("coordinate_transformation_mode", alignments, default),
+        mode=fields.choice("mode", {"avg": "mean", "max": "max"}, "avg"),
+    )
+    return Node(functools.partial(_channels_last, pool))
+
+
+def _roi_pool(fields: Fields) -> Node:
+    bins, scale = fields.integers("pooled_shape", 2), fields.number("spatial_scale", 1)
+    pool = functools.partial(roi_pool, output_shape=bins, spatial_scale=scale)
+
+    def run(x: Any, rois: Any) -> Array:
+        rois = checks.array("rois", rois)
+        if rois.ndim != 2 or rois.shape[1] != 5:
+            raise ValueError(f"`rois` has shape {rois.shape}. Give it [boxes, 5], the image first.")
+        return _channels_last(pool, x, rois[:, 1:], rois[:, 0].astype(jnp.int32))
+
+    return Node(run)
+
+
+def from_onnx(node: Any, opset: int = 22, *, full_kernel_divisor: bool = False) -> Node:
+    """An ONNX pooling node, as `f(*node_inputs) -> a tuple of outputs`.
+
+    It reads MaxPool, AveragePool, LpPool, their Global forms, MaxUnpool, RoiAlign and MaxRoiPool.
+    For the first three, `f.spec` is the `PoolSpec`. Indices are int32 unless JAX has 64 bits on.
+
+    Args:
+        node: An `onnx.NodeProto`.
+        opset: The model's version of the default domain. RoiAlign's default depends on it.
+        full_kernel_divisor: With `count_include_pad`, also count what `ceil_mode` overhangs, as
+            ONNX's Python evaluator and one of its node tests do. onnxruntime does not.
+
+    >>> import onnx
+    >>> pool = from_onnx(onnx.helper.make_node("MaxPool", ["x"], ["y", "i"], kernel_shape=[2]))
+    >>> [output.ravel().tolist() for output in pool(jnp.array([[[1, 3], [5, 2]]]))]
+    [[3, 5], [1, 2]]
+    """
+    if not hasattr(node, "op_type"):
+        raise TypeError(
+            f"`node` must be an onnx.NodeProto, from `model.graph.node`, got {type(node)}."
+        )
+    op, opset = node.op_type, checks.integer("opset", opset)
+    attributes = {a.name: getattr(a, _VALUE_FIELDS.get(a.type, "name")) for a in node.attribute}
+    fields = Fields(f"ONNX {op}", attributes)
+    for name, since in _SINCE.get(op, {}).items():
+        if name in attributes and opset < since:
+            raise ValueError(f"{op} has `{name}` from opset {since}, and `opset` is {opset}.")
+    outputs = sum(map(bool, node.output))
+    full = checks.flag("full_kernel_divisor", full_kernel_divisor)
+    readers: dict[str, Callable[[], Node]] = {
+        **{name: functools.partial(_window, name, fields, outputs, full) for name in _WINDOWS},
+        **{f"Global{name}": functools.partial(_global, name, fields) for name in _WINDOWS},
+        "MaxUnpool": functools.partial(_unpool, fields),
+        "RoiAlign": functools.partial(_roi_align, fields, opset),
+        "MaxRoiPool": functools.partial(_roi_pool, fields),
+    }
+    if op not in readers or node.domain not in ("", "ai.onnx"):
+        raise ValueError(
+            f"`node` is a {node.domain or 'standard'} {op}. jaxpool reads {', '.join(readers)}."
+        )
+    result = readers[op]()
+    fields.finish()
+    return result

@@ -1,0 +1,49 @@
+"""Paddle's `sequence_pool`."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpool import _checks as checks
+from jaxpool._sequence.functions import ragged_pool
+from jaxpool.interop._fields import Fields
+
+_MODES = ("average", "sum", "sqrt", "max", "first", "last")
+_UNUSED = ("is_test", "op_role", "op_role_var", "op_namescope", "op_callstack", "op_device")
+
+
+def from_paddle(attributes: Any) -> Callable[[ArrayLike, Sequence[Any]], tuple[Array, list, Any]]:
+    """Paddle's `sequence_pool`, as `f(x, lod) -> (output, output_lod, max_index)`.
+
+    A `lod` is a list of levels of offsets. The last level is pooled, and the others stay on the
+    output. `max_index` is None but for MAX.
+
+    >>> pool = from_paddle({"pooltype": "MAX", "pad_value": 0.0})
+    >>> output, lod, rows = pool(jnp.array([1.0, 3.0, 2.0]), [[0, 2], [0, 2, 3]])
+    >>> output.tolist(), lod, rows.tolist()
+    ([3.0, 2.0], [[0, 2]], [1, 2])
+    """
+    fields = Fields("Paddle", attributes, nested=["attrs"])
+    fields.choice("type", {"sequence_pool": None}, "sequence_pool")
+    mode = fields.choice("pooltype", {mode.upper(): mode for mode in _MODES}, "AVERAGE")
+    empty = fields.number("pad_value", 0.0)
+    fields.finish(*_UNUSED)
+
+    def pool(x: ArrayLike, lod: Sequence[Any]) -> tuple[Array, list, Any]:
+        if not checks.is_sequence(lod) or len(lod) == 0 or not all(map(checks.is_sequence, lod)):
+            raise ValueError(f"`lod` must be a list of levels, such as [[0, 2, 5]], got {lod!r}.")
+        for outer, inner in itertools.pairwise(lod):
+            host = checks.concrete(outer)
+            if host is not None and host[-1:].tolist() != [len(inner) - 1]:
+                raise ValueError(
+                    f"The `lod` level {host.tolist()} must end at {len(inner) - 1}, the next "
+                    "level's number of sequences. Pass offsets, not lengths."
+                )
+        pooled = ragged_pool(x, lod[-1], mode, empty=empty, return_indices=mode == "max")
+        output, max_index = pooled if mode == "max" else (pooled, None)
+        return output, list(lod[:-1]), max_index
+
+    return pool

@@ -1,0 +1,145 @@
+"""ONNX's own node tests, and exported models in onnxruntime."""
+
+import importlib
+import json
+import math
+
+import jax
+import numpy as np
+import onnx
+import oracle
+import pytest
+from conformance import assert_close, assert_same, pick, random_problem, random_values
+from onnx.backend.test.case import node as node_tests
+from runtime import make_node, run_model, run_node
+
+from jaxpool import PoolSpec
+from jaxpool.interop import from_onnx, to_onnx
+
+for op in ("maxpool", "averagepool", "lppool", "maxunpool", "roialign"):
+    importlib.import_module(f"{node_tests.__name__}.{op}")
+for op in ("averagepool", "maxpool", "lppool"):
+    importlib.import_module(f"{node_tests.__name__}.global{op}")
+CASES = {case.name: case for case in node_tests._NodeTestCases}
+CONTRADICTS_ONNXRUNTIME = (
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+)
+
+
+def test_all_node_tests_are_found():
+    assert len(CASES) >= 66
+
+
+@pytest.mark.parametrize("name", sorted(CASES))
+def test_node(name):
+    case = CASES[name]
+    (node,), ((inputs, outputs),) = case.model.graph.node, case.data_sets
+    opset = case.model.opset_import[0].version
+    found = from_onnx(node, opset, full_kernel_divisor=name == CONTRADICTS_ONNXRUNTIME)(*inputs)
+    for actual, expected in zip(found, outputs, strict=True):
+        assert actual.shape == expected.shape
+        assert actual.dtype == jax.dtypes.canonicalize_dtype(expected.dtype)
+        np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol)
+
+
+def test_the_contradicting_node_follows_onnxruntime_by_default():
+    case = CASES[CONTRADICTS_ONNXRUNTIME]
+    (node,), ((inputs, _),) = case.model.graph.node, case.data_sets
+    assert_close(from_onnx(node)(*inputs)[0], run_node(node, *inputs)[0])
+
+
+X = random_values(np.random.default_rng(0), (2, 3, 5, 6, 7))
+ROIS = np.float32([[1, 0.5, 1, 4, 5.2], [0, 2, 2, 2.1, 9]])
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs", "opset"),
+    [
+        (make_node("MaxPool", 1, 2, kernel_shape=[2, 3, 2], storage_order=1), [X], 8),
+        (make_node("MaxPool", 1, 2, kernel_shape=[3], pads=[1, 2]), [X[:, :, 0, 0]], 12),
+        (make_node("AveragePool", 1, kernel_shape=[2] * 3, auto_pad="SAME_LOWER"), [X], 7),
+        (
+            make_node(
+                "MaxPool", 1, kernel_shape=[2] * 3, strides=[2] * 3, auto_pad="VALID", ceil_mode=1
+            ),
+            [X],
+            11,
+        ),
+        (make_node("GlobalLpPool", 1, p=3), [X], 2),
+        (make_node("RoiAlign", 3, output_width=2), [X[..., 0], ROIS[:, 1:], np.array([1, 0])], 10),
+        (make_node("MaxRoiPool", 2, pooled_shape=[2, 3], spatial_scale=0.9), [X[..., 0], ROIS], 21),
+    ],
+)
+def test_other_opsets_match_onnxruntime(node, inputs, opset):
+    expected = run_node(node, *(np.ascontiguousarray(array) for array in inputs), opset=opset)
+    jax.tree.map(assert_close, jax.jit(from_onnx(node, opset))(*inputs), tuple(expected))
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_exported_models_run_in_onnxruntime(seed):
+    rng, mode = np.random.default_rng(seed), ["max", "mean", "min", "mean", "sum", "lp"][seed % 6]
+    x, options = random_problem(rng, mode)
+    x, _ = random_values(rng, x.shape), options.pop("mask", None)
+    if mode == "lp":
+        options["p"] = pick(rng, [1, 2, 3])
+    spec = PoolSpec(mode, **options)
+    model = to_onnx(spec, x.shape, x.dtype)
+    onnx.checker.check_model(model, full_check=True)
+    assert_close(run_model(model, {"x": x})[0], oracle.pool(mode, x, **options)[0])
+    assert PoolSpec.from_dict(json.loads(model.metadata_props[0].value)) == spec
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_one_node_reads_back(seed):
+    rng, rank = np.random.default_rng(seed), seed % 3 + 1
+    window = rng.integers(2, 5, rank)
+    pairs = rng.integers(0, window[:, None], (rank, 2))
+    spec = PoolSpec(
+        pick(rng, ["max", "mean", "mean", "lp"]), window, rng.integers(1, 4, rank),
+        pick(rng, ["SAME", "SAME_LOWER", pairs, pairs]), ceil_mode=pick(rng, [False, True]),
+        count_include_pad=pick(rng, [False, True]), axes=range(-rank, 0),
+    )  # fmt: skip
+    x = X[(slice(None),) * (2 + rank) + (0,) * (3 - rank)].copy()
+    model = to_onnx(spec, x.shape, x.dtype)
+    (node,) = model.graph.node
+    assert_close(spec(x), run_model(model, {"x": x})[0])
+    assert_close(from_onnx(node).spec(x), run_model(model, {"x": x})[0])
+
+
+@pytest.mark.parametrize(
+    ("spec", "dtype", "expected"),
+    [
+        (PoolSpec("min", 2, 2, axes=0), "int8", [-128, 3]),
+        (PoolSpec("mean", None, axes=0), "int8", [-28.5]),
+        (PoolSpec("lp", 2, 2, axes=0, p=math.inf), "float32", [128, 9]),
+        (PoolSpec("mean", 2, 2, axes=0, dtype="float16"), "float32", [-63, 6]),
+    ],
+)
+def test_export_of_other_dtypes(spec, dtype, expected):
+    x = np.array([-128, 2, 3, 9], dtype)
+    (y,) = run_model(to_onnx(spec, x.shape, dtype), {"x": x})
+    assert y.dtype == spec(x).dtype
+    assert_same(y, expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: to_onnx(PoolSpec("lp", (2,), p=1.5), (4, 1)), "whole `p`"),
+        (
+            lambda: to_onnx(PoolSpec("max", (2,)), (4, 1), "int32"),
+            "no max pooling that gives int32",
+        ),
+        (lambda: from_onnx(make_node("Conv", 1)), "Conv.*reads MaxPool"),
+        (lambda: from_onnx({"op_type": "MaxPool"}), "NodeProto"),
+        (lambda: from_onnx(make_node("MaxPool", 1, kernel_shape=[2], p=2)), "has `p`"),
+        (
+            lambda: from_onnx(make_node("LpPool", 1, kernel_shape=[2], ceil_mode=1), 11),
+            "from opset 18",
+        ),
+        (lambda: from_onnx(make_node("MaxPool", 1, kernel_shape=[2]))(X), "1 spatial axes"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
