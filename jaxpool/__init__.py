@@ -1,5 +1,8 @@
 """Fast, exact pooling for JAX."""
 
+import importlib
+from types import ModuleType
+
 from jaxpool import interop
 from jaxpool._family.adaptive import adaptive_avg_pool, adaptive_max_pool, pyramid_pool
 from jaxpool._family.quantized import quantized_avg_pool
@@ -7,6 +10,7 @@ from jaxpool._family.regions import roi_align, roi_pool
 from jaxpool._family.stochastic import stochastic_pool
 from jaxpool._family.unpool import max_unpool
 from jaxpool._family.whole import gem_pool, global_pool
+from jaxpool._sequence.attention import attention_pool
 from jaxpool._sequence.converters import (
     lengths_to_mask,
     lengths_to_offsets,
@@ -30,12 +34,21 @@ from jaxpool._window.spec import PoolSpec
 
 __version__ = "0.1.0"
 
+
+def __getattr__(name: str) -> ModuleType:
+    """The layers load on first use, since they import Flax."""
+    if name in ("nnx", "linen"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
     "HaloPlan",
     "PaddedArray",
     "PoolSpec",
     "adaptive_avg_pool",
     "adaptive_max_pool",
+    "attention_pool",
     "avg_pool",
     "distribute",
     "explain",

@@ -10,7 +10,7 @@ import recorded
 import sequence_oracle
 from conformance import assert_close, assert_same, pick, random_values
 
-from jaxpool import ragged_pool, segment_pool, segment_softmax, sequence_pool
+from jaxpool import attention_pool, ragged_pool, segment_pool, segment_softmax, sequence_pool
 from jaxpool._kernels import table
 
 CHOOSING = ["max", "min", "first", "last"]
@@ -198,6 +198,18 @@ def test_softmax(implementation):
     dots = sequence_oracle.pool("sum", expected * cotangent, ids, 5)[0]
     assert_close(y, expected)
     assert_close(pull_back(cotangent)[0], expected * (cotangent - dots[ids]))
+
+
+def test_attention():
+    rng = np.random.default_rng(0)
+    x, query = rng.standard_normal((3, 5, 6)), rng.standard_normal((2, 3))
+    mask = np.array([[0, 1, 1, 0, 1], [0] * 5, [1] * 5], bool)
+    weights = np.exp(np.einsum("bthd,hd->bth", x.reshape(3, 5, 2, 3), query) / 3**0.5)
+    weights = np.repeat(weights * mask[..., None], 3, -1)
+    x_with_nan = np.where(mask[..., None], x, np.nan)
+    y, pull_back = jax.vjp(functools.partial(attention_pool, mask=mask), x_with_nan, query)
+    assert_close(y, (weights * x).sum(1) / np.maximum(weights.sum(1), 1e-30))
+    assert all(np.isfinite(gradient).all() for gradient in pull_back(y))
 
 
 def test_time_major():

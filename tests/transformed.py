@@ -1,6 +1,7 @@
 """What every JAX transform is tried on. Each takes `[4, 8, 6, 2]` and keeps axis 0."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxpool
@@ -22,6 +23,9 @@ POOLS = {
     "ragged-sqrt": lambda x: jaxpool.ragged_pool(x, [[0, 3, 3, 7]], "sqrt", empty=1),
     "segment-min": lambda x: jaxpool.segment_pool(x, _IDS, 3, "min", implementation="xla"),
     "segment-std": lambda x: jaxpool.segment_pool(x, _IDS, 3, "std", weights=x[..., 0, 0]),
+    "attention": lambda x: jaxpool.attention_pool(
+        x, jnp.array([1.0, -2.0]), mask=_MASK[None, ..., 0]
+    ),
     "softmax": lambda x: jaxpool.segment_softmax(x, _IDS, 3),
     "unpool": lambda x: jaxpool.max_unpool(
         *jaxpool.max_pool(x, (3, 2), 1, return_indices=True), (8, 6)

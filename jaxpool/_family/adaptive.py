@@ -125,18 +125,20 @@ def pyramid_pool(
     (8, 21, 256)
     """
     x = checks.array("inputs", inputs)
-    mode, bins = checks.choice("mode", mode, PYRAMID_MODES), checks.choice("bins", bins, BINS)
+    mode, bins = check_pyramid(levels, mode, bins)
     positions = checks.positions(checks.axes(axes), None, x.shape)
     laid = [
-        _binned(mode, "levels", level, positions, x.shape, implementation, bins)
-        for level in check_levels(levels)
+        _binned(mode, "levels", level, positions, x.shape, implementation, bins) for level in levels
     ]
     return _pyramid(x, levels=tuple(laid))
 
 
-def check_levels(levels: Any) -> Sequence[Any]:
+def check_pyramid(levels: Any, mode: Any, bins: Any) -> tuple[str, str]:
     if not checks.is_sequence(levels) or not 0 < len(levels) <= 64:
         raise ValueError(
             f"`levels` must list 1 to 64 bin counts, such as (1, 2, 4), got {levels!r}."
         )
-    return levels
+    for level in levels:
+        for size in level if checks.is_sequence(level) else [level]:
+            checks.integer("levels", size)
+    return checks.choice("mode", mode, PYRAMID_MODES), checks.choice("bins", bins, BINS)

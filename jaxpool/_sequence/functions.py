@@ -31,6 +31,45 @@ def _packed(name: str, values: Any, guide_name: str, rank: int) -> Array:
     return x
 
 
+def padded_guide(
+    x: Array, axis: int, lengths: Any, mask: Any, weights: Any
+) -> tuple[Array, Array, Array | None]:
+    """`x` with its batch axes first; ids for a mask, or else offsets; and the weights."""
+    if not -x.ndim <= (axis := checks.integer("axis", axis, -64, 63)) < x.ndim:
+        raise ValueError(
+            f"`axis`={axis} is out of range for `inputs` of shape {x.shape}. "
+            "Pass the axis that the sequences run along."
+        )
+    axis %= x.ndim
+    arguments.one_of(lengths, mask)
+    sizes = None if lengths is None else arguments.lengths(lengths, x.shape[axis])
+    mask = None if mask is None else checks.array("mask", mask)
+    weights = None if weights is None else checks.array("weights", weights)
+
+    # Batch axes may also follow the sequence axis, though the last axis then holds features.
+    ranks = [a.ndim + more for a, more in ((sizes, 1), (mask, 0), (weights, 0)) if a is not None]
+    rank = max(axis + 1, min(max(ranks, default=0), x.ndim - 1))
+    present, scales = (
+        _per_row("mask", mask, x, rank, axis),
+        _per_row("weights", weights, x, rank, axis),
+    )
+    batch = (*x.shape[:axis], *x.shape[axis + 1 : rank])
+    if sizes is not None:
+        of = f"`inputs` of shape {x.shape} with sequences along axis {axis}"
+        sizes = arguments.leading("lengths", sizes, batch, None, of)
+    if rank > axis + 1:
+        x, present, scales = jax.tree.map(
+            lambda a: jnp.moveaxis(a, axis, rank - 1), (x, present, scales)
+        )
+
+    if present is None:
+        sizes = jnp.full(batch, x.shape[rank - 1], jnp.int32) if sizes is None else sizes
+        guide = jnp.stack([jnp.zeros_like(sizes), sizes], -1)
+    else:
+        guide = present.astype(bool).astype(jnp.int32) - 1
+    return x, guide, scales
+
+
 def sequence_pool(
     inputs: ArrayLike,
     mode: str = "mean",
@@ -76,39 +115,8 @@ def sequence_pool(
     [[1.0], [5.0]]
     """
     x = checks.array("inputs", inputs)
-    if not -x.ndim <= (axis := checks.integer("axis", axis, -64, 63)) < x.ndim:
-        raise ValueError(
-            f"`axis`={axis} is out of range for `inputs` of shape {x.shape}. "
-            "Pass the axis that the sequences run along."
-        )
-    axis %= x.ndim
-    arguments.one_of(lengths, mask)
-    sizes = None if lengths is None else arguments.lengths(lengths, x.shape[axis])
-    mask = None if mask is None else checks.array("mask", mask)
-    weights = None if weights is None else checks.array("weights", weights)
-
-    # Batch axes may also follow the sequence axis, though the last axis then holds features.
-    ranks = [a.ndim + more for a, more in ((sizes, 1), (mask, 0), (weights, 0)) if a is not None]
-    rank = max(axis + 1, min(max(ranks, default=0), x.ndim - 1))
-    present, scales = (
-        _per_row("mask", mask, x, rank, axis),
-        _per_row("weights", weights, x, rank, axis),
-    )
-    batch = (*x.shape[:axis], *x.shape[axis + 1 : rank])
-    if sizes is not None:
-        of = f"`inputs` of shape {x.shape} with sequences along axis {axis}"
-        sizes = arguments.leading("lengths", sizes, batch, None, of)
-    if rank > axis + 1:
-        x, present, scales = jax.tree.map(
-            lambda a: jnp.moveaxis(a, axis, rank - 1), (x, present, scales)
-        )
-
-    if present is None:
-        sizes = jnp.full(batch, x.shape[rank - 1], jnp.int32) if sizes is None else sizes
-        guide = jnp.stack([jnp.zeros_like(sizes), sizes], -1)
-    else:
-        guide = present.astype(bool).astype(jnp.int32) - 1
-    grouping = Grouping(1, present is None, False, checks.implementation(implementation))
+    x, guide, scales = padded_guide(x, axis, lengths, mask, weights)
+    grouping = Grouping(1, mask is None, False, checks.implementation(implementation))
     return rows.pool(x, guide, grouping, mode, scales, empty, return_indices, squeeze=True)
 
 

@@ -37,7 +37,7 @@ class Grouping:
         )  # fmt: skip
 
 
-class _Rows:
+class Rows:
     """The groups of `[..., rows, features]` arrays, as `statistics.Groups`."""
 
     def __init__(self, grouping: Grouping, guide: Array, like: Array) -> None:
@@ -78,7 +78,7 @@ def _as_rows(x: Array, guide: Array) -> Array:
 
 
 def _pool_rows(
-    rows: _Rows, mode: str, x: Array, weights: Array | None, empty: Any, indices: bool
+    rows: Rows, mode: str, x: Array, weights: Array | None, empty: Any, indices: bool
 ) -> tuple[Array, Any]:
     dtype, found = result_dtype(mode, x.dtype, weights is not None), None
     if weights is not None or mode in ("logsumexp", "std"):
@@ -112,8 +112,17 @@ def _pool(
         values = jnp.full(shape, 0 if empty is None else empty, dtype)
         return (values, jnp.full(shape, -1, jnp.int32)) if indices else values
     x = _as_rows(x, guide)
-    values, found = _pool_rows(_Rows(grouping, guide, x), mode, x, weights, empty, indices)
+    values, found = _pool_rows(Rows(grouping, guide, x), mode, x, weights, empty, indices)
     return (values.reshape(shape), found.reshape(shape)) if indices else values.reshape(shape)
+
+
+def check_mode(mode: Any, indices: Any) -> tuple[str, bool]:
+    mode, indices = checks.choice("mode", mode, MODES), checks.flag("return_indices", indices)
+    if indices and mode not in _CHOOSING:
+        raise ValueError(
+            f"`return_indices` needs mode {', '.join(_CHOOSING)}, not {mode}. Leave it out."
+        )
+    return mode, indices
 
 
 def pool(
@@ -121,11 +130,7 @@ def pool(
     indices: Any, squeeze: bool = False,
 ) -> Any:  # fmt: skip
     """Pools axis `guide.ndim - 1` of `x`. `squeeze` drops the axis of a lone group."""
-    mode, indices = checks.choice("mode", mode, MODES), checks.flag("return_indices", indices)
-    if indices and mode not in _CHOOSING:
-        raise ValueError(
-            f"`return_indices` needs mode {', '.join(_CHOOSING)}, not {mode}. Leave it out."
-        )
+    mode, indices = check_mode(mode, indices)
     if weights is not None:
         dtypes.require_real("weights", weights.dtype, "weighting")
         if mode in _CHOOSING:
@@ -149,4 +154,4 @@ def softmax(logits: Array, ids: Array, *, grouping: Grouping) -> Array:
     if 0 in logits.shape or grouping.groups == 0:
         return jnp.zeros(logits.shape, dtype)
     x = _as_rows(logits, ids).astype(dtypes.working(dtype))
-    return statistics.softmax(_Rows(grouping, ids, x), x).astype(dtype).reshape(logits.shape)
+    return statistics.softmax(Rows(grouping, ids, x), x).astype(dtype).reshape(logits.shape)
