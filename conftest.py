@@ -3,7 +3,7 @@
 import importlib.util
 import os
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 # The suite's time goes into compiling thousands of small programs, most of it in LLVM.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

@@ -92,7 +92,7 @@ class ShardedPool(layers.ShardedPool, _Module): ...
 class GeM(layers.GeM, _Module):
     rngs: InitVar[nnx.Rngs | None] = None  # taken for uniformity: `p` does not start at random
 
-    def __post_init__(self, rngs: nnx.Rngs | None) -> None:  # type: ignore[override]
+    def __post_init__(self, rngs: nnx.Rngs | None) -> None:
         super().__post_init__()
         self.p = nnx.data(nnx.Param(self._initial()))
 
@@ -104,7 +104,7 @@ class GeM(layers.GeM, _Module):
 class AttentionPool(layers.AttentionPool, _Module):
     rngs: InitVar[nnx.Rngs | None] = None
 
-    def __post_init__(self, rngs: nnx.Rngs | None) -> None:  # type: ignore[override]
+    def __post_init__(self, rngs: nnx.Rngs | None) -> None:
         super().__post_init__()
         if self.num_features is None:
             raise ValueError("`num_features` is missing. Pass the size of the input's last axis.")
@@ -125,7 +125,7 @@ class StochasticPool(layers.StochasticPool, _Module):
     deterministic: bool | None = False
     rngs: InitVar[Any] = None
 
-    def __post_init__(self, rngs: Any) -> None:  # type: ignore[override]
+    def __post_init__(self, rngs: Any) -> None:
         super().__post_init__()
         self.stream = nnx.data(None if rngs is None else self._stream(rngs).fork())
 

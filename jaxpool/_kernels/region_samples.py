@@ -9,11 +9,11 @@ from jaxpool._kernels.problems import Regions
 
 
 class Samples(NamedTuple):
-    """Along one axis, for each `[box, bin]`: sample `i < count` lies at `first + i * spacing`."""
+    """Along one axis, for each `[box, bin]`: sample `i < number` lies at `first + i * spacing`."""
 
     first: Array
     spacing: Array
-    count: Array
+    number: Array
     weight: Array  # of one sample in a mean
 
 
@@ -28,8 +28,8 @@ def _pixel_samples(begin: Array, end: Array, size: int, bins: int) -> Samples:
     edges = jnp.arange(bins + 1.0, dtype=jnp.float32)[None]
     edges *= _quotient(jnp.maximum(end - begin + 1, 1), bins)
     first = (jnp.floor(edges[:, :-1]) + begin).clip(0, size)
-    count = (jnp.ceil(edges[:, 1:]) + begin).clip(0, size) - first
-    return Samples(first, jnp.ones_like(first), count.astype(jnp.int32), jnp.ones_like(first))
+    number = (jnp.ceil(edges[:, 1:]) + begin).clip(0, size) - first
+    return Samples(first, jnp.ones_like(first), number.astype(jnp.int32), jnp.ones_like(first))
 
 
 def _point_samples(problem: Regions, begin: Array, end: Array, size: int, bins: int) -> Samples:
@@ -38,16 +38,16 @@ def _point_samples(problem: Regions, begin: Array, end: Array, size: int, bins: 
     starts = begin - 0.5 * problem.aligned + jnp.arange(bins, dtype=width.dtype)[None] * width
     grid = jnp.full_like(width, problem.ratio) if problem.ratio else jnp.ceil(width).clip(0)
     spacing = width / jnp.maximum(grid, 1)
-    skipped, count = jnp.zeros_like(starts), grid
+    skipped, number = jnp.zeros_like(starts), grid
     if not problem.ratio:
         # Samples outside the map are 0. Keeping only a few bounds the work for any box.
         step = jnp.where(grid > 1, spacing, 1)
         skipped = jnp.clip(jnp.floor((-1 - starts) / step - 1), 0, jnp.maximum(grid - 1, 0))
         useful = jnp.clip(jnp.ceil((size - starts) / step + 1) - skipped, 1, problem.most(size))
-        count = jnp.minimum(grid - skipped, useful)
-    fields = starts + (skipped + 0.5) * spacing, spacing, count, 1 / jnp.maximum(grid, 1)
-    first, spacing, count, weight = jnp.broadcast_arrays(*fields)
-    return Samples(first, spacing, count.astype(jnp.int32), weight)
+        number = jnp.minimum(grid - skipped, useful)
+    fields = starts + (skipped + 0.5) * spacing, spacing, number, 1 / jnp.maximum(grid, 1)
+    first, spacing, number, weight = jnp.broadcast_arrays(*fields)
+    return Samples(first, spacing, number.astype(jnp.int32), weight)
 
 
 def lay_out(problem: Regions, boxes: Array, images: Array) -> tuple[Samples, Samples, Array]:
@@ -62,14 +62,14 @@ def lay_out(problem: Regions, boxes: Array, images: Array) -> tuple[Samples, Sam
             samples = _pixel_samples(begin, end, size, bins)
         else:
             samples = _point_samples(problem, begin, end, size, bins)
-        found.append(samples._replace(count=jnp.where(real[:, None], samples.count, 0)))
+        found.append(samples._replace(number=jnp.where(real[:, None], samples.number, 0)))
     return found[0], found[1], jnp.where(real, images, 0)
 
 
 def taps(problem: Regions, samples: Samples, index: Array, size: int) -> list[tuple[Array, Array]]:
     """The coordinates and weights that make up sample `index`. One outside the map weighs 0."""
     at = samples.first + index.astype(samples.first.dtype) * samples.spacing
-    inside = (index < samples.count) & (at >= -1) & (at <= size)
+    inside = (index < samples.number) & (at >= -1) & (at <= size)
     at = at.clip(0, size - 1)
     low = at.astype(jnp.int32)
     if problem.sampling == "pixels":

@@ -49,7 +49,9 @@ def _own(values: Sequence[int], names: tuple[str, ...]) -> Any:
 
 def fetch(x: Array, halo: Halo) -> Array:
     """This block's `halo.length` elements. Those that it does not need hold anything."""
-    at, before, after = halo.position, [], []
+    at = halo.position
+    before: list[Array] = []
+    after: list[Array] = []
     for distance, width, targets in halo.hops:
         edge = layout.shifted(x, at, halo.block - width if distance < 0 else 0, width)
         pairs = [(target + distance, target) for target in targets]

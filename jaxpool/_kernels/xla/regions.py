@@ -46,7 +46,7 @@ class _Boxes:
             rows: Any = ratio
             columns: Any = ratio
         else:
-            rows, columns = self.down.count.max(), self.across.count.max()
+            rows, columns = self.down.number.max(), self.across.number.max()
         return lax.fori_loop(
             0, rows * columns, lambda n, s: visit(*jnp.divmod(jnp.int32(n), columns), s), state
         )
@@ -80,7 +80,7 @@ class RegionKernels:
         laid = sampling.lay_out(problem, *guides)
         per_box = problem.bins[0] * problem.bins[1] * channels
         size = min(max(self.chunk_elements // per_box, 1), problem.boxes)
-        rows, columns = (samples.count.max(1) for samples in laid[:2])
+        rows, columns = (samples.number.max(1) for samples in laid[:2])
         order = jnp.lexsort((columns, jnp.sqrt(rows.astype(jnp.float32)).astype(jnp.int32)))
         spare = ceil_div(problem.boxes, size) * size - problem.boxes
         chunks = jnp.pad(order, (spare, 0), constant_values=problem.boxes).reshape(-1, size)
@@ -178,7 +178,7 @@ def _best(boxes: _Boxes, pixels: Array, shape: Any, _: Array, track: bool) -> li
         candidates = [_read(pixels, term) for term in boxes.terms(i, j)]
         if problem.sampling == "points":
             candidates = [functools.reduce(operator.add, candidates)]
-        present = (i < boxes.down.count) & (j < boxes.across.count)
+        present = (i < boxes.down.number) & (j < boxes.across.number)
         for corner, value in enumerate(candidates):
             wins = present & beats(True, value, state[0])
             found = [value, 4 * (i * problem.most(problem.maps[2]) + j) + corner]
@@ -187,7 +187,7 @@ def _best(boxes: _Boxes, pixels: Array, shape: Any, _: Array, track: bool) -> li
 
     start = [jnp.full(shape, dtypes.identity(dtype, True)), jnp.zeros(shape, jnp.int32)]
     best, *winner = boxes.loop(visit, start[: 1 + track])
-    return [jnp.where((boxes.down.count > 0) & (boxes.across.count > 0), best, 0), *winner]
+    return [jnp.where((boxes.down.number > 0) & (boxes.across.number > 0), best, 0), *winner]
 
 
 def _winning_terms(boxes: _Boxes, winner: Array) -> list[Term]:
