@@ -3,6 +3,9 @@
 import argparse
 import importlib
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 
@@ -10,6 +13,14 @@ import jaxpool
 from benchmarks import layers, peers, windows
 
 SUITES = ("windows", "kinds", "sequences", "family", "models", "costs", "sharding")
+
+
+def conformance() -> None:
+    """CI has no accelerator, so the kernels are checked here before they are timed."""
+    tests = ["window_conformance", "sequences", "family", "regions", "properties"]
+    files = [Path(__file__).parents[1] / f"tests/test_{name}.py" for name in tests]
+    optimised = os.environ | {"XLA_FLAGS": os.environ.get("XLA_FLAGS", "")}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-n0", *files], check=True, env=optimised)
 
 
 def main() -> None:
@@ -28,6 +39,8 @@ def main() -> None:
     machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
     print(f"jax {jax.__version__} on {machine}; {peers.versions()}")
     print(jaxpool.explain(jaxpool.PoolSpec("max", (2, 2)), (1, 2, 2, 1), "float32").splitlines()[0])
+    if not peers.ON_CPU:
+        conformance()
     for suite in SUITES if options.all else options.suites or ["windows"]:
         print(f"\n## {suite}")
         try:

@@ -1,5 +1,7 @@
 """Every JAX transform, on every kind of pooling."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,12 @@ from transformed import POOLS, SHAPE, distinct_values
 import jaxpool
 
 X = distinct_values()
-each_pool = pytest.mark.parametrize("pool", POOLS.values(), ids=POOLS)
+
+
+@pytest.fixture(scope="module", params=POOLS.values(), ids=POOLS)
+def pool(request):
+    """At this scope one pool's tests run together, and share what `on_one_device` compiled."""
+    return request.param
 
 
 def loss_of(pool):
@@ -22,11 +29,15 @@ def value_and_gradient(pool):
     return lambda x: (pool(x), jax.grad(loss_of(pool))(x))
 
 
+@functools.cache
+def on_one_device(pool):
+    return jax.jit(value_and_gradient(pool))
+
+
 def assert_all_close(actual, expected):
     jax.tree.map(assert_close, actual, jax.tree.map(np.asarray, expected))
 
 
-@each_pool
 def test_first_and_second_derivatives_match_finite_differences(pool):
     loss = loss_of(pool)
 
@@ -39,51 +50,47 @@ def test_first_and_second_derivatives_match_finite_differences(pool):
     @jax.jit
     def derivatives(x, v):
         reverse_twice = jax.grad(lambda x: jnp.vdot(jax.grad(through_scan)(x), v))(x)
-        return jax.jvp(loss, (x,), (v,))[1], *jax.jvp(jax.grad(loss), (x,), (v,)), reverse_twice
+        (value, gradient), (slope, curvature) = jax.jvp(jax.value_and_grad(loss), (x,), (v,))
+        return value, gradient, slope, curvature, reverse_twice
 
     with jax.enable_x64():
         x, v, step = np.float64(X), np.random.default_rng(1).standard_normal(SHAPE), 1e-6
-        slope, gradient, curvature, reverse_twice = map(np.asarray, derivatives(x, v))
-        both = jax.jit(jax.value_and_grad(loss))
-        after, before = both(x + step * v), both(x - step * v)
+        _, gradient, slope, curvature, reverse_twice = map(np.asarray, derivatives(x, v))
+        after, before = (derivatives(x + sign * step * v, v)[:2] for sign in (1, -1))
         expected = [np.asarray(a - b) / (2 * step) for a, b in zip(after, before, strict=True)]
     np.testing.assert_allclose([slope, np.vdot(gradient, v)], expected[0], rtol=1e-6)
     np.testing.assert_allclose([curvature, reverse_twice], [expected[1]] * 2, rtol=1e-5, atol=1e-6)
 
 
-@each_pool
 def test_vmap(pool):
-    both, stack = jax.jit(value_and_gradient(pool)), np.stack([X, X[::-1], 1 - X], axis=2)
+    both, stack = on_one_device(pool), np.stack([X, X[::-1], 1 - X], axis=2)
     expected = jax.tree.map(
         lambda *parts: np.stack(parts), *(both(stack[:, :, i]) for i in range(3))
     )
     assert_all_close(jax.jit(jax.vmap(both, 2))(stack), expected)
 
 
-@each_pool
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
 def test_sharded_input_gives_the_one_device_result(pool, kind):
     mesh = jax.make_mesh((2, 4), ("batch", "rows"), (kind, kind))
-    both = jax.jit(value_and_gradient(pool))
+    both = on_one_device(pool)
     expected = both(X)
     with jax.set_mesh(mesh):
         assert_all_close(both(jax.device_put(X, PartitionSpec("batch", "rows"))), expected)
 
 
-@each_pool
 def test_shard_map(pool):
     mesh, split = jax.make_mesh((2,), ("batch",), (AxisType.Auto,)), PartitionSpec("batch")
     mapped = jax.shard_map(pool, mesh=mesh, in_specs=split, out_specs=split)
     stack = np.concatenate([X, 1 - X])
-    expected = jax.jit(value_and_gradient(lambda x: jnp.concatenate([pool(x[:4]), pool(x[4:])])))(
-        stack
+    expected = jax.tree.map(
+        lambda *parts: np.concatenate(parts), *map(on_one_device(pool), (X, 1 - X))
     )
     assert_all_close(jax.jit(value_and_gradient(mapped))(stack), expected)
 
 
-@each_pool
 def test_export_for_every_platform(pool):
-    both = jax.jit(value_and_gradient(pool))
+    both = on_one_device(pool)
     exported = jax.export.export(both, platforms=["cpu", "cuda", "tpu"])(X)
     assert "custom_call @jaxpool" not in exported.mlir_module()
     assert_all_close(exported.call(X), both(X))
@@ -162,7 +169,6 @@ def test_without_jit():
         assert_all_close(value_and_gradient(POOLS["max"])(X), expected)
 
 
-@each_pool
 def test_strict_promotion(pool):
     with jax.numpy_rank_promotion("raise"):
         assert jax.eval_shape(jax.grad(loss_of(pool)), X).shape == SHAPE

@@ -1,0 +1,162 @@
+"""Every implementation, and every instruction set that this CPU runs, against the oracles."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import oracle
+import pytest
+import sequence_oracle
+from conformance import assert_close, assert_same, check, random_values
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxpool
+from jaxpool._kernels.native import library
+
+EXAMPLES = int(os.environ.get("JAXPOOL_EXAMPLES", 12))
+FLOATS = ["float32", "float32", "float64", "bfloat16", "float16"]
+CHANNELS = st.sampled_from([1, 2, 3, 7, 8, 16, 17, 33, 64, 130])
+RANDOM = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+@pytest.fixture(params=["reference", "xla", *library.INSTRUCTION_SETS])
+def backend(request, monkeypatch):
+    if request.param in ("reference", "xla"):
+        yield request.param
+        return
+    request.getfixturevalue("native")
+    monkeypatch.setenv("JAXPOOL_ISA", request.param)
+    if library.load().instruction_set != request.param:
+        pytest.skip(f"this CPU has no {request.param}")
+    jax.clear_caches()  # compiled programs name their library
+    yield "native"
+    jax.clear_caches()
+
+
+@st.composite
+def axes(draw, longest):
+    """One axis's size, window, stride, dilation and padding."""
+    window = draw(st.sampled_from([1, 2, 2, 3, 3, 4, 5, min(longest, 19)]))
+    stride, dilation = draw(st.integers(1, 4)), draw(st.sampled_from([1, 1, 1, 2, 3]))
+    low, high = (draw(st.sampled_from([0, 0, 1, 1, 2, 5, -1])) for _ in range(2))
+    needed = (window - 1) * dilation + 1 - low - high
+    least = max(needed, 0 if min(low, high) >= 0 else 1 - min(low, 0) - min(high, 0))
+    return least + draw(st.integers(0, longest)), window, stride, dilation, (low, high)
+
+
+@st.composite
+def window_problems(draw):
+    rng, rank = draw(RANDOM), draw(st.integers(1, 3))
+    mode = draw(st.sampled_from(["max", "min", "mean", "sum"]))
+    dtype = draw(st.sampled_from([*FLOATS, "int8", "uint8", "bool"]))
+    sizes, *columns = zip(*(draw(axes([300, 20, 4][rank - 1])) for _ in range(rank)), strict=True)
+    options = dict(zip(("window_shape", "strides", "dilation", "padding"), columns, strict=True))
+    options["ceil_mode"] = draw(st.sampled_from([False, True, "keep"]))
+    shape = (draw(st.sampled_from([1, 2, 9, 0])), *sizes, draw(CHANNELS))
+    if mode == "mean":
+        options["count_include_pad"] = draw(st.booleans())
+    if draw(st.integers(0, 3)) == 3:
+        options["mask"] = rng.random(shape[1:]) < 0.6
+    return mode, random_values(rng, shape, dtype, special=draw(st.booleans())), options
+
+
+@settings(max_examples=EXAMPLES)
+@given(problem=window_problems())
+def test_windows(backend, problem):
+    mode, x, options = problem
+    with jax.enable_x64(x.dtype == np.float64):
+        check(mode, x, backend, **options)
+
+
+def values_and_gradient(pool, x, cotangent):
+    def both(x):
+        y, pull_back = jax.vjp(pool, x)
+        return y, *pull_back(cotangent)
+
+    with jax.enable_x64(x.dtype == np.float64):
+        return jax.tree.map(np.asarray, jax.jit(both)(x))
+
+
+@settings(max_examples=EXAMPLES // 2)
+@given(
+    rng=RANDOM,
+    mode=st.sampled_from(["max", "min", "mean", "sum", "sqrt", "first", "last"]),
+    dtype=st.sampled_from(FLOATS),
+    lengths=st.lists(st.sampled_from([0, 1, 3, 17, 70, 5000]), max_size=6),
+    features=CHANNELS,
+    shuffled=st.booleans(),
+)
+def test_sequences(backend, rng, mode, dtype, lengths, features, shuffled):
+    count, ids = len(lengths), np.repeat([*range(len(lengths)), -1], [*lengths, 2])
+    if shuffled:
+        pool = functools.partial(jaxpool.segment_pool, segment_ids=rng.permuted(ids, out=ids))
+        pool = functools.partial(pool, num_segments=count)
+    else:
+        pool = functools.partial(jaxpool.ragged_pool, offsets=np.cumsum([0, *lengths]))
+    x = random_values(rng, (len(ids), features), dtype, special=rng.random() < 0.3)
+    cotangent = random_values(rng, (count, features), dtype)
+    values, _, gradient = sequence_oracle.pool(mode, x, ids, count, cotangent=cotangent)
+    found = values_and_gradient(
+        functools.partial(pool, mode=mode, implementation=backend), x, cotangent
+    )
+    jax.tree.map(assert_close, found, (values, gradient))
+
+
+@settings(max_examples=EXAMPLES // 3)
+@given(
+    rng=RANDOM,
+    mode=st.sampled_from(["max", "mean"]),
+    dtype=st.sampled_from(FLOATS),
+    bins=st.lists(st.tuples(st.integers(1, 14), st.integers(1, 8)), min_size=1, max_size=3),
+    channels=CHANNELS,
+)
+def test_adaptive_bins(backend, rng, mode, dtype, bins, channels):
+    sizes, counts = zip(*bins, strict=True)
+    x, cotangent = (random_values(rng, (2, *shape, channels), dtype) for shape in (sizes, counts))
+    groups = [oracle.adaptive_bins(*pair) for pair in bins]
+    values, _, gradient = oracle.pool_groups(
+        mode, x, range(1, len(bins) + 1), groups, cotangent=cotangent
+    )
+    pool = jaxpool.adaptive_max_pool if mode == "max" else jaxpool.adaptive_avg_pool
+    pool = functools.partial(pool, output_shape=counts, implementation=backend)
+    jax.tree.map(assert_close, values_and_gradient(pool, x, cotangent), (values, gradient))
+
+
+@settings(max_examples=EXAMPLES // 4)
+@given(rng=RANDOM, dtype=st.sampled_from(FLOATS), rows=st.integers(0, 900), features=CHANNELS)
+def test_unpooling(backend, rng, dtype, rows, features):
+    """Rows go to slots in reverse, each slot twice, and the ends are out of range."""
+    x, slots = random_values(rng, (1, 2 * rows + 4, features), dtype), max(rows, 1)
+    indices = np.broadcast_to(np.arange(rows, -2, -1).repeat(2)[:, None], x.shape)
+    expected = x[:, 3:-2:2][:, ::-1] if rows else x[:, 1:2]
+
+    def unpool(x, indices):
+        return jaxpool.max_unpool(x, indices, (slots,), implementation=backend)
+
+    with jax.enable_x64(dtype == "float64"):
+        y, pull_back = jax.vjp(lambda x: jax.jit(unpool)(x, indices), x)
+        assert_same(y, expected)
+        stays = (np.arange(len(indices[0])) % 2 == 1)[:, None] & (indices >= 0) & (indices < slots)
+        assert_same(pull_back(y)[0], np.where(stays, x, 0))
+
+
+@pytest.mark.parametrize("mode", ["max", "mean"])
+def test_python_threads_get_the_same_bits_as_one(mode):
+    spec, rng = jaxpool.PoolSpec(mode, (3, 3), 2, 1), np.random.default_rng(0)
+    inputs = rng.standard_normal((4, 4, 48, 48, 32), np.float32)
+    ids = rng.integers(0, 50, 4 * 24 * 24)
+
+    @jax.jit
+    @jax.value_and_grad
+    def run(x):
+        return (jaxpool.segment_pool(spec(x).reshape(len(ids), -1), ids, 50, mode) ** 2).sum()
+
+    def bits(index):
+        return [np.asarray(result).tobytes() for result in run(inputs[index % 4])]
+
+    alone = [bits(index) for index in range(4)]
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(bits, range(48))) == alone * 12
