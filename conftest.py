@@ -1,11 +1,15 @@
 """Settings shared by the tests and the docstring examples."""
 
+import importlib.metadata
 import importlib.util
 import os
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 # The suite's time goes into compiling thousands of small programs, most of it in LLVM.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_QUICK = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib") == "0.10.2":
+    _QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK)
 
 import jax
 import jax.numpy as jnp

@@ -46,22 +46,24 @@ struct Segments {
   bool by_offsets;
 };
 
-// Independent tasks. How they are cut never depends on the number of threads.
-struct Job {
-  int64_t tasks;
-  std::function<void(int64_t)> run;
-};
-
-Job WindowJob(const Operands&, const Windows&);
-Job SegmentJob(const Operands&, const Segments&);
-
 struct Range {
   int64_t begin, end;
   int64_t size() const { return std::max<int64_t>(end - begin, 0); }
 };
 
+// Independent tasks. Their results do not depend on which of them run together.
+struct Job {
+  int64_t tasks;
+  std::function<void(Range)> run;
+};
+
+Job WindowJob(const Operands&, const Windows&);
+Job SegmentJob(const Operands&, const Segments&);
+
 // The bytes of traffic that are worth handing to another thread.
 constexpr int64_t kTaskBytes = 256 << 10;
+// How far ahead to prefetch, at least.
+constexpr int64_t kAheadBytes = 4 << 10;
 
 inline int64_t FloorDiv(int64_t a, int64_t b) { return b == 1 ? a : a / b - (a % b < 0); }
 inline int64_t CeilDiv(int64_t a, int64_t b) { return -FloorDiv(-a, b); }

@@ -10,13 +10,22 @@ Job AsJob(Kernel kernel) {
   return {kernel.tasks(), kernel};
 }
 
+// Only the commonest case gets a copy of its own, which keeps the build short.
+template <template <class> class Kernel, class T, bool kWinner, class Shape>
+Job ForExtreme(const Operands& o, const Shape& shape) {
+  if constexpr (std::is_same_v<T, float> && std::is_same_v<Shape, Windows>) {
+    if (o.mode == Mode::kMax) return AsJob(Kernel<Extreme<T, kWinner, false>>(o, shape));
+  }
+  return AsJob(Kernel<Extreme<T, kWinner>>(o, shape));
+}
+
 template <template <class> class Kernel, class T, class Shape>
 Job ForFloat(const Operands& o, const Shape& shape) {
   switch (o.step) {
     case Step::kExtreme:
-      return AsJob(Kernel<Extreme<T, false>>(o, shape));
+      return ForExtreme<Kernel, T, false>(o, shape);
     case Step::kExtremeAndWinner:
-      return AsJob(Kernel<Extreme<T, true>>(o, shape));
+      return ForExtreme<Kernel, T, true>(o, shape);
     case Step::kRoute:
       return AsJob(Kernel<Route<T>>(o, shape));
     default:

@@ -73,7 +73,9 @@ Job PlacementJob(const Operands& operands, const Placement& p) {
       clear_to(p.slots);
     }
   };
-  return {CeilDiv(p.batch, batches) * across, run};
+  return {CeilDiv(p.batch, batches) * across, [run](Range tasks) {
+            for (int64_t task = tasks.begin; task < tasks.end; ++task) run(task);
+          }};
 }
 
 }  // namespace jaxpool

@@ -54,7 +54,7 @@ inline ffi::Future Schedule(ffi::ThreadPool& pool, Job job) {
       if (!shared->next.compare_exchange_weak(first, first + count)) continue;
       ffi::Error error;
       try {
-        for (int64_t task = first; task < first + count; ++task) shared->job.run(task);
+        shared->job.run({first, first + count});
       } catch (const std::exception&) {
         error = OutOfMemory();
       }

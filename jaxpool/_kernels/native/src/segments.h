@@ -1,76 +1,33 @@
-// Pooling of groups of rows, given by offsets or by ids, and its gradients.
+// Pooling of groups of rows, and its gradients.
 #pragma once
 
 #include <cmath>
-#include <numeric>
 
-#include "folds.h"
+#include "combine.h"
+#include "groups.h"
 
 namespace jaxpool {
 
-// The rows of all batches, listed group by group. Each batch ends with one more group, its padding.
-class Groups {
- public:
-  explicit Groups(const Segments& s) : per_batch_(s.groups + 1), bounds_(s.batch * per_batch_ + 1) {
-    s.by_offsets ? FromOffsets(s) : FromIds(s);
+// The taps of some places in a list of `Groups`, made as they are needed.
+struct RowTaps {
+  INLINE Tap At(int64_t place) const {
+    const int64_t row = order ? order[place] : place + shift;
+    return {start + row * features, static_cast<int32_t>(row), -1, 1, 1, true};
   }
-
-  int64_t size() const { return bounds_.size() - 1; }
-  int64_t per_batch() const { return per_batch_; }
-  int64_t Begin(int64_t group) const { return bounds_[group]; }
-  // The row, within its batch, at a place in the list.
-  int64_t Row(int64_t batch, int64_t place, int64_t rows) const {
-    if (order_) return order_[place];
-    const int64_t row = place - batch * rows + first_row_[batch];
-    return row < rows ? row : row - rows;
+  INLINE Tap front() const { return At(places.begin); }
+  template <class Visit>
+  INLINE void Rest(Visit visit) const {
+    for (int64_t place = places.begin + 1; place < places.end; ++place) visit(At(place));
   }
-  // The first group with `work` before it, where a group and a row each count as 1.
-  int64_t After(int64_t work) const {
-    const auto before = [&](const int64_t& bound) {
-      return bound + (&bound - bounds_.data()) < work;
-    };
-    return std::partition_point(bounds_.begin(), bounds_.end() - 1, before) - bounds_.begin();
-  }
-
- private:
-  // Offsets that fall or leave the rows are clamped. Rows before the first wrap round to the end.
-  void FromOffsets(const Segments& s) {
-    for (int64_t batch = 0; batch < s.batch; ++batch) {
-      const int32_t* offsets = s.guide + batch * per_batch_;
-      int64_t offset = first_row_.emplace_back(std::clamp<int64_t>(offsets[0], 0, s.rows));
-      for (int64_t group = 0; group < per_batch_; ++group) {
-        offset = std::clamp<int64_t>(offsets[group], offset, s.rows);
-        bounds_[batch * per_batch_ + group] = batch * s.rows + offset - first_row_[batch];
-      }
-    }
-    bounds_.back() = s.batch * s.rows;
-  }
-
-  // A stable counting sort.
-  void FromIds(const Segments& s) {
-    const auto group = [&](int64_t batch, int64_t row) {
-      const int64_t id = s.guide[batch * s.rows + row];
-      return batch * per_batch_ + (id >= 0 && id < s.groups ? id : s.groups);
-    };
-    for (int64_t batch = 0; batch < s.batch; ++batch) {
-      for (int64_t row = 0; row < s.rows; ++row) ++bounds_[group(batch, row)];
-    }
-    std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin());
-    order_.reset(new int32_t[s.batch * s.rows]);
-    for (int64_t batch = 0; batch < s.batch; ++batch) {
-      for (int64_t row = s.rows; row-- > 0;) order_[--bounds_[group(batch, row)]] = row;
-    }
-  }
-
-  int64_t per_batch_;
-  std::vector<int64_t> bounds_, first_row_;
-  std::unique_ptr<int32_t[]> order_;
+  Range places;
+  const int32_t* order;
+  int64_t shift, start, features;
 };
 
 template <class Fold>
 class SegmentKernel {
   using A = typename Fold::Lane;
-  static constexpr int N = kLanes<A>;
+  using T = std::remove_pointer_t<decltype(Fold::target)>;
   static constexpr int64_t kChunk = 16;  // rows read side by side
 
  public:
@@ -80,18 +37,29 @@ class SegmentKernel {
         backward_(operands.backward()),
         s_(segments),
         groups_(std::make_shared<Groups>(segments)),
-        task_work_(CeilDiv(kTaskBytes, s_.features * Fold::kInBytes)) {}
+        task_work_(CeilDiv(kTaskBytes, s_.features * Fold::kInBytes)),
+        ahead_(std::max(kAheadBytes / Fold::kInBytes, kChunk * s_.features)) {}
 
   int64_t tasks() const { return CeilDiv(s_.batch * s_.rows + groups_->size(), task_work_); }
 
-  void operator()(int64_t task) const {
-    const int64_t begin = groups_->After(task * task_work_),
-                  end = groups_->After((task + 1) * task_work_);
+  void operator()(Range tasks) const {
+    const Range work{tasks.begin * task_work_, tasks.end * task_work_};
+    s_.features >= kLanes<A> ? Run<kLanes<A>>(work) : Run<1>(work);
+  }
+
+ private:
+  template <int N>
+  void Run(Range work) const {
+    const Fold fold = fold_;
+    const Groups& groups = *groups_;
+    // Backward, tasks share a long group's rows; forward, it belongs to the task where it starts.
+    const int64_t begin = std::max<int64_t>(groups.After(work.begin) - backward_, 0);
+    const int64_t end = groups.After(work.end), features = s_.features;
     Arena arena;
     Scratch<Fold> partials;
-    int64_t batch = begin / groups_->per_batch(), id = begin % groups_->per_batch();
+    int64_t batch = begin / groups.per_batch(), id = begin % groups.per_batch();
     for (int64_t group = begin; group < end; ++group) {
-      const int64_t first = groups_->Begin(group), last = groups_->Begin(group + 1);
+      const int64_t first = groups.Begin(group), last = groups.Begin(group + 1);
       Range used{first, id == s_.groups ? first : last};
       if (mode_ == Mode::kFirst) used.end = std::min(used.end, first + 1);
       if (mode_ == Mode::kLast) used.begin = std::max(used.end - 1, first);
@@ -99,68 +67,79 @@ class SegmentKernel {
       const double divisor = mode_ == Mode::kMean   ? count
                              : mode_ == Mode::kSqrt ? std::sqrt(count)
                                                     : 1;
-      const int64_t pooled = (batch * s_.groups + id) * s_.features;
+      const int64_t pooled = (batch * s_.groups + id) * features;
+      const RowTaps taps{used, groups.order(), groups.Shift(batch, s_.rows),
+                         batch * s_.rows * features, features};
       if (backward_) {
-        s_.features >= N ? Back<N>(batch, {first, last}, used, pooled, 1 / divisor)
-                         : Back<1>(batch, {first, last}, used, pooled, 1 / divisor);
+        const Range own{std::max(first, work.begin - group), std::min(last, work.end - group)};
+        if constexpr (std::is_base_of_v<Linear<T, T>, Fold>)
+          Back<N>(fold, taps, own, pooled, 1 / divisor);
+      } else if (used.size() > kChunk) {
+        if (!partials.values) partials = arena.Take<Fold>((kChunk + 1) * features);
+        ReduceLong<N>(fold, taps, pooled, divisor, partials);
+      } else if (used.size() > 0) {
+        Reduce<N>(fold, taps, fold, pooled, divisor);
       } else if (id < s_.groups) {
-        if (used.size() > kChunk && !partials.values)
-          partials = arena.Take<Fold>((kChunk + 1) * s_.features);
-        Reduce(batch, used, pooled, divisor, partials);
+        for (int64_t at = 0; at < features; ++at)
+          fold.Put(pooled + at, fold.template None<1>(true));
       }
-      if (++id == groups_->per_batch()) id = 0, ++batch;
+      if (++id == groups.per_batch()) id = 0, ++batch;
     }
   }
 
- private:
-  Tap* List(int64_t batch, int64_t begin, int64_t end, Tap* tap) const {
-    for (int64_t place = begin; place < end; ++place) {
-      const int64_t row = groups_->Row(batch, place, s_.rows);
-      *tap++ = {(batch * s_.rows + row) * s_.features, static_cast<int32_t>(row), -1, 1};
+  template <int N, class To>
+  INLINE void Reduce(const Fold& fold, const RowTaps& taps, const To& to, int64_t target,
+                     double divisor) const {
+    const int64_t spare = std::max<int64_t>(taps.features - kSlots * N, 0);
+    int64_t lags[kSlots];
+    EACH_SLOT(lags[slot] = std::min<int64_t>(slot * N, taps.features - N));
+    for (int64_t next = 0; next < taps.features; next += kSlots * N) {
+      const int64_t at = std::min(next, spare);
+      State<A, N> states[kSlots];
+      fold.Reduce(states, Reader<N, Fold, RowTaps>{fold, at, ahead_, lags, taps}, taps);
+      if constexpr (Fold::kDivides) {
+        if (divisor != 1) EACH_SLOT(fold.Divide(states[slot], Splat<A, N>(divisor)));
+      }
+      EACH_SLOT(to.Put(target + at + lags[slot], states[slot]));
     }
-    return tap;
   }
 
-  void Reduce(int64_t batch, Range places, int64_t pooled, double divisor,
-              Scratch<Fold> partials) const {
-    const int64_t features = s_.features;
-    Tap taps[kChunk], held[kChunk + 1];
-    if (places.size() == 0) {
-      for (int64_t at = 0; at < features; ++at)
-        fold_.Put(pooled + at, fold_.template None<1>(true));
-      return;
-    }
-    if (places.size() <= kChunk) {
-      return Combine(fold_, fold_, fold_, {0, pooled, features}, taps,
-                     List(batch, places.begin, places.end, taps), divisor);
-    }
-    for (int64_t slot = 0; slot <= kChunk; ++slot) held[slot] = {slot * features, 0, 0, 1};
+  // Chunks reduce into partial results, and those into one whenever they fill the scratch.
+  template <int N>
+  void ReduceLong(const Fold fold, RowTaps taps, int64_t pooled, double divisor,
+                  Scratch<Fold> partials) const {
+    const int64_t features = taps.features, end = taps.places.end;
+    Tap held[kChunk + 1];
+    for (int64_t slot = 0; slot <= kChunk; ++slot)
+      held[slot] = {slot * features, 0, 0, 1, 1, false};
     int64_t count = 0;
-    for (int64_t place = places.begin; place < places.end; place += kChunk) {
+    for (int64_t place = taps.places.begin; place < end; place += kChunk) {
       if (count == kChunk) {
-        Combine(fold_, partials, partials, {0, held[kChunk].offset, features}, held, held + kChunk);
+        Combine(fold, partials, partials, {0, held[kChunk].offset, features}, held, held + kChunk);
         std::swap(held[0], held[kChunk]);
         count = 1;
       }
-      const Tap* last = List(batch, place, std::min(place + kChunk, places.end), taps);
-      Combine(fold_, fold_, partials, {0, held[count++].offset, features}, taps, last);
+      taps.places = {place, std::min(place + kChunk, end)};
+      Reduce<N>(fold, taps, partials, held[count++].offset, 1);
     }
-    Combine(fold_, partials, fold_, {0, pooled, features}, held, held + count, divisor);
+    Combine(fold, partials, fold, {0, pooled, features}, held, held + count, divisor);
   }
 
-  template <int kWidth>
-  void Back(int64_t batch, Range places, Range used, int64_t pooled, double weight) const {
-    const Fold fold = fold_;
-    const int64_t features = s_.features;
+  template <int N>
+  INLINE void Back(const Fold& fold, const RowTaps& taps, Range places, int64_t pooled,
+                   double weight) const {
+    const int64_t features = taps.features;
     for (int64_t place = places.begin; place < places.end; ++place) {
-      Tap tap;
-      List(batch, place, place + 1, &tap);
-      tap.weight = weight;
-      const bool is_used = used.begin <= place && place < used.end;
-      for (int64_t next = 0; next < features; next += kWidth) {
-        const int64_t at = std::min(next, features - kWidth);
-        State<A, kWidth> state = {};
-        if (is_used) state = fold.template Get<kWidth>(pooled + at), fold.Weigh(state, tap);
+      Tap tap = taps.At(place);
+      tap.SetWeight(weight);
+      // Rows before the first offset are listed after the last row.
+      if (tap.offset >= taps.start + s_.rows * features) tap.offset -= s_.rows * features;
+      const bool is_used = taps.places.begin <= place && place < taps.places.end;
+      for (int64_t next = 0; next < features; next += N) {
+        const int64_t at = std::min(next, features - N);
+        State<A, N> state{Vec<A, N>{}};
+        if (is_used) state = fold.Weighed(fold.template Get<N>(pooled + at), tap);
+        fold.template WillPut<1>(tap.offset + at + kAheadBytes / Fold::kInBytes);
         fold.Put(tap.offset + at, state);
       }
     }
@@ -171,7 +150,7 @@ class SegmentKernel {
   bool backward_;
   Segments s_;
   std::shared_ptr<const Groups> groups_;
-  int64_t task_work_;
+  int64_t task_work_, ahead_;
 };
 
 }  // namespace jaxpool

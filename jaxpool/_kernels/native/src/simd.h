@@ -11,6 +11,7 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define INLINE_LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 64")
 
 #ifndef JAXPOOL_VECTOR_BYTES
@@ -58,6 +59,45 @@ INLINE Vec<T, N> Splat(T value) {
   return value - Vec<T, N>{};
 }
 
+// The address may lie outside any buffer.
+template <int kBytes, bool kWrite>
+INLINE void Prefetch(const void* base, int64_t offset) {
+  const uintptr_t start = reinterpret_cast<uintptr_t>(base) + offset;
+  UNROLL for (int at = 0; at < kBytes; at += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(start + at), kWrite, 2);
+}
+
+// `b` if either is NaN, or they are equal.
+template <class V>
+INLINE V Larger(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<V, Vec<float, 8>>) return _mm256_max_ps(a, b);
+#endif
+  return a > b ? a : b;
+}
+
+// Codes fit 31 bits, or are -1, which counts as the largest.
+template <class V>
+INLINE V LeastCode(V a, V b) {
+  using Word = std::conditional_t<sizeof(a[0]) == 1, uint8_t, uint32_t>;
+  using U = Vec<Word, sizeof(V) / sizeof(Word)>;
+  return (V)((U)a < (U)b ? (U)a : (U)b);
+}
+
+template <class V>
+INLINE bool HasNaN(V value) {
+  const auto odd = value != value;
+#ifdef __AVX512F__
+  if constexpr (sizeof(V) == 64) return _mm512_test_epi32_mask((__m512i)odd, (__m512i)odd);
+#endif
+#ifdef __AVX2__
+  if constexpr (sizeof(V) == 32) return _mm256_movemask_ps((__m256)odd);
+#endif
+  auto any = odd[0];
+  UNROLL for (size_t lane = 1; lane < sizeof(V) / sizeof(any); ++lane) any |= odd[lane];
+  return any;
+}
+
 // Lanes of A from narrower integers. GCC splits the portable form into scalar moves.
 template <class A, int N, class T>
 INLINE Vec<A, N> Widen(const T* from) {
@@ -95,6 +135,20 @@ INLINE void Narrow(T* to, V lanes) {
   }
 #endif
   Write(to, __builtin_convertvector(lanes, Vec<T, N>));
+}
+
+template <int N, class V>
+INLINE void NarrowFour(uint8_t* to, V a, V b, V c, V d) {
+#ifdef __AVX2__
+  if constexpr (N == 8) {
+    const auto words = [](V x, V y) {
+      return _mm256_packus_epi32((__m256i)(x & 0xFF), (__m256i)(y & 0xFF));
+    };
+    const auto bytes = _mm256_packus_epi16(words(a, b), words(c, d));
+    return Write(to, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+#endif
+  Narrow<N>(to, a), Narrow<N>(to + N, b), Narrow<N>(to + 2 * N, c), Narrow<N>(to + 3 * N, d);
 }
 
 template <int N>
@@ -147,17 +201,20 @@ INLINE Vec<A, N> Load(const T* from) {
   }
 }
 
-template <int N, class T, class V>
+// kExact: T can hold the values as they are.
+template <int N, bool kExact = false, class T, class V>
 INLINE void Store(T* to, V value) {
   if constexpr (std::is_same_v<T, F16>) {
     StoreHalf<N>(to, value);
   } else if constexpr (std::is_same_v<T, BF16>) {
     using U = Vec<uint32_t, N>;
     const U bits = (U)value, nearest_even = bits + 0x7FFF + (bits >> 16 & 1);
-    Narrow<N>(reinterpret_cast<uint16_t*>(to),
-              (value != value ? bits | 0x400000 : nearest_even) >> 16);
+    const U rounded = kExact ? bits : value != value ? bits | 0x400000 : nearest_even;
+    Narrow<N>(reinterpret_cast<uint16_t*>(to), rounded >> 16);
   } else if constexpr (N * sizeof(T) == sizeof(V)) {
-    Write(to, value);
+    // Unlike memcpy, a store of this type tells the compiler that no tap or pointer changes.
+    typedef T Lanes __attribute__((vector_size(sizeof(V)), aligned(1)));
+    *reinterpret_cast<Lanes*>(to) = (Lanes)value;
   } else {
     Narrow<N>(to, value);
   }

@@ -1,7 +1,7 @@
 // Which source positions each target position reads along one axis, forward or backward.
 #pragma once
 
-#include "folds.h"
+#include "combine.h"
 
 namespace jaxpool {
 
@@ -27,8 +27,13 @@ class AxisTaps {
     if (a_.adaptive) return {0, 0};
     const int64_t begin = std::max<int64_t>(CeilDiv(a_.low, a_.stride), 0);
     const int64_t end = std::min(FloorDiv(a_.stop + a_.low - extent(), a_.stride) + 1, a_.out);
-    if (!backward_) return {begin, end};
-    return {Start(begin - 1) + extent(), std::min(Start(end), a_.stop)};
+    if (!backward_) return {std::min(begin, a_.out), end};
+    return {std::max<int64_t>(Start(begin - 1) + extent(), 0), std::min(Start(end), a_.stop)};
+  }
+
+  // How many targets differ in their taps by more than a shift, at most.
+  int64_t Kinds() const {
+    return targets() - std::max<int64_t>(Regular().size() - target_step(), 0);
   }
 
   // What the result at `target` is divided by. Backward, that is in the taps' weights.
@@ -38,8 +43,10 @@ class AxisTaps {
   void Append(int64_t target, Taps& taps) const {
     const auto add = [&](int64_t source, int64_t tap) {
       const double weight = backward_ && counted_ ? 1 / Count(source) : 1;
-      taps.push_back(
-          {source, static_cast<int32_t>(tap << a_.shift), static_cast<int32_t>(a_.field), weight});
+      const bool fresh =
+          backward_ ? tap == 0 : a_.adaptive || tap * a_.dilation + a_.stride >= extent();
+      taps.push_back({source, static_cast<int32_t>(tap << a_.shift), static_cast<int32_t>(a_.field),
+                      weight, static_cast<float>(weight), fresh});
     };
     if (!backward_) {
       const int64_t start = Start(target), end = TapsBefore(target, a_.stop);
@@ -112,12 +119,12 @@ struct Runs {
 };
 
 // Every pairing of an outer tap with an inner one, in row-major order.
-inline void Product(const Taps& outer, const Tap* first, const Tap* last, Taps& pairs) {
-  pairs.resize(outer.size() * (last - first));
-  Tap* pair = pairs.data();
+inline void AppendProduct(const Taps& outer, const Tap* first, const Tap* last, Taps& pairs) {
   for (const Tap& a : outer) {
     for (const Tap* b = first; b != last; ++b) {
-      *pair++ = {a.offset + b->offset, a.code | b->code, a.field | b->field, a.weight * b->weight};
+      const double weight = a.weight * b->weight;
+      pairs.push_back({a.offset + b->offset, a.code | b->code, a.field | b->field, weight,
+                       static_cast<float>(weight), a.fresh && b->fresh});
     }
   }
 }

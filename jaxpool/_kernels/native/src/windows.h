@@ -5,242 +5,246 @@
 //  - two passes: source rows fold into scratch, then that folds along the width. Large windows
 //    cost the sum of their sides; large 3-D ones first fold the depth into a scratch plane.
 //  - transposed: as two passes, but with one row in each lane for the second. Few channels.
+//    The lanes hold consecutive rows, or in a large batch one row of consecutive samples.
 #pragma once
 
-#include "taps.h"
+#include "tiling.h"
 
 namespace jaxpool {
 
+// Some columns and channels of consecutive rows.
 template <class Fold>
-class WindowKernel {
+class Tile {
   using A = typename Fold::Lane;
   static constexpr int N = kLanes<A>;
-  static constexpr int64_t kRowBytes = 16
-                                       << 10;  // of a tile's row, so that its scratch stays in L1
 
  public:
-  WindowKernel(const Operands& operands, const Windows& windows)
-      : fold_(operands),
-        depth_(Along(0, operands, windows)),
-        height_(Along(1, operands, windows)),
-        width_(Along(2, operands, windows)),
-        channels_(windows.channels),
-        rows_(windows.batch * depth_.targets() * height_.targets()) {
-    if (operands.mode == Mode::kMean && windows.divisor != 0) {
-      (operands.backward() ? weight_ : divisor_) =
-          operands.backward() ? 1 / windows.divisor : windows.divisor;
+  Tile(const Fold& fold, const Tiling& tiling, Range columns, Range channels)
+      : fold_(fold),
+        t_(tiling),
+        columns_(columns),
+        channels_(channels),
+        plan_(t_.width, columns),
+        pixel_(t_.direct ? t_.channels : channels.size() * (t_.transposed ? N : 1)),
+        line_(plan_.sources.size() * channels.size()),
+        source_row_(t_.width.sources() * t_.channels),
+        target_row_(t_.width.targets() * t_.channels),
+        regular_(t_.height.Regular()),
+        rows_(std::min(t_.height.Kinds(), kMostKinds)) {
+    for (Tap& tap : plan_.taps) tap.offset = (tap.offset - plan_.sources.begin) * pixel_;
+    if (t_.by_plane) plane_ = arena_.Take<Fold>(t_.height.sources() * line_);
+  }
+
+  void Run(Range rows) {
+    if (t_.transposed) return RunTransposed(rows);
+    const auto line = t_.direct ? Scratch<Fold>() : arena_.Take<Fold>(line_);
+    for (int64_t at = rows.begin; at < rows.end; ++at) {
+      const Row& row = Seek(at);
+      if (!t_.direct) FoldRows(row, line, 0);
+      for (const auto& run : plan_.runs) {
+        const Span span{t_.direct ? plane_start_ + row_start_ : 0,
+                        at * target_row_ + run.target * t_.channels + channels_.begin,
+                        channels_.size(),
+                        run.count,
+                        t_.width.source_step() * pixel_,
+                        t_.width.target_step() * t_.channels,
+                        t_.source_ahead,
+                        t_.target_ahead};
+        const double divisor = row.divisor * run.divisor;
+        if (t_.direct) {
+          const Tap* taps = row.taps.data();
+          Combine(fold_, fold_, fold_, span, taps + run.first_tap * row.depth,
+                  taps + run.last_tap * row.depth, divisor);
+        } else {
+          const Tap* taps = plan_.taps.data();
+          Combine(fold_, line, fold_, span, taps + run.first_tap, taps + run.last_tap, divisor);
+        }
+      }
     }
-    const int64_t outer = depth_.depth() * height_.depth(), inner = width_.depth();
-    const bool contiguous = width_.source_step() == 1 && width_.target_step() == 1 &&
-                            width_.Regular().size() >= 64 * inner;
-    transposed_ = channels_ < N && 2 * rows_ >= N && !contiguous;
-    const double shrink = static_cast<double>(width_.sources()) / width_.targets();
-    // Scratch costs about as much as this many taps.
-    constexpr double kScratchCost = Fold::kCoded ? 3 : 1;
-    const bool few_taps =
-        outer * inner <= std::min(64.0, (outer + kScratchCost) * shrink + inner + kScratchCost);
-    direct_ = !transposed_ && (outer == 1 || few_taps);
-    by_plane_ = !direct_ && outer > 9 && depth_.depth() > 1 && height_.depth() > 1;
-
-    // Tiles are wide enough that the overlap between them stays a small part.
-    const double pixel_bytes = (shrink * Fold::kInBytes + Fold::kOutBytes) * channels_;
-    const auto fitting = static_cast<int64_t>((outer == 1 && direct_ ? kTaskBytes : kRowBytes * 2) /
-                                              (pixel_bytes * (transposed_ ? N : 1)));
-    const int64_t overlap = CeilDiv(inner, width_.source_step()) * width_.target_step();
-    const int64_t listable = (1 << 18) / inner;
-    tile_width_ = Evenly(width_.targets(), std::min(std::max(fitting, 8 * overlap), listable));
-    const double rows_read = static_cast<double>(depth_.sources()) * height_.sources() /
-                             (depth_.targets() * height_.targets());
-    const double row_bytes =
-        (rows_read * shrink * Fold::kInBytes + Fold::kOutBytes) * channels_ * tile_width_;
-    const int64_t together = (by_plane_ ? height_.targets() : 1) * (transposed_ ? N : 1);
-    const int64_t least = std::min<int64_t>(outer, rows_ / 16);  // rows share their sources
-    tile_rows_ =
-        CeilDiv(std::max<int64_t>({static_cast<int64_t>(kTaskBytes / row_bytes), least, 1}),
-                together) *
-        together;
-    // Where there are too few tiles to share out, as in global pooling, split the channels too.
-    const int64_t tiles = CeilDiv(rows_, tile_rows_) * CeilDiv(width_.targets(), tile_width_);
-    const auto pieces = static_cast<int64_t>(
-        std::min(16.0 / tiles, row_bytes * std::min(tile_rows_, rows_) / kTaskBytes));
-    tile_channels_ =
-        std::min(channels_, CeilDiv(channels_, std::max<int64_t>(pieces, 1) * 8 * N) * 8 * N);
-  }
-
-  int64_t tasks() const {
-    return CeilDiv(rows_, tile_rows_) * CeilDiv(width_.targets(), tile_width_) *
-           CeilDiv(channels_, tile_channels_);
-  }
-
-  void operator()(int64_t task) const {
-    const auto next = [&task](int64_t total, int64_t tile) {
-      const int64_t count = CeilDiv(total, tile), begin = task % count * tile;
-      task /= count;
-      return Range{begin, std::min(begin + tile, total)};
-    };
-    const Range channels = next(channels_, tile_channels_);
-    const Range columns = next(width_.targets(), tile_width_);
-    Tile(*this, columns, channels).Run(next(rows_, tile_rows_));
   }
 
  private:
-  static AxisTaps Along(int axis, const Operands& operands, const Windows& windows) {
-    return {windows.axes[axis], operands.backward(),
-            operands.mode == Mode::kMean && windows.divisor == 0};
-  }
-  // The size of equal pieces of `total` that are about `most` long.
-  static int64_t Evenly(int64_t total, int64_t most) {
-    return CeilDiv(total, CeilDiv(total, std::max<int64_t>(most, 1)));
-  }
+  static constexpr int64_t kMostKinds = 64;
 
-  class Tile {
-   public:
-    Tile(const WindowKernel& kernel, Range columns, Range channels)
-        : k_(kernel),
-          columns_(columns),
-          channels_(channels),
-          plan_(kernel.width_, columns),
-          pixel_(kernel.direct_ ? kernel.channels_
-                                : channels.size() * (kernel.transposed_ ? N : 1)),
-          line_(plan_.sources.size() * channels.size()) {
-      for (Tap& tap : plan_.taps) tap.offset = (tap.offset - plan_.sources.begin) * pixel_;
-      if (k_.by_plane_) plane_ = arena_.Take<Fold>(k_.height_.sources() * line_);
-    }
-
-    void Run(Range rows) {
-      if (k_.transposed_) return RunTransposed(rows);
-      const auto line = k_.direct_ ? Scratch<Fold>() : arena_.Take<Fold>(line_);
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const double divisor = Seek(row);
-        if (!k_.direct_) FoldRows(line, 0);
-        for (const auto& run : plan_.runs) {
-          const Span span{0,
-                          (row * k_.width_.targets() + run.target) * k_.channels_ + channels_.begin,
-                          channels_.size(),
-                          run.count,
-                          k_.width_.source_step() * pixel_,
-                          k_.width_.target_step() * k_.channels_};
-          const Tap *first = plan_.taps.data() + run.first_tap,
-                    *last = plan_.taps.data() + run.last_tap;
-          if (k_.direct_) {
-            Product(row_taps_, first, last, pairs_);
-            Combine(k_.fold_, k_.fold_, k_.fold_, span, pairs_.data(),
-                    pairs_.data() + pairs_.size(), divisor * run.divisor);
-          } else {
-            Combine(k_.fold_, line, k_.fold_, span, first, last, divisor * run.divisor);
-          }
-        }
-      }
-    }
-
-   private:
-    // Lists the source rows of a target row, which follows the previous one. Returns its divisor.
-    double Seek(int64_t row) {
-      const int64_t source_row = k_.width_.sources() * k_.channels_;
-      if (y_ < 0 || ++y_ == k_.height_.targets()) {
-        const int64_t plane = row / k_.height_.targets(), z = plane % k_.depth_.targets();
-        y_ = row % k_.height_.targets();
-        plane_taps_.clear();
-        k_.depth_.Append(z, plane_taps_);
-        for (Tap& tap : plane_taps_) {
-          tap.offset += plane / k_.depth_.targets() * k_.depth_.sources();
-          tap.offset = tap.offset * k_.height_.sources() * source_row +
-                       plan_.sources.begin * k_.channels_ + channels_.begin;
-          tap.weight *= k_.weight_;
-        }
-        plane_divisor_ = k_.divisor_ * k_.depth_.Divisor(z);
-        for (int64_t y = 0; k_.by_plane_ && y < k_.height_.sources(); ++y) {
-          FoldSource(plane_taps_, y * source_row, plane_, y * line_);
-        }
-      }
-      Taps& taps = k_.by_plane_ ? row_taps_ : pairs_;
-      taps.clear();
-      k_.height_.Append(y_, taps);
-      for (Tap& tap : taps) tap.offset *= k_.by_plane_ ? line_ : source_row;
-      if (!k_.by_plane_) Product(plane_taps_, taps.data(), taps.data() + taps.size(), row_taps_);
-      return plane_divisor_ * k_.height_.Divisor(y_);
-    }
-
-    void FoldSource(const Taps& taps, int64_t from, Scratch<Fold> into, int64_t to) const {
-      const Span span{
-          from, to, channels_.size(), plan_.sources.size(), k_.channels_, channels_.size()};
-      Combine(k_.fold_, k_.fold_, into, span, taps.data(), taps.data() + taps.size());
-    }
-
-    void FoldRows(Scratch<Fold> into, int64_t to) const {
-      if (!k_.by_plane_) return FoldSource(row_taps_, 0, into, to);
-      Combine(k_.fold_, plane_, into, {0, to, line_}, row_taps_.data(),
-              row_taps_.data() + row_taps_.size());
-    }
-
-    void RunTransposed(Range rows) {
-      using Divisor = typename Fold::Divisor;
-      const int64_t length = columns_.size() * k_.channels_;
-      const int64_t pitch = CeilDiv(line_, N) * N, target_row = k_.width_.targets() * k_.channels_;
-      const auto lines = arena_.Take<Fold>(N * pitch), lanes = arena_.Take<Fold>(N * pitch);
-      const auto pooled = arena_.Take<Fold>(N * length), spill = arena_.Take<Fold>(N * N);
-      // Lanes that nothing fills are computed and dropped: keep them defined.
-      for (int64_t at = 0; at < N * pitch; at += N) lines.Put(at, State<A, N>{});
-      for (int64_t row = rows.begin; row < rows.end; row += N) {
-        const int count = static_cast<int>(std::min<int64_t>(N, rows.end - row));
-        Vec<Divisor, Fold::kDivides ? N : 1> divisors = {};
-        divisors += 1;
-        bool divide = false;
-        for (int lane = 0; lane < count; ++lane) {
-          const double divisor = Seek(row + lane);
-          if constexpr (Fold::kDivides) divisors[lane] = divisor, divide |= divisor != 1;
-          FoldRows(lines, lane * pitch);
-        }
-        for (int64_t at = 0; at < pitch; at += N)
-          TransposeBlock(lines, at, pitch, lanes, at * N, N);
-        for (const auto& run : plan_.runs) {
-          Span span{
-              0,         (run.target - columns_.begin) * pixel_, pixel_,
-              run.count, k_.width_.source_step() * pixel_,       k_.width_.target_step() * pixel_};
-          CombineLanes<N>(k_.fold_, lanes, pooled, span, plan_.taps.data() + run.first_tap,
-                          plan_.taps.data() + run.last_tap, divide || run.divisor != 1,
-                          divisors * static_cast<Divisor>(run.divisor));
-        }
-        const int64_t to = row * target_row + columns_.begin * k_.channels_;
-        for (int64_t next = 0; length >= N && next < length; next += N) {
-          const int64_t at = std::min(next, length - N);
-          TransposeBlock(pooled, at * N, N, spill, 0, N);
-          for (int lane = 0; lane < count; ++lane)
-            k_.fold_.Put(to + lane * target_row + at, spill.template Get<N>(lane * N));
-        }
-        for (int lane = 0; length < N && lane < count; ++lane) {
-          for (int64_t at = 0; at < length; ++at)
-            k_.fold_.Put(to + lane * target_row + at, pooled.template Get<1>(at * N + lane));
-        }
-      }
-    }
-
-    static void TransposeBlock(Scratch<Fold> from, int64_t source, int64_t source_step,
-                               Scratch<Fold> to, int64_t target, int64_t target_step) {
-      using I = typename Fold::Code;
-      TransposeSquare<I>(from.values + source, source_step, to.values + target, target_step);
-      if (Fold::kCoded)
-        TransposeSquare<I>(from.codes + source, source_step, to.codes + target, target_step);
-    }
-
-    const WindowKernel& k_;
-    const Range columns_, channels_;
-    Runs plan_;
-    const int64_t pixel_;  // the distance between the pixels that the width's taps read
-    const int64_t line_;   // the length of a folded row
-    Arena arena_;
-    Scratch<Fold> plane_;
-    Taps plane_taps_, row_taps_, pairs_;
-    int64_t y_ = -1;
-    double plane_divisor_ = 1;
+  // What target row `y` reads. Rows of one kind share it, and differ only in where they start.
+  struct Row {
+    int64_t y = -1;
+    Taps taps;     // its source rows; if direct, each of them with each of the width's taps
+    size_t depth;  // how many source rows
+    double divisor;
   };
 
-  Fold fold_;
-  AxisTaps depth_, height_, width_;
-  int64_t channels_, rows_;
-  double divisor_ = 1, weight_ = 1;
-  bool direct_, transposed_, by_plane_;
-  int64_t tile_rows_, tile_width_, tile_channels_;
+  // Moves to a target row, which follows the previous one.
+  const Row& Seek(int64_t row) {
+    if (y_ < 0) {
+      y_ = row % t_.height.targets();
+      SeekPlane(row / t_.height.targets());
+    } else if (++y_ == t_.height.targets()) {
+      y_ = 0;
+      SeekPlane(plane_number_ + 1);
+    }
+    int64_t y = y_, kind = y_;
+    row_start_ = 0;
+    if (regular_.size() > t_.height.target_step()) {
+      if (y_ >= regular_.end) {
+        kind -= regular_.size() - t_.height.target_step();
+      } else if (y_ >= regular_.begin) {
+        const int64_t steps = FloorDiv(y_ - regular_.begin, t_.height.target_step());
+        kind = y -= steps * t_.height.target_step();
+        row_start_ = steps * t_.height.source_step() * (t_.by_plane ? line_ : source_row_);
+      }
+    }
+    Row& found = rows_[kind % kMostKinds];
+    if (found.y != y) List(y, found);
+    return found;
+  }
+
+  void SeekPlane(int64_t number) {
+    sample_ = FloorDiv(number, t_.depth.targets());
+    const int64_t z = number - sample_ * t_.depth.targets(),
+                  plane = t_.height.sources() * source_row_;
+    plane_number_ = number;
+    plane_start_ = sample_ * t_.samples * t_.depth.sources() * plane +
+                   plan_.sources.begin * t_.channels + channels_.begin;
+    if (z != std::exchange(z_, z)) {
+      plane_taps_.clear();
+      t_.depth.Append(z, plane_taps_);
+      for (Tap& tap : plane_taps_) tap.offset *= plane, tap.SetWeight(tap.weight * t_.weight);
+      for (Row& row : rows_) row.y = -1;
+    }
+    for (int64_t y = 0; t_.by_plane && y < t_.height.sources(); ++y) {
+      FoldSource(plane_taps_, y * source_row_, plane_, y * line_);
+    }
+  }
+
+  void List(int64_t y, Row& row) {
+    row.y = y;
+    row.divisor = t_.divisor * t_.depth.Divisor(z_) * t_.height.Divisor(y);
+    row.taps.clear();
+    t_.height.Append(y, row.taps);
+    for (Tap& tap : row.taps) tap.offset *= t_.by_plane ? line_ : source_row_;
+    if (t_.by_plane) return;
+    spare_.clear();
+    AppendProduct(plane_taps_, row.taps.data(), row.taps.data() + row.taps.size(), spare_);
+    row.depth = spare_.size();
+    if (!t_.direct) return row.taps.swap(spare_);
+    row.taps.clear();
+    for (const auto& run : plan_.runs) {
+      AppendProduct(spare_, plan_.taps.data() + run.first_tap, plan_.taps.data() + run.last_tap,
+                    row.taps);
+    }
+  }
+
+  void FoldSource(const Taps& taps, int64_t from, Scratch<Fold> into, int64_t to) const {
+    const Span span{plane_start_ + from,  to,          channels_.size(),
+                    plan_.sources.size(), t_.channels, channels_.size(),
+                    t_.source_ahead};
+    Combine(fold_, fold_, into, span, taps.data(), taps.data() + taps.size());
+  }
+
+  void FoldRows(const Row& row, Scratch<Fold> into, int64_t to) const {
+    if (!t_.by_plane) return FoldSource(row.taps, row_start_, into, to);
+    Combine(fold_, plane_, into, {row_start_, to, line_}, row.taps.data(),
+            row.taps.data() + row.taps.size());
+  }
+
+  void RunTransposed(Range rows) {
+    using Divisor = typename Fold::Divisor;
+    const int64_t length = columns_.size() * t_.channels, pitch = CeilDiv(line_, N) * N;
+    const auto lines = arena_.Take<Fold>(N * pitch), lanes = arena_.Take<Fold>(N * pitch);
+    const auto pooled = arena_.Take<Fold>(N * length), spill = arena_.Take<Fold>(N * N);
+    // Lanes that nothing fills are computed and dropped: keep them defined.
+    for (int64_t at = 0; at < N * pitch; at += N) lines.Put(at, State<A, N>{});
+    const int64_t sample_rows = t_.depth.targets() * t_.height.targets();
+    for (int64_t first = rows.begin; first < rows.end; first += N / t_.samples) {
+      Vec<Divisor, Fold::kDivides ? N : 1> divisors = {};
+      divisors += 1;
+      bool divide = false;
+      int64_t count = std::min<int64_t>(N, rows.end - first), to = first * target_row_,
+              step = target_row_;
+      if (t_.samples > 1) {
+        // The same row of several samples, which share their taps.
+        const Row& row = Seek(first);
+        count = std::min<int64_t>(N, t_.batch - sample_ * N);
+        step *= sample_rows, to += sample_ * (N - 1) * step;
+        divisors *= static_cast<Divisor>(row.divisor), divide = row.divisor != 1;
+        const int64_t sample = t_.depth.sources() * t_.height.sources() * source_row_;
+        const Span span{plane_start_ + row_start_, 0, line_, count, sample, pitch, t_.source_ahead};
+        Combine(fold_, fold_, lines, span, row.taps.data(), row.taps.data() + row.taps.size());
+      }
+      for (int lane = 0; t_.samples == 1 && lane < count; ++lane) {
+        const Row& row = Seek(first + lane);
+        if constexpr (Fold::kDivides) divisors[lane] = row.divisor, divide |= row.divisor != 1;
+        FoldRows(row, lines, lane * pitch);
+      }
+      for (int64_t at = 0; at < pitch; at += N) TransposeBlock(lines, at, pitch, lanes, at * N, N);
+      for (const auto& run : plan_.runs) {
+        Span span{
+            0,         (run.target - columns_.begin) * pixel_, pixel_,
+            run.count, t_.width.source_step() * pixel_,        t_.width.target_step() * pixel_};
+        CombineLanes<N>(fold_, lanes, pooled, span,
+                        {plan_.taps.data() + run.first_tap, plan_.taps.data() + run.last_tap},
+                        divide || run.divisor != 1, divisors * static_cast<Divisor>(run.divisor));
+      }
+      const Fold fold = fold_;
+      const int64_t ahead = target_row_ * N / t_.samples;
+      to += columns_.begin * t_.channels;
+      for (int64_t next = 0; length >= N && next < length; next += N) {
+        const int64_t at = std::min(next, length - N);
+        TransposeBlock(pooled, at * N, N, spill, 0, N);
+        for (int lane = 0; lane < count; ++lane) {
+          fold.template WillPut<1>(to + lane * step + at + ahead);
+          fold.Put(to + lane * step + at, spill.template Get<N>(lane * N));
+        }
+      }
+      for (int lane = 0; length < N && lane < count; ++lane) {
+        for (int64_t at = 0; at < length; ++at)
+          fold.Put(to + lane * step + at, pooled.template Get<1>(at * N + lane));
+      }
+    }
+  }
+
+  static void TransposeBlock(Scratch<Fold> from, int64_t source, int64_t source_step,
+                             Scratch<Fold> to, int64_t target, int64_t target_step) {
+    using I = typename Fold::Code;
+    TransposeSquare<I>(from.values + source, source_step, to.values + target, target_step);
+    if (Fold::kCoded)
+      TransposeSquare<I>(from.codes + source, source_step, to.codes + target, target_step);
+  }
+
+  const Fold& fold_;
+  const Tiling& t_;
+  const Range columns_, channels_;
+  Runs plan_;
+  const int64_t pixel_;  // the distance between the pixels that the width's taps read
+  const int64_t line_;   // the length of a folded row
+  const int64_t source_row_, target_row_;
+  const Range regular_;
+  std::vector<Row> rows_;
+  Arena arena_;
+  Scratch<Fold> plane_;
+  Taps plane_taps_, spare_;
+  int64_t y_ = -1, z_ = -1, sample_ = 0, plane_number_ = 0, plane_start_ = 0, row_start_ = 0;
+};
+
+template <class Fold>
+struct WindowKernel {
+  WindowKernel(const Operands& operands, const Windows& windows)
+      : fold(operands),
+        tiling(operands, windows,
+               {kLanes<typename Fold::Lane>, Fold::kInBytes, Fold::kOutBytes, Fold::kCoded}) {}
+
+  int64_t tasks() const { return tiling.tasks(); }
+
+  void operator()(Range tasks) const {
+    while (tasks.size() > 0) {
+      const Tiling::Piece piece = tiling.Take(tasks);
+      Tile<Fold>(fold, tiling, piece.columns, piece.channels).Run(piece.rows);
+    }
+  }
+
+  Fold fold;
+  Tiling tiling;
 };
 
 }  // namespace jaxpool

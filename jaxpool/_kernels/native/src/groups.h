@@ -1,0 +1,84 @@
+// Which rows belong to which group, from offsets or from ids.
+#pragma once
+
+#include <memory>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "jobs.h"
+
+namespace jaxpool {
+
+// The rows of all batches, listed group by group. Each batch ends with one more group, its padding.
+class Groups {
+ public:
+  explicit Groups(const Segments& s) : per_batch_(s.groups + 1), bounds_(s.batch * per_batch_ + 1) {
+    s.by_offsets ? FromOffsets(s) : FromIds(s);
+  }
+
+  int64_t size() const { return bounds_.size() - 1; }
+  int64_t per_batch() const { return per_batch_; }
+  int64_t Begin(int64_t group) const { return bounds_[group]; }
+  // The row, within its batch, is `order()[place]`; without an order, `place + Shift(...)`.
+  const int32_t* order() const { return order_.get(); }
+  int64_t Shift(int64_t batch, int64_t rows) const {
+    return (first_row_.empty() ? 0 : first_row_[batch]) - batch * rows;
+  }
+  // The first group with `work` before it, where a group and a row each count as 1.
+  int64_t After(int64_t work) const {
+    const auto before = [&](const int64_t& bound) {
+      return bound + (&bound - bounds_.data()) < work;
+    };
+    return std::partition_point(bounds_.begin(), bounds_.end() - 1, before) - bounds_.begin();
+  }
+
+ private:
+  // Offsets that fall or leave the rows are clamped. Rows before the first wrap round to the end.
+  void FromOffsets(const Segments& s) {
+    for (int64_t batch = 0; batch < s.batch; ++batch) {
+      const int32_t* offsets = s.guide + batch * per_batch_;
+      int64_t offset = first_row_.emplace_back(std::clamp<int64_t>(offsets[0], 0, s.rows));
+      for (int64_t group = 0; group < per_batch_; ++group) {
+        offset = std::clamp<int64_t>(offsets[group], offset, s.rows);
+        bounds_[batch * per_batch_ + group] = batch * s.rows + offset - first_row_[batch];
+      }
+    }
+    bounds_.back() = s.batch * s.rows;
+  }
+
+  // A stable counting sort.
+  void FromIds(const Segments& s) {
+    const auto group = [&](int64_t batch, int64_t row) {
+      const int64_t id = s.guide[batch * s.rows + row];
+      return batch * per_batch_ + (id >= 0 && id < s.groups ? id : s.groups);
+    };
+    // Ids that are in order already need only their ends noted.
+    bool sorted = true;
+    for (int64_t batch = 0, latest = 0; sorted && batch < s.batch; ++batch) {
+      for (int64_t row = 0; sorted && row < s.rows; ++row) {
+        const int64_t before = std::exchange(latest, group(batch, row));
+        sorted = before <= latest;
+        bounds_[latest + 1] = batch * s.rows + row + 1;
+      }
+    }
+    const auto later = [](int64_t a, int64_t b) { return std::max(a, b); };
+    if (sorted)
+      return (void)std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin(), later);
+    std::fill(bounds_.begin(), bounds_.end(), 0);
+    for (int64_t batch = 0; batch < s.batch; ++batch) {
+      for (int64_t row = 0; row < s.rows; ++row) ++bounds_[group(batch, row)];
+    }
+    std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin());
+    order_.reset(new int32_t[s.batch * s.rows]);
+    for (int64_t batch = 0; batch < s.batch; ++batch) {
+      for (int64_t row = s.rows; row-- > 0;) order_[--bounds_[group(batch, row)]] = row;
+    }
+  }
+
+  int64_t per_batch_;
+  std::vector<int64_t> bounds_, first_row_;
+  std::unique_ptr<int32_t[]> order_;
+};
+
+}  // namespace jaxpool
