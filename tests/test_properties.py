@@ -56,6 +56,8 @@ def window_problems(draw):
     options = dict(zip(("window_shape", "strides", "dilation", "padding"), columns, strict=True))
     options["ceil_mode"] = draw(st.sampled_from([False, True, "keep"]))
     shape = (draw(st.sampled_from([1, 2, 9, 0])), *sizes, draw(CHANNELS))
+    if shape[-1] < 8 and draw(st.booleans()):
+        shape = (130, *shape[1:])  # enough samples to fill the lanes with
     if mode == "mean":
         options["count_include_pad"] = draw(st.booleans())
     if draw(st.integers(0, 3)) == 3:
@@ -141,6 +143,34 @@ def test_unpooling(backend, rng, dtype, rows, features):
         assert_same(y, expected)
         stays = (np.arange(len(indices[0])) % 2 == 1)[:, None] & (indices >= 0) & (indices < slots)
         assert_same(pull_back(y)[0], np.where(stays, x, 0))
+
+
+@pytest.mark.parametrize(
+    ("mode", "shape", "dtype"),
+    [
+        ("max", (48, 13, 17, 208), "float32"),
+        ("mean", (300, 15, 16, 16), "float64"),
+        ("max", (131, 9, 21, 1), "float32"),
+        ("mean", (133, 4, 7, 6, 3), "bfloat16"),
+        ("min", (1, 5, 700, 40), "float32"),
+    ],
+    ids=["streamed", "streamed-narrow", "samples-in-lanes", "volumes-in-lanes", "strips"],
+)
+def test_shapes_that_change_the_tiling(backend, mode, shape, dtype):
+    x = random_values(np.random.default_rng(0), shape, dtype)
+    options = {"window_shape": (3,) * (len(shape) - 2), "strides": 2, "padding": 1}
+    with jax.enable_x64(dtype == "float64"):
+        check(
+            mode, x, backend, **options, **({"count_include_pad": False} if mode == "mean" else {})
+        )
+
+
+def test_large_ragged_gradient(backend):
+    x, lengths = jax.numpy.zeros((40_000, 64)), np.array([3, 0, 30_000, 9_000])
+    pool = functools.partial(jaxpool.ragged_pool, offsets=np.r_[0, lengths.cumsum()], mode="sum")
+    cotangent = np.float32(np.arange(256).reshape(4, 64))
+    _, gradient = values_and_gradient(functools.partial(pool, implementation=backend), x, cotangent)
+    assert_same(gradient, np.pad(cotangent.repeat(lengths, 0), ((0, 997), (0, 0))))
 
 
 @pytest.mark.parametrize("mode", ["max", "mean"])

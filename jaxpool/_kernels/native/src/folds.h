@@ -88,7 +88,8 @@ struct FoldBase {
       : source(static_cast<const In*>(operands.source)),
         target(static_cast<Out*>(operands.target)),
         winner(operands.winner),
-        winner_bytes(std::max(operands.winner_bytes, 1)) {}
+        winner_bytes(std::max(operands.winner_bytes, 1)),
+        streams(operands.streams && kStreams<Out, kLanes<A>>) {}
 
   template <int kCount>
   INLINE void WillGet(int64_t at) const {
@@ -96,7 +97,7 @@ struct FoldBase {
   }
   template <int kCount>
   INLINE void WillPut(int64_t at) const {
-    Prefetch<kCount * sizeof(Out), true>(target, at * kOutBytes);
+    if (!streams) Prefetch<kCount * sizeof(Out), true>(target, at * kOutBytes);
   }
 
   INLINE bool HasByteWinners() const { return winner_bytes == 1; }
@@ -105,6 +106,7 @@ struct FoldBase {
   Out* target;
   void* winner;
   int winner_bytes;
+  bool streams;
 };
 
 // Max. With kFlips, min too: it flips the order of its operands first, as do unsigned bytes.
@@ -271,6 +273,9 @@ struct Linear : FoldBase<In, Out, LaneOf<In>> {
       const auto high = Splat<A, N>(std::numeric_limits<Out>::max());
       value = value < low ? low : value;
       value = value > high ? high : value;
+    }
+    if constexpr (kStreams<Out, N>) {
+      if (this->streams) return Stream(this->target + at, value);
     }
     Store<N>(this->target + at, value);
   }

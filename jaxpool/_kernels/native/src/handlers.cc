@@ -68,12 +68,23 @@ struct Call {
   Operands operands;
 };
 
+// A large gradient is written while its cotangent and winners are read, and evicts itself anyway.
+bool Streams(const Call& call) {
+  const Buffer& target = *call.target;
+  if (!call.operands.backward() || target.size_bytes() < (8 << 20) ||
+      target.dimensions().size() == 0)
+    return false;
+  const size_t pixel = target.dimensions().back() * ffi::ByteWidth(target.element_type());
+  return (reinterpret_cast<uintptr_t>(target.untyped_data()) | pixel) % 64 == 0;
+}
+
 template <class MakeJob>
 ffi::Future Run(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
                 int64_t step, int64_t mode, size_t guides, MakeJob make_job) {
   try {
     Call call(args, rets, step, mode, guides);
     if (call.target->element_count() == 0) return Finished(ffi::Error::Success());
+    call.operands.streams = Streams(call);
     Job job = make_job(call);
     PreferHugePages(call.target->untyped_data(), call.target->size_bytes());
     return Schedule(pool, std::move(job));

@@ -20,6 +20,7 @@ struct Operands {
   void* target;
   void* winner;
   int winner_bytes;
+  bool streams = false;  // the target is too large to stay in cache, and its pixels are whole lines
 
   bool backward() const { return step == Step::kSpread || step == Step::kRoute; }
 };

@@ -7,7 +7,7 @@ namespace {
 
 template <class Kernel>
 Job AsJob(Kernel kernel) {
-  return {kernel.tasks(), kernel};
+  return {kernel.tasks(), [kernel](Range tasks) { kernel(tasks), FinishStreams(); }};
 }
 
 // Only the commonest case gets a copy of its own, which keeps the build short.

@@ -220,6 +220,26 @@ INLINE void Store(T* to, V value) {
   }
 }
 
+// Stores that bypass the cache, and so need not read the line first. They must be aligned.
+#ifdef __AVX2__
+template <class T, int N>
+constexpr bool kStreams = std::is_floating_point_v<T> && N > 1 && N * sizeof(T) % 32 == 0;
+template <class T, class V>
+INLINE void Stream(T* to, V value) {
+  for (size_t at = 0; at < sizeof value; at += 32) {
+    _mm256_stream_ps(reinterpret_cast<float*>(to) + at / 4,
+                     Read<__m256>(reinterpret_cast<char*>(&value) + at));
+  }
+}
+inline void FinishStreams() { _mm_sfence(); }
+#else
+template <class T, int N>
+constexpr bool kStreams = false;
+template <class T, class V>
+void Stream(T*, V);
+inline void FinishStreams() {}
+#endif
+
 // Interleaves runs of kUnit lanes from the low or high half of every kSpan lanes of a and b.
 template <int kUnit, int kSpan, int kHigh, class V, size_t... I>
 INLINE V Zip(V a, V b, std::index_sequence<I...>) {
