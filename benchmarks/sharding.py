@@ -15,7 +15,7 @@ SPEC = jaxpool.PoolSpec("max", (3, 3, 3), 2, 1)
 SHAPE = (1, 256, 256, 256, 8)
 NAMES = ("depth", "height", "width")
 PARTITION = jax.P(None, *NAMES)
-MESHES = [(1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2), (4, 4, 4), (8, 8, 8)]
+MESHES = [(1, 1, 1), (2, 1, 1), (4, 1, 1), (8, 1, 1), (2, 2, 2), (4, 4, 4), (8, 8, 8)]
 
 
 def _compiled(sizes: tuple[int, ...]) -> dict[str, float]:
@@ -42,7 +42,7 @@ def _table() -> None:
     rows = {}
     for sizes in MESHES:
         plan = jaxpool.halo_plan(SPEC, SHAPE, dict(zip(NAMES, sizes, strict=True)), PARTITION)
-        rows[str(math.prod(sizes))] = {
+        rows[f"{math.prod(sizes)}, as {'x'.join(map(str, sizes))}"] = {
             "block with halos, MB": 4e-6 * math.prod(plan.tile_shape),
             "sent, MB": plan.bytes_sent / 1e6,
         } | (_compiled(sizes) if math.prod(sizes) <= jax.device_count() else {})

@@ -24,7 +24,7 @@ def call(handler, results, *operands, **attributes):
 
 def windows(
     results=(((1, 1, 1, 2, 1), "float32"),),
-    shape=(1, 1, 1, 4, 1),
+    view=(1, 1),
     step=2,
     mode=0,
     axes=None,
@@ -34,7 +34,8 @@ def windows(
     return call(
         "windows",
         results,
-        X.reshape(shape),
+        X,
+        view=np.int64(view),
         step=np.int64(step),
         mode=np.int64(mode),
         axes=axes,
@@ -57,7 +58,9 @@ def test_the_call_that_the_others_spoil_is_good(native):
         ({"window": 300}, "cannot hold"),
         ({"adaptive": 1}, "adaptive"),
         ({"axes": UNIT}, "three axes"),
-        ({"shape": (4,)}, "rank"),
+        ({"view": (4,)}, "a batch and channels"),
+        ({"view": (-1, -1)}, "shapes do not match"),
+        ({"view": (2**62 + 1, 1)}, "shapes do not match"),
         ({"step": 9}, "unknown step"),
         ({"mode": 2}, "does not fit"),
         ({"step": 4}, "number of operands"),
@@ -78,7 +81,7 @@ def test_windows(native, change, message):
     [
         ("segments", (1, 2, 1), np.int32([[0, 0, 1]]), "wrong shape"),
         ("segments", (1, 2, 1), np.int8([[0, 0, 1, 1]]), "int32"),
-        ("segments", (1, 2, 3), np.int32([[0, 0, 1, 1]]), "sizes differ"),
+        ("segments", (1, 2, 3), np.int32([[0, 0, 1, 1]]), "shapes do not match"),
         ("placement", (1, 2, 1), np.zeros((1, 3, 1), np.int32), "one index per value"),
     ],
 )
@@ -90,6 +93,7 @@ def test_rows(native, handler, result, guide, message):
             [(result, "float32")],
             X.reshape(1, 4, 1),
             guide,
+            view=np.int64([1, 4, 2, 1]),
             step=np.int64(0),
             mode=np.int64(6),
             **more,

@@ -1,8 +1,9 @@
 """Pools an array over resolved axes: dtypes, masks, divisors, empty windows and indices."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -42,6 +43,10 @@ class Reduction:
     @property
     def area(self) -> int:
         return math.prod(axis.window for axis in self.axes)
+
+    @functools.cached_property
+    def plain_program(self) -> Callable:
+        return _program(self, False)
 
     def result_dtype(self, dtype: np.dtype) -> np.dtype:
         if self.selects:
@@ -190,10 +195,15 @@ def reduce_laid(windows: LaidWindows, x: Array, empty: Any, indices: bool) -> An
     return (values, found) if indices else values
 
 
-@staged
-def _pool_windows(x: Array, mask: Any, empty: Any, *, reduction: Reduction, indices: bool) -> Any:
-    check(reduction, x.shape, x.dtype, indices)
-    return reduce_laid(LaidWindows(reduction, mask, None), x, empty, indices)
+@functools.lru_cache(maxsize=4096)
+def _program(reduction: Reduction, indices: bool) -> Callable:
+    """A compiled function of arrays alone: static arguments would double an eager call's cost."""
+
+    def pool_windows(x: Array, mask: Any = None, empty: Any = None) -> Any:
+        check(reduction, x.shape, x.dtype, indices)
+        return reduce_laid(LaidWindows(reduction, mask, None), x, empty, indices)
+
+    return staged(pool_windows)
 
 
 def check(
@@ -230,7 +240,9 @@ def check(
 def reduce(
     reduction: Reduction, x: Array, mask: Any = None, empty: Any = None, indices: bool = False
 ) -> Any:
+    if mask is None and empty is None and indices is False:
+        return reduction.plain_program(x)
     if empty is not None:
         empty = dtypes.fill_value(empty, reduction.result_dtype(x.dtype))
     indices = checks.flag("return_indices", indices)
-    return _pool_windows(x, checks.mask(mask, x.shape), empty, reduction=reduction, indices=indices)
+    return _program(reduction, indices)(x, checks.mask(mask, x.shape), empty)

@@ -1,18 +1,16 @@
-"""Reshapes problems into the C++ kernels' fixed layouts, and calls them."""
+"""Describes problems in the C++ kernels' fixed layouts, and calls them."""
 
-import functools
 import itertools
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxpool._geometry import Axis, BinAxis, WindowAxis
 from jaxpool._kernels.native import library
-from jaxpool._kernels.problems import Placement, Problem, Segments, Shape, Windows
+from jaxpool._kernels.problems import Placement, Problem, RowProblem, Segments, Shape, Windows
 
 # In the order of the enums in src/jobs.h.
 STEPS = ("total", "spread", "extreme", "extreme_and_winner", "route")
@@ -53,7 +51,7 @@ def _fields(axis: Axis, include_pad: bool = False, shift: int = 0, field: int = 
     return [*sizes, *axis.counted_range(include_pad), shift, field, 0]
 
 
-def _window_layout(problem: Windows, shape: Shape) -> tuple[Shape, Shape, dict[str, Any]]:
+def _window_attributes(problem: Windows, shape: Shape) -> dict[str, Any]:
     span: list[Any] = _span(problem)
     rows = [_fields(WindowAxis(0, 1, 1, 1))] * (3 - len(span))
     above = min(8 * problem.winner_dtype.itemsize, 31)
@@ -68,39 +66,35 @@ def _window_layout(problem: Windows, shape: Shape) -> tuple[Shape, Shape, dict[s
         above = shift
     batch = math.prod(shape[: span[0].position])
     channels = math.prod(shape[len(shape) + span[-1].position + 1 :])
-    input_shape, pooled_shape = ((batch, *(row[i] for row in rows), channels) for i in (0, 1))
-    attributes = {"axes": np.int64(rows).ravel(), "divisor": np.float64(problem.divisor or 0)}  # type: ignore[arg-type]
-    return input_shape, pooled_shape, attributes
+    return {
+        "view": np.array([batch, channels], np.int64),
+        "axes": np.array(rows, np.int64).ravel(),
+        "divisor": np.float64(problem.divisor or 0),
+    }
 
 
 def call(step: str, problem: Problem, data: Array, *rest: Array) -> Any:
     backward = step in ("spread", "route")
     shape = problem.input_shape(data.shape) if backward else data.shape
-    result_shape = shape if backward else problem.pooled_shape(shape)
-    winner, guides = (rest[:1], rest[1:]) if step == "route" else ((), rest)
-    if isinstance(problem, Windows):
-        handler, (flat_input, flat_pooled, attributes) = "windows", _window_layout(problem, shape)
-    else:
-        flat_input = (math.prod(shape[:-2]), *shape[-2:])
-        flat_pooled = problem.pooled_shape(flat_input)
+    if isinstance(problem, RowProblem):
+        handler = "segments" if isinstance(problem, Segments) else "placement"
+        view = [math.prod(shape[:-2]), problem.rows, problem.groups, shape[-1]]
+        attributes: dict[str, Any] = {"view": np.array(view, np.int64)}
         if isinstance(problem, Segments):
-            handler, attributes = "segments", {"by_offsets": problem.by_offsets}
-            guide_shape: Shape = (flat_input[0], guides[0].shape[-1])
-        else:
-            handler, attributes, guide_shape = "placement", {}, flat_input
-        guides = (guides[0].reshape(guide_shape),)
+            attributes["by_offsets"] = problem.by_offsets
+    else:
+        handler, attributes = "windows", _window_attributes(cast(Windows, problem), shape)
 
-    source, target = (flat_pooled, flat_input) if backward else (flat_input, flat_pooled)
     dtypes = [problem.dtype if backward else problem.result_dtype]
     dtypes += [problem.winner_dtype] * (step == "extreme_and_winner")
+    target = shape if backward else problem.pooled_shape(shape)
     results = jax.ffi.ffi_call(
         library.load().target(handler), [jax.ShapeDtypeStruct(target, dtype) for dtype in dtypes]
     )(
-        *(array.reshape(source) for array in (data, *winner)),
-        *guides,
+        data,
+        *rest,
         step=np.int64(STEPS.index(step)),
         mode=np.int64(_MODES.index(problem.mode)),
         **attributes,
     )
-    shaped = tuple(map(functools.partial(jnp.reshape, shape=result_shape), results))
-    return shaped if len(shaped) > 1 else shaped[0]
+    return tuple(results) if len(results) > 1 else results[0]

@@ -11,15 +11,20 @@ namespace {
 
 using Buffer = ffi::AnyBuffer;
 using Shape = std::vector<int64_t>;
+using Sizes = ffi::Span<const int64_t>;
 constexpr int64_t kMaxIndex = INT32_MAX;
 
 void Require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(std::string("jaxpool: ") + what);
 }
 
-Shape ShapeOf(const Buffer& buffer, size_t rank) {
-  Require(buffer.dimensions().size() == rank, "an operand has the wrong rank");
-  return {buffer.dimensions().begin(), buffer.dimensions().end()};
+// Operands keep the caller's shapes, since XLA copies bfloat16 arrays to reshape them. Attributes
+// say how to view them.
+void RequireView(const Buffer& buffer, const Shape& view, const char* what) {
+  int64_t count = 1;
+  bool fits = true;
+  for (const int64_t size : view) fits &= size >= 0 && !__builtin_mul_overflow(count, size, &count);
+  Require(fits && static_cast<size_t>(count) == buffer.element_count(), what);
 }
 
 Type TypeOf(const Buffer& buffer) {
@@ -60,23 +65,22 @@ struct Call {
                 winner ? static_cast<int>(ffi::ByteWidth(winner->element_type())) : 0};
   }
 
-  const Buffer& input() const { return operands.backward() ? *target : *source; }
-  const Buffer& pooled() const { return operands.backward() ? *source : *target; }
+  // `pooled` also serves for the winners.
+  void View(const Shape& input, const Shape& pooled) {
+    const bool backward = operands.backward();
+    RequireView(backward ? *target : *source, input, "the shapes do not match the input");
+    RequireView(backward ? *source : *target, pooled, "the shapes do not match the result");
+    if (winner) RequireView(*winner, pooled, "the shapes do not match the winners");
+    // A large gradient, written while its cotangent and winners are read, evicts itself anyway.
+    const size_t pixel = input.back() * ffi::ByteWidth(target->element_type());
+    operands.streams = backward && target->size_bytes() >= 8 << 20 &&
+                       (reinterpret_cast<uintptr_t>(operands.target) | pixel) % 64 == 0;
+  }
   const int32_t* guide_data() const { return static_cast<const int32_t*>(guide->untyped_data()); }
 
   std::optional<Buffer> source, target, winner, guide;
   Operands operands;
 };
-
-// A large gradient is written while its cotangent and winners are read, and evicts itself anyway.
-bool Streams(const Call& call) {
-  const Buffer& target = *call.target;
-  if (!call.operands.backward() || target.size_bytes() < (8 << 20) ||
-      target.dimensions().size() == 0)
-    return false;
-  const size_t pixel = target.dimensions().back() * ffi::ByteWidth(target.element_type());
-  return (reinterpret_cast<uintptr_t>(target.untyped_data()) | pixel) % 64 == 0;
-}
 
 template <class MakeJob>
 ffi::Future Run(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
@@ -84,7 +88,6 @@ ffi::Future Run(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRet
   try {
     Call call(args, rets, step, mode, guides);
     if (call.target->element_count() == 0) return Finished(ffi::Error::Success());
-    call.operands.streams = Streams(call);
     Job job = make_job(call);
     PreferHugePages(call.target->untyped_data(), call.target->size_bytes());
     return Schedule(pool, std::move(job));
@@ -111,19 +114,16 @@ void Check(const Axis& a, int winner_bytes) {
 }
 
 ffi::Future PoolWindows(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
-                        int64_t step, int64_t mode, ffi::Span<const int64_t> axes, double divisor) {
+                        int64_t step, int64_t mode, Sizes view, Sizes axes, double divisor) {
   return Run(pool, args, rets, step, mode, 0, [&](Call& call) {
     Operands& o = call.operands;
-    const Shape input = ShapeOf(call.input(), 5);
-    Windows w{input[0], input[4], {}, divisor};
+    Require(view.size() == 2, "expected a batch and channels");
+    Windows w{view[0], view[1], {}, divisor};
     Require(axes.size() * sizeof(int64_t) == sizeof w.axes, "expected three axes");
     std::memcpy(w.axes.data(), axes.begin(), sizeof w.axes);
     for (const Axis& axis : w.axes) Check(axis, o.winner_bytes);
-    const Shape pooled{w.batch, w.axes[0].out, w.axes[1].out, w.axes[2].out, w.channels};
-    Require(input == Shape{w.batch, w.axes[0].size, w.axes[1].size, w.axes[2].size, w.channels} &&
-                ShapeOf(call.pooled(), 5) == pooled &&
-                (!call.winner || ShapeOf(*call.winner, 5) == pooled),
-            "the shapes do not match the axes");
+    call.View({w.batch, w.axes[0].size, w.axes[1].size, w.axes[2].size, w.channels},
+              {w.batch, w.axes[0].out, w.axes[1].out, w.axes[2].out, w.channels});
     Require(o.mode <= Mode::kMean && divisor >= 0, "unsupported mode or divisor");
     Require(o.winner_bytes <= 4 && (!call.winner || o.winner_bytes > 0), "unsupported winner type");
     o.type = TypeOf(*call.source);
@@ -136,26 +136,23 @@ ffi::Future PoolWindows(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::Rema
   });
 }
 
-// Returns the input's shape, [batch, rows, features].
-Shape CheckRows(const Call& call) {
-  const Shape input = ShapeOf(call.input(), 3), pooled = ShapeOf(call.pooled(), 3);
-  Require(input[0] == pooled[0] && input[2] == pooled[2], "batch or feature sizes differ");
-  Require(input[1] <= kMaxIndex && pooled[1] <= kMaxIndex, "more rows than an index can hold");
+// The view is: batch, rows, groups, features.
+void ViewRows(Call& call, Sizes view) {
+  Require(view.size() == 4, "expected a batch, rows, groups and features");
+  Require(view[1] <= kMaxIndex && view[2] <= kMaxIndex, "more rows than an index can hold");
+  call.View({view[0], view[1], view[3]}, {view[0], view[2], view[3]});
   Require(call.source->element_type() == call.target->element_type(),
           "the result has the wrong type");
-  return input;
 }
 
 ffi::Future PoolSegments(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
-                         int64_t step, int64_t mode, bool by_offsets) {
+                         int64_t step, int64_t mode, Sizes view, bool by_offsets) {
   return Run(pool, args, rets, step, mode, 1, [&](Call& call) {
-    const Shape input = CheckRows(call), pooled = ShapeOf(call.pooled(), 3);
-    const Segments s{input[0], input[1], pooled[1], input[2], call.guide_data(), by_offsets};
-    Require(ShapeOf(*call.guide, 2) == Shape{s.batch, by_offsets ? s.groups + 1 : s.rows},
-            "the ids or offsets have the wrong shape");
-    Require(!call.winner ||
-                (ShapeOf(*call.winner, 3) == pooled && call.winner->element_type() == ffi::S32),
-            "winners must be int32, one per result");
+    ViewRows(call, view);
+    const Segments s{view[0], view[1], view[2], view[3], call.guide_data(), by_offsets};
+    RequireView(*call.guide, {s.batch, by_offsets ? s.groups + 1 : s.rows},
+                "the ids or offsets have the wrong shape");
+    Require(!call.winner || call.winner->element_type() == ffi::S32, "winners must be int32");
     call.operands.type = TypeOf(*call.source);
     Require(call.operands.type < Type::kS8, "unsupported element type");
     return SegmentJob(call.operands, s);
@@ -163,13 +160,12 @@ ffi::Future PoolSegments(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::Rem
 }
 
 ffi::Future Place(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
-                  int64_t step, int64_t mode) {
+                  int64_t step, int64_t mode, Sizes view) {
   return Run(pool, args, rets, step, mode, 1, [&](Call& call) {
-    const Shape input = CheckRows(call);
+    ViewRows(call, view);
     Require(call.operands.mode == Mode::kLast, "unsupported mode");
-    Require(ShapeOf(*call.guide, 3) == input, "there must be one index per value");
-    const Placement p{input[0], input[1], call.pooled().dimensions()[1], input[2],
-                      call.guide_data()};
+    RequireView(*call.guide, {view[0], view[1], view[3]}, "there must be one index per value");
+    const Placement p{view[0], view[1], view[2], view[3], call.guide_data()};
     switch (TypeOf(*call.source)) {
       case Type::kF64:
         return PlacementJob<uint64_t>(call.operands, p);
@@ -190,16 +186,16 @@ auto Common() {
       .RemainingArgs()
       .RemainingRets()
       .Attr<int64_t>("step")
-      .Attr<int64_t>("mode");
+      .Attr<int64_t>("mode")
+      .Attr<Sizes>("view");
 }
 
 }  // namespace
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    jaxpool_windows, PoolWindows,
-    Common().Attr<ffi::Span<const int64_t>>("axes").Attr<double>("divisor"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows, PoolWindows,
+                              Common().Attr<Sizes>("axes").Attr<double>("divisor"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_segments, PoolSegments, Common().Attr<bool>("by_offsets"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_placement, Place, Common());
 
