@@ -47,7 +47,7 @@ def report() -> None:
     steps = {
         name: jitted(functools.partial(_descend, m), variables, batch) for name, m in models.items()
     }
-    rows = {"ResNet-18, 8x224x224x3": race(steps)}
+    rows = {"ResNet-18, 8x224x224x3": race(steps, turns=12)}  # a turn is a single step
     images, labels = (np.asarray(array[: demo.BATCH]) for array in demo.digits())
     steps = {
         name: jitted(*demo.trainer(demo.Network(p), images), images, labels)

@@ -43,10 +43,10 @@ def _turn(run: Contender) -> float:
     return 1e3 * (clock() - start) / calls
 
 
-def race(contenders: Mapping[str, Contender | None]) -> dict[str, float]:
+def race(contenders: Mapping[str, Contender | None], turns: int = ROUNDS) -> dict[str, float]:
     """Milliseconds per call in each one's best turn. Taking turns, all see the same machine."""
     present = {name: run for name, run in contenders.items() if run}
-    rounds = [{name: _turn(run) for name, run in present.items()} for _ in range(ROUNDS)]
+    rounds = [{name: _turn(run) for name, run in present.items()} for _ in range(turns)]
     return {name: min(times[name] for times in rounds) for name in present}
 
 

@@ -63,10 +63,8 @@ class SegmentKernel {
       Range used{first, id == s_.groups ? first : last};
       if (mode_ == Mode::kFirst) used.end = std::min(used.end, first + 1);
       if (mode_ == Mode::kLast) used.begin = std::max(used.end - 1, first);
-      const double count = std::max<int64_t>(used.size(), 1);
-      const double divisor = mode_ == Mode::kMean   ? count
-                             : mode_ == Mode::kSqrt ? std::sqrt(count)
-                                                    : 1;
+      const A count = static_cast<A>(std::max<int64_t>(used.size(), 1));
+      const A divisor = mode_ == Mode::kMean ? count : mode_ == Mode::kSqrt ? std::sqrt(count) : 1;
       const int64_t pooled = (batch * s_.groups + id) * features;
       const RowTaps taps{used, groups.order(), groups.Shift(batch, s_.rows),
                          batch * s_.rows * features, features};
@@ -129,6 +127,19 @@ class SegmentKernel {
   INLINE void Back(const Fold& fold, const RowTaps& taps, Range places, int64_t pooled,
                    double weight) const {
     const int64_t features = taps.features;
+    const bool all_used = taps.places.begin <= places.begin && places.end <= taps.places.end;
+    if (all_used && places.size() > 0 && features <= 2 * N) {
+      // Short rows: the cotangent stays in registers.
+      const State<A, N> head = fold.template Get<N>(pooled),
+                        tail = fold.template Get<N>(pooled + features - N);
+      for (int64_t place = places.begin; place < places.end; ++place) {
+        Tap tap = taps.At(place);
+        tap.SetWeight(weight);
+        fold.Put(tap.offset, fold.Weighed(head, tap));
+        fold.Put(tap.offset + features - N, fold.Weighed(tail, tap));
+      }
+      return;
+    }
     for (int64_t place = places.begin; place < places.end; ++place) {
       Tap tap = taps.At(place);
       tap.SetWeight(weight);
