@@ -119,6 +119,10 @@ def implementation(value: Any) -> Any:
 def array(name: str, value: Any) -> jax.Array:
     if isinstance(value, jax.Array):
         return value
+    if hasattr(value, "unpad"):
+        raise TypeError(
+            f"`{name}` is a PaddedArray. Use `sharded_pool` and its kin, or `.unpad()`."
+        )
     try:
         return jnp.asarray(value)
     except (TypeError, ValueError) as error:

@@ -51,7 +51,9 @@ def statistic(
 ) -> tuple[Array, Array]:
     """The statistic of float `x`, and where it is defined. A weight of n counts n times."""
     x = groups.zeroed(x)
-    weights = None if weights is None else groups.zeroed(weights)
+    if weights is not None:
+        weights = groups.zeroed(weights)
+        x = jnp.where((weights == 0) & ~jnp.isfinite(x), 0, x)
 
     def total(values: Array) -> Array:
         return groups.total(values if weights is None else values * weights)

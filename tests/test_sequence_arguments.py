@@ -41,6 +41,26 @@ def test_traced_pack_and_unpack():
     assert_same(jax.grad(lambda x: jaxpool.pack(x, mask=mask)[0].sum())(padded), mask)
 
 
+def test_explicitly_sharded_arguments():
+    mesh = jax.make_mesh((4,), ("x",), (jax.sharding.AxisType.Explicit,))
+    with jax.set_mesh(mesh):
+        padded = np.arange(8.0).reshape(4, 2)
+        x, lengths, rising = jax.device_put(
+            (padded, np.int32([1, 2, 0, 1]), np.arange(4)), jax.P("x")
+        )
+        values, offsets = jaxpool.pack(x, lengths=lengths)
+        assert (values.tolist(), offsets.tolist()) == ([0, 2, 3, 6], [0, 1, 3, 3, 4])
+        assert_same(jaxpool.unpack(values, offsets)[0], [[0, 0], [2, 3], [0, 0], [6, 0]])
+        assert_same(jaxpool.lengths_to_segment_ids(lengths), [0, 1, 1, 3])
+        assert_same(jaxpool.offsets_to_lengths(rising), [1, 1, 1])
+        assert_same(jaxpool.offsets_to_segment_ids(rising), [0, 1, 2])
+        assert_same(jaxpool.segment_ids_to_offsets(rising, 4), [0, 1, 2, 3, 4])
+
+
+def test_an_empty_batch():
+    assert jaxpool.lengths_to_segment_ids(np.zeros((0, 3), int)).shape == (0, 0)
+
+
 def test_concrete_pack_is_tight():
     x = np.arange(6).reshape(2, 3)
     assert jax.jit(lambda x: jaxpool.pack(x, lengths=[1, 2]))(x)[0].tolist() == [0, 3, 4]

@@ -109,9 +109,9 @@ def test_gradient_of_weights_matches_finite_differences(mode):
 
 
 def test_weightless_rows_and_groups():
-    x, w = jnp.float32([1, 1000, 2, 3]), jnp.float32([1, 0, 0, 0])
+    x, w = jnp.float32([1, 1000, np.nan, -np.inf, 2, 3]), jnp.float32([1, 0, 0, 0, 0, 0])
     for mode in ("mean", "logsumexp"):
-        assert_same(ragged_pool(x, [0, 2, 4], mode, weights=w, empty=-1), [1, -1])
+        assert_same(ragged_pool(x, [0, 4, 6], mode, weights=w, empty=-1), [1, -1])
 
 
 @pytest.mark.parametrize("case", recorded.cases("paddle"), ids=lambda c: c["config"]["pooltype"])

@@ -134,6 +134,20 @@ def test_forward_mode_second_derivatives_and_vmap(window):
     jax.tree.map(assert_close, found, everything(spec))
 
 
+def test_padded_arrays_cross_vmap():
+    mesh, spec, x = (
+        make_mesh(4),
+        PoolSpec("max", 3, axes=0),
+        np.float32([range(7), range(7, 0, -1)]),
+    )
+    pool = jax.vmap(lambda row: sharded_pool(row, spec))
+    y = pool(jp.distribute(x, mesh, P(None, "a")))
+    assert y.shape == (2, 5)
+    assert_same(y.unpad(), [[2, 3, 4, 5, 6], [7, 6, 5, 4, 3]])
+    with pytest.raises(TypeError, match="is a PaddedArray"):
+        spec(y)
+
+
 def compiled_text(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().as_text()
 

@@ -96,6 +96,33 @@ def test_export_for_every_platform(pool):
     assert_all_close(exported.call(X), both(X))
 
 
+def test_the_other_functions_lower_for_accelerators():
+    mesh, rows = jax.make_mesh((2,), ("rows",), (AxisType.Auto,)), PartitionSpec(None, "rows")
+    spec = jaxpool.PoolSpec("max", (3, 3), 2, 1)
+
+    @jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
+    def on_blocks(block):
+        return jaxpool.pool_block(jaxpool.halo_exchange(block, "rows", 1, 1), spec, rows)
+
+    def loss(x, lengths):
+        pooled = jaxpool.sharded_pool(jaxpool.distribute(x, mesh, rows), spec, return_indices=True)
+        ids = jaxpool.lengths_to_segment_ids(lengths, 9)
+        results = [
+            jaxpool.sum_pool(x, (2, 2)),
+            jaxpool.adaptive_max_pool(x, (3, 4)),
+            jaxpool.sharded_global_pool(jaxpool.sharded_max_unpool(*pooled, (8, 6), spec), "max"),
+            on_blocks(x),
+            jaxpool.unpack(*jaxpool.pack(x, lengths=lengths), 8)[0],
+            jaxpool.offsets_to_lengths(jaxpool.segment_ids_to_offsets(ids, 4)),
+        ]
+        return sum(result.sum() for result in results)
+
+    export = jax.export.export(jax.jit(jax.value_and_grad(loss)), platforms=["cuda", "tpu"])
+    exported = export(jax.device_put(X, NamedSharding(mesh, rows)), np.arange(4))
+    assert exported.out_avals[1].shape == SHAPE
+    assert "custom_call @jaxpool" not in exported.mlir_module()
+
+
 def test_export_with_a_symbolic_batch():
     both = jax.jit(value_and_gradient(POOLS["max"]))
     shape = jax.export.symbolic_shape("batch, 8, 6, 2")

@@ -95,7 +95,7 @@ def stochastic_pool(
 
     Args:
         key: A random key; or None for the inference form, `sum(x^2) / sum(x)`, which is 0 where
-            the sum is not positive.
+            the sum is not positive. As in Caffe, this form does not skip negative elements.
 
     >>> x = jnp.array([1.0, 3.0, 0.0, 2.0])
     >>> stochastic_pool(x, 2, 2, axes=0, key=None).tolist()

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -11,8 +12,10 @@ from jaxpool import _checks as checks
 from jaxpool import _dtypes as dtypes
 from jaxpool._checks import IntArray
 from jaxpool._kernels import segment_layout as layout
+from jaxpool._kernels.problems import Segments
 from jaxpool._sequence import arguments
 from jaxpool._sequence.rows import Grouping
+from jaxpool._staging import staged
 
 
 def _size(name: str, given: Any, needs: Any) -> int:
@@ -31,6 +34,22 @@ def _positions(count: int, rank: int) -> Array:
     return jnp.expand_dims(jnp.arange(count, dtype=jnp.int32), range(rank))
 
 
+@staged
+def _offsets(sizes: Array) -> Array:
+    return jnp.cumulative_sum(sizes, axis=-1, dtype=jnp.int32, include_initial=True)
+
+
+@staged
+def _counts(guide: Array, *, problem: Segments) -> Array:
+    return layout.counts(problem, guide)
+
+
+@staged
+def _ids(bounds: Array, *, problem: Segments) -> Array:
+    ids = layout.ids(problem, bounds)
+    return jnp.where(ids < problem.groups, ids, -1)
+
+
 def lengths_to_offsets(lengths: IntArray) -> Array:
     """`[..., n]` to `[..., n + 1]`: 0, then the running total.
 
@@ -40,7 +59,7 @@ def lengths_to_offsets(lengths: IntArray) -> Array:
     sizes = jnp.atleast_1d(arguments.lengths(lengths))
     if (host := checks.concrete(lengths)) is not None and host.size:
         checks.indexable("The packed batch", int(host.reshape(sizes.shape).sum(-1).max()))
-    return jnp.cumulative_sum(sizes, axis=-1, dtype=jnp.int32, include_initial=True)
+    return _offsets(sizes)
 
 
 def offsets_to_lengths(offsets: IntArray) -> Array:
@@ -49,7 +68,10 @@ def offsets_to_lengths(offsets: IntArray) -> Array:
     >>> offsets_to_lengths([0, 2, 2, 5]).tolist()
     [2, 0, 3]
     """
-    return jnp.diff(layout.clamped(arguments.offsets(offsets), checks.MAX_INDEX))
+    bounds = arguments.offsets(offsets)
+    return _counts(
+        bounds, problem=Grouping(bounds.shape[-1] - 1, True).problem("sum", checks.MAX_INDEX)
+    )
 
 
 def lengths_to_mask(
@@ -74,8 +96,7 @@ def offsets_to_segment_ids(offsets: IntArray, total: int | None = None) -> Array
     """
     bounds = arguments.offsets(offsets)
     problem = Grouping(bounds.shape[-1] - 1, True).problem("sum", _size("total", total, offsets))
-    ids = layout.ids(problem, bounds)
-    return jnp.where(ids < problem.groups, ids, -1)
+    return _ids(bounds, problem=problem)
 
 
 def lengths_to_segment_ids(lengths: IntArray, total: int | None = None) -> Array:
@@ -85,7 +106,7 @@ def lengths_to_segment_ids(lengths: IntArray, total: int | None = None) -> Array
     [0, 0, 2]
     """
     offsets, host = lengths_to_offsets(lengths), checks.concrete(lengths)
-    needs = offsets if host is None else host.reshape(*offsets.shape[:-1], -1).sum(-1)
+    needs = offsets if host is None else np.atleast_1d(host).sum(-1)
     return offsets_to_segment_ids(offsets, _size("total", total, needs))
 
 
@@ -97,7 +118,7 @@ def segment_ids_to_lengths(segment_ids: IntArray, num_segments: int) -> Array:
     """
     count = arguments.count("num_segments", num_segments)
     ids = arguments.segment_ids(segment_ids, count)
-    return layout.counts(Grouping(count).problem("sum", ids.shape[-1]), ids)
+    return _counts(ids, problem=Grouping(count).problem("sum", ids.shape[-1]))
 
 
 def segment_ids_to_offsets(segment_ids: IntArray, num_segments: int) -> Array:
@@ -118,12 +139,26 @@ def segment_ids_to_offsets(segment_ids: IntArray, num_segments: int) -> Array:
 
 
 def _rows_or_fill(values: Array, rows: Array, present: Array, fill: Any) -> Array:
-    fill = dtypes.fill_value(fill, values.dtype, "fill")
     shape = (*rows.shape, *values.shape[1:])
     if len(values) == 0:
-        return jnp.full(shape, fill)
+        return jnp.full(shape, fill, values.dtype)
     present = jnp.expand_dims(present, range(rows.ndim, len(shape)))
     return jnp.where(present, jnp.take(values, rows, 0, mode="clip"), fill)
+
+
+@staged
+def _pack(x: Array, present: Array, *, size: int) -> tuple[Array, Array]:
+    (rows,) = jnp.nonzero(present.ravel(), size=size, fill_value=present.size)
+    flat = x.reshape(present.size, *x.shape[2:])
+    offsets = jnp.minimum(_offsets(present.sum(1)), size)
+    return _rows_or_fill(flat, rows, rows < present.size, np.zeros((), x.dtype)), offsets
+
+
+@staged
+def _unpack(x: Array, bounds: Array, fill: Any, *, size: int, side: str) -> tuple[Array, Array]:
+    bounds = layout.clamped(bounds, len(x))
+    mask = lengths_to_mask(jnp.minimum(jnp.diff(bounds), size), size, side=side)
+    return _rows_or_fill(x, bounds[:-1, None] + mask.cumsum(1) - 1, mask, fill), mask
 
 
 def pack(
@@ -161,9 +196,7 @@ def pack(
         size = slots if total is None else arguments.count("total", total)
     else:
         size = _size("total", total, host.sum())
-    (rows,) = jnp.nonzero(present.ravel(), size=size, fill_value=slots)
-    offsets = jnp.minimum(lengths_to_offsets(present.sum(1)), size)
-    return _rows_or_fill(x.reshape(slots, *x.shape[2:]), rows, rows < slots, 0), offsets
+    return _pack(x, present, size=size)
 
 
 def unpack(
@@ -186,11 +219,7 @@ def unpack(
     x = checks.array("values", values)
     if x.ndim == 0 or checks.integer_array("offsets", offsets).ndim != 1:
         raise ValueError("`unpack` takes `values` [rows, ...] and 1-D `offsets`. Use `jax.vmap`.")
-    bounds, host = (
-        layout.clamped(arguments.offsets(offsets, len(x)), len(x)),
-        checks.concrete(offsets),
-    )
+    bounds, host = arguments.offsets(offsets, len(x)), checks.concrete(offsets)
     size = _size("max_length", max_length, bounds if host is None else host[1:] - host[:-1])
     checks.growth("max_length", x.shape, (len(bounds), size, *x.shape[1:]))
-    mask = lengths_to_mask(jnp.minimum(jnp.diff(bounds), size), size, side=side)
-    return _rows_or_fill(x, bounds[:-1, None] + mask.cumsum(1) - 1, mask, fill), mask
+    return _unpack(x, bounds, dtypes.fill_value(fill, x.dtype, "fill"), size=size, side=side)

@@ -55,7 +55,8 @@ def padded_guide(
     )
     batch = (*x.shape[:axis], *x.shape[axis + 1 : rank])
     if sizes is not None:
-        of = f"`inputs` of shape {x.shape} with sequences along axis {axis}"
+        of = f"`inputs` of shape {x.shape} along `axis`={axis}, whose last axis holds features"
+        of = of if axis < x.ndim - 1 else f"`inputs` of shape {x.shape} along `axis`={axis}"
         sizes = arguments.leading("lengths", sizes, batch, None, of)
     if rank > axis + 1:
         x, present, scales = jax.tree.map(

@@ -28,7 +28,7 @@ def _resized(x: Array, *, shape: tuple[int, ...]) -> Array:
 
 
 @functools.partial(
-    jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["split", "mesh"]
+    jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["_split", "mesh"]
 )
 @dataclasses.dataclass(frozen=True, eq=False)
 class PaddedArray:
@@ -46,8 +46,25 @@ class PaddedArray:
     """
 
     data: Array
-    split: Split
+    _split: Split
     mesh: Any
+
+    @property
+    def split(self) -> Split:
+        """`jax.vmap` and `lax.scan` add or remove leading axes of `data` alone."""
+        old, found = self._split, getattr(self.data, "shape", self._split.padded_shape)
+        added, removed = max(len(found) - len(old.shape), 0), max(len(old.shape) - len(found), 0)
+        new = Split(
+            (*found[:added], *old.shape[removed:]),
+            (*[()] * added, *old.names[removed:]),
+            (*[1] * added, *old.shards[removed:]),
+        )
+        if new.padded_shape != found or any(old.names[:removed]):
+            raise ValueError(
+                f"A PaddedArray of shape {old.shape} now holds data of shape {found}. "
+                "Map it over leading axes that are not split, and change it with `.map`."
+            )
+        return new
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,7 +79,7 @@ class PaddedArray:
         return self.split.partition
 
     def __repr__(self) -> str:
-        return f"PaddedArray(shape={self.shape}, partition={self.partition})"
+        return f"PaddedArray(shape={self._split.shape}, partition={self._split.partition})"
 
     def unpad(self) -> Array:
         """An ordinary array. Axes that do not divide by the mesh are gathered."""
