@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 libraries=$(mktemp -d)
 trap 'rm -rf "$libraries"' EXIT
 python hatch_build.py --into "$libraries" "$@" \
-  --flags="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+  --flags="-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 # Python is not instrumented, so the runtime must load first. XLA keeps memory until exit.
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 JAXPOOL_NATIVE_DIR=$libraries JAXPOOL_REQUIRE_NATIVE=1 \

@@ -11,8 +11,8 @@ from jaxpool import _checks as checks
 REQUIRED: Any = object()
 # Keys that say what a layer is called or wired to, and not what it computes.
 _HARMLESS = (
-    "name", "id", "version", "comment", "description", "doc", "doc_string",
-    "input", "inputs", "output", "outputs", "parents", "children",
+    "name", "id", "version", "comment", "note", "notes", "remarks", "description", "doc",
+    "doc_string", "input", "inputs", "output", "outputs", "parents", "children",
 )  # fmt: skip
 
 

@@ -10,8 +10,13 @@
 #include <immintrin.h>
 #endif
 
-#define INLINE inline __attribute__((always_inline))
+// Forced inlining makes an instrumented build take many minutes.
+#ifdef __SANITIZE_ADDRESS__
+#define INLINE_LAMBDA
+#else
 #define INLINE_LAMBDA __attribute__((always_inline))
+#endif
+#define INLINE inline INLINE_LAMBDA
 #define UNROLL _Pragma("GCC unroll 64")
 
 #ifndef JAXPOOL_VECTOR_BYTES
