@@ -4,12 +4,12 @@ import importlib
 from types import ModuleType
 
 from jaxpool import interop
-from jaxpool._family.adaptive import adaptive_avg_pool, adaptive_max_pool, pyramid_pool
-from jaxpool._family.quantized import quantized_avg_pool
-from jaxpool._family.regions import roi_align, roi_pool
-from jaxpool._family.stochastic import stochastic_pool
-from jaxpool._family.unpool import max_unpool
-from jaxpool._family.whole import gem_pool, global_pool
+from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool, pyramid_pool
+from jaxpool._ops.global_pool import gem_pool, global_pool
+from jaxpool._ops.quantized import quantized_avg_pool
+from jaxpool._ops.roi import roi_align, roi_pool
+from jaxpool._ops.stochastic import stochastic_pool
+from jaxpool._ops.unpool import max_unpool
 from jaxpool._sequence.attention import attention_pool
 from jaxpool._sequence.converters import (
     lengths_to_mask,

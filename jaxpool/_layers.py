@@ -13,13 +13,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._checks import Implementation, IntArray, Ints
-from jaxpool._family import adaptive, regions, unpool, whole
-from jaxpool._family.arguments import require_positive
-from jaxpool._family.stochastic import stochastic_pool
-from jaxpool._sequence import rows
+from jaxpool._core import checks, dtypes
+from jaxpool._core.checks import Implementation, IntArray, Ints
+from jaxpool._ops import adaptive, unpool
+from jaxpool._ops import global_pool as whole
+from jaxpool._ops import roi as regions
+from jaxpool._ops.arguments import require_positive
+from jaxpool._ops.stochastic import stochastic_pool
+from jaxpool._sequence import execute as rows
 from jaxpool._sequence.attention import attention_pool
 from jaxpool._sequence.functions import sequence_pool
 from jaxpool._sharded.functions import sharded_pool

@@ -15,7 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool import _layers as layers
-from jaxpool._checks import IntArray
+from jaxpool._core.checks import IntArray
 
 try:
     from flax import nnx

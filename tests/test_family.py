@@ -5,11 +5,10 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import oracle
 import pytest
-import sequence_oracle
-from conformance import assert_close, assert_same, pick, random_values
-from runtime import make_node, run_node
+from support import oracle, sequence_oracle
+from support.conformance import assert_close, assert_same, pick, random_values
+from support.runtime import make_node, run_node
 
 import jaxpool as jp
 

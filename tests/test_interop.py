@@ -8,10 +8,9 @@ from xml.etree import ElementTree
 
 import jax
 import numpy as np
-import oracle
 import pytest
-import recorded
-from conformance import assert_close, assert_same, random_values
+from support import oracle, recorded
+from support.conformance import assert_close, assert_same, random_values
 
 from jaxpool import PoolSpec
 from jaxpool.interop import (

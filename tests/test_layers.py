@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from conformance import assert_close, assert_same
 from flax import linen as nn
 from flax import nnx, serialization
-from transformed import distinct_values
+from support.conformance import assert_close, assert_same
+from support.transformed import distinct_values
 
 import jaxpool as jp
 

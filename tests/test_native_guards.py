@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from conformance import assert_same
+from support.conformance import assert_same
 
 from jaxpool._kernels.native import library
 

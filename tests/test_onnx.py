@@ -7,11 +7,11 @@ import math
 import jax
 import numpy as np
 import onnx
-import oracle
 import pytest
-from conformance import assert_close, assert_same, pick, random_problem, random_values
 from onnx.backend.test.case import node as node_tests
-from runtime import make_node, run_model, run_node
+from support import oracle
+from support.conformance import assert_close, assert_same, pick, random_problem, random_values
+from support.runtime import make_node, run_model, run_node
 
 from jaxpool import PoolSpec
 from jaxpool.interop import from_onnx, to_onnx

@@ -14,12 +14,11 @@ from jaxpool import demo
 ROOT = Path(jaxpool.__file__).parent
 # A module may import from its own entry and from earlier rows.
 LAYERS = [
-    ["_checks", "_geometry", "_staging", "_statistics"],
-    ["_dtypes"],
+    ["_core"],
     ["_kernels"],
-    ["_autodiff"],
+    ["_primitives"],
     ["_window", "_sequence"],
-    ["_family"],
+    ["_ops"],
     ["_sharded", "interop"],
     ["_layers"],
     ["__init__", "nnx", "linen"],
@@ -59,7 +58,7 @@ def test_imports_point_one_way():
                 other = [*name.split("."), "__init__"][1]
                 assert other == own or level[other] < level[own], f"{path} imports {name}"
             assert not name.startswith("jax._src")
-            assert path.name == "primitives.py" or not name.startswith(
+            assert path.name == "rules.py" or not name.startswith(
                 ("jax.extend", "jax.interpreters")
             )
             assert own in ("nnx", "linen", "demo") or not name.startswith("flax")

@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
-import oracle
 import pytest
-import sequence_oracle
-from conformance import assert_close, assert_same, check, random_values
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import oracle, sequence_oracle
+from support.conformance import assert_close, assert_same, check, random_values
 
 import jaxpool
 from jaxpool._kernels.native import library

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from conformance import assert_close
+from support.conformance import assert_close
 
 import jaxpool
 

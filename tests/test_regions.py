@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conformance import assert_close, assert_same
-from runtime import make_node, run_node
-from transformed import distinct_values
+from support.conformance import assert_close, assert_same
+from support.runtime import make_node, run_node
+from support.transformed import distinct_values
 
 from jaxpool import roi_align, roi_pool
 

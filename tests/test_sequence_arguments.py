@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conformance import assert_same
+from support.conformance import assert_same
 
 import jaxpool
 from jaxpool import ragged_pool, segment_pool, sequence_pool

@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import recorded
-import sequence_oracle
-from conformance import assert_close, assert_same, pick, random_values
+from support import recorded, sequence_oracle
+from support.conformance import assert_close, assert_same, pick, random_values
 
 from jaxpool import attention_pool, ragged_pool, segment_pool, segment_softmax, sequence_pool
-from jaxpool._kernels import table
+from jaxpool._kernels import registry as table
 
 CHOOSING = ["max", "min", "first", "last"]
 WEIGHTED = ["mean", "sum", "sqrt", "logsumexp", "std"]

@@ -7,12 +7,19 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
-import oracle
 import pytest
-from conformance import assert_close, assert_same, check, pick, random_problem, random_values
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from transformed import distinct_values
+from support import oracle
+from support.conformance import (
+    assert_close,
+    assert_same,
+    check,
+    pick,
+    random_problem,
+    random_values,
+)
+from support.transformed import distinct_values
 
 import jaxpool as jp
 from jaxpool import PoolSpec, sharded_pool

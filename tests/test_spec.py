@@ -8,7 +8,7 @@ import pickle
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conformance import assert_same
+from support.conformance import assert_same
 
 from jaxpool import PoolSpec
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conformance import assert_close, assert_same, check
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
-from transformed import POOLS, SHAPE, distinct_values
+from support.conformance import assert_close, assert_same, check
+from support.transformed import POOLS, SHAPE, distinct_values
 
 import jaxpool
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
-import oracle
+from support import oracle
 
 OPTIONS = {"window_shape": (3, 3), "strides": 2, "padding": 1}
 X = np.float32(np.random.default_rng(0).integers(0, 3, (1, 15, 6, 2)))

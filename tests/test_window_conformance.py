@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 import pytest
-from conformance import check, pick, random_problem, random_values
+from support.conformance import check, pick, random_problem, random_values
 
-from jaxpool._kernels import table
+from jaxpool._kernels import registry as table
 
 MODES = ["max", "min", "mean", "sum"]
 

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from conformance import assert_close, assert_same, pick, random_values
+from support.conformance import assert_close, assert_same, pick, random_values
 
 import jaxpool
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conformance import FUNCTIONS, assert_close, assert_same
+from support.conformance import FUNCTIONS, assert_close, assert_same
 
 from jaxpool import avg_pool, lp_pool, max_pool, min_pool, sum_pool
 

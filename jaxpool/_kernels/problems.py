@@ -7,8 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from jaxpool import _dtypes as dtypes
-from jaxpool import _geometry as geometry
+from jaxpool._core import dtypes, geometry
 
 Shape = tuple[int, ...]
 

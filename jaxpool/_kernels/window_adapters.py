@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import BinAxis, WindowAxis, resized
+from jaxpool._core import dtypes
+from jaxpool._core.geometry import BinAxis, WindowAxis, resized
 from jaxpool._kernels import window_layout as layout
 from jaxpool._kernels.problems import Windows
 

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import Axis, WindowAxis
+from jaxpool._core import dtypes
+from jaxpool._core.geometry import Axis, WindowAxis
 from jaxpool._kernels.problems import Windows
 
 

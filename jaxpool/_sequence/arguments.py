@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool import _checks as checks
+from jaxpool._core import checks
 
 
 def _integers(name: str, value: Any, least_rank: int = 0) -> tuple[Array, np.ndarray | None]:

@@ -6,14 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._checks import IntArray
-from jaxpool._sequence import rows
+from jaxpool._core import checks, dtypes
+from jaxpool._core.checks import IntArray
+from jaxpool._core.modes import softmax
+from jaxpool._core.sharding import staged
+from jaxpool._sequence import execute as rows
+from jaxpool._sequence.execute import Grouping, Rows
 from jaxpool._sequence.functions import padded_guide
-from jaxpool._sequence.rows import Grouping, Rows
-from jaxpool._staging import staged
-from jaxpool._statistics import softmax
 
 
 @staged

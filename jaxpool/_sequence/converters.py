@@ -8,14 +8,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._checks import IntArray
+from jaxpool._core import checks, dtypes
+from jaxpool._core.checks import IntArray
+from jaxpool._core.sharding import staged
 from jaxpool._kernels import segment_layout as layout
 from jaxpool._kernels.problems import Segments
 from jaxpool._sequence import arguments
-from jaxpool._sequence.rows import Grouping
-from jaxpool._staging import staged
+from jaxpool._sequence.execute import Grouping
 
 
 def _size(name: str, given: Any, needs: Any) -> int:

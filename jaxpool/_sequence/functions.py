@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._checks import Implementation, IntArray
-from jaxpool._sequence import arguments, rows
-from jaxpool._sequence.rows import Grouping
+from jaxpool._core import checks, dtypes
+from jaxpool._core.checks import Implementation, IntArray
+from jaxpool._sequence import arguments
+from jaxpool._sequence import execute as rows
+from jaxpool._sequence.execute import Grouping
 
 
 def _per_row(name: str, value: Any, x: Array, rank: int, rows_at: int) -> Any:

@@ -7,14 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._family.unpool import place
-from jaxpool._geometry import WindowAxis
+from jaxpool._core import checks, dtypes
+from jaxpool._core.geometry import WindowAxis
+from jaxpool._ops.unpool import place
 from jaxpool._sharded import exchange, plan
-from jaxpool._sharded.across import SpreadAxes
+from jaxpool._sharded.global_blocks import SpreadAxes
 from jaxpool._sharded.split import Split, split
-from jaxpool._window.reduction import LaidWindows, Reduction, Tile, check, reduce_laid
+from jaxpool._window.execute import LaidWindows, Reduction, Tile, check, reduce_laid
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
 

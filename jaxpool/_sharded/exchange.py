@@ -9,12 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
+from jaxpool._core import checks, dtypes
+from jaxpool._core.sharding import mesh_axes
 from jaxpool._kernels import window_layout as layout
 from jaxpool._sharded.plan import Halo
 from jaxpool._sharded.split import Split
-from jaxpool._staging import mesh_axes
 
 
 def manual_mesh(caller: str) -> dict[str, int]:

@@ -7,16 +7,17 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
-from jaxpool._checks import Implementation, Ints
-from jaxpool._family import unpool, whole
-from jaxpool._family.arguments import whole_axes
-from jaxpool._geometry import pooled_shape, resized
+from jaxpool._core import checks
+from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core.geometry import pooled_shape, resized
+from jaxpool._ops import global_pool as whole
+from jaxpool._ops import unpool
+from jaxpool._ops.arguments import whole_axes
 from jaxpool._sharded import blocks, exchange, plan
-from jaxpool._sharded.across import SpreadAxes
+from jaxpool._sharded.global_blocks import SpreadAxes
 from jaxpool._sharded.padded import PaddedArray, locate, on_blocks, padded_data
 from jaxpool._sharded.split import Split
-from jaxpool._window.reduction import Reduction
+from jaxpool._window.execute import Reduction
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
 Sharded = ArrayLike | PaddedArray

@@ -12,11 +12,11 @@ from jax import Array
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
+from jaxpool._core import checks
+from jaxpool._core.sharding import staged
 from jaxpool._kernels.window_layout import pad_axis
 from jaxpool._sharded import exchange
 from jaxpool._sharded.split import Split, split
-from jaxpool._staging import staged
 
 
 @staged

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import WindowAxis, ceil_div, pooled_shape, resized
+from jaxpool._core import checks, dtypes
+from jaxpool._core.geometry import WindowAxis, ceil_div, pooled_shape, resized
 from jaxpool._sharded.split import Split, split
-from jaxpool._window.reduction import Reduction
+from jaxpool._window.execute import Reduction
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
 

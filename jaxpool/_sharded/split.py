@@ -7,8 +7,8 @@ from typing import Any
 
 from jax.sharding import PartitionSpec
 
-from jaxpool._geometry import ceil_div
-from jaxpool._staging import mesh_axes
+from jaxpool._core.geometry import ceil_div
+from jaxpool._core.sharding import mesh_axes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import jax
 from jax.typing import DTypeLike
 
-from jaxpool import _autodiff as autodiff
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
+from jaxpool import _primitives as autodiff
+from jaxpool._core import checks, dtypes
 from jaxpool._kernels.native import library
-from jaxpool._window.reduction import check
+from jaxpool._window.execute import check
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
 

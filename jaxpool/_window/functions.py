@@ -7,9 +7,9 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool import _checks as checks
-from jaxpool._checks import Implementation, Ints
-from jaxpool._window.reduction import Reduction, reduce
+from jaxpool._core import checks
+from jaxpool._core.checks import Implementation, Ints
+from jaxpool._window.execute import Reduction, reduce
 from jaxpool._window.spec import CeilMode, Padding, PoolSpec, resolve
 
 _PLAIN = frozenset({int, float, bool, str, tuple, list, type(None)})

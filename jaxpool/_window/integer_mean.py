@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool import _dtypes as dtypes
+from jaxpool._core import dtypes
 from jaxpool._kernels.window_layout import like
 
 

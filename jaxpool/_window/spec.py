@@ -11,11 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool import _geometry as geometry
-from jaxpool._checks import Implementation, Ints
-from jaxpool._window.reduction import Reduction, reduce
+from jaxpool._core import checks, dtypes, geometry
+from jaxpool._core.checks import Implementation, Ints
+from jaxpool._window.execute import Reduction, reduce
 
 FORMAT_VERSION = 1
 MODES = ("max", "min", "mean", "sum", "lp")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from jaxpool import _checks as checks
+from jaxpool._core import checks
 
 REQUIRED: Any = object()
 # Keys that say what a layer is called or wired to, and not what it computes.

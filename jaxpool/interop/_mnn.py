@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxpool._checks import Ints
+from jaxpool._core.checks import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, spatial_axes
 

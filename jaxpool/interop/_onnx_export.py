@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import WindowAxis, pooled_shape, window_axis
-from jaxpool._window.reduction import Reduction, check
+from jaxpool._core import checks, dtypes
+from jaxpool._core.geometry import WindowAxis, pooled_shape, window_axis
+from jaxpool._window.execute import Reduction, check
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
 OPSET = 22

@@ -9,10 +9,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._family.regions import roi_align, roi_pool
-from jaxpool._family.unpool import max_unpool
+from jaxpool._core import checks, dtypes
+from jaxpool._ops.roi import roi_align, roi_pool
+from jaxpool._ops.unpool import max_unpool
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, spatial_axes
 

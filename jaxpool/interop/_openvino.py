@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxpool._checks import Ints
+from jaxpool._core.checks import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, spatial_axes
 

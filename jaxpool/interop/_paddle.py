@@ -7,7 +7,7 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
+from jaxpool._core import checks
 from jaxpool._sequence.functions import ragged_pool
 from jaxpool.interop._fields import Fields
 

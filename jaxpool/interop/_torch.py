@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from jaxpool import _checks as checks
-from jaxpool._family.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jaxpool._core import checks
+from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._window.spec import PoolSpec
 
 _NAME = re.compile(r"(MaxPool|AvgPool|AdaptiveMaxPool|AdaptiveAvgPool|LPPool)([123])d")

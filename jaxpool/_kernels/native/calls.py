@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpool._geometry import Axis, BinAxis, WindowAxis
+from jaxpool._core.geometry import Axis, BinAxis, WindowAxis
 from jaxpool._kernels.native import library
 from jaxpool._kernels.problems import Placement, Problem, RowProblem, Segments, Shape, Windows
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool import _dtypes as dtypes
+from jaxpool._core import dtypes
 from jaxpool._kernels import segment_layout as layout
 from jaxpool._kernels.problems import Segments
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import ceil_div
+from jaxpool._core import dtypes
+from jaxpool._core.geometry import ceil_div
 from jaxpool._kernels import window_layout as layout
 from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.window_adapters import backward_on_bins, forward_on_bins, with_mask

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._geometry import WindowAxis, ceil_div
+from jaxpool._core.geometry import WindowAxis, ceil_div
 from jaxpool._kernels import window_layout as layout
 from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.xla.windows import UNROLL_LIMIT

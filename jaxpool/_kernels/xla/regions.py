@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import ceil_div
+from jaxpool._core import dtypes
+from jaxpool._core.geometry import ceil_div
 from jaxpool._kernels import region_samples as sampling
 from jaxpool._kernels.problems import Regions
 from jaxpool._kernels.region_samples import Samples

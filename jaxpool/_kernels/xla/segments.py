@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool import _dtypes as dtypes
+from jaxpool._core import dtypes
 from jaxpool._kernels.problems import Segments
 from jaxpool._kernels.reference.segments import scattering
 from jaxpool._kernels.window_layout import extreme_over

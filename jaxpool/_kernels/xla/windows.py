@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import WindowAxis, ceil_div, pooled_shape
+from jaxpool._core import dtypes
+from jaxpool._core.geometry import WindowAxis, ceil_div, pooled_shape
 from jaxpool._kernels import window_layout as layout
 from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.reference import windows as reference

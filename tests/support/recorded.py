@@ -5,4 +5,4 @@ from pathlib import Path
 
 
 def cases(framework):
-    return json.loads((Path(__file__).parent / "cases" / f"{framework}.json").read_text())
+    return json.loads((Path(__file__).parents[1] / "cases" / f"{framework}.json").read_text())

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
-from jaxpool import _geometry as geometry
-from jaxpool._checks import Implementation, Ints
-from jaxpool._family.arguments import output_sizes
-from jaxpool._staging import staged
-from jaxpool._window.reduction import Reduction, reduce
+from jaxpool._core import checks, geometry
+from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core.sharding import staged
+from jaxpool._ops.arguments import output_sizes
+from jaxpool._window.execute import Reduction, reduce
 
 Sizes = Ints | Sequence[int | None]
 PYRAMID_MODES = ("max", "min", "mean", "sum")

@@ -9,14 +9,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._checks import Implementation, Ints
-from jaxpool._family.arguments import require_positive
-from jaxpool._geometry import resized
+from jaxpool._core import checks, dtypes
+from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core.geometry import resized
+from jaxpool._core.sharding import staged
 from jaxpool._kernels import window_layout as layout
-from jaxpool._staging import staged
-from jaxpool._window.reduction import LaidWindows, Reduction, reduce
+from jaxpool._ops.arguments import require_positive
+from jaxpool._window.execute import LaidWindows, Reduction, reduce
 from jaxpool._window.spec import CeilMode, Padding, PoolSpec, resolve
 
 _MAX_AREA = 2**23  # 255 times this fits int32

@@ -9,12 +9,11 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool import _autodiff as autodiff
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._checks import IntArray, Ints
+from jaxpool import _primitives as autodiff
+from jaxpool._core import checks, dtypes
+from jaxpool._core.checks import IntArray, Ints
+from jaxpool._core.sharding import staged
 from jaxpool._kernels.problems import Regions
-from jaxpool._staging import staged
 
 MAX_SAMPLING_RATIO = 1024
 # Each mode of `roi_align`, as a kernel's mode and sampling.

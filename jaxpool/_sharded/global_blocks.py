@@ -9,16 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._family.whole import WholeAxes
-from jaxpool._geometry import whole_axis
+from jaxpool._core import checks, dtypes
+from jaxpool._core.geometry import whole_axis
+from jaxpool._core.sharding import vary_together
 from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.xla.norms import power
+from jaxpool._ops.global_pool import WholeAxes
 from jaxpool._sharded import exchange
 from jaxpool._sharded.split import Split
-from jaxpool._staging import vary_together
-from jaxpool._window.reduction import LaidWindows, Reduction, Tile, reduce, reduce_laid
+from jaxpool._window.execute import LaidWindows, Reduction, Tile, reduce, reduce_laid
 
 
 def _sum(x: Array, names: tuple[str, ...]) -> Array:

@@ -10,15 +10,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpool._autodiff import custom_vjp
-from jaxpool._geometry import whole_axis
-from jaxpool._kernels import table
+from jaxpool._core.geometry import whole_axis
+from jaxpool._kernels import registry as table
 from jaxpool._kernels.problems import Problem, Windows
 from jaxpool._kernels.xla import norms
+from jaxpool._primitives import custom_vjp
 
 
 def _primitives() -> Any:
-    return importlib.import_module("jaxpool._autodiff.primitives")
+    return importlib.import_module("jaxpool._primitives.rules")
 
 
 def _exercise_primitives() -> None:

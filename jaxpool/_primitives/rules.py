@@ -14,9 +14,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh
 
-from jaxpool._kernels import table
+from jaxpool._core.sharding import vary_together
+from jaxpool._kernels import registry as table
 from jaxpool._kernels.problems import Problem
-from jaxpool._staging import vary_together
 
 _TRANSPOSE = {"total": "spread", "spread": "total", "pick": "route", "route": "pick"}
 _PRIMITIVES = {

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool import _autodiff as autodiff
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._checks import Implementation, Ints
+from jaxpool import _primitives as autodiff
+from jaxpool._core import checks, dtypes
+from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core.sharding import staged
 from jaxpool._kernels import window_layout as layout
 from jaxpool._kernels.problems import Windows
-from jaxpool._staging import staged
-from jaxpool._window.reduction import Reduction, check, reduce
+from jaxpool._window.execute import Reduction, check, reduce
 from jaxpool._window.spec import CeilMode, Padding, PoolSpec, resolve
 
 

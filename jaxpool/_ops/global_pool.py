@@ -6,14 +6,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool import _statistics as statistics
-from jaxpool._checks import Implementation, Ints
-from jaxpool._family.arguments import require_positive, whole_axes
-from jaxpool._geometry import resized, whole_axis
-from jaxpool._staging import staged
-from jaxpool._window.reduction import Reduction, reduce
+from jaxpool._core import checks, dtypes
+from jaxpool._core import modes as statistics
+from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core.geometry import resized, whole_axis
+from jaxpool._core.sharding import staged
+from jaxpool._ops.arguments import require_positive, whole_axes
+from jaxpool._window.execute import Reduction, reduce
 
 MODES = ("mean", "sum", "sqrt", "max", "min", "logsumexp", "std")
 

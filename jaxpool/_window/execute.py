@@ -10,14 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool import _autodiff as autodiff
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool._geometry import Axis, pooled_shape
+from jaxpool import _primitives as autodiff
+from jaxpool._core import checks, dtypes
+from jaxpool._core.geometry import Axis, pooled_shape
+from jaxpool._core.sharding import staged
 from jaxpool._kernels import window_layout as layout
 from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.window_adapters import spanning
-from jaxpool._staging import staged
 from jaxpool._window.integer_mean import exact_mean
 
 # Up to here, dividing a sum of bytes in float32 rounds as exact arithmetic does.

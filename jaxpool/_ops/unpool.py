@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool import _autodiff as autodiff
-from jaxpool import _checks as checks
-from jaxpool._checks import Implementation, IntArray, Ints
-from jaxpool._family.arguments import output_sizes
-from jaxpool._geometry import resized
+from jaxpool import _primitives as autodiff
+from jaxpool._core import checks
+from jaxpool._core.checks import Implementation, IntArray, Ints
+from jaxpool._core.geometry import resized
+from jaxpool._core.sharding import staged
 from jaxpool._kernels.problems import Placement
-from jaxpool._staging import staged
+from jaxpool._ops.arguments import output_sizes
 
 
 def check(

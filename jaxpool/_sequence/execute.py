@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool import _autodiff as autodiff
-from jaxpool import _checks as checks
-from jaxpool import _dtypes as dtypes
-from jaxpool import _statistics as statistics
+from jaxpool import _primitives as autodiff
+from jaxpool._core import checks, dtypes
+from jaxpool._core import modes as statistics
+from jaxpool._core.sharding import staged
 from jaxpool._kernels import segment_layout as layout
 from jaxpool._kernels.problems import Segments
-from jaxpool._staging import staged
 
 MODES = ("mean", "sum", "sqrt", "max", "min", "first", "last", "logsumexp", "std")
 _CHOOSING = ("max", "min", "first", "last")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxpool import _checks as checks
+from jaxpool._core import checks
 
 
 def output_sizes(

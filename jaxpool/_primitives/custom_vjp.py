@@ -6,10 +6,10 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxpool._kernels import table
+from jaxpool._core.sharding import vary_together
+from jaxpool._kernels import registry as table
 from jaxpool._kernels.problems import Problem, Windows
 from jaxpool._kernels.reference import windows
-from jaxpool._staging import vary_together
 
 
 def _run(step: str, problem: Problem, *operands: Array) -> Any:

@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import oracle
 
 import jaxpool
+from support import oracle
 
 FUNCTIONS = {
     "max": jaxpool.max_pool,

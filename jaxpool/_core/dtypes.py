@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxpool import _checks as checks
+from jaxpool._core import checks
 
 
 def is_inexact(dtype: DTypeLike) -> bool:

@@ -1,7 +1,8 @@
 """Sequence pooling from its definition, one group at a time, in float64."""
 
 import numpy as np
-from oracle import first_best
+
+from support.oracle import first_best
 
 
 def _value_and_slopes(mode, x, w):

@@ -1,0 +1,1 @@
+"""One definition of each basic thing. Nothing here knows a kernel."""
