@@ -1,0 +1,32 @@
+"""What the layers of `jaxpool.nnx` and `jaxpool.linen` share: their arguments, and their checks."""
+
+from jaxpool._layers.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, PyramidPool
+from jaxpool._layers.base import NO_FLAX, adopt
+from jaxpool._layers.global_pool import GlobalPool
+from jaxpool._layers.learned import AttentionPool, GeM
+from jaxpool._layers.roi import RoIAlign, RoIPool
+from jaxpool._layers.sequence import SequencePool
+from jaxpool._layers.sharded import ShardedPool
+from jaxpool._layers.unpool import MaxUnpool
+from jaxpool._layers.window import AvgPool, LpPool, MaxPool, MinPool, StochasticPool
+
+__all__ = [
+    "NO_FLAX",
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
+    "AttentionPool",
+    "AvgPool",
+    "GeM",
+    "GlobalPool",
+    "LpPool",
+    "MaxPool",
+    "MaxUnpool",
+    "MinPool",
+    "PyramidPool",
+    "RoIAlign",
+    "RoIPool",
+    "SequencePool",
+    "ShardedPool",
+    "StochasticPool",
+    "adopt",
+]

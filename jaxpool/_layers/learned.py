@@ -1,0 +1,97 @@
+"""Layers with a learned parameter, which `jaxpool.nnx` and `jaxpool.linen` create."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxpool._core import checks, dtypes
+from jaxpool._core.checks import Ints
+from jaxpool._layers.base import Layer
+from jaxpool._ops import global_pool as whole
+from jaxpool._ops.arguments import require_positive
+from jaxpool._sequence.attention import attention_pool
+
+
+def _check_learned(layer: Any) -> None:
+    for name in ("dtype", "param_dtype"):
+        dtype = getattr(layer, name)
+        if not (dtype is None and name == "dtype") and not dtypes.is_inexact(dtypes.named(dtype)):
+            raise TypeError(f"`{name}` must be a float dtype, got {dtype!r}.")
+    if layer.num_features is not None:
+        checks.integer("num_features", layer.num_features)
+
+
+def _promoted(inputs: ArrayLike, parameter: Array, dtype: DTypeLike | None) -> Array:
+    """As in Flax: without a `dtype`, the result's follows from the input's and the parameter's."""
+    x = checks.array("inputs", inputs)
+    return x.astype(jnp.result_type(x, parameter) if dtype is None else dtype)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GeM(Layer):
+    """`jaxpool.gem_pool` with a learned parameter "p", which starts at `p`.
+
+    It is one number, or with `num_features` one per channel. Call it as `layer(inputs, mask=None)`.
+    """
+
+    p: Any = 3.0
+    _: KW_ONLY
+    eps: float = 1e-6
+    axes: Ints | None = None
+    keepdims: bool = False
+    num_features: int | None = None
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike = jnp.float32
+
+    _function = staticmethod(whole.gem_pool)
+
+    def _check(self) -> None:
+        _check_learned(self)
+        checks.positive("eps", self.eps)
+        require_positive("p", self.p)
+        if np.shape(self.p) not in ((), (self.num_features or np.size(self.p),)):
+            raise ValueError(f"`p` has shape {np.shape(self.p)}. Give one, or one per channel.")
+
+    def _initial(self) -> Array:
+        return jnp.full(self.num_features or np.shape(self.p), np.array(self.p), self.param_dtype)
+
+    def _pool(self, inputs: ArrayLike, p: Array, mask: ArrayLike | None) -> Array:
+        return self._run(_promoted(inputs, p, self.dtype), p=p, mask=mask)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class AttentionPool(Layer):
+    """`jaxpool.attention_pool` with a learned parameter "query", `[heads, features / heads]`.
+
+    The query starts at zero, which gives the mean. Its call takes `lengths` or `mask`. Linen can
+    infer `num_features`; NNX needs it.
+    """
+
+    num_features: int | None = None
+    _: KW_ONLY
+    num_heads: int = 1
+    query_init: Callable = jax.nn.initializers.zeros
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike = jnp.float32
+
+    _function = staticmethod(attention_pool)
+
+    def _check(self) -> None:
+        _check_learned(self)
+        self._query_shape(self.num_features or 0)
+
+    def _query_shape(self, features: int) -> tuple[int, int]:
+        heads = checks.integer("num_heads", self.num_heads)
+        if features % heads:
+            raise ValueError(f"`num_heads`={heads} must divide the {features} features.")
+        return heads, features // heads
+
+    def _pool(self, inputs: ArrayLike, query: Array, lengths: Any, mask: Any) -> Array:
+        return self._run(_promoted(inputs, query, self.dtype), query, lengths=lengths, mask=mask)
