@@ -6,7 +6,7 @@
 (8, 3)
 """
 
-from typing import Any
+from typing import Literal, overload
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,85 +14,168 @@ from jax.typing import ArrayLike
 
 from jaxpool import _layers as layers
 from jaxpool._core.checks import IntArray
+from jaxpool._layers import __all__ as __all__
+from jaxpool._layers.base import WithIndices
 
 try:
     from flax import linen as nn
 except ImportError as error:
-    raise ImportError(layers.NO_FLAX) from error
-
-__all__ = [
-    "AdaptiveAvgPool",
-    "AdaptiveMaxPool",
-    "AttentionPool",
-    "AvgPool",
-    "GeM",
-    "GlobalPool",
-    "LpPool",
-    "MaxPool",
-    "MaxUnpool",
-    "MinPool",
-    "PyramidPool",
-    "RoIAlign",
-    "RoIPool",
-    "SequencePool",
-    "ShardedPool",
-    "StochasticPool",
-]
+    raise ImportError("`jaxpool.linen` needs Flax. Install it with `pip install flax`.") from error
 
 
-class _Module(nn.Module):
-    def __init_subclass__(cls, **options: Any) -> None:
-        if cls.__module__ == __name__:
-            layers.adopt(cls)
-        super().__init_subclass__(**options)
+class MaxPool(layers.MaxPool[WithIndices], nn.Module):
+    """`jaxpool.max_pool` as a layer.
+
+    >>> MaxPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.MaxPool.__call__
 
 
-class MaxPool(layers.MaxPool, _Module): ...
+class MinPool(layers.MinPool[WithIndices], nn.Module):
+    """`jaxpool.min_pool` as a layer.
+
+    >>> MinPool((3, 3), 2, "SAME").apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.MinPool.__call__
 
 
-class MinPool(layers.MinPool, _Module): ...
+class AvgPool(layers.AvgPool, nn.Module):
+    """`jaxpool.avg_pool` as a layer.
+
+    >>> AvgPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.AvgPool.__call__
 
 
-class AvgPool(layers.AvgPool, _Module): ...
+class LpPool(layers.LpPool, nn.Module):
+    """`jaxpool.lp_pool` as a layer.
+
+    >>> LpPool((2, 2), 2, p=3).apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.LpPool.__call__
 
 
-class LpPool(layers.LpPool, _Module): ...
+class GlobalPool(layers.GlobalPool, nn.Module):
+    """`jaxpool.global_pool` as a layer.
+
+    >>> GlobalPool("max").apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 3)
+    """
+
+    __call__ = layers.GlobalPool.__call__
 
 
-class GlobalPool(layers.GlobalPool, _Module): ...
+class AdaptiveAvgPool(layers.AdaptiveAvgPool, nn.Module):
+    """`jaxpool.adaptive_avg_pool` as a layer.
+
+    >>> AdaptiveAvgPool((3, 3)).apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 3, 3, 3)
+    """
+
+    __call__ = layers.AdaptiveAvgPool.__call__
 
 
-class AdaptiveAvgPool(layers.AdaptiveAvgPool, _Module): ...
+class AdaptiveMaxPool(layers.AdaptiveMaxPool[WithIndices], nn.Module):
+    """`jaxpool.adaptive_max_pool` as a layer.
+
+    >>> AdaptiveMaxPool((2, None)).apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 2, 8, 3)
+    """
+
+    __call__ = layers.AdaptiveMaxPool.__call__
 
 
-class AdaptiveMaxPool(layers.AdaptiveMaxPool, _Module): ...
+class PyramidPool(layers.PyramidPool, nn.Module):
+    """`jaxpool.pyramid_pool` as a layer.
+
+    >>> PyramidPool((1, 2)).apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 5, 3)
+    """
+
+    __call__ = layers.PyramidPool.__call__
 
 
-class MaxUnpool(layers.MaxUnpool, _Module): ...
+class MaxUnpool(layers.MaxUnpool, nn.Module):
+    """`jaxpool.max_unpool` as a layer. `output_shape` may instead come with each call.
+
+    >>> MaxUnpool((4,)).apply({}, jnp.ones((1, 1)), jnp.array([[2]])).shape
+    (4, 1)
+    """
+
+    __call__ = layers.MaxUnpool.__call__
 
 
-class PyramidPool(layers.PyramidPool, _Module): ...
+class RoIPool(layers.RoIPool, nn.Module):
+    """`jaxpool.roi_pool` as a layer.
+
+    >>> RoIPool(2).apply({}, jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
+    (1, 5, 2, 2, 3)
+    """
+
+    __call__ = layers.RoIPool.__call__
 
 
-class RoIAlign(layers.RoIAlign, _Module): ...
+class RoIAlign(layers.RoIAlign, nn.Module):
+    """`jaxpool.roi_align` as a layer.
+
+    >>> RoIAlign(2).apply({}, jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
+    (1, 5, 2, 2, 3)
+    """
+
+    __call__ = layers.RoIAlign.__call__
 
 
-class RoIPool(layers.RoIPool, _Module): ...
+class SequencePool(layers.SequencePool[WithIndices], nn.Module):
+    """`jaxpool.sequence_pool` as a layer.
+
+    >>> SequencePool("last").apply({}, jnp.ones((2, 5, 3)), lengths=[5, 2]).shape
+    (2, 3)
+    """
+
+    __call__ = layers.SequencePool.__call__
 
 
-class SequencePool(layers.SequencePool, _Module): ...
+class ShardedPool(layers.ShardedPool[WithIndices], nn.Module):
+    """`jaxpool.sharded_pool` as a layer.
+
+    >>> x = jaxpool.distribute(jnp.ones((7, 1)), jax.make_mesh((2,), ("x",)), jax.P("x"))
+    >>> ShardedPool(jaxpool.PoolSpec("max", (2,), 2)).apply({}, x).shape
+    (3, 1)
+    """
+
+    __call__ = layers.ShardedPool.__call__
 
 
-class ShardedPool(layers.ShardedPool, _Module): ...
+class GeM(layers.GeM, nn.Module):
+    """`jaxpool.gem_pool` with a learned "p": one number, or with `num_features` one per channel.
 
+    >>> GeM(2.0).init(jax.random.key(0), jnp.ones((1, 8, 8, 3)))["params"]["p"].item()
+    2.0
+    """
 
-class GeM(layers.GeM, _Module):
     @nn.compact
     def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
         return self._pool(inputs, self.param("p", lambda _: self._initial()), mask)
 
 
-class AttentionPool(layers.AttentionPool, _Module):
+class AttentionPool(layers.AttentionPool, nn.Module):
+    """`jaxpool.attention_pool` with a learned "query", `[num_heads, num_features / num_heads]`.
+
+    The query starts at zero, which gives the mean. `num_features` defaults to the input's.
+
+    >>> variables = AttentionPool(num_heads=2).init(jax.random.key(0), jnp.ones((2, 5, 6)))
+    >>> variables["params"]["query"].shape
+    (2, 3)
+    """
+
     @nn.compact
     def __call__(
         self, inputs: ArrayLike, *, lengths: IntArray | None = None, mask: ArrayLike | None = None
@@ -102,7 +185,36 @@ class AttentionPool(layers.AttentionPool, _Module):
         return self._pool(inputs, query, lengths, mask)
 
 
-class StochasticPool(layers.StochasticPool, _Module):
+class StochasticPool(layers.StochasticPool[WithIndices], nn.Module):
+    """`jaxpool.stochastic_pool` as a layer. If `deterministic`, it takes the weighted mean.
+
+    As `nn.Dropout` does, it takes `deterministic` when built or when called, and draws from the
+    stream `rng_collection` unless the call has an `rng`.
+
+    >>> layer, rngs = StochasticPool((2, 2), 2), {"dropout": jax.random.key(0)}
+    >>> layer.apply({}, jnp.ones((1, 8, 8, 3)), deterministic=False, rngs=rngs).shape
+    (1, 4, 4, 3)
+    """
+
+    @overload
+    def __call__(
+        self: "StochasticPool[Literal[False]]",
+        inputs: ArrayLike,
+        deterministic: bool | None = None,
+        rng: Array | None = None,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self: "StochasticPool[Literal[True]]",
+        inputs: ArrayLike,
+        deterministic: bool | None = None,
+        rng: Array | None = None,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> tuple[Array, Array]: ...
+    @overload
     def __call__(
         self,
         inputs: ArrayLike,
@@ -110,7 +222,15 @@ class StochasticPool(layers.StochasticPool, _Module):
         rng: Array | None = None,
         *,
         mask: ArrayLike | None = None,
-    ) -> Any:
+    ) -> Array | tuple[Array, Array]: ...
+    def __call__(
+        self,
+        inputs: ArrayLike,
+        deterministic: bool | None = None,
+        rng: Array | None = None,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> Array | tuple[Array, Array]:
         if nn.merge_param("deterministic", self.deterministic, deterministic):
             return self._run(inputs, mask=mask, key=None)
         key = self.make_rng(self.rng_collection) if rng is None else rng

@@ -8,7 +8,7 @@
 
 import dataclasses
 from dataclasses import InitVar
-from typing import Any
+from typing import Any, Literal, overload
 
 import jax
 from jax import Array
@@ -16,80 +16,158 @@ from jax.typing import ArrayLike
 
 from jaxpool import _layers as layers
 from jaxpool._core.checks import IntArray
+from jaxpool._layers import __all__ as __all__
+from jaxpool._layers.base import WithIndices
 
 try:
     from flax import nnx
 except ImportError as error:
-    raise ImportError(layers.NO_FLAX) from error
+    raise ImportError("`jaxpool.nnx` needs Flax. Install it with `pip install flax`.") from error
 
-__all__ = [
-    "AdaptiveAvgPool",
-    "AdaptiveMaxPool",
-    "AttentionPool",
-    "AvgPool",
-    "GeM",
-    "GlobalPool",
-    "LpPool",
-    "MaxPool",
-    "MaxUnpool",
-    "MinPool",
-    "PyramidPool",
-    "RoIAlign",
-    "RoIPool",
-    "SequencePool",
-    "ShardedPool",
-    "StochasticPool",
-]
+_Streams = nnx.Rngs | nnx.RngStream
 
 
-class _Module(nnx.Module):
-    def __init_subclass__(cls, **options: Any) -> None:
-        if cls.__module__ == __name__:
-            layers.adopt(cls)
-        super().__init_subclass__(**options)
+class MaxPool(layers.MaxPool[WithIndices], nnx.Module):
+    """`jaxpool.max_pool` as a layer.
+
+    >>> MaxPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.MaxPool.__call__
 
 
-class MaxPool(layers.MaxPool, _Module): ...
+class MinPool(layers.MinPool[WithIndices], nnx.Module):
+    """`jaxpool.min_pool` as a layer.
+
+    >>> MinPool((3, 3), 2, "SAME")(jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.MinPool.__call__
 
 
-class MinPool(layers.MinPool, _Module): ...
+class AvgPool(layers.AvgPool, nnx.Module):
+    """`jaxpool.avg_pool` as a layer.
+
+    >>> AvgPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.AvgPool.__call__
 
 
-class AvgPool(layers.AvgPool, _Module): ...
+class LpPool(layers.LpPool, nnx.Module):
+    """`jaxpool.lp_pool` as a layer.
+
+    >>> LpPool((2, 2), 2, p=3)(jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.LpPool.__call__
 
 
-class LpPool(layers.LpPool, _Module): ...
+class GlobalPool(layers.GlobalPool, nnx.Module):
+    """`jaxpool.global_pool` as a layer.
+
+    >>> GlobalPool("max")(jnp.ones((1, 8, 8, 3))).shape
+    (1, 3)
+    """
+
+    __call__ = layers.GlobalPool.__call__
 
 
-class GlobalPool(layers.GlobalPool, _Module): ...
+class AdaptiveAvgPool(layers.AdaptiveAvgPool, nnx.Module):
+    """`jaxpool.adaptive_avg_pool` as a layer.
+
+    >>> AdaptiveAvgPool((3, 3))(jnp.ones((1, 8, 8, 3))).shape
+    (1, 3, 3, 3)
+    """
+
+    __call__ = layers.AdaptiveAvgPool.__call__
 
 
-class AdaptiveAvgPool(layers.AdaptiveAvgPool, _Module): ...
+class AdaptiveMaxPool(layers.AdaptiveMaxPool[WithIndices], nnx.Module):
+    """`jaxpool.adaptive_max_pool` as a layer.
+
+    >>> AdaptiveMaxPool((2, None))(jnp.ones((1, 8, 8, 3))).shape
+    (1, 2, 8, 3)
+    """
+
+    __call__ = layers.AdaptiveMaxPool.__call__
 
 
-class AdaptiveMaxPool(layers.AdaptiveMaxPool, _Module): ...
+class PyramidPool(layers.PyramidPool, nnx.Module):
+    """`jaxpool.pyramid_pool` as a layer.
+
+    >>> PyramidPool((1, 2))(jnp.ones((1, 8, 8, 3))).shape
+    (1, 5, 3)
+    """
+
+    __call__ = layers.PyramidPool.__call__
 
 
-class MaxUnpool(layers.MaxUnpool, _Module): ...
+class MaxUnpool(layers.MaxUnpool, nnx.Module):
+    """`jaxpool.max_unpool` as a layer. `output_shape` may instead come with each call.
+
+    >>> MaxUnpool((4,))(jnp.ones((1, 1)), jnp.array([[2]])).shape
+    (4, 1)
+    """
+
+    __call__ = layers.MaxUnpool.__call__
 
 
-class PyramidPool(layers.PyramidPool, _Module): ...
+class RoIPool(layers.RoIPool, nnx.Module):
+    """`jaxpool.roi_pool` as a layer.
+
+    >>> RoIPool(2)(jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
+    (1, 5, 2, 2, 3)
+    """
+
+    __call__ = layers.RoIPool.__call__
 
 
-class RoIAlign(layers.RoIAlign, _Module): ...
+class RoIAlign(layers.RoIAlign, nnx.Module):
+    """`jaxpool.roi_align` as a layer.
+
+    >>> RoIAlign(2)(jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
+    (1, 5, 2, 2, 3)
+    """
+
+    __call__ = layers.RoIAlign.__call__
 
 
-class RoIPool(layers.RoIPool, _Module): ...
+class SequencePool(layers.SequencePool[WithIndices], nnx.Module):
+    """`jaxpool.sequence_pool` as a layer.
+
+    >>> SequencePool("last")(jnp.ones((2, 5, 3)), lengths=[5, 2]).shape
+    (2, 3)
+    """
+
+    __call__ = layers.SequencePool.__call__
 
 
-class SequencePool(layers.SequencePool, _Module): ...
+class ShardedPool(layers.ShardedPool[WithIndices], nnx.Module):
+    """`jaxpool.sharded_pool` as a layer.
 
+    >>> x = jaxpool.distribute(jnp.ones((7, 1)), jax.make_mesh((2,), ("x",)), jax.P("x"))
+    >>> ShardedPool(jaxpool.PoolSpec("max", (2,), 2))(x).shape
+    (3, 1)
+    """
 
-class ShardedPool(layers.ShardedPool, _Module): ...
+    __call__ = layers.ShardedPool.__call__
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class GeM(layers.GeM, _Module):
+class GeM(layers.GeM, nnx.Module):
+    """`jaxpool.gem_pool` with a learned `p`: one number, or with `num_features` one per channel.
+
+    >>> GeM(2.0, num_features=3).p[...].tolist()
+    [2.0, 2.0, 2.0]
+    """
+
+    # A number in the constructor and an `nnx.Param` from then on, which no one field's type says.
+    p: Any = dataclasses.field(default=3.0, kw_only=False)
     rngs: InitVar[nnx.Rngs | None] = None  # taken for uniformity: `p` does not start at random
 
     def __post_init__(self, rngs: nnx.Rngs | None) -> None:
@@ -101,7 +179,15 @@ class GeM(layers.GeM, _Module):
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class AttentionPool(layers.AttentionPool, _Module):
+class AttentionPool(layers.AttentionPool, nnx.Module):
+    """`jaxpool.attention_pool` with a learned `query`, `[num_heads, num_features / num_heads]`.
+
+    The query starts at zero, which gives the mean. Any other `query_init` needs `rngs`.
+
+    >>> AttentionPool(6, num_heads=2)(jnp.ones((2, 5, 6)), lengths=[5, 2]).shape
+    (2, 6)
+    """
+
     rngs: InitVar[nnx.Rngs | None] = None
 
     def __post_init__(self, rngs: nnx.Rngs | None) -> None:
@@ -110,7 +196,7 @@ class AttentionPool(layers.AttentionPool, _Module):
             raise ValueError("`num_features` is missing. Pass the size of the input's last axis.")
         if rngs is None and self.query_init is not jax.nn.initializers.zeros:
             raise ValueError("`query_init` needs a key. Pass `rngs`.")
-        key: Any = None if rngs is None else rngs.params()
+        key = None if rngs is None else rngs.params()
         shape = self._query_shape(self.num_features)
         self.query = nnx.Param(self.query_init(key, shape, self.param_dtype))
 
@@ -121,27 +207,63 @@ class AttentionPool(layers.AttentionPool, _Module):
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class StochasticPool(layers.StochasticPool, _Module):
-    deterministic: bool | None = False
-    rngs: InitVar[Any] = None
+class StochasticPool(layers.StochasticPool[WithIndices], nnx.Module):
+    """`jaxpool.stochastic_pool` as a layer. If `deterministic`, it takes the weighted mean.
 
-    def __post_init__(self, rngs: Any) -> None:
+    As `nnx.Dropout` does, it follows `train()` and `eval()`, and draws from the stream
+    `rng_collection` of the `rngs` that it was built or called with.
+
+    >>> StochasticPool((2, 2), 2, rngs=nnx.Rngs(0))(jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    deterministic: bool | None = False
+    rngs: InitVar[_Streams | None] = None
+
+    def __post_init__(self, rngs: _Streams | None) -> None:
         super().__post_init__()
         self.stream = nnx.data(None if rngs is None else self._stream(rngs).fork())
 
-    def _stream(self, rngs: Any) -> nnx.RngStream:
+    def _stream(self, rngs: _Streams) -> nnx.RngStream:
         if not isinstance(rngs, (nnx.Rngs, nnx.RngStream)):
             raise TypeError(f"`rngs` must be an `nnx.Rngs`, such as nnx.Rngs(0), got {rngs!r}.")
         return rngs[self.rng_collection] if isinstance(rngs, nnx.Rngs) else rngs
 
+    @overload
+    def __call__(
+        self: "StochasticPool[Literal[False]]",
+        inputs: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        deterministic: bool | None = None,
+        rngs: _Streams | Array | None = None,
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self: "StochasticPool[Literal[True]]",
+        inputs: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        deterministic: bool | None = None,
+        rngs: _Streams | Array | None = None,
+    ) -> tuple[Array, Array]: ...
+    @overload
     def __call__(
         self,
         inputs: ArrayLike,
         *,
         mask: ArrayLike | None = None,
         deterministic: bool | None = None,
-        rngs: Any = None,
-    ) -> Any:
+        rngs: _Streams | Array | None = None,
+    ) -> Array | tuple[Array, Array]: ...
+    def __call__(
+        self,
+        inputs: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        deterministic: bool | None = None,
+        rngs: _Streams | Array | None = None,
+    ) -> Array | tuple[Array, Array]:
         deterministic = self.deterministic if deterministic is None else deterministic
         if deterministic is None:
             raise ValueError("`deterministic` is not set. Call `train()` or `eval()`, or pass it.")

@@ -1,7 +1,10 @@
-"""What the layers of `jaxpool.nnx` and `jaxpool.linen` share: their arguments, and their checks."""
+"""What the layers of `jaxpool.nnx` and `jaxpool.linen` share: their arguments, and their checks.
+
+Linen's interceptors, `tabulate` and name scopes, and NNX's `capture`, see only the methods in a
+module's own class body. So each public layer names its `__call__` there, rather than inherit it.
+"""
 
 from jaxpool._layers.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, PyramidPool
-from jaxpool._layers.base import NO_FLAX, adopt
 from jaxpool._layers.global_pool import GlobalPool
 from jaxpool._layers.learned import AttentionPool, GeM
 from jaxpool._layers.roi import RoIAlign, RoIPool
@@ -11,7 +14,6 @@ from jaxpool._layers.unpool import MaxUnpool
 from jaxpool._layers.window import AvgPool, LpPool, MaxPool, MinPool, StochasticPool
 
 __all__ = [
-    "NO_FLAX",
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",
     "AttentionPool",
@@ -28,5 +30,4 @@ __all__ = [
     "SequencePool",
     "ShardedPool",
     "StochasticPool",
-    "adopt",
 ]

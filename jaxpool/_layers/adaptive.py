@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Generic, Literal, overload
 
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool._core.checks import Implementation, Ints
-from jaxpool._layers.base import Layer, check_sizes
+from jaxpool._layers.base import Layer, WithIndices, check_output_shape
 from jaxpool._ops import adaptive
 
 
@@ -20,34 +20,45 @@ class _Adaptive(Layer):
     axes: Ints | None = None
 
     def _check(self) -> None:
-        check_sizes("output_shape", self.output_shape, self.axes)
-
-    def __call__(self, inputs: ArrayLike) -> Any:
-        return self._run(inputs)
+        check_output_shape(self.output_shape, self.axes)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class AdaptiveAvgPool(_Adaptive):
-    """`jaxpool.adaptive_avg_pool` as a layer. Call it as `layer(inputs)`."""
+    """The arguments of `jaxpool.adaptive_avg_pool`."""
 
     implementation: Implementation = None
 
     _function = staticmethod(adaptive.adaptive_avg_pool)
 
+    def __call__(self, inputs: ArrayLike) -> Array:
+        return self._run(inputs)
+
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class AdaptiveMaxPool(_Adaptive):
-    """`jaxpool.adaptive_max_pool` as a layer. Call it as `layer(inputs)`."""
+class AdaptiveMaxPool(_Adaptive, Generic[WithIndices]):
+    """The arguments of `jaxpool.adaptive_max_pool`."""
 
-    return_indices: bool = False
+    return_indices: WithIndices = False  # type: ignore[assignment]
     implementation: Implementation = None
 
     _function = staticmethod(adaptive.adaptive_max_pool)
 
+    @overload
+    def __call__(self: "AdaptiveMaxPool[Literal[False]]", inputs: ArrayLike) -> Array: ...
+    @overload
+    def __call__(
+        self: "AdaptiveMaxPool[Literal[True]]", inputs: ArrayLike
+    ) -> tuple[Array, Array]: ...
+    @overload
+    def __call__(self, inputs: ArrayLike) -> Array | tuple[Array, Array]: ...
+    def __call__(self, inputs: ArrayLike) -> Array | tuple[Array, Array]:
+        return self._run(inputs)
+
 
 @dataclasses.dataclass(eq=False, repr=False)
 class PyramidPool(Layer):
-    """`jaxpool.pyramid_pool` as a layer. Call it as `layer(inputs)`."""
+    """The arguments of `jaxpool.pyramid_pool`."""
 
     levels: Sequence[Ints] = (1, 2, 4)
     mode: str = "max"

@@ -4,16 +4,24 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from jax import Array
 
 from jaxpool._core import checks
 
-NO_FLAX = "jaxpool's layers need Flax. Install it with `pip install flax`."
+# The type of a layer's `return_indices`, which tells a type checker what the call returns.
+if TYPE_CHECKING:
+    import typing_extensions
 
-_CHECKS: dict[str, Callable[[Any], Any]] = {
+    WithIndices = typing_extensions.TypeVar(
+        "WithIndices", Literal[False], Literal[True], bool, default=Literal[False]
+    )
+else:  # `default` needs Python 3.13
+    WithIndices = TypeVar("WithIndices")
+
+_CHECKS: dict[str, Callable[..., object]] = {
     "axes": checks.axes,
     "implementation": checks.implementation,
     "return_indices": functools.partial(checks.flag, "return_indices"),
@@ -22,29 +30,28 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _hashable(value: Any) -> Any:
+def _hashable(value: object) -> object:
     """Flax would take a list or an array for state, and trace it."""
     if isinstance(value, (np.ndarray, np.generic, Array)):
         value = value.tolist()
-    return tuple(map(_hashable, value)) if type(value) in (list, tuple, range) else value
-
-
-def adopt(cls: Any) -> None:
-    """Makes a layer's docstring and call its Flax class's own, since Flax wraps only those."""
-    cls.__doc__ = cls.__bases__[0].__doc__
-    cls.__call__ = cls.__call__
+    if isinstance(value, (list, range)) or type(value) is tuple:  # not a named tuple
+        return tuple(map(_hashable, value))
+    return value
 
 
 @functools.cache
-def _parameters(function: Callable) -> frozenset[str]:
+def _parameters(function: Callable[..., object]) -> frozenset[str]:
     return frozenset(inspect.signature(function).parameters)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Layer:
-    """Holds the keyword arguments of `_function`, and calls it with them."""
+    """Holds the keyword arguments of `_function`, and calls it with them.
 
-    _function: ClassVar[Callable]
+    A public layer derives from a subclass of this and from a Flax module, in that order.
+    """
+
+    _function: ClassVar[Callable[..., object]]
 
     def __post_init__(self) -> None:
         for name, value in self._arguments(type(self)._function).items():
@@ -52,20 +59,24 @@ class Layer:
             if name in _CHECKS and value is not None:
                 _CHECKS[name](value)
         self._check()
-        getattr(super(), "__post_init__", lambda: None)()
+        # Linen's attaches the layer to its parent and freezes it. NNX has none.
+        if flax_post_init := getattr(super(), "__post_init__", None):
+            flax_post_init()
 
     def _check(self) -> None:
         """Refuses what would fail on any input."""
 
-    def _arguments(self, function: Callable) -> dict[str, Any]:
+    def _arguments(self, function: Callable[..., object]) -> dict[str, Any]:
+        """The fields that `function` has a parameter for."""
         names = (field.name for field in dataclasses.fields(self))
         return {name: getattr(self, name) for name in names if name in _parameters(function)}
 
-    def _run(self, *arrays: Any, **more: Any) -> Any:
-        return type(self)._function(*arrays, **self._arguments(type(self)._function) | more)
+    def _run(self, *arrays: object, **from_call: object) -> Any:
+        function = type(self)._function
+        return function(*arrays, **self._arguments(function) | from_call)
 
 
-def check_sizes(name: str, sizes: Any, axes: Any, most: int = checks.MAX_EXTENT) -> None:
-    for size in checks.sizes_per_axis(name, sizes, checks.axes(axes)):
+def check_output_shape(sizes: object, axes: object, most: int = checks.MAX_EXTENT) -> None:
+    for size in checks.sizes_per_axis("output_shape", sizes, checks.axes(axes)):
         if size is not None:
-            checks.integer(name, size, 1, most)
+            checks.integer("output_shape", size, 1, most)

@@ -9,12 +9,12 @@ from jax.typing import ArrayLike
 from jaxpool._core import checks
 from jaxpool._core.checks import Implementation, Ints
 from jaxpool._layers.base import Layer
-from jaxpool._ops import global_pool as whole
+from jaxpool._ops.global_pool import MODES, global_pool
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GlobalPool(Layer):
-    """`jaxpool.global_pool` as a layer. Call it as `layer(inputs, mask=None)`."""
+    """The arguments of `jaxpool.global_pool`."""
 
     mode: str = "mean"
     _: KW_ONLY
@@ -23,10 +23,10 @@ class GlobalPool(Layer):
     empty: float | None = None
     implementation: Implementation = None
 
-    _function = staticmethod(whole.global_pool)
+    _function = staticmethod(global_pool)
 
     def _check(self) -> None:
-        checks.choice("mode", self.mode, whole.MODES)
+        checks.choice("mode", self.mode, MODES)
 
     def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
         return self._run(inputs, mask=mask)

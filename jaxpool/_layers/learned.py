@@ -1,9 +1,8 @@
 """Layers with a learned parameter, which `jaxpool.nnx` and `jaxpool.linen` create."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +11,14 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.checks import Ints
+from jaxpool._core.checks import IntArray, Ints
 from jaxpool._layers.base import Layer
-from jaxpool._ops import global_pool as whole
 from jaxpool._ops.arguments import require_positive
+from jaxpool._ops.global_pool import gem_pool
 from jaxpool._sequence.attention import attention_pool
 
 
-def _check_learned(layer: Any) -> None:
+def _check_learned(layer: "GeM | AttentionPool") -> None:
     for name in ("dtype", "param_dtype"):
         dtype = getattr(layer, name)
         if not (dtype is None and name == "dtype") and not dtypes.is_inexact(dtypes.named(dtype)):
@@ -31,17 +30,15 @@ def _check_learned(layer: Any) -> None:
 def _promoted(inputs: ArrayLike, parameter: Array, dtype: DTypeLike | None) -> Array:
     """As in Flax: without a `dtype`, the result's follows from the input's and the parameter's."""
     x = checks.array("inputs", inputs)
-    return x.astype(jnp.result_type(x, parameter) if dtype is None else dtype)
+    with jax.numpy_dtype_promotion("standard"):
+        return x.astype(jnp.result_type(x, parameter) if dtype is None else dtype)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GeM(Layer):
-    """`jaxpool.gem_pool` with a learned parameter "p", which starts at `p`.
+    """The arguments of `jaxpool.gem_pool`, and the shape and dtype of its learned `p`."""
 
-    It is one number, or with `num_features` one per channel. Call it as `layer(inputs, mask=None)`.
-    """
-
-    p: Any = 3.0
+    p: ArrayLike | Sequence[float] = 3.0
     _: KW_ONLY
     eps: float = 1e-6
     axes: Ints | None = None
@@ -50,7 +47,7 @@ class GeM(Layer):
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
 
-    _function = staticmethod(whole.gem_pool)
+    _function = staticmethod(gem_pool)
 
     def _check(self) -> None:
         _check_learned(self)
@@ -68,16 +65,12 @@ class GeM(Layer):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class AttentionPool(Layer):
-    """`jaxpool.attention_pool` with a learned parameter "query", `[heads, features / heads]`.
-
-    The query starts at zero, which gives the mean. Its call takes `lengths` or `mask`. Linen can
-    infer `num_features`; NNX needs it.
-    """
+    """The shape, dtype and initialiser of the learned query of `jaxpool.attention_pool`."""
 
     num_features: int | None = None
     _: KW_ONLY
     num_heads: int = 1
-    query_init: Callable = jax.nn.initializers.zeros
+    query_init: Callable[..., Array] = jax.nn.initializers.zeros
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
 
@@ -93,5 +86,7 @@ class AttentionPool(Layer):
             raise ValueError(f"`num_heads`={heads} must divide the {features} features.")
         return heads, features // heads
 
-    def _pool(self, inputs: ArrayLike, query: Array, lengths: Any, mask: Any) -> Array:
+    def _pool(
+        self, inputs: ArrayLike, query: Array, lengths: IntArray | None, mask: ArrayLike | None
+    ) -> Array:
         return self._run(_promoted(inputs, query, self.dtype), query, lengths=lengths, mask=mask)

@@ -8,13 +8,13 @@ from jax.typing import ArrayLike
 
 from jaxpool._core import checks
 from jaxpool._core.checks import Implementation, IntArray, Ints
-from jaxpool._layers.base import Layer, check_sizes
+from jaxpool._layers.base import Layer, check_output_shape
 from jaxpool._ops import unpool
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class MaxUnpool(Layer):
-    """`jaxpool.max_unpool` as a layer. `output_shape` may instead come with each call."""
+    """The arguments of `jaxpool.max_unpool`."""
 
     output_shape: Ints | None = None
     _: KW_ONLY
@@ -25,7 +25,7 @@ class MaxUnpool(Layer):
 
     def _check(self) -> None:
         if self.output_shape is not None:
-            check_sizes("output_shape", self.output_shape, self.axes, checks.MAX_INDEX)
+            check_output_shape(self.output_shape, self.axes, checks.MAX_INDEX)
 
     def __call__(
         self, values: ArrayLike, indices: IntArray, output_shape: Ints | None = None

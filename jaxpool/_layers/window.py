@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import ClassVar, Generic, Literal, overload
 
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core.checks import Implementation, Ints
-from jaxpool._layers.base import Layer
+from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._ops.stochastic import stochastic_pool
 from jaxpool._window import functions
 from jaxpool._window.spec import CeilMode, Padding, PoolSpec
@@ -25,15 +26,12 @@ class _Windowed(Layer):
     def _check(self) -> None:
         PoolSpec(self._mode, **self._arguments(PoolSpec))
 
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Any:
-        return self._run(inputs, mask=mask)
-
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class MaxPool(_Windowed):
-    """`jaxpool.max_pool` as a layer. Call it as `layer(inputs, mask=None)`."""
+class MaxPool(_Windowed, Generic[WithIndices]):
+    """The arguments of `jaxpool.max_pool`."""
 
-    return_indices: bool = False
+    return_indices: WithIndices = False  # type: ignore[assignment]
     dilation: Ints = 1
     ceil_mode: CeilMode = False
     axes: Ints | None = None
@@ -42,16 +40,33 @@ class MaxPool(_Windowed):
 
     _function = staticmethod(functions.max_pool)
 
+    @overload
+    def __call__(
+        self: "MaxPool[Literal[False]]", inputs: ArrayLike, *, mask: ArrayLike | None = None
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self: "MaxPool[Literal[True]]", inputs: ArrayLike, *, mask: ArrayLike | None = None
+    ) -> tuple[Array, Array]: ...
+    @overload
+    def __call__(
+        self, inputs: ArrayLike, *, mask: ArrayLike | None = None
+    ) -> Array | tuple[Array, Array]: ...
+    def __call__(
+        self, inputs: ArrayLike, *, mask: ArrayLike | None = None
+    ) -> Array | tuple[Array, Array]:
+        return self._run(inputs, mask=mask)
 
-class MinPool(MaxPool):
-    """`jaxpool.min_pool` as a layer. Call it as `layer(inputs, mask=None)`."""
+
+class MinPool(MaxPool[WithIndices]):
+    """The arguments of `jaxpool.min_pool`."""
 
     _function = staticmethod(functions.min_pool)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class AvgPool(_Windowed):
-    """`jaxpool.avg_pool` as a layer. Call it as `layer(inputs, mask=None)`."""
+    """The arguments of `jaxpool.avg_pool`."""
 
     count_include_pad: bool | Sequence[bool] = True
     _: KW_ONLY
@@ -66,10 +81,13 @@ class AvgPool(_Windowed):
     _function = staticmethod(functions.avg_pool)
     _mode = "mean"
 
+    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+        return self._run(inputs, mask=mask)
+
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class LpPool(_Windowed):
-    """`jaxpool.lp_pool` as a layer. Call it as `layer(inputs, mask=None)`."""
+    """The arguments of `jaxpool.lp_pool`."""
 
     p: float = 2
     dilation: Ints = 1
@@ -81,15 +99,15 @@ class LpPool(_Windowed):
     _function = staticmethod(functions.lp_pool)
     _mode = "lp"
 
+    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+        return self._run(inputs, mask=mask)
+
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class StochasticPool(_Windowed):
-    """`jaxpool.stochastic_pool` as a layer. If `deterministic`, it takes the weighted mean.
+class StochasticPool(_Windowed, Generic[WithIndices]):
+    """The arguments of `jaxpool.stochastic_pool`, and those of Flax's `Dropout` for its key."""
 
-    It gets its keys as Flax's `Dropout` does, from the stream `rng_collection`.
-    """
-
-    return_indices: bool = False
+    return_indices: WithIndices = False  # type: ignore[assignment]
     dilation: Ints = 1
     ceil_mode: CeilMode = False
     axes: Ints | None = None
