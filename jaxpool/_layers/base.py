@@ -53,9 +53,16 @@ class Layer:
 
     _function: ClassVar[Callable[..., object]]
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # `__post_init__` is too late: NNX decides what is state when the constructor assigns it.
+        is_argument = name in self.__dataclass_fields__ and name in _parameters(
+            type(self)._function
+        )
+        is_first = name not in vars(self)
+        super().__setattr__(name, _hashable(value) if is_argument and is_first else value)
+
     def __post_init__(self) -> None:
         for name, value in self._arguments(type(self)._function).items():
-            setattr(self, name, _hashable(value))
             if name in _CHECKS and value is not None:
                 _CHECKS[name](value)
         self._check()
