@@ -27,43 +27,63 @@ def ones(key, shape, dtype):
     return jnp.ones(shape, dtype)
 
 
+MASKED = {"mask": MASK[..., None]}
 # The function; the constructor's arguments; then the call's, which the function gets too.
 LAYERS = {
-    "MaxPool": (jp.max_pool, (np.array([3, 2]), 2, "SAME"), {}, {"mask": MASK[..., None]}),
-    "MinPool": (jp.min_pool, ([2, 2],), {"dilation": 2}, {}),
-    "AvgPool": (jp.avg_pool, ((3, 3), 2, [[1, 1], [0, 2]], False), {"ceil_mode": True}, {}),
-    "LpPool": (jp.lp_pool, (2, 2), {"p": 3, "axes": 1}, {}),
-    "GlobalPool": (jp.global_pool, ("std",), {"keepdims": True}, {}),
+    "MaxPool": (jp.max_pool, (np.array([3, 2]), 2, "SAME"), {"empty": 0}, MASKED),
+    "MinPool": (jp.min_pool, ([2, 2],), {"dilation": 2, "empty": 0}, MASKED),
+    "AvgPool": (jp.avg_pool, ((3, 3), 2, [[1, 1], [0, 2]], False), {"ceil_mode": True}, MASKED),
+    "LpPool": (jp.lp_pool, (2, 2), {"p": 3, "axes": 1}, MASKED),
+    "GlobalPool": (jp.global_pool, ("std",), {"keepdims": True}, MASKED),
     "AdaptiveAvgPool": (jp.adaptive_avg_pool, ((4, None),), {}, {}),
     "AdaptiveMaxPool": (jp.adaptive_max_pool, ((2, 5),), {}, {}),
     "MaxUnpool": (jp.max_unpool, (), {"output_shape": (7, 7)}, {"indices": np.int32(40 * X)}),
-    "GeM": (jp.gem_pool, (2.5,), {"eps": 0.2}, {}),
-    "StochasticPool": (jp.stochastic_pool, ((2, 2), 2), {}, {}),
+    "GeM": (jp.gem_pool, (2.5,), {"eps": 0.2}, MASKED),
+    "StochasticPool": (jp.stochastic_pool, ((2, 2), 2), {}, MASKED),
     "PyramidPool": (jp.pyramid_pool, ([1, 2], "mean"), {"bins": "caffe"}, {}),
     "RoIAlign": (jp.roi_align, (), {"output_shape": 2, "sampling_ratio": 1}, {"boxes": BOXES}),
-    "RoIPool": (jp.roi_pool, (), {"output_shape": 2, "spatial_scale": 0.5}, {"boxes": BOXES}),
-    "SequencePool": (jp.sequence_pool, ("last",), {}, {"mask": MASK}),
+    "RoIPool": (
+        jp.roi_pool,
+        (),
+        {"output_shape": 2, "spatial_scale": 0.5},
+        {"boxes": BOXES[:, 0], "batch_indices": np.int32([1, 0])},
+    ),
+    "SequencePool": (jp.sequence_pool, ("sqrt",), {}, {"mask": MASK, "weights": X[..., 1]}),
     "AttentionPool": (jp.attention_pool, (), {}, {"mask": MASK}),
-    "ShardedPool": (jp.sharded_pool, (SPEC,), SPLIT, {}),
+    "ShardedPool": (jp.sharded_pool, (SPEC,), SPLIT, MASKED),
 }
+# What a layer's constructor takes that its function does not, and each API's way to pass a key.
+QUERY = {"num_features": 4, "num_heads": 2, "query_init": ones}
+KEYS = {"nnx": {"rngs": KEY}, "linen": {"rng": KEY, "deterministic": False}}
+
+
+def build(api, name):
+    """The layer, and the keyword arguments of its call."""
+    _, arguments, options, given = LAYERS[name]
+    if name == "AttentionPool":
+        options = QUERY | ({"rngs": nnx.Rngs(0)} if api == "nnx" else {})
+    layer = getattr(getattr(jp, api), name)(*arguments, **options)
+    return layer, given | (KEYS[api] if name == "StochasticPool" else {})
+
+
+def call(api, name, options, *arrays, **given):
+    layer = getattr(getattr(jp, api), name)(**options)
+    if api == "nnx":
+        return layer(*arrays, **given)
+    return layer.init_with_output(KEY, *arrays, **given)[0]
 
 
 def as_functions(name):
     """The plain function, the NNX layer and the Linen layer, each as a function of `x`."""
     function, arguments, options, given = LAYERS[name]
-    own = {"AttentionPool": {"num_features": 4, "num_heads": 2, "query_init": ones}}.get(name, {})
-    for_function, for_nnx, for_linen = {
-        "AttentionPool": ({"query": np.ones((2, 2))}, {}, {}),
-        "StochasticPool": ({"key": KEY}, {"rngs": KEY}, {"rng": KEY, "deterministic": False}),
-    }.get(name, ({}, {}, {}))
-    rngs = {"rngs": nnx.Rngs(0)} if own else {}
-    graph, state = nnx.split(getattr(jp.nnx, name)(*arguments, **options, **own, **rngs))
-    module = getattr(jp.linen, name)(*arguments, **options, **own)
-    variables = jax.jit(functools.partial(module.init, **given, **for_linen))(KEY, X)
+    own = {"AttentionPool": {"query": np.ones((2, 2))}, "StochasticPool": {"key": KEY}}
+    (layer, for_nnx), (module, for_linen) = build("nnx", name), build("linen", name)
+    graph, state = nnx.split(layer)
+    variables = jax.jit(functools.partial(module.init, **for_linen))(KEY, X)
     return (
-        lambda x: function(x, *arguments, **options, **given, **for_function),
-        lambda x: nnx.merge(graph, state)(x, **given, **for_nnx),
-        lambda x: module.apply(variables, x, **given, **for_linen),
+        lambda x: function(x, *arguments, **options, **given, **own.get(name, {})),
+        lambda x: nnx.merge(graph, state)(x, **for_nnx),
+        lambda x: module.apply(variables, x, **for_linen),
     )
 
 
@@ -80,6 +100,7 @@ def test_layer_equals_its_function_under_jit_grad_vmap_scan_and_remat(name):
     stack = np.stack([X, 1.2 - X])[:, None]
     expected, *found = (jax.jit(under_every_transform(f))(stack) for f in as_functions(name))
     assert np.any(expected[0])
+    assert all(np.isfinite(array).all() for array in expected)
     for result in found:
         jax.tree.map(assert_close, result, expected)
 
@@ -108,16 +129,28 @@ def test_constructors_take_their_functions_arguments_in_order(api):
         ("MaxPool", {"window_shape": 2}, r"\(2, 2\)"),
         ("MaxPool", {"window_shape": (2,), "return_indices": "yes"}, "`return_indices`"),
         ("AvgPool", {"window_shape": (2,), "divisor": 0}, "`divisor`"),
+        ("MinPool", {"window_shape": (2,), "padding": 1.5}, "`padding`"),
+        ("LpPool", {"window_shape": (2,), "p": 0}, "`p` must"),
         ("StochasticPool", {"window_shape": (2,), "strides": 0}, "`strides`"),
         ("GlobalPool", {"mode": "first"}, "`mode`"),
+        ("GlobalPool", {"keepdims": "yes"}, "`keepdims`"),
+        ("GlobalPool", {"empty": "none"}, "`empty`"),
+        ("GlobalPool", {"implementation": "fast"}, "`implementation`"),
         ("AdaptiveAvgPool", {"output_shape": (0, 1)}, "`output_shape`"),
         ("MaxUnpool", {"axes": ()}, "`axes`"),
+        ("MaxUnpool", {"output_shape": (0,)}, "`output_shape`"),
+        ("GeM", {"eps": 0}, "`eps`"),
+        ("GeM", {"num_features": 0}, "`num_features`"),
         ("GeM", {"p": -1}, "`p`"),
         ("GeM", {"p": [1, 2], "num_features": 3}, "`p`"),
         ("GeM", {"param_dtype": "int32"}, "`param_dtype`"),
         ("PyramidPool", {"levels": (1, 0)}, "`levels`"),
+        ("RoIPool", {"output_shape": 7, "spatial_scale": 0}, "`spatial_scale`"),
         ("RoIAlign", {"output_shape": 7, "mode": "sum"}, "`mode`"),
         ("SequencePool", {"return_indices": True}, "`return_indices`"),
+        ("SequencePool", {"axis": 1.5}, "`axis`"),
+        ("AttentionPool", {"num_features": 4, "dtype": "int8"}, "`dtype`"),
+        ("ShardedPool", {"spec": "max"}, "`spec`"),
         ("AttentionPool", {"num_features": 5, "num_heads": 2}, "`num_heads`"),
         ("ShardedPool", {"spec": SPEC, "mesh": MESH, "partition": jax.P("y")}, "mesh axis 'y'"),
     ],
@@ -125,6 +158,47 @@ def test_constructors_take_their_functions_arguments_in_order(api):
 def test_arguments_are_checked_when_built(api, name, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         getattr(getattr(jp, api), name)(**options)
+
+
+@pytest.mark.parametrize("api", ["nnx", "linen"])
+def test_calls_take_lengths(api):
+    tokens, lengths = X[0], [6, 1, 2, 3, 4, 5]
+    means = np.stack([row[:n].mean(0) for row, n in zip(tokens, lengths, strict=True)])
+    assert_close(call(api, "SequencePool", {}, tokens, lengths=lengths), means)
+    assert_close(call(api, "AttentionPool", {"num_features": 4}, tokens, lengths=lengths), means)
+
+
+@pytest.mark.parametrize("api", ["nnx", "linen"])
+def test_the_calls_output_shape_overrides_the_constructors(api):
+    arrays = np.float32([[5]]), np.int32([[1]])
+    assert_same(call(api, "MaxUnpool", {"output_shape": (9,)}, *arrays, (3,)), [[0], [5], [0]])
+    with pytest.raises(ValueError, match="Pass it to MaxUnpool, or to its call"):
+        call(api, "MaxUnpool", {}, *arrays)
+
+
+def test_lists_and_arrays_among_the_arguments_are_not_state():
+    arguments = np.array([3, 2]), jnp.array([2, 2]), [[1, 1], [0, 2]]
+    layer = jp.nnx.MaxPool(*arguments)
+    assert jax.tree.leaves(layer) == []
+    assert_same(jax.jit(lambda layer: layer(X))(layer), jp.max_pool(X, *arguments))
+    assert_same(jp.nnx.GeM(jnp.array([2.0, 3.0])).p[...], [2, 3])
+    plain = jp.linen.MaxPool((3, 2), (2, 2), ((1, 1), (0, 2)))
+    assert hash(jp.linen.MaxPool(*arguments)) == hash(plain)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("AttentionPool", {}, "`num_features` is missing"),
+        ("AttentionPool", QUERY, "Pass `rngs`"),
+        ("StochasticPool", {"window_shape": (2, 2), "rngs": 0}, "`rngs` must be an `nnx.Rngs`"),
+        ("StochasticPool", {"window_shape": (2, 2)}, "needs `rngs`"),
+        ("StochasticPool", {"window_shape": (2, 2), "deterministic": None}, "`deterministic`"),
+    ],
+)
+def test_nnx_layers_say_what_they_lack(name, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call("nnx", name, options, X)
 
 
 LEARNERS = {
@@ -141,7 +215,9 @@ def test_nnx_layers_learn_and_survive_a_save(name):
 
     @nnx.jit
     def step(layer, optimizer):
-        optimizer.update(layer, nnx.grad(lambda layer: ((layer(X) - target) ** 2).sum())(layer))
+        gradient = nnx.grad(lambda layer: ((layer(X) - target) ** 2).sum())(layer)
+        with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to an integer power
+            optimizer.update(layer, gradient)
 
     for _ in range(300):
         step(layer, optimizer)
@@ -166,7 +242,8 @@ def test_linen_layers_learn_and_survive_a_save(name):
 
     def step(state, _):
         gradient = jax.grad(lambda v: ((layer.apply(v, X) - target) ** 2).sum())(state[0])
-        updates, moments = optimizer.update(gradient, state[1])
+        with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to an integer power
+            updates, moments = optimizer.update(gradient, state[1])
         return (optax.apply_updates(state[0], updates), moments), None
 
     fresh = layer.init(KEY, X)
@@ -184,15 +261,29 @@ def test_nnx_stochastic_follows_train_and_eval():
     assert_close(run(model), jp.stochastic_pool(X, (2, 2), 2, key=None).mean((1, 2)))
     model.train()
     assert not np.array_equal(run(model), run(model))
-    with pytest.raises(ValueError, match="needs `rngs`"):
-        jp.nnx.StochasticPool((2, 2))(X)
+    model.layers[0].set_view(deterministic=True)
+    assert_same(run(model), run(model))
+
+
+def test_nnx_stochastic_draws_from_its_stream():
+    def draw(streams, **options):
+        layer = jp.nnx.StochasticPool((2, 2), 2, rng_collection="pool", rngs=streams)
+        return layer(X, **options)
+
+    first = draw(nnx.Rngs(pool=0, dropout=1))
+    assert_same(draw(nnx.Rngs(pool=0, dropout=2)), first)
+    assert not np.array_equal(draw(nnx.Rngs(pool=1, dropout=1)), first)
+    assert_same(draw(nnx.Rngs(pool=1), rngs=KEY), jp.stochastic_pool(X, (2, 2), 2, key=KEY))
+    mean = jp.stochastic_pool(X, (2, 2), 2, key=None, **MASKED)
+    assert_same(draw(None, deterministic=True, **MASKED), mean)
 
 
 def test_linen_stochastic_draws_from_its_stream():
-    layer = jp.linen.StochasticPool((2, 2), 2)
-    draws = [layer.apply({}, X, False, rngs={"dropout": jax.random.key(n)}) for n in (0, 0, 1)]
+    layer = jp.linen.StochasticPool((2, 2), 2, rng_collection="pool")
+    draws = [layer.apply({}, X, False, rngs={"pool": jax.random.key(n)}) for n in (0, 0, 1)]
     assert np.array_equal(*draws[:2]) and not np.array_equal(*draws[1:])
-    assert_same(layer.apply({}, X, True), jp.stochastic_pool(X, (2, 2), 2, key=None))
+    mean = jp.stochastic_pool(X, (2, 2), 2, key=None, **MASKED)
+    assert_same(layer.apply({}, X, True, **MASKED), mean)
 
 
 def test_dtype_and_param_dtype():
@@ -216,6 +307,50 @@ def test_layers_are_readable():
     assert all(word in module.tabulate(KEY, X, **wide) for word in ("MaxPool", "GeM", "[2,2,2,4]"))
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_linen_intercepts_captures_scopes_and_tabulates_each_call_once(name):
+    layer, given = build("linen", name)
+    intercepted = []
+
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return layer.copy(parent=self, name="pooling")(x, **given)
+
+    def interceptor(method, arguments, options, context):
+        intercepted.append((context.module.path, context.method_name))
+        return method(*arguments, **options)
+
+    def run(x):
+        with nn.intercept_methods(interceptor):
+            return Model().init_with_output(KEY, x, mutable=True, capture_intermediates=True)
+
+    program, (y, variables) = jax.make_jaxpr(run, return_shape=True)(X)
+    assert [method for path, method in intercepted if path and method != "setup"] == ["__call__"]
+    assert variables["intermediates"]["pooling"] == {"__call__": (y,)}
+    assert any("Model/pooling" in str(step.source_info.name_stack) for step in program.eqns)
+    table = Model().tabulate(KEY, X, console_kwargs={"width": 300})
+    assert table.count(f" {name} ") == 1
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_nnx_layers_have_their_own_call(name):
+    """`nnx.capture`, which only recent Flax has, skips inherited methods."""
+    assert "__call__" in vars(getattr(jp.nnx, name))
+
+
+def test_nnx_subclasses():
+    class Doubled(jp.nnx.MaxPool):
+        def __init__(self, size):
+            super().__init__((size, size))
+            self.factor = nnx.Param(jnp.float32(2))
+
+        def __call__(self, x):
+            return self.factor[...] * super().__call__(x)
+
+    assert_same(nnx.jit(lambda layer: layer(X))(Doubled(2)), 2 * jp.max_pool(X, (2, 2)))
+
+
 def test_linen_lifted_transforms_and_subclasses():
     class Doubled(jp.linen.MaxPool):
         factor: float = 2
@@ -227,7 +362,63 @@ def test_linen_lifted_transforms_and_subclasses():
     assert_same(layer.apply({}, X), 2 * jp.max_pool(X, (2, 2)))
 
 
-def test_without_flax_the_error_says_what_to_install():
-    code = "import sys; sys.modules['flax'] = None; import jaxpool.nnx"
+@pytest.mark.parametrize("api", ["nnx", "linen"])
+def test_without_flax_the_error_says_what_to_install(api):
+    code = f"import sys; sys.modules['flax'] = None; import jaxpool.{api}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install flax" in done.stderr
+    assert "pip install flax" in done.stderr.splitlines()[-1]
+
+
+# With `warn_unused_ignores`, a line that mypy should refuse and accepts is an error too.
+TYPED_PROGRAM = """
+from typing import assert_type
+from jax import Array
+from jaxpool import PaddedArray, PoolSpec
+from jaxpool.API import *
+
+Pair = tuple[Array, Array]
+Sharded = Array | PaddedArray
+
+def program(x: Array, spec: PoolSpec, flag: bool) -> None:
+    assert_type(MaxPool((2, 2))(x), Array)
+    assert_type(MaxPool((2, 2), return_indices=False)(x, mask=x), Array)
+    assert_type(MaxPool((2, 2), return_indices=True)(x), Pair)
+    assert_type(MaxPool((2, 2), return_indices=flag)(x), Array | Pair)
+    assert_type(MinPool((2, 2), 2, "SAME")(x), Array)
+    assert_type(MinPool((2, 2), return_indices=True)(x), Pair)
+    assert_type(AvgPool((2, 2), 2, 1, False)(x), Array)
+    assert_type(LpPool((2, 2), p=3)(x), Array)
+    assert_type(StochasticPool((2, 2))(x, deterministic=True), Array)
+    assert_type(StochasticPool((2, 2), return_indices=True)(x), Pair)
+    assert_type(GlobalPool("max")(x), Array)
+    assert_type(AdaptiveAvgPool((2, None))(x), Array)
+    assert_type(AdaptiveMaxPool((2, 2))(x), Array)
+    assert_type(AdaptiveMaxPool((2, 2), return_indices=True)(x), Pair)
+    assert_type(PyramidPool()(x), Array)
+    assert_type(MaxUnpool()(x, x, (4, 4)), Array)
+    assert_type(RoIPool(7)(x, x), Array)
+    assert_type(RoIAlign(7, aligned=False)(x, x, [0, 1]), Array)
+    assert_type(SequencePool()(x, lengths=[1, 2]), Array)
+    assert_type(SequencePool("max", return_indices=True)(x), Pair)
+    assert_type(ShardedPool(spec)(x), Sharded)
+    assert_type(ShardedPool(spec, return_indices=True)(x), tuple[Sharded, Sharded])
+    assert_type(GeM(3.0)(x), Array)
+    assert_type(AttentionPool(8, num_heads=2)(x, mask=x), Array)
+    MaxPool(1.5)  # type: ignore
+    MaxPool((2, 2), stride=2)  # type: ignore
+    MaxPool((2, 2))("x")  # type: ignore
+    AvgPool((2, 2))(x, lengths=x)  # type: ignore
+    GlobalPool(implementation="fast")  # type: ignore
+    GeM(eps="small")  # type: ignore
+    ShardedPool(spec, mesh="x")  # type: ignore
+"""
+
+
+def test_mypy_knows_each_constructor_and_call(tmp_path):
+    pytest.importorskip("mypy")
+    paths = [tmp_path / f"uses_{api}.py" for api in ("nnx", "linen")]
+    for path in paths:
+        path.write_text(TYPED_PROGRAM.replace("API", path.stem.removeprefix("uses_")))
+    command = [sys.executable, "-m", "mypy", "--warn-unused-ignores", "--follow-imports=silent"]
+    done = subprocess.run([*command, *paths], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
