@@ -1,195 +1,182 @@
-"""A `PoolSpec` as an ONNX model: one node where ONNX has it, and a few where it does not."""
+"""A pooling as an ONNX model: one node where ONNX has it, and a few where it does not."""
 
-import dataclasses
+import contextlib
+import functools
 import json
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.geometry import WindowAxis, pooled_shape, window_axis
-from jaxpool._window.execute import Reduction, check
-from jaxpool._window.spec import PoolSpec, require_spec, resolve
+from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jaxpool._window.spec import PoolSpec
+from jaxpool.interop import _onnx_windows as windows
+from jaxpool.interop._any_rank import AnyRankSpec
+from jaxpool.interop._onnx_graph import Chain, Dimension
 
-OPSET = 22
-_OPS = {"max": "MaxPool", "mean": "AveragePool", "sum": "AveragePool", "lp": "LpPool"}
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_ADAPTIVE: dict[object, str] = {adaptive_avg_pool: "mean", adaptive_max_pool: "max"}
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+# The arguments of a spec that the export reads, and one that leaves the result as it is.
+_ARGUMENTS = (
+    "mode", "window_shape", "strides", "padding", "dilation", "ceil_mode", "count_include_pad",
+    "divisor", "axes", "p", "dtype", "empty", "implementation",
+)  # fmt: skip
 
 
-class _Chain:
-    """Nodes that each take the previous one's output, and constants."""
-
-    def __init__(self) -> None:
-        try:
-            import onnx
-        except ImportError as error:
-            raise ImportError("`to_onnx` needs onnx. Install jaxpool's `onnx` extra.") from error
-        self.onnx: Any = onnx
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def _name(self, operand: Any) -> str:
-        if operand is ...:
-            return self.nodes[-1].output[0] if self.nodes else "x"
-        name = f"constant{len(self.constants)}"
-        self.constants.append(self.onnx.numpy_helper.from_array(np.asarray(operand), name))
-        return name
-
-    def add(self, op: str, *operands: Any, **attributes: Any) -> None:
-        """`...` stands for the chain's value among `operands`; by default it comes first."""
-        operands = operands if any(operand is ... for operand in operands) else (..., *operands)
-        inputs, output = list(map(self._name, operands)), f"value{len(self.nodes)}"
-        self.nodes.append(self.onnx.helper.make_node(op, inputs, [output], **attributes))
-
-    def code(self, dtype: np.dtype) -> int:
-        return self.onnx.helper.np_dtype_to_tensor_dtype(dtype)
-
-    def model(self, source: tuple[Any, Any], result: tuple[Any, Any]) -> Any:
-        helper = self.onnx.helper
-        self.nodes[-1].output[0] = "y"
-        x, y = (
-            helper.make_tensor_value_info(name, self.code(dtype), shape)
-            for name, (shape, dtype) in (("x", source), ("y", result))
+def _dimensions(input_shape: Sequence[Dimension]) -> list[Dimension]:
+    if not checks.is_sequence(input_shape):
+        raise TypeError(
+            f'`input_shape` must be a tuple of sizes, such as ("batch", 3, 32, 32), got '
+            f"{input_shape!r}."
         )
-        graph = helper.make_graph(self.nodes, "pool", [x], [y], self.constants)
-        opsets = [helper.make_opsetid("", OPSET)]
-        return helper.make_model(
-            graph, opset_imports=opsets, ir_version=10, producer_name="jaxpool"
-        )
+    dimensions: list[Dimension] = []
+    for size in input_shape:
+        if size is None or isinstance(size, str):
+            dimensions.append(size or None)
+        elif size == 0:
+            raise ValueError(
+                f"`input_shape` {input_shape} is empty. ONNX's pooling needs elements."
+            )
+        else:
+            dimensions.append(None if size == -1 else checks.integer("input_shape", size, 1, 2**63))
+    return dimensions
 
 
-def _fits_a_node(axis: WindowAxis, ceil_mode: bool) -> bool:
-    """onnxruntime wants padding narrower than the window, and windows that hold an element."""
-    pads = (axis.low, axis.high)
-    if not 0 <= min(pads) <= max(pads) < axis.window or axis.extent > axis.size + sum(pads):
-        return False
-    laid = window_axis(0, axis.size, axis.window, axis.stride, axis.dilation, pads, ceil_mode)
-    return laid.out == axis.out and not axis.has_empty_window
-
-
-def _counts(axes: Sequence[WindowAxis], include_pad: Sequence[bool]) -> list[np.ndarray]:
-    """Each axis's count, shaped to broadcast against `[N, C, *pooled]`."""
-    return [
-        np.reshape(axis.count(np.arange(axis.out), counted), (-1,) + (1,) * (len(axes) - 1 - n))
-        for n, (axis, counted) in enumerate(zip(axes, include_pad, strict=True))
-    ]
-
-
-def _pool(chain: _Chain, reduction: Reduction, ceil_mode: bool, dtype: np.dtype) -> None:
-    """Max, mean, sum or lp on `[N, C, *spatial]`."""
-    axes: Any = reduction.axes
-    mode, op = reduction.mode, _OPS[reduction.mode]
-    attributes: dict[str, Any] = {"p": int(reduction.p)} if mode == "lp" else {}
-    counted = {flag for a, flag in zip(axes, reduction.include_pad, strict=True) if a.low or a.high}
-    plain_divisor = (
-        mode != "sum" and reduction.divisor is None and (mode != "mean" or len(counted) < 2)
-    )
-    ceil_mode = ceil_mode and not all(_fits_a_node(axis, False) for axis in axes)
-    attributes |= {
-        "kernel_shape": [axis.window for axis in axes],
-        "strides": [axis.stride for axis in axes],
-        "dilations": [axis.dilation for axis in axes],
-    }
-    if plain_divisor and all(_fits_a_node(axis, ceil_mode) for axis in axes):
-        attributes |= {"count_include_pad": int(any(counted))} if mode == "mean" else {}
-        pads = [axis.low for axis in axes] + [axis.high for axis in axes]
-        return chain.add(op, pads=pads, ceil_mode=int(ceil_mode), **attributes)
-
-    # Pad so that every window is full, then undo the divisor that this gives a mean.
-    spatial = np.arange(2, 2 + len(axes))
-    ends = np.array([min(axis.stop, max(axis.reach, 0)) for axis in axes])
-    if (ends < [axis.size for axis in axes]).any():
-        chain.add("Slice", 0 * spatial, ends, spatial)
-    low, high = np.array([a.low for a in axes]), np.array([a.reach for a in axes]) - ends
-    fill = dtypes.identity(dtype, True) if mode == "max" else np.zeros((), dtype)
-    if (low > 0).any() or (high > 0).any():
-        chain.add("Pad", np.maximum([0, 0, *low, 0, 0, *high], 0), fill)
-    if (low < 0).any() or (high < 0).any():
-        chain.add("Slice", np.maximum(-low, 0), np.where(high < 0, high, checks.MAX_INDEX), spatial)
-    chain.add(op, **attributes)
-    if mode == "sum" or reduction.divisor:
-        chain.add("Mul", np.array(reduction.area / (reduction.divisor or 1), dtype))
-    elif mode == "mean":
-        for axis, count in zip(axes, _counts(axes, reduction.include_pad), strict=True):
-            if (count != axis.window).any():
-                chain.add("Mul", (axis.window / np.maximum(count, 1)).astype(dtype))
-
-
-def _channels_first(chain: _Chain, spec: PoolSpec, reduction: Reduction, dtype: np.dtype) -> None:
-    result = reduction.result_dtype(dtype)
-    working = max(dtypes.of_mean(dtype), result, key=lambda d: d.itemsize)
-    working = dtype if reduction.selects else working
-    if working != dtype:
-        chain.add("Cast", to=chain.code(working))
-    flip = "Neg" if dtypes.is_inexact(dtype) else "BitwiseNot"
-    if spec.mode == "min" or spec.p == math.inf:
-        chain.add(flip if spec.mode == "min" else "Abs")
-        reduction = dataclasses.replace(reduction, mode="max")
-    _pool(chain, reduction, bool(spec.ceil_mode), working)
-    if spec.mode == "min":
-        chain.add(flip)
-    if working != result:
-        chain.add("Cast", to=chain.code(result))
-    axes: Any = reduction.axes
-    default = dtypes.identity(result, spec.mode == "max") if spec.mode in ("max", "min") else 0
-    for count in _counts(axes, [False] * len(axes)):
-        if not count.all():
-            empty = dtypes.fill_value(default if spec.empty is None else spec.empty, result)
-            chain.add("Where", count > 0, ..., empty)
-
-
-def _require_expressible(spec: PoolSpec, dtype: np.dtype, result: np.dtype) -> None:
-    dtypes.require_real("dtype", dtype, "ONNX's pooling")
+def _require_expressible(spec: PoolSpec) -> None:
     if spec.p != math.inf and spec.p != int(spec.p):
         raise ValueError(f"ONNX's LpPool takes a whole `p`, and the spec's is {spec.p}.")
-    chooses_bytes = spec.mode in ("max", "min") and result.name in ("int8", "uint8")
-    if not (dtypes.is_inexact(result) or chooses_bytes):
+    understood = PoolSpec(**{name: getattr(spec, name) for name in _ARGUMENTS})
+    named = spec.padding if isinstance(spec.padding, str) else "VALID"
+    if (
+        spec.mode not in windows.OPS
+        or understood != spec
+        or named not in ("VALID", "SAME", "SAME_LOWER")
+    ):
         raise ValueError(
-            f"ONNX has no {spec.mode} pooling that gives {result}. Export it with a float `dtype`."
+            f"`spec` is {spec!r}, which ONNX's pooling cannot express. It has the modes "
+            f"{', '.join(windows.OPS)}, over whole windows with plain padding."
         )
 
 
-def to_onnx(spec: PoolSpec, input_shape: Sequence[int], dtype: DTypeLike = "float32") -> Any:
-    """An `onnx.ModelProto`, of opset 22, that computes `spec` on its input "x".
-
-    Channels-first specs that ONNX has an op for become that one node, which `from_onnx` reads
-    back. Others get transposes, padding or a factor around it. Every model also holds the spec,
-    as JSON under "jaxpool.spec" in its metadata. What ONNX cannot express is an error: a
-    fractional `p`, integer sums and means, and max or min of integers wider than a byte.
-
-    >>> model = to_onnx(PoolSpec("max", (3, 3), 2, 1, axes=(2, 3)), (1, 64, 112, 112), "float32")
-    >>> [node.op_type for node in model.graph.node]
-    ['MaxPool']
-    """
-    shape, dtype = checks.shape("input_shape", input_shape), np.dtype(dtype)
-    reduction = resolve(require_spec(spec), shape)
-    check(reduction, shape, dtype)
-    if 0 in shape:
-        raise ValueError(f"`input_shape` {shape} is empty. ONNX's pooling needs elements.")
-    result = reduction.result_dtype(dtype), pooled_shape(shape, reduction.axes)
-    _require_expressible(spec, dtype, result[0])
-
-    pooled = [len(shape) + axis.position for axis in reduction.axes]
-    others = [axis for axis in range(len(shape)) if axis not in pooled]
-    order, chain = others + pooled, _Chain()
-    if spec.strides:  # as given: the geometry shortens a lone window's
-        given = dict(
-            zip(checks.positions(spec.axes, len(pooled), shape), spec.strides, strict=True)
+def _mode_and_axes(pool: object, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
+    """The pooled axes are in the order of the pooling's arguments."""
+    if isinstance(pool, PoolSpec):
+        _require_expressible(pool)
+        mode, axes, rank = pool.mode, pool.axes, len(pool.window_shape or ()) or None
+    elif isinstance(pool, functools.partial) and pool.keywords.get("return_indices"):
+        raise ValueError("`to_onnx` exports values, not indices. Leave `return_indices` out.")
+    elif isinstance(pool, functools.partial) and pool.func in _ADAPTIVE:
+        if pool.args or "output_shape" not in pool.keywords:
+            raise TypeError("Give the adaptive pooling in `spec` its `output_shape` by keyword.")
+        mode, axes = _ADAPTIVE[pool.func], checks.axes(pool.keywords.get("axes"))
+        rank = len(checks.sizes_per_axis("output_shape", pool.keywords["output_shape"], axes))
+    else:
+        raise TypeError(
+            '`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), or a '
+            f"`functools.partial` of `adaptive_avg_pool` or `adaptive_max_pool`, got {pool!r}."
         )
-        axes: Any = reduction.axes
-        axes = tuple(dataclasses.replace(axis, stride=given[axis.position]) for axis in axes)
-        reduction = dataclasses.replace(reduction, axes=axes)
+    return mode, tuple(len(shape) + at for at in checks.positions(axes, rank, shape))
+
+
+def _result(
+    pool: Callable[..., object], shape: tuple[int, ...], dtype: np.dtype
+) -> tuple[tuple[int, ...], np.dtype]:
+    """The result's shape and dtype. A model has 64 bits even where JAX has them off."""
+    found = jax.eval_shape(pool, jax.ShapeDtypeStruct(shape, dtypes.canonical(dtype)))
+    follows_input = getattr(pool, "dtype", None) in (None, "same")
+    return found.shape, dtype if follows_input and found.dtype == dtypes.canonical(
+        dtype
+    ) else found.dtype
+
+
+def _working_dtype(mode: str, dtype: np.dtype, result: np.dtype) -> np.dtype:
+    """What the pooling node runs in."""
+    selects = mode in ("max", "min")
+    if result.name not in _FLOATS and not (selects and result.name in ("int8", "uint8")):
+        raise ValueError(
+            f"ONNX has no {mode} pooling that gives {result}. Export it with a float `dtype`: "
+            f"{', '.join(_FLOATS)}."
+        )
+    return dtype if selects else max(dtypes.of_mean(dtype), result, key=lambda d: d.itemsize)
+
+
+@contextlib.contextmanager
+def _channels_first(
+    chain: Chain, before: Sequence[Dimension], after: Sequence[Dimension], pooled: Sequence[int]
+) -> Iterator[None]:
+    """Inside, the chain's value is `[N, C, *pooled]`."""
+    others = [axis for axis in range(len(before)) if axis not in pooled]
+    order = [*others, *pooled]
     if order != sorted(order):
         chain.add("Transpose", perm=order)
     if len(others) != 2:
-        chain.add("Reshape", np.array([1, -1, *(shape[axis] for axis in pooled)], np.int64))
-    _channels_first(chain, spec, reduction, dtype)
+        chain.add("Reshape", np.array([-1, 1, *(before[axis] for axis in pooled)], np.int64))
+    yield
     if len(others) != 2:
-        chain.add("Reshape", np.array([result[1][axis] for axis in order], np.int64))
+        sizes = np.array([after[n] if isinstance(after[n], int) else -1 for n in order], np.int64)
+        if (sizes > 0).all():
+            chain.add("Reshape", sizes)
+        else:
+            leading = chain.branch("Gather", chain.branch("Shape", "x"), np.array(others, np.int64))
+            shape = chain.branch("Concat", leading, sizes[len(others) :], axis=0)
+            chain.add("Reshape", shape, allowzero=1)
     if order != sorted(order):
         chain.add("Transpose", perm=np.argsort(order).tolist())
-    model = chain.model((shape, dtype), result[::-1])
-    chain.onnx.helper.set_model_props(model, {"jaxpool.spec": json.dumps(spec.to_dict())})
-    return model
+
+
+def to_onnx(
+    spec: PoolSpec | Callable[..., object],
+    input_shape: Sequence[int | str | None],
+    dtype: DTypeLike = "float32",
+) -> "ModelProto":
+    """An `onnx.ModelProto`, of opset 22, that computes `spec` on its input "x".
+
+    Channels-first specs that ONNX has an op for become that one node, which `from_onnx` reads
+    back. Others get transposes, padding or a factor around it. The model of a `PoolSpec` also holds
+    it, as JSON under "jaxpool.spec" in its metadata. What ONNX cannot express is an error: a
+    fractional `p`, integer sums and means, and max or min of integers wider than a byte.
+
+    Args:
+        spec: A `PoolSpec`, or a `functools.partial` of `adaptive_avg_pool` or `adaptive_max_pool`,
+            which is what `from_torch` makes of an adaptive module.
+        input_shape: An axis that is not pooled may be dynamic: None, -1 or a name.
+
+    >>> model = to_onnx(PoolSpec("max", (3, 3), 2, 1, axes=(2, 3)), ("batch", 64, 112, 112))
+    >>> [node.op_type for node in model.graph.node]
+    ['MaxPool']
+    """
+    before, dtype = _dimensions(input_shape), np.dtype(dtype)
+    dtypes.require_real("dtype", dtype, "ONNX's pooling")
+    shape = tuple(size if isinstance(size, int) else 1 for size in before)
+    spec = spec.at_rank(len(shape)) if isinstance(spec, AnyRankSpec) else spec
+    mode, given = _mode_and_axes(spec, shape)
+    pooled = sorted(given)
+    if dynamic := [axis for axis in pooled if not isinstance(before[axis], int)]:
+        raise ValueError(
+            f"Axis {dynamic[0]} of `input_shape` {tuple(before)} is pooled, so its size must be "
+            "fixed. Only the other axes may be dynamic."
+        )
+    out, result = _result(spec, shape, dtype)
+    after = [out[axis] if axis in pooled else size for axis, size in enumerate(before)]
+    working, chain, metadata = _working_dtype(mode, dtype, result), Chain(), {}
+
+    with _channels_first(chain, before, after, pooled):
+        if working != dtype:
+            chain.add("Cast", to=chain.code(working))
+        if isinstance(spec, PoolSpec):
+            axes = [windows.spec_axis(spec, given.index(at), shape[at], out[at]) for at in pooled]
+            windows.add_windows(chain, spec, axes, working)
+            windows.fill_empty_windows(chain, spec, axes, working)
+            metadata["jaxpool.spec"] = json.dumps(spec.to_dict())
+        else:
+            windows.add_bins(chain, mode, [(shape[at], out[at]) for at in pooled], working)
+        if working != result:
+            chain.add("Cast", to=chain.code(result))
+    return chain.model((before, dtype), (after, result), metadata)
