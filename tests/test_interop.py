@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import pickle
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -38,6 +39,39 @@ def test_mnn_on_a_batch_in_both_layouts(case):
     x, expected = batch(case["input"]), batch(case["output"])
     assert_close(from_mnn(case["config"])(x), expected)
     assert_close(from_mnn(case["config"], axes=(-4, -3, -2))(blocked(x)), blocked(expected))
+
+
+@pytest.mark.parametrize("case", recorded.cases("mnn_2d"))
+def test_mnn_pooling_of_one_and_two_axes(case):
+    x, expected = np.float32(case["input"]), np.float32(case["output"])
+    assert_close(jax.jit(from_mnn(case["config"]))(x), expected)
+    channels_last = from_mnn(case["config"], axes=range(1 - x.ndim, -1))
+    assert_close(channels_last(np.moveaxis(x, 1, -1)), np.moveaxis(expected, 1, -1))
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "axes"),
+    [
+        ("Pooling3D", (1, 8, 7), (2,)),
+        ("Pooling3D", (1, 8, 7, 7), (2, 3)),
+        ("Pooling3D", (2, 8, 3, 4, 5), (2, 3, 4)),
+        ("Pooling3D", (2, 2, 3, 4, 5, 4), (2, 3, 4)),
+        ("Pooling", (1, 8, 7, 7), (2, 3)),
+        ("Pooling", (1, 2, 7, 7, 4), (2, 3)),
+    ],
+)
+def test_mnn_global_pooling_of_any_rank(op, shape, axes):
+    spec = from_mnn({"type": op, "main": {"type": "AVEPOOL", "padType": "CAFFE", "isGlobal": True}})
+    x = random_values(np.random.default_rng(0), shape)
+    expected = x.mean(axes, keepdims=True)
+    assert spec.output_shape(shape) == expected.shape
+    assert_close(pickle.loads(pickle.dumps(spec))(x), expected)
+    assert_close(spec.backward(x, np.ones_like(expected)), np.full(shape, expected.size / x.size))
+
+
+def test_mnn_global_pooling_3d_equals_the_plain_spec():
+    spec = from_mnn({"type": "Pooling3D", "main": {"isGlobal": True}})
+    assert {spec} == {PoolSpec("max", None, axes=(2, 3, 4))} == {spec}
 
 
 @pytest.mark.parametrize("case", recorded.cases("openvino"))
@@ -94,6 +128,11 @@ def test_paddle(case):
     assert_close(jax.grad(lambda x: pool(x, case["lod"])[0].sum())(x), case["gradient_of_sum"])
 
 
+def test_paddle_attributes_as_paddle_writes_them():
+    pool = from_paddle('{"pooltype": "SUM", "with_quant_attr": false, "op_namescope": "/"}')
+    assert_same(pool(np.float32([1, 3, 2]), [[0, 2, 3]])[0], [4, 2])
+
+
 @pytest.mark.skipif(not DLPRIMITIVES.exists(), reason="dlprimitives' test vectors are not here")
 @pytest.mark.parametrize(("name", "count"), [("pooling2d", 96), ("global_pooling", 8)])
 def test_dlprimitives_vectors(name, count):
@@ -140,6 +179,11 @@ def test_lbann(pool_mode, mode, counted):
     )
 
 
+def test_lbann_warns_of_padding_that_lbann_ignores():
+    with pytest.warns(UserWarning, match="ignores `pool_pads`"):
+        assert from_lbann(LBANN | {"pool_pads": [1, 1]}) == from_lbann(LBANN)
+
+
 def test_torch_modules(torch):
     nn = torch.nn
     x = torch.tensor(random_values(np.random.default_rng(0), (2, 3, 7, 8, 9)))
@@ -155,12 +199,31 @@ def test_torch_modules(torch):
         (1, nn.LPPool1d(1, 2)),
         (2, nn.LPPool2d(2, (2, 3))),
         (2, nn.LPPool2d(math.inf, 2, ceil_mode=True)),
+        (2, nn.MaxPool2d(np.int64(2))),
+        (2, nn.AvgPool2d((np.int32(3), np.int64(2)), np.int64(2), np.int64(1))),
+        (1, nn.LPPool1d(np.int64(2), np.int64(3))),
+        (2, nn.AdaptiveMaxPool2d((np.int64(3), np.int64(2)))),
     ]:
         sample = x[(0,) * (3 - rank)]
         expected = jax.tree.map(torch.Tensor.numpy, module(sample))
         jax.tree.map(assert_close, from_torch(module)(sample.numpy()), expected)
     cubic = nn.LPPool3d(3, 2)
     assert_close(from_torch(cubic, nonnegative=True)(x.abs().numpy()), cubic(x.abs()).numpy())
+
+
+def test_torch_window_from_a_numpy_array(torch):
+    assert from_torch(torch.nn.MaxPool2d(np.array([3, 2]))) == from_torch(
+        torch.nn.MaxPool2d((3, 2))
+    )
+
+
+@pytest.mark.parametrize("output_size", [None, (8, 9), (2, 3, 8, 9)])
+def test_torch_unpooling(torch, output_size):
+    x = torch.tensor(random_values(np.random.default_rng(0), (2, 3, 8, 9)))
+    values, indices = torch.nn.MaxPool2d((2, 3), 2, (0, 1), return_indices=True)(x)
+    module = torch.nn.MaxUnpool2d((2, 3), 2, (0, 1))
+    found = from_torch(module)(values.numpy(), indices.numpy(), output_size)
+    assert_same(found, module(values, indices, output_size).numpy())
 
 
 def test_torch_modules_that_cannot_be_reproduced(torch):
@@ -187,6 +250,9 @@ OLD = {"type": "Pooling", "pool-method": "AVG", "kernel-y": 3, "kernel-x": 2, "s
 OLD |= {"stride-y": "2", "pad-y": "1"}
 LBANN = {"pool_mode": "average", "num_dims": 2, "has_vectors": False, "pool_dims_i": 3}
 POOL3D = {"kernels": [2, 2, 2], "strides": [1, 1, 1], "type": "MAXPOOL", "padType": "CAFFE"}
+POOL2D = {"kernelY": 3, "kernelX": 2, "strideY": 1, "strideX": 1}
+STRIDED = LBANN | {"pool_strides_i": 2, "pool_pads_i": 1}
+VECTORS = {"pool_mode": "average", "pool_dims": [3, 3]}
 
 
 @pytest.mark.parametrize(
@@ -194,6 +260,19 @@ POOL3D = {"kernels": [2, 2, 2], "strides": [1, 1, 1], "type": "MAXPOOL", "padTyp
     [
         (from_openvino, IR, ElementTree.fromstring(LAYER)),
         (from_openvino, IR, OLD),
+        (from_openvino, IR, OLD | {"stride": "1,1,2,2"}),
+        (from_lbann, LBANN, {"datatype": "FLOAT", "grid_tag": {"value": 1}, "pooling": LBANN}),
+        (from_lbann, LBANN, {"hint_layer": "conv", "pooling": LBANN}),
+        (from_lbann, STRIDED, VECTORS | {"pool_strides_i": 2, "pool_pads_i": 1}),
+        (from_lbann, STRIDED, VECTORS | {"has_vectors": 1, "pool_strides_i": 2, "pool_pads": [1]}),
+        (from_lbann, STRIDED, LBANN | {"pool_strides": [2, 2], "pool_pads_i": 1}),
+        (from_lbann, STRIDED, STRIDED | {"pool_strides": [3, 3], "pool_pads": [0, 0]}),
+        (from_lbann, LBANN, VECTORS | {"pool_strides_i": "0", "pool_pads_i": "0"}),
+        (
+            from_mnn,
+            {"type": "Pooling", "main": POOL2D},
+            {"type": "Pooling", "main": POOL2D | {"strideX": 0, "strideY": 0, "countType": 0}},
+        ),
         (from_openvino, IR, IR | {"kernel": [3, "2"], "strides": 2, "exclude-pad": 0, "name": "p"}),
         (from_openvino, IR, IR | {"kernel": " (3.0, 2) ", "type": "avgpool", "auto_pad": ""}),
         (from_lbann, LBANN, {"name": "p", "pooling": {"poolMode": "AVERAGE", "poolDims": "3 3"}}),
@@ -234,7 +313,8 @@ def test_protobuf_messages():
 @pytest.mark.parametrize(
     ("read", "description", "message"),
     [
-        (from_openvino, IR | {"stride": "1,1"}, "has `stride`, which jaxpool does not understand"),
+        (from_openvino, IR | {"step": "1,1"}, "has `step`, which jaxpool does not understand"),
+        (from_openvino, OLD | {"stride": "1,1,3,3"}, r"`stride` is \(1, 1, 3, 3\).*\(2, 2\)"),
         (from_openvino, IR | {"exclude_pad": "true"}, "`exclude_pad` is 'true', but `exclude-pad`"),
         (from_openvino, IR | {"exclude-pad": "maybe"}, "`exclude-pad` is 'maybe'"),
         (from_openvino, IR | {"exclude-pad": -1}, "`exclude-pad` is -1"),
@@ -248,14 +328,21 @@ def test_protobuf_messages():
             "`rounding_type`",
         ),
         (from_openvino, OLD | {"pool-method": "stochastic"}, "`pool-method` is 'stochastic'"),
-        (from_openvino, LAYER, "Parse it first"),
+        (from_openvino, [LAYER], "a path, a file's text or bytes.*got list"),
         (from_lbann, LBANN | {"pool_strides_i": 0}, "`pool_strides_i` is 0"),
         (
             from_dlprimitives,
             {"type": "Pooling2D", "options": {"kernal": 2}},
             "no `kernel`.*`kernal`",
         ),
-        (from_mnn, {"type": "Pooling", "main": POOL3D}, "`type` is 'Pooling'"),
+        (from_mnn, {"type": "PoolInt8", "main": POOL3D}, "`type` is 'PoolInt8'"),
+        (from_mnn, {"type": "Pooling", "main": POOL3D}, "no `kernelY`.*`kernels`"),
+        (from_mnn, {"type": "Pooling", "main": POOL2D | {"pads": [1, 1, 1]}}, "2 or 4 values"),
+        (
+            from_mnn,
+            {"type": "Pooling", "main": POOL2D | {"padType": "SAME", "padX": 1}},
+            "Keep one",
+        ),
         (from_mnn, {"type": "Pooling3D", "main": POOL3D | {"ceilModel": True}}, "`ceilModel`"),
         (from_paddle, {"pooltype": "MIN"}, "`pooltype` is 'MIN'"),
         (functools.partial(from_paddle({}), np.ones(3)), [0, 3], "list of levels"),

@@ -1,8 +1,10 @@
 """ONNX's own node tests, and exported models in onnxruntime."""
 
+import functools
 import importlib
 import json
 import math
+import warnings
 
 import jax
 import numpy as np
@@ -13,8 +15,8 @@ from support import oracle
 from support.conformance import assert_close, assert_same, pick, random_problem, random_values
 from support.runtime import make_node, run_model, run_node
 
-from jaxpool import PoolSpec
-from jaxpool.interop import from_onnx, to_onnx
+from jaxpool import PoolSpec, adaptive_avg_pool, adaptive_max_pool
+from jaxpool.interop import from_mnn, from_onnx, from_torch, pooling_layers, to_onnx
 
 for op in ("maxpool", "averagepool", "lppool", "maxunpool", "roialign"):
     importlib.import_module(f"{node_tests.__name__}.{op}")
@@ -75,6 +77,110 @@ def test_other_opsets_match_onnxruntime(node, inputs, opset):
     jax.tree.map(assert_close, jax.jit(from_onnx(node, opset))(*inputs), tuple(expected))
 
 
+@pytest.mark.parametrize("opset", [10, 16])
+def test_roi_align_takes_its_models_opset(opset):
+    node = make_node("RoiAlign", 3, output_width=2)
+    inputs = [X[..., 0].copy(), ROIS[:, 1:].copy(), np.array([1, 0])]
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([node], "boxes", [], []),
+        opset_imports=[
+            onnx.helper.make_opsetid(*pair) for pair in (("ai.onnx.ml", 3), ("", opset))
+        ],
+    )
+    with warnings.catch_warnings(action="error"):
+        pools = from_onnx(model.SerializeToString()), pooling_layers(model, "onnx")["y0"]
+    for pool in pools:
+        assert_close(pool(*inputs)[0], run_node(node, *inputs, opset=opset)[0])
+    with pytest.raises(ValueError, match=f"`opset` is 12, and the model's is {opset}"):
+        from_onnx(model, 12)
+
+
+def test_a_bare_node_warns_only_if_it_depends_on_the_opset():
+    with pytest.warns(UserWarning, match="Pass `opset`") as caught:
+        from_onnx(make_node("RoiAlign", 3))
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        from_onnx(make_node("RoiAlign", 3), 10)
+        from_onnx(make_node("RoiAlign", 3, coordinate_transformation_mode="half_pixel"))
+        from_onnx(make_node("MaxPool", 1, kernel_shape=[2], ceil_mode=1))
+
+
+def declared_shape(value):
+    return [dim.dim_param or dim.dim_value or None for dim in value.type.tensor_type.shape.dim]
+
+
+@pytest.mark.parametrize(
+    ("declared", "axes"),
+    [
+        (("batch", 3, 6, 7), (2, 3)),
+        ((None, 6, 7, 3), (1, 2)),
+        ((-1, 6, 7), (1, 2)),
+        (("batch", "time", 6, 7, None), (3, 2)),
+        ((6, "features", 7), (0, 2)),
+    ],
+)
+@pytest.mark.parametrize("mode", ["max", "sum"])
+def test_dynamic_axes(declared, axes, mode):
+    options = {"window_shape": (3, 2), "strides": 2, "padding": "SAME", "axes": axes}
+    model = to_onnx(PoolSpec(mode, **options), declared)
+    onnx.checker.check_model(model, full_check=True)
+    declared = [None if size == -1 else size for size in declared]
+    assert declared_shape(model.graph.input[0]) == declared
+    pooled = [-(-size // 2) if n in axes else size for n, size in enumerate(declared)]
+    assert declared_shape(model.graph.output[0]) == pooled
+    for free in (1, 4):
+        shape = [size if isinstance(size, int) else free + n for n, size in enumerate(declared)]
+        x = random_values(np.random.default_rng(0), shape)
+        assert_close(run_model(model, {"x": x})[0], oracle.pool(mode, x, **options)[0])
+
+
+def bins_by_definition(reduce, x, sizes, axes):
+    for size, axis in zip(sizes, axes, strict=True):
+        n, m = x.shape[axis], size or x.shape[axis]
+        bins = [range(o * n // m, math.ceil((o + 1) * n / m)) for o in range(m)]
+        x = np.stack([reduce(x.take(taps, axis), axis) for taps in bins], axis)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("sizes", "axes"),
+    [
+        ((1, 1), (3, 4)),
+        ((3, 4), (3, 4)),
+        ((4, None, 5), (2, 3, 4)),
+        ((13, 2), (4, 2)),
+        ((12,), (3,)),
+        ((4, 4), None),
+    ],
+)
+@pytest.mark.parametrize(
+    ("pool", "reduce"), [(adaptive_avg_pool, np.mean), (adaptive_max_pool, np.max)]
+)
+def test_adaptive_export(pool, reduce, sizes, axes):
+    x = X - 10
+    x[0, 0, 2, 2, 3] = np.inf
+    model = to_onnx(functools.partial(pool, output_shape=sizes, axes=axes), (None, *x.shape[1:]))
+    onnx.checker.check_model(model, full_check=True)
+    expected = bins_by_definition(reduce, x, sizes, axes or (2, 3))
+    assert_close(run_model(model, {"x": x})[0], expected)
+
+
+def test_export_of_what_other_readers_give(torch):
+    x = X[..., 0].copy()
+    for module, ops in [
+        (torch.nn.AdaptiveAvgPool2d(1), ["AveragePool"]),
+        (torch.nn.AdaptiveMaxPool2d((3, 2)), ["Gather", "MaxPool"]),
+    ]:
+        model = to_onnx(from_torch(module), ("batch", *x.shape[1:]))
+        assert [node.op_type for node in model.graph.node] == ops
+        assert_close(run_model(model, {"x": x})[0], module(torch.tensor(x)).numpy())
+
+
+def test_export_of_a_global_pooling_of_any_rank():
+    x, spec = X[..., 0].copy(), from_mnn({"type": "Pooling3D", "main": {"isGlobal": True}})
+    assert_same(run_model(to_onnx(spec, x.shape), {"x": x})[0], x.max((2, 3), keepdims=True))
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_exported_models_run_in_onnxruntime(seed):
     rng, mode = np.random.default_rng(seed), ["max", "mean", "min", "mean", "sum", "lp"][seed % 6]
@@ -113,6 +219,12 @@ def test_one_node_reads_back(seed):
         (PoolSpec("mean", None, axes=0), "int8", [-28.5]),
         (PoolSpec("lp", 2, 2, axes=0, p=math.inf), "float32", [128, 9]),
         (PoolSpec("mean", 2, 2, axes=0, dtype="float16"), "float32", [-63, 6]),
+        (
+            functools.partial(adaptive_max_pool, output_shape=7, axes=0),
+            "int8",
+            [-128, 2, 2, 3, 3, 9, 9],
+        ),
+        (functools.partial(adaptive_avg_pool, output_shape=3, axes=0), "int8", [-63, 2.5, 6]),
     ],
 )
 def test_export_of_other_dtypes(spec, dtype, expected):
@@ -130,6 +242,16 @@ def test_export_of_other_dtypes(spec, dtype, expected):
             lambda: to_onnx(PoolSpec("max", (2,)), (4, 1), "int32"),
             "no max pooling that gives int32",
         ),
+        (lambda: to_onnx(PoolSpec("max", (2,)), (4, 1), "float8_e4m3fn"), "gives float8_e4m3fn"),
+        (lambda: to_onnx(PoolSpec("max", (2,)), (1, "length", 1)), "Axis 1.*must be fixed"),
+        (lambda: to_onnx(PoolSpec("max", (2,)), (0, 4, 1)), "is empty"),
+        (lambda: to_onnx(adaptive_avg_pool, (4, 1)), "`functools.partial`"),
+        (lambda: to_onnx(functools.partial(adaptive_avg_pool), (4, 1)), "`output_shape`"),
+        (
+            lambda: to_onnx(functools.partial(adaptive_max_pool, return_indices=True), (4, 1)),
+            "`return_indices`",
+        ),
+        (lambda: from_onnx(to_onnx(PoolSpec("min", (2,)), (4, 1))), "whole model"),
         (lambda: from_onnx(make_node("Conv", 1)), "Conv.*reads MaxPool"),
         (lambda: from_onnx({"op_type": "MaxPool"}), "NodeProto"),
         (lambda: from_onnx(make_node("MaxPool", 1, kernel_shape=[2], p=2)), "has `p`"),

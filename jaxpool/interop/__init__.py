@@ -2,10 +2,12 @@
 
 Each reader translates a layer's own description, with that framework's defaults. A key that is
 not understood, or a layer that cannot be reproduced exactly, is an error that names it.
+`pooling_layers` reads all those of a model.
 """
 
 from jaxpool.interop._dlprimitives import from_dlprimitives
 from jaxpool.interop._lbann import from_lbann
+from jaxpool.interop._listing import pooling_layers
 from jaxpool.interop._mnn import from_mnn
 from jaxpool.interop._onnx_export import to_onnx
 from jaxpool.interop._onnx_import import from_onnx
@@ -21,5 +23,6 @@ __all__ = [
     "from_openvino",
     "from_paddle",
     "from_torch",
+    "pooling_layers",
     "to_onnx",
 ]

@@ -2,13 +2,16 @@
 
 import numbers
 import re
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TypeVar
 from xml.etree.ElementTree import Element
 
 from jaxpool._core import checks
+from jaxpool._core.checks import Ints
+from jaxpool.interop._sources import Message
 
-REQUIRED: Any = object()
+T = TypeVar("T")
+REQUIRED = object()
 # Keys that say what a layer is called or wired to, and not what it computes.
 _HARMLESS = (
     "name", "id", "version", "comment", "note", "notes", "remarks", "description", "doc",
@@ -21,40 +24,54 @@ def _normal(key: str) -> str:
     return re.sub(r"[-_\s]", "", key).lower()
 
 
-def _items(description: Any) -> Iterator[tuple[str, Any]]:
+def _items(description: object) -> Iterator[tuple[str, object]]:
     if isinstance(description, Mapping):
         yield from description.items()
     elif isinstance(description, Element):
         yield from description.attrib.items()
         yield from ((child.tag, child) for child in description)
-    elif hasattr(description, "ListFields"):
+    elif isinstance(description, Message):
         for field, value in description.ListFields():
+            names = field.enum_type.values_by_number if field.enum_type else {}
             yield (
                 field.name,
-                field.enum_type.values_by_number[value].name if field.enum_type else value,
+                names[value].name if isinstance(value, int) and value in names else value,
             )
     else:
         raise TypeError(
-            "A layer's description must be a dict, an XML element or a protobuf message, got "
-            f"{type(description).__name__}. Parse it first, as with `json.loads`."
+            "A description must be a path, a file's text or bytes, a dict, an XML element or a "
+            f"protobuf message, got {type(description).__name__}."
         )
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     value = value.tolist() if hasattr(value, "tolist") else value
     value = value.decode() if isinstance(value, bytes) else value
     return value.strip() if isinstance(value, str) else value
 
 
+def lookup(description: object, key: str) -> object:
+    """The value of `key`, however it is spelt, or None."""
+    found = (value for own, value in _items(description) if _normal(str(own)) == _normal(key))
+    return _plain(next(found, None))
+
+
+def repeated(value: object) -> list[object]:
+    """The entries of a list. A lone entry may stand for it."""
+    if isinstance(value, Iterable) and not isinstance(value, (str, Mapping)):
+        return list(value)
+    return [] if value is None else [value]
+
+
 class Fields:
     """Each method takes a key out. `finish` then refuses any that are left."""
 
-    def __init__(self, framework: str, description: Any, nested: Collection[str] = ()) -> None:
+    def __init__(self, framework: str, description: object, nested: Collection[str] = ()) -> None:
         self.framework = framework
-        self._left: dict[str, tuple[str, Any]] = {}
+        self._left: dict[str, tuple[str, object]] = {}
         self._add(description, set(map(_normal, nested)))
 
-    def _add(self, description: Any, nested: set[str]) -> None:
+    def _add(self, description: object, nested: set[str]) -> None:
         for key, given in _items(description):
             normal, value = _normal(str(key)), _plain(given)
             if value is None or (isinstance(value, (str, list, tuple)) and not value):
@@ -66,13 +83,13 @@ class Fields:
                 if old != value:
                     raise self.error(key, value, f"but `{earlier}` is {old!r}. Keep one")
 
-    def error(self, key: str, value: Any, problem: str) -> ValueError:
+    def error(self, key: str, value: object, problem: str) -> ValueError:
         return ValueError(f"The {self.framework} layer's `{key}` is {value!r}, {problem}.")
 
     def __contains__(self, key: str) -> bool:
         return _normal(key) in self._left
 
-    def _take(self, key: str, default: Any) -> Any:
+    def _take(self, key: str, default: object) -> object:
         if key in self:
             return self._left.pop(_normal(key))[1]
         if default is REQUIRED:
@@ -85,7 +102,7 @@ class Fields:
     def section(self, key: str) -> "Fields":
         return Fields(self.framework, self._take(key, REQUIRED))
 
-    def _number(self, key: str, value: Any) -> float:
+    def _number(self, key: str, value: object) -> float:
         try:
             if isinstance(value, str):
                 return float(value)
@@ -95,18 +112,18 @@ class Fields:
             pass
         raise self.error(key, value, "which is no number. Write it as 3 or 0.5")
 
-    def number(self, key: str, default: Any = REQUIRED) -> float:
+    def number(self, key: str, default: object = REQUIRED) -> float:
         return self._number(key, self._take(key, default))
 
     def integers(
-        self, key: str, count: int | None = None, default: Any = REQUIRED, low: int = 1
+        self, key: str, count: int | None = None, default: object = REQUIRED, low: int = 1
     ) -> tuple[int, ...]:
         """A list; with `count`, of that length, to which a lone number is repeated."""
         value = self._take(key, default)
         if isinstance(value, str):
-            entries: Any = re.split(r"\s*,\s*|\s+", value.strip("[]() ").rstrip(","))
+            entries = repeated(re.split(r"\s*,\s*|\s+", value.strip("[]() ").rstrip(",")))
         else:
-            entries = value if hasattr(value, "__len__") else [value]
+            entries = repeated(value)
         found = [self._number(key, _plain(entry)) for entry in entries]
         if not all(low <= entry <= checks.MAX_EXTENT and entry.is_integer() for entry in found):
             raise self.error(
@@ -117,14 +134,14 @@ class Fields:
             raise self.error(key, value, f"but takes {count} values here")
         return tuple(map(int, found))
 
-    def integer(self, key: str, default: Any = REQUIRED, low: int = 1) -> int:
+    def integer(self, key: str, default: object = REQUIRED, low: int = 1) -> int:
         return self.integers(key, 1, default, low)[0]
 
     def flag(self, key: str, default: bool = False) -> bool:
         spellings = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
         return self.choice(key, spellings, default)
 
-    def choice(self, key: str, known: Mapping[str, Any], default: Any = REQUIRED) -> Any:
+    def choice(self, key: str, known: Mapping[str, T], default: object = REQUIRED) -> T:
         """What `known` maps the value to, in any letter case."""
         value = self._take(key, default)
         for spelling, meaning in known.items():
@@ -145,6 +162,6 @@ class Fields:
             )
 
 
-def spatial_axes(rank: int, axes: Any) -> Any:
+def spatial_axes(rank: int, axes: Ints | None) -> Ints:
     """Those after the batch and the channels, which also suits blocked layouts."""
     return tuple(range(2, 2 + rank)) if axes is None else axes

@@ -1,19 +1,27 @@
-"""ONNX's pooling nodes. They are read through their attributes, without importing onnx."""
+"""ONNX's pooling nodes. onnx is imported only to parse a file."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpool._core import checks, dtypes
 from jaxpool._ops.roi import roi_align, roi_pool
 from jaxpool._ops.unpool import max_unpool
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, spatial_axes
+from jaxpool.interop._models import by_name, is_pooling, not_one_layer
+from jaxpool.interop._onnx_files import STANDARD_DOMAINS, load_model, nodes_of, opset_of
+from jaxpool.interop._sources import Source
+
+if TYPE_CHECKING:
+    from onnx import ModelProto, NodeProto
 
 _WINDOWS = {"MaxPool": "max", "AveragePool": "mean", "LpPool": "lp"}
 _PADDINGS = {"NOTSET": None, "VALID": "VALID", "SAME_UPPER": "SAME", "SAME_LOWER": "SAME_LOWER"}
@@ -31,15 +39,15 @@ _SINCE = {
 class Node:
     """`node(*inputs)` is the tuple of outputs. Window nodes also have a `spec`."""
 
-    function: Callable
+    function: Callable[..., Array | tuple[Array, ...]]
     spec: PoolSpec | None = None
 
-    def __call__(self, *inputs: Any) -> tuple[Array, ...]:
+    def __call__(self, *inputs: ArrayLike | Sequence[int]) -> tuple[Array, ...]:
         outputs = self.function(*inputs)
         return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-def _geometry(fields: Fields) -> tuple[Any, Any, Any]:
+def _geometry(fields: Fields) -> tuple[tuple[int, ...], tuple[int, ...], list[tuple[int, int]]]:
     window = fields.integers("kernel_shape")
     rank = len(window)
     pads = fields.integers("pads", 2 * rank, 0, low=0)
@@ -50,7 +58,7 @@ def _geometry(fields: Fields) -> tuple[Any, Any, Any]:
     )
 
 
-def _with_rank(x: Any, rank: int) -> Array:
+def _with_rank(x: ArrayLike, rank: int) -> Array:
     x = checks.array("X", x)
     if x.ndim != rank + 2:
         raise ValueError(
@@ -65,7 +73,7 @@ def _with_indices(spec: PoolSpec, column_major: bool, x: Array) -> tuple[Array, 
     plane, wide = x.shape[2:], dtypes.canonical("int64")
     if wide.itemsize < 8:
         checks.indexable("Without `jax_enable_x64`, `X`", x.size)
-    flat: Any = found
+    flat = found
     if column_major:
         flat = jnp.ravel_multi_index(jnp.unravel_index(found, plane), plane, mode="clip", order="F")
     planes = jnp.arange(math.prod(x.shape[:2]), dtype=wide).reshape(*x.shape[:2], *[1] * len(plane))
@@ -77,14 +85,13 @@ def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) ->
     named = fields.choice("auto_pad", _PADDINGS, "NOTSET")
     if named and any(map(any, pairs)):
         raise fields.error("pads", pairs, "and `auto_pad` is set too. Keep one")
-    options: dict[str, Any] = {"p": fields.number("p", 2)} if op == "LpPool" else {}
-    if op == "AveragePool":
-        counted = options["count_include_pad"] = fields.flag("count_include_pad")
-        options["divisor"] = math.prod(window) if counted and full_kernel_divisor else None
+    counted = op != "AveragePool" or fields.flag("count_include_pad")
+    full_kernel = op == "AveragePool" and counted and full_kernel_divisor
     spec = PoolSpec(
         _WINDOWS[op], window, strides, named or pairs,
         dilation=fields.integers("dilations", len(window), 1), ceil_mode=fields.flag("ceil_mode"),
-        axes=spatial_axes(len(window), None), **options,
+        count_include_pad=counted, divisor=math.prod(window) if full_kernel else None,
+        p=fields.number("p", 2) if op == "LpPool" else 2, axes=spatial_axes(len(window), None),
     )  # fmt: skip
     column_major = op == "MaxPool" and fields.flag("storage_order")
     pool = functools.partial(_with_indices, spec, column_major) if outputs > 1 else spec
@@ -99,7 +106,9 @@ def _global(op: str, fields: Fields) -> Node:
 def _unpool(fields: Fields) -> Node:
     window, strides, pairs = _geometry(fields)
 
-    def unpool(x: Any, indices: Any, output_shape: Any = None) -> Array:
+    def unpool(
+        x: ArrayLike, indices: ArrayLike, output_shape: Sequence[int] | None = None
+    ) -> Array:
         x = _with_rank(x, len(window))
         checks.same_shape("I", jnp.shape(indices), "`X`", x.shape)
         if output_shape is None:
@@ -107,19 +116,22 @@ def _unpool(fields: Fields) -> Node:
             output_shape = (*x.shape[:2], *((n - 1) * s + k - sum(p) for n, k, s, p in axes))
         checks.require_static("output_shape", output_shape)
         shape = checks.shape("output_shape", output_shape)
-        return max_unpool(x.ravel(), indices.ravel(), math.prod(shape), axes=0).reshape(shape)
+        flat = checks.integer_array("I", indices).ravel()
+        return max_unpool(x.ravel(), flat, math.prod(shape), axes=0).reshape(shape)
 
     return Node(unpool)
 
 
-def _channels_last(pool: Callable, x: Any, boxes: Any, images: Any) -> Array:
+def _channels_last(
+    pool: Callable[..., Array], x: ArrayLike, boxes: ArrayLike, images: ArrayLike
+) -> Array:
     x = jnp.moveaxis(_with_rank(x, 2), 1, -1)
     return jnp.moveaxis(pool(x, boxes, batch_indices=images), -1, 1)
 
 
-def _roi_align(fields: Fields, opset: int) -> Node:
+def _roi_align(fields: Fields, opset: int | None) -> Node:
     alignments = {"half_pixel": True, "output_half_pixel": False}
-    default = "half_pixel" if opset >= 16 else "output_half_pixel"
+    default = "half_pixel" if opset is None or opset >= 16 else "output_half_pixel"
     pool = functools.partial(
         roi_align,
         output_shape=(fields.integer("output_height", 1), fields.integer("output_width", 1)),
@@ -135,7 +147,7 @@ def _roi_pool(fields: Fields) -> Node:
     bins, scale = fields.integers("pooled_shape", 2), fields.number("spatial_scale", 1)
     pool = functools.partial(roi_pool, output_shape=bins, spatial_scale=scale)
 
-    def run(x: Any, rois: Any) -> Array:
+    def run(x: ArrayLike, rois: ArrayLike) -> Array:
         rois = checks.array("rois", rois)
         if rois.ndim != 2 or rois.shape[1] != 5:
             raise ValueError(f"`rois` has shape {rois.shape}. Give it [boxes, 5], the image first.")
@@ -144,32 +156,23 @@ def _roi_pool(fields: Fields) -> Node:
     return Node(run)
 
 
-def from_onnx(node: Any, opset: int = 22, *, full_kernel_divisor: bool = False) -> Node:
-    """An ONNX pooling node, as `f(*node_inputs) -> a tuple of outputs`.
+def find_layers(model: object) -> "dict[str, tuple[NodeProto, int]]":
+    """Each node with its opset. One with no name goes by its first output's."""
+    loaded = load_model(model)
+    return by_name(
+        (node.name or node.output[0], (node, opset_of(loaded)))
+        for node in nodes_of(loaded)
+        if is_pooling(node.op_type)
+    )
 
-    It reads MaxPool, AveragePool, LpPool, their Global forms, MaxUnpool, RoiAlign and MaxRoiPool.
-    For the first three, `f.spec` is the `PoolSpec`. Indices are int32 unless JAX has 64 bits on.
 
-    Args:
-        node: An `onnx.NodeProto`.
-        opset: The model's version of the default domain. RoiAlign's default depends on it.
-        full_kernel_divisor: With `count_include_pad`, also count what `ceil_mode` overhangs, as
-            ONNX's Python evaluator and one of its node tests do. onnxruntime does not.
-
-    >>> import onnx
-    >>> pool = from_onnx(onnx.helper.make_node("MaxPool", ["x"], ["y", "i"], kernel_shape=[2]))
-    >>> [output.ravel().tolist() for output in pool(jnp.array([[[1, 3], [5, 2]]]))]
-    [[3, 5], [1, 2]]
-    """
-    if not hasattr(node, "op_type"):
-        raise TypeError(
-            f"`node` must be an onnx.NodeProto, from `model.graph.node`, got {type(node)}."
-        )
-    op, opset = node.op_type, checks.integer("opset", opset)
+def read_layer(layer: "tuple[NodeProto, int | None]", *, full_kernel_divisor: bool = False) -> Node:
+    node, opset = layer
+    op = node.op_type
     attributes = {a.name: getattr(a, _VALUE_FIELDS.get(a.type, "name")) for a in node.attribute}
     fields = Fields(f"ONNX {op}", attributes)
     for name, since in _SINCE.get(op, {}).items():
-        if name in attributes and opset < since:
+        if name in attributes and opset is not None and opset < since:
             raise ValueError(f"{op} has `{name}` from opset {since}, and `opset` is {opset}.")
     outputs = sum(map(bool, node.output))
     full = checks.flag("full_kernel_divisor", full_kernel_divisor)
@@ -180,10 +183,51 @@ def from_onnx(node: Any, opset: int = 22, *, full_kernel_divisor: bool = False) 
         "RoiAlign": functools.partial(_roi_align, fields, opset),
         "MaxRoiPool": functools.partial(_roi_pool, fields),
     }
-    if op not in readers or node.domain not in ("", "ai.onnx"):
+    if op not in readers or node.domain not in STANDARD_DOMAINS:
         raise ValueError(
             f"`node` is a {node.domain or 'standard'} {op}. jaxpool reads {', '.join(readers)}."
+        )
+    if op == "RoiAlign" and opset is None and "coordinate_transformation_mode" not in fields:
+        warnings.warn(
+            "This RoiAlign node is read as of opset 16 or later. Before that, its boxes lie half "
+            "a pixel further on. Pass `opset`, or read the model with `pooling_layers`.",
+            stacklevel=3,
         )
     result = readers[op]()
     fields.finish()
     return result
+
+
+def from_onnx(
+    node: "NodeProto | ModelProto | Source",
+    opset: int | None = None,
+    *,
+    full_kernel_divisor: bool = False,
+) -> Node:
+    """An ONNX pooling node, as `f(*node_inputs) -> a tuple of outputs`.
+
+    It reads MaxPool, AveragePool, LpPool, their Global forms, MaxUnpool, RoiAlign and MaxRoiPool.
+    For the first three, `f.spec` is the `PoolSpec`. Indices are int32 unless JAX has 64 bits on.
+
+    Args:
+        node: An `onnx.NodeProto`; or a model of one node, or its path, text or bytes.
+        opset: The version of the default domain. A model brings its own. A bare node is read as
+            of the newest, with a warning where that matters: in RoiAlign's default alignment.
+        full_kernel_divisor: With `count_include_pad`, also count what `ceil_mode` overhangs, as
+            ONNX's Python evaluator and one of its node tests do. onnxruntime does not.
+
+    >>> import onnx
+    >>> pool = from_onnx(onnx.helper.make_node("MaxPool", ["x"], ["y", "i"], kernel_shape=[2]))
+    >>> [output.ravel().tolist() for output in pool(jnp.array([[[1, 3], [5, 2]]]))]
+    [[3, 5], [1, 2]]
+    """
+    opset = None if opset is None else checks.integer("opset", opset)
+    if hasattr(node, "op_type"):
+        return read_layer((cast("NodeProto", node), opset), full_kernel_divisor=full_kernel_divisor)
+    model = load_model(node)
+    if opset not in (None, opset_of(model)):
+        raise ValueError(f"`opset` is {opset}, and the model's is {opset_of(model)}. Leave it out.")
+    nodes = list(nodes_of(model))
+    if len(nodes) != 1:
+        raise not_one_layer("onnx", find_layers(model))
+    return read_layer((nodes[0], opset_of(model)), full_kernel_divisor=full_kernel_divisor)

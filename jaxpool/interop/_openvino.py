@@ -1,73 +1,171 @@
-"""OpenVINO's `MaxPool` and `AvgPool`, and the `Pooling` of older files."""
+"""OpenVINO's `MaxPool` and `AvgPool`, their adaptive forms, and the `Pooling` of older files."""
 
+import contextlib
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from jax.typing import DTypeLike
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core.checks import Ints
-from jaxpool._window.spec import PoolSpec
+from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jaxpool._window.spec import CeilMode, PoolSpec
 from jaxpool.interop._fields import Fields, spatial_axes
+from jaxpool.interop._models import by_name, is_pooling, only_layer
+from jaxpool.interop._sources import Description, from_xml
 
-_ROUNDINGS = {"floor": False, "ceil": "keep", "ceil_torch": True}
+_FORMAT = "the XML of an OpenVINO IR"
+_ADAPTIVE = {"AdaptiveAvgPool": "mean", "AdaptiveMaxPool": "max"}
+_ROUNDINGS: dict[str, CeilMode] = {"floor": False, "ceil": "keep", "ceil_torch": True}
 _PADDINGS = {
     "explicit": None, "notset": None, "valid": "VALID",
     "same_upper": "SAME", "same_lower": "SAME_LOWER",
 }  # fmt: skip
 # `axis` and `index_element_type` shape only MaxPool's second output.
-_UNUSED = ("axis", "index_element_type", "precision", "rt_info")
+_UNUSED = ("axis", "index_element_type", "precision", "rt_info", "output_names", "group")
 
 
-def _geometry(fields: Fields) -> tuple[Any, Any, Any]:
+def find_layers(model: object) -> dict[str, Element]:
+    root = from_xml(model, _FORMAT)
+    if not isinstance(root, Element):
+        raise TypeError(
+            f"`model` must be an IR's .xml file, as a path, text, bytes or element, got "
+            f"{type(model).__name__}. Write one with `openvino.save_model`."
+        )
+    if root.find(".//layers") is None and root.tag not in ("layers", "layer"):
+        raise ValueError(f"The XML's <{root.tag}> holds no <layers>, so it is no OpenVINO IR.")
+    return by_name(
+        (layer.get("name") or layer.get("type"), layer)
+        for layer in root.iter("layer")
+        if is_pooling(layer.get("type"))
+    )
+
+
+def _port_shape(layer: object, side: str) -> tuple[int, ...]:
+    """The shape that the file records for the first port. Dynamic sizes are 0."""
+    port = layer.find(f"{side}/port") if isinstance(layer, Element) else None
+    sizes = [] if port is None else [(dim.text or "").strip() for dim in port.findall("dim")]
+    return tuple(int(size) if size.isdecimal() else 0 for size in sizes)
+
+
+def _geometry(fields: Fields) -> tuple[tuple[int, ...], tuple[int, ...], list[tuple[int, int]]]:
     """The window, the strides and the pairs of padding."""
     if "kernel-x" in fields:
-        window = [fields.integer(f"kernel-{axis}") for axis in "yx"]
-        strides: Any = [fields.integer(f"stride-{axis}", 1) for axis in "yx"]
-        begin: Any = [fields.integer(f"pad-{axis}", 0, low=0) for axis in "yx"]
-        end = [fields.integer(f"pad-{side}", n, low=0) for side, n in zip("br", begin, strict=True)]
-        return window, strides, list(zip(begin, end, strict=True))
-    kernel = fields.integers("kernel")
-    pads = (fields.integers(key, len(kernel), 0, low=0) for key in ("pads_begin", "pads_end"))
-    return kernel, fields.integers("strides", len(kernel), 1), list(zip(*pads, strict=True))
+        window = tuple(fields.integer(f"kernel-{axis}") for axis in "yx")
+        strides = tuple(fields.integer(f"stride-{axis}", 1) for axis in "yx")
+        begin = tuple(fields.integer(f"pad-{axis}", 0, low=0) for axis in "yx")
+        ends = zip("br", begin, strict=True)
+        end = tuple(fields.integer(f"pad-{side}", n, low=0) for side, n in ends)
+    else:
+        window = fields.integers("kernel")
+        strides = fields.integers("strides", len(window), 1)
+        begin = fields.integers("pads_begin", len(window), 0, low=0)
+        end = fields.integers("pads_end", len(window), 0, low=0)
+    # IR version 2 repeats the strides, with those of the batch and the channels.
+    again = fields.integers("stride", None, strides)
+    if again not in (strides, (1, 1, *strides), (1, *strides, 1)):
+        problem = f"but the strides that OpenVINO reads, from the other keys, are {strides}"
+        raise fields.error("stride", again, f"{problem}. Make them agree")
+    return window, strides, list(zip(begin, end, strict=True))
 
 
-def from_openvino(
-    layer: Any, *, axes: Ints | None = None, dtype: DTypeLike | None = None
-) -> PoolSpec:
-    """An OpenVINO IR layer, as its XML element or its attributes, on `[N, C, *spatial]`.
+def _recorded_rounding(layer: object, spec: Callable[..., PoolSpec], stated: CeilMode) -> CeilMode:
+    """An older file's shapes overrule its `rounding_type`, which it may leave out for ceil."""
+    before, after = _port_shape(layer, "input"), _port_shape(layer, "output")
+    for rounding in (stated, True, "keep"):
+        with contextlib.suppress(ValueError):  # no shapes are recorded, or none of this rank
+            if spec(ceil_mode=rounding).output_shape(before)[2:] == after[2:]:
+                return rounding
+    return stated
 
-    An average of int8 or uint8 keeps its type, unless `dtype` names another.
 
-    >>> spec = from_openvino({"type": "AvgPool", "kernel": "1, 2", "strides": "1, 2"})
-    >>> spec(jnp.array([[[[1, 2, 2, 3]]]], jnp.int8)).ravel().tolist()
-    [2, 2]
-    """
+def _window(layer: object, axes: Ints | None, dtype: DTypeLike | None) -> PoolSpec:
     fields = Fields("OpenVINO", layer, nested=["data", "pooling", "pooling_data"])
     kind = fields.choice("type", {"MaxPool": "max", "AvgPool": "mean", "Pooling": None})
     mode = kind or fields.choice("pool-method", {"max": "max", "avg": "mean"}, "max")
     window, strides, pairs = _geometry(fields)
     dilation = fields.integers("dilations", len(window), 1)
     named = fields.choice("auto_pad", _PADDINGS, "explicit")
+    has_rounding = "rounding_type" in fields
     ceil_mode = fields.choice("rounding_type", _ROUNDINGS, "floor")
     counts_padding = not fields.flag("exclude-pad", default=kind is not None)
     fields.finish(*_UNUSED)
 
+    spec = functools.partial(
+        PoolSpec, mode, window, strides, named or pairs,
+        dilation=dilation, axes=spatial_axes(len(window), None),
+    )  # fmt: skip
+    if kind is None and (ceil_mode or not has_rounding):
+        ceil_mode = _recorded_rounding(layer, spec, ceil_mode)
     skips = any(s > (k - 1) * d + 1 for k, s, d in zip(window, strides, dilation, strict=True))
     if ceil_mode == "keep" and skips and named and named != "VALID":
         problem = "which under `auto_pad` adds a window that jaxpool cannot. Use explicit padding"
         raise fields.error("rounding_type", "ceil", problem)
-    options: dict[str, Any] = {"dtype": dtype}
+    spec = functools.partial(spec, ceil_mode=ceil_mode, axes=spatial_axes(len(window), axes))
+    if mode == "max":
+        return spec(dtype=dtype, empty=float(np.finfo(np.float32).min))
+    full_kernel = counts_padding and not named and any(map(any, pairs))
+    return spec(
+        count_include_pad=counts_padding,
+        divisor=math.prod(window) if full_kernel else None,
+        dtype="same" if dtype is None else dtype,
+        empty=None if counts_padding else math.nan,
+    )
+
+
+def _adaptive(
+    layer: Element, axes: Ints | None, dtype: DTypeLike | None
+) -> PoolSpec | Callable[[ArrayLike], Array]:
+    # The sizes are an input, whose values lie in the .bin file. The output port repeats them.
+    mode, sizes = _ADAPTIVE[layer.attrib["type"]], _port_shape(layer, "output")[2:]
+    if not sizes or 0 in sizes:
+        raise ValueError(
+            f"The OpenVINO {layer.get('type')} layer's output size is not in the XML. "
+            "Call `adaptive_avg_pool` or `adaptive_max_pool` with it."
+        )
+    axes = spatial_axes(len(sizes), axes)
+    if set(sizes) == {1}:
+        result = "same" if dtype is None else dtype
+        return PoolSpec(mode, None, axes=axes, dtype=result if mode == "mean" else None)
+    if mode == "mean" and dtype is not None:
+        raise ValueError("`dtype` does not apply to adaptive bins. Leave it out, and cast.")
     if mode == "mean":
-        full_kernel = counts_padding and not named and any(map(any, pairs))
-        options = {
-            "count_include_pad": counts_padding,
-            "divisor": math.prod(window) if full_kernel else None,
-            "dtype": "same" if dtype is None else dtype,
-        }
-    if mode == "max" or not counts_padding:
-        options["empty"] = float(np.finfo(np.float32).min) if mode == "max" else math.nan
-    return PoolSpec(
-        mode, window, strides, named or pairs, dilation=dilation, ceil_mode=ceil_mode,
-        axes=spatial_axes(len(window), axes), **options,
-    )  # fmt: skip
+        return functools.partial(adaptive_avg_pool, output_shape=sizes, axes=axes)
+    return functools.partial(adaptive_max_pool, output_shape=sizes, axes=axes)
+
+
+def read_layer(
+    layer: object, *, axes: Ints | None = None, dtype: DTypeLike | None = None
+) -> PoolSpec | Callable[[ArrayLike], Array]:
+    """As `from_openvino`, but `dtype` is for the model's averages alone."""
+    if isinstance(layer, Element) and layer.get("type") in _ADAPTIVE:
+        return _adaptive(layer, axes, dtype)
+    spec = _window(layer, axes, None)
+    return _window(layer, axes, dtype) if spec.mode == "mean" else spec
+
+
+def from_openvino(
+    layer: Description, *, axes: Ints | None = None, dtype: DTypeLike | None = None
+) -> PoolSpec:
+    """An OpenVINO IR layer, as its XML or its attributes, on `[N, C, *spatial]`.
+
+    An average of int8 or uint8 keeps its type, unless `dtype` names another.
+
+    >>> spec = from_openvino('<layer type="AvgPool"><data kernel="1, 2" strides="1, 2"/></layer>')
+    >>> spec(jnp.array([[[[1, 2, 2, 3]]]], jnp.int8)).ravel().tolist()
+    [2, 2]
+    """
+    found = from_xml(layer, _FORMAT)
+    if isinstance(found, Element) and found.tag in ("net", "Net", "layers"):
+        found = only_layer("openvino", find_layers(found))
+    if isinstance(found, Element) and found.get("type") in _ADAPTIVE:
+        if isinstance(spec := _adaptive(found, axes, dtype), PoolSpec):
+            return spec
+        raise ValueError(
+            f"This {found.get('type')} has no fixed window, so it is no PoolSpec. "
+            'Read it with `pooling_layers(xml, "openvino")`.'
+        )
+    return _window(found, axes, dtype)

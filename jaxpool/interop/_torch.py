@@ -3,25 +3,55 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpool._core import checks
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jaxpool._ops.unpool import max_unpool
 from jaxpool._window.spec import PoolSpec
+from jaxpool.interop._models import is_pooling, not_one_layer
 
-_NAME = re.compile(r"(MaxPool|AvgPool|AdaptiveMaxPool|AdaptiveAvgPool|LPPool)([123])d")
+TorchPool = PoolSpec | Callable[..., Array] | Callable[[ArrayLike], tuple[Array, Array]]
+
+_NAME = re.compile(r"(MaxPool|AvgPool|AdaptiveMaxPool|AdaptiveAvgPool|LPPool|MaxUnpool)([123])d")
 
 
-def _kind(module: Any) -> tuple[str, int]:
+def _pools(module: Any) -> bool:
+    names = [ancestor.__name__ for ancestor in type(module).__mro__]
+    if any(map(_NAME.fullmatch, names)):
+        return True
+    # TorchScript keeps the class's name in `original_name`.
+    names.append(getattr(module, "original_name", ""))
+    return any(map(is_pooling, names)) and not list(module.children())
+
+
+def find_layers(model: object) -> dict[str, object]:
+    if not hasattr(model, "named_modules"):
+        raise TypeError(
+            f"Pass a torch.nn.Module, not a {type(model).__name__}. A checkpoint holds no pooling "
+            "layers, and a pickled model runs code: build or load the module yourself."
+        )
+    modules = model.named_modules(remove_duplicate=False)
+    return {name: module for name, module in modules if _pools(module)}
+
+
+def _kind(module: object) -> tuple[str, int]:
     for ancestor in type(module).__mro__:
         if match := _NAME.fullmatch(ancestor.__name__):
             return match[1], int(match[2])
         if "forward" in vars(ancestor):
             break
+    inner = find_layers(module) if hasattr(module, "named_modules") else {}
+    if inner and "" not in inner:
+        raise not_one_layer("torch", inner)
     raise ValueError(
         f"`module` is a {type(module).__name__}, which jaxpool cannot reproduce. Pass an instance "
-        "of MaxPool, AvgPool, AdaptiveMaxPool, AdaptiveAvgPool or LPPool with PyTorch's `forward`."
+        "of MaxPool, AvgPool, AdaptiveMaxPool, AdaptiveAvgPool, LPPool or MaxUnpool with "
+        "PyTorch's `forward`."
     )
 
 
@@ -29,25 +59,37 @@ def _per_axis(value: Any) -> Any:
     return value[0] if checks.is_sequence(value) and len(value) == 1 else value
 
 
-def _require_true_norm(module: Any, nonnegative: bool) -> None:
-    if module.norm_type == math.inf:
+def _unpool(
+    geometry: PoolSpec, x: ArrayLike, indices: ArrayLike, output_size: Sequence[int] | None = None
+) -> Array:
+    x, window = checks.array("x", x), geometry.window_shape or ()
+    if output_size is None:
+        pairs = [(0, 0)] * len(window) if isinstance(geometry.padding, str) else geometry.padding
+        axes = zip(x.shape[-len(window) :], window, geometry.strides or (), pairs, strict=True)
+        output_size = [(n - 1) * s + k - sum(pair) for n, k, s, pair in axes]
+    return max_unpool(x, indices, tuple(output_size)[-len(window) :], axes=geometry.axes)
+
+
+def _require_true_norm(p: float, ceil_mode: bool, nonnegative: bool) -> None:
+    if p == math.inf:
         return
-    if module.ceil_mode:
+    if ceil_mode:
         raise ValueError(
             "With `ceil_mode`, PyTorch's LPPool rescales windows that overhang, which is no norm. "
             "Turn it off, or use `lp_pool(..., ceil_mode=True)` for the true norm."
         )
-    if module.norm_type % 2 and module.norm_type != 1 and not nonnegative:
+    if p % 2 and p != 1 and not nonnegative:
         raise ValueError(
-            f"With `norm_type`={module.norm_type}, PyTorch's LPPool is a norm only of inputs that "
+            f"With `norm_type`={p}, PyTorch's LPPool is a norm only of inputs that "
             "are never negative. If yours are not, as after a ReLU, pass `nonnegative=True`."
         )
 
 
-def from_torch(module: Any, *, nonnegative: bool = False) -> Callable:
-    """A PyTorch max, average, adaptive or Lp pooling module, on `[..., C, *spatial]`.
+def from_torch(module: Any, *, nonnegative: bool = False) -> TorchPool:
+    """A PyTorch max, average, adaptive, Lp or unpooling module, on `[..., C, *spatial]`.
 
-    The result is a `PoolSpec`, but for adaptive modules and those with `return_indices`.
+    The result is a `PoolSpec`, but for adaptive modules, those with `return_indices`, and
+    `MaxUnpool`, which gives `f(x, indices, output_size=None)`.
 
     Args:
         nonnegative: Promises that no input is negative. PyTorch's `LPPool` takes no absolute
@@ -59,26 +101,33 @@ def from_torch(module: Any, *, nonnegative: bool = False) -> Callable:
     kind, rank = _kind(module)
     axes, indices = tuple(range(-rank, 0)), bool(getattr(module, "return_indices", False))
     if kind.startswith("Adaptive"):
-        options = {"output_shape": _per_axis(module.output_size), "axes": axes}
+        sizes = _per_axis(module.output_size)
         if kind == "AdaptiveAvgPool":
-            return functools.partial(adaptive_avg_pool, **options)
-        return functools.partial(adaptive_max_pool, **options, return_indices=indices)
+            return functools.partial(adaptive_avg_pool, output_shape=sizes, axes=axes)
+        return functools.partial(
+            adaptive_max_pool, output_shape=sizes, axes=axes, return_indices=indices
+        )
 
-    stride = module.kernel_size if module.stride in (None, (), []) else module.stride
-    window = (
-        _per_axis(module.kernel_size),
-        _per_axis(stride),
-        _per_axis(getattr(module, "padding", 0)),
+    ceil_mode = bool(getattr(module, "ceil_mode", False))
+    no_stride = module.stride is None or (
+        checks.is_sequence(module.stride) and not len(module.stride)
     )
-    options = {"axes": axes, "ceil_mode": bool(module.ceil_mode)}
+    spec = functools.partial(
+        PoolSpec,
+        window_shape=_per_axis(module.kernel_size),
+        strides=_per_axis(module.kernel_size if no_stride else module.stride),
+        padding=_per_axis(getattr(module, "padding", 0)),
+        axes=axes,
+        ceil_mode=ceil_mode,
+    )
+    if kind == "MaxUnpool":
+        return functools.partial(_unpool, spec("max"))
     if kind == "MaxPool":
-        spec = PoolSpec("max", *window, dilation=_per_axis(module.dilation), **options)
-        return functools.partial(spec, return_indices=True) if indices else spec
+        pool = spec("max", dilation=_per_axis(module.dilation))
+        return functools.partial(pool, return_indices=True) if indices else pool
     if kind == "AvgPool":
         counted, divisor = bool(module.count_include_pad), getattr(module, "divisor_override", None)
-        return PoolSpec("mean", *window, count_include_pad=counted, divisor=divisor, **options)
-    checks.positive("norm_type", module.norm_type, infinite=True)
-    _require_true_norm(module, checks.flag("nonnegative", nonnegative))
-    if module.norm_type == 1:
-        return PoolSpec("sum", *window, **options)
-    return PoolSpec("lp", *window, p=module.norm_type, **options)
+        return spec("mean", count_include_pad=counted, divisor=divisor)
+    p = checks.positive("norm_type", module.norm_type, infinite=True)
+    _require_true_norm(p, ceil_mode, checks.flag("nonnegative", nonnegative))
+    return spec("sum") if p == 1 else spec("lp", p=p)
