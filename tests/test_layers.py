@@ -115,10 +115,14 @@ def test_constructors_take_their_functions_arguments_in_order(api):
         wanted = [
             p for p in inspect.signature(function).parameters.values() if p.name not in arrays
         ]
-        own = inspect.signature(layer.__init__).parameters.values()
-        found = [p for p in own if p.name not in ("self", "parent", "name")][: len(wanted)]
-        assert [(p.name, p.kind) for p in found] == [(p.name, p.kind) for p in wanted]
-        assert name == "MaxUnpool" or [p.default for p in found] == [p.default for p in wanted]
+        found = inspect.signature(layer.__init__).parameters
+        positional = [p.name for p in wanted if p.kind is not p.KEYWORD_ONLY]
+        assert list(found)[1 : 1 + len(positional)] == positional
+        for p in wanted:
+            assert found[p.name].kind == p.kind
+            # MaxUnpool's may come with the call instead.
+            optional = (name, p.name) == ("MaxUnpool", "output_shape")
+            assert found[p.name].default == (None if optional else p.default)
         assert function.__name__ in layer.__doc__
 
 
