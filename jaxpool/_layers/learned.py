@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.checks import IntArray, Ints
+from jaxpool._core.checks import Implementation, IntArray, Ints
 from jaxpool._layers.base import Layer
 from jaxpool._ops.arguments import require_positive
 from jaxpool._ops.global_pool import gem_pool
@@ -46,6 +46,7 @@ class GeM(Layer):
     num_features: int | None = None
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
+    implementation: Implementation = None
 
     _function = staticmethod(gem_pool)
 
@@ -73,6 +74,7 @@ class AttentionPool(Layer):
     query_init: Callable[..., Array] = jax.nn.initializers.zeros
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
+    implementation: Implementation = None
 
     _function = staticmethod(attention_pool)
 

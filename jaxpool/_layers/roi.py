@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool._core.checks import IntArray, Ints
+from jaxpool._core.checks import Implementation, IntArray, Ints
 from jaxpool._layers.base import Layer
 from jaxpool._ops import roi
 
@@ -18,6 +18,7 @@ class RoIPool(Layer):
     output_shape: Ints
     _: KW_ONLY
     spatial_scale: float = 1.0
+    implementation: Implementation = None
 
     _function = staticmethod(roi.roi_pool)
 
