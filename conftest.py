@@ -20,6 +20,8 @@ import jaxpool
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 settings.register_profile(
     "seeded",
@@ -40,11 +42,21 @@ def _required(variable):
     return os.environ.get(variable, "0") not in ("", "0")
 
 
+def _require_peer(name):
+    if not _required(f"JAXPOOL_REQUIRE_{name.upper()}") and not importlib.util.find_spec(name):
+        pytest.skip(f"{name} is not installed")
+
+
 @pytest.fixture(scope="session")
 def torch():
-    if not _required("JAXPOOL_REQUIRE_TORCH") and not importlib.util.find_spec("torch"):
-        pytest.skip("PyTorch is not installed")
+    _require_peer("torch")
     return importlib.import_module("torch")
+
+
+@pytest.fixture(scope="session")
+def jax2onnx():
+    """Not imported here, since it changes JAX for the whole process."""
+    _require_peer("jax2onnx")
 
 
 @pytest.fixture(scope="session")
@@ -56,6 +68,14 @@ def native():
 
 @pytest.fixture(params=["reference", "xla", "native"])
 def implementation(request):
+    if request.param == "native":
+        request.getfixturevalue("native")
+    return request.param
+
+
+@pytest.fixture(params=["reference", "xla:cpu", "xla:gpu", "xla:tpu", "native"])
+def formulation(request):
+    """As `implementation`, with what each platform would run."""
     if request.param == "native":
         request.getfixturevalue("native")
     return request.param

@@ -1,11 +1,13 @@
 """Fast, exact pooling for JAX."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from jaxpool import interop
-from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool, pyramid_pool
-from jaxpool._ops.global_pool import gem_pool, global_pool
+from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jaxpool._ops.gem import gem_pool
+from jaxpool._ops.global_pool import global_pool
+from jaxpool._ops.pyramid import pyramid_pool
 from jaxpool._ops.quantized import quantized_avg_pool
 from jaxpool._ops.roi import roi_align, roi_pool
 from jaxpool._ops.stochastic import stochastic_pool
@@ -17,12 +19,11 @@ from jaxpool._sequence.converters import (
     lengths_to_segment_ids,
     offsets_to_lengths,
     offsets_to_segment_ids,
-    pack,
     segment_ids_to_lengths,
     segment_ids_to_offsets,
-    unpack,
 )
 from jaxpool._sequence.functions import ragged_pool, segment_pool, segment_softmax, sequence_pool
+from jaxpool._sequence.packing import pack, unpack
 from jaxpool._sharded.blocks import pool_block
 from jaxpool._sharded.exchange import halo_exchange
 from jaxpool._sharded.functions import sharded_global_pool, sharded_max_unpool, sharded_pool
@@ -34,12 +35,16 @@ from jaxpool._window.spec import PoolSpec
 
 __version__ = "0.1.0"
 
+if TYPE_CHECKING:
+    from jaxpool import linen as linen
+    from jaxpool import nnx as nnx
+else:  # hidden from type checkers, to which it would make every name exist
 
-def __getattr__(name: str) -> ModuleType:
-    """The layers load on first use, since they import Flax."""
-    if name in ("nnx", "linen"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        """The layers load on first use, since they import Flax."""
+        if name in ("nnx", "linen"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __all__ = [

@@ -8,12 +8,11 @@
 
 from typing import Literal, overload
 
-import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from jaxpool import _layers as layers
-from jaxpool._core.checks import IntArray
+from jaxpool._core import checks
+from jaxpool._core.types import IntArray, Values
 from jaxpool._layers import __all__ as __all__
 from jaxpool._layers.base import WithIndices
 
@@ -162,7 +161,7 @@ class GeM(layers.GeM, nn.Module):
     """
 
     @nn.compact
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
         return self._pool(inputs, self.param("p", lambda _: self._initial()), mask)
 
 
@@ -178,9 +177,9 @@ class AttentionPool(layers.AttentionPool, nn.Module):
 
     @nn.compact
     def __call__(
-        self, inputs: ArrayLike, *, lengths: IntArray | None = None, mask: ArrayLike | None = None
+        self, inputs: Values, *, lengths: IntArray | None = None, mask: Values | None = None
     ) -> Array:
-        shape = self._query_shape(self.num_features or jnp.shape(inputs)[-1])
+        shape = self._query_shape(self.num_features or checks.array("inputs", inputs).shape[-1])
         query = self.param("query", self.query_init, shape, self.param_dtype)
         return self._pool(inputs, query, lengths, mask)
 
@@ -199,37 +198,37 @@ class StochasticPool(layers.StochasticPool[WithIndices], nn.Module):
     @overload
     def __call__(
         self: "StochasticPool[Literal[False]]",
-        inputs: ArrayLike,
+        inputs: Values,
         deterministic: bool | None = None,
         rng: Array | None = None,
         *,
-        mask: ArrayLike | None = None,
+        mask: Values | None = None,
     ) -> Array: ...
     @overload
     def __call__(
         self: "StochasticPool[Literal[True]]",
-        inputs: ArrayLike,
+        inputs: Values,
         deterministic: bool | None = None,
         rng: Array | None = None,
         *,
-        mask: ArrayLike | None = None,
+        mask: Values | None = None,
     ) -> tuple[Array, Array]: ...
     @overload
     def __call__(
         self,
-        inputs: ArrayLike,
+        inputs: Values,
         deterministic: bool | None = None,
         rng: Array | None = None,
         *,
-        mask: ArrayLike | None = None,
+        mask: Values | None = None,
     ) -> Array | tuple[Array, Array]: ...
     def __call__(
         self,
-        inputs: ArrayLike,
+        inputs: Values,
         deterministic: bool | None = None,
         rng: Array | None = None,
         *,
-        mask: ArrayLike | None = None,
+        mask: Values | None = None,
     ) -> Array | tuple[Array, Array]:
         if nn.merge_param("deterministic", self.deterministic, deterministic):
             return self._run(inputs, mask=mask, key=None)

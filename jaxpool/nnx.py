@@ -12,10 +12,9 @@ from typing import Any, Literal, overload
 
 import jax
 from jax import Array
-from jax.typing import ArrayLike
 
 from jaxpool import _layers as layers
-from jaxpool._core.checks import IntArray
+from jaxpool._core.types import IntArray, Values
 from jaxpool._layers import __all__ as __all__
 from jaxpool._layers.base import WithIndices
 
@@ -174,7 +173,7 @@ class GeM(layers.GeM, nnx.Module):
         super().__post_init__()
         self.p = nnx.data(nnx.Param(self._initial()))
 
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
         return self._pool(inputs, self.p[...], mask)
 
 
@@ -201,7 +200,7 @@ class AttentionPool(layers.AttentionPool, nnx.Module):
         self.query = nnx.Param(self.query_init(key, shape, self.param_dtype))
 
     def __call__(
-        self, inputs: ArrayLike, *, lengths: IntArray | None = None, mask: ArrayLike | None = None
+        self, inputs: Values, *, lengths: IntArray | None = None, mask: Values | None = None
     ) -> Array:
         return self._pool(inputs, self.query[...], lengths, mask)
 
@@ -232,35 +231,35 @@ class StochasticPool(layers.StochasticPool[WithIndices], nnx.Module):
     @overload
     def __call__(
         self: "StochasticPool[Literal[False]]",
-        inputs: ArrayLike,
+        inputs: Values,
         *,
-        mask: ArrayLike | None = None,
+        mask: Values | None = None,
         deterministic: bool | None = None,
         rngs: _Streams | Array | None = None,
     ) -> Array: ...
     @overload
     def __call__(
         self: "StochasticPool[Literal[True]]",
-        inputs: ArrayLike,
+        inputs: Values,
         *,
-        mask: ArrayLike | None = None,
+        mask: Values | None = None,
         deterministic: bool | None = None,
         rngs: _Streams | Array | None = None,
     ) -> tuple[Array, Array]: ...
     @overload
     def __call__(
         self,
-        inputs: ArrayLike,
+        inputs: Values,
         *,
-        mask: ArrayLike | None = None,
+        mask: Values | None = None,
         deterministic: bool | None = None,
         rngs: _Streams | Array | None = None,
     ) -> Array | tuple[Array, Array]: ...
     def __call__(
         self,
-        inputs: ArrayLike,
+        inputs: Values,
         *,
-        mask: ArrayLike | None = None,
+        mask: Values | None = None,
         deterministic: bool | None = None,
         rngs: _Streams | Array | None = None,
     ) -> Array | tuple[Array, Array]:

@@ -9,6 +9,7 @@ import pytest
 from support import oracle, sequence_oracle
 from support.conformance import assert_close, assert_same, pick, random_values
 from support.runtime import make_node, run_node
+from support.versions import enable_x64
 
 import jaxpool as jp
 
@@ -142,7 +143,7 @@ def test_gem_and_its_gradients():
     def expected(x, p):
         return (np.maximum(x[:, :, mask], 1e-6) ** p[:, None]).mean(-1) ** (1 / p)
 
-    with jax.enable_x64():
+    with enable_x64():
         pool = functools.partial(jp.gem_pool, axes=(2, 3), mask=mask)
         y, pull_back = jax.vjp(pool, np.where(mask, x, np.nan), p)
         assert_close(y, expected(x, p))

@@ -2,9 +2,9 @@
 
 from fractions import Fraction
 
-import jax
 import numpy as np
 import pytest
+from support.versions import enable_x64
 
 from jaxpool import avg_pool
 
@@ -26,7 +26,7 @@ def test_rounds_half_to_even_and_saturates(source, target, divisor):
         np.array([[own.min] * 4, [own.max] * 4, [own.min, own.max] * 2], source),
     ])  # fmt: skip
     exact = (round(Fraction(sum(row), divisor or 4)) for row in x.tolist())
-    with jax.enable_x64("64" in source + target):
+    with enable_x64("64" in source + target):
         y = avg_pool(x, 4, axes=1, dtype=target, divisor=divisor)
     assert y.dtype == target
     assert y.ravel().tolist() == [min(max(mean, limits.min), limits.max) for mean in exact]

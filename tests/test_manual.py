@@ -22,7 +22,8 @@ def test_code_runs_and_links_hold(page):
 
 def test_every_public_name_is_in_the_api_page_and_documented():
     page = (ROOT / "docs/api.md").read_text()
+    quoted = set(re.findall(r"`(?:jaxpool\.)?(\w+)`", page))
     for module in (jaxpool, jaxpool.nnx):
         for name in module.__all__:
-            assert f"{name}`" in page
+            assert name in quoted
             assert getattr(module, name).__doc__

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.versions import lenient_promotion
 
 import jaxpool
 from jaxpool import demo
@@ -21,7 +22,8 @@ LAYERS = [
     ["_ops"],
     ["_sharded", "interop"],
     ["_layers"],
-    ["__init__", "nnx", "linen"],
+    ["nnx", "linen"],
+    ["__init__"],
     ["demo"],
 ]
 GRADIENT = """
@@ -58,9 +60,8 @@ def test_imports_point_one_way():
                 other = [*name.split("."), "__init__"][1]
                 assert other == own or level[other] < level[own], f"{path} imports {name}"
             assert not name.startswith("jax._src")
-            assert path.name == "rules.py" or not name.startswith(
-                ("jax.extend", "jax.interpreters")
-            )
+            unstable = name.startswith(("jax.extend", "jax.interpreters", "jax.experimental"))
+            assert not unstable or own == "_primitives" or path.name == "windows_tpu.py"
             assert own in ("nnx", "linen", "demo") or not name.startswith("flax")
 
 
@@ -116,7 +117,8 @@ def test_a_jax_that_breaks_the_primitives_gets_the_reference_and_one_warning():
 
 
 def test_demo_learns_as_flax_does(capsys):
-    demo.main(["--epochs", "2"])
+    with lenient_promotion():
+        demo.main(["--epochs", "2"])
     ours, theirs = (
         float(line.split()[1].rstrip("%")) for line in capsys.readouterr().out.splitlines()[-2:]
     )

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import oracle, sequence_oracle
-from support.conformance import assert_close, assert_same, check, random_values
+from support.conformance import PORTABLE, assert_close, assert_same, check, random_values
+from support.versions import enable_x64
 
 import jaxpool
 from jaxpool._kernels.native import library
@@ -21,9 +22,9 @@ CHANNELS = st.sampled_from([1, 2, 3, 7, 8, 16, 17, 33, 64, 130])
 RANDOM = st.integers(0, 2**32).map(np.random.default_rng)
 
 
-@pytest.fixture(params=["reference", "xla", *library.INSTRUCTION_SETS])
+@pytest.fixture(params=[*PORTABLE, *library.INSTRUCTION_SETS])
 def backend(request, monkeypatch):
-    if request.param in ("reference", "xla"):
+    if request.param in PORTABLE:
         yield request.param
         return
     request.getfixturevalue("native")
@@ -68,7 +69,7 @@ def window_problems(draw):
 @given(problem=window_problems())
 def test_windows(backend, problem):
     mode, x, options = problem
-    with jax.enable_x64(x.dtype == np.float64):
+    with enable_x64(x.dtype == np.float64):
         check(mode, x, backend, **options)
 
 
@@ -77,7 +78,7 @@ def values_and_gradient(pool, x, cotangent):
         y, pull_back = jax.vjp(pool, x)
         return y, *pull_back(cotangent)
 
-    with jax.enable_x64(x.dtype == np.float64):
+    with enable_x64(x.dtype == np.float64):
         return jax.tree.map(np.asarray, jax.jit(both)(x))
 
 
@@ -126,7 +127,7 @@ def test_adaptive_bins(backend, rng, mode, dtype, bins, channels):
     jax.tree.map(assert_close, values_and_gradient(pool, x, cotangent), (values, gradient))
 
 
-@settings(max_examples=EXAMPLES // 4)
+@settings(max_examples=EXAMPLES)
 @given(rng=RANDOM, dtype=st.sampled_from(FLOATS), rows=st.integers(0, 900), features=CHANNELS)
 def test_unpooling(backend, rng, dtype, rows, features):
     """Rows go to slots in reverse, each slot twice, and the ends are out of range."""
@@ -137,7 +138,7 @@ def test_unpooling(backend, rng, dtype, rows, features):
     def unpool(x, indices):
         return jaxpool.max_unpool(x, indices, (slots,), implementation=backend)
 
-    with jax.enable_x64(dtype == "float64"):
+    with enable_x64(dtype == "float64"):
         y, pull_back = jax.vjp(lambda x: jax.jit(unpool)(x, indices), x)
         assert_same(y, expected)
         stays = (np.arange(len(indices[0])) % 2 == 1)[:, None] & (indices >= 0) & (indices < slots)
@@ -155,10 +156,11 @@ def test_unpooling(backend, rng, dtype, rows, features):
     ],
     ids=["streamed", "streamed-narrow", "samples-in-lanes", "volumes-in-lanes", "strips"],
 )
+@pytest.mark.parametrize("backend", ["xla:cpu", *library.INSTRUCTION_SETS], indirect=True)
 def test_shapes_that_change_the_tiling(backend, mode, shape, dtype):
     x = random_values(np.random.default_rng(0), shape, dtype)
     options = {"window_shape": (3,) * (len(shape) - 2), "strides": 2, "padding": 1}
-    with jax.enable_x64(dtype == "float64"):
+    with enable_x64(dtype == "float64"):
         check(
             mode, x, backend, **options, **({"count_include_pad": False} if mode == "mean" else {})
         )

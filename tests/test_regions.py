@@ -9,6 +9,7 @@ import pytest
 from support.conformance import assert_close, assert_same
 from support.runtime import make_node, run_node
 from support.transformed import distinct_values
+from support.versions import enable_x64
 
 from jaxpool import roi_align, roi_pool
 
@@ -21,6 +22,7 @@ IMAGES = np.arange(len(BOXES)) % 2
 VARIANTS = {
     "pool": roi_pool,
     "mean": roi_align,
+    "mean-at-once": functools.partial(roi_align, implementation="xla:gpu"),
     "max": functools.partial(roi_align, mode="max", sampling_ratio=0),
     "max_sample": functools.partial(roi_align, mode="max_sample", aligned=False),
 }
@@ -32,15 +34,18 @@ def in_runtime(node, x, *rest):
 
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
-@pytest.mark.parametrize("ratio", [0, 3])
+@pytest.mark.parametrize(
+    ("ratio", "formulation"), [(0, None), (3, "reference"), (2, "xla:gpu"), (0, "xla:tpu")]
+)
 @pytest.mark.parametrize("aligned", [True, False])
-def test_align_matches_onnxruntime(aligned, ratio, mode):
+def test_align_matches_onnxruntime(aligned, ratio, formulation, mode):
     node = make_node(
         "RoiAlign", 3, mode=mode, output_height=3, output_width=4, sampling_ratio=ratio,
         spatial_scale=0.5,
         coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
     )  # fmt: skip
     options = {"spatial_scale": 0.5, "sampling_ratio": ratio, "aligned": aligned, "mode": mode}
+    options["implementation"] = formulation
     pool = jax.jit(lambda x, b, i: roi_align(x, b, (3, 4), batch_indices=i, **options))
     assert_close(pool(X, BOXES, IMAGES), in_runtime(node, X, BOXES, IMAGES))
 
@@ -70,7 +75,7 @@ def test_max_sample_is_the_largest_of_the_finer_bins():
 
 @each_variant
 def test_derivatives_match_finite_differences(pool):
-    with jax.enable_x64():
+    with enable_x64():
         x, v = np.float64(X), np.random.default_rng(0).standard_normal(X.shape)
         loss = jax.jit(lambda x: jnp.sin(pool(x, BOXES, 2, batch_indices=IMAGES)).sum())
         expected = (loss(x + 2e-6 * v) - loss(x - 2e-6 * v)) / 4e-6

@@ -33,10 +33,17 @@ def assert_matches(found, recorded, where="result"):
         assert found == recorded, where
 
 
+# A model brings its own opset. A bare node is read as before, with a warning where it matters.
+CORRECTED_DEFAULTS = {"opset=22": "opset=None"}
+
+
 @pytest.mark.parametrize("path", SIGNATURES)
 def test_parameters_keep_their_kind_position_and_default(path):
     found, recorded = signature(pkgutil.resolve_name(path)), SIGNATURES[path]
-    assert found["positional"] == recorded["positional"]
+    corrected = [
+        CORRECTED_DEFAULTS.get(parameter, parameter) for parameter in recorded["positional"]
+    ]
+    assert found["positional"] == corrected
     assert set(recorded["keyword"]) <= set(found["keyword"])
     assert all("=" in added for added in set(found["keyword"]) - set(recorded["keyword"]))
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from support import recorded, sequence_oracle
 from support.conformance import assert_close, assert_same, pick, random_values
+from support.versions import enable_x64
 
 from jaxpool import attention_pool, ragged_pool, segment_pool, segment_softmax, sequence_pool
-from jaxpool._kernels import registry as table
 
 CHOOSING = ["max", "min", "first", "last"]
 WEIGHTED = ["mean", "sum", "sqrt", "logsumexp", "std"]
@@ -86,20 +86,21 @@ def test_weights(form, implementation, mode):
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
 def test_float_dtypes(implementation, dtype, mode):
-    with jax.enable_x64(dtype == "float64"):
+    with enable_x64(dtype == "float64"):
         check(np.random.default_rng(len(dtype)), "ids", mode, implementation, dtype)
 
 
-@pytest.mark.parametrize("form", ["ids", "sorted", "offsets"])
-def test_accelerator_formulation(monkeypatch, form):
-    monkeypatch.setattr(table, "_XLA_ON_CPU", table._XLA_ELSEWHERE)
-    check(np.random.default_rng(len(form)), form, "mean", "xla")
+@pytest.mark.parametrize("mode", ["max", "mean"])
+@pytest.mark.parametrize("form", ["ids", "sorted", "offsets", "mask"])
+@pytest.mark.parametrize("formulation", ["xla:gpu", "xla:tpu"])
+def test_accelerator_formulations(formulation, form, mode):
+    check(np.random.default_rng(len(form)), form, mode, formulation)
 
 
 @pytest.mark.parametrize("mode", WEIGHTED)
 def test_gradient_of_weights_matches_finite_differences(mode):
     rng = np.random.default_rng(0)
-    with jax.enable_x64():
+    with enable_x64():
         x, w, v = rng.standard_normal((6, 2)), rng.random(6) + 0.5, rng.standard_normal(6)
         x[5] = np.nan
         loss = jax.jit(lambda w: jnp.sin(ragged_pool(x, [0, 3, 3, 5], mode, weights=w)).sum())
@@ -221,6 +222,11 @@ def test_time_major():
 def test_nested_levels():
     sentences = ragged_pool(jnp.float32([1, 3, 2, 4, 6, 5, 1]), [0, 2, 5, 7], "Average")
     assert_same(ragged_pool(sentences, [0, 2, 3], "sum"), [6, 3])
+
+
+def test_offsets_need_not_start_at_zero(implementation):
+    pool = functools.partial(ragged_pool, jnp.arange(8.0), implementation=implementation)
+    assert pool([1, 4, 7]).tolist() == jax.jit(pool)(np.int32([1, 4, 7])).tolist() == [2, 5]
 
 
 def test_no_rows_and_no_groups(implementation):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from support import oracle
+from support import oracle, sequence_oracle
 from support.conformance import (
     assert_close,
     assert_same,
@@ -82,11 +82,12 @@ def test_global_statistics(mode):
     x, mask = distinct_values((2, 7, 5, 3)), np.random.default_rng(0).random((2, 7, 1, 1)) < 0.7
     split = {"mesh": make_mesh(2, 4, kind=AxisType.Explicit), "partition": P(None, "b", "a")}
 
-    def both(pool):
-        return jax.jit(jax.value_and_grad(lambda x: jnp.sin(pool(x, mode, mask=mask)).sum()))(x)
-
-    found = both(functools.partial(jp.sharded_global_pool, **split))
-    jax.tree.map(assert_close, found, both(jp.global_pool))
+    cotangent = random_values(np.random.default_rng(1), (2, 3))
+    y, pull_back = jax.vjp(lambda x: jp.sharded_global_pool(x, mode, mask=mask, **split), x)
+    ids = np.where(np.broadcast_to(mask, (2, 7, 5, 1)).reshape(2, -1), [[0], [1]], -1).ravel()
+    values, _, gradient = sequence_oracle.pool(mode, x.reshape(-1, 3), ids, 2, cotangent=cotangent)
+    assert_close(y, values)
+    assert_close(pull_back(y - y + cotangent)[0], gradient.reshape(x.shape))
 
 
 def test_global_integer_mean_and_infinity_norm():
@@ -106,14 +107,16 @@ def test_unpooling(seed):
     indices = np.int32(oracle.pool("max", x, **options)[1])
     sizes, split = [x.shape[at] for at in axes], random_split(rng, x.ndim, axes)
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def both(unpool, values, cotangent):
-        y, pull_back = jax.vjp(lambda values: unpool(values, indices, sizes), values)
+    @jax.jit
+    def both(values, cotangent):
+        y, pull_back = jax.vjp(
+            lambda v: jp.sharded_max_unpool(v, indices, sizes, spec, **split), values
+        )
         return y, *pull_back(cotangent)
 
-    arrays = random_values(rng, indices.shape), random_values(rng, x.shape)
-    found = both(functools.partial(jp.sharded_max_unpool, spec=spec, **split), *arrays)
-    jax.tree.map(assert_same, found, both(functools.partial(jp.max_unpool, axes=axes), *arrays))
+    values, cotangent = random_values(rng, indices.shape), random_values(rng, x.shape)
+    expected = oracle.unpool(values, indices, x.shape, axes, cotangent)
+    jax.tree.map(assert_same, both(values, cotangent), expected)
 
 
 @each_kind
@@ -130,15 +133,17 @@ def test_forward_mode_second_derivatives_and_vmap(window):
     spec, x = PoolSpec("max", window), distinct_values((2, 2, 7, 6, 2))
     split = {"mesh": make_mesh(2, 4), "partition": P(None, "a", "b")}
 
-    def everything(pool):
-        def loss(x):
-            step = jax.checkpoint(lambda total, _: (total + jnp.sin(jax.vmap(pool)(x)).sum(), None))
-            return jax.lax.scan(step, 0.0, length=2)[0]
+    def loss(x):
+        pool = jax.vmap(functools.partial(sharded_pool, spec=spec, **split))
+        step = jax.checkpoint(lambda total, _: (total + jnp.sin(pool(x)).sum(), None))
+        return jax.lax.scan(step, 0.0, length=2)[0]
 
-        return jax.jit(lambda x: jax.jvp(jax.value_and_grad(loss), (x,), (1 - x,)))(x)
-
-    found = everything(functools.partial(sharded_pool, spec=spec, **split))
-    jax.tree.map(assert_close, found, everything(spec))
+    found = jax.jit(lambda x: jax.jvp(jax.value_and_grad(loss), (x,), (1 - x,)))(x)
+    exact = functools.partial(oracle.pool, "max", x, window or (7, 6))
+    y = exact()[0]  # so the tangent at each winner is 1 - y
+    gradient, curvature = (exact(cotangent=2 * c)[2] for c in (np.cos(y), -np.sin(y) * (1 - y)))
+    expected = (2 * np.sin(y).sum(), gradient), (2 * (np.cos(y) * (1 - y)).sum(), curvature)
+    jax.tree.map(assert_close, found, expected)
 
 
 def test_padded_arrays_cross_vmap():
@@ -151,6 +156,7 @@ def test_padded_arrays_cross_vmap():
     y = pool(jp.distribute(x, mesh, P(None, "a")))
     assert y.shape == (2, 5)
     assert_same(y.unpad(), [[2, 3, 4, 5, 6], [7, 6, 5, 4, 3]])
+    assert_same(np.asarray(y), [[2, 3, 4, 5, 6], [7, 6, 5, 4, 3]])
     with pytest.raises(TypeError, match="is a PaddedArray"):
         spec(y)
 
@@ -174,9 +180,14 @@ def test_a_stack_on_an_odd_volume_never_gathers(kind):
         y = sharded_pool(y.map(jnp.cos), smooth)
         return jp.sharded_global_pool(jp.sharded_max_unpool(y, indices, (31, 24, 23), down)).sum()
 
-    def one_device(x):
-        y, indices = down(x, return_indices=True)
-        return 1e4 * jp.max_unpool(smooth(jnp.cos(y)), indices, (31, 24, 23)).mean((1, 2, 3)).sum()
+    def by_hand():
+        pool = functools.partial(oracle.pool, "max", host, (3,) * 3, 2, 1)
+        y, indices, _ = pool()
+        shares = oracle.unpool(
+            y, indices, host.shape, (1, 2, 3), np.full(host.shape, 2e4 / host.size)
+        )
+        smoothed = oracle.pool("mean", y, (3,) * 3, 1, "SAME", cotangent=shares[1])[2]
+        return pool(cotangent=-np.sin(y) * smoothed)[2]
 
     x, gradient = (
         jp.distribute(host, mesh, P(None, "a", "b", "c")),
@@ -185,7 +196,7 @@ def test_a_stack_on_an_odd_volume_never_gathers(kind):
     program = jax.jit(gradient).lower(x).compile()
     assert not re.search("all-gather|all-to-all", program.as_text())
     assert largest_buffer(program.as_text()) < host.size / 4
-    assert_close(program(x).unpad(), jax.jit(jax.grad(one_device))(host))
+    assert_close(program(x).unpad(), by_hand())
 
 
 @each_kind

@@ -80,3 +80,12 @@ def test_backward_accumulates():
     assert_same(spec.backward(x, cotangent), [0, 3, 0])
     assert_same(spec.backward(x, cotangent, [2.0, 2.0, 4.0], 0.5), [1, 4, 2])
     assert_same(spec.backward(x, cotangent, [math.nan] * 3, 0.0), [0, 3, 0])
+
+
+def test_a_stored_spec_as_people_edit_it():
+    edited = {"version": "1", "mode": " Max", "window_shape": [3.0, "3"], "strides": "2"}
+    edited |= {"padding": " SAME ", "ceil_mode": "True", "empty": "-inf", "axes": [" -2", -1.0]}
+    spec = PoolSpec("max", (3, 3), 2, "SAME", ceil_mode=True, empty=-float("inf"), axes=(-2, -1))
+    assert PoolSpec.from_dict(edited) == PoolSpec.from_dict(edited | {"version": 1.0}) == spec
+    with pytest.raises(TypeError, match=r"`strides` takes integers, got 1\.5"):
+        PoolSpec.from_dict(edited | {"strides": "1.5"})

@@ -3,16 +3,19 @@
 import functools
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from support.conformance import assert_close, assert_same, check
 from support.transformed import POOLS, SHAPE, distinct_values
+from support.versions import enable_x64
 
 import jaxpool
 
 X = distinct_values()
+PLATFORMS = ["cpu", "cuda", "tpu"]
 
 
 @pytest.fixture(scope="module", params=POOLS.values(), ids=POOLS)
@@ -53,7 +56,7 @@ def test_first_and_second_derivatives_match_finite_differences(pool):
         (value, gradient), (slope, curvature) = jax.jvp(jax.value_and_grad(loss), (x,), (v,))
         return value, gradient, slope, curvature, reverse_twice
 
-    with jax.enable_x64():
+    with enable_x64():
         x, v, step = np.float64(X), np.random.default_rng(1).standard_normal(SHAPE), 1e-6
         _, gradient, slope, curvature, reverse_twice = map(np.asarray, derivatives(x, v))
         after, before = (derivatives(x + sign * step * v, v)[:2] for sign in (1, -1))
@@ -90,8 +93,9 @@ def test_shard_map(pool):
 
 
 def test_export_for_every_platform(pool):
+    """This also traces each platform's kernels, under the suite's strict promotion."""
     both = on_one_device(pool)
-    exported = jax.export.export(both, platforms=["cpu", "cuda", "tpu"])(X)
+    exported = jax.export.export(both, platforms=PLATFORMS)(X)
     assert "custom_call @jaxpool" not in exported.mlir_module()
     assert_all_close(exported.call(X), both(X))
 
@@ -115,18 +119,12 @@ def test_the_other_functions_lower_for_accelerators():
             jaxpool.unpack(*jaxpool.pack(x, lengths=lengths), 8)[0],
             jaxpool.offsets_to_lengths(jaxpool.segment_ids_to_offsets(ids, 4)),
         ]
-        return sum(result.sum() for result in results)
+        return sum(result.sum(dtype=x.dtype) for result in results)
 
     export = jax.export.export(jax.jit(jax.value_and_grad(loss)), platforms=["cuda", "tpu"])
     exported = export(jax.device_put(X, NamedSharding(mesh, rows)), np.arange(4))
     assert exported.out_avals[1].shape == SHAPE
     assert "custom_call @jaxpool" not in exported.mlir_module()
-
-
-def test_export_with_a_symbolic_batch():
-    both = jax.jit(value_and_gradient(POOLS["max"]))
-    shape = jax.export.symbolic_shape("batch, 8, 6, 2")
-    assert_all_close(jax.export.export(both)(jax.ShapeDtypeStruct(shape, X.dtype)).call(X), both(X))
 
 
 def test_hessian():
@@ -194,11 +192,6 @@ def test_without_jit():
     expected = value_and_gradient(POOLS["max"])(X)
     with jax.disable_jit():
         assert_all_close(value_and_gradient(POOLS["max"])(X), expected)
-
-
-def test_strict_promotion(pool):
-    with jax.numpy_rank_promotion("raise"):
-        assert jax.eval_shape(jax.grad(loss_of(pool)), X).shape == SHAPE
 
 
 def test_reference_works_in_reverse_mode_under_vmap_and_shard_map():

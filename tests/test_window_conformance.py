@@ -1,37 +1,34 @@
 """Every implementation against the NumPy oracle."""
 
-import jax
 import numpy as np
 import pytest
-from support.conformance import check, pick, random_problem, random_values
-
-from jaxpool._kernels import registry as table
+from support.conformance import PORTABLE, check, random_problem, random_values
+from support.versions import enable_x64
 
 MODES = ["max", "min", "mean", "sum"]
 
 
-@pytest.mark.parametrize("seed", range(32))
-def test_random_geometry(implementation, seed):
-    rng, mode = np.random.default_rng(seed), ["max", "mean", "min", "mean", "max", "sum"][seed % 6]
-    x, options = random_problem(rng, mode)
-    check(mode, x, implementation, **options)
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("mode", MODES)
+def test_random_geometry(formulation, mode, seed):
+    x, options = random_problem(np.random.default_rng([seed, MODES.index(mode)]), mode)
+    check(mode, x, formulation, **options)
 
 
-@pytest.mark.parametrize("implementation", ["reference", "xla"])
-@pytest.mark.parametrize("seed", range(10))
-def test_norms(implementation, seed):
-    x, options = random_problem(np.random.default_rng(seed), "lp")
-    check("lp", x, implementation, **options)
+@pytest.mark.parametrize("formulation", PORTABLE)
+@pytest.mark.parametrize("p", [0.5, 1, 1.5, 2, 3])
+def test_norms(formulation, p):
+    x, options = random_problem(np.random.default_rng(int(2 * p)), "lp")
+    check("lp", x, formulation, **options | {"p": p})
 
 
-@pytest.mark.parametrize("mode", ["max", "mean"])
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int8", "uint8", "bool"])
-def test_dtypes(implementation, dtype, mode):
-    rng = np.random.default_rng([len(dtype), len(mode)])
-    mode = pick(rng, {"max": ["max", "min"], "mean": ["mean", "sum"]}[mode])
-    x, options = random_problem(rng, mode, dtype)
-    with jax.enable_x64(dtype == "float64"):
-        check(mode, x, implementation, **options)
+def test_dtypes(formulation, dtype, mode):
+    rng = np.random.default_rng(list(f"{dtype} {mode}".encode()))
+    x, options = random_problem(rng, mode, dtype, rank=1 if dtype == "bool" else 2)
+    with enable_x64(dtype == "float64"):
+        check(mode, x, formulation, **options)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -63,27 +60,37 @@ def test_four_axes(implementation, mode):
     ],
     ids=["long", "wide-winner", "long-outer", "16x16", "deep", "scattered-axes", "blocked"],
 )
-def test_special_shapes(implementation, mode, shape, options):
-    check(mode, random_values(np.random.default_rng(1), shape), implementation, **options)
+def test_special_shapes(formulation, mode, shape, options):
+    check(mode, random_values(np.random.default_rng(1), shape), formulation, **options)
 
 
 @pytest.mark.parametrize("window", [2, 40, 600])
-def test_nan_survives_in_a_large_array(implementation, window):
+def test_nan_survives_in_a_large_array(formulation, window):
     """XLA treats large reductions differently from small ones."""
     x = random_values(np.random.default_rng(0), (2, 600, 37))
     x[:, 7::50] = np.nan
-    check("min", x, implementation, window_shape=(window,), strides=window)
+    check("min", x, formulation, window_shape=(window,), strides=window)
 
 
-def test_long_norm():
-    x = random_values(np.random.default_rng(1), (90, 2))
-    check("lp", x, window_shape=(40,), padding="SAME", p=3)
+@pytest.mark.parametrize("formulation", PORTABLE)
+@pytest.mark.parametrize(
+    "options",
+    [{"window_shape": (40,), "padding": "SAME"}, {"window_shape": (2,), "dilation": 70}],
+    ids=["long", "dilated"],
+)
+def test_far_reaching_norms(formulation, options):
+    check("lp", random_values(np.random.default_rng(1), (90, 2)), formulation, p=3, **options)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_accelerator_formulation(monkeypatch, seed):
-    """What a GPU or a TPU would run, run here."""
-    monkeypatch.setattr(table, "_XLA_ON_CPU", table._XLA_ELSEWHERE)
-    rng, mode = np.random.default_rng(100 + seed), MODES[seed % 3]
-    x, options = random_problem(rng, mode, rank=2 + seed % 2)
-    check(mode, x, "xla", **options)
+@pytest.mark.parametrize("mode", ["max", "min"])
+@pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2), (3, 1), (9, 1), (4, 7)])
+@pytest.mark.parametrize("masked", [False, True], ids=["plain", "masked"])
+def test_select_and_scatter_keeps_the_rules(mode, window, stride, masked):
+    """Among ties, NaN and infinities, with padding on both sides."""
+    rng = np.random.default_rng([window, stride])
+    x = rng.choice(np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1]), (2, 11, 10, 16))
+    x[..., :4], x[..., 4:8] = -np.inf, np.inf
+    x[..., 8:12] = np.nan_to_num(x[..., 8:12])
+    mask = rng.random((11, 10, 1)) < 0.6 if masked else None
+    options = {"window_shape": (window,) * 2, "strides": stride, "padding": "SAME", "mask": mask}
+    check(mode, x, "xla:tpu", **options)

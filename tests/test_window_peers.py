@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from support.versions import lenient_promotion
 from support.conformance import assert_close, assert_same, pick, random_values
 
 import jaxpool
@@ -64,7 +65,8 @@ def test_pytorch(torch, seed):
 )
 def test_same_call_as_flax(name, shape, arguments):
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
-    expected, theirs = jax.vjp(lambda x: getattr(nn.pooling, name)(x, *arguments), x)
+    with lenient_promotion():
+        expected, theirs = jax.vjp(lambda x: getattr(nn.pooling, name)(x, *arguments), x)
     y, ours = jax.vjp(lambda x: getattr(jaxpool, name)(x, *arguments), x)
     assert_close(y, expected)
     assert_close(ours(expected)[0], theirs(expected)[0])

@@ -90,3 +90,26 @@ def test_explain_says_why_not_native():
     assert explain(PoolSpec("max", (2,) * 4), (3,) * 5, "float32").startswith(
         "xla: the native kernels pool up to 3"
     )
+
+
+def test_a_tpu_gets_its_native_operations():
+    spec = PoolSpec("max", (3, 3), 2, "SAME", implementation="xla:tpu")
+    program = gradient_program(spec).as_text()
+    assert program.count("stablehlo.select_and_scatter") == 1
+    assert "stablehlo.slice" not in program
+
+
+@pytest.mark.parametrize(
+    ("platform", "words"),
+    [("cpu", "axis by axis"), ("GPU", "fused into one"), ("cuda", "fused"), ("tpu", "select-and")],
+)
+def test_explain_for_another_platform(platform, words):
+    spec = PoolSpec("max", (2, 2), implementation="xla")
+    assert words in explain(spec, X.shape, platform=platform).splitlines()[0]
+
+
+def test_explain_refuses_what_the_platform_cannot_run():
+    with pytest.raises(ValueError, match="run on CPUs, and this is for a TPU"):
+        explain(PoolSpec("max", (2, 2), implementation="native"), X.shape, platform="tpu")
+    with pytest.raises(ValueError, match=r"`platform` 'npu'.*cpu, gpu, tpu"):
+        explain(PoolSpec("max", (2, 2)), X.shape, platform="npu")

@@ -4,16 +4,15 @@ import math
 import numbers
 import operator
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import SupportsIndex, TypeGuard, cast, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-Ints = int | Sequence[int] | np.ndarray
-IntArray = ArrayLike | Sequence[Any]
-Implementation = Literal["native", "xla", "reference"] | None
+from jaxpool._core.compiling import Constant, Scalar
+from jaxpool._core.sizes import is_symbolic, surely_less
+from jaxpool._core.types import Implementation, ImplementationName, Shape
 
 MAX_EXTENT = 2**20  # of a window, stride, dilation, padding or requested output size
 MAX_WINDOW = 2**28  # elements in one window
@@ -22,23 +21,29 @@ MAX_INDEX = 2**31 - 1
 MEAN_ALIASES = {"avg": "mean", "average": "mean"}
 
 
-def is_sequence(value: Any) -> bool:
+def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
     return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
-def concrete(value: Any) -> np.ndarray | None:
+def concrete(value: object) -> np.ndarray | None:
     """The value on the host, or None if it is traced or lives partly in another process."""
+    if isinstance(value, np.ndarray):
+        return value
     leaves = jax.tree.leaves(value)
     if any(is_traced(leaf) or not getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
         return None
-    return np.asarray(value)
+    if is_symbolic(*leaves):
+        return None
+    return np.asarray(jax.device_get(value))
 
 
-def require_static(name: str, value: Any) -> None:
+def require_static(name: str, value: object) -> None:
+    if is_symbolic(value):
+        raise TypeError(f"`{name}` must be static, got the symbolic size {value}. Pass an int.")
     if is_traced(value):
         raise TypeError(
             f"`{name}` must be known while tracing, got a traced value. "
@@ -46,11 +51,11 @@ def require_static(name: str, value: Any) -> None:
         )
 
 
-def integer(name: str, value: Any, low: int = 1, high: int = MAX_EXTENT) -> int:
+def integer(name: str, value: object, low: int = 1, high: int = MAX_EXTENT) -> int:
     if type(value) is not int:
         require_static(name, value)
         try:
-            value = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+            value = operator.index(cast(SupportsIndex, None if isinstance(value, bool) else value))
         except TypeError:
             raise TypeError(f"`{name}` takes integers, got {value!r}. Pass an int.") from None
     if not low <= value <= high:
@@ -58,8 +63,14 @@ def integer(name: str, value: Any, low: int = 1, high: int = MAX_EXTENT) -> int:
     return value
 
 
-def one_per_axis(name: str, value: Any, rank: int) -> Sequence[Any]:
-    require_static(name, value)
+def size(name: str, value: object, low: int = 0, high: int = MAX_INDEX) -> int:
+    """An integer that may also be symbolic."""
+    return cast(int, value) if is_symbolic(value) else integer(name, value, low, high)
+
+
+def one_per_axis(name: str, value: object, rank: int) -> Sequence[object]:
+    if is_traced(value):
+        require_static(name, value)
     if not is_sequence(value):
         return (value,) * rank
     if len(value) != rank:
@@ -70,28 +81,44 @@ def one_per_axis(name: str, value: Any, rank: int) -> Sequence[Any]:
     return value
 
 
-def integers(name: str, value: Any, rank: int) -> tuple[int, ...]:
+def integers(name: str, value: object, rank: int) -> Shape:
     return tuple(integer(name, entry) for entry in one_per_axis(name, value, rank))
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     require_static(name, value)
     if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"`{name}` must be True or False, got {value!r}.")
     return bool(value)
 
 
-def number(name: str, value: Any) -> float:
+def number(name: str, value: object) -> float:
     """A static real number; ints stay ints, so that none loses digits."""
     require_static(name, value)
     if getattr(value, "ndim", None) == 0:
-        value = value.item()
+        value = np.asarray(jax.device_get(value)).item()
     if not isinstance(value, numbers.Real):
         raise TypeError(f"`{name}` must be a real number, got {value!r}.")
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
-def positive(name: str, value: Any, *, infinite: bool = False) -> float:
+def scalar(name: str, value: object) -> Scalar:
+    """A real number, which may be traced."""
+    if isinstance(value, Constant):
+        return value
+    if np.ndim(cast(float, value)) != 0:
+        raise ValueError(f"`{name}` must be a scalar, got shape {np.shape(cast(float, value))}.")
+    return cast(jax.Array, value) if is_traced(value) else Constant(number(name, value))
+
+
+def all_positive(name: str, value: object) -> None:
+    """Checks an array that may be traced, if it is not."""
+    host = concrete(value)
+    if host is not None and not ((host > 0) & (host < math.inf)).all():
+        raise ValueError(f"`{name}` must be positive and finite, got {host.tolist()}.")
+
+
+def positive(name: str, value: object, *, infinite: bool = False) -> float:
     value = number(name, value)
     if not value > 0 or (math.isinf(value) and not infinite):
         raise ValueError(
@@ -101,7 +128,7 @@ def positive(name: str, value: Any, *, infinite: bool = False) -> float:
 
 
 def choice(
-    name: str, value: Any, known: Collection[str], aliases: Mapping[str, str] = MEAN_ALIASES
+    name: str, value: object, known: Collection[str], aliases: Mapping[str, str] = MEAN_ALIASES
 ) -> str:
     """One of `known`, given in any letter case."""
     normal = aliases.get(value.lower(), value.lower()) if isinstance(value, str) else None
@@ -110,13 +137,13 @@ def choice(
     return normal
 
 
-def implementation(value: Any) -> Any:
+def implementation(value: object) -> Implementation:
     if value is None:
         return None
-    return choice("implementation", value, ("native", "xla", "reference"))
+    return cast(Implementation, choice("implementation", value, get_args(ImplementationName)))
 
 
-def array(name: str, value: Any) -> jax.Array:
+def array(name: str, value: object) -> jax.Array:
     if isinstance(value, jax.Array):
         return value
     if hasattr(value, "unpad"):
@@ -131,23 +158,28 @@ def array(name: str, value: Any) -> jax.Array:
         ) from None
 
 
-def integer_array(name: str, value: Any) -> jax.Array:
+def integer_array(name: str, value: object) -> jax.Array:
     """An int32 array. Values beyond int32 saturate, and so stay out of range."""
-    host = concrete(value) if isinstance(value, (np.ndarray, list, tuple)) else None
+    host = None if isinstance(value, jax.Array) else concrete(value)
     if host is not None and (host.size == 0 or host.dtype.kind in "iu"):
         return jnp.asarray(host.astype(np.float64).clip(-MAX_INDEX, MAX_INDEX).astype(np.int32))
     result = array(name, value)
     if not jnp.issubdtype(result.dtype, jnp.integer):
         raise TypeError(f"`{name}` must hold integers, got {result.dtype}. Cast it to int32.")
-    if (limits := jnp.iinfo(result.dtype)).max > MAX_INDEX:
-        result = result.clip(max(limits.min, -MAX_INDEX), MAX_INDEX)
-    return result if result.dtype == jnp.int32 else result.astype(jnp.int32)
+    return result if result.dtype == jnp.int32 else _saturated(result)
 
 
-def shape(name: str, value: Any) -> tuple[int, ...]:
+@jax.jit
+def _saturated(values: jax.Array) -> jax.Array:
+    if (limits := jnp.iinfo(values.dtype)).max > MAX_INDEX:
+        values = values.clip(max(limits.min, -MAX_INDEX), MAX_INDEX)
+    return values.astype(jnp.int32)
+
+
+def shape(name: str, value: object) -> Shape:
     if not is_sequence(value):
         raise TypeError(f"`{name}` must be a tuple of sizes, such as `x.shape`, got {value!r}.")
-    return tuple(integer(name, size, 0, 2**63) for size in value)
+    return tuple(size(name, entry, 0, 2**63) for entry in value)
 
 
 def same_shape(name: str, found: Sequence[int], other: str, wanted: Sequence[int]) -> None:
@@ -157,11 +189,15 @@ def same_shape(name: str, found: Sequence[int], other: str, wanted: Sequence[int
         )
 
 
-def broadcastable(name: str, value: Any, shape: Sequence[int]) -> jax.Array:
+def broadcasts(own: Sequence[int], shape: Sequence[int]) -> bool:
+    pairs = zip(own[::-1], shape[::-1], strict=False)
+    return len(own) <= len(shape) and all(found in (1, wanted) for found, wanted in pairs)
+
+
+def broadcastable(name: str, value: object, shape: Sequence[int]) -> jax.Array:
     """`value` with the rank of `shape`; its axes of size 1 stay unexpanded."""
     result = array(name, value)
-    pairs = zip(result.shape[::-1], shape[::-1], strict=False)
-    if result.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in pairs):
+    if not broadcasts(result.shape, shape):
         raise ValueError(
             f"`{name}` of shape {result.shape} does not broadcast to {tuple(shape)}. "
             f"Add axes of size 1 where it is shared, as `{name}[..., None]` does for channels."
@@ -169,11 +205,7 @@ def broadcastable(name: str, value: Any, shape: Sequence[int]) -> jax.Array:
     return jnp.expand_dims(result, range(len(shape) - result.ndim))
 
 
-def mask(value: Any, shape: Sequence[int]) -> jax.Array | None:
-    return None if value is None else broadcastable("mask", value, shape).astype(bool)
-
-
-def axes(value: Any) -> tuple[int, ...] | None:
+def axes(value: object) -> Shape | None:
     if value is None:
         return None
     require_static("axes", value)
@@ -183,11 +215,11 @@ def axes(value: Any) -> tuple[int, ...] | None:
     return tuple(integer("axes", entry, -64, 63) for entry in entries)
 
 
-def sizes_per_axis(name: str, value: Any, pooled: tuple[int, ...] | None) -> Sequence[Any]:
+def sizes_per_axis(name: str, value: object, pooled: Shape | None) -> Sequence[object]:
     """The entries of the argument whose length is the number of pooled axes."""
-    require_static(name, value)
     if pooled is not None:
         return one_per_axis(name, value, len(pooled))
+    require_static(name, value)
     if not is_sequence(value):
         raise TypeError(
             f"`{name}`={value!r} does not say how many axes to pool. "
@@ -198,9 +230,7 @@ def sizes_per_axis(name: str, value: Any, pooled: tuple[int, ...] | None) -> Seq
     return value
 
 
-def positions(
-    pooled: Sequence[int] | None, rank: int | None, shape: Sequence[int]
-) -> tuple[int, ...]:
+def positions(pooled: Sequence[int] | None, rank: int | None, shape: Sequence[int]) -> Shape:
     """The pooled axes counted from the end, so that added batch axes do not move them.
 
     Without `pooled`: the `rank` axes before the last, or all but the first and last.
@@ -225,8 +255,26 @@ def positions(
     return found
 
 
+def whole_axes(pooled: object, shape: Sequence[int]) -> Shape:
+    """The positions of `axes`, by default all but the first and last, in the array's order."""
+    return tuple(sorted(positions(axes(pooled), None, shape)))
+
+
+def output_sizes(
+    name: str, sizes: object, pooled: object, shape: Sequence[int], most: int = MAX_EXTENT
+) -> dict[int, int]:
+    """Each pooled axis's position and new size, in the array's order. None keeps a size."""
+    named = axes(pooled)
+    entries = sizes_per_axis(name, sizes, named)
+    wanted = dict(zip(positions(named, len(entries), shape), entries, strict=True))
+    return {
+        at: shape[at] if wanted[at] is None else size(name, wanted[at], 1, most)
+        for at in sorted(wanted)
+    }
+
+
 def indexable(what: str, count: int) -> None:
-    if count > MAX_INDEX:
+    if surely_less(MAX_INDEX, count):
         raise ValueError(
             f"{what} has {count} positions, and int32 indices hold at most {MAX_INDEX}. "
             "Pool it in smaller pieces."
@@ -235,7 +283,7 @@ def indexable(what: str, count: int) -> None:
 
 def growth(name: str, before: Sequence[int], after: Sequence[int]) -> None:
     """Refuses arguments that blow a small input up beyond what memory is likely to hold."""
-    # Symbolic batch sizes, which `jax.export` may bring, count as 1.
+    # Symbolic sizes, which `jax.export` may bring, count as 1.
     old, new = (math.prod(n for n in shape if isinstance(n, int)) for shape in (before, after))
     if new > max(MAX_INDEX, 64 * old):
         raise ValueError(

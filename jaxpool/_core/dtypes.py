@@ -1,20 +1,20 @@
 """The dtype rules: what accumulates in what, what comes out, and what an empty group holds."""
 
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxpool._core import checks
+from jaxpool._core.compiling import Constant, Scalar
 
 
 def is_inexact(dtype: DTypeLike) -> bool:
     return jnp.issubdtype(dtype, jnp.inexact)
 
 
-def named(dtype: Any) -> np.dtype:
+def named(dtype: DTypeLike) -> np.dtype:
     try:
         result = jnp.dtype(dtype)
     except TypeError:
@@ -29,6 +29,27 @@ def named(dtype: Any) -> np.dtype:
 def canonical(dtype: DTypeLike) -> np.dtype:
     """64-bit types narrow to 32 bits unless JAX has them on."""
     return jnp.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def requested(dtype: DTypeLike | None) -> np.dtype | None:
+    """A `dtype` argument. One asked for to hold large sums must not narrow unnoticed."""
+    if dtype is None:
+        return None
+    wanted = named(dtype)
+    if canonical(wanted) != wanted and not is_inexact(wanted):
+        raise ValueError(
+            f"`dtype` {wanted} needs `jax_enable_x64`. Turn that on, or use uint32 or float32."
+        )
+    return canonical(wanted)
+
+
+def carrier(dtype: DTypeLike) -> np.dtype:
+    """What kernels get in place of `dtype`: it holds every value, and all operations take it."""
+    dtype = jnp.dtype(dtype)
+    if dtype.itemsize > 1 or dtype == np.uint8:
+        return dtype
+    # Floats of 8 bits or fewer may lack an infinity, a sign or even 0.
+    return jnp.dtype(jnp.float32 if is_inexact(dtype) else jnp.uint8 if dtype == bool else jnp.int8)
 
 
 def accumulator(dtype: DTypeLike) -> np.dtype:
@@ -52,6 +73,16 @@ def working(dtype: DTypeLike) -> np.dtype:
     return accumulator(of_mean(dtype))
 
 
+def widened(dtype: DTypeLike, result: DTypeLike) -> np.dtype:
+    """What an input of `dtype` becomes before it is summed into `result`."""
+    dtype, result = jnp.dtype(dtype), jnp.dtype(result)
+    if dtype == result:
+        return dtype
+    if is_inexact(dtype) or is_inexact(result):
+        return np.promote_types(working(dtype), working(result))
+    return result if result.itemsize >= 4 and np.can_cast(dtype, result) else dtype
+
+
 def require_real(name: str, dtype: DTypeLike, purpose: str) -> None:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         raise TypeError(
@@ -73,17 +104,17 @@ def identity(dtype: DTypeLike, largest: bool) -> np.ndarray:
     return np.array(jnp.finfo(dtype).min if largest else jnp.finfo(dtype).max, dtype)
 
 
-def fill_value(empty: Any, dtype: DTypeLike, name: str = "empty") -> np.ndarray | jax.Array:
+def fill_value(empty: Scalar, dtype: DTypeLike, name: str = "empty") -> np.ndarray | jax.Array:
     """`empty` as a scalar of `dtype`; a value that an integer result cannot hold is an error.
 
     The exceptions: infinities and float32's extremes stand for its limits, and NaN for 0.
     """
-    if np.ndim(empty) != 0:
-        raise ValueError(f"`{name}` must be a scalar, got shape {np.shape(empty)}.")
-    if checks.is_traced(empty):
+    if not isinstance(empty, Constant):
         return empty.astype(dtype)
-    value = checks.number(name, empty)
+    value = empty.value
     if is_inexact(dtype):
+        if math.isinf(value):
+            return identity(dtype, value < 0)
         with np.errstate(over="ignore"):
             return np.array(float(value)).astype(dtype)
     low, high = (int(identity(dtype, largest)) for largest in (True, False))
@@ -98,15 +129,17 @@ def fill_value(empty: Any, dtype: DTypeLike, name: str = "empty") -> np.ndarray 
     return np.array(int(value), dtype)
 
 
-def round_quotient(quotient: jax.Array, remainder: jax.Array, divisor: Any) -> jax.Array:
+def round_quotient(quotient: jax.Array, remainder: jax.Array, divisor: jax.Array) -> jax.Array:
     """Turns the results of a floor division into the nearest integer, halves to even."""
     rest = divisor - remainder
     up = (remainder > rest) | ((remainder == rest) & (quotient & 1 == 1))
     return quotient + up.astype(quotient.dtype)
 
 
-def saturate(values: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """Casts to an integer dtype: floats round half to even, and everything clamps to its range."""
+def cast(values: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """To an integer dtype, floats round half to even, and everything clamps to its range."""
+    if values.dtype == dtype or not jnp.issubdtype(dtype, jnp.integer):
+        return values.astype(dtype)
     limits = jnp.iinfo(dtype)
     if is_inexact(values.dtype):
         # XLA's float-to-integer conversion saturates, which no float bound could do exactly.

@@ -1,24 +1,41 @@
-"""Where windows and bins lie along one axis. Plain arithmetic, shared by every kernel.
-
-Methods that take `at`, an array of output positions, accept NumPy and JAX arrays alike.
-"""
+"""Where windows and bins lie along one axis. Plain arithmetic, shared by every kernel."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
+from jax import Array
 
+from jaxpool._core.sizes import (
+    ceil_div,
+    is_symbolic,
+    larger,
+    smaller,
+    surely_at_most,
+    surely_less,
+)
+from jaxpool._core.types import CeilMode, Shape
 
-def ceil_div(numerator: Any, denominator: Any) -> Any:
-    return -(-numerator // denominator)
+Positions = TypeVar("Positions", np.ndarray, Array)
+Position = TypeVar("Position", int, np.ndarray, Array)
+
+# Up to this many bins, the product of two bin numbers fits int32.
+MAX_COMPUTED_BINS = 46340
 
 
 @dataclasses.dataclass(frozen=True)
-class WindowAxis:
-    """Output `o` reads the taps `o * stride - low + j * dilation`, for `j < window`.
+class Axis:
+    """One pooled axis. Output `o` reads the taps `start(o) + j * dilation`, for `j < window`.
 
-    Negative `low` or `high` crops. `position` is the array axis, counted from the end.
+    Attributes:
+        position: The array axis, counted from the end, so that added batch axes do not move it.
+        size, out: The sizes before and after pooling. They may be symbolic, as may what follows
+            from them. Properties then hold only if they do for every value of the symbols.
+        low, high: The padding; negative amounts crop.
+        include_pad: Whether a mean counts the padding.
+        adaptive: Output `o` reads `floor(o * size / out)` to `ceil((o + 1) * size / out)` instead,
+            and `window` bounds the length of those bins.
     """
 
     position: int
@@ -29,6 +46,12 @@ class WindowAxis:
     dilation: int = 1
     low: int = 0
     high: int = 0
+    include_pad: bool = False
+    adaptive: bool = False
+
+    @property
+    def is_symbolic(self) -> bool:
+        return is_symbolic(self.size, self.out, self.window)
 
     @property
     def extent(self) -> int:
@@ -37,22 +60,31 @@ class WindowAxis:
     @property
     def stop(self) -> int:
         """The end of the elements that windows may read."""
-        return self.size + min(self.high, 0)
+        return self.size + smaller(self.high, 0)
 
     @property
     def reach(self) -> int:
         """The end of the last window."""
-        return self.start(self.out - 1) + self.extent
+        return self.size if self.adaptive else self.start(self.out - 1) + self.extent
+
+    @property
+    def period(self) -> int:
+        """The distance at which windows repeat. A lone window is one period."""
+        return self.extent if self.out == 1 else self.stride
+
+    @property
+    def depth(self) -> int:
+        """How many windows can span one element."""
+        return 1 if self.extent == self.period else ceil_div(self.extent, self.period)
 
     @property
     def is_padded(self) -> bool:
-        return self.low > 0 or self.reach > self.stop
+        return not (surely_at_most(self.low, 0) and surely_at_most(self.reach, self.stop))
 
     @property
     def is_identity(self) -> bool:
-        return (
-            self.window == self.stride == 1 and self.low == 0 and self.out == self.stop == self.size
-        )
+        plain = self.window == self.stride == 1 and self.low == 0
+        return plain and self.out == self.stop == self.size
 
     @property
     def is_whole(self) -> bool:
@@ -60,66 +92,44 @@ class WindowAxis:
         return self.out == 1 and self.window == self.extent == self.reach == self.stop == self.size
 
     @property
-    def has_empty_window(self) -> bool:
+    def may_be_empty(self) -> bool:
+        """Whether some window may hold no element."""
+        if self.is_symbolic or self.adaptive:
+            return self.is_padded
         # Only windows that start before the first element, and the last one, can miss them all.
         leading = np.arange(min(self.out, max(self.low, 0) // self.stride + 1))
-        return not self.count(np.append(leading, self.out - 1)).all()
+        return not np.all(self.count(np.append(leading, self.out - 1)))
 
-    def start(self, at: Any) -> Any:
-        return at * self.stride - self.low
+    @property
+    def counted_range(self) -> tuple[int, int]:
+        """The positions that a mean counts."""
+        return (-self.low, self.size + self.high) if self.include_pad else (0, self.stop)
 
-    def counted_range(self, include_pad: bool) -> tuple[int, int]:
-        return (-self.low, self.size + self.high) if include_pad else (0, self.stop)
+    def start(self, at: Position) -> Position:
+        return self._edge(at, 0) if self.adaptive else at * self.stride - self.low
 
-    def taps_before(self, at: Any, bound: int) -> Any:
-        return ceil_div(bound - self.start(at), self.dilation).clip(0, self.window)
+    def taps_before(self, at: Positions, bound: int) -> Positions:
+        return ceil_div(-self.start(at) + bound, self.dilation).clip(0, self.window)
 
-    def count(self, at: Any, include_pad: bool = False) -> Any:
-        """How many taps are elements, or also explicit padding; an int if all are."""
-        begin, end = self.counted_range(include_pad)
-        if begin <= -self.low and self.reach <= end:
-            return np.int32(self.window)
+    def count(self, at: Positions, for_mean: bool = False) -> Positions | int:
+        """How many taps are elements, or count in a mean; an int if all do."""
+        if self.adaptive:
+            return self._edge(at + 1, self.out - 1) - self.start(at)
+        begin, end = self.counted_range if for_mean else (0, self.stop)
+        if surely_at_most(begin, -self.low) and surely_at_most(self.reach, end):
+            return self.window
         return self.taps_before(at, end) - self.taps_before(at, begin)
 
-
-@dataclasses.dataclass(frozen=True)
-class BinAxis:
-    """Adaptive bins: output `o` reads `floor(o * size / out)` to `ceil((o + 1) * size / out)`."""
-
-    position: int
-    size: int
-    out: int
-
-    dilation = 1
-    is_padded = False
-    is_identity = False
-    is_whole = False
-    has_empty_window = False
-
-    @property
-    def starts(self) -> np.ndarray:
-        return (np.arange(self.out) * self.size // self.out).astype(np.int32)
-
-    @property
-    def ends(self) -> np.ndarray:
-        return ceil_div(np.arange(1, self.out + 1) * self.size, self.out).astype(np.int32)
-
-    @property
-    def window(self) -> int:
-        return int((self.ends - self.starts).max())
-
-    def start(self, at: Any) -> Any:
-        return at.__array_namespace__().asarray(self.starts)[at]
-
-    def count(self, at: Any, include_pad: bool = False) -> Any:
-        return at.__array_namespace__().asarray(self.ends - self.starts)[at]
+    def _edge(self, at: Position, carry: int) -> Position:
+        """`(at * size + carry) // out`, with no product that overflows int32."""
+        if isinstance(at, Array) and self.out > MAX_COMPUTED_BINS:
+            edges = self._edge(np.arange(self.out + 1), carry).astype(np.int32)
+            return at.__array_namespace__().asarray(edges)[at]
+        return at * (self.size // self.out) + (at * (self.size % self.out) + carry) // self.out
 
 
-Axis = WindowAxis | BinAxis
-
-
-def same_padding(size: int, extent: int, stride: int, lower: bool) -> tuple[int, int]:
-    total = max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
+def _same_padding(size: int, extent: int, stride: int, lower: bool) -> tuple[int, int]:
+    total = larger((ceil_div(size, stride) - 1) * stride + extent - size, 0)
     small = total // 2
     return (total - small, small) if lower else (small, total - small)
 
@@ -131,61 +141,67 @@ def window_axis(
     stride: int = 1,
     dilation: int = 1,
     padding: str | tuple[int, int] = "VALID",
-    ceil_mode: bool | str = False,
-) -> WindowAxis:
+    ceil_mode: CeilMode = False,
+    include_pad: bool = False,
+) -> Axis:
     extent = (window - 1) * dilation + 1
     if isinstance(padding, str) and padding != "VALID":
-        low, high = same_padding(size, extent, stride, lower=padding == "SAME_LOWER")
+        low, high = _same_padding(size, extent, stride, lower=padding == "SAME_LOWER")
         out = ceil_div(size, stride)
     else:
         low, high = (0, 0) if isinstance(padding, str) else padding
-        if size + min(low, 0) + min(high, 0) < min(size, 1):
+        if surely_less(size + min(low, 0) + min(high, 0), smaller(size, 1)):
             raise ValueError(
                 f"`padding` {(low, high)} crops all {size} elements of axis {position}. Crop less."
             )
         room = size + low + high - extent
         out = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
-        if out < 1:
+        if surely_less(out, 1):
             dilated = f" (dilated to {extent})" if dilation > 1 else ""
             raise ValueError(
                 f"`window_shape` {window}{dilated} is larger than axis {position} of `inputs`, "
                 f"which has {size} elements and `padding` {(low, high)}. "
                 "Use a smaller window or more padding, or check `axes`."
             )
-        if ceil_mode is True and out > 1 and (out - 1) * stride - low >= size + min(high, 0):
-            out -= 1
-    # A lone window's stride means nothing, and a long one would only waste memory.
-    stride = min(stride, extent) if out == 1 else stride
-    return WindowAxis(position, size, out, window, stride, dilation, low, high)
+        if ceil_mode is True:
+            # The last window goes if it starts past the input, unless it is the only one.
+            starting_inside = larger(ceil_div(size + low + min(high, 0), stride), 1)
+            out = smaller(out, larger(out - 1, starting_inside))
+    return Axis(position, size, larger(out, 0), window, stride, dilation, low, high, include_pad)
 
 
-def whole_axis(position: int, size: int) -> WindowAxis:
-    window = max(size, 1)
-    return WindowAxis(position, size, 1, window, window)
+def whole_axis(position: int, size: int) -> Axis:
+    window = size if is_symbolic(size) else max(size, 1)
+    return Axis(position, size, 1, window)
 
 
 def adaptive_axis(position: int, size: int, out: int) -> Axis:
     """PyTorch's adaptive bins, as ordinary windows wherever they are regular."""
-    bins = BinAxis(position, size, out)
-    steps, lengths = np.unique(np.diff(bins.starts)), np.unique(bins.ends - bins.starts)
     if out == 1:
         return whole_axis(position, size)
+    if out == size:
+        return Axis(position, size, out, 1)
+    bins = Axis(position, size, out, ceil_div(size, out) + 1, adaptive=True)
+    if bins.is_symbolic:
+        return bins
+    at = np.arange(out)
+    steps, lengths = np.unique(np.diff(bins.start(at))), np.unique(bins.count(at))
     if len(steps) == len(lengths) == 1 and steps[0] > 0:
-        return WindowAxis(position, size, out, int(lengths[0]), int(steps[0]))
-    return bins
+        return Axis(position, size, out, int(lengths[0]), int(steps[0]))
+    return dataclasses.replace(bins, window=int(lengths[-1]))
 
 
-def caffe_axis(position: int, size: int, bins: int) -> WindowAxis:
+def caffe_axis(position: int, size: int, bins: int) -> Axis:
     """The bins of Caffe's spatial pyramid: equal windows on a symmetrically padded axis."""
     window = ceil_div(size, bins)
     padding = (window * bins - size + 1) // 2
-    return WindowAxis(position, size, bins, window, window, 1, padding, padding)
+    return Axis(position, size, bins, window, window, 1, padding, padding, include_pad=True)
 
 
-def resized(shape: Sequence[int], sizes: dict[int, int]) -> tuple[int, ...]:
+def resized(shape: Sequence[int], sizes: Mapping[int, int]) -> Shape:
     """`shape` with the axes in `sizes`, counted from the end, replaced."""
     return tuple(sizes.get(index - len(shape), size) for index, size in enumerate(shape))
 
 
-def pooled_shape(shape: Sequence[int], axes: Sequence[Axis]) -> tuple[int, ...]:
+def pooled_shape(shape: Sequence[int], axes: Sequence[Axis]) -> Shape:
     return resized(shape, {axis.position: axis.out for axis in axes})

@@ -1,74 +1,169 @@
-"""Statistics of groups, written once for sequences, whole axes and sharded axes."""
+"""The table of modes. Each statistic is written once, for every kind of group."""
 
-from typing import Protocol
+import dataclasses
+import enum
+from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-MODES = ("mean", "sum", "sqrt", "logsumexp", "std")
+from jaxpool._core import checks, dtypes, scaling
+from jaxpool._core.compiling import Scalar
+from jaxpool._core.groups import Groups, Reduction, Weighted
+from jaxpool._core.types import WithIndices
+
+# Gets floats of at least 32 bits, with 0 for absent elements. What it gives an empty group is
+# replaced, but must be finite.
+Formula = Callable[[Groups, Array], Array]
 
 
-class Groups(Protocol):
-    """Elements in groups. Absent ones belong to none, and `total` and `peak` skip them."""
+class Over(enum.Flag):
+    """What a mode can pool. A formula that calls `expand` cannot pool windows, which overlap."""
 
-    def total(self, x: Array) -> Array: ...
-
-    def peak(self, x: Array) -> Array: ...
-
-    def count(self) -> Array:
-        """Broadcasts against the pooled values."""
-
-    def expand(self, pooled: Array) -> Array:
-        """Each element's group's value."""
-
-    def zeroed(self, x: Array) -> Array:
-        """`x` with 0 for absent elements, whose NaN would otherwise reach a gradient."""
+    WINDOWS = enum.auto()
+    BINS = enum.auto()  # of a pyramid
+    AXES = enum.auto()  # whole ones, on one device or many
+    ROWS = enum.auto()  # of sequences and segments
+    DISJOINT = AXES | ROWS
+    ALL = WINDOWS | BINS | AXES | ROWS
 
 
-def _nonzero(x: Array) -> Array:
-    return jnp.where(x == 0, 1, x)
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    name: str
+    method: Reduction | Formula
+    over: Over
+    takes_complex: bool = False
+    takes_weights: bool = False
+
+    @property
+    def selects(self) -> bool:
+        """Whether the result is one of the elements, and so has an index."""
+        return self.method in (Reduction.MAX, Reduction.MIN, Reduction.FIRST, Reduction.LAST)
+
+    def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
+        if self.selects:
+            return dtype
+        sums = self.method is Reduction.SUM and not weighted
+        return dtypes.of_sum(dtype) if sums else dtypes.of_mean(dtype)
 
 
-def _shifted_exp(groups: Groups, x: Array, counted: Array | None = None) -> tuple[Array, Array]:
-    """`exp(x - shift)` and `shift`, each group's peak."""
-    candidates = x if counted is None else jnp.where(counted, x, -jnp.inf)
-    peak = groups.peak(lax.stop_gradient(candidates))
-    shift = jnp.where(jnp.isfinite(peak), peak, 0)
-    exponent = groups.zeroed(x - groups.expand(shift))
-    if counted is not None:
-        # A weight of 0 must cancel its term, which it cannot do to an infinity.
-        exponent = jnp.where(counted, exponent, jnp.minimum(exponent, 80))
-    return jnp.exp(exponent), shift
+def _shifted(groups: Groups, x: Array) -> tuple[Array, Array]:
+    """`x` less its group's peak, and that peak; where the peak is not finite, `x` itself."""
+    peak = groups.max(lax.stop_gradient(x))
+    return groups.zeroed(x - groups.expand(jnp.where(jnp.isfinite(peak), peak, 0))), peak
 
 
 def softmax(groups: Groups, logits: Array) -> Array:
-    terms, _ = _shifted_exp(groups, logits)
-    return groups.zeroed(terms / _nonzero(groups.expand(groups.total(terms))))
+    terms = jnp.exp(_shifted(groups, logits)[0])
+    return groups.zeroed(terms / scaling.nonzero(groups.expand(groups.sum(terms))))
 
 
-def statistic(
-    mode: str, groups: Groups, x: Array, weights: Array | None = None
-) -> tuple[Array, Array]:
-    """The statistic of float `x`, and where it is defined. A weight of n counts n times."""
-    x = groups.zeroed(x)
+def _logsumexp(groups: Groups, x: Array) -> Array:
+    exponents, peak = _shifted(groups, x)
+    # Elements of weight 0 can lie above the peak, and an infinity would spoil their gradient.
+    total = groups.sum(jnp.exp(jnp.minimum(exponents, 80)))
+    return jnp.where(total == 0, -jnp.inf, jnp.log(scaling.nonzero(total)) + peak)
+
+
+def _variance(groups: Groups, x: Array) -> Array:
+    return groups.mean(groups.zeroed(x - groups.expand(groups.mean(x))) ** 2)
+
+
+def _std(groups: Groups, x: Array) -> Array:
+    # Just far enough for the squares to fit, since the cotangent is scaled too.
+    peak = scaling.binade(groups.max(jnp.abs(lax.stop_gradient(x))))
+    unit = peak / peak.clip(2.0**-30, 2.0**30)
+    scaled = groups.zeroed(x / scaling.nonzero(groups.expand(unit)))
+    return unit * scaling.power(_variance(groups, scaled), 0.5)
+
+
+_SUMS = {"takes_complex": True, "takes_weights": True}
+MODES = (
+    Mode("max", Reduction.MAX, Over.ALL),
+    Mode("min", Reduction.MIN, Over.ALL),
+    Mode("mean", Reduction.MEAN, Over.ALL, **_SUMS),
+    Mode("sum", Reduction.SUM, Over.ALL, **_SUMS),
+    Mode("lp", Reduction.LP, Over.WINDOWS),
+    Mode("sqrt", Reduction.SQRT, Over.DISJOINT, **_SUMS),
+    Mode("first", Reduction.FIRST, Over.ROWS, takes_complex=True),
+    Mode("last", Reduction.LAST, Over.ROWS, takes_complex=True),
+    Mode("logsumexp", _logsumexp, Over.DISJOINT, takes_weights=True),
+    Mode("std", _std, Over.DISJOINT, takes_weights=True),
+)
+
+
+def available(over: Over) -> dict[str, Mode]:
+    return {mode.name: mode for mode in MODES if over in mode.over}
+
+
+def named(name: object, over: Over) -> Mode:
+    """The `mode` argument."""
+    known = available(over)
+    return known[checks.choice("mode", name, known)]
+
+
+def check_indices(mode: Mode, over: Over, return_indices: object) -> bool:
+    indices = checks.flag("return_indices", return_indices)
+    if indices and not mode.selects:
+        names = " or ".join(name for name, other in available(over).items() if other.selects)
+        raise ValueError(f"`return_indices` needs {names} pooling, not {mode.name}. Leave it out.")
+    return indices
+
+
+def check_dtypes(mode: Mode, dtype: np.dtype, result: np.dtype, weights: Array | None) -> None:
+    if not (mode.takes_complex and jnp.issubdtype(result, jnp.complexfloating)):
+        dtypes.require_real("inputs", dtype, f"this {mode.name} pooling")
+    if mode.selects and result != dtype:
+        raise ValueError(
+            f"`dtype` does not apply to {mode.name}. Leave it out, and cast the result."
+        )
     if weights is not None:
-        weights = groups.zeroed(weights)
-        x = jnp.where((weights == 0) & ~jnp.isfinite(x), 0, x)
+        dtypes.require_real("weights", weights.dtype, "weighting")
+        if not mode.takes_weights:
+            names = ", ".join(other.name for other in MODES if other.takes_weights)
+            raise ValueError(
+                f"`weights` apply to the modes {names}, not {mode.name}. "
+                "Leave them out, or multiply the values by them."
+            )
 
-    def total(values: Array) -> Array:
-        return groups.total(values if weights is None else values * weights)
 
-    if mode == "sum":
-        return total(x), groups.count() > 0
-    mass = groups.count().astype(x.dtype) if weights is None else groups.total(weights)
-    if mode == "logsumexp":
-        terms, shift = _shifted_exp(groups, x, None if weights is None else weights != 0)
-        summed = total(terms)
-        return jnp.where(summed == 0, -jnp.inf, jnp.log(_nonzero(summed)) + shift), mass != 0
-    if mode == "sqrt":
-        return total(x) / jnp.sqrt(_nonzero(mass)), mass != 0
-    mean = total(x) / _nonzero(mass)
-    if mode == "mean":
-        return mean, mass != 0
-    variance = total(groups.zeroed(x - groups.expand(mean)) ** 2) / _nonzero(mass)
-    return jnp.where(variance == 0, 0, jnp.sqrt(_nonzero(variance))), mass != 0
+def pool(
+    mode: Mode,
+    groups: Groups,
+    x: Array,
+    dtype: np.dtype,
+    empty: Scalar | None = None,
+    indices: bool = False,
+    weights: Array | None = None,
+) -> Array | WithIndices:
+    """Pools `x` into `dtype`. Without `empty`, a reduction leaves its own value in empty groups."""
+    fill = None if empty is None else dtypes.fill_value(empty, dtype)
+    method, found, counted = mode.method, None, groups
+    if isinstance(method, Reduction) and weights is None:
+        if indices:
+            values, found = groups.select(method, x)
+        else:
+            values = groups.reduce(method, x)
+    else:
+        x = x.astype(dtypes.working(x.dtype))
+        if weights is not None:
+            counted = Weighted(groups, weights.astype(jnp.finfo(x.dtype).dtype))
+        x = counted.zeroed(x)
+        values = counted.reduce(method, x) if isinstance(method, Reduction) else method(counted, x)
+        fill = np.zeros((), dtype) if fill is None else fill
+        # Weights that cancel still have a sum.
+        counted = groups if method is Reduction.SUM else counted
+    values = dtypes.cast(values, dtype)
+    if fill is not None and counted.may_be_empty():
+        values = jnp.where(counted.count() != 0, values, fill)
+    return values if found is None else (values, found)
+
+
+def pool_nothing(
+    shape: tuple[int, ...], dtype: np.dtype, empty: Scalar, indices: bool
+) -> Array | WithIndices:
+    """The result where there is no element, or no group."""
+    values = jnp.full(shape, dtypes.fill_value(empty, dtype), dtype)
+    return (values, jnp.full(shape, -1, jnp.int32)) if indices else values

@@ -1,66 +1,96 @@
-"""Compiles each public computation once, and lets it run on explicitly sharded arrays."""
+"""How operations meet meshes: what is split, what varies, and how results are split."""
 
-import functools
-import inspect
 import math
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias, TypeVar
 
 import jax
-from jax import Array, lax
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax import Array
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
-Arguments = ParamSpec("Arguments")
+from jaxpool._core import compat
+
+# What a `PartitionSpec` says of one array axis.
+Entry: TypeAlias = str | tuple[str, ...] | None
 Result = TypeVar("Result")
 
 
-def mesh_axes(entry: Any) -> tuple[str, ...]:
-    """The mesh axes in one entry of a `PartitionSpec`."""
+def mesh_axes(entry: Entry) -> tuple[str, ...]:
     return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
 
 
-def _split_like(source: Any, result: Array, mesh: Any) -> NamedSharding:
-    """Splits a result as its source was, wherever the sizes allow."""
-    entries = [*source.sharding.spec, *[None] * source.ndim][: source.ndim]
-    if source.ndim != result.ndim:
-        entries = [*entries[:1], *[None] * result.ndim][: result.ndim]
-    fits = (
-        entry if size % math.prod(mesh.shape[name] for name in mesh_axes(entry)) == 0 else None
-        for entry, size in zip(entries, result.shape, strict=True)
-    )
-    return NamedSharding(mesh, PartitionSpec(*fits))
+def padded_spec(spec: PartitionSpec, ndim: int) -> tuple[Entry, ...]:
+    return (*spec, *[None] * ndim)[:ndim]
 
 
-def staged(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """`jax.jit` with the keyword-only arguments static, and explicit mesh axes made automatic.
+def entries(x: Array) -> tuple[Entry, ...]:
+    """The explicit mesh axes that split each axis of `x`."""
+    return padded_spec(jax.typeof(x).sharding.spec, x.ndim)
 
-    Explicit axes refuse most slicing and padding, so XLA's partitioner gets the computation, and
-    the results are split as the first argument was.
+
+def without(split: Sequence[Entry], positions: Collection[int]) -> tuple[Entry, ...]:
+    """`split` less the axes at `positions`, counted from the end."""
+    return tuple(entry for at, entry in enumerate(split, -len(split)) if at not in positions)
+
+
+def _explicit_mesh(arrays: object) -> AbstractMesh | None:
+    own = (jax.typeof(array).sharding.mesh for array in jax.tree.leaves(arrays))
+    return next((m for m in (jax.sharding.get_abstract_mesh(), *own) if m.explicit_axes), None)
+
+
+def automatically(
+    function: Callable[..., Result],
+    *arrays: object,
+    result: tuple[Entry, ...] | Sequence[tuple[Entry, ...]],
+) -> Result:
+    """Calls `function` with explicit mesh axes made automatic, since they refuse most indexing.
+
+    `result` says how each result is split, or in a list how each in turn is. An axis that does
+    not divide by its mesh axes is not split.
     """
+    if (mesh := _explicit_mesh(arrays)) is None:
+        return function(*arrays)
+    automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+    with jax.sharding.use_abstract_mesh(automatic):
+        found, tree = jax.tree.flatten(function(*jax.sharding.reshard(arrays, PartitionSpec())))
 
-    @functools.wraps(function)
-    def body(*arrays: Any, **static: Any) -> Any:
-        types = [jax.typeof(array) for array in jax.tree.leaves(arrays)]
-        meshes = [jax.sharding.get_abstract_mesh(), *(aval.sharding.mesh for aval in types)]
-        mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
-        if mesh is None:
-            return function(*arrays, **static)
-        automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
-        with jax.sharding.use_abstract_mesh(automatic):
-            results = function(*jax.sharding.reshard(arrays, PartitionSpec()), **static)
-        return jax.tree.map(
-            lambda r: jax.sharding.reshard(r, _split_like(types[0], r, mesh)), results
+    def placed(x: Array, split: Sequence[Entry]) -> Array:
+        dividing = (
+            entry if size % math.prod(mesh.shape[name] for name in mesh_axes(entry)) == 0 else None
+            for entry, size in zip(split, x.shape, strict=True)
         )
+        return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*dividing)))
 
-    parameters = inspect.signature(function).parameters.values()
-    return jax.jit(body, static_argnames=[p.name for p in parameters if p.kind is p.KEYWORD_ONLY])
+    splits = [result] * len(found) if isinstance(result, tuple) else result
+    return jax.tree.unflatten(tree, list(map(placed, found, splits)))
+
+
+def pooling(
+    function: Callable[..., Result],
+    x: Array,
+    *rest: object,
+    pooled: Collection[int],
+    result: Sequence[Entry],
+) -> Result:
+    """Calls `function`, which pools the axes at `pooled` of `x` into arrays split as `result`.
+
+    Where every device can pool what it holds, explicit axes stay explicit, which lets the
+    kernels run on each device's block.
+    """
+    split = entries(x)
+    own = {name for entry in split for name in mesh_axes(entry)}
+    others = {n for a in jax.tree.leaves(rest) for entry in entries(a) for n in mesh_axes(entry)}
+    if others <= own and not any(split[at] for at in pooled) and 0 not in x.shape:
+        return function(x, *rest)
+    return automatically(function, x, *rest, result=tuple(result))
+
+
+def vary_over(x: Array, names: Collection[str]) -> Array:
+    """Inside `shard_map`, marks `x` as varying over the mesh axes `names` too."""
+    missing = sorted(set(names) - compat.varying_axes(x))
+    return compat.mark_varying(x, missing) if missing else x
 
 
 def vary_together(*arrays: Array) -> list[Array]:
-    """Inside `shard_map`, marks each array as varying over every mesh axis that any does."""
-    varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
-    union = frozenset().union(*varying)
-    return [
-        lax.pcast(array, tuple(sorted(union - own)), to="varying") if own != union else array
-        for array, own in zip(arrays, varying, strict=True)
-    ]
+    union = frozenset[str]().union(*map(compat.varying_axes, arrays))
+    return [vary_over(array, union) for array in arrays]

@@ -50,7 +50,7 @@ def _point_samples(problem: Regions, begin: Array, end: Array, size: int, bins: 
     return Samples(first, spacing, number.astype(jnp.int32), weight)
 
 
-def lay_out(problem: Regions, boxes: Array, images: Array) -> tuple[Samples, Samples, Array]:
+def locate(problem: Regions, boxes: Array, images: Array) -> tuple[Samples, Samples, Array]:
     """The samples along the height and the width, and each box's image. Padding gets no samples."""
     real = (images >= 0) & (images < problem.maps[0]) & (jnp.abs(boxes) < 2.0**60).all(1)
     x1, y1, x2, y2 = jnp.split(jnp.where(real[:, None], boxes, 0), 4, axis=1)

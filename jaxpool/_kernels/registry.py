@@ -1,59 +1,174 @@
-"""Chooses the kernel for a step of a problem."""
+"""The only place that chooses kernels: by implementation, problem and platform."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+import importlib.util
+from collections.abc import Sequence
+from typing import cast
 
-from jaxpool._kernels.native import calls as native
-from jaxpool._kernels.problems import Placement, Problem, Regions, Segments, Windows
-from jaxpool._kernels.reference import placement
-from jaxpool._kernels.reference import windows as reference_windows
-from jaxpool._kernels.reference.segments import SegmentKernels, scattering
-from jaxpool._kernels.window_adapters import with_mask
-from jaxpool._kernels.xla import scheduling, segments
-from jaxpool._kernels.xla.regions import RegionKernels
-from jaxpool._kernels.xla.windows import WindowKernels
+from jax import Array
+from jax.sharding import AbstractMesh
 
-_REFERENCE: dict[type, Any] = {
-    Windows: reference_windows,
-    Segments: SegmentKernels(scattering),
-    Placement: placement,
-    Regions: RegionKernels(2**16),
-}
-# A CPU is short of arithmetic, and gains from passes per axis. An accelerator is short of
-# bandwidth, and gains from writing nothing between the input and the result.
-_XLA_ON_CPU: dict[type, Any] = {
-    **_REFERENCE,
-    Windows: WindowKernels(8, scheduling.behind_branch),
-    Segments: SegmentKernels(segments.dense_if_padded),
-}
-_XLA_ELSEWHERE: dict[type, Any] = {
-    **_REFERENCE,
-    Windows: WindowKernels(27, scheduling.behind_barrier),
-    Segments: SegmentKernels(segments.without_atomics),
-    Regions: RegionKernels(2**23),
-}
+from jaxpool._core.groups import Reduction
+from jaxpool._core.types import Implementation
+from jaxpool._kernels.masked import with_mask
+from jaxpool._kernels.native import calls, library
+from jaxpool._kernels.problems import (
+    Kernel,
+    Kernels,
+    Placement,
+    Problem,
+    Regions,
+    Results,
+    Segments,
+    Step,
+    Windows,
+)
+from jaxpool._kernels.reference.placement import ReferencePlacement
+from jaxpool._kernels.reference.regions import RegionsInChunks
+from jaxpool._kernels.reference.segments import ReferenceSegments
+from jaxpool._kernels.reference.whole_axes import WholeAxes
+from jaxpool._kernels.reference.windows import ReferenceWindows
+from jaxpool._kernels.xla.regions import MAX_RATIO, RegionsAtOnce
+from jaxpool._kernels.xla.segments import LoneSegment
+from jaxpool._kernels.xla.windows_cpu import CpuWindows
+from jaxpool._kernels.xla.windows_gpu import GpuWindows
+from jaxpool._kernels.xla.windows_onnx import OnnxWindows
+from jaxpool._kernels.xla.windows_tpu import TpuWindows
 
-
-def native_obstacle(problem: Problem, platform: str) -> str | None:
-    if platform != "cpu":
-        return f"the native kernels run on CPUs, and this is {platform}"
-    return native.obstacle(problem)
+PLATFORMS = ("cpu", "gpu", "tpu")
 
 
-def kernel(
-    step: str, problem: Problem, implementation: str, platform: str = "cpu", whole: bool = False
-) -> Callable:
-    """The function of `(data, *rest)` that does `step`. `whole`: XLA will not partition it."""
-    if implementation == "native" and step in native.STEPS:
-        function: Callable = functools.partial(native.call, step)
-        if isinstance(problem, Windows) and step.startswith("extreme"):
-            function = with_mask(function)
-    else:
-        tuned = _XLA_ON_CPU if platform == "cpu" else _XLA_ELSEWHERE
-        kernels = _REFERENCE if implementation == "reference" else tuned
-        function = getattr(kernels[type(problem)], step)
-        slices = isinstance(problem, Windows) and step in ("extreme_and_winner", "spread", "route")
-        if slices and platform == "cpu" and whole:
-            function = scheduling.sample_by_sample(function)
-    return functools.partial(function, problem)
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Where a kernel will run."""
+
+    platform: str  # one of PLATFORMS, or "onnx" under jax2onnx
+    is_local: bool = True  # it sees what one device holds, in this very process
+    mesh: AbstractMesh | None = None  # otherwise, if known, the one that XLA splits it over
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    implementation: str
+    kernels: Kernels
+    reason: str
+
+
+def _reference(problem: Problem, may_drop_nan: bool = True) -> Kernels:
+    match problem:
+        case Windows(is_whole=True):
+            return WholeAxes(may_drop_nan)
+        case Windows():
+            return ReferenceWindows()
+        case Segments():
+            return ReferenceSegments()
+        case Placement():
+            return ReferencePlacement()
+        case Regions():
+            return RegionsInChunks(2**16)
+    raise NotImplementedError(f"There are no kernels for {type(problem).__name__}")
+
+
+def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
+    """The portable kernels that are tuned for a platform, which need not be the target's."""
+    may_drop_nan = target.platform == "cpu"
+    match problem:
+        case Windows(is_whole=False, has_bit_fields=True) if not any(
+            axis.is_symbolic for axis in problem.axes
+        ):
+            by_platform: dict[str, Kernels] = {
+                "cpu": CpuWindows(may_drop_nan, target.is_local),
+                "gpu": GpuWindows(may_drop_nan),
+                "tpu": TpuWindows(may_drop_nan, target.mesh),
+                "onnx": OnnxWindows(may_drop_nan),
+            }
+            return by_platform[tuned_for]
+        case Segments(groups=1):
+            return LoneSegment(may_drop_nan)
+        case Regions() if tuned_for != "cpu":
+            few = problem.mode is Reduction.MEAN and 0 < problem.ratio <= MAX_RATIO
+            return RegionsAtOnce() if few else RegionsInChunks(2**23)
+    return _reference(problem, may_drop_nan)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Native:
+    problem: Problem
+    others: Kernels  # for the steps that the C++ lacks
+
+    @property
+    def description(self) -> str:
+        return f"C++ with {library.load().instruction_set} instructions"
+
+    def kernel(self, step: Step) -> Kernel:
+        if step not in calls.STEPS:
+            return self.others.kernel(step)
+        kernel = functools.partial(calls.call, step)
+        return with_mask(step, kernel) if isinstance(self.problem, Windows) else kernel
+
+
+def _native_obstacle(problem: Problem, target: Target) -> str | None:
+    if target.platform != "cpu":
+        return f"the native kernels run on CPUs, and this is for a {target.platform.upper()}"
+    return calls.obstacle(problem)
+
+
+def choose(problem: Problem, implementation: Implementation, target: Target) -> Choice:
+    """The kernels that run. An implementation that was asked for runs, or raises."""
+    asked = "it was asked for"
+    if implementation == "reference" and target.platform != "onnx":
+        return Choice("reference", _reference(problem), asked)
+    _, _, tuned_for = (implementation or "").partition(":")
+    portable = _xla(problem, tuned_for or target.platform, target)
+    if implementation not in (None, "native"):
+        return Choice("xla", portable, asked)
+    obstacle = _native_obstacle(problem, target)
+    if implementation == "native":
+        if obstacle:
+            raise ValueError(f'`implementation`="native" cannot run: {obstacle}. Leave it as None.')
+        return Choice("native", _Native(problem, portable), asked)
+    if not obstacle and not target.is_local:
+        obstacle = "the program is exported, or XLA splits it across devices"
+    if obstacle:
+        return Choice("xla", portable, obstacle)
+    return Choice("native", _Native(problem, portable), "the native kernels cover this case")
+
+
+@functools.cache
+def _can_compile_for_tpu() -> bool:
+    return importlib.util.find_spec("libtpu") is not None
+
+
+def may_route_from_input(problem: Problem, implementation: Implementation) -> bool:
+    """Whether the backward pass may want the input. This is asked before the platform is known."""
+    if not (
+        implementation == "xla:tpu" or (implementation in (None, "xla") and _can_compile_for_tpu())
+    ):
+        return False
+    return _routes_from_input(problem, _xla(problem, "tpu", Target("tpu")))
+
+
+def _routes_from_input(problem: Problem, kernels: Kernels) -> bool:
+    return (
+        isinstance(kernels, TpuWindows)
+        and isinstance(problem, Windows)
+        and kernels.can_select(problem)
+    )
+
+
+def run(
+    step: Step,
+    problem: Problem,
+    implementation: Implementation,
+    target: Target,
+    operands: Sequence[Array],
+    inputs: Sequence[Array] = (),
+) -> Results:
+    """Does a step. `inputs` are the operands of the forward step, if they were kept."""
+    kernels = choose(problem, implementation, target).kernels
+    if step is Step.ROUTE and inputs and _routes_from_input(problem, kernels):
+        return cast(TpuWindows, kernels).route_from_input(
+            cast(Windows, problem), operands[0], *inputs
+        )
+    return kernels.kernel(step)(problem, *operands)

@@ -6,16 +6,15 @@ from dataclasses import KW_ONLY
 from typing import Generic, Literal, overload
 
 from jax import Array
-from jax.typing import ArrayLike
 
-from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core.types import Implementation, Ints, OutputSizes, Values
 from jaxpool._layers.base import Layer, WithIndices, check_output_shape
-from jaxpool._ops import adaptive
+from jaxpool._ops import adaptive, pyramid
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class _Adaptive(Layer):
-    output_shape: adaptive.Sizes
+    output_shape: OutputSizes
     _: KW_ONLY
     axes: Ints | None = None
 
@@ -31,7 +30,7 @@ class AdaptiveAvgPool(_Adaptive):
 
     _function = staticmethod(adaptive.adaptive_avg_pool)
 
-    def __call__(self, inputs: ArrayLike) -> Array:
+    def __call__(self, inputs: Values) -> Array:
         return self._run(inputs)
 
 
@@ -45,14 +44,12 @@ class AdaptiveMaxPool(_Adaptive, Generic[WithIndices]):
     _function = staticmethod(adaptive.adaptive_max_pool)
 
     @overload
-    def __call__(self: "AdaptiveMaxPool[Literal[False]]", inputs: ArrayLike) -> Array: ...
+    def __call__(self: "AdaptiveMaxPool[Literal[False]]", inputs: Values) -> Array: ...
     @overload
-    def __call__(
-        self: "AdaptiveMaxPool[Literal[True]]", inputs: ArrayLike
-    ) -> tuple[Array, Array]: ...
+    def __call__(self: "AdaptiveMaxPool[Literal[True]]", inputs: Values) -> tuple[Array, Array]: ...
     @overload
-    def __call__(self, inputs: ArrayLike) -> Array | tuple[Array, Array]: ...
-    def __call__(self, inputs: ArrayLike) -> Array | tuple[Array, Array]:
+    def __call__(self, inputs: Values) -> Array | tuple[Array, Array]: ...
+    def __call__(self, inputs: Values) -> Array | tuple[Array, Array]:
         return self._run(inputs)
 
 
@@ -67,10 +64,10 @@ class PyramidPool(Layer):
     bins: str = "adaptive"
     implementation: Implementation = None
 
-    _function = staticmethod(adaptive.pyramid_pool)
+    _function = staticmethod(pyramid.pyramid_pool)
 
     def _check(self) -> None:
-        adaptive.check_pyramid(self.levels, self.mode, self.bins)
+        pyramid.check_pyramid(self.levels, self.mode, self.bins)
 
-    def __call__(self, inputs: ArrayLike) -> Array:
+    def __call__(self, inputs: Values) -> Array:
         return self._run(inputs)

@@ -4,12 +4,12 @@ import dataclasses
 from dataclasses import KW_ONLY
 
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import DTypeLike
 
-from jaxpool._core import checks
-from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core import dtypes, modes
+from jaxpool._core.types import Implementation, Ints, Values
 from jaxpool._layers.base import Layer
-from jaxpool._ops.global_pool import MODES, global_pool
+from jaxpool._ops.global_pool import global_pool
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -21,12 +21,14 @@ class GlobalPool(Layer):
     axes: Ints | None = None
     keepdims: bool = False
     empty: float | None = None
+    dtype: DTypeLike | None = None
     implementation: Implementation = None
 
     _function = staticmethod(global_pool)
 
     def _check(self) -> None:
-        checks.choice("mode", self.mode, MODES)
+        modes.named(self.mode, modes.Over.AXES)
+        dtypes.requested(self.dtype)
 
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
         return self._run(inputs, mask=mask)

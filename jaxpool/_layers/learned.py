@@ -11,10 +11,9 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.checks import Implementation, IntArray, Ints
+from jaxpool._core.types import Implementation, IntArray, Ints, Values
 from jaxpool._layers.base import Layer
-from jaxpool._ops.arguments import require_positive
-from jaxpool._ops.global_pool import gem_pool
+from jaxpool._ops.gem import gem_pool
 from jaxpool._sequence.attention import attention_pool
 
 
@@ -27,7 +26,7 @@ def _check_learned(layer: "GeM | AttentionPool") -> None:
         checks.integer("num_features", layer.num_features)
 
 
-def _promoted(inputs: ArrayLike, parameter: Array, dtype: DTypeLike | None) -> Array:
+def _promoted(inputs: Values, parameter: Array, dtype: DTypeLike | None) -> Array:
     """As in Flax: without a `dtype`, the result's follows from the input's and the parameter's."""
     x = checks.array("inputs", inputs)
     with jax.numpy_dtype_promotion("standard"):
@@ -53,14 +52,14 @@ class GeM(Layer):
     def _check(self) -> None:
         _check_learned(self)
         checks.positive("eps", self.eps)
-        require_positive("p", self.p)
+        checks.all_positive("p", self.p)
         if np.shape(self.p) not in ((), (self.num_features or np.size(self.p),)):
             raise ValueError(f"`p` has shape {np.shape(self.p)}. Give one, or one per channel.")
 
     def _initial(self) -> Array:
         return jnp.full(self.num_features or np.shape(self.p), np.array(self.p), self.param_dtype)
 
-    def _pool(self, inputs: ArrayLike, p: Array, mask: ArrayLike | None) -> Array:
+    def _pool(self, inputs: Values, p: Array, mask: Values | None) -> Array:
         return self._run(_promoted(inputs, p, self.dtype), p=p, mask=mask)
 
 
@@ -89,6 +88,6 @@ class AttentionPool(Layer):
         return heads, features // heads
 
     def _pool(
-        self, inputs: ArrayLike, query: Array, lengths: IntArray | None, mask: ArrayLike | None
+        self, inputs: Values, query: Array, lengths: IntArray | None, mask: Values | None
     ) -> Array:
         return self._run(_promoted(inputs, query, self.dtype), query, lengths=lengths, mask=mask)

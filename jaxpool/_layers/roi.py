@@ -4,9 +4,8 @@ import dataclasses
 from dataclasses import KW_ONLY
 
 from jax import Array
-from jax.typing import ArrayLike
 
-from jaxpool._core.checks import Implementation, IntArray, Ints
+from jaxpool._core.types import Implementation, IntArray, Ints, Values
 from jaxpool._layers.base import Layer
 from jaxpool._ops import roi
 
@@ -26,7 +25,7 @@ class RoIPool(Layer):
         roi.pool_binning(self.output_shape, self.spatial_scale)
 
     def __call__(
-        self, inputs: ArrayLike, boxes: ArrayLike, batch_indices: IntArray | None = None
+        self, inputs: Values, boxes: Values, batch_indices: IntArray | None = None
     ) -> Array:
         return self._run(inputs, boxes, batch_indices=batch_indices)
 

@@ -4,10 +4,9 @@ import dataclasses
 from dataclasses import KW_ONLY
 
 from jax import Array
-from jax.typing import ArrayLike
 
 from jaxpool._core import checks
-from jaxpool._core.checks import Implementation, IntArray, Ints
+from jaxpool._core.types import Implementation, IntArray, Ints, Values
 from jaxpool._layers.base import Layer, check_output_shape
 from jaxpool._ops import unpool
 
@@ -28,7 +27,7 @@ class MaxUnpool(Layer):
             check_output_shape(self.output_shape, self.axes, checks.MAX_INDEX)
 
     def __call__(
-        self, values: ArrayLike, indices: IntArray, output_shape: Ints | None = None
+        self, values: Values, indices: IntArray, output_shape: Ints | None = None
     ) -> Array:
         sizes = self.output_shape if output_shape is None else output_shape
         if sizes is None:

@@ -6,13 +6,13 @@ from dataclasses import KW_ONLY
 from typing import ClassVar, Generic, Literal, overload
 
 from jax import Array
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
-from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values
 from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._ops.stochastic import stochastic_pool
 from jaxpool._window import functions
-from jaxpool._window.spec import CeilMode, Padding, PoolSpec
+from jaxpool._window.spec import PoolSpec
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -42,18 +42,18 @@ class MaxPool(_Windowed, Generic[WithIndices]):
 
     @overload
     def __call__(
-        self: "MaxPool[Literal[False]]", inputs: ArrayLike, *, mask: ArrayLike | None = None
+        self: "MaxPool[Literal[False]]", inputs: Values, *, mask: Values | None = None
     ) -> Array: ...
     @overload
     def __call__(
-        self: "MaxPool[Literal[True]]", inputs: ArrayLike, *, mask: ArrayLike | None = None
+        self: "MaxPool[Literal[True]]", inputs: Values, *, mask: Values | None = None
     ) -> tuple[Array, Array]: ...
     @overload
     def __call__(
-        self, inputs: ArrayLike, *, mask: ArrayLike | None = None
+        self, inputs: Values, *, mask: Values | None = None
     ) -> Array | tuple[Array, Array]: ...
     def __call__(
-        self, inputs: ArrayLike, *, mask: ArrayLike | None = None
+        self, inputs: Values, *, mask: Values | None = None
     ) -> Array | tuple[Array, Array]:
         return self._run(inputs, mask=mask)
 
@@ -81,7 +81,7 @@ class AvgPool(_Windowed):
     _function = staticmethod(functions.avg_pool)
     _mode = "mean"
 
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
         return self._run(inputs, mask=mask)
 
 
@@ -99,7 +99,7 @@ class LpPool(_Windowed):
     _function = staticmethod(functions.lp_pool)
     _mode = "lp"
 
-    def __call__(self, inputs: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
         return self._run(inputs, mask=mask)
 
 

@@ -1,1 +1,1 @@
-"""The rest of the family, built from the window geometry and kernels."""
+"""The operations besides windows and sequences, one in each file."""

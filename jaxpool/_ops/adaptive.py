@@ -1,44 +1,47 @@
-"""Pooling into a given number of bins: adaptive pooling and pyramids."""
+"""Pooling into a given number of bins."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Literal, overload
 
-import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from jaxpool._core import checks, geometry
-from jaxpool._core.checks import Implementation, Ints
-from jaxpool._core.sharding import staged
-from jaxpool._ops.arguments import output_sizes
-from jaxpool._window.execute import Reduction, reduce
-
-Sizes = Ints | Sequence[int | None]
-PYRAMID_MODES = ("max", "min", "mean", "sum")
-BINS: dict[str, Callable[..., geometry.Axis]] = {
-    "adaptive": geometry.adaptive_axis,
-    "caffe": geometry.caffe_axis,
-}
+from jaxpool._core import checks, geometry, modes
+from jaxpool._core.sizes import is_symbolic
+from jaxpool._core.types import Implementation, Ints, OutputSizes, Shape, Values, WithIndices
+from jaxpool._window import execute
+from jaxpool._window.plan import Plan
 
 
-def _binned(
-    mode: str, name: str, sizes: Any, axes: Any, shape: Any, implementation: Any, bins: str
-) -> Reduction:
-    wanted = output_sizes(name, sizes, axes, shape)
-    if any(shape[at] == 0 for at in wanted):
+def plan_bins(
+    mode: str,
+    shape: Shape,
+    sizes: Mapping[int, int],
+    implementation: Implementation,
+    make_axis: Callable[[int, int, int], geometry.Axis] = geometry.adaptive_axis,
+) -> Plan:
+    if any(shape[at] == 0 for at in sizes):
         raise ValueError(
             f"`inputs` of shape {shape} has an empty pooled axis, which has no bins. Check `axes`."
         )
-    checks.growth(name, shape, geometry.resized(shape, wanted))
-    laid = tuple(BINS[bins](at, shape[at], size) for at, size in wanted.items())
+    for at, size in sizes.items():
+        if is_symbolic(size, shape[at]) and size != shape[at]:
+            checks.integer("output_shape", size, 1, geometry.MAX_COMPUTED_BINS)
+    axes = tuple(make_axis(at, shape[at], size) for at, size in sizes.items())
     how = checks.implementation(implementation)
-    return Reduction(mode, laid, include_pad=(True,) * len(laid), implementation=how)
+    return Plan(modes.named(mode, modes.Over.BINS), axes, implementation=how)
+
+
+def _plan(
+    mode: str, shape: Shape, output_shape: object, axes: object, implementation: Implementation
+) -> Plan:
+    sizes = checks.output_sizes("output_shape", output_shape, axes, shape)
+    checks.growth("output_shape", shape, geometry.resized(shape, sizes))
+    return plan_bins(mode, shape, sizes, implementation)
 
 
 def adaptive_avg_pool(
-    inputs: ArrayLike,
-    output_shape: Sizes,
+    inputs: Values,
+    output_shape: OutputSizes,
     *,
     axes: Ints | None = None,
     implementation: Implementation = None,
@@ -59,18 +62,32 @@ def adaptive_avg_pool(
     [1.5, 3.0, 4.5]
     """
     x = checks.array("inputs", inputs)
-    bins = _binned("mean", "output_shape", output_shape, axes, x.shape, implementation, "adaptive")
-    return reduce(bins, x)
+    return execute.pool(_plan("mean", x.shape, output_shape, axes, implementation), x)
 
 
+@overload
 def adaptive_max_pool(
-    inputs: ArrayLike,
-    output_shape: Sizes,
+    inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ...,
+    return_indices: Literal[False] = ..., implementation: Implementation = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def adaptive_max_pool(
+    inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ...,
+    return_indices: Literal[True], implementation: Implementation = ...,
+) -> WithIndices: ...  # fmt: skip
+@overload
+def adaptive_max_pool(
+    inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ..., return_indices: bool,
+    implementation: Implementation = ...,
+) -> Array | WithIndices: ...  # fmt: skip
+def adaptive_max_pool(
+    inputs: Values,
+    output_shape: OutputSizes,
     *,
     axes: Ints | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
-) -> Any:
+) -> Array | WithIndices:
     """The max of PyTorch's bins: `y[o] = max(x[floor(o * n / m) : ceil((o + 1) * n / m)])`.
 
     Arguments and shapes are those of `adaptive_avg_pool`. Indices, ties and the gradient, which
@@ -80,64 +97,5 @@ def adaptive_max_pool(
     [5, 5, 4]
     """
     x = checks.array("inputs", inputs)
-    bins = _binned("max", "output_shape", output_shape, axes, x.shape, implementation, "adaptive")
-    return reduce(bins, x, indices=return_indices)
-
-
-@staged
-def _pyramid(x: Array, *, levels: tuple[Reduction, ...]) -> Array:
-    pooled = [x.ndim + axis.position for axis in levels[0].axes]
-    first, stop = pooled[0], pooled[0] + len(pooled)
-
-    def flat(level: Reduction) -> Array:
-        y = jnp.moveaxis(reduce(level, x, empty=0), pooled, range(first, stop))
-        return y.reshape(*y.shape[:first], math.prod(y.shape[first:stop]), *y.shape[stop:])
-
-    return jnp.concatenate([flat(level) for level in levels], first)
-
-
-def pyramid_pool(
-    inputs: ArrayLike,
-    levels: Sequence[Ints] = (1, 2, 4),
-    mode: str = "max",
-    *,
-    axes: Ints | None = None,
-    bins: str = "adaptive",
-    implementation: Implementation = None,
-) -> Array:
-    """Spatial pyramid pooling (He et al., 2014): the bins of every level, side by side.
-
-    `y = concatenate([pool(x, level bins per axis).flatten() for level in levels])`, whose length
-    does not depend on the input's size. The gradient is the sum of the levels' gradients.
-
-    Args:
-        inputs: `[batch, *spatial, channels]`, unless `axes` says otherwise.
-        levels: Each level's number of bins: an int, or one per pooled axis.
-        mode: "max", "min", "mean" or "sum".
-        bins: "adaptive", or "caffe": equal windows of `ceil(n / level)` on an evenly padded axis.
-            There a mean counts the padding, and a bin of nothing but padding gives 0.
-
-    Returns:
-        `[batch, all bins, channels]`: the bins take the place of the pooled axes.
-
-    >>> pyramid_pool(jnp.ones((8, 13, 10, 256))).shape
-    (8, 21, 256)
-    """
-    x = checks.array("inputs", inputs)
-    mode, bins = check_pyramid(levels, mode, bins)
-    positions = checks.positions(checks.axes(axes), None, x.shape)
-    laid = [
-        _binned(mode, "levels", level, positions, x.shape, implementation, bins) for level in levels
-    ]
-    return _pyramid(x, levels=tuple(laid))
-
-
-def check_pyramid(levels: Any, mode: Any, bins: Any) -> tuple[str, str]:
-    if not checks.is_sequence(levels) or not 0 < len(levels) <= 64:
-        raise ValueError(
-            f"`levels` must list 1 to 64 bin counts, such as (1, 2, 4), got {levels!r}."
-        )
-    for level in levels:
-        for size in level if checks.is_sequence(level) else [level]:
-            checks.integer("levels", size)
-    return checks.choice("mode", mode, PYRAMID_MODES), checks.choice("bins", bins, BINS)
+    plan = _plan("max", x.shape, output_shape, axes, implementation)
+    return execute.pool(plan, x, indices=return_indices)

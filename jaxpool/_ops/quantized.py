@@ -1,36 +1,34 @@
 """Average pooling of quantised bytes."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
-from jaxpool._core import checks, dtypes
-from jaxpool._core.checks import Implementation, Ints
-from jaxpool._core.geometry import resized
-from jaxpool._core.sharding import staged
-from jaxpool._kernels import window_layout as layout
-from jaxpool._ops.arguments import require_positive
-from jaxpool._window.execute import LaidWindows, Reduction, reduce
-from jaxpool._window.spec import CeilMode, Padding, PoolSpec, resolve
+from jaxpool._core import checks, dtypes, masks, sharding
+from jaxpool._core.compiling import compiled
+from jaxpool._core.geometry import pooled_shape, resized
+from jaxpool._core.sizes import surely_less
+from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values
+from jaxpool._window.execute import WindowGroups
+from jaxpool._window.plan import Plan
+from jaxpool._window.spec import PoolSpec, resolve
 
 _MAX_AREA = 2**23  # 255 times this fits int32
 
 
-@staged
-def _pool(
-    x: Array, mask: Any, scale: Array, zero: Array, out_scale: Array, out_zero: Array,
-    *, means: Reduction, dtype: np.dtype,
+def _mean(
+    windows: WindowGroups, dtype: np.dtype,
+    x: Array, scale: Array, zero: Array, out_scale: Array, out_zero: Array,
 ) -> Array:  # fmt: skip
-    windows = LaidWindows(means, mask, None)
-    totals = reduce(dataclasses.replace(means, mode="sum", divisor=None), x, mask)
-    totals -= zero * layout.like(windows.counts(), totals)
+    if 0 in x.shape:
+        totals = jnp.zeros(pooled_shape(x.shape, windows.axes), jnp.int32)
+    else:
+        totals = windows.sum(x) - zero * windows.count()
     wide = dtypes.working(dtype)
-    divisors = layout.like(windows.divisors(), totals).astype(wide)
+    divisors = windows.divisors().astype(wide)
     if dtypes.is_inexact(dtype):
         return (totals.astype(wide) * scale.astype(wide) / divisors).astype(dtype)
     scale, out_scale = scale.astype(wide), out_scale.astype(wide)
@@ -39,17 +37,27 @@ def _pool(
     mean = steps / divisors
     halves = jnp.round(2 * mean) / 2
     mean = jnp.where(halves * divisors == steps, halves, mean)
-    return dtypes.saturate(jnp.round(mean) + out_zero.astype(wide), dtype)
+    return dtypes.cast(jnp.round(mean) + out_zero.astype(wide), dtype)
 
 
-def _scale(name: str, value: Any, shape: Sequence[int]) -> Array:
+@compiled
+def _pool(x: Array, mask: Array | None, *quantisation: Array, plan: Plan, dtype: np.dtype) -> Array:
+    def pool(x: Array, mask: Array | None, *quantisation: Array) -> Array:
+        return _mean(WindowGroups(plan, x.ndim, mask), dtype, x, *quantisation)
+
+    plan.check(x.dtype)
+    split = sharding.entries(x)
+    return sharding.pooling(pool, x, mask, *quantisation, pooled=plan.positions, result=split)
+
+
+def _scale(name: str, value: object, shape: Sequence[int]) -> Array:
     scale = checks.broadcastable(name, value, shape)
     dtypes.require_real(name, scale.dtype, "quantisation")
-    require_positive(name, value)
+    checks.all_positive(name, value)
     return scale
 
 
-def _zero_point(name: str, value: Any, shape: Sequence[int], dtype: np.dtype) -> Array:
+def _zero_point(name: str, value: object, shape: Sequence[int], dtype: np.dtype) -> Array:
     zero, host = checks.integer_array(name, value), checks.concrete(value)
     if host is not None and not dtypes.is_inexact(dtype):
         low, high = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
@@ -59,22 +67,22 @@ def _zero_point(name: str, value: Any, shape: Sequence[int], dtype: np.dtype) ->
 
 
 def quantized_avg_pool(
-    inputs: ArrayLike,
+    inputs: Values,
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
     *,
-    scale: ArrayLike,
-    zero_point: ArrayLike,
-    out_scale: ArrayLike | None = None,
-    out_zero_point: ArrayLike | None = None,
+    scale: Values,
+    zero_point: Values,
+    out_scale: Values | None = None,
+    out_zero_point: Values | None = None,
     dtype: DTypeLike | None = None,
     count_include_pad: bool | Sequence[bool] = True,
     divisor: float | None = None,
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     axes: Ints | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
     implementation: Implementation = None,
 ) -> Array:
     """The mean of int8 or uint8 values that stand for `scale * (x - zero_point)`.
@@ -105,17 +113,17 @@ def quantized_avg_pool(
         divisor=divisor, dilation=dilation, ceil_mode=ceil_mode, axes=axes,
         implementation=implementation,
     )  # fmt: skip
-    means = resolve(spec, x.shape)
-    if means.area > _MAX_AREA:
+    plan = resolve(spec, x.shape)
+    if surely_less(_MAX_AREA, plan.area):
         raise ValueError(
-            f"`window_shape` holds {means.area} elements, and an int32 sum of bytes at most "
+            f"`window_shape` holds {plan.area} elements, and an int32 sum of bytes at most "
             f"{_MAX_AREA}. Use a smaller window."
         )
     result = x.dtype if dtype is None else dtypes.canonical(dtypes.named(dtype))
-    shape = resized(x.shape, {axis.position: 1 for axis in means.axes})
+    shape = resized(x.shape, {axis.position: 1 for axis in plan.axes})
     return _pool(
         x,
-        checks.mask(mask, x.shape),
+        masks.for_axes(mask, x.shape, plan.positions),
         _scale("scale", scale, shape),
         _zero_point("zero_point", zero_point, shape, x.dtype),
         _scale("out_scale", scale if out_scale is None else out_scale, shape),
@@ -125,6 +133,6 @@ def quantized_avg_pool(
             shape,
             result,
         ),
-        means=means,
+        plan=plan,
         dtype=result,
     )

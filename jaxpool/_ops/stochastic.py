@@ -1,79 +1,119 @@
 """Stochastic pooling."""
 
 import dataclasses
-from typing import Any
+from typing import Literal, overload
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
-from jaxpool import _primitives as autodiff
-from jaxpool._core import checks, dtypes
-from jaxpool._core.checks import Implementation, Ints
-from jaxpool._core.sharding import staged
-from jaxpool._kernels import window_layout as layout
+from jaxpool._core import checks, dtypes, masks, modes, scaling, sharding
+from jaxpool._core.compiling import Constant, compiled
+from jaxpool._core.geometry import pooled_shape
+from jaxpool._core.groups import Reduction
+from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values, WithIndices
+from jaxpool._kernels import taps, winners
 from jaxpool._kernels.problems import Windows
-from jaxpool._window.execute import Reduction, check, reduce
-from jaxpool._window.spec import CeilMode, Padding, PoolSpec, resolve
+from jaxpool._primitives import steps
+from jaxpool._window.execute import WindowGroups
+from jaxpool._window.plan import Plan
+from jaxpool._window.spec import PoolSpec, resolve
 
 
 def _draw(problem: Windows, weights: Array, threshold: Array) -> Array:
     """Each window's winner: the element at which the running weight reaches `threshold`."""
-    axes: Any = problem.axes
-    for axis in axes:
-        weights = layout.padded(weights, axis, 0)
+    for axis in problem.axes:
+        weights = taps.padded(weights, axis, 0)
 
-    def visit(step: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        (running, winner), weight = state, weights
-        taps = [t.astype(jnp.int32) for t in jnp.unravel_index(step, [a.window for a in axes])]
-        for axis, tap in zip(axes, taps, strict=True):
-            weight = layout.tap(weight, axis, tap * axis.dilation)
+    def visit(number: int | Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        running, winner = state
+        weight, digits = taps.at_number(weights, problem.axes, jnp.asarray(number, jnp.int32))
         takes = ((weight > 0) & (running < threshold)) | (jnp.isnan(weight) & ~jnp.isnan(running))
-        return running + weight, jnp.where(takes, layout.pack_winner(problem, taps), winner)
+        return running + weight, jnp.where(takes, winners.pack(problem, digits), winner)
 
     nobody = jnp.full_like(threshold, problem.no_winner, problem.winner_dtype)
-    return lax.fori_loop(0, problem.area, visit, (jnp.zeros_like(threshold), nobody), unroll=4)[1]
+    unroll = 4 if isinstance(problem.area, int) else None
+    return lax.fori_loop(
+        0, problem.area, visit, (jnp.zeros_like(threshold), nobody), unroll=unroll
+    )[1]
 
 
-@staged
-def _sampled(x: Array, mask: Any, key: Array, *, sums: Reduction, indices: bool) -> Any:
-    maxima = dataclasses.replace(sums, mode="max")
-    if 0 in x.shape:
-        return reduce(maxima, x, empty=0, indices=indices)
-    check(maxima, x.shape, x.dtype, indices)
-    weights = jnp.maximum(lax.stop_gradient(x).astype(dtypes.working(x.dtype)), 0)
-    weights = weights if mask is None else jnp.where(mask, weights, 0)
-    total = reduce(sums, weights)
-    problem = dataclasses.replace(maxima.problem(x.dtype), mode="drawn")
+def _sampled(windows: WindowGroups, x: Array, key: Array, indices: bool) -> Array | WithIndices:
+    weights = windows.zeroed(jnp.maximum(lax.stop_gradient(x).astype(dtypes.working(x.dtype)), 0))
+    total = windows.sum(weights)
+    problem = dataclasses.replace(windows.problem(Reduction.MAX, x.dtype), mode=Reduction.DRAWN)
     threshold = total * (1 - jax.random.uniform(key, total.shape, total.dtype))
     winner = _draw(problem, weights, threshold)
-    values = autodiff.pick(problem, x.astype(problem.dtype), winner)
+    values = steps.pick(problem, windows.plan.implementation, x.astype(problem.dtype), winner)
     if not indices:
         return values.astype(x.dtype)
-    at = layout.output_positions(problem.axes)
-    return values.astype(x.dtype), layout.flat_indices(problem, winner, problem.axes, at)
+    return values.astype(x.dtype), windows.indices(problem, winner)
 
 
-@staged
-def _expected(x: Array, mask: Any, *, sums: Reduction) -> Array:
-    wide = x.astype(dtypes.working(x.dtype))
-    wide = wide if mask is None else jnp.where(mask, wide, 0)
-    total, squares = reduce(sums, wide), reduce(sums, wide * wide)
-    mean = jnp.where(total <= 0, 0, squares / jnp.where(total <= 0, 1, total))
-    return mean.astype(dtypes.of_mean(x.dtype))
+def _expected(windows: WindowGroups, x: Array) -> Array:
+    """Squares can leave the range of floats, so each window uses one of three scales."""
+    wide = windows.zeroed(x.astype(dtypes.working(x.dtype)))
+    far = 2.0 ** (jnp.finfo(wide.dtype).maxexp * 5 // 8)
+    bounded = wide.clip(-(far**0.6), far**0.6)
+    usual = windows.sum(bounded * bounded)
+    large, small = usual > far, usual < 1 / far
+    squares = jnp.where(large, windows.sum((wide / far) ** 2), usual)
+    squares = jnp.where(
+        small, windows.sum((wide.clip(-(far**-0.4), far**-0.4) * far) ** 2), squares
+    )
+    unit = jnp.where(large, far, jnp.where(small, 1 / far, 1)).astype(wide.dtype)
+    total = windows.sum(wide)
+    mean = scaling.quotient(squares, jnp.where(total <= 0, 1, total / unit)) * unit
+    return jnp.where(total <= 0, 0, mean).astype(dtypes.of_mean(x.dtype))
 
 
-def _check_key(key: Any) -> Array:
+@compiled
+def _pool(
+    x: Array, mask: Array | None, key: Array | None, *, plan: Plan, indices: bool
+) -> Array | WithIndices:
+    def pool(x: Array, mask: Array | None, key: Array | None) -> Array | WithIndices:
+        if 0 in x.shape:
+            dtype = dtypes.of_mean(x.dtype) if key is None else x.dtype
+            return modes.pool_nothing(pooled_shape(x.shape, plan.axes), dtype, Constant(0), indices)
+        windows = WindowGroups(plan, x.ndim, mask)
+        return _expected(windows, x) if key is None else _sampled(windows, x, key, indices)
+
+    plan.check(x.dtype, indices)
+    split = sharding.entries(x)
+    if key is None:
+        return sharding.pooling(pool, x, mask, None, pooled=plan.positions, result=split)
+    return sharding.automatically(pool, x, mask, key, result=split)
+
+
+def _check_key(key: Array) -> None:
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
     if not ((typed and shape == ()) or (not typed and dtype == jnp.uint32 and key.ndim == 1)):
         raise TypeError(f"`key` must be one key from `jax.random.key`, or None, got {key!r}.")
-    return key
 
 
+@overload
 def stochastic_pool(
-    inputs: ArrayLike,
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, key: Array | None, return_indices: Literal[False] = ..., dilation: Ints = ...,
+    ceil_mode: CeilMode = ..., axes: Ints | None = ..., mask: Values | None = ...,
+    implementation: Implementation = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def stochastic_pool(
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, key: Array | None, return_indices: Literal[True], dilation: Ints = ...,
+    ceil_mode: CeilMode = ..., axes: Ints | None = ..., mask: Values | None = ...,
+    implementation: Implementation = ...,
+) -> WithIndices: ...  # fmt: skip
+@overload
+def stochastic_pool(
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, key: Array | None, return_indices: bool, dilation: Ints = ..., ceil_mode: CeilMode = ...,
+    axes: Ints | None = ..., mask: Values | None = ..., implementation: Implementation = ...,
+) -> Array | WithIndices: ...  # fmt: skip
+def stochastic_pool(
+    inputs: Values,
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
@@ -83,9 +123,9 @@ def stochastic_pool(
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     axes: Ints | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
     implementation: Implementation = None,
-) -> Any:
+) -> Array | WithIndices:
     """Draws one element of each window, with probability `x / sum(x)` (Zeiler and Fergus, 2013).
 
     Windows and channels draw independently, and the drawn element takes the whole gradient. Only
@@ -105,13 +145,12 @@ def stochastic_pool(
     x = checks.array("inputs", inputs)
     dtypes.require_real("inputs", x.dtype, "stochastic pooling")
     spec = PoolSpec(
-        "sum", window_shape, strides, padding,
+        "max", window_shape, strides, padding,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
     )  # fmt: skip
-    sums, mask = resolve(spec, x.shape), checks.mask(mask, x.shape)
-    indices = checks.flag("return_indices", return_indices)
+    plan, indices = resolve(spec, x.shape), checks.flag("return_indices", return_indices)
     if key is not None:
-        return _sampled(x, mask, _check_key(key), sums=sums, indices=indices)
-    if indices:
+        _check_key(key)
+    elif indices:
         raise ValueError("`return_indices` needs a `key`: without one, no element is drawn.")
-    return _expected(x, mask, sums=sums)
+    return _pool(x, masks.for_axes(mask, x.shape, plan.positions), key, plan=plan, indices=indices)

@@ -1,56 +1,57 @@
 """Unpooling."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
+from jax import Array, lax
 
-from jaxpool import _primitives as autodiff
-from jaxpool._core import checks
-from jaxpool._core.checks import Implementation, IntArray, Ints
+from jaxpool._core import checks, dtypes, sharding
+from jaxpool._core.compiling import compiled
 from jaxpool._core.geometry import resized
-from jaxpool._core.sharding import staged
+from jaxpool._core.sizes import is_symbolic
+from jaxpool._core.types import Implementation, IntArray, Ints, Shape, Values
 from jaxpool._kernels.problems import Placement
-from jaxpool._ops.arguments import output_sizes
+from jaxpool._primitives import steps
 
 
-def check(
-    shape: tuple[int, ...], indices_shape: tuple[int, ...], output_shape: Any, axes: Any
-) -> dict[int, int]:
+def check(shape: Shape, indices_shape: Shape, output_shape: object, axes: object) -> dict[int, int]:
     """Each pooled axis's position and new size."""
     checks.same_shape("indices", indices_shape, "`values`", shape)
-    sizes = output_sizes("output_shape", output_shape, axes, shape, checks.MAX_INDEX)
+    sizes = checks.output_sizes("output_shape", output_shape, axes, shape, checks.MAX_INDEX)
     checks.growth("output_shape", shape, resized(shape, sizes))
     checks.indexable("`output_shape`", math.prod(sizes.values()))
     return sizes
 
 
-@staged
+@compiled
 def place(
-    x: Array, indices: Array, *, sizes: tuple[tuple[int, int], ...], implementation: str | None
+    x: Array, indices: Array, *, sizes: tuple[tuple[int, int], ...], implementation: Implementation
 ) -> Array:
-    shape = resized(x.shape, dict(sizes))
-    if 0 in x.shape or 0 in shape:
-        return jnp.zeros(shape, x.dtype)
-    pooled = [x.ndim + at for at, _ in sizes]
-    together = range(pooled[0], pooled[0] + len(pooled))
-    moved = [jnp.moveaxis(array, pooled, together) for array in (x, indices)]
-    before, after = moved[0].shape[: together.start], moved[0].shape[together.stop :]
-    rows, slots = math.prod(x.shape[at] for at in pooled), math.prod(shape[at] for at in pooled)
+    shape, pooled = resized(x.shape, dict(sizes)), [at for at, _ in sizes]
+    first = x.ndim + pooled[0]
+    together = range(first, first + len(pooled))
+    rows, slots = (math.prod(of[at] for at in pooled) for of in (x.shape, shape))
     checks.indexable("One plane of `values`", rows)
-    values, indices = (array.reshape(*before, rows, math.prod(after)) for array in moved)
-    dtype = np.dtype(np.uint8) if x.dtype == bool else x.dtype
-    problem = Placement(dtype=dtype, rows=rows, groups=slots)
-    placed = autodiff.pool(problem, values.astype(dtype), indices, implementation=implementation)
-    placed = placed.reshape(*before, *(shape[at] for at in pooled), *after)
-    return jnp.moveaxis(placed, together, pooled).astype(x.dtype)
+    problem = Placement(
+        dtype=dtypes.carrier(x.dtype), rows=rows, groups=slots, position=together.stop - x.ndim - 1
+    )
+
+    def unpool(*arrays: Array) -> Array:
+        if 0 in x.shape or 0 in shape:
+            return jnp.zeros(shape, x.dtype)
+        values, indices = (
+            lax.collapse(jnp.moveaxis(array, pooled, together), first, together.stop)
+            for array in arrays
+        )
+        placed = steps.pool(problem, implementation, values.astype(problem.dtype), indices)
+        placed = placed.reshape(*shape[:first], *dict(sizes).values(), *placed.shape[first + 1 :])
+        return jnp.moveaxis(placed, together, pooled).astype(x.dtype)
+
+    return sharding.pooling(unpool, x, indices, pooled=pooled, result=sharding.entries(x))
 
 
 def max_unpool(
-    values: ArrayLike,
+    values: Values,
     indices: IntArray,
     output_shape: Ints,
     *,
@@ -78,7 +79,12 @@ def max_unpool(
     x, found = checks.array("values", values), checks.integer_array("indices", indices)
     sizes = check(x.shape, found.shape, output_shape, axes)
     host, slots = checks.concrete(indices), math.prod(sizes.values())
-    if host is not None and host.size and not -1 <= host.min() <= host.max() < slots:
+    if (
+        host is not None
+        and host.size
+        and not is_symbolic(slots)
+        and not -1 <= host.min() <= host.max() < slots
+    ):
         raise ValueError(
             f"`indices` run from {host.min()} to {host.max()}, and `output_shape` {output_shape} "
             f"holds -1 to {slots - 1}. Pass the sizes that the pooled axes had before pooling."

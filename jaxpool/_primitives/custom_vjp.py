@@ -1,62 +1,57 @@
 """The reference kernels under `jax.custom_vjp`: reverse mode only, on JAX's stable API alone."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 from jax import Array
 
-from jaxpool._core.sharding import vary_together
-from jaxpool._kernels import registry as table
-from jaxpool._kernels.problems import Problem, Windows
-from jaxpool._kernels.reference import windows
+from jaxpool._core import sharding
+from jaxpool._kernels import registry
+from jaxpool._kernels.problems import Problem, Results, Step
+
+_BACKWARD = {
+    Step.TOTAL: Step.SPREAD,
+    Step.SPREAD: Step.TOTAL,
+    Step.EXTREME: Step.ROUTE,
+    Step.EXTREME_AND_WINNER: Step.ROUTE,
+    Step.PICK: Step.ROUTE,
+    Step.NORM: Step.NORM_GRADIENT,
+}
 
 
-def _run(step: str, problem: Problem, *operands: Array) -> Any:
-    return table.kernel(step, problem, "reference")(*operands)
+def _run(step: Step, problem: Problem, *operands: Array) -> Results:
+    def run(*arrays: Array) -> Results:
+        return registry.run(step, problem, "reference", registry.Target("cpu", False), arrays)
+
+    return sharding.automatically(run, *operands, result=sharding.entries(operands[0]))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _pool(step: str, problem: Problem, x: Array, guides: list[Array]) -> Any:
-    return _run(step, problem, x, *guides)
+def _pool(step: Step, problem: Problem, x: Array, grouping: Sequence[Array]) -> Results:
+    return _run(step, problem, x, *grouping)
 
 
-def _pool_forward(step: str, problem: Problem, x: Array, guides: list[Array]) -> Any:
-    if step == "total":
-        return _pool(step, problem, x, guides), guides
-    if step == "extreme":
-        values, winner = _pool("extreme_and_winner", problem, x, guides)
-    else:
-        values, winner = _pool(step, problem, x, guides)
-    saved = [winner, *guides] if problem.routes_with_guides else [winner]
-    return values if step == "extreme" else (values, winner), saved
+def _forward(
+    step: Step, problem: Problem, x: Array, grouping: Sequence[Array]
+) -> tuple[Results, Sequence[Results]]:
+    if problem.first_step is not Step.EXTREME:
+        values = _pool(step, problem, x, grouping)
+        return values, (x, values) if step is Step.NORM else grouping
+    values, winner = _pool(Step.EXTREME_AND_WINNER, problem, x, grouping)
+    saved = (winner, *grouping) if problem.routes_by_grouping else (winner,)
+    return values if step is Step.EXTREME else (values, winner), saved
 
 
-def _pool_backward(step: str, problem: Problem, saved: list[Array], cotangent: Any) -> Any:
-    cotangent = cotangent[0] if step == "extreme_and_winner" else cotangent
-    return _run("spread" if step == "total" else "route", problem, cotangent, *saved), None
+def _backward(
+    step: Step, problem: Problem, saved: Sequence[Array], cotangents: Results
+) -> tuple[Results, None]:
+    cotangent = cotangents[0] if isinstance(cotangents, tuple) else cotangents
+    return _run(_BACKWARD[step], problem, cotangent, *saved), None
 
 
-_pool.defvjp(_pool_forward, _pool_backward)
+_pool.defvjp(_forward, _backward)
 
 
-def apply(step: str, *operands: Array, problem: Problem) -> Any:
-    x, *guides = vary_together(*operands)
-    return _pool(step, problem, x, guides)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 2))
-def norm(problem: Windows, x: Array, p: float) -> Array:
-    return windows.norm(problem, x, p)
-
-
-def _norm_forward(problem: Windows, x: Array, p: float) -> Any:
-    norms = norm(problem, x, p)
-    return norms, (x, norms)
-
-
-def _norm_backward(problem: Windows, p: float, saved: tuple[Array, Array], cotangent: Array) -> Any:
-    return (windows.norm_backward(problem, cotangent, saved[0], saved[1], p),)
-
-
-norm.defvjp(_norm_forward, _norm_backward)
+def apply(step: Step, problem: Problem, x: Array, *grouping: Array) -> Results:
+    return _pool(step, problem, x, grouping)

@@ -1,87 +1,141 @@
-"""Checks of lengths, masks, offsets and ids. Values are checked wherever they are concrete."""
+"""Checks of lengths, offsets and ids. Values are checked wherever they are concrete."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import checks
+from jaxpool._core import axiswise, checks
+from jaxpool._core.sizes import surely_at_most, surely_less
+from jaxpool._core.types import Shape
 
 
-def _integers(name: str, value: Any, least_rank: int = 0) -> tuple[Array, np.ndarray | None]:
-    """The array, and its values on the host if it has any that can be read."""
-    array, host = checks.integer_array(name, value), checks.concrete(value)
+class Integers(NamedTuple):
+    array: Array
+    host: np.ndarray | None  # the same values, if they can be read
+
+
+def integers(name: str, value: object, least_rank: int = 0) -> Integers:
+    array = checks.integer_array(name, value)
     if array.ndim < least_rank:
         raise ValueError(f"`{name}` is a scalar. Pass an array with at least one axis.")
-    return array, host if host is not None and host.size else None
+    host = checks.concrete(value)
+    return Integers(array, host if host is None or host.size else host.astype(np.int32))
 
 
-def lengths(value: Any, longest: int = checks.MAX_INDEX) -> Array:
-    array, host = _integers("lengths", value)
-    if host is not None and (host.min() < 0 or host.max() > longest):
-        worst = host.min() if host.min() < 0 else host.max()
-        raise ValueError(
-            f"`lengths` must be from 0 to {longest}, the padded length, got {worst}. "
-            "Count each sequence's real elements, and check `axis`."
-        )
-    return array.clip(0, longest) if host is None else array
-
-
-def offsets(value: Any, rows: int = checks.MAX_INDEX) -> Array:
-    array, host = _integers("offsets", value, 1)
-    if array.shape[-1] == 0:
-        raise ValueError("`offsets` is empty. n sequences need n + 1 offsets, starting at 0.")
-    if host is None:
-        return array
-    fix = "Build them with `lengths_to_offsets`."
-    if host[..., 0].any():
-        raise ValueError(f"`offsets` must start at 0, got {host[..., 0].tolist()}. {fix}")
-    if (falls := host[..., 1:] < host[..., :-1]).any():
-        before, after = host[..., :-1][falls][0], host[..., 1:][falls][0]
-        raise ValueError(f"`offsets` must never fall, got {before} then {after}. {fix}")
-    if host.max() > rows:
-        raise ValueError(f"`offsets` reach {host.max()}, past the end of the {rows} rows. {fix}")
-    return array
-
-
-def count(name: str, value: Any) -> int:
-    return checks.integer(name, value, 0, checks.MAX_INDEX - 1)
-
-
-def segment_ids(value: Any, num_segments: int, are_sorted: bool = False) -> Array:
-    array, host = _integers("segment_ids", value, 1)
-    if host is not None and host.max() >= num_segments:
-        raise ValueError(
-            f"`segment_ids` holds {host.max()}, and `num_segments` is {num_segments}. "
-            "Raise `num_segments`, or mark padding with a negative id."
-        )
-    if host is not None and are_sorted:
-        late = (host >= 0) & (host < np.maximum.accumulate(host, -1))
-        if late.any():
+def lengths(value: object, longest: int = checks.MAX_INDEX) -> Integers:
+    found = integers("lengths", value)
+    if found.host is not None and found.host.size:
+        least, most = int(found.host.min()), int(found.host.max())
+        if least < 0 or surely_less(longest, most):
             raise ValueError(
-                f"`segment_ids` are not sorted: {host[late][0]} follows a larger id. "
-                "Sort the rows by id, or pool them with `indices_are_sorted=False`."
+                f"`lengths` must be from 0 to {longest}, the padded length, got "
+                f"{least if least < 0 else most}. Count each sequence's real elements, and check "
+                "`axis`."
             )
-    return array
+    return found
+
+
+def offsets(value: object) -> Integers:
+    array, host = found = integers("offsets", value, 1)
+    if array.shape[-1] == 0:
+        raise ValueError("`offsets` is empty. n sequences need n + 1 offsets.")
+    if host is not None and host.size:
+        fix = "Build them with `lengths_to_offsets`."
+        if host.min() < 0:
+            raise ValueError(f"`offsets` must not be negative, got {host.min()}. {fix}")
+        if (falls := host[..., 1:] < host[..., :-1]).any():
+            before, after = host[..., :-1][falls][0], host[..., 1:][falls][0]
+            raise ValueError(f"`offsets` must never fall, got {before} then {after}. {fix}")
+    return found
+
+
+def require_rows(bounds: Integers, rows: int) -> None:
+    if bounds.host is not None and surely_less(rows, int(bounds.host.max(initial=0))):
+        raise ValueError(
+            f"`offsets` reach {bounds.host.max()}, past the end of the {rows} rows. "
+            "Build them with `lengths_to_offsets`."
+        )
+
+
+def count(name: str, value: object) -> int:
+    return checks.size(name, value, 0, checks.MAX_INDEX - 1)
+
+
+def room(name: str, given: object, needs: np.ndarray | None) -> int:
+    """A size that holds each of `needs`: `given`, or else the largest of them, if concrete."""
+    needed = None if needs is None else int(needs.max(initial=0))
+    if given is None and needed is None:
+        raise TypeError(f"`{name}` cannot be read from traced values. Pass it as a Python int.")
+    size = count(name, needed if given is None else given)
+    if needed is not None and surely_less(size, needed):
+        raise ValueError(f"`{name}`={size} is too small. Use at least {needed}.")
+    return size
+
+
+def segment_ids(value: object, num_segments: int, are_sorted: bool = False) -> Integers:
+    _, host = found = integers("segment_ids", value, 1)
+    if host is None or not host.size:
+        return found
+    if surely_at_most(num_segments, int(host.max())):
+        raise ValueError(
+            f"`segment_ids` holds {host.max()}, and `num_segments` is {num_segments}. Raise "
+            "`num_segments`, or mark padding with a negative id: where it has the id "
+            "`num_segments`, as for `jax.ops`, pass `jnp.where(ids == num_segments, -1, ids)`; "
+            "where it has 0 and segments count from 1, as in packed batches, pass `ids - 1`."
+        )
+    if are_sorted and (late := (host >= 0) & (host < np.maximum.accumulate(host, -1))).any():
+        raise ValueError(
+            f"`segment_ids` are not sorted: {host[late][0]} follows a larger id. "
+            "Sort the rows by id, or pool them with `indices_are_sorted=False`."
+        )
+    return found
+
+
+def _fits(own: Shape, wanted: Sequence[int], rows_at: int | None) -> bool:
+    """Batch axes may have size 1; the axis `rows_at` may not."""
+    return len(own) == len(wanted) and all(
+        found == size or (found == 1 and axis != rows_at)
+        for axis, (found, size) in enumerate(zip(own, wanted, strict=True))
+    )
 
 
 def leading(name: str, value: Array, wanted: Sequence[int], rows_at: int | None, of: str) -> Array:
-    """`value` broadcast to `wanted`. Batch axes may have size 1; the axis `rows_at` may not."""
-    fits = value.ndim == len(wanted) and all(
-        own == size or (own == 1 and axis != rows_at)
-        for axis, (own, size) in enumerate(zip(value.shape, wanted, strict=False))
-    )
-    if not fits:
+    """`value` broadcast to `wanted`, the first axes of the values."""
+    if not _fits(value.shape, wanted, rows_at):
         raise ValueError(
             f"`{name}` has shape {value.shape}, which does not fit {of}. "
-            f"Give it the shape {tuple(wanted)}, with no feature axes."
+            f"Give it the shape {tuple(wanted)}; any feature axes must have size 1."
         )
-    return value if value.shape == tuple(wanted) else jnp.broadcast_to(value, wanted)
+    return jnp.broadcast_to(value, tuple(wanted))
 
 
-def one_of(lengths: Any, mask: Any) -> None:
+def without_features(value: Array, shape: Shape, rows_at: int) -> Array:
+    """A mask or weights, if spelled to broadcast against `shape`, as its first axes instead."""
+    if (
+        value.ndim < len(shape)
+        and _fits(value.shape, shape[: value.ndim], rows_at)
+        and value.ndim > rows_at
+    ):
+        return value
+    spelled = (1,) * (len(shape) - value.ndim) + value.shape
+    rank = max([rows_at, *(axis for axis, size in enumerate(spelled) if size != 1)]) + 1
+    if rank < len(spelled) == len(shape) and _fits(spelled[:rank], shape[:rank], rows_at):
+        return value.reshape(spelled[:rank])
+    return value
+
+
+def per_row(name: str, value: Array, shape: Shape, rank: int, rows_at: int) -> Array:
+    """A mask, weights or ids with the first `rank` axes of values of `shape`."""
+    if rows_at < value.ndim < rank:
+        value = axiswise.with_trailing_axes(value, rank)
+    of = f"values of shape {shape} with sequences along axis {rows_at}"
+    return leading(name, value, shape[:rank], rows_at, of)
+
+
+def one_of(lengths: object, mask: object) -> None:
     if lengths is not None and mask is not None:
         raise ValueError(
             "Both `mask` and `lengths` were given. Pass one; to combine them, pass "

@@ -1,40 +1,50 @@
 """Pooling by attention to one query."""
 
-import math
-
 import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+from jax import Array, lax
 
-from jaxpool._core import checks, dtypes
-from jaxpool._core.checks import IntArray
-from jaxpool._core.modes import softmax
-from jaxpool._core.sharding import staged
-from jaxpool._sequence import execute as rows
-from jaxpool._sequence.execute import Grouping, Rows
-from jaxpool._sequence.functions import padded_guide
+from jaxpool._core import checks, dtypes, modes, sharding
+from jaxpool._core.compiling import compiled
+from jaxpool._core.types import Implementation, IntArray, Values
+from jaxpool._sequence import padded
+from jaxpool._sequence.execute import Grouping, RowGroups
 
 
-@staged
-def _attend(x: Array, query: Array, guide: Array, *, grouping: Grouping) -> Array:
+@compiled
+def _attend(
+    x: Array, query: Array, lengths: Array | None, mask: Array | None, *, how: Implementation
+) -> Array:
     dtype = dtypes.of_mean(x.dtype)
-    if 0 in x.shape:
-        return jnp.zeros((*x.shape[:-2], x.shape[-1]), dtype)
-    wide = Rows(grouping, guide, x).zeroed(x.astype(dtypes.working(dtype)))
-    heads = wide.reshape(*x.shape[:-1], *query.shape)
-    logits = (heads * jnp.broadcast_to(query.astype(wide.dtype), heads.shape)).sum(-1)
-    logits /= math.sqrt(query.shape[-1])
-    weights = softmax(Rows(grouping, guide, logits), logits)
-    weighted = (heads * weights[..., None]).reshape(x.shape)
-    return rows.pool(weighted, guide, grouping, "sum", None, 0, False, squeeze=True).astype(dtype)
+    shape = (*x.shape[:-2], x.shape[-1])
+
+    def attend(x: Array, query: Array, grouping: Grouping) -> Array:
+        if 0 in x.shape:
+            return jnp.zeros(shape, dtype)
+        heads = x.astype(dtypes.working(dtype)).reshape(*x.shape[:-1], *query.shape)
+        groups = RowGroups(grouping, heads, how)
+        heads = groups.zeroed(heads)
+        logits = (heads * lax.broadcast_to_rank(query.astype(heads.dtype), heads.ndim)).sum(
+            -1, keepdims=True
+        )
+        weights = modes.softmax(
+            groups, logits / jnp.sqrt(jnp.asarray(query.shape[-1], heads.dtype))
+        )
+        return groups.sum(heads * weights).reshape(shape).astype(dtype)
+
+    x, grouping, _ = padded.as_rows(x, x.ndim - 2, lengths, mask, None)
+    split = sharding.without(sharding.entries(x), [-2])
+    return sharding.pooling(
+        attend, x, jnp.atleast_2d(query), grouping, pooled=(-2, -1), result=split
+    )
 
 
 def attention_pool(
-    inputs: ArrayLike,
-    query: ArrayLike,
+    inputs: Values,
+    query: Values,
     *,
     lengths: IntArray | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
+    implementation: Implementation = None,
 ) -> Array:
     """A weighted mean of each padded sequence: `y = sum_t softmax_t(x[t] . q / sqrt(d)) * x[t]`.
 
@@ -43,7 +53,7 @@ def attention_pool(
     Args:
         inputs: `[..., T, D]`.
         query: `[D]`; or `[heads, D / heads]`, where each head weighs its own share of the features.
-        lengths, mask: As for `sequence_pool`.
+        lengths, mask, implementation: As for `sequence_pool`.
 
     Returns:
         `[..., D]`.
@@ -60,5 +70,5 @@ def attention_pool(
         )
     for name, array in (("inputs", x), ("query", q)):
         dtypes.require_real(name, array.dtype, "attention")
-    x, guide, _ = padded_guide(x, -2, lengths, mask, None)
-    return _attend(x, jnp.atleast_2d(q), guide, grouping=Grouping(1, by_offsets=mask is None))
+    _, sizes, present = padded.check(x, -2, lengths, mask)
+    return _attend(x, q, sizes, present, how=checks.implementation(implementation))

@@ -1,156 +1,169 @@
-"""Pools groups of rows: the one meaning behind the padded, packed and segmented forms."""
+"""Groups of rows as `Groups`: the one meaning behind the padded, packed and segmented forms."""
 
 import dataclasses
-import math
-from typing import Any
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxpool import _primitives as autodiff
-from jaxpool._core import checks, dtypes
-from jaxpool._core import modes as statistics
-from jaxpool._core.sharding import staged
-from jaxpool._kernels import segment_layout as layout
+from jaxpool._core import axiswise, checks, dtypes, modes, sharding
+from jaxpool._core.compiling import Constant, Scalar
+from jaxpool._core.geometry import resized
+from jaxpool._core.groups import Groups, Reduction
+from jaxpool._core.modes import Mode
+from jaxpool._core.types import Implementation, WithIndices
+from jaxpool._kernels import membership
 from jaxpool._kernels.problems import Segments
-
-MODES = ("mean", "sum", "sqrt", "max", "min", "first", "last", "logsumexp", "std")
-_CHOOSING = ("max", "min", "first", "last")
+from jaxpool._primitives import steps
 
 
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["array"],
+    meta_fields=["groups", "by_offsets", "is_sorted"],
+)
 @dataclasses.dataclass(frozen=True)
 class Grouping:
-    """How to read a guide: as `groups + 1` offsets, or as one id per row."""
+    """Which rows belong together: `groups + 1` offsets, or one id for each row."""
 
+    array: Array
     groups: int
     by_offsets: bool = False
     is_sorted: bool = False
-    implementation: str | None = None
 
-    def problem(self, mode: str, rows: int, dtype: Any = np.int32) -> Segments:
+    def problem(
+        self,
+        rows: int,
+        mode: Reduction = Reduction.SUM,
+        dtype: DTypeLike = np.int32,
+        position: int = -1,
+    ) -> Segments:
         return Segments(
-            mode=mode, dtype=np.dtype(dtype), rows=rows, groups=self.groups,
+            mode=mode, dtype=np.dtype(dtype), rows=rows, groups=self.groups, position=position,
             by_offsets=self.by_offsets, is_sorted=self.is_sorted,
         )  # fmt: skip
 
+    def derive(self, function: Callable[[Segments, Array], Array], problem: Segments) -> Array:
+        """One of `membership`'s arrays, with the batch axes split as they are here."""
+        split = (*sharding.entries(self.array)[:-1], None)
+        return sharding.automatically(
+            functools.partial(function, problem), self.array, result=split
+        )
 
-class Rows:
-    """The groups of `[..., rows, features]` arrays, as `statistics.Groups`."""
 
-    def __init__(self, grouping: Grouping, guide: Array, like: Array) -> None:
-        self.grouping, self.guide, self.like = grouping, guide, like
-        self.layout = grouping.problem("sum", like.shape[-2])
+class RowGroups(Groups):
+    """The groups of the rows of arrays `[..., rows, *features]` of the rank of `like`."""
 
-    def pool(self, mode: str, x: Array, winner: bool = False) -> Any:
-        problem = self.grouping.problem(mode, x.shape[-2], x.dtype)
-        implementation = self.grouping.implementation
-        return autodiff.pool(problem, x, self.guide, implementation=implementation, winner=winner)
+    def __init__(self, grouping: Grouping, like: Array, implementation: Implementation) -> None:
+        self.grouping, self.implementation, self.ndim = grouping, implementation, like.ndim
+        self.position = grouping.array.ndim - 1 - like.ndim
+        self.rows = like.shape[self.position]
 
-    def total(self, x: Array) -> Array:
-        return self.pool("sum", x)
+    def _problem(self, reduction: Reduction, dtype: DTypeLike) -> Segments:
+        divides = reduction in (Reduction.MEAN, Reduction.SQRT)
+        carrier = dtypes.carrier(dtypes.of_mean(dtype) if divides else dtype)
+        return self.grouping.problem(self.rows, reduction, carrier, self.position)
 
-    def peak(self, x: Array) -> Array:
-        return self.pool("max", x)
+    def reduce(self, reduction: Reduction, x: Array) -> Array:
+        problem = self._problem(reduction, x.dtype)
+        return steps.pool(
+            problem, self.implementation, x.astype(problem.dtype), self.grouping.array
+        )
+
+    def select(self, reduction: Reduction, x: Array) -> WithIndices:
+        problem = self._problem(reduction, x.dtype)
+        if reduction in (Reduction.MAX, Reduction.MIN):
+            return steps.pool_with_winners(
+                problem, self.implementation, x.astype(problem.dtype), self.grouping.array
+            )
+        values, ends = self.reduce(reduction, x), self.grouping.derive(membership.end_rows, problem)
+        return values, jnp.zeros_like(values, jnp.int32) + axiswise.with_trailing_axes(ends, x.ndim)
 
     def count(self) -> Array:
-        return layout.counts(self.layout, self.guide)[..., None]
+        counts = self.grouping.derive(membership.counts, self.grouping.problem(self.rows))
+        return axiswise.with_trailing_axes(counts, self.ndim)
 
     def expand(self, pooled: Array) -> Array:
-        # The sum's own backward pass, whose derivative is in turn the sum and not a scatter.
-        return jax.vjp(self.total, jnp.zeros_like(self.like, pooled.dtype))[1](pooled)[0]
+        if self.grouping.groups == 1:
+            return pooled
+        problem = self._problem(Reduction.SUM, pooled.dtype)
+        return steps.spread(problem, self.implementation, pooled, self.grouping.array)
 
     def zeroed(self, x: Array) -> Array:
-        return jnp.where(layout.ids(self.layout, self.guide)[..., None] < self.layout.groups, x, 0)
+        present = membership.present(self.grouping.problem(self.rows), self.grouping.array)
+        return jnp.where(axiswise.with_trailing_axes(present, self.ndim), x, 0)
 
 
-def result_dtype(mode: str, dtype: np.dtype, weighted: bool) -> np.dtype:
-    if mode in _CHOOSING:
-        return dtype
-    return dtypes.of_sum(dtype) if mode == "sum" and not weighted else dtypes.of_mean(dtype)
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments that every sequence function has, checked."""
+
+    mode: Mode
+    indices: bool
+    dtype: np.dtype | None
+    implementation: Implementation
 
 
-def _as_rows(x: Array, guide: Array) -> Array:
-    checks.indexable("The sequence axis", x.shape[guide.ndim - 1])
-    return x.reshape(*x.shape[: guide.ndim], math.prod(x.shape[guide.ndim :]))
-
-
-def _pool_rows(
-    rows: Rows, mode: str, x: Array, weights: Array | None, empty: Any, indices: bool
-) -> tuple[Array, Any]:
-    dtype, found = result_dtype(mode, x.dtype, weights is not None), None
-    if weights is not None or mode in ("logsumexp", "std"):
-        wide = dtypes.working(dtype)
-        weights = None if weights is None else weights.astype(wide)[..., None]
-        values, defined = statistics.statistic(mode, rows, x.astype(wide), weights)
-        return jnp.where(defined, values.astype(dtype), 0 if empty is None else empty), None
-
-    x = x.astype(dtype if mode in ("mean", "sqrt") else np.uint8 if x.dtype == bool else x.dtype)
-    if indices and mode in ("max", "min"):
-        values, found = rows.pool(mode, x, winner=True)
-    else:
-        values = rows.pool(mode, x)
-    if indices and mode in ("first", "last"):
-        ends = layout.end_rows(dataclasses.replace(rows.layout, mode=mode), rows.guide)
-        found = jnp.broadcast_to(ends[..., None], values.shape)
-    values = values.astype(dtype)
-    return values if empty is None else jnp.where(rows.count() > 0, values, empty), found
-
-
-@staged
-def _pool(
-    x: Array, guide: Array, weights: Any, empty: Any,
-    *, grouping: Grouping, mode: str, indices: bool, squeeze: bool,
-) -> Any:  # fmt: skip
-    groups = () if squeeze else (grouping.groups,)
-    shape = (*x.shape[: guide.ndim - 1], *groups, *x.shape[guide.ndim :])
-    checks.growth("num_segments", x.shape, shape)
-    if 0 in x.shape or 0 in shape:
-        dtype = result_dtype(mode, x.dtype, weights is not None)
-        values = jnp.full(shape, 0 if empty is None else empty, dtype)
-        return (values, jnp.full(shape, -1, jnp.int32)) if indices else values
-    x = _as_rows(x, guide)
-    values, found = _pool_rows(Rows(grouping, guide, x), mode, x, weights, empty, indices)
-    return (values.reshape(shape), found.reshape(shape)) if indices else values.reshape(shape)
-
-
-def check_mode(mode: Any, indices: Any) -> tuple[str, bool]:
-    mode, indices = checks.choice("mode", mode, MODES), checks.flag("return_indices", indices)
-    if indices and mode not in _CHOOSING:
-        raise ValueError(
-            f"`return_indices` needs mode {', '.join(_CHOOSING)}, not {mode}. Leave it out."
-        )
-    return mode, indices
+def options(
+    mode: object,
+    return_indices: object,
+    dtype: DTypeLike | None = None,
+    implementation: object = None,
+) -> Options:
+    found = modes.named(mode, modes.Over.ROWS)
+    indices = modes.check_indices(found, modes.Over.ROWS, return_indices)
+    return Options(found, indices, dtypes.requested(dtype), checks.implementation(implementation))
 
 
 def pool(
-    x: Array, guide: Array, grouping: Grouping, mode: Any, weights: Array | None, empty: Any,
-    indices: Any, squeeze: bool = False,
-) -> Any:  # fmt: skip
-    """Pools axis `guide.ndim - 1` of `x`. `squeeze` drops the axis of a lone group."""
-    mode, indices = check_mode(mode, indices)
-    if weights is not None:
-        dtypes.require_real("weights", weights.dtype, "weighting")
-        if mode in _CHOOSING:
-            raise ValueError(
-                f"`weights` apply to the modes {', '.join(statistics.MODES)}, not {mode}. "
-                "Leave them out, or multiply the values by them."
-            )
-    if mode in ("max", "min", "logsumexp", "std"):
-        dtypes.require_real("inputs", x.dtype, f"{mode} pooling")
-    if type(empty) in (int, float) and empty == 0:
-        empty = None  # what the kernels leave there
-    else:
-        empty = dtypes.fill_value(empty, result_dtype(mode, x.dtype, weights is not None))
-    static: Any = {"grouping": grouping, "mode": mode, "indices": indices, "squeeze": squeeze}
-    return _pool(x, guide, weights, empty, **static)
+    x: Array, grouping: Grouping, weights: Array | None, empty: Scalar, options: Options
+) -> Array | WithIndices:
+    """Pools the rows of `x`, which lie along the last axis of the grouping and the weights."""
+    mode, position = options.mode, grouping.array.ndim - 1 - x.ndim
+    natural = mode.result_dtype(x.dtype, weights is not None)
+    dtype = natural if options.dtype is None else options.dtype
+    shape = resized(x.shape, {position: grouping.groups})
+    modes.check_dtypes(mode, x.dtype, dtype, weights)
+    checks.indexable("The sequence axis", x.shape[position])
+    checks.growth("num_segments", x.shape, shape)
+
+    def run(
+        x: Array, grouping: Grouping, weights: Array | None, empty: Scalar
+    ) -> Array | WithIndices:
+        if 0 in x.shape or 0 in shape:
+            return modes.pool_nothing(shape, dtype, empty, options.indices)
+        if dtype != natural:
+            is_sum = mode.method is Reduction.SUM and weights is None
+            x = x.astype(dtypes.widened(x.dtype, dtype if is_sum else dtypes.working(dtype)))
+        return modes.pool(
+            mode,
+            RowGroups(grouping, x, options.implementation),
+            x,
+            dtype,
+            None
+            if isinstance(empty, Constant) and empty.value == 0
+            else empty,  # the kernels leave 0 there
+            options.indices,
+            None if weights is None else axiswise.with_trailing_axes(weights, x.ndim),
+        )
+
+    split = list(sharding.entries(x))
+    split[position] = None
+    return sharding.pooling(run, x, grouping, weights, empty, pooled=[position], result=split)
 
 
-@staged
-def softmax(logits: Array, ids: Array, *, grouping: Grouping) -> Array:
+def softmax(logits: Array, grouping: Grouping, implementation: Implementation) -> Array:
     dtype = dtypes.of_mean(logits.dtype)
-    if 0 in logits.shape or grouping.groups == 0:
-        return jnp.zeros(logits.shape, dtype)
-    x = _as_rows(logits, ids).astype(dtypes.working(dtype))
-    return statistics.softmax(Rows(grouping, ids, x), x).astype(dtype).reshape(logits.shape)
+
+    def run(x: Array, grouping: Grouping) -> Array:
+        if 0 in x.shape or grouping.groups == 0:
+            return jnp.zeros(x.shape, dtype)
+        groups = RowGroups(grouping, x, implementation)
+        return modes.softmax(groups, x.astype(dtypes.working(dtype))).astype(dtype)
+
+    rows = grouping.array.ndim - 1 - logits.ndim
+    return sharding.pooling(run, logits, grouping, pooled=[rows], result=sharding.entries(logits))

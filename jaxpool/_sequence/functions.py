@@ -1,88 +1,104 @@
-"""The sequence functions: each turns its way of marking sequences into a guide."""
+"""The sequence functions: each turns its way of marking sequences into a grouping."""
 
-from typing import Any
+import dataclasses
+from typing import Literal, overload
 
 import jax
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.checks import Implementation, IntArray
-from jaxpool._sequence import arguments
-from jaxpool._sequence import execute as rows
-from jaxpool._sequence.execute import Grouping
+from jaxpool._core.compiling import Scalar, compiled
+from jaxpool._core.types import Implementation, IntArray, Values, WithIndices
+from jaxpool._sequence import arguments, execute, padded
+from jaxpool._sequence.execute import Grouping, Options
 
 
-def _per_row(name: str, value: Any, x: Array, rank: int, rows_at: int) -> Any:
-    if value is None:
-        return None
-    of = f"values of shape {x.shape} with sequences along axis {rows_at}"
-    return arguments.leading(name, checks.array(name, value), x.shape[:rank], rows_at, of)
+def _weights(value: Values | None) -> Array | None:
+    return None if value is None else checks.array("weights", value)
 
 
-def _packed(name: str, values: Any, guide_name: str, rank: int) -> Array:
+def _packed_values(name: str, values: Values, marks: str, rank: int) -> Array:
     x = checks.array(name, values)
     if x.ndim < rank:
         raise ValueError(
-            f"`{guide_name}` has {rank} axes, and `{name}` of shape {x.shape} has fewer. "
+            f"`{marks}` has {rank} axes, and `{name}` of shape {x.shape} has fewer. "
             f"Give `{name}` the shape [..., rows, *features]."
         )
     return x
 
 
-def padded_guide(
-    x: Array, axis: int, lengths: Any, mask: Any, weights: Any
-) -> tuple[Array, Array, Array | None]:
-    """`x` with its batch axes first; ids for a mask, or else offsets; and the weights."""
-    if not -x.ndim <= (axis := checks.integer("axis", axis, -64, 63)) < x.ndim:
-        raise ValueError(
-            f"`axis`={axis} is out of range for `inputs` of shape {x.shape}. "
-            "Pass the axis that the sequences run along."
+def _with_batch_of(x: Array, grouping: Grouping) -> Grouping:
+    marks, rank = grouping.array, grouping.array.ndim
+    if grouping.by_offsets:
+        wanted = (*x.shape[: rank - 1], marks.shape[-1])
+        marks = arguments.leading(
+            "offsets", marks, wanted, rank - 1, f"`values` of shape {x.shape}"
         )
-    axis %= x.ndim
-    arguments.one_of(lengths, mask)
-    sizes = None if lengths is None else arguments.lengths(lengths, x.shape[axis])
-    mask = None if mask is None else checks.array("mask", mask)
-    weights = None if weights is None else checks.array("weights", weights)
-
-    # Batch axes may also follow the sequence axis, though the last axis then holds features.
-    ranks = [a.ndim + more for a, more in ((sizes, 1), (mask, 0), (weights, 0)) if a is not None]
-    rank = max(axis + 1, min(max(ranks, default=0), x.ndim - 1))
-    present, scales = (
-        _per_row("mask", mask, x, rank, axis),
-        _per_row("weights", weights, x, rank, axis),
-    )
-    batch = (*x.shape[:axis], *x.shape[axis + 1 : rank])
-    if sizes is not None:
-        of = f"`inputs` of shape {x.shape} along `axis`={axis}, whose last axis holds features"
-        of = of if axis < x.ndim - 1 else f"`inputs` of shape {x.shape} along `axis`={axis}"
-        sizes = arguments.leading("lengths", sizes, batch, None, of)
-    if rank > axis + 1:
-        x, present, scales = jax.tree.map(
-            lambda a: jnp.moveaxis(a, axis, rank - 1), (x, present, scales)
-        )
-
-    if present is None:
-        sizes = jnp.full(batch, x.shape[rank - 1], jnp.int32) if sizes is None else sizes
-        guide = jnp.stack([jnp.zeros_like(sizes), sizes], -1)
     else:
-        guide = present.astype(bool).astype(jnp.int32) - 1
-    return x, guide, scales
+        marks = arguments.per_row("segment_ids", marks, x.shape, rank, rank - 1)
+    return dataclasses.replace(grouping, array=marks)
 
 
+@compiled
+def _pool_padded(
+    x: Array, lengths: Array | None, mask: Array | None, weights: Array | None, empty: Scalar,
+    *, axis: int, options: Options,
+) -> Array | WithIndices:  # fmt: skip
+    x, grouping, weights = padded.as_rows(x, axis, lengths, mask, weights)
+    pooled = execute.pool(x, grouping, weights, empty, options)
+    return jax.tree.map(lambda y: lax.squeeze(y, [grouping.array.ndim - 1]), pooled)
+
+
+@compiled
+def _pool_packed(
+    x: Array, grouping: Grouping, weights: Array | None, empty: Scalar, *, options: Options
+) -> Array | WithIndices:
+    rank = grouping.array.ndim
+    if weights is not None:
+        weights = arguments.without_features(weights, x.shape, rank - 1)
+        weights = arguments.per_row("weights", weights, x.shape, rank, rank - 1)
+    return execute.pool(x, _with_batch_of(x, grouping), weights, empty, options)
+
+
+@compiled
+def _softmax(logits: Array, grouping: Grouping, *, implementation: Implementation) -> Array:
+    return execute.softmax(logits, _with_batch_of(logits, grouping), implementation)
+
+
+@overload
 def sequence_pool(
-    inputs: ArrayLike,
+    inputs: Values, mode: str = ..., *, lengths: IntArray | None = ..., mask: Values | None = ...,
+    axis: int = ..., weights: Values | None = ..., empty: ArrayLike = ...,
+    dtype: DTypeLike | None = ..., return_indices: Literal[False] = ...,
+    implementation: Implementation = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def sequence_pool(
+    inputs: Values, mode: str = ..., *, lengths: IntArray | None = ..., mask: Values | None = ...,
+    axis: int = ..., weights: Values | None = ..., empty: ArrayLike = ...,
+    dtype: DTypeLike | None = ..., return_indices: Literal[True],
+    implementation: Implementation = ...,
+) -> WithIndices: ...  # fmt: skip
+@overload
+def sequence_pool(
+    inputs: Values, mode: str = ..., *, lengths: IntArray | None = ..., mask: Values | None = ...,
+    axis: int = ..., weights: Values | None = ..., empty: ArrayLike = ...,
+    dtype: DTypeLike | None = ..., return_indices: bool, implementation: Implementation = ...,
+) -> Array | WithIndices: ...  # fmt: skip
+def sequence_pool(
+    inputs: Values,
     mode: str = "mean",
     *,
     lengths: IntArray | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
     axis: int = -2,
-    weights: ArrayLike | None = None,
+    weights: Values | None = None,
     empty: ArrayLike = 0.0,
+    dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
-) -> Any:
+) -> Array | WithIndices:
     """Pools each padded sequence into one vector. Padding reaches no value and no gradient.
 
     | `mode` | Result over a sequence's n elements | Gradient for an element |
@@ -97,14 +113,17 @@ def sequence_pool(
         inputs: `[..., T, *features]`, with `T` at `axis`.
         mode: One of the above, in any letter case; "avg" and "average" are "mean".
         lengths: `[...]`, for sequences padded on the right. Traced ones are clamped to `0..T`.
-        mask: `[..., T]`, true for real elements: padded left or right, or with holes.
+        mask: `[..., T]`, true for real elements: padded left or right, or with holes. It may
+            also be spelled to broadcast against `inputs`, as `[..., T, 1]`.
         axis: The sequence axis. For time-major `[T, B, D]`, pass 0, with lengths `[B]` or a mask
             `[T, B]`.
         weights: Shaped like `mask`, and differentiable. A weight of w counts an element w times.
             Not for the modes that choose an element.
         empty: The result for a sequence with no element, or (but for "sum") no total weight.
+        dtype: The result's, but for the modes that choose an element. Sums are taken in it, if
+            it is the wider.
         return_indices: Also return the chosen element's position in `T`, or -1.
-        implementation: "native", "xla" or "reference"; None picks the fastest.
+        implementation: "native", "xla" or "reference"; None chooses for the platform.
 
     Returns:
         `[..., *features]`; with `return_indices`, also int32 indices of that shape.
@@ -116,21 +135,41 @@ def sequence_pool(
     [[1.0], [5.0]]
     """
     x = checks.array("inputs", inputs)
-    x, guide, scales = padded_guide(x, axis, lengths, mask, weights)
-    grouping = Grouping(1, mask is None, False, checks.implementation(implementation))
-    return rows.pool(x, guide, grouping, mode, scales, empty, return_indices, squeeze=True)
+    axis, sizes, present = padded.check(x, axis, lengths, mask)
+    options = execute.options(mode, return_indices, dtype, implementation)
+    fill = checks.scalar("empty", empty)
+    return _pool_padded(x, sizes, present, _weights(weights), fill, axis=axis, options=options)
 
 
+@overload
 def ragged_pool(
-    values: ArrayLike,
+    values: Values, offsets: IntArray, mode: str = ..., *, weights: Values | None = ...,
+    empty: ArrayLike = ..., dtype: DTypeLike | None = ..., return_indices: Literal[False] = ...,
+    implementation: Implementation = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def ragged_pool(
+    values: Values, offsets: IntArray, mode: str = ..., *, weights: Values | None = ...,
+    empty: ArrayLike = ..., dtype: DTypeLike | None = ..., return_indices: Literal[True],
+    implementation: Implementation = ...,
+) -> WithIndices: ...  # fmt: skip
+@overload
+def ragged_pool(
+    values: Values, offsets: IntArray, mode: str = ..., *, weights: Values | None = ...,
+    empty: ArrayLike = ..., dtype: DTypeLike | None = ..., return_indices: bool,
+    implementation: Implementation = ...,
+) -> Array | WithIndices: ...  # fmt: skip
+def ragged_pool(
+    values: Values,
     offsets: IntArray,
     mode: str = "mean",
     *,
-    weights: ArrayLike | None = None,
+    weights: Values | None = None,
     empty: ArrayLike = 0.0,
+    dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
-) -> Any:
+) -> Array | WithIndices:
     """Pools packed sequences: `y[i] = pool(values[offsets[i] : offsets[i + 1]])`.
 
     Modes, gradients and the other arguments are those of `sequence_pool`. Time and memory follow
@@ -138,8 +177,8 @@ def ragged_pool(
     once per level, innermost first.
 
     Args:
-        values: `[..., rows, *features]`. Rows past the last offset are ignored.
-        offsets: `[..., n + 1]`, rising from 0. Traced ones are clamped to the rows, and one that
+        values: `[..., rows, *features]`. Rows outside the offsets are ignored.
+        offsets: `[..., n + 1]`, never falling. Traced ones are clamped to the rows, and one that
             falls is raised to the one before it.
         weights: `[..., rows]`.
 
@@ -149,39 +188,56 @@ def ragged_pool(
     >>> ragged_pool(jnp.array([1.0, 3, 2, 4, 6, 5, 1]), [0, 2, 5, 7], "max").tolist()
     [3.0, 6.0, 5.0]
     """
-    rank = max(checks.integer_array("offsets", offsets).ndim, 1)
-    x = _packed("values", values, "offsets", rank)
-    guide = arguments.offsets(offsets, x.shape[rank - 1])
-    wanted = (*x.shape[: rank - 1], guide.shape[-1])
-    guide = arguments.leading("offsets", guide, wanted, rank - 1, f"`values` of shape {x.shape}")
-    grouping = Grouping(guide.shape[-1] - 1, True, False, checks.implementation(implementation))
-    scales = _per_row("weights", weights, x, rank, rank - 1)
-    return rows.pool(x, guide, grouping, mode, scales, empty, return_indices)
+    bounds = arguments.offsets(offsets)
+    x = _packed_values("values", values, "offsets", bounds.array.ndim)
+    arguments.require_rows(bounds, x.shape[bounds.array.ndim - 1])
+    grouping = Grouping(bounds.array, bounds.array.shape[-1] - 1, by_offsets=True)
+    options = execute.options(mode, return_indices, dtype, implementation)
+    return _pool_packed(
+        x, grouping, _weights(weights), checks.scalar("empty", empty), options=options
+    )
 
 
-def _segmented(
-    name: str, values: Any, segment_ids: Any, num_segments: Any, are_sorted: Any, how: Any
-) -> tuple[Array, Array, Grouping]:
+def _by_ids(segment_ids: IntArray, num_segments: int, indices_are_sorted: bool) -> Grouping:
     count = arguments.count("num_segments", num_segments)
-    are_sorted = checks.flag("indices_are_sorted", are_sorted)
-    ids = arguments.segment_ids(segment_ids, count, are_sorted)
-    x = _packed(name, values, "segment_ids", ids.ndim)
-    ids = _per_row("segment_ids", ids, x, ids.ndim, ids.ndim - 1)
-    return x, ids, Grouping(count, False, are_sorted, checks.implementation(how))
+    are_sorted = checks.flag("indices_are_sorted", indices_are_sorted)
+    ids = arguments.segment_ids(segment_ids, count, are_sorted).array
+    return Grouping(ids, count, is_sorted=are_sorted)
 
 
+@overload
 def segment_pool(
-    values: ArrayLike,
+    values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
+    indices_are_sorted: bool = ..., weights: Values | None = ..., empty: ArrayLike = ...,
+    dtype: DTypeLike | None = ..., return_indices: Literal[False] = ...,
+    implementation: Implementation = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def segment_pool(
+    values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
+    indices_are_sorted: bool = ..., weights: Values | None = ..., empty: ArrayLike = ...,
+    dtype: DTypeLike | None = ..., return_indices: Literal[True],
+    implementation: Implementation = ...,
+) -> WithIndices: ...  # fmt: skip
+@overload
+def segment_pool(
+    values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
+    indices_are_sorted: bool = ..., weights: Values | None = ..., empty: ArrayLike = ...,
+    dtype: DTypeLike | None = ..., return_indices: bool, implementation: Implementation = ...,
+) -> Array | WithIndices: ...  # fmt: skip
+def segment_pool(
+    values: Values,
     segment_ids: IntArray,
     num_segments: int,
     mode: str = "mean",
     *,
     indices_are_sorted: bool = False,
-    weights: ArrayLike | None = None,
+    weights: Values | None = None,
     empty: ArrayLike = 0.0,
+    dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
-) -> Any:
+) -> Array | WithIndices:
     """Pools the rows that share an id: `y[i] = pool(values[segment_ids == i])`.
 
     Modes, gradients and the other arguments are those of `sequence_pool`.
@@ -201,15 +257,16 @@ def segment_pool(
     >>> segment_pool(jnp.array([-1.0, 5.0, -2.0, 8.0]), [0, 2, 0, -1], 3, "max").tolist()
     [-1.0, 0.0, 5.0]
     """
-    x, ids, grouping = _segmented(
-        "values", values, segment_ids, num_segments, indices_are_sorted, implementation
+    grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
+    x = _packed_values("values", values, "segment_ids", grouping.array.ndim)
+    options = execute.options(mode, return_indices, dtype, implementation)
+    return _pool_packed(
+        x, grouping, _weights(weights), checks.scalar("empty", empty), options=options
     )
-    scales = _per_row("weights", weights, x, ids.ndim, ids.ndim - 1)
-    return rows.pool(x, ids, grouping, mode, scales, empty, return_indices)
 
 
 def segment_softmax(
-    logits: ArrayLike,
+    logits: Values,
     segment_ids: IntArray,
     num_segments: int,
     *,
@@ -225,8 +282,7 @@ def segment_softmax(
     >>> segment_softmax(jnp.array([1.0, 1.0, 7.0, 3.0]), [0, 0, 1, -1], 2).tolist()
     [0.5, 0.5, 1.0, 0.0]
     """
-    x, ids, grouping = _segmented(
-        "logits", logits, segment_ids, num_segments, indices_are_sorted, implementation
-    )
+    grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
+    x = _packed_values("logits", logits, "segment_ids", grouping.array.ndim)
     dtypes.require_real("logits", x.dtype, "a softmax")
-    return rows.softmax(x, ids, grouping=grouping)
+    return _softmax(x, grouping, implementation=checks.implementation(implementation))

@@ -2,16 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._core import checks, dtypes
+from jaxpool._core import axiswise, checks, dtypes
 from jaxpool._core.sharding import mesh_axes
-from jaxpool._kernels import window_layout as layout
 from jaxpool._sharded.plan import Halo
 from jaxpool._sharded.split import Split
 
@@ -39,7 +37,7 @@ def _send(x: Array, names: tuple[str, ...], pairs: Sequence[tuple[int, int]]) ->
     return lax.ppermute(x, ordered, [(ranks[source], ranks[target]) for source, target in pairs])
 
 
-def _own(values: Sequence[int], names: tuple[str, ...]) -> Any:
+def _own(values: Sequence[int], names: tuple[str, ...]) -> int | Array:
     """This block's entry."""
     if len(set(values)) == 1:
         return values[0]
@@ -52,7 +50,7 @@ def fetch(x: Array, halo: Halo) -> Array:
     before: list[Array] = []
     after: list[Array] = []
     for distance, width, targets in halo.hops:
-        edge = layout.shifted(x, at, halo.block - width if distance < 0 else 0, width)
+        edge = axiswise.stretch(x, at, halo.block - width if distance < 0 else 0, width)
         pairs = [(target + distance, target) for target in targets]
         (before if distance < 0 else after).append(_send(edge, halo.names, pairs))
     x = jnp.concatenate([*before, x, *after], at)
@@ -61,24 +59,29 @@ def fetch(x: Array, halo: Halo) -> Array:
     # A block that needs nothing may read wherever the others do.
     busy = [offset for offset, need in zip(offsets, halo.needs, strict=True) if need] or [0]
     low, high = min(busy), max(busy)
-    x = layout.pad_axis(x, at, -low, high + halo.length - x.shape[at], 0)
+    x = axiswise.pad(x, at, -low, high + halo.length - x.shape[at], 0)
     offset = _own([min(max(offset, low), high) - low for offset in offsets], halo.names)
-    return layout.shifted(x, at, offset, halo.length)
+    return axiswise.stretch(x, at, offset, halo.length)
+
+
+def _before(end: int | Array, start: int | Array, length: int, position: int, like: Array) -> Array:
+    """Which of `length` elements along an axis, numbered from `start`, lie from 0 up to `end`."""
+    at = axiswise.positions(length, position, like.ndim) + start
+    return (at >= 0) & (at < end)
 
 
 def within(halo: Halo, stop: int, like: Array) -> Array:
     """Which of the fetched elements are among the axis's first `stop`."""
-    at = _own(halo.starts, halo.names) + jnp.arange(halo.length, dtype=jnp.int32)
-    return layout.like(layout.along((at >= 0) & (at < stop), halo.position), like)
+    return _before(stop, _own(halo.starts, halo.names), halo.length, halo.position, like)
 
 
 def needed(halo: Halo, like: Array) -> Array:
     """Which of the fetched elements this block needs, where its needs start at its start."""
     count = _own([len(need) for need in halo.needs], halo.names)
-    return layout.like(layout.along(jnp.arange(halo.length) < count, halo.position), like)
+    return _before(count, 0, halo.length, halo.position, like)
 
 
-def origin(split: Split, position: int) -> Any:
+def origin(split: Split, position: int) -> int | Array:
     """Where this block starts."""
     names = split.names[position]
     return lax.axis_index(names) * split.block[position] if names else 0
@@ -89,10 +92,9 @@ def real(split: Split, positions: Sequence[int], like: Array) -> Array | None:
     found = None
     for at in positions:
         if split.shape[at] != split.padded_shape[at]:
-            inside = (
-                origin(split, at) + jnp.arange(split.block[at], dtype=jnp.int32) < split.shape[at]
+            found = both(
+                found, _before(split.shape[at], origin(split, at), split.block[at], at, like)
             )
-            found = both(found, layout.like(layout.along(inside, at), like))
     return found
 
 
@@ -116,14 +118,14 @@ def halo_exchange(
 ) -> Array:
     """Inside `shard_map`: the block with its neighbours' nearest elements on both sides.
 
-    For blocks of `n` elements, block `i` gets `whole[i * n - low : (i + 1) * n + high]`. Halos
+    For blocks of `n` elements, block `i` gets `array[i * n - low : (i + 1) * n + high]`. Halos
     wider than a block take several hops. Their gradients return to the blocks that own them.
 
     Args:
         axis_name: The mesh axis, or axes, that `axis` is split over.
         axis: The array axis.
         halo: `(low, high)`, or one width for both.
-        fill: Stands beyond the ends of the whole array.
+        fill: Stands beyond the ends of the full array.
 
     >>> mesh, rows = jax.make_mesh((2,), ("x",)), jax.P("x")
     >>> widen = jax.shard_map(lambda b: halo_exchange(b, "x", 0, 1), mesh=mesh, out_specs=rows)
@@ -147,5 +149,5 @@ def halo_exchange(
     if size == 0:
         raise ValueError(f"`block` of shape {x.shape} is empty along `axis`={axis}. Check `axis`.")
     plan = Halo(at, names, size, low + size + high, starts, needs)
-    fill = dtypes.fill_value(fill, x.dtype, "fill")
-    return jnp.where(within(plan, size * count, x), fetch(x, plan), fill)
+    beyond = dtypes.fill_value(checks.scalar("fill", fill), x.dtype, "fill")
+    return jnp.where(within(plan, size * count, x), fetch(x, plan), beyond)

@@ -1,84 +1,115 @@
 """The sharded functions: pad, run on blocks under `shard_map`, and unpad."""
 
 import functools
-from typing import Any
+from typing import Literal, TypeAlias, cast, overload
 
 import jax
-from jax import Array
-from jax.typing import ArrayLike
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks
-from jaxpool._core.checks import Implementation, Ints
+from jaxpool._core import checks, masks
+from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import pooled_shape, resized
-from jaxpool._ops import global_pool as whole
+from jaxpool._core.types import AnyMesh, Implementation, Ints, Partition, Shape, Values, WithIndices
 from jaxpool._ops import unpool
-from jaxpool._ops.arguments import whole_axes
-from jaxpool._sharded import blocks, exchange, plan
-from jaxpool._sharded.global_blocks import SpreadAxes
+from jaxpool._ops.global_pool import plan_whole_axes
+from jaxpool._sharded import blocks
 from jaxpool._sharded.padded import PaddedArray, locate, on_blocks, padded_data
+from jaxpool._sharded.plan import result_split
 from jaxpool._sharded.split import Split
-from jaxpool._window.execute import Reduction
+from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
-Sharded = ArrayLike | PaddedArray
+Sharded: TypeAlias = Values | PaddedArray
+Either: TypeAlias = Array | PaddedArray
+Pooled: TypeAlias = Either | WithIndices | tuple[PaddedArray, PaddedArray]
 
 
-def _array(name: str, value: Any) -> Any:
+def _array(name: str, value: Sharded) -> Either:
     return value if isinstance(value, PaddedArray) else checks.array(name, value)
 
 
-def _mask(value: Any, shape: tuple[int, ...]) -> Any:
+def _mask(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
     if not isinstance(value, PaddedArray):
-        return checks.mask(value, shape)
-    if len(value.shape) != len(shape) or any(
-        own not in (1, size) for own, size in zip(value.shape, shape, strict=True)
-    ):
+        return masks.for_axes(value, shape, plan.positions)
+    if len(value.shape) != len(shape) or not checks.broadcasts(value.shape, shape):
         raise ValueError(f"`mask` of shape {value.shape} needs each axis of {shape}, or size 1.")
-    return jax.tree.map(lambda data: data.astype(bool), value)
+    return jax.tree.map(masks.booleans, value)
 
 
-def _run(function: Any, mesh: Any, source: Split, result: Split, x: Any, mask: Any) -> Any:
-    of_mask: Any = None if mask is None else source.of_mask(mask.shape)
-    mask = None if mask is None else padded_data(mask, of_mask)
-    return on_blocks(function, mesh, (source, of_mask), result, padded_data(x, source), mask)
+def _finish(data: Array, how: Split, mesh: AnyMesh, padded: bool) -> Either:
+    result = PaddedArray(data, how, mesh)
+    return result if padded else result.unpad()
 
 
-def _finish(data: Any, how: Split, mesh: Any, padded: bool) -> Any:
-    def wrap(array: Array) -> Any:
-        result = PaddedArray(array, how, mesh)
-        return result if padded else result.unpad()
-
-    return jax.tree.map(wrap, data)
-
-
-def _stays_padded(padded: Any, x: Any) -> bool:
+def _stays_padded(padded: bool | None, x: Either) -> bool:
     return isinstance(x, PaddedArray) if padded is None else checks.flag("padded", padded)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6))
+@compiled
 def _pool(
-    x: Any, mask: Any, spec: PoolSpec, mesh: Any, source: Split, indices: bool, padded: bool
-) -> Any:
-    reduction = resolve(spec, source.shape)
-    result = plan.result_split(reduction, source)
-    pool = functools.partial(blocks.pool, reduction, source, empty=spec.empty, indices=indices)
-    return _finish(_run(pool, mesh, source, result, x, mask), result, mesh, padded)
+    x: Either, mask: Either | None, empty: Scalar | None,
+    *, plan: Plan, mesh: AnyMesh, source: Split, indices: bool = False, padded: bool = False,
+) -> Pooled:  # fmt: skip
+    result, of_mask = result_split(plan, source), None
+    if mask is not None:
+        of_mask = source.of_mask(mask.shape)
+        mask = padded_data(mask, of_mask)
+    pool = functools.partial(blocks.pool, plan, source, empty=empty, indices=indices)
+    pooled = on_blocks(pool, mesh, (source, of_mask), result, padded_data(x, source), mask)
+    return jax.tree.map(lambda data: _finish(data, result, mesh, padded), pooled)
 
 
+@overload
+def sharded_pool(
+    inputs: PaddedArray, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ...,
+    return_indices: Literal[False] = ..., padded: Literal[True] | None = ...,
+) -> PaddedArray: ...  # fmt: skip
+@overload
+def sharded_pool(
+    inputs: PaddedArray, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ...,
+    return_indices: Literal[True], padded: Literal[True] | None = ...,
+) -> tuple[PaddedArray, PaddedArray]: ...  # fmt: skip
+@overload
+def sharded_pool(
+    inputs: Values, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ...,
+    return_indices: Literal[False] = ..., padded: Literal[False] | None = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def sharded_pool(
+    inputs: Values, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ...,
+    return_indices: Literal[True], padded: Literal[False] | None = ...,
+) -> WithIndices: ...  # fmt: skip
+@overload
+def sharded_pool(
+    inputs: Sharded, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ...,
+    return_indices: Literal[False] = ..., padded: Literal[True],
+) -> PaddedArray: ...  # fmt: skip
+@overload
+def sharded_pool(
+    inputs: Sharded, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ...,
+    return_indices: bool = ..., padded: bool | None = ...,
+) -> Pooled: ...  # fmt: skip
 def sharded_pool(
     inputs: Sharded,
     spec: PoolSpec,
     *,
-    mesh: Any = None,
-    partition: Any = None,
+    mesh: AnyMesh | None = None,
+    partition: Partition | None = None,
     mask: Sharded | None = None,
     return_indices: bool = False,
     padded: bool | None = None,
-) -> Any:
+) -> Pooled:
     """`spec(inputs)` for an array split across devices, with only the halos travelling.
 
     Any of the batch, channel and pooled axes may be split. Values, indices and gradients equal
-    one device's; indices are positions in the whole array. `halo_plan` says what is sent. A window
+    one device's; indices are positions in the full array. `halo_plan` says what is sent. A window
     that covers all of its axes takes one all-reduce instead, and its result is replicated.
 
     Args:
@@ -97,43 +128,31 @@ def sharded_pool(
     """
     x = _array("inputs", inputs)
     mesh, source = locate(x, mesh, partition)
-    indices, mask = checks.flag("return_indices", return_indices), _mask(mask, x.shape)
-    return _pool(x, mask, require_spec(spec), mesh, source, indices, _stays_padded(padded, x))
-
-
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6, 7, 8))
-def _global(
-    x: Any, mask: Any, empty: Any,
-    mode: str, positions: tuple[int, ...], keepdims: bool, how: Any, mesh: Any, source: Split,
-) -> Array:  # fmt: skip
-    result = source.resized(resized(source.shape, dict.fromkeys(positions, 1))).replicated(
-        positions
-    )
-
-    def pool(block: Array, mask: Array | None) -> Array:
-        pooled = whole.pool(mode, SpreadAxes(block, source, positions, mask, how), block, empty)
-        return exchange.cleared(pooled, result)
-
-    values = _finish(_run(pool, mesh, source, result, x, mask), result, mesh, False)
-    return values if keepdims else values.squeeze(positions)
+    plan = resolve(require_spec(spec), x.shape)
+    empty = None if spec.empty is None else checks.scalar("empty", spec.empty)
+    return _pool(
+        x, _mask(mask, x.shape, plan), empty, plan=plan, mesh=mesh, source=source,
+        indices=checks.flag("return_indices", return_indices), padded=_stays_padded(padded, x),
+    )  # fmt: skip
 
 
 def sharded_global_pool(
     inputs: Sharded,
     mode: str = "mean",
     *,
-    mesh: Any = None,
-    partition: Any = None,
+    mesh: AnyMesh | None = None,
+    partition: Partition | None = None,
     axes: Ints | None = None,
     mask: Sharded | None = None,
     keepdims: bool = False,
     empty: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
     implementation: Implementation = None,
 ) -> Array:
     """`global_pool` for an array split across devices: `y[n, c] = pool(x[n, ..., c])`.
 
-    Each block pools itself, and one `psum` or `pmax` merges the results; "logsumexp" and "std"
-    take two. Modes, shapes and gradients are those of `global_pool`, and `mesh` and `partition`
+    Each block pools itself, and one `psum` or `pmax` merges the results; other statistics
+    take a few. Modes, shapes and gradients are those of `global_pool`, and `mesh` and `partition`
     those of `sharded_pool`. The result is an ordinary array.
 
     >>> x = jaxpool.distribute(jnp.arange(5.0), jax.make_mesh((4,), ("x",)), jax.P("x"))
@@ -141,34 +160,52 @@ def sharded_global_pool(
     2.0
     """
     x = _array("inputs", inputs)
-    mode, empty = whole.check(mode, x.dtype, empty)
-    return _global(
-        x, _mask(mask, x.shape), empty, mode, whole_axes(axes, x.shape),
-        checks.flag("keepdims", keepdims), checks.implementation(implementation),
-        *locate(x, mesh, partition),
-    )  # fmt: skip
+    plan = plan_whole_axes(mode, x.shape, axes, implementation, dtype)
+    mesh, source = locate(x, mesh, partition)
+    fill = None if empty is None else checks.scalar("empty", empty)
+    values = cast(
+        Array, _pool(x, _mask(mask, x.shape, plan), fill, plan=plan, mesh=mesh, source=source)
+    )
+    return values if checks.flag("keepdims", keepdims) else lax.squeeze(values, plan.positions)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+@compiled
 def _unpool(
-    values: Any, indices: Any, reduction: Reduction, mesh: Any, target: Split, padded: bool
-) -> Any:
+    values: Either, indices: Either, *, plan: Plan, mesh: AnyMesh, target: Split, padded: bool
+) -> Either:
     source = target.resized(values.shape)
     arrays = (padded_data(array, source) for array in (values, indices))
-    function = functools.partial(blocks.unpool, reduction, target)
+    function = functools.partial(blocks.unpool, plan, target)
     return _finish(on_blocks(function, mesh, [source] * 2, target, *arrays), target, mesh, padded)
 
 
+@overload
+def sharded_max_unpool(
+    values: PaddedArray, indices: Sharded, output_shape: Ints, spec: PoolSpec, *,
+    mesh: AnyMesh | None = ..., partition: Partition | None = ...,
+    padded: Literal[True] | None = ...,
+) -> PaddedArray: ...  # fmt: skip
+@overload
+def sharded_max_unpool(
+    values: Values, indices: Sharded, output_shape: Ints, spec: PoolSpec, *,
+    mesh: AnyMesh | None = ..., partition: Partition | None = ...,
+    padded: Literal[False] | None = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def sharded_max_unpool(
+    values: Sharded, indices: Sharded, output_shape: Ints, spec: PoolSpec, *,
+    mesh: AnyMesh | None = ..., partition: Partition | None = ..., padded: bool | None = ...,
+) -> Either: ...  # fmt: skip
 def sharded_max_unpool(
     values: Sharded,
     indices: Sharded,
     output_shape: Ints,
     spec: PoolSpec,
     *,
-    mesh: Any = None,
-    partition: Any = None,
+    mesh: AnyMesh | None = None,
+    partition: Partition | None = None,
     padded: bool | None = None,
-) -> Any:
+) -> Either:
     """`max_unpool` for arrays split across devices: `y[indices[o]] = values[o]`.
 
     Shapes and gradients are those of `max_unpool`, and the keywords those of `sharded_pool`.
@@ -188,11 +225,18 @@ def sharded_max_unpool(
     found = jax.tree.map(functools.partial(checks.integer_array, "indices"), found)
     sizes = unpool.check(x.shape, found.shape, output_shape, require_spec(spec).axes)
     shape = resized(x.shape, sizes)
-    reduction = resolve(spec, shape)
-    if len(sizes) != len(reduction.axes) or pooled_shape(shape, reduction.axes) != x.shape:
+    plan = resolve(spec, shape)
+    if len(sizes) != len(plan.axes) or pooled_shape(shape, plan.axes) != x.shape:
         raise ValueError(
             f"`spec` pools `output_shape` {output_shape} into {spec.output_shape(shape)}, but "
             f"`values` has shape {x.shape}. Pass the spec and the sizes that gave `indices`."
         )
     mesh, source = locate(x, mesh, partition)
-    return _unpool(x, found, reduction, mesh, source.resized(shape), _stays_padded(padded, x))
+    return _unpool(
+        x,
+        found,
+        plan=plan,
+        mesh=mesh,
+        target=source.resized(shape),
+        padded=_stays_padded(padded, x),
+    )

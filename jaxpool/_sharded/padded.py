@@ -2,29 +2,34 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
-from jax.typing import ArrayLike
 
-from jaxpool._core import checks
-from jaxpool._core.sharding import staged
-from jaxpool._kernels.window_layout import pad_axis
+from jaxpool._core import axiswise, checks, sharding
+from jaxpool._core.compiling import compiled
+from jaxpool._core.types import AnyMesh, Partition, Values
 from jaxpool._sharded import exchange
 from jaxpool._sharded.split import Split, split
 
+Result = TypeVar("Result")
 
-@staged
+
+@compiled
 def _resized(x: Array, *, shape: tuple[int, ...]) -> Array:
     """Pads or crops the end of each axis."""
-    for at in range(-x.ndim, 0):
-        x = pad_axis(x, at, 0, shape[at] - x.shape[at], 0)
-    return x
+
+    def resize(x: Array) -> Array:
+        for at in range(-x.ndim, 0):
+            x = axiswise.resize(x, at, shape[at])
+        return x
+
+    return sharding.automatically(resize, x, result=sharding.entries(x))
 
 
 @functools.partial(
@@ -47,7 +52,7 @@ class PaddedArray:
 
     data: Array
     _split: Split
-    mesh: Any
+    mesh: AnyMesh
 
     @property
     def split(self) -> Split:
@@ -81,6 +86,10 @@ class PaddedArray:
     def __repr__(self) -> str:
         return f"PaddedArray(shape={self._split.shape}, partition={self._split.partition})"
 
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        """The true elements, on the host."""
+        return np.array(np.asarray(self.data)[tuple(map(slice, self.shape))], dtype, copy=copy)
+
     def unpad(self) -> Array:
         """An ordinary array. Axes that do not divide by the mesh are gathered."""
         return self.data if self.data.shape == self.shape else _resized(self.data, shape=self.shape)
@@ -99,7 +108,13 @@ class PaddedArray:
         return PaddedArray(_cleared(data, result, self.mesh), result, self.mesh)
 
 
-def on_blocks(function: Callable, mesh: Any, splits: Any, result: Split, *arrays: Any) -> Any:
+def on_blocks(
+    function: Callable[..., Result],
+    mesh: AnyMesh,
+    splits: Sequence[Split | None],
+    result: Split,
+    *arrays: Array | None,
+) -> Result:
     """`jax.shard_map` over padded arrays, or None, that are split as `splits` say."""
 
     def placed(x: Array, how: Split) -> Array:
@@ -113,12 +128,15 @@ def on_blocks(function: Callable, mesh: Any, splits: Any, result: Split, *arrays
     specs = tuple(how and how.partition for how in splits)
     mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=result.partition)
     return mapped(
-        *(x if x is None else placed(x, how) for x, how in zip(arrays, splits, strict=True))
+        *(
+            x if x is None or how is None else placed(x, how)
+            for x, how in zip(arrays, splits, strict=True)
+        )
     )
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _cleared(data: Array, how: Split, mesh: Any) -> Array:
+def _cleared(data: Array, how: Split, mesh: AnyMesh) -> Array:
     return on_blocks(functools.partial(exchange.cleared, split=how), mesh, [how], how, data)
 
 
@@ -130,13 +148,17 @@ def padded_data(x: Array | PaddedArray, how: Split) -> Array:
     return x if x.shape == how.padded_shape else _resized(x, shape=how.padded_shape)
 
 
-def locate(x: Any, mesh: Any, partition: Any) -> tuple[Any, Split]:
+def locate(
+    x: Array | np.ndarray | PaddedArray, mesh: object, partition: object
+) -> tuple[AnyMesh, Split]:
     """The mesh and the split that were given, or else those that `x` has."""
-    own: Any = x if isinstance(x, PaddedArray) else None
+    own: NamedSharding | None = None
     if isinstance(x, Array):
-        own = jax.typeof(x).sharding if checks.is_traced(x) else x.sharding
-        own = own if isinstance(own, NamedSharding) and not own.mesh.empty else None
-    if mesh is None:
+        found = jax.typeof(x).sharding if checks.is_traced(x) else x.sharding
+        own = found if isinstance(found, NamedSharding) and not found.mesh.empty else None
+    if mesh is None and isinstance(x, PaddedArray):
+        mesh = x.mesh
+    elif mesh is None:
         mesh = own.mesh if own else jax.sharding.get_abstract_mesh()
     if not isinstance(mesh, (Mesh, AbstractMesh)):
         raise TypeError(f"`mesh` must be a mesh from `jax.make_mesh`, got {mesh!r}.")
@@ -159,11 +181,11 @@ def locate(x: Any, mesh: Any, partition: Any) -> tuple[Any, Split]:
     return mesh, split(x.shape, mesh.shape, partition)
 
 
-def distribute(inputs: ArrayLike, mesh: Mesh, partition: Any) -> PaddedArray:
+def distribute(inputs: Values, mesh: AnyMesh, partition: Partition) -> PaddedArray:
     """Splits an array of any size over `mesh`, as `partition` says, padding its ends with zeros.
 
     Of a NumPy array or memory map, each device reads only its own block, so no device ever holds
-    the whole. For a JAX array the gradient is the cotangent without its padding.
+    all of it. For a JAX array the gradient is the cotangent without its padding.
 
     >>> distribute(jnp.ones((1, 155, 24)), jax.make_mesh((8,), ("x",)), jax.P(None, "x")).data.shape
     (1, 160, 24)
@@ -173,9 +195,9 @@ def distribute(inputs: ArrayLike, mesh: Mesh, partition: Any) -> PaddedArray:
     if not (isinstance(x, np.ndarray) and isinstance(mesh, Mesh)):
         return PaddedArray(_cleared(padded_data(jnp.asarray(x), how), how, mesh), how, mesh)
 
-    def block(index: Any) -> np.ndarray:
-        part = x[index]
+    def block(index: tuple[slice, ...] | None) -> np.ndarray:
+        part = x[index or ()]
         return np.pad(part, [(0, full - n) for full, n in zip(how.block, part.shape, strict=True)])
 
-    sharding = NamedSharding(mesh, how.partition)
-    return PaddedArray(jax.make_array_from_callback(how.padded_shape, sharding, block), how, mesh)
+    placement = NamedSharding(mesh, how.partition)
+    return PaddedArray(jax.make_array_from_callback(how.padded_shape, placement, block), how, mesh)

@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.geometry import WindowAxis, ceil_div, pooled_shape, resized
+from jaxpool._core.geometry import Axis, pooled_shape, resized
+from jaxpool._core.sizes import ceil_div
+from jaxpool._core.types import AnyMesh, Partition
 from jaxpool._sharded.split import Split, split
-from jaxpool._window.execute import Reduction
+from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
 
@@ -62,7 +64,7 @@ class Halo:
         return need.start < (source + 1) * self.block and source * self.block < need.stop
 
 
-def pooling_halo(axis: WindowAxis, source: Split) -> Halo:
+def pooling_halo(axis: Axis, source: Split) -> Halo:
     """The input elements that each block's windows read."""
     at = axis.position
     outputs = ceil_div(axis.out, source.shards[at])
@@ -82,7 +84,7 @@ def pooling_halo(axis: WindowAxis, source: Split) -> Halo:
     )
 
 
-def unpooling_halo(axis: WindowAxis, target: Split) -> Halo:
+def unpooling_halo(axis: Axis, target: Split) -> Halo:
     """The windows that cover each block's input elements."""
     at, block = axis.position, target.block[axis.position]
     needs = tuple(
@@ -99,17 +101,13 @@ def unpooling_halo(axis: WindowAxis, target: Split) -> Halo:
     return Halo(at, target.names[at], pooled_block, max(1, *map(len, needs)), starts, needs)
 
 
-def split_axes(reduction: Reduction, source: Split) -> list[Any]:
-    return [axis for axis in reduction.axes if source.names[axis.position]]
+def split_axes(plan: Plan, source: Split) -> list[Axis]:
+    return [axis for axis in plan.axes if source.names[axis.position]]
 
 
-def is_global(reduction: Reduction) -> bool:
-    return all(axis.is_whole for axis in reduction.axes)
-
-
-def result_split(reduction: Reduction, source: Split) -> Split:
-    result = source.resized(pooled_shape(source.shape, reduction.axes))
-    return result.replicated([a.position for a in reduction.axes] if is_global(reduction) else [])
+def result_split(plan: Plan, source: Split) -> Split:
+    result = source.resized(pooled_shape(source.shape, plan.axes))
+    return result.replicated([a.position for a in plan.axes] if plan.is_whole else [])
 
 
 class Message(NamedTuple):
@@ -165,8 +163,8 @@ class HaloPlan:
 def halo_plan(
     spec: PoolSpec,
     input_shape: Sequence[int],
-    mesh: Any,
-    partition: Any,
+    mesh: AnyMesh | Mapping[str, int],
+    partition: Partition,
     dtype: DTypeLike = "float32",
 ) -> HaloPlan:
     """What `sharded_pool` would send. It needs no data and no device.
@@ -185,14 +183,14 @@ def halo_plan(
     if not isinstance(sizes, Mapping):
         raise TypeError(f'`mesh` must be a mesh, or its sizes such as {{"x": 8}}, got {mesh!r}.')
     source = split(shape, {name: checks.integer("mesh", n) for name, n in sizes.items()}, partition)
-    reduction = resolve(require_spec(spec), shape)
-    tile, result = source.block, result_split(reduction, source).block
-    if is_global(reduction):
-        spread = any(source.shards[axis.position] > 1 for axis in reduction.axes)
+    plan = resolve(require_spec(spec), shape)
+    tile, result = source.block, result_split(plan, source).block
+    if plan.is_whole:
+        spread = any(source.shards[axis.position] > 1 for axis in plan.axes)
         reduced = math.prod(result) * dtypes.accumulator(dtype).itemsize
         return HaloPlan(tile, tile, result, (), reduced * spread)
     messages = []
-    for axis in split_axes(reduction, source):
+    for axis in split_axes(plan, source):
         halo = pooling_halo(axis, source)
         slab = math.prod(resized(tile, {axis.position: 1})) * np.dtype(dtype).itemsize
         messages += [

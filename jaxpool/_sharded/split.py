@@ -3,12 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from jax.sharding import PartitionSpec
 
-from jaxpool._core.geometry import ceil_div
 from jaxpool._core.sharding import mesh_axes
+from jaxpool._core.sizes import ceil_div
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Split:
         return self.resized(shape).replicated([at for at, size in enumerate(shape) if size == 1])
 
 
-def split(shape: Sequence[int], mesh_shape: Mapping[str, int], partition: Any) -> Split:
+def split(shape: Sequence[int], mesh_shape: Mapping[str, int], partition: object) -> Split:
     if not isinstance(partition, (PartitionSpec, tuple, list)):
         raise TypeError(
             f'`partition` must be a PartitionSpec, such as jax.P(None, "x"), got {partition!r}.'

@@ -5,32 +5,50 @@ from collections.abc import Sequence
 import jax
 from jax.typing import DTypeLike
 
-from jaxpool import _primitives as autodiff
 from jaxpool._core import checks, dtypes
-from jaxpool._kernels.native import library
-from jaxpool._window.execute import check
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels import registry
+from jaxpool._primitives import steps
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
+_GPUS = dict.fromkeys(("cuda", "rocm", "metal"), "gpu")
 
-def explain(spec: PoolSpec, input_shape: Sequence[int], dtype: DTypeLike = "float32") -> str:
-    """Says which implementation runs `spec` on the default device, and why.
+
+def explain(
+    spec: PoolSpec,
+    input_shape: Sequence[int],
+    dtype: DTypeLike = "float32",
+    *,
+    platform: str | None = None,
+) -> str:
+    """Says which implementation runs `spec` on one device, and why.
 
     The first word is "native", "xla" or "reference". Nothing is compiled or computed.
 
-    >>> print(explain(PoolSpec("lp", (2, 2), 2), (8, 32, 32, 3), "float32"))
-    xla: ...
-    lp pooling, window 2x2, strides (2, 2): float32[8, 32, 32, 3] -> float32[8, 16, 16, 3]
+    Args:
+        platform: "cpu", "gpu" or "tpu", which need not be present. Default: the default device's.
+
+    >>> print(explain(PoolSpec("max", (2, 2), 2), (8, 32, 32, 3), "float32", platform="tpu"))
+    xla: the native kernels run on CPUs, and this is for a TPU; `reduce_window` and select-and-...
+    max pooling, window 2x2, strides (2, 2): float32[8, 32, 32, 3] -> float32[8, 16, 16, 3]
     """
-    shape = checks.shape("input_shape", input_shape)
-    dtype = dtypes.canonical(dtype)
-    reduction = resolve(require_spec(spec), shape)
-    check(reduction, shape, dtype)
-    device = jax.config.values["jax_default_device"] or jax.default_backend()
-    platform = getattr(device, "platform", device)
-    name, reason = autodiff.choose(reduction.problem(dtype), spec.implementation, platform)
-    if name == "native":
-        reason += f", with {library.load().instruction_set} instructions"
-        if spec.implementation is None:
-            reason += " (but portable ones when exported, or split outside `shard_map`)"
-    result = f"{reduction.result_dtype(dtype)}{list(spec.output_shape(shape))}"
-    return f"{name}: {reason}\n{spec.describe()}: {dtype}{list(shape)} -> {result}"
+    shape, dtype = checks.shape("input_shape", input_shape), dtypes.canonical(dtype)
+    plan = resolve(require_spec(spec), shape)
+    plan.check(dtype)
+    if platform is None:
+        device = jax.config.values["jax_default_device"] or jax.default_backend()
+        platform = getattr(device, "platform", device)
+        platform = platform if platform in registry.PLATFORMS else "gpu"
+    target = registry.Target(checks.choice("platform", platform, registry.PLATFORMS, _GPUS))
+    # A formula is made of sums.
+    reduction = plan.mode.method if isinstance(plan.mode.method, Reduction) else Reduction.SUM
+    problem = plan.problem(reduction, plan.operand_dtype(dtype))
+    choice = steps.choose(problem, spec.implementation, target)
+    how = choice.kernels.description
+    if choice.implementation == "native" and spec.implementation is None:
+        how += " (but portable kernels when exported, or split over automatic mesh axes)"
+    result = f"{plan.result_dtype(dtype)}{list(spec.output_shape(shape))}"
+    return (
+        f"{choice.implementation}: {choice.reason}; {how}\n"
+        f"{spec.describe()}: {dtype}{list(shape)} -> {result}"
+    )

@@ -1,53 +1,60 @@
 """The window functions. Their positional arguments and defaults are Flax's."""
 
-import marshal
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks
-from jaxpool._core.checks import Implementation, Ints
-from jaxpool._window.execute import Reduction, reduce
-from jaxpool._window.spec import CeilMode, Padding, PoolSpec, resolve
-
-_PLAIN = frozenset({int, float, bool, str, tuple, list, type(None)})
-_resolved: dict[bytes, Reduction] = {}
+from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Shape, Values, WithIndices
+from jaxpool._window import execute
+from jaxpool._window.plan import Plan
+from jaxpool._window.spec import PoolSpec, resolve
 
 
-def _resolve(shape: tuple[int, ...], *arguments: Any, **options: Any) -> Reduction:
+@functools.lru_cache(maxsize=4096, typed=True)
+def _checked_plan(shape: Shape, *arguments: Any, **options: Any) -> Plan:
+    return resolve(PoolSpec(*arguments, **options), shape)
+
+
+def _is_key(value: object, nested: bool = False) -> bool:
+    """Whether the cache tells `value` from all others. Within tuples, it takes 1.0 for 1."""
+    if type(value) is tuple:
+        return all(type(entry) is int or _is_key(entry, True) for entry in value)
+    return not nested and type(value) in (int, str, bool, float, type(None))
+
+
+def _plan(shape: Shape, *arguments: object, **options: object) -> Plan:
     """Skips the checks for arguments that passed before, which keeps an eager call cheap."""
-    try:
-        # As bytes, 1, 1.0 and True differ, and lists can be keys.
-        key = marshal.dumps((shape, arguments, options), 2)
-    except ValueError:
-        return resolve(PoolSpec(*arguments, **options), shape)
-    if (reduction := _resolved.get(key)) is None:
-        reduction = resolve(PoolSpec(*arguments, **options), shape)
-        if _is_plain((arguments, *options.values())):
-            if len(_resolved) >= 4096:
-                _resolved.clear()
-            _resolved[key] = reduction
-    return reduction
+    cached = all(map(_is_key, arguments)) and all(map(_is_key, options.values()))
+    return (_checked_plan if cached else _checked_plan.__wrapped__)(shape, *arguments, **options)
 
 
-def _is_plain(value: Any) -> bool:
-    """Arrays also turn into bytes, but without their shape and dtype."""
-    return type(value) in _PLAIN and (
-        type(value) not in (tuple, list) or all(map(_is_plain, value))
-    )
-
-
-def _pool(
-    inputs: ArrayLike, mask: Any, empty: Any, indices: bool, *arguments: Any, **options: Any
-) -> Any:
-    x = checks.array("inputs", inputs)
-    return reduce(_resolve(x.shape, *arguments, **options), x, mask, empty, indices)
-
-
+@overload
 def max_pool(
-    inputs: ArrayLike,
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, return_indices: Literal[False] = ..., dilation: Ints = ..., ceil_mode: CeilMode = ...,
+    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
+    implementation: Implementation = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def max_pool(
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, return_indices: Literal[True], dilation: Ints = ..., ceil_mode: CeilMode = ...,
+    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
+    implementation: Implementation = ...,
+) -> WithIndices: ...  # fmt: skip
+@overload
+def max_pool(
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, return_indices: bool, dilation: Ints = ..., ceil_mode: CeilMode = ...,
+    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
+    implementation: Implementation = ...,
+) -> Array | WithIndices: ...  # fmt: skip
+def max_pool(
+    inputs: Values,
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
@@ -56,10 +63,10 @@ def max_pool(
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     axes: Ints | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
-) -> Any:
+) -> Array | WithIndices:
     """The largest element of each window: `y[o] = max_j x[o * stride - low + j * dilation]`.
 
     The first of equal elements wins, and NaN beats any number. The winner takes the whole
@@ -76,9 +83,10 @@ def max_pool(
         ceil_mode: Round the number of windows up. True drops a last window that starts past the
             input, as PyTorch does; "keep" keeps it.
         axes: The pooled axes. `(-2, -1)` is channels-first.
-        mask: Broadcasts against `inputs`. Elements where it is false are absent.
+        mask: Broadcasts against `inputs`, or has its shape up to the last pooled axis. Elements
+            where it is false are absent.
         empty: The result of a window with no element. Default: -inf, or the dtype's least value.
-        implementation: "native", "xla" or "reference"; None picks the fastest.
+        implementation: "native", "xla" or "reference"; None chooses for the platform.
 
     Returns:
         `[..., *pooled, channels]` in the input's dtype; with `return_indices`, also int32 indices.
@@ -88,14 +96,37 @@ def max_pool(
     >>> values.ravel().tolist(), indices.ravel().tolist()
     ([3.0, 4.0, 0.0], [1, 3, 4])
     """
-    return _pool(
-        inputs, mask, empty, return_indices, "max", window_shape, strides, padding,
+    x = checks.array("inputs", inputs)
+    plan = _plan(
+        x.shape, "max", window_shape, strides, padding,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
     )  # fmt: skip
+    return execute.pool(plan, x, mask, empty, return_indices)
 
 
+@overload
 def min_pool(
-    inputs: ArrayLike,
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, return_indices: Literal[False] = ..., dilation: Ints = ..., ceil_mode: CeilMode = ...,
+    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
+    implementation: Implementation = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def min_pool(
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, return_indices: Literal[True], dilation: Ints = ..., ceil_mode: CeilMode = ...,
+    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
+    implementation: Implementation = ...,
+) -> WithIndices: ...  # fmt: skip
+@overload
+def min_pool(
+    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
+    *, return_indices: bool, dilation: Ints = ..., ceil_mode: CeilMode = ...,
+    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
+    implementation: Implementation = ...,
+) -> Array | WithIndices: ...  # fmt: skip
+def min_pool(
+    inputs: Values,
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
@@ -104,10 +135,10 @@ def min_pool(
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     axes: Ints | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
-) -> Any:
+) -> Array | WithIndices:
     """The smallest element of each window: `y[o] = min_j x[o * stride - low + j * dilation]`.
 
     Arguments and shapes are those of `max_pool`, and here too the winner takes the whole gradient.
@@ -116,14 +147,16 @@ def min_pool(
     >>> min_pool(jnp.array([1, 3, 2, 4]), 2, axes=0).tolist()
     [1, 2, 2]
     """
-    return _pool(
-        inputs, mask, empty, return_indices, "min", window_shape, strides, padding,
+    x = checks.array("inputs", inputs)
+    plan = _plan(
+        x.shape, "min", window_shape, strides, padding,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
     )  # fmt: skip
+    return execute.pool(plan, x, mask, empty, return_indices)
 
 
 def avg_pool(
-    inputs: ArrayLike,
+    inputs: Values,
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
@@ -134,7 +167,7 @@ def avg_pool(
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     axes: Ints | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
 ) -> Array:
@@ -154,23 +187,26 @@ def avg_pool(
     >>> avg_pool(jnp.arange(1.0, 6.0), 2, 2, axes=0, ceil_mode=True).tolist()
     [1.5, 3.5, 5.0]
     """
-    return _pool(
-        inputs, mask, empty, False, "mean", window_shape, strides, padding,
+    x = checks.array("inputs", inputs)
+    plan = _plan(
+        x.shape, "mean", window_shape, strides, padding,
         count_include_pad=count_include_pad, divisor=divisor, dtype=dtype,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
     )  # fmt: skip
+    return execute.pool(plan, x, mask, empty)
 
 
 def sum_pool(
-    inputs: ArrayLike,
+    inputs: Values,
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
     *,
+    dtype: DTypeLike | None = None,
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     axes: Ints | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
 ) -> Array:
@@ -178,19 +214,24 @@ def sum_pool(
 
     Each element's gradient is the sum of the cotangents of the windows that cover it. Arguments
     and shapes are those of `max_pool`; `empty` defaults to 0. Floats keep their dtype; bool and
-    integers of under 32 bits give int32.
+    integers of under 32 bits give int32, which more than 32,768 16-bit values can overflow.
+
+    Args:
+        dtype: The result's. The sum is taken in it, if it is wider than the default.
 
     >>> sum_pool(jnp.array([200, 200, 1], jnp.uint8), 2, axes=0).tolist()
     [400, 201]
     """
-    return _pool(
-        inputs, mask, empty, False, "sum", window_shape, strides, padding,
+    x = checks.array("inputs", inputs)
+    plan = _plan(
+        x.shape, "sum", window_shape, strides, padding, dtype=dtype,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
     )  # fmt: skip
+    return execute.pool(plan, x, mask, empty)
 
 
 def lp_pool(
-    inputs: ArrayLike,
+    inputs: Values,
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
@@ -199,7 +240,7 @@ def lp_pool(
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     axes: Ints | None = None,
-    mask: ArrayLike | None = None,
+    mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
 ) -> Array:
@@ -212,7 +253,9 @@ def lp_pool(
     >>> lp_pool(jnp.array([3.0, -4.0, 0.0, 0.0]), 2, 2, axes=0).tolist()
     [5.0, 0.0]
     """
-    return _pool(
-        inputs, mask, empty, False, "lp", window_shape, strides, padding, p=p,
+    x = checks.array("inputs", inputs)
+    plan = _plan(
+        x.shape, "lp", window_shape, strides, padding, p=p,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
     )  # fmt: skip
+    return execute.pool(plan, x, mask, empty)

@@ -1,40 +1,35 @@
 """Exactly rounded means of integers, without a wider integer type to sum them in."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxpool._core import dtypes
-from jaxpool._kernels.window_layout import like
 
 
 def exact_mean(
-    total: Callable[[Array], Array], x: Array, divisor: Any, bound: int, dtype: np.dtype
+    total: Callable[[Array], Array], x: Array, divisor: Array, bound: int, dtype: np.dtype
 ) -> Array:
     """`total(x) / divisor`, rounded half to even and saturated to `dtype`.
 
     `total` is linear, and neither it nor `divisor` counts more than `bound` elements.
     """
     bits, digit_bits = 8 * x.dtype.itemsize, 30 - bound.bit_length()
+    divisor = divisor.astype(jnp.int32)
     if bits <= digit_bits:
         totals = total(x)
-        divisor = like(divisor, totals).astype(jnp.int32)
-        return dtypes.saturate(dtypes.round_quotient(*jnp.divmod(totals, divisor), divisor), dtype)
+        return dtypes.cast(dtypes.round_quotient(*jnp.divmod(totals, divisor), divisor), dtype)
 
     # Long division, on digits so narrow that their sums and the remainders fit in int32.
     x = x.astype(dtypes.accumulator(x.dtype))
-    quotient: Any = jnp.zeros((), dtype)
-    remainder: Any = 0
-    estimate: Any = 0.0
     real = jnp.float64 if bits == 64 else jnp.float32
+    quotient, remainder, estimate = (jnp.zeros((), kind) for kind in (dtype, jnp.int32, real))
     shifts = range(0, bits, digit_bits)[::-1]
     for shift in shifts:
         digits = x >> shift if shift == shifts[0] else (x >> shift) & ((1 << digit_bits) - 1)
         partial = (remainder << digit_bits) + total(digits.astype(jnp.int32))
-        divisor = like(divisor, partial).astype(jnp.int32)
         digit, remainder = jnp.divmod(partial, divisor)
         quotient = (quotient << digit_bits) + digit.astype(dtype)
         estimate = estimate * 2.0**digit_bits + digit.astype(real)

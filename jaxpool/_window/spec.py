@@ -4,25 +4,22 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, dtypes, geometry
-from jaxpool._core.checks import Implementation, Ints
-from jaxpool._window.execute import Reduction, reduce
+from jaxpool._core import checks, dtypes, geometry, modes
+from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Shape, Values, WithIndices
+from jaxpool._window import execute
+from jaxpool._window.plan import Plan
 
 FORMAT_VERSION = 1
-MODES = ("max", "min", "mean", "sum", "lp")
-
-Padding = str | int | Sequence[int | Sequence[int]] | Any
-CeilMode = bool | Literal["keep"]
 
 
-def _padding(value: Any, rank: int) -> str | tuple[tuple[int, int], ...]:
+def _padding(value: object, rank: int) -> str | tuple[tuple[int, int], ...]:
     if isinstance(value, str):
         known = ("valid", "same", "same_upper", "same_lower")
         return checks.choice("padding", value, known).upper().removesuffix("_UPPER")
@@ -48,7 +45,7 @@ def _padding(value: Any, rank: int) -> str | tuple[tuple[int, int], ...]:
     return tuple(pairs) if any(map(any, pairs)) else "VALID"
 
 
-def _ceil_mode(value: Any) -> CeilMode:
+def _ceil_mode(value: object) -> CeilMode:
     if isinstance(value, str) and value.lower() == "keep":
         return "keep"
     try:
@@ -57,16 +54,32 @@ def _ceil_mode(value: Any) -> CeilMode:
         raise ValueError(f'`ceil_mode` must be False, True or "keep", got {value!r}.') from None
 
 
-def _dtype(value: Any) -> str | None:
+def _dtype(value: DTypeLike | None) -> str | None:
     if value is None or (isinstance(value, str) and value == "same"):
         return value
     return dtypes.named(value).name
 
 
-def _include_pad(value: Any, rank: int) -> bool | tuple[bool, ...]:
+def _include_pad(value: object, rank: int) -> bool | tuple[bool, ...]:
     entries = checks.one_per_axis("count_include_pad", value, rank)
     flags = tuple(checks.flag("count_include_pad", entry) for entry in entries)
     return flags[0] if len(set(flags)) == 1 else flags
+
+
+def _as_typed(name: str, value: object) -> object:
+    """A stored value as the constructor takes it. Editors and YAML turn 1 into "1" or 1.0."""
+    if isinstance(value, (list, tuple)):
+        return [_as_typed(name, entry) for entry in value]
+    if isinstance(value, str):
+        value = value.strip()
+        if value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        try:
+            value = int(value) if value.lstrip("+-").isdecimal() else float(value)
+        except ValueError:
+            return value
+    is_count = name not in ("divisor", "p", "empty")
+    return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -115,7 +128,7 @@ class PoolSpec:
         empty: float | None = None,
         implementation: Implementation = None,
     ) -> None:
-        mode, axes = checks.choice("mode", mode, MODES), checks.axes(axes)
+        mode, axes = modes.named(mode, modes.Over.WINDOWS).name, checks.axes(axes)
         sizes = (
             (1,)
             if window_shape is None
@@ -152,32 +165,36 @@ class PoolSpec:
             empty=math.nan if empty != empty else empty,
             implementation=checks.implementation(implementation),
         )
-        for name, default, owner in (
-            ("divisor", None, "mean"),
-            ("dtype", None, "mean"),
-            ("p", 2, "lp"),
+        for name, default, owners in (
+            ("divisor", None, ["mean"]),
+            ("dtype", None, ["mean", "sum"]),
+            ("p", 2, ["lp"]),
         ):
-            if mode != owner and getattr(self, name) != default:
-                raise ValueError(f'`{name}` applies to mode "{owner}", not "{mode}". Leave it out.')
+            if mode not in owners and getattr(self, name) != default:
+                raise ValueError(
+                    f"`{name}` applies to {' and '.join(owners)} pooling, not {mode}. Leave it out."
+                )
+        if mode == "sum" and self.dtype != "same":
+            dtypes.requested(self.dtype)
 
     @overload
     def __call__(
-        self,
-        inputs: ArrayLike,
-        *,
-        mask: ArrayLike | None = None,
-        return_indices: Literal[False] = False,
+        self, inputs: Values, *, mask: Values | None = ..., return_indices: Literal[False] = ...
     ) -> Array: ...
     @overload
     def __call__(
-        self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: Literal[True]
-    ) -> tuple[Array, Array]: ...
+        self, inputs: Values, *, mask: Values | None = ..., return_indices: Literal[True]
+    ) -> WithIndices: ...
+    @overload
     def __call__(
-        self, inputs: ArrayLike, *, mask: ArrayLike | None = None, return_indices: bool = False
-    ) -> Any:
+        self, inputs: Values, *, mask: Values | None = ..., return_indices: bool
+    ) -> Array | WithIndices: ...
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, return_indices: bool = False
+    ) -> Array | WithIndices:
         """Pools `inputs`."""
         x = checks.array("inputs", inputs)
-        return reduce(resolve(self, x.shape), x, mask, self.empty, return_indices)
+        return execute.pool(resolve(self, x.shape), x, mask, self.empty, return_indices)
 
     def output_shape(self, input_shape: Sequence[int]) -> tuple[int, ...]:
         """The result's shape for inputs of `input_shape`. Needs no data and no device."""
@@ -208,12 +225,16 @@ class PoolSpec:
         kept = jnp.where(factor == 0, 0, jnp.asarray(factor, wide) * previous.astype(wide))
         return (kept + gradient.astype(wide)).astype(x.dtype)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, object]:
         """The keyword arguments that differ from their defaults."""
         plain = vars(PoolSpec(self.mode, self.window_shape))
         return {name: value for name, value in vars(self).items() if value != plain[name]}
 
-    def __reduce__(self) -> Any:
+    def __eq__(self, other: object) -> bool:
+        # Unlike fields compared one by one, dicts take the one NaN object for equal to itself.
+        return type(other) is type(self) and vars(self) == vars(other)
+
+    def __reduce__(self) -> tuple[object, ...]:
         return PoolSpec.from_dict, (self.to_dict(),)
 
     def __repr__(self) -> str:
@@ -233,7 +254,7 @@ class PoolSpec:
     def to_dict(self) -> dict[str, Any]:
         """Every argument as strict JSON data, with a format version."""
 
-        def plain(value: Any) -> Any:
+        def plain(value: object) -> object:
             if isinstance(value, tuple):
                 return [plain(entry) for entry in value]
             return str(value) if isinstance(value, float) and not math.isfinite(value) else value
@@ -243,13 +264,13 @@ class PoolSpec:
         }
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "PoolSpec":
+    def from_dict(cls, stored: Mapping[str, object]) -> "PoolSpec":
         """The spec that `to_dict` stored."""
         if not isinstance(stored, Mapping):
             raise TypeError(
                 f"`stored` must be the dict from `to_dict`, got {type(stored).__name__}."
             )
-        fields = dict(stored)
+        fields: dict[str, Any] = {key: _as_typed(key, value) for key, value in stored.items()}
         if missing := [key for key in ("version", "mode", "window_shape") if key not in fields]:
             raise ValueError(f"The stored PoolSpec has no {missing}. Pass the dict from `to_dict`.")
         version = checks.integer("version", fields.pop("version"))
@@ -262,13 +283,10 @@ class PoolSpec:
             raise ValueError(
                 f"The stored PoolSpec has unknown keys {sorted(unknown)}. Remove them."
             )
-        for name in ("p", "empty"):
-            if fields.get(name) in ("inf", "-inf", "nan"):
-                fields[name] = float(fields[name])
         return cls(**fields)
 
 
-def require_spec(spec: Any) -> PoolSpec:
+def require_spec(spec: object) -> PoolSpec:
     if not isinstance(spec, PoolSpec):
         raise TypeError(
             f'`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), got {spec!r}.'
@@ -277,30 +295,27 @@ def require_spec(spec: Any) -> PoolSpec:
 
 
 @functools.lru_cache(maxsize=4096)
-def resolve(spec: PoolSpec, shape: tuple[int, ...]) -> Reduction:
-    """Lays the spec's windows on an input of `shape`."""
+def resolve(spec: PoolSpec, shape: Shape) -> Plan:
+    """Places the spec's windows on an input of `shape`."""
     rank = None if spec.window_shape is None else len(spec.window_shape)
     positions = checks.positions(spec.axes, rank, shape)
 
-    def per_axis(value: Any) -> Sequence[Any]:
-        return value if isinstance(value, tuple) else [value] * len(positions)
+    def axis(index: int, at: int) -> geometry.Axis:
+        if spec.window_shape is None or spec.strides is None:
+            return geometry.whole_axis(at, shape[at])
+        counted = spec.count_include_pad
+        return geometry.window_axis(
+            at,
+            shape[at],
+            spec.window_shape[index],
+            spec.strides[index],
+            cast(Shape, spec.dilation)[index],
+            spec.padding if isinstance(spec.padding, str) else spec.padding[index],
+            spec.ceil_mode,
+            counted if isinstance(counted, bool) else counted[index],
+        )
 
-    if spec.window_shape is None:
-        axes = [geometry.whole_axis(at, shape[at]) for at in positions]
-    else:
-        columns = map(per_axis, (spec.window_shape, spec.strides, spec.dilation, spec.padding))
-        axes = [
-            geometry.window_axis(at, shape[at], *arguments, spec.ceil_mode)  # type: ignore[call-arg]
-            for at, *arguments in zip(positions, *columns, strict=True)
-        ]
+    axes = sorted(map(axis, range(len(positions)), positions), key=lambda axis: axis.position)
     checks.growth("padding", shape, geometry.pooled_shape(shape, axes))
-    order = sorted(range(len(axes)), key=positions.__getitem__)
-    return Reduction(
-        spec.mode,
-        tuple(axes[index] for index in order),
-        tuple(per_axis(spec.count_include_pad)[index] for index in order),
-        spec.divisor,
-        spec.p,
-        spec.dtype,
-        spec.implementation,
-    )
+    mode = modes.named(spec.mode, modes.Over.WINDOWS)
+    return Plan(mode, tuple(axes), spec.divisor, spec.p, spec.dtype, spec.implementation)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jax.typing import ArrayLike
-
 from jaxpool._core import checks
+from jaxpool._core.types import Values
 from jaxpool._window.spec import PoolSpec
 
 
@@ -16,7 +15,7 @@ class AnyRankSpec(PoolSpec):
         present = [axis for axis in self.axes or () if axis < ndim]
         return PoolSpec(self.mode, None, axes=present or self.axes)
 
-    def __call__(self, inputs: ArrayLike, **options: Any) -> Any:
+    def __call__(self, inputs: Values, **options: Any) -> Any:
         x = checks.array("inputs", inputs)
         return self.at_rank(x.ndim)(x, **options)
 

@@ -1,6 +1,6 @@
 """dlprimitives' `Pooling2D` and `GlobalPooling`."""
 
-from jaxpool._core.checks import Ints
+from jaxpool._core.types import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, lookup, repeated, spatial_axes
 from jaxpool.interop._models import by_name, is_pooling, only_layer

@@ -7,7 +7,7 @@ from typing import TypeVar
 from xml.etree.ElementTree import Element
 
 from jaxpool._core import checks
-from jaxpool._core.checks import Ints
+from jaxpool._core.types import Ints
 from jaxpool.interop._sources import Message
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 import warnings
 
-from jaxpool._core.checks import Ints
+from jaxpool._core.types import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, lookup, repeated, spatial_axes
 from jaxpool.interop._models import by_name, only_layer

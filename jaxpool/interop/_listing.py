@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks
-from jaxpool._core.checks import Ints
+from jaxpool._core.types import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop import _dlprimitives, _lbann, _mnn, _onnx_import, _openvino, _torch
 from jaxpool.interop._onnx_import import Node

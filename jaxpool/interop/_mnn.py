@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.checks import Ints
+from jaxpool._core.types import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._any_rank import AnyRankSpec
 from jaxpool.interop._fields import Fields, lookup, repeated, spatial_axes

@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from jaxpool._core import checks, dtypes
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
-from jaxpool._window.spec import PoolSpec
+from jaxpool._window.spec import PoolSpec, resolve
 from jaxpool.interop import _onnx_windows as windows
 from jaxpool.interop._any_rank import AnyRankSpec
 from jaxpool.interop._onnx_graph import Chain, Dimension
@@ -171,7 +171,7 @@ def to_onnx(
         if working != dtype:
             chain.add("Cast", to=chain.code(working))
         if isinstance(spec, PoolSpec):
-            axes = [windows.spec_axis(spec, given.index(at), shape[at], out[at]) for at in pooled]
+            axes = resolve(spec, shape).axes
             windows.add_windows(chain, spec, axes, working)
             windows.fill_empty_windows(chain, spec, axes, working)
             metadata["jaxpool.spec"] = json.dumps(spec.to_dict())

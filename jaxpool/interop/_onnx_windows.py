@@ -1,12 +1,12 @@
 """Windows and adaptive bins on `[N, C, *spatial]`, as ONNX nodes."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from jaxpool._core import checks, dtypes
+from jaxpool._core.geometry import Axis, adaptive_axis, window_axis
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._onnx_graph import Chain
 
@@ -19,63 +19,17 @@ OPS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Axis:
-    """A pooled axis in ONNX's terms. Negative padding crops."""
-
-    size: int
-    out: int
-    window: int
-    stride: int
-    dilation: int = 1
-    low: int = 0
-    high: int = 0
-    counts_padding: bool = True
-
-    @property
-    def extent(self) -> int:
-        return (self.window - 1) * self.dilation + 1
-
-    @property
-    def stop(self) -> int:
-        """The end of the elements that windows may read."""
-        return self.size + min(self.high, 0)
-
-    @property
-    def reach(self) -> int:
-        """The end of the last window."""
-        return (self.out - 1) * self.stride - self.low + self.extent
-
-    def counts(self, with_padding: bool = False) -> np.ndarray:
-        starts = np.arange(self.out) * self.stride - self.low
-        bounds = (-self.low, self.size + self.high) if with_padding else (0, self.stop)
-        first, stop = ((-((starts - at) // self.dilation)).clip(0, self.window) for at in bounds)
-        return stop - first
-
-    def fits_a_node(self, ceil_mode: bool) -> bool:
-        """onnxruntime wants padding narrower than the window, and windows that hold an element."""
-        pads = (self.low, self.high)
-        room = self.size + sum(pads) - self.extent
-        if not 0 <= min(pads) <= max(pads) < self.window or room < 0:
-            return False
-        out = (room + (self.stride - 1 if ceil_mode else 0)) // self.stride + 1
-        out -= ceil_mode and (out - 1) * self.stride >= self.size + self.low
-        return out == self.out and bool(self.counts().all())
+def _counts(axis: Axis, for_mean: bool = False) -> np.ndarray:
+    return np.broadcast_to(axis.count(np.arange(axis.out), for_mean), axis.out)
 
 
-def spec_axis(spec: PoolSpec, n: int, size: int, out: int) -> Axis:
-    """The spec's `n`th pooled axis."""
-    if spec.window_shape is None or spec.strides is None:
-        return Axis(size, 1, size, size)
-    dilation = spec.dilation if isinstance(spec.dilation, int) else spec.dilation[n]
-    counted = spec.count_include_pad
-    counted = counted if isinstance(counted, bool) else counted[n]
-    axis = Axis(size, out, spec.window_shape[n], spec.strides[n], dilation, counts_padding=counted)
-    if isinstance(spec.padding, str):
-        total = 0 if spec.padding == "VALID" else max(axis.reach - size, 0)
-        low = (total + (spec.padding == "SAME_LOWER")) // 2
-        return dataclasses.replace(axis, low=low, high=total - low)
-    return dataclasses.replace(axis, low=spec.padding[n][0], high=spec.padding[n][1])
+def _fits_a_node(axis: Axis, ceil_mode: bool) -> bool:
+    """onnxruntime wants padding narrower than the window, and windows that hold an element."""
+    pads = (axis.low, axis.high)
+    if not 0 <= min(pads) <= max(pads) < axis.window or axis.extent > axis.size + sum(pads):
+        return False
+    node = window_axis(0, axis.size, axis.window, axis.stride, axis.dilation, pads, ceil_mode)
+    return node.out == axis.out and not axis.may_be_empty
 
 
 def _along(values: np.ndarray, n: int, rank: int) -> np.ndarray:
@@ -103,10 +57,10 @@ def _pool(chain: Chain, mode: str, spec: PoolSpec, axes: Sequence[Axis], dtype: 
         "strides": [axis.stride for axis in axes],
         "dilations": [axis.dilation for axis in axes],
     }
-    counted = {axis.counts_padding for axis in axes if axis.low or axis.high}
+    counted = {axis.include_pad for axis in axes if axis.low or axis.high}
     plain_divisor = mode != "sum" and spec.divisor is None and (mode != "mean" or len(counted) < 2)
-    ceil_mode = bool(spec.ceil_mode) and not all(axis.fits_a_node(False) for axis in axes)
-    if plain_divisor and all(axis.fits_a_node(ceil_mode) for axis in axes):
+    ceil_mode = bool(spec.ceil_mode) and not all(_fits_a_node(axis, False) for axis in axes)
+    if plain_divisor and all(_fits_a_node(axis, ceil_mode) for axis in axes):
         attributes |= {"count_include_pad": int(any(counted))} if mode == "mean" else {}
         pads = [axis.low for axis in axes] + [axis.high for axis in axes]
         return chain.add(OPS[mode], pads=pads, ceil_mode=int(ceil_mode), **attributes)
@@ -119,7 +73,7 @@ def _pool(chain: Chain, mode: str, spec: PoolSpec, axes: Sequence[Axis], dtype: 
         area = math.prod(axis.window for axis in axes)
         chain.add("Mul", np.array(area / (spec.divisor or 1), dtype))
     elif mode == "mean":
-        _divide_by(chain, [axis.counts(axis.counts_padding) for axis in axes], axes, dtype)
+        _divide_by(chain, [_counts(axis, for_mean=True) for axis in axes], axes, dtype)
 
 
 def _divide_by(
@@ -145,9 +99,11 @@ def add_windows(chain: Chain, spec: PoolSpec, axes: Sequence[Axis], dtype: np.dt
 def fill_empty_windows(chain: Chain, spec: PoolSpec, axes: Sequence[Axis], dtype: np.dtype) -> None:
     default = dtypes.identity(dtype, spec.mode == "max") if spec.mode in ("max", "min") else 0
     for n, axis in enumerate(axes):
-        if not axis.counts().all():
-            empty = dtypes.fill_value(default if spec.empty is None else spec.empty, dtype)
-            chain.add("Where", _along(axis.counts() > 0, n, len(axes)), ..., np.asarray(empty))
+        if axis.may_be_empty:
+            empty = dtypes.fill_value(
+                checks.scalar("empty", default if spec.empty is None else spec.empty), dtype
+            )
+            chain.add("Where", _along(_counts(axis) > 0, n, len(axes)), ..., np.asarray(empty))
 
 
 def add_bins(chain: Chain, mode: str, sizes: Sequence[tuple[int, int]], dtype: np.dtype) -> None:
@@ -158,19 +114,18 @@ def add_bins(chain: Chain, mode: str, sizes: Sequence[tuple[int, int]], dtype: n
     """
     axes, counts = [], []
     for n, (size, out) in enumerate(sizes):
-        starts = np.arange(out) * size // out
-        lengths = -(-np.arange(1, out + 1) * size // out) - starts
-        window, step = int(lengths.max()), int(starts[1]) if out > 1 else size
+        bins = adaptive_axis(0, size, out)
+        starts, lengths, window = bins.start(np.arange(out)), _counts(bins), bins.window
         counts.append(lengths)
-        if step and (lengths == window).all() and (np.diff(starts) == step).all():
-            axes.append(Axis(size, out, window, step))
+        if not bins.adaptive:
+            axes.append(bins)
             continue
         taps = starts[:, None] + np.minimum(np.arange(window), lengths[:, None] - 1)
         if mode == "mean" and (lengths < window).any():
             chain.add("Pad", np.array([0, 1]), np.zeros((), dtype), np.array([2 + n]))
             taps[np.arange(window) >= lengths[:, None]] = size
         chain.add("Gather", taps.ravel(), axis=2 + n)
-        axes.append(Axis(taps.size, out, window, window))
+        axes.append(Axis(0, taps.size, out, window, window))
     _pool(chain, mode, PoolSpec(mode, None), axes, dtype)
     if mode == "mean":
         _divide_by(chain, counts, axes, dtype)

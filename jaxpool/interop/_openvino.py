@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core.checks import Ints
+from jaxpool._core.types import CeilMode, Ints
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
-from jaxpool._window.spec import CeilMode, PoolSpec
+from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, spatial_axes
 from jaxpool.interop._models import by_name, is_pooling, only_layer
 from jaxpool.interop._sources import Description, from_xml

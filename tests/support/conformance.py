@@ -7,6 +7,7 @@ import numpy as np
 import jaxpool
 from support import oracle
 
+PORTABLE = ["reference", "xla:cpu", "xla:gpu", "xla:tpu"]
 FUNCTIONS = {
     "max": jaxpool.max_pool,
     "min": jaxpool.min_pool,

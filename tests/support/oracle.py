@@ -144,3 +144,17 @@ def first_best(mode, candidates, seen):
         takes = there & (better | (winner < 0))
         best, winner = np.where(takes, value, best), np.where(takes, j, winner)
     return best, winner
+
+
+def unpool(values, indices, shape, axes, cotangent):
+    """The unpooled array, and the gradient of the values. Of two in one place, the later stays."""
+    axes = sorted(axis % len(shape) for axis in axes)
+    last = range(-len(axes), 0)
+    values, indices, cotangent = (np.moveaxis(a, axes, last) for a in (values, indices, cotangent))
+    placed, gradient = np.zeros(cotangent.shape), np.zeros(values.shape)
+    for outer in np.ndindex(*values.shape[: -len(axes)]):
+        owners = {slot: row for row, slot in enumerate(indices[outer].ravel()) if slot >= 0}
+        for slot, row in owners.items():
+            placed[outer].flat[slot] = values[outer].flat[row]
+            gradient[outer].flat[row] = cotangent[outer].flat[slot]
+    return np.moveaxis(placed, last, axes), np.moveaxis(gradient, last, axes)

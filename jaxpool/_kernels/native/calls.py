@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpool._core.geometry import Axis, BinAxis, WindowAxis
+from jaxpool._core.geometry import Axis
+from jaxpool._core.types import Shape
 from jaxpool._kernels.native import library
-from jaxpool._kernels.problems import Placement, Problem, RowProblem, Segments, Shape, Windows
+from jaxpool._kernels.problems import Placement, Problem, RowProblem, Segments, Windows
 
 # In the order of the enums in src/jobs.h.
 STEPS = ("total", "spread", "extreme", "extreme_and_winner", "route")
@@ -29,6 +30,8 @@ def obstacle(problem: Problem) -> str | None:
         return f"the native kernels take {', '.join(covered)}, not {problem.dtype}"
     if isinstance(problem, Windows) and len(_span(problem)) > 3:
         return "the native kernels pool up to 3 axes, counting any gap between them as one"
+    if isinstance(problem, Windows) and not problem.has_bit_fields:
+        return "the native kernels cannot number the taps of this window"
     return library.load().failure
 
 
@@ -43,26 +46,25 @@ def _span(problem: Windows) -> list[Axis | slice]:
     return span
 
 
-def _fields(axis: Axis, include_pad: bool = False, shift: int = 0, field: int = 0) -> list[int]:
+def _fields(axis: Axis, shift: int = 0, field: int = 0) -> list[int]:
     """A `struct Axis` of src/jobs.h."""
-    if isinstance(axis, BinAxis):
+    if axis.adaptive:
         return [axis.size, axis.out, axis.window, 1, 1, 0, axis.size, 0, axis.size, shift, field, 1]
-    sizes = [axis.size, axis.out, axis.window, axis.stride, axis.dilation, axis.low, axis.stop]
-    return [*sizes, *axis.counted_range(include_pad), shift, field, 0]
+    sizes = [axis.size, axis.out, axis.window, axis.period, axis.dilation, axis.low, axis.stop]
+    return [*sizes, *axis.counted_range, shift, field, 0]
 
 
 def _window_attributes(problem: Windows, shape: Shape) -> dict[str, Any]:
     span: list[Any] = _span(problem)
-    rows = [_fields(WindowAxis(0, 1, 1, 1))] * (3 - len(span))
+    rows = [_fields(Axis(0, 1, 1, 1))] * (3 - len(span))
     above = min(8 * problem.winner_dtype.itemsize, 31)
     for axis in span:
         if isinstance(axis, slice):
-            rows.append(_fields(WindowAxis(0, *[math.prod(shape[axis])] * 2, 1)))  # type: ignore[call-arg]
+            rows.append(_fields(Axis(0, *[math.prod(shape[axis])] * 2, 1)))  # type: ignore[call-arg]
             continue
         index = problem.axes.index(axis)
         shift = problem.shifts[index]
-        include_pad = bool(problem.include_pad) and problem.include_pad[index]
-        rows.append(_fields(axis, include_pad, shift, (1 << above) - (1 << shift)))
+        rows.append(_fields(axis, shift, (1 << above) - (1 << shift)))
         above = shift
     batch = math.prod(shape[: span[0].position])
     channels = math.prod(shape[len(shape) + span[-1].position + 1 :])
@@ -78,7 +80,12 @@ def call(step: str, problem: Problem, data: Array, *rest: Array) -> Any:
     shape = problem.input_shape(data.shape) if backward else data.shape
     if isinstance(problem, RowProblem):
         handler = "segments" if isinstance(problem, Segments) else "placement"
-        view = [math.prod(shape[:-2]), problem.rows, problem.groups, shape[-1]]
+        view = [
+            math.prod(shape[: problem.position]),
+            problem.rows,
+            problem.groups,
+            math.prod(shape[len(shape) + problem.position + 1 :]),
+        ]
         attributes: dict[str, Any] = {"view": np.array(view, np.int64)}
         if isinstance(problem, Segments):
             attributes["by_offsets"] = problem.by_offsets

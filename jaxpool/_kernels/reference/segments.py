@@ -1,81 +1,113 @@
-"""Groups of rows by `jax.ops.segment_sum` and its kin; gradients as a look-up by each row."""
+"""Groups of rows by JAX's own scatters; gradients as a look-up by each row."""
 
-from collections.abc import Callable
+import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxpool._core import dtypes
-from jaxpool._kernels import segment_layout as layout
-from jaxpool._kernels.problems import Segments
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import is_symbolic
+from jaxpool._kernels import extremes, membership
+from jaxpool._kernels.batches import over_batch
+from jaxpool._kernels.problems import Kernel, Segments, Step
 
-# `(problem, operation, values [rows, features], ids) -> [groups, features]`
-Reducer = Callable[[Segments, str, Array, Array], Array]
-
-
-def scattering(problem: Segments, operation: str, values: Array, ids: Array) -> Array:
-    return getattr(jax.ops, f"segment_{operation}")(values, ids, problem.groups)
-
-
-def _rows_of(pooled: Array, ids: Array) -> Array:
-    """Each row's group's value; anything for padding."""
-    return pooled if len(pooled) == 1 else jnp.take(pooled, ids, 0, mode="clip")
+# A scatter keeps one running total for each group, whose error grows with its length. Groups
+# of LONG rows on average are summed in parts of about PART rows, and those as a tree.
+LONG, PART = 1024, 64
 
 
-def _divided(problem: Segments, values: Array, guide: Array) -> Array:
-    if problem.mode not in ("mean", "sqrt"):
-        return values
-    count = jnp.maximum(layout.counts(problem, guide), 1).astype(values.dtype)[:, None]
-    return values / (count if problem.mode == "mean" else jnp.sqrt(count))
+def per_row(vector: Array, like: Array) -> Array:
+    return axiswise.with_trailing_axes(vector, like.ndim)
 
 
-def _row_numbers(problem: Segments) -> Array:
-    return jnp.arange(problem.rows, dtype=jnp.int32)[:, None]
+def row_numbers(problem: Segments, ndim: int) -> Array:
+    return axiswise.positions(problem.rows, problem.position, ndim)
 
 
-class SegmentKernels:
-    """The kernels, on top of one way to reduce rows by their ids."""
+def _parts(problem: Segments, dtype: jnp.dtype) -> int:
+    sizes = problem.rows, problem.groups
+    if is_symbolic(*sizes) or not dtypes.is_inexact(dtype) or problem.rows < LONG * problem.groups:
+        return 1
+    # Rows go to the parts in turn, and so may ids to the groups: the turns must not line up.
+    parts = problem.rows // (PART * problem.groups) | 1
+    while math.gcd(parts, problem.groups) > 1:
+        parts += 2
+    return parts
 
-    def __init__(self, reduce: Reducer) -> None:
-        self.reduce = reduce
-        for step in ("total", "spread", "extreme", "extreme_and_winner", "pick", "route"):
-            setattr(self, step, layout.over_batch(getattr(self, f"_{step}")))
 
-    def _total(self, problem: Segments, x: Array, guide: Array) -> Array:
-        if problem.mode in ("first", "last"):
-            rows = layout.end_rows(problem, guide)
-            taken = jnp.take(x, rows, 0, mode="clip")
-            return jnp.where(rows[:, None] < 0, jnp.zeros_like(taken), taken)
-        wide = x.astype(dtypes.accumulator(x.dtype))
-        total = self.reduce(problem, "sum", wide, layout.ids(problem, guide))
-        return _divided(problem, total, guide).astype(problem.result_dtype)
+class ReferenceSegments:
+    description = "`segment_sum` and its kin"
 
-    def _spread(self, problem: Segments, cotangent: Array, guide: Array) -> Array:
-        if problem.mode in ("first", "last"):
-            return self._route(problem, cotangent, layout.end_rows(problem, guide)[:, None], guide)
-        ids = layout.ids(problem, guide)
-        shares = _divided(problem, cotangent.astype(dtypes.accumulator(problem.dtype)), guide)
-        shares = _rows_of(shares.astype(problem.dtype), ids)
-        return jnp.where(ids[:, None] < problem.groups, shares, 0)
+    def kernel(self, step: Step) -> Kernel:
+        return over_batch(getattr(self, step))
 
-    def _extreme(self, problem: Segments, x: Array, guide: Array) -> Array:
-        best = self.reduce(problem, problem.mode, x, layout.ids(problem, guide))
-        return jnp.where(layout.counts(problem, guide)[:, None] > 0, best, 0)
+    def sum(self, problem: Segments, values: Array, grouping: Array) -> Array:
+        ids, parts = membership.ids(problem, grouping), _parts(problem, values.dtype)
+        if parts == 1:
+            return jax.ops.segment_sum(values, ids, problem.groups, problem.by_offsets)
+        slots = ids.clip(-1, problem.groups) * parts + lax.iota(jnp.int32, problem.rows) % parts
+        partial = jax.ops.segment_sum(values, slots, problem.groups * parts)
+        return partial.reshape(problem.groups, parts, *values.shape[1:]).sum(1)
 
-    def _extreme_and_winner(self, problem: Segments, x: Array, guide: Array) -> tuple[Array, Array]:
-        ids, best = layout.ids(problem, guide), self._extreme(problem, x, guide)
-        ties = (x == _rows_of(best, ids)) | (x != x)
-        first = self.reduce(
-            problem, "min", jnp.where(ties, _row_numbers(problem), problem.rows), ids
+    def of_rows(self, problem: Segments, pooled: Array, grouping: Array) -> Array:
+        """Each row's group's value; anything for padding."""
+        ids = membership.ids(problem, grouping).clip(0, problem.groups - 1)
+        return pooled.at[ids].get(
+            mode="promise_in_bounds", indices_are_sorted=problem.by_offsets,
+            wrap_negative_indices=False,
+        )  # fmt: skip
+
+    def _divided(self, problem: Segments, values: Array, grouping: Array) -> Array:
+        if problem.mode is Reduction.SUM:
+            return values
+        count = jnp.maximum(membership.counts(problem, grouping), 1).astype(values.dtype)
+        return values / per_row(
+            count if problem.mode is Reduction.MEAN else jnp.sqrt(count), values
         )
-        return best, jnp.where(first < problem.rows, first, -1)
 
-    def _pick(self, problem: Segments, tangent: Array, winner: Array, guide: Array) -> Array:
-        return jnp.where(winner < 0, 0, jnp.take_along_axis(tangent, winner, 0, mode="clip"))
+    def total(self, problem: Segments, x: Array, grouping: Array) -> Array:
+        if problem.mode in (Reduction.FIRST, Reduction.LAST):
+            rows = membership.end_rows(problem, grouping)
+            taken = jnp.take(x, rows.clip(0), 0, mode="clip")
+            return jnp.where(per_row(rows, x) < 0, jnp.zeros_like(taken), taken)
+        total = self.sum(problem, x.astype(dtypes.accumulator(x.dtype)), grouping)
+        return self._divided(problem, total, grouping).astype(problem.result_dtype)
 
-    def _route(self, problem: Segments, cotangent: Array, winner: Array, guide: Array) -> Array:
-        ids = layout.ids(problem, guide)
-        return jnp.where(
-            _rows_of(winner, ids) == _row_numbers(problem), _rows_of(cotangent, ids), 0
+    def spread(self, problem: Segments, cotangent: Array, grouping: Array) -> Array:
+        if problem.mode in (Reduction.FIRST, Reduction.LAST):
+            winner = per_row(membership.end_rows(problem, grouping), cotangent)
+            return self.route(problem, cotangent, winner, grouping)
+        wide = cotangent.astype(dtypes.accumulator(problem.dtype))
+        shares = self._divided(problem, wide, grouping).astype(problem.dtype)
+        present = per_row(membership.present(problem, grouping), shares)
+        return jnp.where(present, self.of_rows(problem, shares, grouping), 0)
+
+    def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
+        start = jnp.where(membership.counts(problem, grouping) > 0, problem.identity, 0)
+        start = jnp.broadcast_to(per_row(start.astype(x.dtype), x), problem.pooled_shape(x.shape))
+        at = start.at[membership.ids(problem, grouping)]
+        return (at.max if problem.largest else at.min)(
+            x, mode="drop", indices_are_sorted=problem.by_offsets, wrap_negative_indices=False
         )
+
+    def extreme_and_winner(
+        self, problem: Segments, x: Array, grouping: Array
+    ) -> tuple[Array, Array]:
+        # XLA might otherwise compute `x` twice at different precisions, and find no equal.
+        x = lax.optimization_barrier(x)
+        best = self.extreme(problem, x, grouping)
+        ties = (x == self.of_rows(problem, best, grouping)) | (x != x)
+        rows = jnp.where(ties, row_numbers(problem, x.ndim), extremes.LAST)
+        ids = membership.ids(problem, grouping)
+        first = jax.ops.segment_min(rows, ids, problem.groups, problem.by_offsets)
+        return best, jnp.where(first == extremes.LAST, -1, first)
+
+    def pick(self, problem: Segments, tangent: Array, winner: Array, grouping: Array) -> Array:
+        picked = jnp.take_along_axis(tangent, winner.clip(0), 0, mode="clip")
+        return jnp.where(winner < 0, 0, picked)
+
+    def route(self, problem: Segments, cotangent: Array, winner: Array, grouping: Array) -> Array:
+        won = self.of_rows(problem, winner, grouping) == row_numbers(problem, cotangent.ndim)
+        return jnp.where(won, self.of_rows(problem, cotangent, grouping), 0)

@@ -1,199 +1,60 @@
-"""Pooling over boxes: a few boxes at a time, and one sample of every bin at a time.
-
-So memory holds one chunk of the result, and never a box's samples or a map for each box.
-"""
-
-import functools
-import operator
-from collections.abc import Callable
-from typing import Any
+"""`roi_align` with few samples on an accelerator: every sample of every box at once, in no loop."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import dtypes
-from jaxpool._core.geometry import ceil_div
 from jaxpool._kernels import region_samples as sampling
-from jaxpool._kernels.problems import Regions
+from jaxpool._kernels.batches import over_batch
+from jaxpool._kernels.problems import Kernel, Regions, Step
 from jaxpool._kernels.region_samples import Samples
-from jaxpool._kernels.segment_layout import over_batch
-from jaxpool._kernels.window_layout import beats
 
-Term = tuple[Array, Array]  # pixel numbers, and their weights
+MAX_RATIO = 2  # beyond it, the samples would take too much memory
 
 
-class _Boxes:
-    """The samples of some boxes, shaped to broadcast against `[boxes, bins, bins, channels]`."""
+def _corners(problem: Regions, boxes: Array, images: Array) -> list[tuple[Array, Array]]:
+    """Each corner's pixel numbers and weights, as `[boxes, bins, samples, bins, samples]`."""
+    down, across, images = sampling.locate(problem, boxes, images)
+    _, height, width = problem.maps
 
-    def __init__(self, problem: Regions, down: Samples, across: Samples, images: Array) -> None:
-        self.problem, self.images = problem, images[:, None, None, None]
-        self.down = Samples(*(field[:, :, None, None] for field in down))
-        self.across = Samples(*(field[:, None, :, None] for field in across))
-
-    def terms(self, i: Any, j: Any) -> list[Term]:
-        _, height, width = self.problem.maps
-        i, j = jnp.asarray(i), jnp.asarray(j)
-        return [
-            ((self.images * height + y) * width + x, wy * wx)
-            for y, wy in sampling.taps(self.problem, self.down, i, height)
-            for x, wx in sampling.taps(self.problem, self.across, j, width)
-        ]
-
-    def loop(self, visit: Callable, state: Any) -> Any:
-        """Folds `visit(i, j, state)` over the samples, in row-major order."""
-        if ratio := self.problem.ratio:
-            rows: Any = ratio
-            columns: Any = ratio
-        else:
-            rows, columns = self.down.number.max(), self.across.number.max()
-        return lax.fori_loop(
-            0, rows * columns, lambda n, s: visit(*jnp.divmod(jnp.int32(n), columns), s), state
+    def along(samples: Samples, size: int, others: tuple[int, int]) -> list[tuple[Array, Array]]:
+        samples = Samples(*(field[..., None] for field in samples))
+        found = sampling.taps(
+            problem, samples, lax.iota(jnp.int32, problem.ratio)[None, None], size
         )
+        return jax.tree.map(lambda a: jnp.expand_dims(a, others), found)
 
-    def mean_weight(self) -> Array:
-        return self.down.weight * self.across.weight
+    first = jnp.expand_dims(images * height, (1, 2, 3, 4))
+    return [
+        ((first + y) * width + x, wy * wx / problem.ratio**2)
+        for y, wy in along(down, height, (3, 4))
+        for x, wx in along(across, width, (1, 2))
+    ]
 
 
 def _weighed(values: Array, weight: Array) -> Array:
     """A weight of 0 gives 0, even for a NaN."""
-    scaled = values if weight.dtype == bool else values.astype(weight.dtype) * weight
-    return jnp.where(weight != 0, scaled, jnp.zeros((), scaled.dtype))
+    return jnp.where(weight[..., None] != 0, values.astype(weight.dtype) * weight[..., None], 0)
 
 
-def _read(pixels: Array, term: Term) -> Array:
-    return _weighed(jnp.take(pixels, term[0][..., 0], 0, mode="clip"), term[1])
+class RegionsAtOnce:
+    description = "a gather for each corner"
 
+    def kernel(self, step: Step) -> Kernel:
+        return over_batch(getattr(self, step))
 
-class RegionKernels:
-    """The kernels, with chunks of about `chunk_elements` results."""
+    def total(self, problem: Regions, x: Array, boxes: Array, images: Array) -> Array:
+        pixels = lax.collapse(x, 0, 3)
+        terms = [
+            _weighed(jnp.take(pixels, at, 0, mode="clip"), weight)
+            for at, weight in _corners(problem, boxes, images)
+        ]
+        return jax.tree.reduce(jnp.add, terms).sum((2, 4)).astype(x.dtype)
 
-    def __init__(self, chunk_elements: int) -> None:
-        self.chunk_elements = chunk_elements
-        for step in ("total", "spread", "extreme", "extreme_and_winner", "pick", "route"):
-            setattr(self, step, over_batch(getattr(self, f"_{step}"), 4))
-
-    def _scan(
-        self, problem: Regions, channels: int, guides: Any, visit: Callable, state: Any
-    ) -> Any:
-        """Folds `visit(state, boxes, their numbers)` over chunks of boxes of similar size."""
-        laid = sampling.lay_out(problem, *guides)
-        per_box = problem.bins[0] * problem.bins[1] * channels
-        size = min(max(self.chunk_elements // per_box, 1), problem.boxes)
-        rows, columns = (samples.number.max(1) for samples in laid[:2])
-        order = jnp.lexsort((columns, jnp.sqrt(rows.astype(jnp.float32)).astype(jnp.int32)))
-        spare = ceil_div(problem.boxes, size) * size - problem.boxes
-        chunks = jnp.pad(order, (spare, 0), constant_values=problem.boxes).reshape(-1, size)
-
-        def step(state: Any, numbers: Array) -> tuple[Any, None]:
-            chunk = jax.tree.map(lambda a: a.at[numbers].get(mode="fill", fill_value=0), laid)
-            return visit(state, _Boxes(problem, *chunk), numbers), None
-
-        return lax.scan(step, state, chunks)[0]
-
-    def _forward(
-        self, problem: Regions, x: Array, guides: Any, pool: Callable, *result_dtypes: Any
-    ) -> Any:
-        def visit(results: Any, boxes: _Boxes, numbers: Array) -> Any:
-            shape = (len(numbers), *problem.bins, x.shape[-1])
-            found = pool(boxes, x.reshape(-1, x.shape[-1]), shape, numbers)
-            return [
-                whole.at[numbers].set(part.astype(whole.dtype), mode="drop")
-                for whole, part in zip(results, found, strict=False)
-            ]
-
-        blank = [jnp.zeros(problem.pooled_shape(x.shape), dtype) for dtype in result_dtypes]
-        return self._scan(problem, x.shape[-1], guides, visit, blank)
-
-    def _backward(self, problem: Regions, cotangent: Array, guides: Any, add: Callable) -> Array:
-        shape, wide = problem.input_shape(cotangent.shape), dtypes.accumulator(cotangent.dtype)
-
-        def visit(pixels: Array, boxes: _Boxes, numbers: Array) -> Array:
-            share = jnp.take(cotangent, numbers, 0, mode="clip").astype(wide)
-            return add(boxes, pixels, share, numbers)
-
-        blank = jnp.zeros(shape, wide).reshape(-1, shape[-1])
-        return (
-            self._scan(problem, shape[-1], guides, visit, blank)
-            .reshape(shape)
-            .astype(problem.dtype)
-        )
-
-    def _total(self, problem: Regions, x: Array, *guides: Array) -> Array:
-        def pool(boxes: _Boxes, pixels: Array, shape: Any, _: Array) -> list[Array]:
-            def visit(i: Array, j: Array, total: Array) -> Array:
-                return sum((_read(pixels, term) for term in boxes.terms(i, j)), total)
-
-            return [boxes.loop(visit, jnp.zeros(shape, guides[0].dtype)) * boxes.mean_weight()]
-
-        return self._forward(problem, x, guides, pool, x.dtype)[0]
-
-    def _spread(self, problem: Regions, cotangent: Array, *guides: Array) -> Array:
-        def add(boxes: _Boxes, pixels: Array, share: Array, _: Array) -> Array:
-            def visit(i: Array, j: Array, pixels: Array) -> Array:
-                for at, weight in boxes.terms(i, j):
-                    pixels = pixels.at[at[..., 0]].add(
-                        _weighed(share, weight * boxes.mean_weight())
-                    )
-                return pixels
-
-            return boxes.loop(visit, pixels)
-
-        return self._backward(problem, cotangent, guides, add)
-
-    def _extreme(self, problem: Regions, x: Array, *guides: Array) -> Array:
-        pool = functools.partial(_best, track=False)
-        return self._forward(problem, x, guides, pool, x.dtype)[0]
-
-    def _extreme_and_winner(self, problem: Regions, x: Array, *guides: Array) -> Any:
-        pool = functools.partial(_best, track=True)
-        return self._forward(problem, x, guides, pool, x.dtype, jnp.int32)
-
-    def _pick(self, problem: Regions, tangent: Array, winner: Array, *guides: Array) -> Array:
-        def pool(boxes: _Boxes, pixels: Array, shape: Any, numbers: Array) -> list[Array]:
-            terms = _winning_terms(boxes, jnp.take(winner, numbers, 0, mode="clip"))
-            channel = lax.broadcasted_iota(jnp.int32, shape, 3)
-            return [
-                functools.reduce(jnp.add, (_weighed(pixels[at, channel], w) for at, w in terms))
-            ]
-
-        return self._forward(problem, tangent, guides, pool, tangent.dtype)[0]
-
-    def _route(self, problem: Regions, cotangent: Array, winner: Array, *guides: Array) -> Array:
-        def add(boxes: _Boxes, pixels: Array, share: Array, numbers: Array) -> Array:
-            channel = lax.broadcasted_iota(jnp.int32, share.shape, 3)
-            for at, weight in _winning_terms(boxes, jnp.take(winner, numbers, 0, mode="clip")):
-                pixels = pixels.at[at, channel].add(_weighed(share, weight))
-            return pixels
-
-        return self._backward(problem, cotangent, guides, add)
-
-
-def _best(boxes: _Boxes, pixels: Array, shape: Any, _: Array, track: bool) -> list[Array]:
-    """Each bin's max; with `track`, also its winner: 4 times the sample's number, plus a corner."""
-    problem = boxes.problem
-    dtype = pixels.dtype if problem.sampling == "pixels" else boxes.down.first.dtype
-
-    def visit(i: Array, j: Array, state: list[Array]) -> list[Array]:
-        candidates = [_read(pixels, term) for term in boxes.terms(i, j)]
-        if problem.sampling == "points":
-            candidates = [functools.reduce(operator.add, candidates)]
-        present = (i < boxes.down.number) & (j < boxes.across.number)
-        for corner, value in enumerate(candidates):
-            wins = present & beats(True, value, state[0])
-            found = [value, 4 * (i * problem.most(problem.maps[2]) + j) + corner]
-            state = [jnp.where(wins, new, old) for new, old in zip(found, state, strict=False)]
-        return state
-
-    start = [jnp.full(shape, dtypes.identity(dtype, True)), jnp.zeros(shape, jnp.int32)]
-    best, *winner = boxes.loop(visit, start[: 1 + track])
-    return [jnp.where((boxes.down.number > 0) & (boxes.across.number > 0), best, 0), *winner]
-
-
-def _winning_terms(boxes: _Boxes, winner: Array) -> list[Term]:
-    problem = boxes.problem
-    terms = boxes.terms(*jnp.divmod(winner >> 2, problem.most(problem.maps[2])))
-    if problem.sampling != "corners":
-        return terms
-    at, weight = (lax.select_n(winner & 3, *column) for column in zip(*terms, strict=True))
-    return [(at, weight)]
+    def spread(self, problem: Regions, cotangent: Array, boxes: Array, images: Array) -> Array:
+        shape = problem.input_shape(cotangent.shape)
+        pixels = lax.collapse(jnp.zeros(shape, dtypes.accumulator(problem.dtype)), 0, 3)
+        for at, weight in _corners(problem, boxes, images):
+            pixels = pixels.at[at].add(_weighed(cotangent[:, :, None, :, None], weight))
+        return pixels.reshape(shape).astype(problem.dtype)

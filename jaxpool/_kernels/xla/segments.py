@@ -1,39 +1,41 @@
-"""Ways to reduce rows by their ids that beat a scatter, or give the same bits on every run."""
+"""A lone group, as a padded sequence is: plain reductions in place of scatters."""
+
+import dataclasses
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxpool._core import dtypes
+from jaxpool._kernels import extremes, membership
 from jaxpool._kernels.problems import Segments
-from jaxpool._kernels.reference.segments import scattering
-from jaxpool._kernels.window_layout import extreme_over
+from jaxpool._kernels.reference.segments import ReferenceSegments, per_row, row_numbers
 
 
-def dense_if_padded(problem: Segments, operation: str, values: Array, ids: Array) -> Array:
-    if problem.groups > 1:
-        return scattering(problem, operation, values, ids)
-    if operation == "sum":
-        return jnp.where(ids[:, None] == 0, values, 0).sum(0, values.dtype, keepdims=True)
-    identity = dtypes.identity(values.dtype, operation == "max")
-    present = jnp.where(ids[:, None] == 0, values, identity)
-    return extreme_over(present, operation == "max", [0])
+def _present(problem: Segments, grouping: Array, like: Array) -> Array:
+    return per_row(membership.present(problem, grouping), like)
 
 
-def without_atomics(problem: Segments, operation: str, values: Array, ids: Array) -> Array:
-    """A GPU scatters with atomics, whose order changes a float sum. A scan's order is fixed."""
-    if problem.groups == 1 or operation != "sum" or not dtypes.is_inexact(values.dtype):
-        return dense_if_padded(problem, operation, values, ids)
-    values = jnp.where(ids[:, None] < problem.groups, values, 0)
-    if problem.by_offsets or problem.is_sorted:
-        ids = lax.cummax(jnp.where(ids < problem.groups, ids, 0))  # padding joins a neighbour
-    else:
-        order = jnp.argsort(ids, stable=True)
-        ids, values = ids[order], values[order]
+@dataclasses.dataclass(frozen=True)
+class LoneSegment(ReferenceSegments):
+    may_drop_nan: bool  # XLA's own max, on this platform
 
-    def add(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
-        return right[0], jnp.where(left[0] == right[0], left[1] + right[1], right[1])
+    description = "masked reductions"
 
-    _, running = lax.associative_scan(add, (ids[:, None], values))
-    groups = jnp.arange(problem.groups, dtype=jnp.int32)
-    last = jnp.maximum(jnp.searchsorted(ids, groups, side="right") - 1, 0)
-    return jnp.where((ids[last] == groups)[:, None], running[last], 0)
+    def sum(self, problem: Segments, values: Array, grouping: Array) -> Array:
+        present = _present(problem, grouping, values)
+        return jnp.where(present, values, 0).sum(0, values.dtype, keepdims=True)
+
+    def of_rows(self, problem: Segments, pooled: Array, grouping: Array) -> Array:
+        return pooled
+
+    def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
+        present = _present(problem, grouping, x)
+        x = jnp.where(present, x, problem.identity)
+        best = extremes.extreme_over(x, problem.largest, [0], self.may_drop_nan)
+        return jnp.where(present.any(), best, 0)
+
+    def extreme_and_winner(
+        self, problem: Segments, x: Array, grouping: Array
+    ) -> tuple[Array, Array]:
+        rows, present = row_numbers(problem, x.ndim), _present(problem, grouping, x)
+        best, winner = extremes.first_extreme_over(x, rows, present, problem.largest, [0])
+        return jnp.where(present.any(), best, 0), winner

@@ -1,0 +1,52 @@
+"""Broadcasting, padding and slicing along one axis, counted from the end."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxpool._core.sizes import is_symbolic
+
+
+def along(vector: ArrayLike, position: int, ndim: int) -> Array:
+    """A vector or a scalar as an array of rank `ndim`, in which it runs along one axis."""
+    vector = jnp.atleast_1d(vector)
+    return lax.expand_dims(vector, [axis for axis in range(ndim) if axis != ndim + position])
+
+
+def positions(count: int, position: int, ndim: int) -> Array:
+    return along(lax.iota(jnp.int32, count), position, ndim)
+
+
+def with_trailing_axes(x: Array, ndim: int) -> Array:
+    return lax.expand_dims(x, range(x.ndim, ndim))
+
+
+def pad(x: Array, position: int, low: int, high: int, fill: ArrayLike, between: int = 0) -> Array:
+    """Negative amounts crop. `between` goes between elements, and needs `low, high >= 0`."""
+    config = [(0, 0, 0)] * x.ndim
+    config[position] = (low, high, between)
+    if not is_symbolic(low, high, x.shape[position]):
+        if low == high == between == 0:
+            return x
+        if -min(low, 0) - min(high, 0) >= x.shape[position]:
+            shape = list(x.shape)
+            shape[position] += low + high
+            return jnp.full(shape, fill, x.dtype)
+        if min(low, high) < 0:
+            # A negative `lax.pad` can abort XLA's partitioner.
+            stop = x.shape[position] + min(high, 0)
+            x = lax.slice_in_dim(x, max(-low, 0), stop, axis=x.ndim + position)
+            return pad(x, position, max(low, 0), max(high, 0), fill)
+    return lax.pad(x, jnp.asarray(fill, x.dtype), config)
+
+
+def resize(x: Array, position: int, size: int) -> Array:
+    """Crops the end of the axis, or pads it with zeros."""
+    return x if size == x.shape[position] else pad(x, position, 0, size - x.shape[position], 0)
+
+
+def stretch(x: Array, position: int, start: int | Array, size: int) -> Array:
+    """`size` elements from a `start` that may be traced."""
+    if isinstance(start, int):
+        return lax.slice_in_dim(x, start, start + size, axis=x.ndim + position)
+    return lax.dynamic_slice_in_dim(x, start, size, x.ndim + position)

@@ -1,0 +1,32 @@
+"""The differences between the supported versions of JAX, and between JAX and jax2onnx's JAX."""
+
+import sys
+from collections.abc import Collection
+
+import jax
+import jax.export
+import jax.numpy as jnp
+from jax import Array, lax
+
+# What comparing symbolic sizes raises.
+Inconclusive: type[Exception] = (
+    vars(jax.errors).get("InconclusiveDimensionOperation")
+    or vars(jax.core)["InconclusiveDimensionOperation"]
+)
+
+
+def varying_axes(x: Array) -> frozenset[str]:
+    """Inside `shard_map`, the mesh axes along which `x` may differ."""
+    aval = jax.typeof(x)
+    return aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma
+
+
+def mark_varying(x: Array, names: Collection[str]) -> Array:
+    if hasattr(lax, "pcast"):
+        return lax.pcast(x, tuple(names), to="varying")
+    return vars(lax)["pvary"](x, tuple(names))
+
+
+def exporting_to_onnx() -> bool:
+    """jax2onnx reads only JAX's primitives. While it traces, it replaces `jnp`'s functions."""
+    return "jax2onnx" in sys.modules and not jnp.where.__module__.startswith("jax.")

@@ -1,0 +1,49 @@
+"""Compiles each public computation once, so that an eager call is a single dispatch."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec, TypeAlias, TypeVar
+
+import jax
+from jax import Array
+
+from jaxpool._core import compat
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`jax.jit`, with the keyword-only arguments static."""
+    parameters = inspect.signature(function).parameters.values()
+    static = [
+        parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY
+    ]
+    jitted = jax.jit(function, static_argnames=static)
+
+    @functools.wraps(function)
+    def call(*arrays: Arguments.args, **options: Arguments.kwargs) -> Result:
+        # jax2onnx needs another trace than XLA, and neither may get the other's from the cache.
+        return (function if compat.exporting_to_onnx() else jitted)(*arrays, **options)
+
+    return call
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class Constant:
+    """A number that is compiled in, so that no call has to send it to the device."""
+
+    value: float
+
+    # By their text NaN equals NaN, and 0 differs from -0.0.
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+Scalar: TypeAlias = Constant | Array

@@ -1,0 +1,44 @@
+"""Arithmetic on sizes, which under `jax.export` may be symbolic."""
+
+from typing import TypeVar, cast
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxpool._core import compat
+
+Integers = TypeVar("Integers", int, np.ndarray, Array)
+
+
+def is_symbolic(*sizes: object) -> bool:
+    return any(
+        type(size) is not int and jax.export.is_symbolic_dim(cast(int, size)) for size in sizes
+    )
+
+
+def surely_less(left: int, right: int) -> bool:
+    """False also where it depends on a symbol's value."""
+    try:
+        return left < right
+    except compat.Inconclusive:
+        return False
+
+
+def surely_at_most(left: int, right: int) -> bool:
+    return surely_less(left, right + 1)
+
+
+def larger(left: int, right: int) -> int:
+    return jax.core.max_dim(left, right) if is_symbolic(left, right) else max(left, right)
+
+
+def smaller(left: int, right: int) -> int:
+    return jax.core.min_dim(left, right) if is_symbolic(left, right) else min(left, right)
+
+
+def ceil_div(numerator: Integers, denominator: int) -> Integers:
+    if is_symbolic(numerator):
+        # JAX finds tighter bounds for this form, which on int32 arrays could overflow.
+        return (numerator + denominator - 1) // denominator
+    return -(-numerator // denominator)

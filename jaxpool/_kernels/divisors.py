@@ -1,0 +1,45 @@
+"""How many elements windows hold, and the division that makes a sum their mean."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.geometry import Axis
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.problems import Windows
+
+
+def output_positions(axes: Sequence[Axis], ndim: int) -> list[Array]:
+    return [axiswise.positions(axis.out, axis.position, ndim) for axis in axes]
+
+
+def counts(axes: Sequence[Axis], at: Sequence[Array], for_mean: bool = False) -> Array:
+    """The number of elements in the windows at `at`, or of the taps that a mean counts."""
+    per_axis = (axis.count(o, for_mean) for axis, o in zip(axes, at, strict=True))
+    return jnp.asarray(math.prod(per_axis), jnp.int32)
+
+
+def _divisors(problem: Windows, ndim: int) -> Array:
+    wide = dtypes.accumulator(problem.dtype)
+    if problem.divisor is not None:
+        return jnp.asarray(problem.divisor, wide)
+    found = counts(problem.axes, output_positions(problem.axes, ndim), for_mean=True)
+    return jnp.maximum(found, 1).astype(wide)
+
+
+def finish_total(problem: Windows, total: Array) -> Array:
+    if problem.mode is Reduction.SUM:
+        return total.astype(problem.result_dtype)
+    divisor = _divisors(problem, total.ndim)
+    if dtypes.is_inexact(problem.dtype):
+        return (total / divisor).astype(problem.dtype)
+    return dtypes.cast(dtypes.round_quotient(*jnp.divmod(total, divisor), divisor), problem.dtype)
+
+
+def start_spread(problem: Windows, cotangent: Array) -> Array:
+    """What each window hands to its elements, in the dtype that it is added in."""
+    share = cotangent.astype(dtypes.accumulator(problem.dtype))
+    return share / _divisors(problem, share.ndim) if problem.mode is Reduction.MEAN else share

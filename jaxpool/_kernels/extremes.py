@@ -1,0 +1,63 @@
+"""The tie and NaN rules, in the forms that reductions need."""
+
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._core import dtypes
+
+# Loses every tie.
+LAST = np.int32(np.iinfo(np.int32).max)
+Candidate = Sequence[Array]
+
+
+def beats(largest: bool, challenger: Array, holder: Array) -> Array:
+    """Whether a later element takes the lead: NaN beats any number, and ties do not."""
+    if not dtypes.is_inexact(holder.dtype):
+        return challenger > holder if largest else challenger < holder
+    return ~(challenger <= holder if largest else challenger >= holder) & (holder == holder)
+
+
+def better_of(largest: bool) -> Callable[[Array, Array], Array]:
+    """`lax.max` or `lax.min`, disguised.
+
+    On a CPU, jax 0.10 hands large reductions by those two to a library that drops NaN.
+    """
+    return lambda left, right: lax.select(beats(largest, right, left), right, left)
+
+
+def extreme_over(x: Array, largest: bool, axes: Sequence[int], may_drop_nan: bool) -> Array:
+    """Max or min of whole axes, kept at size 1. Unlike `better_of`, XLA can split this."""
+    at = tuple(axis % x.ndim for axis in axes)
+    best = (lax.reduce_max if largest else lax.reduce_min)(x, at)
+    if may_drop_nan and dtypes.is_inexact(x.dtype):
+        best = jnp.where(lax.reduce_or(x != x, at), jnp.nan, best)
+    return lax.expand_dims(best, at)
+
+
+def earliest_best(largest: bool, keys: int) -> Callable[[Candidate, Candidate], Candidate]:
+    """An order-independent combiner of tuples: a value, `keys` coordinates, then any payload."""
+
+    def combine(left: Candidate, right: Candidate) -> Candidate:
+        earlier = right[keys] < left[keys]
+        for key in range(keys - 1, 0, -1):
+            earlier = (right[key] < left[key]) | ((right[key] == left[key]) & earlier)
+        wins = beats(largest, right[0], left[0]) | (earlier & ~beats(largest, left[0], right[0]))
+        return tuple(lax.select(wins, new, old) for old, new in zip(left, right, strict=True))
+
+    return combine
+
+
+def first_extreme_over(
+    x: Array, numbers: Array, present: Array | None, largest: bool, axes: Sequence[int]
+) -> tuple[Array, Array]:
+    """`extreme_over` in one pass with its winner's entry of `numbers`; -1 if none is present."""
+    identity, at = dtypes.identity(x.dtype, largest), [axis % x.ndim for axis in axes]
+    if present is not None:
+        x, numbers = jnp.where(present, x, identity), jnp.where(present, numbers, LAST)
+    operands = x, jnp.broadcast_to(numbers, x.shape)
+    best, number = lax.reduce(operands, (identity, LAST), earliest_best(largest, 1), at)
+    number = number if present is None else jnp.where(number == LAST, -1, number)
+    return lax.expand_dims(best, at), lax.expand_dims(number, at)

@@ -1,0 +1,137 @@
+"""Windows on a TPU, where `reduce_window` and select-and-scatter are native, and slices copy."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels import divisors, taps
+from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.reference.windows import ReferenceWindows
+from jaxpool._kernels.xla.windows import Operands, Pass, WindowsInPasses
+
+Select = Callable[[Array, Array], Array]
+
+
+def _select_and_scatter(x: Array, cotangent: Array, axes: Pass, select: Select) -> Array:
+    """Adds each window's cotangent at the element that `select(holder, next)` keeps."""
+    from jax.extend.core.primitives import select_and_scatter_p
+
+    window, strides, padding = [1] * x.ndim, [1] * x.ndim, [(0, 0)] * x.ndim
+    for axis in axes:
+        at = axis.position
+        window[at], strides[at], padding[at] = axis.window, axis.period, taps.padding_of(axis)
+        # XLA also makes the windows that would fit after the last one.
+        count = (axis.size + sum(padding[at]) - axis.window) // axis.period + 1
+        cotangent = axiswise.resize(cotangent, at, count)
+    scalar = jax.ShapeDtypeStruct((), x.dtype)
+    return select_and_scatter_p.bind(
+        x, cotangent, np.zeros((), x.dtype),
+        select_jaxpr=jax.make_jaxpr(select)(scalar, scalar).jaxpr, select_consts=(),
+        scatter_jaxpr=jax.make_jaxpr(lax.add)(scalar, scalar).jaxpr, scatter_consts=(),
+        window_dimensions=tuple(window), window_strides=tuple(strides), padding=tuple(padding),
+    )  # fmt: skip
+
+
+def _gradient_dtype(problem: Windows) -> np.dtype:
+    """Where windows do not overlap, nothing is added, and a wider dtype would only cost bytes."""
+    overlaps = any(axis.depth > 1 for axis in problem.axes)
+    return dtypes.accumulator(problem.dtype) if overlaps else problem.dtype
+
+
+def _holds(largest: bool, holder: Array, challenger: Array) -> Array:
+    return (holder >= challenger if largest else holder <= challenger) | (holder != holder)
+
+
+def _ranks(problem: Windows, x: Array, mask: Array | None) -> Array:
+    """Numbers without NaN whose first max is the winner.
+
+    Each magnitude moves one step down, which frees the infinities for NaN and masked elements.
+    """
+    x = x if problem.largest else -x
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
+    ranks = jnp.where(x == 0, 0, lax.bitcast_convert_type(bits - 1, x.dtype))
+    ranks = jnp.where(x != x, jnp.inf, ranks)
+    return ranks if mask is None else jnp.where(mask, ranks, -jnp.inf)
+
+
+@dataclasses.dataclass(frozen=True)
+class TpuWindows(WindowsInPasses):
+    mesh: AbstractMesh | None  # over which XLA may split the arrays itself
+
+    description = "`reduce_window` and select-and-scatter"
+    single_pass_area = 64  # compile time grows steeply beyond
+
+    def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
+        return function(operands)
+
+    def extreme(self, problem: Windows, x: Array) -> Array:
+        if problem.area <= 4 * self.single_pass_area:  # forward, it compiles faster
+            return self.extreme_along(problem, problem.axes, x)
+        return super().extreme(problem, x)
+
+    def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        # Apart, so that the winners drop out of a program that needs only the gradient.
+        return self.extreme(problem, x), ReferenceWindows().extreme_and_winner(problem, x)[1]
+
+    def spread(self, problem: Windows, cotangent: Array) -> Array:
+        shares = divisors.start_spread(problem, cotangent).astype(_gradient_dtype(problem))
+        return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
+
+    def spread_along(self, axes: Pass, shares: Array) -> Array:
+        if any(axis.dilation > 1 or axis.out == 1 for axis in axes):
+            return super().spread_along(axes, shares)
+        shape = list(shares.shape)
+        for axis in axes:
+            shape[axis.position] = axis.size
+        total = functools.partial(
+            taps.reduce_window, fills=np.zeros((), shares.dtype), combine=lax.add, axes=axes
+        )
+        return jax.linear_transpose(total, jax.ShapeDtypeStruct(shape, shares.dtype))(shares)[0]
+
+    def norm(self, problem: Windows, x: Array) -> Array:
+        return ReferenceWindows().norm(problem, x)
+
+    @staticmethod
+    def can_select(problem: Windows) -> bool:
+        """Whether select-and-scatter has these windows."""
+        return not any(
+            axis.dilation > 1 or axis.adaptive or axis.low < 0 or axis.high < 0 or axis.may_be_empty
+            for axis in problem.axes
+        )
+
+    def route_from_input(
+        self, problem: Windows, cotangent: Array, x: Array, mask: Array | None = None
+    ) -> Array:
+        """`route`, which finds the winners again."""
+        select: Select = functools.partial(_holds, problem.largest)
+        ordering = problem
+        if mask is not None or self.mesh is not None:
+            # XLA splits only a select-and-scatter that does one comparison, and gathers any other.
+            x, select = _ranks(problem, x, mask), lax.ge
+            ordering = dataclasses.replace(problem, mode=Reduction.MAX)
+        passes, inputs = self.passes(problem), [x]
+        for axes in passes[:0:-1]:
+            inputs.insert(0, self.extreme_along(ordering, axes, inputs[0]))
+        wide = _gradient_dtype(problem)
+        gradient = cotangent.astype(wide)
+        for axes, values in zip(passes, inputs, strict=True):
+            values, gradient = (self._unsplit(problem, a) for a in (values.astype(wide), gradient))
+            gradient = self._unsplit(problem, _select_and_scatter(values, gradient, axes, select))
+        gradient = gradient.astype(problem.dtype)
+        return gradient if mask is None else jnp.where(mask, gradient, 0)
+
+    def _unsplit(self, problem: Windows, x: Array) -> Array:
+        """XLA's select-and-scatter is wrong where a pooled axis is split."""
+        if self.mesh is None:
+            return x
+        free = PartitionSpec.UNCONSTRAINED
+        split = (None if at in problem.sizes else free for at in range(-x.ndim, 0))
+        return lax.with_sharding_constraint(x, NamedSharding(self.mesh, PartitionSpec(*split)))

@@ -1,0 +1,83 @@
+"""Spatial pyramid pooling."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._core import checks, geometry, modes, sharding
+from jaxpool._core.compiling import compiled
+from jaxpool._core.sizes import is_symbolic
+from jaxpool._core.types import Implementation, Ints, Values
+from jaxpool._ops.adaptive import plan_bins
+from jaxpool._window import execute
+from jaxpool._window.plan import Plan
+
+_BINS = {"adaptive": geometry.adaptive_axis, "caffe": geometry.caffe_axis}
+
+
+@compiled
+def _pyramid(x: Array, *, levels: tuple[Plan, ...]) -> Array:
+    positions = levels[0].positions
+    first = x.ndim + positions[0]
+    together = range(first, first + len(positions))
+
+    def pool(x: Array) -> Array:
+        pooled = (
+            jnp.moveaxis(execute.pool(level, x, empty=0), positions, together) for level in levels
+        )
+        return lax.concatenate([lax.collapse(y, first, together.stop) for y in pooled], first)
+
+    kept = sharding.without(sharding.entries(x), positions)
+    return sharding.pooling(pool, x, pooled=positions, result=(*kept[:first], None, *kept[first:]))
+
+
+def pyramid_pool(
+    inputs: Values,
+    levels: Sequence[Ints] = (1, 2, 4),
+    mode: str = "max",
+    *,
+    axes: Ints | None = None,
+    bins: str = "adaptive",
+    implementation: Implementation = None,
+) -> Array:
+    """Spatial pyramid pooling (He et al., 2014): the bins of every level, side by side.
+
+    `y = concatenate([pool(x, level bins per axis).flatten() for level in levels])`, whose length
+    does not depend on the input's size. The gradient is the sum of the levels' gradients.
+
+    Args:
+        inputs: `[batch, *spatial, channels]`, with one batch axis, unless `axes` says otherwise.
+        levels: Each level's number of bins: an int, or one per pooled axis.
+        mode: "max", "min", "mean" or "sum".
+        bins: "adaptive", or "caffe": equal windows of `ceil(n / level)` on an evenly padded axis.
+            There a mean counts the padding, and a bin of nothing but padding gives 0.
+
+    Returns:
+        `[batch, all bins, channels]`: the bins take the place of the pooled axes.
+
+    >>> pyramid_pool(jnp.ones((8, 13, 10, 256))).shape
+    (8, 21, 256)
+    """
+    x = checks.array("inputs", inputs)
+    mode, bins = check_pyramid(levels, mode, bins)
+    positions = checks.positions(checks.axes(axes), None, x.shape)
+    sizes = [checks.output_sizes("levels", level, positions, x.shape) for level in levels]
+    kept = [size for at, size in enumerate(x.shape, -x.ndim) if at not in positions]
+    checks.growth("levels", x.shape, (sum(math.prod(level.values()) for level in sizes), *kept))
+    if bins == "caffe" and is_symbolic(*(x.shape[at] for at in positions)):
+        raise TypeError('`bins`="caffe" needs pooled axes of static size. Use "adaptive".')
+    plans = tuple(plan_bins(mode, x.shape, level, implementation, _BINS[bins]) for level in sizes)
+    return _pyramid(x, levels=plans)
+
+
+def check_pyramid(levels: object, mode: object, bins: object) -> tuple[str, str]:
+    if not checks.is_sequence(levels) or not 0 < len(levels) <= 64:
+        raise ValueError(
+            f"`levels` must list 1 to 64 bin counts, such as (1, 2, 4), got {levels!r}."
+        )
+    for level in levels:
+        for size in level if checks.is_sequence(level) else [level]:
+            checks.integer("levels", size)
+    return modes.named(mode, modes.Over.BINS).name, checks.choice("bins", bins, _BINS)

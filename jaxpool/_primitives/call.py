@@ -1,0 +1,28 @@
+"""The static part of a primitive's call."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from jax import Array
+
+from jaxpool._core.types import Implementation
+from jaxpool._kernels.problems import Problem
+
+Operand = TypeVar("Operand")
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    problem: Problem
+    implementation: Implementation
+    kept_inputs: int = 0  # how many of the last operands are the forward step's
+
+    def split(self, operands: Sequence[Operand]) -> tuple[Sequence[Operand], Sequence[Operand]]:
+        """The step's own operands, and the kept inputs."""
+        own = len(operands) - self.kept_inputs
+        return operands[:own], operands[own:]
+
+
+# `(step, call, *operands) -> results`
+Bind: TypeAlias = Callable[..., list[Array]]

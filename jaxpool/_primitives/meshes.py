@@ -1,0 +1,107 @@
+"""Batch axes and devices: `vmap`, and whether a kernel gets one device's block or a split array."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+from jaxpool._core import sharding
+from jaxpool._kernels.problems import Problem, Step
+from jaxpool._kernels.registry import Target
+from jaxpool._primitives.call import Bind, Call
+
+if TYPE_CHECKING:
+    from jax.interpreters.mlir import LoweringRuleContext
+    from jaxlib.mlir.ir import Value
+
+# `(target, *operands) -> results`
+Run: TypeAlias = Callable[..., list[Array]]
+
+
+class MappedAxis(Protocol):
+    size: int
+
+
+def batch(
+    bind: Bind, axis: MappedAxis, operands: Sequence[Array], dims: Sequence[int | None], call: Call
+) -> tuple[list[Array], Sequence[int | None]]:
+    """Problems count axes from the end, so a new leading axis changes nothing."""
+    if all(dim is None for dim in dims):
+        results = bind(*operands, call=call)
+        return results, [None] * len(results)
+    data, *rest = (
+        jnp.broadcast_to(operand, (axis.size, *operand.shape))
+        if dim is None
+        else jnp.moveaxis(operand, dim, 0)
+        for operand, dim in zip(operands, dims, strict=True)
+    )
+    if (
+        dims[0] is None
+        and (split := next((a for a in rest if sharding.entries(a)[0]), None)) is not None
+    ):
+        spec = PartitionSpec(sharding.entries(split)[0], *sharding.entries(data)[1:])
+        data = jax.sharding.reshard(data, NamedSharding(jax.typeof(split).sharding.mesh, spec))
+    results = bind(data, *rest, call=call)
+    return results, [0] * len(results)
+
+
+def _spec_beside(data: Array, operand: Array, problem: Problem) -> PartitionSpec:
+    """An operand has the axes of `data`, or just its batch axes; one of size 1 is shared."""
+    shared = data.ndim if operand.ndim == data.ndim else data.ndim + min(problem.sizes)
+    split = zip(sharding.entries(data)[:shared], operand.shape, data.shape, strict=False)
+    return PartitionSpec(*(entry if own == size else None for entry, own, size in split))
+
+
+def _on_each_block(run: Run, problem: Problem, mesh: AbstractMesh, *arrays: Array) -> list[Array]:
+    specs = tuple(_spec_beside(arrays[0], array, problem) for array in arrays)
+    mapped = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
+    return mapped(*map(jax.sharding.reshard, arrays, specs))
+
+
+def _split_as_the_input(run: Run, call: Call, *arrays: Array) -> list[Array]:
+    from jax.experimental.shard_alike import shard_alike
+
+    return [shard_alike(run(*arrays)[0], call.split(arrays)[1][0])[0]]
+
+
+def lower(
+    run: Run,
+    step: Step,
+    call: Call,
+    platform: str,
+    ctx: "LoweringRuleContext",
+    operands: Sequence[object],
+) -> Sequence["Value"]:
+    from jax.interpreters import mlir
+
+    avals = cast(Sequence[jax.core.ShapedArray], ctx.avals_in)
+    context, data = ctx.module_context.axis_context, avals[0]
+    exported = ctx.module_context.lowering_parameters.for_export
+    if isinstance(context, mlir.SPMDAxisContext):
+        sizes = context.mesh.shape.items()
+        alone = all(size == 1 or name in context.manual_axes for name, size in sizes)
+        mesh = None
+    else:
+        alone = getattr(context, "num_devices", 1) == 1
+        own = data.sharding.mesh
+        mesh = None if alone else getattr(context, "abstract_mesh", None) if own.empty else own
+
+    if mesh is not None and data.sharding.mesh.are_all_axes_explicit:
+        local = functools.partial(run, Target(platform, is_local=not exported))
+        with jax.sharding.use_abstract_mesh(mesh):
+            rule = mlir.lower_fun(functools.partial(_on_each_block, local, call.problem, mesh))
+            return rule(ctx, *operands)
+
+    if mesh is not None:
+        mesh = mesh.update_axis_types(dict.fromkeys(mesh.axis_names, jax.sharding.AxisType.Auto))
+    function: Run = functools.partial(run, Target(platform, alone and not exported, mesh))
+    if step.is_backward and call.kept_inputs and not alone:
+        function = functools.partial(_split_as_the_input, function, call)
+    # Kernels work on plain arrays, whatever mesh surrounds them.
+    with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+        plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
+        return mlir.lower_fun(function)(ctx.replace(avals_in=plain), *operands)

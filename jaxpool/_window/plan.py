@@ -1,0 +1,117 @@
+"""A window pooling on an input of a known shape: its axes, its dtypes and its limits."""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+
+from jaxpool._core import checks, dtypes, modes
+from jaxpool._core.geometry import Axis
+from jaxpool._core.groups import Reduction
+from jaxpool._core.modes import Mode
+from jaxpool._core.sizes import is_symbolic, surely_at_most, surely_less
+from jaxpool._core.types import Implementation
+from jaxpool._kernels.problems import Windows
+
+# Up to here, dividing a sum of bytes in float32 rounds as exact arithmetic does.
+_EXACT_BYTE_DIVISOR = 2**14
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to compute in each window of `axes`, which are in the array's order."""
+
+    mode: Mode
+    axes: tuple[Axis, ...]
+    divisor: float | None = None
+    p: float = 2
+    dtype: str | None = None  # the result's: a name, or "same"
+    implementation: Implementation = None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """Every eager call asks for it."""
+        return hash((self.mode.name, self.axes))
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        return tuple(axis.position for axis in self.axes)
+
+    @property
+    def area(self) -> int:
+        return math.prod(axis.window for axis in self.axes)
+
+    @property
+    def is_whole(self) -> bool:
+        return all(axis.is_whole for axis in self.axes)
+
+    def result_dtype(self, dtype: np.dtype) -> np.dtype:
+        if self.dtype == "same" and dtype != bool:
+            return dtype
+        if self.dtype in (None, "same"):
+            return self.mode.result_dtype(dtype)
+        return dtypes.canonical(self.dtype)
+
+    def operand_dtype(self, dtype: np.dtype) -> np.dtype:
+        """What the input is cast to, for the sake of a result `dtype`. A mean sees to its own."""
+        if self.dtype is None or self.mode.method is Reduction.MEAN:
+            return dtype
+        return dtypes.widened(dtype, self.result_dtype(dtype))
+
+    def problem(self, reduction: Reduction, dtype: np.dtype, plain: bool = True) -> Windows:
+        """The kernel's part in a reduction of `dtype`. A `plain` mean can divide in the kernel."""
+        windows = functools.partial(Windows, axes=self.axes)
+        carrier = dtypes.carrier(dtype)
+        if reduction is Reduction.LP:
+            reduction = {1: Reduction.SUM, math.inf: Reduction.MAX}.get(self.p, reduction)
+            return windows(mode=reduction, dtype=dtypes.working(dtype), p=self.p)
+        if reduction is Reduction.SQRT:
+            return windows(mode=Reduction.SUM, dtype=dtypes.working(dtype))
+        if reduction is not Reduction.MEAN:
+            return windows(mode=reduction, dtype=carrier)
+        result = self.mean_dtype(dtype)
+        few = surely_at_most(self.area, _EXACT_BYTE_DIVISOR)
+        exact = dtype.itemsize == 1 and few and (self.divisor or 0) <= _EXACT_BYTE_DIVISOR
+        if plain and result == dtype == carrier and (dtypes.is_inexact(dtype) or exact):
+            return windows(mode=reduction, dtype=dtype, divisor=self.divisor)
+        fits = surely_at_most(self.area * 256**dtype.itemsize, checks.MAX_INDEX)
+        if dtypes.is_inexact(dtype) or (dtypes.is_inexact(result) and not fits):
+            carrier = np.promote_types(dtypes.working(dtype), dtypes.working(result))
+        return windows(mode=Reduction.SUM, dtype=carrier)
+
+    def mean_dtype(self, dtype: np.dtype) -> np.dtype:
+        is_result = self.mode.method is Reduction.MEAN
+        return self.result_dtype(dtype) if is_result else dtypes.of_mean(dtype)
+
+    def check(self, dtype: np.dtype, indices: bool = False) -> None:
+        """Refuses what the arguments allow one by one, but not together or not on this input."""
+        result = self.result_dtype(dtype)
+        modes.check_dtypes(self.mode, dtype, result, None)
+        modes.check_indices(self.mode, modes.Over.WINDOWS, indices)
+        if self.mode.method is Reduction.MEAN and not dtypes.is_inexact(result):
+            if is_symbolic(self.area):
+                raise TypeError("A mean with an integer `dtype` needs pooled axes of static size.")
+            if self.divisor:
+                rounded = int(self.divisor) if self.divisor % 1 == 0 else self.divisor
+                checks.integer("divisor", rounded, 1, checks.MAX_WINDOW)
+        if indices:
+            plane = math.prod(axis.size for axis in self.axes)
+            checks.indexable("With `return_indices`, one plane of `inputs`", plane)
+        for axis in self.axes:
+            for count in (axis.size, axis.reach):
+                checks.indexable(f"Axis {axis.position} of `inputs`", count)
+        if surely_less(checks.MAX_WINDOW, self.area):
+            sizes = tuple(axis.window for axis in self.axes)
+            what = (
+                f"The pooled `axes`, of sizes {sizes}, are"
+                if self.is_whole
+                else f"`window_shape` {sizes} is"
+            )
+            raise ValueError(
+                f"{what} too large: at most {checks.MAX_WINDOW} elements pool into one. "
+                "Pool in two steps."
+            )
