@@ -1,60 +1,10 @@
-"""Runs the benchmarks on the default JAX device, and prints Markdown tables."""
+"""Runs the timed benchmarks or, with `accelerators` as the first argument, the compiled ones."""
 
-import argparse
 import importlib
-import os
-import subprocess
 import sys
-from pathlib import Path
-
-import jax
-
-import jaxpool
-from benchmarks import layers, peers, windows
-
-SUITES = ("windows", "kinds", "sequences", "family", "models", "costs", "sharding")
-
-
-def conformance() -> None:
-    """CI has no accelerator, so the kernels are checked here before they are timed."""
-    tests = ["window_conformance", "sequences", "family", "regions", "properties"]
-    files = [Path(__file__).parents[1] / f"tests/test_{name}.py" for name in tests]
-    optimised = os.environ | {"XLA_FLAGS": os.environ.get("XLA_FLAGS", "")}
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "-n0", *files], check=True, env=optimised)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "suites", nargs="*", metavar="suite", help=f"of {', '.join(SUITES)}; default: windows"
-    )
-    parser.add_argument("--all", action="store_true", help="run every suite")
-    parser.add_argument(
-        "--chart", metavar="FILE", help="also draw the windows suite into this image"
-    )
-    options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
-        parser.error(f"unknown suite {unknown.pop()!r}; use one of {', '.join(SUITES)}")
-
-    machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
-    print(f"jax {jax.__version__} on {machine}; {peers.versions()}")
-    print(jaxpool.explain(jaxpool.PoolSpec("max", (2, 2)), (1, 2, 2, 1), "float32").splitlines()[0])
-    if not peers.ON_CPU:
-        conformance()
-    for suite in SUITES if options.all else options.suites or ["windows"]:
-        print(f"\n## {suite}")
-        try:
-            if suite == "windows":
-                tables = windows.report(layers.LAYERS if peers.ON_CPU else layers.ON_ACCELERATORS)
-                if options.chart:
-                    importlib.import_module("benchmarks.chart").draw(*tables, options.chart)
-            elif suite == "kinds":
-                windows.report(layers.KINDS)
-            else:
-                importlib.import_module(f"benchmarks.{suite}").report()
-        except ModuleNotFoundError as error:
-            print(f"{error.name} is missing; install jaxpool's `bench` extra")
-
 
 if __name__ == "__main__":
-    main()
+    # Imported late, since `accelerators` must set JAX's environment first.
+    if sys.argv[1:2] == ["accelerators"]:
+        sys.exit(importlib.import_module("benchmarks.accelerators.report").main(sys.argv[2:]))
+    importlib.import_module("benchmarks.timed").main()

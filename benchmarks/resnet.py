@@ -6,9 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
-from sklearn.datasets import load_sample_image
 
 
 class ConvNorm(nn.Module):
@@ -50,6 +47,9 @@ class ResNet18(nn.Module):
 
 
 def pretrained() -> dict[str, Any]:
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
     weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
     params, stats = {"fc": {"kernel": weights["fc.weight"].T, "bias": weights["fc.bias"]}}, {}
     for key, kernel in weights.items():
@@ -68,6 +68,8 @@ def pretrained() -> dict[str, Any]:
 
 def photograph() -> jax.Array:
     """scikit-learn's `china.jpg`, cropped and normalised as ImageNet's pictures are."""
+    from sklearn.datasets import load_sample_image
+
     square = load_sample_image("china.jpg")[:, :427] / 255
     image = jax.image.resize(square, (224, 224, 3), "linear")
     return ((image - jnp.array([0.485, 0.456, 0.406])) / jnp.array([0.229, 0.224, 0.225]))[None]
