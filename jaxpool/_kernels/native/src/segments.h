@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "combine.h"
+#include "loops/sweep.h"
 #include "groups.h"
 
 namespace jaxpool {

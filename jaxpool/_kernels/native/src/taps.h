@@ -1,7 +1,7 @@
 // Which source positions each target position reads along one axis, forward or backward.
 #pragma once
 
-#include "combine.h"
+#include "loops/sweep.h"
 
 namespace jaxpool {
 

@@ -9,7 +9,7 @@
 #include <limits>
 #include <vector>
 
-#include "jobs.h"
+#include "../jobs.h"
 #include "simd.h"
 
 namespace jaxpool {
