@@ -4,24 +4,34 @@
 """
 
 import argparse
+import functools
+import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+ROOT = Path(__file__).resolve().parent
 PACKAGE = Path("jaxpool/_kernels/native")
-NATIVE = Path(__file__).resolve().parent / PACKAGE
+NATIVE = ROOT / PACKAGE
+SOURCES = NATIVE / "src"
+CACHE = ROOT / "build" / "objects"
+CACHED_OBJECTS = 200  # several whole builds
+MOST_COMPILERS = 8  # each takes a few hundred MB
+
 FLAGS = ["-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wno-psabi"]
+# src/identity.cc asks the CPU for each of these features.
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 X86 = {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
 
@@ -33,30 +43,93 @@ def jaxlib_headers() -> Path:
     return Path(spec.origin).parent / "include"
 
 
-def build(into: Path, extra: Sequence[str] = (), only: Sequence[str] = ()) -> list[Path]:
-    """Builds one library per instruction set, so that no code can leak from one into another."""
-    compiler = [*shlex.split(os.environ.get("CXX") or "c++"), *FLAGS, *extra]
+def digest(files: Iterable[Path], *words: str) -> str:
+    """A hash of contents. It ignores where files lie, since pip's build folders change."""
+    contents = sorted(path.read_bytes() for path in files)
+    return hashlib.sha256(repr((contents, words)).encode()).hexdigest()[:16]
+
+
+def with_includes(source: Path, headers: Path) -> set[Path]:
+    """`source`, and all of jaxpool's and jaxlib's headers that it includes."""
+    found, waiting = set(), [source]
+    while waiting:
+        path = waiting.pop().resolve()
+        if path.is_file() and path not in found:
+            found.add(path)
+            for name in re.findall(r'^#include "(.+)"', path.read_text("utf-8"), re.MULTILINE):
+                waiting += [path.parent / name, headers / name]
+    return found
+
+
+class Compiler:
+    """Compiles an object only if the cache has none of the same sources, flags and compiler."""
+
+    def __init__(self, extra: Sequence[str], cache: Path) -> None:
+        self.program = shlex.split(os.environ.get("CXX") or "c++")
+        self.extra, self.cache, self.headers = extra, cache, jaxlib_headers()
+        self.identity = [*self.program, self.run("--version"), self.run("-dumpmachine")]
+
+    def run(self, *arguments: str | Path) -> str:
+        command = [*self.program, *map(str, arguments)]
+        return subprocess.run(command, check=True, capture_output=True).stdout.decode("latin-1")
+
+    def compile(self, source: Path, *flags: str) -> Path:
+        flags = (*FLAGS, *flags, *self.extra)
+        key = digest(with_includes(source, self.headers), *self.identity, *flags)
+        cached = self.cache / f"{source.stem}-{key}.o"
+        if not cached.exists():
+            self.write(cached, *flags, "-isystem", self.headers, "-c", source)
+        cached.touch()
+        return cached
+
+    def link(self, objects: Iterable[Path], library: Path) -> None:
+        self.write(library, *FLAGS, *self.extra, "-shared", *objects)
+
+    def write(self, output: Path, *arguments: str | Path) -> None:
+        """Replaces `output` in one step, so that no other process sees half of it."""
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
+            self.run(*arguments, "-o", Path(scratch, output.name))
+            Path(scratch, output.name).replace(output)
+
+    def drop_oldest_objects(self) -> None:
+        objects = sorted(self.cache.glob("*.o"), key=lambda path: path.stat().st_mtime)
+        for path in objects[:-CACHED_OBJECTS]:
+            path.unlink(missing_ok=True)
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def build(
+    into: Path, extra: Sequence[str] = (), only: Sequence[str] = (), cache: Path = CACHE
+) -> list[Path]:
+    """Builds one library per instruction set, so that no code can leak from one into another.
+
+    Only src/loops is compiled for each. The libraries share the rest, and the loops of one lane.
+    """
+    compiler = Compiler(extra, cache)
     x86 = platform.machine().lower() in ("x86_64", "amd64")
     sets = {"baseline": [], **(X86 if x86 else {})}
-    sets = {name: flags for name, flags in sets.items() if not only or name in only}
+    sets = {name: flags for name, flags in reversed(sets.items()) if not only or name in only}
+    loops = sorted(SOURCES.glob("loops/*.cc"))
+    sources = [*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cc")]
+    own_flags = {"identity.cc": [f'-DJAXPOOL_SOURCE_DIGEST="{digest(sources)}"']}
 
-    def run(*arguments: str | Path) -> None:
-        subprocess.run([*compiler, *map(str, arguments)], check=True, capture_output=True)
-
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        handlers = f"{scratch}/handlers.o"
-        jobs = [
-            (*flags, "-c", NATIVE / "src/kernels.cc", "-o", f"{scratch}/{name}.o")
-            for name, flags in sets.items()
-        ]
-        jobs.append(
-            ("-isystem", jaxlib_headers(), "-c", NATIVE / "src/handlers.cc", "-o", handlers)
-        )
-        list(pool.map(lambda job: run(*job), jobs))
-        into.mkdir(parents=True, exist_ok=True)
-        for name in sets:
-            run("-shared", handlers, f"{scratch}/{name}.o", "-o", into / f"libjaxpool_{name}.so")
-    return [into / f"libjaxpool_{name}.so" for name in sets]
+    # The longest compilations go first, so that the cores finish together.
+    with ThreadPoolExecutor(min(usable_cores(), MOST_COMPILERS)) as pool:
+        start = functools.partial(pool.submit, compiler.compile)
+        vector = {name: [start(loop, *flags) for loop in loops] for name, flags in sets.items()}
+        shared = [start(loop, "-DJAXPOOL_SCALAR") for loop in loops]
+        shared += [start(s, *own_flags.get(s.name, ())) for s in sorted(SOURCES.glob("*.cc"))]
+    libraries = {name: into / f"libjaxpool_{name}.so" for name in sets}
+    for name, library in libraries.items():
+        compiler.link([job.result() for job in shared + vector[name]], library)
+    compiler.drop_oldest_objects()
+    return list(libraries.values())
 
 
 def describe(error: Exception) -> str:
@@ -71,8 +144,10 @@ class NativeKernels(BuildHookInterface):
         if editable:
             for stale in NATIVE.glob("libjaxpool_*.so"):
                 stale.unlink()
+        scratch = Path(self.scratch.name)
+        cache = CACHE if os.access(ROOT, os.W_OK) else scratch
         try:
-            libraries = build(NATIVE if editable else Path(self.scratch.name))
+            libraries = build(NATIVE if editable else scratch, cache=cache)
         except (OSError, subprocess.CalledProcessError) as error:
             problem = f"jaxpool's native kernels did not build: {describe(error)}"
             if os.environ.get("JAXPOOL_REQUIRE_NATIVE", "0") not in ("", "0"):

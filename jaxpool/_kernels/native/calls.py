@@ -1,4 +1,4 @@
-"""Describes problems in the C++ kernels' fixed layouts, and calls them."""
+"""Describes problems to the C++ kernels, in attributes that they read by name, and calls them."""
 
 import itertools
 import math
@@ -13,8 +13,15 @@ from jaxpool._core.types import Shape
 from jaxpool._kernels.native import library
 from jaxpool._kernels.problems import Placement, Problem, RowProblem, Segments, Windows
 
-# In the order of the enums in src/jobs.h.
-STEPS = ("total", "spread", "extreme", "extreme_and_winner", "route")
+# Steps that write or read winners have other operands, and so handlers of their own.
+_HANDLER_SUFFIXES = {
+    "total": "",
+    "spread": "",
+    "extreme": "",
+    "extreme_and_winner": "_winners",
+    "route": "_route",
+}
+STEPS = tuple(_HANDLER_SUFFIXES)
 _MODES = ("max", "min", "sum", "mean", "sqrt", "first", "last")
 
 _FLOATS = ("float32", "float64", "bfloat16", "float16")
@@ -46,62 +53,80 @@ def _span(problem: Windows) -> list[Axis | slice]:
     return span
 
 
-def _fields(axis: Axis, shift: int = 0, field: int = 0) -> list[int]:
-    """A `struct Axis` of src/jobs.h."""
-    if axis.adaptive:
-        return [axis.size, axis.out, axis.window, 1, 1, 0, axis.size, 0, axis.size, shift, field, 1]
-    sizes = [axis.size, axis.out, axis.window, axis.period, axis.dilation, axis.low, axis.stop]
-    return [*sizes, *axis.counted_range, shift, field, 0]
+def _fields(
+    axis: Axis, include_pad: bool = False, shift: int = 0, field: int = 0
+) -> dict[str, np.generic]:
+    """What `ReadAxis` in src/handlers.cc reads."""
+    if isinstance(axis, BinAxis):
+        stride, dilation, low, stop, counted = 1, 1, 0, axis.size, (0, axis.size)
+    else:
+        stride, dilation, low, stop = axis.stride, axis.dilation, axis.low, axis.stop
+        counted = axis.counted_range(include_pad)
+    return {
+        **_integers(size=axis.size, out=axis.out, window=axis.window),
+        **_integers(stride=stride, dilation=dilation, low=low, stop=stop),
+        **_integers(count_begin=counted[0], count_end=counted[1], shift=shift, field=field),
+        "adaptive": np.bool_(isinstance(axis, BinAxis)),
+    }
+
+
+def _integers(**values: int) -> dict[str, np.generic]:
+    return {name: np.int64(value) for name, value in values.items()}
+
+
+def _unpooled(size: int) -> dict[str, np.generic]:
+    return _fields(WindowAxis(0, size, size, 1))
 
 
 def _window_attributes(problem: Windows, shape: Shape) -> dict[str, Any]:
     span: list[Any] = _span(problem)
-    rows = [_fields(Axis(0, 1, 1, 1))] * (3 - len(span))
+    axes = [_unpooled(1)] * (3 - len(span))
     above = min(8 * problem.winner_dtype.itemsize, 31)
     for axis in span:
         if isinstance(axis, slice):
-            rows.append(_fields(Axis(0, *[math.prod(shape[axis])] * 2, 1)))  # type: ignore[call-arg]
+            axes.append(_unpooled(math.prod(shape[axis])))
             continue
         index = problem.axes.index(axis)
         shift = problem.shifts[index]
-        rows.append(_fields(axis, shift, (1 << above) - (1 << shift)))
+        include_pad = bool(problem.include_pad) and problem.include_pad[index]
+        axes.append(_fields(axis, include_pad, shift, (1 << above) - (1 << shift)))
         above = shift
     batch = math.prod(shape[: span[0].position])
     channels = math.prod(shape[len(shape) + span[-1].position + 1 :])
     return {
-        "view": np.array([batch, channels], np.int64),
-        "axes": np.array(rows, np.int64).ravel(),
+        **_integers(batch=batch, channels=channels),
+        **dict(zip(("depth", "height", "width"), axes, strict=True)),
         "divisor": np.float64(problem.divisor or 0),
     }
 
 
+def _row_attributes(problem: RowProblem, shape: Shape) -> dict[str, Any]:
+    batch, features = math.prod(shape[:-2]), shape[-1]
+    attributes = _integers(batch=batch, rows=problem.rows, groups=problem.groups, features=features)
+    if isinstance(problem, Segments):
+        attributes["by_offsets"] = np.bool_(problem.by_offsets)
+    return attributes
+
+
 def call(step: str, problem: Problem, data: Array, *rest: Array) -> Any:
+    """Runs a step. `rest` holds any winners, then any ids, offsets or indices."""
     backward = step in ("spread", "route")
     shape = problem.input_shape(data.shape) if backward else data.shape
     if isinstance(problem, RowProblem):
         handler = "segments" if isinstance(problem, Segments) else "placement"
-        view = [
-            math.prod(shape[: problem.position]),
-            problem.rows,
-            problem.groups,
-            math.prod(shape[len(shape) + problem.position + 1 :]),
-        ]
-        attributes: dict[str, Any] = {"view": np.array(view, np.int64)}
-        if isinstance(problem, Segments):
-            attributes["by_offsets"] = problem.by_offsets
+        attributes = _row_attributes(problem, shape)
     else:
         handler, attributes = "windows", _window_attributes(cast(Windows, problem), shape)
 
     dtypes = [problem.dtype if backward else problem.result_dtype]
     dtypes += [problem.winner_dtype] * (step == "extreme_and_winner")
     target = shape if backward else problem.pooled_shape(shape)
-    results = jax.ffi.ffi_call(
-        library.load().target(handler), [jax.ShapeDtypeStruct(target, dtype) for dtype in dtypes]
-    )(
-        data,
-        *rest,
-        step=np.int64(STEPS.index(step)),
-        mode=np.int64(_MODES.index(problem.mode)),
-        **attributes,
+    kernels = library.load()
+    run = jax.ffi.ffi_call(
+        kernels.target(handler + _HANDLER_SUFFIXES[step]),
+        [jax.ShapeDtypeStruct(target, dtype) for dtype in dtypes],
+    )
+    results = run(
+        data, *rest, digest=kernels.digest, step=str(step), mode=str(problem.mode), **attributes
     )
     return tuple(results) if len(results) > 1 else results[0]

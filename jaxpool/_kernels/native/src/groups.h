@@ -6,11 +6,11 @@
 #include <utility>
 #include <vector>
 
-#include "jobs.h"
+#include "loops.h"
 
 namespace jaxpool {
 
-// The rows of all batches, listed group by group. Each batch ends with one more group, its padding.
+// Makes and owns a `GroupList`.
 class Groups {
  public:
   explicit Groups(const Segments& s) : per_batch_(s.groups + 1), bounds_(s.batch * per_batch_ + 1) {
@@ -18,12 +18,8 @@ class Groups {
   }
 
   int64_t size() const { return bounds_.size() - 1; }
-  int64_t per_batch() const { return per_batch_; }
-  int64_t Begin(int64_t group) const { return bounds_[group]; }
-  // The row, within its batch, is `order()[place]`; without an order, `place + Shift(...)`.
-  const int32_t* order() const { return order_.get(); }
-  int64_t Shift(int64_t batch, int64_t rows) const {
-    return (first_row_.empty() ? 0 : first_row_[batch]) - batch * rows;
+  GroupList list() const {
+    return {bounds_.data(), order_.get(), first_row_.empty() ? nullptr : first_row_.data()};
   }
   // The first group with `work` before it, where a group and a row each count as 1.
   int64_t After(int64_t work) const {
@@ -37,7 +33,7 @@ class Groups {
   // Offsets that fall or leave the rows are clamped. Rows before the first wrap round to the end.
   void FromOffsets(const Segments& s) {
     for (int64_t batch = 0; batch < s.batch; ++batch) {
-      const int32_t* offsets = s.guide + batch * per_batch_;
+      const int32_t* offsets = s.ids_or_offsets + batch * per_batch_;
       int64_t offset = first_row_.emplace_back(std::clamp<int64_t>(offsets[0], 0, s.rows));
       for (int64_t group = 0; group < per_batch_; ++group) {
         offset = std::clamp<int64_t>(offsets[group], offset, s.rows);
@@ -50,7 +46,7 @@ class Groups {
   // A stable counting sort.
   void FromIds(const Segments& s) {
     const auto group = [&](int64_t batch, int64_t row) {
-      const int64_t id = s.guide[batch * s.rows + row];
+      const int64_t id = s.ids_or_offsets[batch * s.rows + row];
       return batch * per_batch_ + (id >= 0 && id < s.groups ? id : s.groups);
     };
     // Ids that are in order already need only their ends noted.

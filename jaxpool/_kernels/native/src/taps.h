@@ -1,19 +1,24 @@
 // Which source positions each target position reads along one axis, forward or backward.
 #pragma once
 
-#include "loops/sweep.h"
+#include <vector>
+
+#include "loops.h"
 
 namespace jaxpool {
+
+using Taps = std::vector<Tap>;
+
+inline TapRange AllOf(const Taps& taps) { return {taps.data(), taps.data() + taps.size()}; }
 
 class AxisTaps {
  public:
   AxisTaps(const Axis& axis, bool backward, bool counted)
-      : a_(axis), backward_(backward), counted_(counted) {}
+      : a_(axis), backward_(backward), counted_(counted), regular_(FindRegular()) {}
 
   int64_t sources() const { return backward_ ? a_.out : a_.size; }
   int64_t targets() const { return backward_ ? a_.size : a_.out; }
-  // The most taps that a target has.
-  int64_t depth() const {
+  int64_t most_taps() const {
     if (a_.adaptive) return CeilDiv(sources(), targets()) + 1;
     return std::min(backward_ ? std::min(a_.window, CeilDiv(extent(), a_.stride)) : a_.window,
                     sources());
@@ -23,17 +28,22 @@ class AxisTaps {
   int64_t source_step() const { return backward_ ? 1 : a_.stride; }
 
   // The targets that no border affects.
-  Range Regular() const {
-    if (a_.adaptive) return {0, 0};
-    const int64_t begin = std::max<int64_t>(CeilDiv(a_.low, a_.stride), 0);
-    const int64_t end = std::min(FloorDiv(a_.stop + a_.low - extent(), a_.stride) + 1, a_.out);
-    if (!backward_) return {std::min(begin, a_.out), end};
-    return {std::max<int64_t>(Start(begin - 1) + extent(), 0), std::min(Start(end), a_.stop)};
-  }
+  Range regular() const { return regular_; }
 
-  // How many targets differ in their taps by more than a shift, at most.
-  int64_t Kinds() const {
-    return targets() - std::max<int64_t>(Regular().size() - target_step(), 0);
+  // Targets are of one kind if their taps differ only by a shift. Each target at a border has a
+  // kind to itself, and the regular ones take turns at `target_step` kinds.
+  struct Kind {
+    int64_t number;  // below `kinds()`
+    int64_t first;   // the first target of this kind
+    int64_t shift;   // from the source positions that `first` reads
+  };
+  int64_t kinds() const { return targets() - repeats(); }
+  Kind KindOf(int64_t target) const {
+    if (repeats() == 0 || target < regular_.begin) return {target, target, 0};
+    if (target >= regular_.end) return {target - repeats(), target, 0};
+    const int64_t steps = FloorDiv(target - regular_.begin, target_step());
+    const int64_t first = target - steps * target_step();
+    return {first, first, steps * source_step()};
   }
 
   // What the result at `target` is divided by. Backward, that is in the taps' weights.
@@ -62,6 +72,15 @@ class AxisTaps {
   }
 
  private:
+  Range FindRegular() const {
+    if (a_.adaptive) return {0, 0};
+    const int64_t begin = std::max<int64_t>(CeilDiv(a_.low, a_.stride), 0);
+    const int64_t end = std::min(FloorDiv(a_.stop + a_.low - extent(), a_.stride) + 1, a_.out);
+    if (!backward_) return {std::min(begin, a_.out), end};
+    return {std::max<int64_t>(Start(begin - 1) + extent(), 0), std::min(Start(end), a_.stop)};
+  }
+  // How many targets are not the first of their kind.
+  int64_t repeats() const { return std::max<int64_t>(regular_.size() - target_step(), 0); }
   int64_t extent() const { return (a_.window - 1) * a_.dilation + 1; }
   int64_t Start(int64_t at) const {
     return a_.adaptive ? at * a_.size / a_.out : at * a_.stride - a_.low;
@@ -82,6 +101,7 @@ class AxisTaps {
 
   Axis a_;
   bool backward_, counted_;
+  Range regular_;
 };
 
 // A stretch of an axis's targets, as runs that each share their taps.
@@ -93,7 +113,7 @@ struct Runs {
   };
 
   Runs(const AxisTaps& axis, Range targets) : sources{axis.sources(), 0} {
-    const Range all = axis.Regular();
+    const Range all = axis.regular();
     const Range regular{std::max(all.begin, targets.begin), std::min(all.end, targets.end)};
     for (int64_t at = targets.begin; at < targets.end; ++at) {
       const bool repeats = regular.begin <= at && at < regular.end;
@@ -113,15 +133,19 @@ struct Runs {
     if (taps.empty()) sources = {0, 0};
   }
 
+  TapRange TapsOf(const Run& run) const {
+    return {taps.data() + run.first_tap, taps.data() + run.last_tap};
+  }
+
   std::vector<Run> runs;
   Taps taps;
   Range sources;  // all that the runs read
 };
 
 // Every pairing of an outer tap with an inner one, in row-major order.
-inline void AppendProduct(const Taps& outer, const Tap* first, const Tap* last, Taps& pairs) {
+inline void AppendProduct(const Taps& outer, TapRange inner, Taps& pairs) {
   for (const Tap& a : outer) {
-    for (const Tap* b = first; b != last; ++b) {
+    for (const Tap* b = inner.first; b != inner.last; ++b) {
       const double weight = a.weight * b->weight;
       pairs.push_back({a.offset + b->offset, a.code | b->code, a.field | b->field, weight,
                        static_cast<float>(weight), a.fresh && b->fresh});

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
-#include <utility>
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -17,19 +16,36 @@
 #define INLINE_LAMBDA __attribute__((always_inline))
 #endif
 #define INLINE inline INLINE_LAMBDA
+#define NOINLINE __attribute__((noinline))
+#define UNLIKELY(condition) __builtin_expect(condition, 0)
 #define UNROLL _Pragma("GCC unroll 64")
 
-#ifndef JAXPOOL_VECTOR_BYTES
-#if defined(__AVX512F__)
-#define JAXPOOL_VECTOR_BYTES 64
-#elif defined(__AVX2__)
-#define JAXPOOL_VECTOR_BYTES 32
+#ifdef JAXPOOL_SCALAR
+#define JAXPOOL_WIDTH scalar
 #else
-#define JAXPOOL_VECTOR_BYTES 16
-#endif
+#define JAXPOOL_WIDTH vector
 #endif
 
-namespace jaxpool {
+namespace jaxpool::JAXPOOL_WIDTH {
+
+// kSpecialised: common cases get loops of their own. That is not worth its build time for what
+// is too short for a vector, or for the few x86 CPUs without AVX2.
+#if defined(JAXPOOL_SCALAR)
+constexpr int kVectorBytes = 0;
+constexpr bool kSpecialised = false;
+#elif defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+constexpr bool kSpecialised = true;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+constexpr bool kSpecialised = true;
+#elif defined(__x86_64__)
+constexpr int kVectorBytes = 16;
+constexpr bool kSpecialised = false;
+#else
+constexpr int kVectorBytes = 16;
+constexpr bool kSpecialised = true;
+#endif
 
 enum class BF16 : uint16_t {};
 enum class F16 : uint16_t {};
@@ -42,7 +58,7 @@ template <class T, int N>
 using Vec = typename VecOf<T, N>::type;
 
 template <class T>
-constexpr int kLanes = JAXPOOL_VECTOR_BYTES / sizeof(T);
+constexpr int kLanes = kVectorBytes ? kVectorBytes / sizeof(T) : 1;
 
 // The integer as wide as T: what comparing lanes of T gives.
 template <class T>
@@ -145,7 +161,7 @@ INLINE void Narrow(T* to, V lanes) {
 template <int N, class V>
 INLINE void NarrowFour(uint8_t* to, V a, V b, V c, V d) {
 #ifdef __AVX2__
-  if constexpr (N == 8) {
+  if constexpr (N == 8 && sizeof(V) == 32) {
     const auto words = [](V x, V y) {
       return _mm256_packus_epi32((__m256i)(x & 0xFF), (__m256i)(y & 0xFF));
     };
@@ -236,55 +252,11 @@ INLINE void Stream(T* to, V value) {
                      Read<__m256>(reinterpret_cast<char*>(&value) + at));
   }
 }
-inline void FinishStreams() { _mm_sfence(); }
 #else
 template <class T, int N>
 constexpr bool kStreams = false;
 template <class T, class V>
 void Stream(T*, V);
-inline void FinishStreams() {}
 #endif
 
-// Interleaves runs of kUnit lanes from the low or high half of every kSpan lanes of a and b.
-template <int kUnit, int kSpan, int kHigh, class V, size_t... I>
-INLINE V Zip(V a, V b, std::index_sequence<I...>) {
-#define JAXPOOL_SOURCE_LANE                                                              \
-  (I / kSpan * kSpan + kHigh * kSpan / 2 + I % kSpan / (2 * kUnit) * kUnit + I % kUnit + \
-   I / kUnit % 2 * sizeof...(I))
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, JAXPOOL_SOURCE_LANE...);
-#else
-  return __builtin_shuffle(a, b, decltype(a == b){JAXPOOL_SOURCE_LANE...});
-#endif
-}
-
-// Transposes the square of kSpan / kUnit vectors that lie kUnit apart, by perfect shuffles.
-template <int kUnit, int kSpan, int N, class V>
-INLINE void Shuffle(V* vectors) {
-  constexpr int kCount = kSpan / kUnit;
-  if constexpr (kCount > 1) {
-    UNROLL for (int round = 1; round < kCount; round *= 2) {
-      V next[kCount];
-      UNROLL for (int i = 0; i < kCount / 2; ++i) {
-        const V a = vectors[i * kUnit], b = vectors[(i + kCount / 2) * kUnit];
-        next[2 * i] = Zip<kUnit, kSpan, 0>(a, b, std::make_index_sequence<N>());
-        next[2 * i + 1] = Zip<kUnit, kSpan, 1>(a, b, std::make_index_sequence<N>());
-      }
-      UNROLL for (int i = 0; i < kCount; ++i) vectors[i * kUnit] = next[i];
-    }
-  }
-}
-
-// Within 128-bit blocks first, where a zip is one instruction; then the blocks themselves.
-template <class I>
-void TransposeSquare(const void* from, int64_t from_step, void* to, int64_t to_step) {
-  constexpr int N = kLanes<I>, kBlock = 16 / sizeof(I);
-  Vec<I, N> vectors[N];
-  UNROLL for (int i = 0; i < N; ++i) vectors[i] =
-      Load<I, N>(static_cast<const I*>(from) + i * from_step);
-  UNROLL for (int i = 0; i < N; i += kBlock) Shuffle<1, kBlock, N>(vectors + i);
-  UNROLL for (int i = 0; i < kBlock; ++i) Shuffle<kBlock, N, N>(vectors + i);
-  UNROLL for (int i = 0; i < N; ++i) Write(static_cast<I*>(to) + i * to_step, vectors[i]);
-}
-
-}  // namespace jaxpool
+}  // namespace jaxpool::JAXPOOL_WIDTH

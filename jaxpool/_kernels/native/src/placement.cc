@@ -1,6 +1,4 @@
 // Unpooling: values go to the rows that their indices name, and the later of two stays.
-#pragma once
-
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -8,16 +6,11 @@
 #include "jobs.h"
 
 namespace jaxpool {
-
-// [batch, rows, features] to [batch, slots, features]
-struct Placement {
-  int64_t batch, rows, slots, features;
-  const int32_t* indices;
-};
+namespace {
 
 // Values are only moved, so T is any type of their size.
 template <class T>
-Job PlacementJob(const Operands& operands, const Placement& p) {
+Job MoveAs(const Operands& operands, const Placement& p) {
   const int64_t plane_bytes = (p.rows + p.slots) * p.features * sizeof(T);
   const int64_t batches = CeilDiv(kTaskBytes, plane_bytes);
   // A small batch is split by features, in whole cache lines.
@@ -76,6 +69,22 @@ Job PlacementJob(const Operands& operands, const Placement& p) {
   return {CeilDiv(p.batch, batches) * across, [run](Range tasks) {
             for (int64_t task = tasks.begin; task < tasks.end; ++task) run(task);
           }};
+}
+
+}  // namespace
+
+Job PlacementJob(const Operands& operands, const Placement& placement) {
+  switch (operands.type) {
+    case Type::kF64:
+      return MoveAs<uint64_t>(operands, placement);
+    case Type::kF32:
+      return MoveAs<uint32_t>(operands, placement);
+    case Type::kBF16:
+    case Type::kF16:
+      return MoveAs<uint16_t>(operands, placement);
+    default:
+      return MoveAs<uint8_t>(operands, placement);
+  }
 }
 
 }  // namespace jaxpool

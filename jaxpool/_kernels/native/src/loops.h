@@ -1,0 +1,120 @@
+// The boundary between the kernels' plans, compiled once, and the inner loops in loops/, compiled
+// for each type and instruction set.
+#pragma once
+
+#include "problems.h"
+
+namespace jaxpool {
+
+// One of the operands that a result is folded from.
+struct Tap {
+  int64_t offset;
+  int32_t code, field;  // the winner bits that name this tap, and which bits those are
+  double weight;
+  float narrow_weight;
+  bool fresh;  // no earlier result reads it, so it is worth prefetching
+
+  void SetWeight(double value) { weight = value, narrow_weight = static_cast<float>(value); }
+};
+
+struct TapRange {
+  int64_t size() const { return last - first; }
+  const Tap& operator[](int64_t index) const { return first[index]; }
+
+  const Tap *first, *last;
+};
+
+// The taps of some places in a `GroupList`, made as they are needed.
+struct RowTaps {
+  int64_t size() const { return places.end - places.begin; }
+  Tap operator[](int64_t index) const { return At(places.begin + index); }
+  Tap At(int64_t place) const {
+    const int64_t row = order ? order[place] : place + shift;
+    return {start + row * features, static_cast<int32_t>(row), -1, 1, 1, true};
+  }
+
+  Range places;
+  const int32_t* order;
+  int64_t shift, start, features;
+};
+
+// Partial results between passes: values as wide as a lane and, for some steps, their winner bits.
+struct Scratch {
+  void* values = nullptr;
+  void* codes = nullptr;
+};
+
+// Folds `taps` over `count` stretches of `length` elements. Distances count elements.
+struct Sweep {
+  TapRange taps;
+  int64_t from, to, length;
+  int64_t count = 1, from_step = 0, to_step = 0;
+  int64_t from_ahead = 0, to_ahead = 0;  // how far on lies the memory that is needed next
+  Scratch from_scratch, to_scratch;      // whichever of them the pass uses
+  double divisor = 1;
+  const double* lane_divisors = nullptr;  // if set, one more divisor for each lane
+};
+
+// What a sweep reads, and what it writes.
+enum Pass { kSourceToTarget, kSourceToScratch, kScratchToScratch, kScratchToTarget, kPasses };
+
+// Rows of the target that scratch holds transposed, one in each lane.
+struct LaneRows {
+  int64_t lanes, count, length;  // `count` of the lanes are in use
+  int64_t to, to_step, to_ahead;
+};
+
+// The rows of all batches, listed group by group. Each batch ends with one more group, its padding.
+struct GroupList {
+  const int64_t* bounds;  // where in the list each group begins, and the last one ends
+  // The row at each place, within its batch. If null, a batch's rows follow on from `first_rows`,
+  // or if that is null too, from 0.
+  const int32_t* order;
+  const int64_t* first_rows;
+};
+
+// Folds a group of more than kChunkRows rows. Implemented in segments.cc.
+class LongGroups;
+constexpr int64_t kChunkRows = 16;  // read side by side
+void FoldLongGroup(LongGroups&, RowTaps rows, int64_t to, double divisor);
+
+// One thread's share of a segment problem.
+struct GroupTask {
+  Segments segments;
+  GroupList list;
+  Range groups;
+  Range work;  // where a group and a row each count as 1
+  LongGroups* long_groups;
+};
+
+constexpr int kMostLanes = 64;
+constexpr int kMostUnrolledTaps = 4;
+
+// The inner loops of one step, for one type.
+struct Loops {
+  int64_t lanes, lane_bytes, source_bytes, target_bytes;
+  bool coded;  // scratch holds winner bits too
+
+  // Entry 0 takes any number of taps. Entry n, where there is one, takes n, and winners of a byte.
+  // All need stretches of at least `lanes` elements.
+  void (*sweep[kPasses][1 + kMostUnrolledTaps])(const Operands&, const Sweep&);
+  // Puts element i of line j, of `lanes` lines that are `pitch` long, in lane j of vector i.
+  void (*transpose)(Scratch lines, int64_t pitch, Scratch vectors);
+  void (*write_lane_rows)(const Operands&, Scratch, const LaneRows&);
+
+  // For floats only. Both need at least `lanes` features.
+  void (*run_groups)(const Operands&, const GroupTask&);
+  void (*fold_chunk)(const Operands&, const RowTaps&, Scratch, int64_t to);
+};
+
+// loops/ defines these twice in each library: with vectors, and with one lane for what is shorter.
+namespace vector {
+Loops ExtremeLoops(const Operands&), WinnerLoops(const Operands&);
+Loops SumLoops(const Operands&), RouteLoops(const Operands&);
+}  // namespace vector
+namespace scalar {
+Loops ExtremeLoops(const Operands&), WinnerLoops(const Operands&);
+Loops SumLoops(const Operands&), RouteLoops(const Operands&);
+}  // namespace scalar
+
+}  // namespace jaxpool

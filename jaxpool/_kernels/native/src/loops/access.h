@@ -1,0 +1,196 @@
+// Reads (Get) and writes (Put) the states of a fold: in the source, the target or scratch.
+#pragma once
+
+#include <limits>
+
+#include "folds.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+
+// Unrolled loops promise the compiler that any winners they read or write are bytes.
+struct Access {
+  INLINE bool HasWideWinners() const { return false; }
+};
+
+template <class Fold>
+struct InScratch : Access {
+  using A = typename Fold::Lane;
+  using I = IntLike<A>;
+  static constexpr int N = kLanes<A>;
+
+  INLINE InScratch(const Operands&, Scratch scratch)
+      : values(static_cast<A*>(scratch.values)), codes(static_cast<I*>(scratch.codes)) {}
+
+  INLINE State<A> Get(int64_t at) const {
+    if constexpr (Fold::kCoded) return {Load<A, N>(values + at), Load<I, N>(codes + at)};
+    return {Load<A, N>(values + at)};
+  }
+  INLINE void Put(int64_t at, const State<A>& state) const {
+    Store<N>(values + at, state.value);
+    if constexpr (Fold::kCoded) Store<N>(codes + at, state.code);
+  }
+  // Four vectors that follow one another.
+  INLINE void PutAll(int64_t at, const Slots<A>& states) const {
+    EACH_SLOT(Put(at + slot * N, states[slot]));
+  }
+  template <int>
+  INLINE void WillGet(int64_t) const {}
+  template <int>
+  INLINE void WillPut(int64_t) const {}
+
+  A* values;
+  I* codes;
+};
+
+// Elements of T, as lanes of A.
+template <class T, class A>
+struct Source : Access {
+  using Element = T;
+
+  INLINE Source(const Operands& o, Scratch) : source(static_cast<const T*>(o.source)) {}
+
+  INLINE State<A> Get(int64_t at) const { return {Load<A, kLanes<A>>(source + at)}; }
+  template <int kCount>
+  INLINE void WillGet(int64_t at) const {
+    Prefetch<kCount * sizeof(T), false>(source, at * sizeof(T));
+  }
+
+  const T* source;
+};
+
+// A cotangent, with its winners as codes.
+template <class T, class A>
+struct SourceWithWinners : Source<T, A> {
+  using I = IntLike<A>;
+  static constexpr int N = kLanes<A>;
+
+  INLINE SourceWithWinners(const Operands& o, Scratch)
+      : Source<T, A>(o, {}), winner(o.winner), winner_bytes(o.winner_bytes) {}
+
+  INLINE bool HasWideWinners() const { return winner_bytes != 1; }
+  INLINE State<A> Get(int64_t at) const {
+    return {Load<A, N>(this->source + at),
+            !UNLIKELY(HasWideWinners()) ? Load<I, N>(static_cast<const uint8_t*>(winner) + at)
+            : winner_bytes == 2         ? Load<I, N>(static_cast<const uint16_t*>(winner) + at)
+                                        : Load<I, N>(static_cast<const int32_t*>(winner) + at)};
+  }
+
+  const void* winner;
+  int winner_bytes;
+};
+
+// Sums, rounded or saturated to T.
+template <class T, class A>
+struct SumTarget : Access {
+  using Element = T;
+  static constexpr int N = kLanes<A>;
+
+  INLINE SumTarget(const Operands& o, Scratch)
+      : target(static_cast<T*>(o.target)), streams(kStreams<T, N> && o.streams) {}
+
+  INLINE void Put(int64_t at, const State<A>& state) const {
+    Vec<A, N> value = state.value;
+    if constexpr (sizeof(T) == 1) {
+      const auto low = Splat<A, N>(std::numeric_limits<T>::min());
+      const auto high = Splat<A, N>(std::numeric_limits<T>::max());
+      value = value < low ? low : value;
+      value = value > high ? high : value;
+    }
+    if constexpr (kStreams<T, N>) {
+      if (streams) return Stream(target + at, value);
+    }
+    Store<N>(target + at, value);
+  }
+  INLINE void PutAll(int64_t at, const Slots<A>& states) const {
+    if constexpr (kStreams<T, N>) {
+      if (streams) {
+        EACH_SLOT(Stream(target + at + slot * N, states[slot].value));
+        return;
+      }
+    }
+    EACH_SLOT(Put(at + slot * N, states[slot]));
+  }
+  INLINE void PutEmpty(int64_t at) const { Put(at, {Vec<A, N>{}}); }
+  template <int kCount>
+  INLINE void WillPut(int64_t at) const {
+    if (!streams) Prefetch<kCount * sizeof(T), true>(target, at * sizeof(T));
+  }
+
+  T* target;
+  bool streams;
+};
+
+// Lets a max of signed lanes serve for min and for unsigned bytes, by flipping bits on the way in
+// and on the way out.
+template <class A, bool kFlips>
+struct Flip {
+  using I = IntLike<A>;
+  using V = Vec<A, kLanes<A>>;
+
+  INLINE explicit Flip(const Operands& o) {
+    const I reverse = std::is_floating_point_v<A> ? std::numeric_limits<I>::min() : I{-1};
+    bits = (o.mode == Mode::kMin ? reverse : 0) ^ (o.type == Type::kU8 ? -128 : 0);
+  }
+  INLINE V operator()(V value) const {
+    return kFlips ? (V)((Vec<I, kLanes<A>>)value ^ bits) : value;
+  }
+
+  I bits;
+};
+
+template <class T, class A, bool kFlips>
+struct ExtremeSource : Source<T, A> {
+  INLINE ExtremeSource(const Operands& o, Scratch) : Source<T, A>(o, {}), flip(o) {}
+
+  INLINE State<A> Get(int64_t at) const { return {flip(Load<A, kLanes<A>>(this->source + at))}; }
+
+  Flip<A, kFlips> flip;
+};
+
+template <class T, class A, bool kFlips, bool kWinner>
+struct ExtremeTarget {
+  using Element = T;
+  static constexpr int N = kLanes<A>;
+
+  INLINE ExtremeTarget(const Operands& o, Scratch)
+      : target(static_cast<T*>(o.target)), winner(o.winner), winner_bytes(o.winner_bytes), flip(o) {}
+
+  INLINE bool HasWideWinners() const { return kWinner && winner_bytes != 1; }
+  INLINE void Put(int64_t at, const State<A>& state) const {
+    PutValue(at, state);
+    if constexpr (kWinner) {
+      if (!UNLIKELY(HasWideWinners())) return Store<N>(static_cast<uint8_t*>(winner) + at, state.code);
+      if (winner_bytes == 2) return Store<N>(static_cast<uint16_t*>(winner) + at, state.code);
+      Store<N>(static_cast<int32_t*>(winner) + at, state.code);
+    }
+  }
+  INLINE void PutAll(int64_t at, const Slots<A>& states) const {
+    EACH_SLOT(PutValue(at + slot * N, states[slot]));
+    if constexpr (kWinner) {
+      if (!UNLIKELY(HasWideWinners())) {
+        NarrowFour<N>(static_cast<uint8_t*>(winner) + at, states[0].code, states[1].code,
+                      states[2].code, states[3].code);
+      } else if (winner_bytes == 2) {
+        EACH_SLOT(Store<N>(static_cast<uint16_t*>(winner) + at + slot * N, states[slot].code));
+      } else {
+        EACH_SLOT(Store<N>(static_cast<int32_t*>(winner) + at + slot * N, states[slot].code));
+      }
+    }
+  }
+  // An empty group's result: zero, and no winner.
+  INLINE void PutEmpty(int64_t at) const { Put(at, {flip(Vec<A, N>{}), Splat<IntLike<A>, N>(-1)}); }
+  INLINE void PutValue(int64_t at, const State<A>& state) const {
+    Store<N, /*kExact=*/true>(target + at, flip(state.value));
+  }
+  template <int kCount>
+  INLINE void WillPut(int64_t at) const {
+    Prefetch<kCount * sizeof(T), true>(target, at * sizeof(T));
+  }
+
+  T* target;
+  void* winner;
+  int winner_bytes;
+  Flip<A, kFlips> flip;
+};
+
+}  // namespace jaxpool::JAXPOOL_WIDTH

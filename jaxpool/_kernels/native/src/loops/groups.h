@@ -1,0 +1,128 @@
+// The loops over groups of rows, forward and backward.
+#pragma once
+
+#include "access.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+
+template <class A>
+struct Group {
+  int64_t number;
+  bool is_padding;
+  Range places;   // all its rows
+  RowTaps used;   // those that its result is made from
+  int64_t pooled;  // the offset of its result
+  A divisor;
+};
+
+template <class A, class Visit>
+INLINE void ForEachGroup(const GroupTask& task, Mode mode, Visit visit) {
+  const Segments s = task.segments;
+  const GroupList list = task.list;
+  const Range groups = task.groups;
+  int64_t batch = groups.begin / (s.groups + 1), id = groups.begin % (s.groups + 1);
+  for (int64_t group = groups.begin; group < groups.end; ++group) {
+    const Range places{list.bounds[group], list.bounds[group + 1]};
+    const bool is_padding = id == s.groups;
+    Range used{places.begin, is_padding ? places.begin : places.end};
+    if (mode == Mode::kFirst) used.end = std::min(used.end, used.begin + 1);
+    if (mode == Mode::kLast) used.begin = std::max(used.end - 1, used.begin);
+    A divisor = 1;
+    if (mode == Mode::kMean || mode == Mode::kSqrt) divisor = std::max<int64_t>(used.size(), 1);
+    if (mode == Mode::kSqrt) divisor = __builtin_sqrt(divisor);
+    const int64_t shift = (list.first_rows ? list.first_rows[batch] : 0) - batch * s.rows;
+    const RowTaps taps{used, list.order, shift, batch * s.rows * s.features, s.features};
+    visit(Group<A>{group, is_padding, places, taps, (batch * s.groups + id) * s.features, divisor});
+    if (++id > s.groups) id = 0, ++batch;
+  }
+}
+
+template <class Fold, class From, class To>
+INLINE void FoldRows(const From& from, const RowTaps& rows, const To& to, int64_t target,
+                     [[maybe_unused]] typename Fold::Lane divisor) {
+  using A = typename Fold::Lane;
+  constexpr int N = kLanes<A>, kBlock = kSlots * N;
+  const int64_t features = rows.features, last_block = std::max<int64_t>(features - kBlock, 0);
+  const int64_t ahead =
+      std::max<int64_t>(kAheadBytes / sizeof(typename From::Element), kChunkRows * features);
+  Reader<From> read{from, 0, ahead, {}};
+  EACH_SLOT(read.lags[slot] = std::min<int64_t>(slot * N, features - N));
+  for (int64_t next = 0; next < features; next += kBlock) {
+    read.at = std::min(next, last_block);
+    Slots<A> states;
+    Fold::Reduce(states, read, rows, rows);
+    if constexpr (Fold::kDivides) {
+      if (divisor != 1) EACH_SLOT(Fold::Divide(states[slot], Splat<A, N>(divisor)));
+    }
+    EACH_SLOT(to.Put(target + read.at + read.lags[slot], states[slot]));
+  }
+}
+
+template <class Fold, class From>
+void FoldChunk(const Operands& operands, const RowTaps& given_rows, Scratch scratch, int64_t to) {
+  const RowTaps rows = given_rows;
+  FoldRows<Fold>(From(operands, {}), rows, InScratch<Fold>(operands, scratch), to, 1);
+}
+
+template <class Fold, class From, class To>
+void FoldGroups(const Operands& operands, const GroupTask& task) {
+  using A = typename Fold::Lane;
+  const From from(operands, {});
+  const To to(operands, {});
+  ForEachGroup<A>(task, operands.mode, [&](const Group<A>& group) INLINE_LAMBDA {
+    const RowTaps& rows = group.used;
+    if (rows.size() > kChunkRows) {
+      FoldLongGroup(*task.long_groups, rows, group.pooled, group.divisor);
+    } else if (rows.size() > 0) {
+      FoldRows<Fold>(from, rows, to, group.pooled, group.divisor);
+    } else if (!group.is_padding) {
+      for (int64_t next = 0; next < rows.features; next += kLanes<A>) {
+        to.PutEmpty(group.pooled + std::min(next, rows.features - kLanes<A>));
+      }
+    }
+  });
+}
+
+// Every row gets its group's cotangent as a term of the fold, or zeros if it was not used.
+template <class Fold, class From, class To>
+void SpreadGroups(const Operands& operands, const GroupTask& task) {
+  using A = typename Fold::Lane;
+  constexpr int N = kLanes<A>;
+  const From from(operands, {});
+  const To to(operands, {});
+  const Range work = task.work;
+  const int64_t features = task.segments.features, batch_size = task.segments.rows * features;
+  ForEachGroup<A>(task, operands.mode, [&](const Group<A>& group) INLINE_LAMBDA {
+    const Range used = group.used.places;
+    const Range own{std::max(group.places.begin, work.begin - group.number),
+                    std::min(group.places.end, work.end - group.number)};
+    const A weight = 1 / group.divisor;
+    if (features <= 2 * N && own.size() > 0 && used.begin <= own.begin && own.end <= used.end) {
+      // Short rows: the cotangent stays in registers.
+      const State<A> head = from.Get(group.pooled), tail = from.Get(group.pooled + features - N);
+      for (int64_t place = own.begin; place < own.end; ++place) {
+        Tap tap = group.used.At(place);
+        tap.SetWeight(weight);
+        to.Put(tap.offset, Fold::Term(head, tap));
+        to.Put(tap.offset + features - N, Fold::Term(tail, tap));
+      }
+      return;
+    }
+    for (int64_t place = own.begin; place < own.end; ++place) {
+      Tap tap = group.used.At(place);
+      tap.SetWeight(weight);
+      // Rows before the first offset are listed after the last row.
+      if (tap.offset >= group.used.start + batch_size) tap.offset -= batch_size;
+      const bool is_used = used.begin <= place && place < used.end;
+      for (int64_t next = 0; next < features; next += N) {
+        const int64_t at = std::min(next, features - N);
+        State<A> state = Fold::OfNoTaps();
+        if (is_used) state = Fold::Term(from.Get(group.pooled + at), tap);
+        to.template WillPut<1>(tap.offset + at + kAheadBytes / sizeof(typename To::Element));
+        to.Put(tap.offset + at, state);
+      }
+    }
+  });
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH

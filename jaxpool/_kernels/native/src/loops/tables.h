@@ -1,0 +1,87 @@
+// Fills in `Loops`. What is named here is what gets compiled, so this file sets the build's time.
+#pragma once
+
+#include "groups.h"
+#include "sweep.h"
+#include "transpose.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+
+// Sets the loop for any number of taps, and one for each number up to kUnrolled.
+template <class Fold, class From, class To, int kUnrolled>
+void SetSweeps(Loops& loops, Pass pass) {
+  if constexpr (kSpecialised && kUnrolled >= Fold::kFewestUnrolledTaps) {
+    loops.sweep[pass][kUnrolled] = RunSweep<Fold, From, To, kUnrolled>;
+    SetSweeps<Fold, From, To, kUnrolled - 1>(loops, pass);
+  } else {
+    loops.sweep[pass][0] = RunSweep<Fold, From, To, 0>;
+  }
+}
+
+// kUnrolls is for the commonest cases. It covers a window of 2x2, and sides of up to 3.
+template <class Fold, class From, class To, bool kUnrolls = false>
+Loops WindowLoops() {
+  using A = typename Fold::Lane;
+  using Between = InScratch<Fold>;
+  constexpr int kWindow = kUnrolls ? kMostUnrolledTaps : 0, kSide = kUnrolls ? 3 : 0;
+  static_assert(kLanes<A> <= kMostLanes);
+  Loops loops{};
+  loops.lanes = kLanes<A>, loops.lane_bytes = sizeof(A), loops.coded = Fold::kCoded;
+  loops.source_bytes = sizeof(typename From::Element);
+  loops.target_bytes = sizeof(typename To::Element);
+  SetSweeps<Fold, From, To, kWindow>(loops, kSourceToTarget);
+  SetSweeps<Fold, From, Between, kSide>(loops, kSourceToScratch);
+  SetSweeps<Fold, Between, Between, kSide>(loops, kScratchToScratch);
+  SetSweeps<Fold, Between, To, kSide>(loops, kScratchToTarget);
+  if constexpr (kLanes<A> > 1) loops.transpose = TransposeLines<IntLike<A>, Fold::kCoded>;
+  loops.write_lane_rows = WriteLaneRows<Fold, To>;
+  return loops;
+}
+
+template <class Fold, class From, class To>
+void SetForwardGroups(Loops& loops) {
+  loops.run_groups = FoldGroups<Fold, From, To>;
+  loops.fold_chunk = FoldChunk<Fold, From>;
+}
+
+// Calls `make` with a value of the float type that `type` names.
+template <class Make>
+Loops ForFloat(Type type, Make make) {
+  switch (type) {
+    case Type::kF64:
+      return make(double{});
+    case Type::kBF16:
+      return make(BF16{});
+    case Type::kF16:
+      return make(F16{});
+    default:
+      return make(float{});
+  }
+}
+
+template <bool kWinner>
+Loops MaxOrMinLoops(const Operands& operands) {
+  if (operands.type == Type::kS8 || operands.type == Type::kU8) {
+    using A = std::conditional_t<kWinner, int32_t, int8_t>;
+    return WindowLoops<Max<A, kWinner>, ExtremeSource<int8_t, A, true>,
+                       ExtremeTarget<int8_t, A, true, kWinner>>();
+  }
+  return ForFloat(operands.type, [&](auto element) {
+    using T = decltype(element);
+    using A = LaneOf<T>;
+    using Fold = Max<A, kWinner>;
+    using From = ExtremeSource<T, A, true>;
+    using To = ExtremeTarget<T, A, true, kWinner>;
+    Loops loops = WindowLoops<Fold, From, To>();
+    if constexpr (kSpecialised && std::is_same_v<T, float>) {
+      if (operands.mode == Mode::kMax) {
+        loops = WindowLoops<Fold, ExtremeSource<T, A, false>, ExtremeTarget<T, A, false, kWinner>,
+                            /*kUnrolls=*/true>();
+      }
+    }
+    SetForwardGroups<Fold, From, To>(loops);
+    return loops;
+  });
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH

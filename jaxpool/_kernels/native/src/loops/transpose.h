@@ -1,0 +1,95 @@
+// The loops that put one row in each lane, and take it out again.
+#pragma once
+
+#include <utility>
+
+#include "access.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+
+// Interleaves runs of kUnit lanes from the low or high half of every kSpan lanes of a and b.
+template <int kUnit, int kSpan, int kHigh, class V, size_t... I>
+INLINE V Zip(V a, V b, std::index_sequence<I...>) {
+#define JAXPOOL_SOURCE_LANE                                                              \
+  (I / kSpan * kSpan + kHigh * kSpan / 2 + I % kSpan / (2 * kUnit) * kUnit + I % kUnit + \
+   I / kUnit % 2 * sizeof...(I))
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, JAXPOOL_SOURCE_LANE...);
+#else
+  return __builtin_shuffle(a, b, decltype(a == b){JAXPOOL_SOURCE_LANE...});
+#endif
+}
+
+// Transposes the square of kSpan / kUnit vectors that lie kUnit apart, by perfect shuffles.
+template <int kUnit, int kSpan, int N, class V>
+INLINE void Shuffle(V* vectors) {
+  constexpr int kCount = kSpan / kUnit;
+  if constexpr (kCount > 1) {
+    UNROLL for (int round = 1; round < kCount; round *= 2) {
+      V next[kCount];
+      UNROLL for (int i = 0; i < kCount / 2; ++i) {
+        const V a = vectors[i * kUnit], b = vectors[(i + kCount / 2) * kUnit];
+        next[2 * i] = Zip<kUnit, kSpan, 0>(a, b, std::make_index_sequence<N>());
+        next[2 * i + 1] = Zip<kUnit, kSpan, 1>(a, b, std::make_index_sequence<N>());
+      }
+      UNROLL for (int i = 0; i < kCount; ++i) vectors[i * kUnit] = next[i];
+    }
+  }
+}
+
+// Within 128-bit blocks first, where a zip is one instruction; then the blocks themselves.
+template <class I>
+NOINLINE void TransposeSquare(const I* from, int64_t from_step, I* to) {
+  constexpr int N = kLanes<I>, kBlock = 16 / sizeof(I);
+  Vec<I, N> vectors[N];
+  UNROLL for (int i = 0; i < N; ++i) vectors[i] =
+      Load<I, N>(from + i * from_step);
+  UNROLL for (int i = 0; i < N; i += kBlock) Shuffle<1, kBlock, N>(vectors + i);
+  UNROLL for (int i = 0; i < kBlock; ++i) Shuffle<kBlock, N, N>(vectors + i);
+  UNROLL for (int i = 0; i < N; ++i) Write(to + i * N, vectors[i]);
+}
+
+template <class I, bool kCoded>
+INLINE void TransposeStates(Scratch from, int64_t source, int64_t step, Scratch to, int64_t target) {
+  TransposeSquare(static_cast<I*>(from.values) + source, step, static_cast<I*>(to.values) + target);
+  if constexpr (kCoded) {
+    TransposeSquare(static_cast<I*>(from.codes) + source, step, static_cast<I*>(to.codes) + target);
+  }
+}
+
+template <class I, bool kCoded>
+void TransposeLines(Scratch lines, int64_t pitch, Scratch vectors) {
+  for (int64_t at = 0; at < pitch; at += kLanes<I>) {
+    TransposeStates<I, kCoded>(lines, at, pitch, vectors, at * kLanes<I>);
+  }
+}
+
+template <class Fold, class Target>
+void WriteLaneRows(const Operands& operands, Scratch scratch, const LaneRows& given_rows) {
+  using I = IntLike<typename Fold::Lane>;
+  constexpr int N = kLanes<I>;
+  const Target target(operands, {});
+  const LaneRows rows = given_rows;
+  if constexpr (N == 1) {
+    const InScratch<Fold> states(operands, scratch);
+    for (int64_t lane = 0; lane < rows.count; ++lane) {
+      for (int64_t at = 0; at < rows.length; ++at) {
+        target.Put(rows.to + lane * rows.to_step + at, states.Get(at * rows.lanes + lane));
+      }
+    }
+  } else {
+    alignas(64) I values[N * N], codes[N * N];
+    const InScratch<Fold> square(operands, {values, codes});
+    for (int64_t next = 0; next < rows.length; next += N) {
+      const int64_t at = std::min(next, rows.length - N);
+      TransposeStates<I, Fold::kCoded>(scratch, at * N, N, {values, codes}, 0);
+      for (int64_t lane = 0; lane < rows.count; ++lane) {
+        const int64_t to = rows.to + lane * rows.to_step + at;
+        target.template WillPut<1>(to + rows.to_ahead);
+        target.Put(to, square.Get(lane * N));
+      }
+    }
+  }
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH

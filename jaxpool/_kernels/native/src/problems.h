@@ -1,0 +1,65 @@
+// What the kernels are asked to do, once handlers.cc has checked it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace jaxpool {
+
+enum class Type { kF32, kF64, kBF16, kF16, kS8, kU8 };
+enum class Step { kTotal, kSpread, kExtreme, kExtremeAndWinner, kRoute };
+enum class Mode { kMax, kMin, kSum, kMean, kSqrt, kFirst, kLast };
+
+struct Operands {
+  Step step;
+  Mode mode;
+  Type type;  // of `source`; also of `target`, except that bytes sum to int32
+  const void* source;
+  void* target;
+  void* winner;
+  int winner_bytes;  // 0 if there are none
+  bool streams;      // the target is too large to stay in cache, and its pixels are whole lines
+
+  bool backward() const { return step == Step::kSpread || step == Step::kRoute; }
+};
+
+struct Axis {
+  int64_t size, out, window, stride, dilation, low, stop;
+  int64_t count_begin, count_end;  // the taps that a mean counts
+  int64_t shift, field;            // this axis's bits in a winner
+  bool adaptive;                   // bins from floor to ceil rather than windows
+};
+
+// [batch, depth, height, width, channels]
+struct Windows {
+  int64_t batch, channels;
+  Axis depth, height, width;
+  double divisor;  // 0: each window's count
+};
+
+// [batch, rows, features] to [batch, groups, features]
+struct Segments {
+  int64_t batch, rows, groups, features;
+  bool by_offsets;
+  const int32_t* ids_or_offsets;
+};
+
+// [batch, rows, features] to [batch, slots, features]
+struct Placement {
+  int64_t batch, rows, slots, features;
+  const int32_t* indices;
+};
+
+struct Range {
+  int64_t begin, end;
+  int64_t size() const { return std::max<int64_t>(end - begin, 0); }
+};
+
+// How far ahead to prefetch, at least.
+constexpr int64_t kAheadBytes = 4 << 10;
+
+inline int64_t FloorDiv(int64_t a, int64_t b) { return b == 1 ? a : a / b - (a % b < 0); }
+inline int64_t CeilDiv(int64_t a, int64_t b) { return -FloorDiv(-a, b); }
+inline int64_t RoundUp(int64_t a, int64_t unit) { return CeilDiv(a, unit) * unit; }
+
+}  // namespace jaxpool

@@ -1,0 +1,148 @@
+// The depth and height of a window problem: which source rows a target row is made from.
+#pragma once
+
+#include "dispatch.h"
+#include "scratch.h"
+#include "tiling.h"
+
+namespace jaxpool {
+
+// A cursor over the target rows of a tile. Moving to the next row is cheap.
+class SourceRows {
+ public:
+  // `columns` lists the tile's taps along the width.
+  SourceRows(const Dispatch& dispatch, const Tiling& tiling, const Runs& columns, Range channels)
+      : dispatch_(dispatch),
+        t_(tiling),
+        columns_(columns),
+        channels_(channels),
+        line_(columns.sources.size() * channels.size()),
+        source_row_(t_.width.sources() * t_.channels),
+        source_plane_(t_.height.sources() * source_row_),
+        source_sample_(t_.depth.sources() * source_plane_),
+        row_step_(t_.by_plane ? line_ : source_row_),
+        listings_(std::min(t_.height.kinds(), kMostListings)) {
+    if (t_.by_plane) plane_ = ScratchBuffer(dispatch.vector(), t_.height.sources() * line_);
+  }
+
+  // Rows are numbered by sample (or set of `samples`), then depth, then height.
+  void Seek(int64_t row) {
+    if (row < plane_rows_.begin || row >= plane_rows_.end) {
+      EnterPlane(FloorDiv(row, t_.height.targets()));
+    }
+    const AxisTaps::Kind kind = t_.height.KindOf(row - plane_rows_.begin);
+    shift_ = kind.shift * row_step_;
+    listing_ = &listings_[kind.number % kMostListings];
+    if (listing_->y != kind.first) List(kind.first, *listing_);
+  }
+
+  // The length of the source rows once folded: the tile's channels of the columns that it reads.
+  int64_t line() const { return line_; }
+  int64_t first_sample() const { return first_sample_; }
+  double divisor() const { return listing_->divisor; }
+
+  // For the direct method: all the taps of a run's pixels, and the offset that they count from.
+  TapRange TapsOf(const Runs::Run& run) const {
+    const Tap* taps = listing_->taps.data();
+    return {taps + run.first_tap * listing_->rows, taps + run.last_tap * listing_->rows};
+  }
+  int64_t start() const { return sample_start_ + shift_; }
+
+  // Folds the source rows into one line of scratch.
+  void Fold(Scratch into, int64_t to) const {
+    if (!t_.by_plane) return FoldSource(listing_->taps, start(), into, to);
+    Sweep sweep{AllOf(listing_->taps), shift_, to, line_};
+    sweep.from_scratch = plane_, sweep.to_scratch = into;
+    dispatch_.Run(kScratchToScratch, sweep);
+  }
+
+  // Folds the source rows of `count` samples into lines that lie `pitch` apart.
+  void FoldSamples(int64_t count, Scratch into, int64_t pitch) const {
+    Sweep sweep{AllOf(listing_->taps), start(), 0, line_};
+    sweep.count = count, sweep.from_step = source_sample_, sweep.to_step = pitch;
+    sweep.from_ahead = t_.source_ahead, sweep.to_scratch = into;
+    dispatch_.Run(kSourceToScratch, sweep);
+  }
+
+ private:
+  static constexpr int64_t kMostListings = 64;
+
+  // What the row at height `y` reads. The other rows of its kind read the same, further on.
+  struct Listing {
+    int64_t y = -1;
+    Taps taps;    // its source rows; if direct, paired with the width's taps, run by run
+    size_t rows;  // how many source rows
+    double divisor;
+  };
+
+  void EnterPlane(int64_t plane) {
+    plane_rows_ = {plane * t_.height.targets(), (plane + 1) * t_.height.targets()};
+    const int64_t sample_set = FloorDiv(plane, t_.depth.targets());
+    first_sample_ = sample_set * t_.samples;
+    sample_start_ =
+        first_sample_ * source_sample_ + columns_.sources.begin * t_.channels + channels_.begin;
+    SetDepth(plane - sample_set * t_.depth.targets());
+    if (!t_.by_plane) return;
+    for (int64_t y = 0; y < t_.height.sources(); ++y) {
+      FoldSource(depth_taps_, sample_start_ + y * source_row_, plane_, y * line_);
+    }
+  }
+
+  void SetDepth(int64_t z) {
+    if (z == z_) return;
+    z_ = z;
+    depth_taps_.clear();
+    t_.depth.Append(z, depth_taps_);
+    for (Tap& tap : depth_taps_) {
+      tap.offset *= source_plane_;
+      tap.SetWeight(tap.weight * t_.weight);
+    }
+    for (Listing& listing : listings_) listing.y = -1;
+  }
+
+  void List(int64_t y, Listing& listing) {
+    listing.y = y;
+    listing.divisor = t_.divisor * t_.depth.Divisor(z_) * t_.height.Divisor(y);
+    listing.taps.clear();
+    t_.height.Append(y, listing.taps);
+    for (Tap& tap : listing.taps) tap.offset *= row_step_;
+    if (t_.by_plane) return;
+    row_taps_.clear();
+    AppendProduct(depth_taps_, AllOf(listing.taps), row_taps_);
+    listing.rows = row_taps_.size();
+    if (t_.method != Method::kDirect) return listing.taps.swap(row_taps_);
+    listing.taps.clear();
+    for (const auto& run : columns_.runs) {
+      AppendProduct(row_taps_, columns_.TapsOf(run), listing.taps);
+    }
+  }
+
+  void FoldSource(const Taps& taps, int64_t from, Scratch into, int64_t to) const {
+    Sweep sweep{AllOf(taps), from, to, channels_.size()};
+    sweep.count = columns_.sources.size();
+    sweep.from_step = t_.channels, sweep.to_step = channels_.size();
+    sweep.from_ahead = t_.source_ahead, sweep.to_scratch = into;
+    dispatch_.Run(kSourceToScratch, sweep);
+  }
+
+  const Dispatch& dispatch_;
+  const Tiling& t_;
+  const Runs& columns_;
+  const Range channels_;
+  const int64_t line_, source_row_, source_plane_, source_sample_;
+  const int64_t row_step_;  // between the rows that the height's taps read
+  std::vector<Listing> listings_;
+  Taps row_taps_;  // a member only to keep its memory
+
+  // The current plane.
+  Range plane_rows_{0, 0};
+  int64_t z_ = -1, first_sample_ = 0, sample_start_ = 0;
+  Taps depth_taps_;
+  ScratchBuffer plane_;
+
+  // The current row.
+  Listing* listing_ = nullptr;
+  int64_t shift_ = 0;
+};
+
+}  // namespace jaxpool

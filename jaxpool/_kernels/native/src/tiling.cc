@@ -1,0 +1,131 @@
+// Every choice here affects speed and the order of a sum's terms, and nothing else.
+#include "tiling.h"
+
+#include "jobs.h"
+
+namespace jaxpool {
+namespace {
+
+constexpr int64_t kMostDirectTaps = 64;
+constexpr int64_t kMostSourceRows = 9;        // of a row, before a scratch plane pays
+constexpr int64_t kCachedRowBytes = 64 << 10;  // of a tile's row; several stay in L2
+constexpr int64_t kMostListedTaps = 1 << 18;  // along a tile's width
+constexpr int64_t kEnoughTiles = 16;          // to keep the threads busy
+
+bool DividesByCount(const Operands& operands, const Windows& windows) {
+  return operands.mode == Mode::kMean && windows.divisor == 0;
+}
+
+}  // namespace
+
+Tiling::Tiling(const Operands& operands, const Windows& windows, const Loops& loops)
+    : depth(windows.depth, operands.backward(), DividesByCount(operands, windows)),
+      height(windows.height, operands.backward(), DividesByCount(operands, windows)),
+      width(windows.width, operands.backward(), DividesByCount(operands, windows)),
+      batch(windows.batch),
+      channels(windows.channels) {
+  if (operands.mode == Mode::kMean && windows.divisor != 0) {
+    if (operands.backward()) {
+      weight = 1 / windows.divisor;
+    } else {
+      divisor = windows.divisor;
+    }
+  }
+  method = ChooseMethod(loops);
+  by_plane = ChooseByPlane();
+  samples = ChooseSamples(loops);
+  tile_columns_ = ChooseTileColumns(loops);
+  tile_rows_ = ChooseTileRows(loops);
+  tile_channels_ = ChooseTileChannels(loops);
+  source_ahead = Ahead(height.source_step() * width.sources() * channels, loops.source_bytes);
+  target_ahead = Ahead(width.targets() * channels, loops.target_bytes);
+}
+
+Method Tiling::ChooseMethod(const Loops& loops) const {
+  // At stride 1 a long row is one stretch of memory, which fills vectors whatever its channels.
+  const bool one_stretch = width.source_step() == 1 && width.target_step() == 1 &&
+                           width.regular().size() >= 64 * width.most_taps();
+  const bool rows_fill_lanes = 2 * batch * rows_per_sample() >= loops.lanes;
+  if (channels < loops.lanes && !one_stretch && rows_fill_lanes) return Method::kTransposed;
+  if (source_rows_per_row() == 1) return Method::kDirect;
+
+  // Costs are in taps for each target pixel. Winner bits in scratch cost about one more a pass.
+  const double codes = loops.coded ? 1 : 0;
+  const double first_pass = (source_rows_per_row() + codes) * source_columns_per_column();
+  const double two_passes = first_pass + width.most_taps() + codes;
+  const double direct = 1.0 * source_rows_per_row() * width.most_taps();
+  return direct <= kMostDirectTaps && direct <= two_passes ? Method::kDirect : Method::kTwoPasses;
+}
+
+bool Tiling::ChooseByPlane() const {
+  return method != Method::kDirect && depth.most_taps() > 1 && height.most_taps() > 1 &&
+         source_rows_per_row() > kMostSourceRows;
+}
+
+// Samples share their taps, so one sweep fills all lanes; but only a large batch wastes few.
+int64_t Tiling::ChooseSamples(const Loops& loops) const {
+  return method == Method::kTransposed && !by_plane && batch >= 8 * loops.lanes ? loops.lanes : 1;
+}
+
+int64_t Tiling::ChooseTileColumns(const Loops& loops) const {
+  // A row that is read only once need not stay in cache.
+  const bool read_once = method == Method::kDirect && source_rows_per_row() == 1;
+  const double column_bytes =
+      (source_columns_per_column() * loops.source_bytes + loops.target_bytes) * channels *
+      rows_abreast(loops);
+  const auto fitting =
+      static_cast<int64_t>((read_once ? kTaskBytes : kCachedRowBytes) / column_bytes);
+  // Neighbouring tiles both read the sources of this many columns, which must stay a small part.
+  const int64_t overlap = CeilDiv(width.most_taps(), width.source_step()) * width.target_step();
+  const int64_t listable = std::max<int64_t>(kMostListedTaps / width.most_taps(), 1);
+  const int64_t widest = std::min(std::max(fitting, 8 * overlap), listable);
+  // As few tiles as that allows, of even widths.
+  return CeilDiv(width.targets(), CeilDiv(width.targets(), widest));
+}
+
+// The traffic of one row of a tile, with all its channels.
+double Tiling::TileRowBytes(const Loops& loops) const {
+  const double source_rows = 1.0 * depth.sources() * height.sources() / rows_per_sample();
+  const double element_bytes =
+      source_rows * source_columns_per_column() * loops.source_bytes + loops.target_bytes;
+  return element_bytes * channels * tile_columns_ * samples;
+}
+
+int64_t Tiling::ChooseTileRows(const Loops& loops) const {
+  const auto worth_a_task = static_cast<int64_t>(kTaskBytes / TileRowBytes(loops));
+  // Rows that share source rows are best made together, while that leaves enough tiles.
+  const int64_t sharing = std::min(source_rows_per_row(), rows() / kEnoughTiles);
+  // A tile ends where both a scratch plane and a set of lanes do.
+  const int64_t unit = (by_plane ? height.targets() : 1) * rows_abreast(loops) / samples;
+  return RoundUp(std::max<int64_t>({worth_a_task, sharing, 1}), unit);
+}
+
+// Channels are split only where there are too few tiles to share out, as in global pooling.
+int64_t Tiling::ChooseTileChannels(const Loops& loops) const {
+  const int64_t wanted = kEnoughTiles / (tiles_down() * tiles_across());
+  const double tile_bytes = TileRowBytes(loops) * std::min(tile_rows_, rows());
+  const auto worthwhile = static_cast<int64_t>(tile_bytes / kTaskBytes);
+  const int64_t pieces = std::max<int64_t>(std::min(wanted, worthwhile), 1);
+  return std::min(channels, RoundUp(CeilDiv(channels, pieces), 8 * loops.lanes));
+}
+
+// The same place some rows on; along a lone row, just some way on.
+int64_t Tiling::Ahead(int64_t row_step, int64_t element_bytes) const {
+  const int64_t least = kAheadBytes / element_bytes / samples;
+  return height.targets() == 1 ? least : RoundUp(least, row_step);
+}
+
+Tiling::Piece Tiling::Take(Range& tasks) const {
+  const int64_t down = tiles_down(), across = tiles_across();
+  const int64_t first = tasks.begin % down, strip = tasks.begin / down;
+  const int64_t count = std::min(tasks.size(), down - first);
+  tasks.begin += count;
+  const auto cover = [](int64_t first, int64_t count, int64_t tile, int64_t total) {
+    return Range{first * tile, std::min((first + count) * tile, total)};
+  };
+  return {cover(first, count, tile_rows_, rows()),
+          cover(strip % across, 1, tile_columns_, width.targets()),
+          cover(strip / across, 1, tile_channels_, channels)};
+}
+
+}  // namespace jaxpool
