@@ -4,7 +4,6 @@
 """
 
 import argparse
-import functools
 import hashlib
 import importlib.util
 import os
@@ -16,7 +15,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +30,8 @@ CACHED_OBJECTS = 200  # several whole builds
 MOST_COMPILERS = 8  # each takes a few hundred MB
 
 FLAGS = ["-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wno-psabi"]
+# The loops are vectorised and inlined in the source, so the rest of GCC's -O2 only costs time.
+GCC_LOOP_FLAGS = ["-O1", "-fstrict-aliasing", "-fexpensive-optimizations", "-fcaller-saves"]
 # src/identity.cc asks the CPU for each of these features.
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 X86 = {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
@@ -67,7 +68,9 @@ class Compiler:
     def __init__(self, extra: Sequence[str], cache: Path) -> None:
         self.program = shlex.split(os.environ.get("CXX") or "c++")
         self.extra, self.cache, self.headers = extra, cache, jaxlib_headers()
-        self.identity = [*self.program, self.run("--version"), self.run("-dumpmachine")]
+        version = self.run("--version")
+        self.identity = [*self.program, version, self.run("-dumpmachine")]
+        self.loop_flags = GCC_LOOP_FLAGS if "Free Software Foundation" in version else []
 
     def run(self, *arguments: str | Path) -> str:
         command = [*self.program, *map(str, arguments)]
@@ -117,14 +120,17 @@ def build(
     sets = {name: flags for name, flags in reversed(sets.items()) if not only or name in only}
     loops = sorted(SOURCES.glob("loops/*.cc"))
     sources = [*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cc")]
-    own_flags = {"identity.cc": [f'-DJAXPOOL_SOURCE_DIGEST="{digest(sources)}"']}
+    own_flags = dict.fromkeys(loops, compiler.loop_flags)
+    own_flags[SOURCES / "identity.cc"] = [f'-DJAXPOOL_SOURCE_DIGEST="{digest(sources)}"']
 
     # The longest compilations go first, so that the cores finish together.
     with ThreadPoolExecutor(min(usable_cores(), MOST_COMPILERS)) as pool:
-        start = functools.partial(pool.submit, compiler.compile)
-        vector = {name: [start(loop, *flags) for loop in loops] for name, flags in sets.items()}
-        shared = [start(loop, "-DJAXPOOL_SCALAR") for loop in loops]
-        shared += [start(s, *own_flags.get(s.name, ())) for s in sorted(SOURCES.glob("*.cc"))]
+
+        def start(files: Iterable[Path], *flags: str) -> list[Future[Path]]:
+            return [pool.submit(compiler.compile, f, *flags, *own_flags.get(f, ())) for f in files]
+
+        vector = {name: start(loops, *flags) for name, flags in sets.items()}
+        shared = start(loops, "-DJAXPOOL_SCALAR") + start(sorted(SOURCES.glob("*.cc")))
     libraries = {name: into / f"libjaxpool_{name}.so" for name in sets}
     for name, library in libraries.items():
         compiler.link([job.result() for job in shared + vector[name]], library)

@@ -7,10 +7,10 @@ namespace jaxpool {
 namespace {
 
 constexpr int64_t kMostDirectTaps = 64;
-constexpr int64_t kMostSourceRows = 9;        // of a row, before a scratch plane pays
+constexpr int64_t kMostSourceRows = 9;         // of a row, before a scratch plane pays
 constexpr int64_t kCachedRowBytes = 64 << 10;  // of a tile's row; several stay in L2
-constexpr int64_t kMostListedTaps = 1 << 18;  // along a tile's width
-constexpr int64_t kEnoughTiles = 16;          // to keep the threads busy
+constexpr int64_t kMostListedTaps = 1 << 18;   // along a tile's width
+constexpr int64_t kEnoughTiles = 16;           // to keep the threads busy
 
 bool DividesByCount(const Operands& operands, const Windows& windows) {
   return operands.mode == Mode::kMean && windows.divisor == 0;

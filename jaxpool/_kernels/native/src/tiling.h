@@ -25,7 +25,9 @@ class Tiling {
 
   Tiling(const Operands& operands, const Windows& windows, const Loops& loops);
 
-  int64_t tasks() const { return tiles_down() * tiles_across() * CeilDiv(channels, tile_channels_); }
+  int64_t tasks() const {
+    return tiles_down() * tiles_across() * CeilDiv(channels, tile_channels_);
+  }
   // Removes from `tasks` the first ones that lie below one another, and returns what they cover.
   Piece Take(Range& tasks) const;
 

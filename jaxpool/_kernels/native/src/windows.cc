@@ -85,8 +85,8 @@ class Tile {
   void RunTransposed(Range rows) {
     const Loops& loops = dispatch_.vector();
     const int64_t pitch = RoundUp(source_.line(), lanes_);
-    ScratchBuffer lines(loops, lanes_ * pitch);                  // [lane][column][channel]
-    const ScratchBuffer vectors(loops, lanes_ * pitch);          // [column][channel][lane]
+    ScratchBuffer lines(loops, lanes_ * pitch);                   // [lane][column][channel]
+    const ScratchBuffer vectors(loops, lanes_ * pitch);           // [column][channel][lane]
     const ScratchBuffer pooled(loops, columns_.size() * pixel_);  // the same, of target columns
     // Lanes that no row fills are computed and dropped: keep them defined.
     lines.Clear();

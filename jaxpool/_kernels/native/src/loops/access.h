@@ -153,13 +153,17 @@ struct ExtremeTarget {
   static constexpr int N = kLanes<A>;
 
   INLINE ExtremeTarget(const Operands& o, Scratch)
-      : target(static_cast<T*>(o.target)), winner(o.winner), winner_bytes(o.winner_bytes), flip(o) {}
+      : target(static_cast<T*>(o.target)),
+        winner(o.winner),
+        winner_bytes(o.winner_bytes),
+        flip(o) {}
 
   INLINE bool HasWideWinners() const { return kWinner && winner_bytes != 1; }
   INLINE void Put(int64_t at, const State<A>& state) const {
     PutValue(at, state);
     if constexpr (kWinner) {
-      if (!UNLIKELY(HasWideWinners())) return Store<N>(static_cast<uint8_t*>(winner) + at, state.code);
+      if (!UNLIKELY(HasWideWinners()))
+        return Store<N>(static_cast<uint8_t*>(winner) + at, state.code);
       if (winner_bytes == 2) return Store<N>(static_cast<uint16_t*>(winner) + at, state.code);
       Store<N>(static_cast<int32_t*>(winner) + at, state.code);
     }

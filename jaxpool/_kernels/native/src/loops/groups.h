@@ -9,8 +9,8 @@ template <class A>
 struct Group {
   int64_t number;
   bool is_padding;
-  Range places;   // all its rows
-  RowTaps used;   // those that its result is made from
+  Range places;    // all its rows
+  RowTaps used;    // those that its result is made from
   int64_t pooled;  // the offset of its result
   A divisor;
 };

@@ -28,23 +28,24 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// kSpecialised: common cases get loops of their own. That is not worth its build time for what
-// is too short for a vector, or for the few x86 CPUs without AVX2.
 #if defined(JAXPOOL_SCALAR)
 constexpr int kVectorBytes = 0;
-constexpr bool kSpecialised = false;
 #elif defined(__AVX512F__)
 constexpr int kVectorBytes = 64;
-constexpr bool kSpecialised = true;
 #elif defined(__AVX2__)
 constexpr int kVectorBytes = 32;
-constexpr bool kSpecialised = true;
-#elif defined(__x86_64__)
-constexpr int kVectorBytes = 16;
-constexpr bool kSpecialised = false;
 #else
 constexpr int kVectorBytes = 16;
+#endif
+
+// Whether common cases get loops of their own, and long conversions are inlined. That is not worth
+// its build time for what is too short for a vector, or for the few x86 CPUs without AVX2.
+#if defined(JAXPOOL_SCALAR) || (defined(__x86_64__) && !defined(__AVX2__))
+constexpr bool kSpecialised = false;
+#define INLINE_IF_SPECIALISED NOINLINE
+#else
 constexpr bool kSpecialised = true;
+#define INLINE_IF_SPECIALISED INLINE
 #endif
 
 enum class BF16 : uint16_t {};
@@ -173,7 +174,7 @@ INLINE void NarrowFour(uint8_t* to, V a, V b, V c, V d) {
 }
 
 template <int N>
-INLINE Vec<float, N> LoadHalf(const F16* from) {
+INLINE_IF_SPECIALISED Vec<float, N> LoadHalf(const F16* from) {
   using F = Vec<float, N>;
   using U = Vec<uint32_t, N>;
 #ifdef __AVX512F__
@@ -191,7 +192,7 @@ INLINE Vec<float, N> LoadHalf(const F16* from) {
 }
 
 template <int N>
-INLINE void StoreHalf(F16* to, Vec<float, N> value) {
+INLINE_IF_SPECIALISED void StoreHalf(F16* to, Vec<float, N> value) {
   using F = Vec<float, N>;
   using U = Vec<uint32_t, N>;
 #ifdef __AVX512F__

@@ -1,4 +1,4 @@
-// The loops of sums and means, and of their gradients.
+// The loops of sums and means, and of all gradients.
 #include "tables.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
@@ -26,6 +26,19 @@ Loops SumLoops(const Operands& operands) {
     } else {
       SetForwardGroups<Fold, From, To>(loops);
     }
+    return loops;
+  });
+}
+
+Loops RouteLoops(const Operands& operands) {
+  return ForFloat(operands.type, [](auto element) {
+    using T = decltype(element);
+    using A = LaneOf<T>;
+    using Fold = Sum<A, /*kRouted=*/true>;
+    using From = SourceWithWinners<T, A>;
+    using To = SumTarget<T, A>;
+    Loops loops = WindowLoops<Fold, From, To, /*kUnrolls=*/std::is_same_v<T, float>>();
+    loops.run_groups = SpreadGroups<Fold, From, To>;
     return loops;
   });
 }

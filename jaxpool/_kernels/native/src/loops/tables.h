@@ -1,4 +1,4 @@
-// Fills in `Loops`. What is named here is what gets compiled, so this file sets the build's time.
+// Fills in `Loops`. Every loop that is named here is compiled, for each fold and type.
 #pragma once
 
 #include "groups.h"
@@ -57,31 +57,6 @@ Loops ForFloat(Type type, Make make) {
     default:
       return make(float{});
   }
-}
-
-template <bool kWinner>
-Loops MaxOrMinLoops(const Operands& operands) {
-  if (operands.type == Type::kS8 || operands.type == Type::kU8) {
-    using A = std::conditional_t<kWinner, int32_t, int8_t>;
-    return WindowLoops<Max<A, kWinner>, ExtremeSource<int8_t, A, true>,
-                       ExtremeTarget<int8_t, A, true, kWinner>>();
-  }
-  return ForFloat(operands.type, [&](auto element) {
-    using T = decltype(element);
-    using A = LaneOf<T>;
-    using Fold = Max<A, kWinner>;
-    using From = ExtremeSource<T, A, true>;
-    using To = ExtremeTarget<T, A, true, kWinner>;
-    Loops loops = WindowLoops<Fold, From, To>();
-    if constexpr (kSpecialised && std::is_same_v<T, float>) {
-      if (operands.mode == Mode::kMax) {
-        loops = WindowLoops<Fold, ExtremeSource<T, A, false>, ExtremeTarget<T, A, false, kWinner>,
-                            /*kUnrolls=*/true>();
-      }
-    }
-    SetForwardGroups<Fold, From, To>(loops);
-    return loops;
-  });
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH

@@ -42,15 +42,15 @@ template <class I>
 NOINLINE void TransposeSquare(const I* from, int64_t from_step, I* to) {
   constexpr int N = kLanes<I>, kBlock = 16 / sizeof(I);
   Vec<I, N> vectors[N];
-  UNROLL for (int i = 0; i < N; ++i) vectors[i] =
-      Load<I, N>(from + i * from_step);
+  UNROLL for (int i = 0; i < N; ++i) vectors[i] = Load<I, N>(from + i * from_step);
   UNROLL for (int i = 0; i < N; i += kBlock) Shuffle<1, kBlock, N>(vectors + i);
   UNROLL for (int i = 0; i < kBlock; ++i) Shuffle<kBlock, N, N>(vectors + i);
   UNROLL for (int i = 0; i < N; ++i) Write(to + i * N, vectors[i]);
 }
 
 template <class I, bool kCoded>
-INLINE void TransposeStates(Scratch from, int64_t source, int64_t step, Scratch to, int64_t target) {
+INLINE void TransposeStates(Scratch from, int64_t source, int64_t step, Scratch to,
+                            int64_t target) {
   TransposeSquare(static_cast<I*>(from.values) + source, step, static_cast<I*>(to.values) + target);
   if constexpr (kCoded) {
     TransposeSquare(static_cast<I*>(from.codes) + source, step, static_cast<I*>(to.codes) + target);
