@@ -30,11 +30,12 @@ CACHED_OBJECTS = 200  # several whole builds
 MOST_COMPILERS = 8  # each takes a few hundred MB
 
 FLAGS = ["-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wno-psabi"]
-# The loops are vectorised and inlined in the source, so the rest of GCC's -O2 only costs time.
-GCC_LOOP_FLAGS = ["-O1", "-fstrict-aliasing", "-fexpensive-optimizations", "-fcaller-saves"]
 # src/identity.cc asks the CPU for each of these features.
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-X86 = {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+# From narrow to wide. Few x86 CPUs are left with only the baseline, so it is built for less.
+X86_SETS = {"baseline": ["-O1"], "avx2": AVX2, "avx512": AVX512}
+SETS = X86_SETS if platform.machine().lower() in ("x86_64", "amd64") else {"baseline": []}
 
 
 def jaxlib_headers() -> Path:
@@ -68,9 +69,7 @@ class Compiler:
     def __init__(self, extra: Sequence[str], cache: Path) -> None:
         self.program = shlex.split(os.environ.get("CXX") or "c++")
         self.extra, self.cache, self.headers = extra, cache, jaxlib_headers()
-        version = self.run("--version")
-        self.identity = [*self.program, version, self.run("-dumpmachine")]
-        self.loop_flags = GCC_LOOP_FLAGS if "Free Software Foundation" in version else []
+        self.identity = [*self.program, self.run("--version"), self.run("-dumpmachine")]
 
     def run(self, *arguments: str | Path) -> str:
         command = [*self.program, *map(str, arguments)]
@@ -108,34 +107,37 @@ def usable_cores() -> int:
 
 
 def build(
-    into: Path, extra: Sequence[str] = (), only: Sequence[str] = (), cache: Path = CACHE
+    into: Path, extra: Sequence[str] = (), widest: str | None = None, cache: Path = CACHE
 ) -> list[Path]:
-    """Builds one library per instruction set, so that no code can leak from one into another.
+    """Builds one library per instruction set, so that none holds code that its CPUs cannot run.
 
-    Only src/loops is compiled for each. The libraries share the rest, and the loops of one lane.
+    Only src/loops is compiled for each set. A library also gets the narrower sets' loops, and
+    those of one lane.
     """
     compiler = Compiler(extra, cache)
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    sets = {"baseline": [], **(X86 if x86 else {})}
-    sets = {name: flags for name, flags in reversed(sets.items()) if not only or name in only}
-    loops = sorted(SOURCES.glob("loops/*.cc"))
-    sources = [*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cc")]
-    own_flags = dict.fromkeys(loops, compiler.loop_flags)
-    own_flags[SOURCES / "identity.cc"] = [f'-DJAXPOOL_SOURCE_DIGEST="{digest(sources)}"']
+    names = list(SETS)[: list(SETS).index(widest) + 1] if widest in SETS else list(SETS)
+    loop_sources = sorted(SOURCES.glob("loops/*.cc"))
+    identity, widths = SOURCES / "identity.cc", SOURCES / "widths.cc"
+    source_digest = digest([*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cc")])
 
-    # The longest compilations go first, so that the cores finish together.
     with ThreadPoolExecutor(min(usable_cores(), MOST_COMPILERS)) as pool:
 
-        def start(files: Iterable[Path], *flags: str) -> list[Future[Path]]:
-            return [pool.submit(compiler.compile, f, *flags, *own_flags.get(f, ())) for f in files]
+        def start(sources: Iterable[Path], *flags: str) -> list[Future[Path]]:
+            return [pool.submit(compiler.compile, source, *flags) for source in sources]
 
-        vector = {name: start(loops, *flags) for name, flags in sets.items()}
-        shared = start(loops, "-DJAXPOOL_SCALAR") + start(sorted(SOURCES.glob("*.cc")))
-    libraries = {name: into / f"libjaxpool_{name}.so" for name in sets}
-    for name, library in libraries.items():
-        compiler.link([job.result() for job in shared + vector[name]], library)
+        # The longest compilations go first, so that the cores finish together.
+        loops = {name: start(loop_sources, *SETS[name]) for name in reversed(names)}
+        objects = start(loop_sources, "-DJAXPOOL_SCALAR")
+        objects += start(sorted(set(SOURCES.glob("*.cc")) - {identity, widths}))
+        objects += start([identity], f'-DJAXPOOL_SOURCE_DIGEST="{source_digest}"')
+        own = {name: start([widths], *SETS[name]) for name in names}
+
+    libraries = [into / f"libjaxpool_{name}.so" for name in names]
+    for name, library in zip(names, libraries, strict=True):
+        objects += loops[name]
+        compiler.link([job.result() for job in objects + own[name]], library)
     compiler.drop_oldest_objects()
-    return list(libraries.values())
+    return libraries
 
 
 def describe(error: Exception) -> str:
@@ -174,9 +176,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Build the native kernels.")
     parser.add_argument("--into", type=Path, default=NATIVE, help="where the libraries go")
     parser.add_argument("--flags", default="", help="more compiler flags, as --flags='-g -O1'")
-    parser.add_argument("--only", nargs="+", default=(), choices=["baseline", *X86])
+    parser.add_argument("--widest", choices=X86_SETS, help="leaves out wider instruction sets")
     options = parser.parse_args()
     try:
-        build(options.into, shlex.split(options.flags), options.only)
+        build(options.into, shlex.split(options.flags), options.widest)
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(describe(error))

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests of the C++ under AddressSanitizer and UndefinedBehaviorSanitizer. Needs GCC on Linux,
-# hatchling and the `test` extra. Arguments go to hatch_build.py, as in `--only baseline avx2`.
+# hatchling and the `test` extra. Arguments go to hatch_build.py, as in `--widest avx2`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 libraries=$(mktemp -d)

@@ -7,44 +7,59 @@ from support.conformance import assert_same
 
 from jaxpool._kernels.native import library
 
-FIELDS = {
+pytestmark = pytest.mark.usefixtures("native")
+
+WIDTH = {
     "size": 4, "out": 2, "window": 2, "stride": 2, "dilation": 1, "low": 0, "stop": 4,
-    "count_begin": 0, "count_end": 4, "shift": 0, "field": 255, "adaptive": 0,
+    "count_begin": 0, "count_end": 4, "shift": 0, "field": 255, "adaptive": False,
 }  # fmt: skip
-UNIT = [1, 1, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0]
-X = np.arange(4, dtype=np.float32)
+UNIT = WIDTH | {"size": 1, "out": 1, "window": 1, "stride": 1, "stop": 1, "field": 0}
+WINDOWS = {
+    "step": "extreme", "mode": "max", "batch": 1, "channels": 1, "divisor": 0.0,
+    "depth": UNIT, "height": UNIT, "width": WIDTH,
+}  # fmt: skip
+ROWS = {"step": "total", "mode": "last", "batch": 1, "rows": 4, "groups": 2, "features": 1}
+X, IDS = np.arange(4, dtype=np.float32), np.int32([0, 0, 1, 1])
+PAIR = (2, "float32")
 
 
-def call(handler, results, *operands, **attributes):
-    shapes = [jax.ShapeDtypeStruct(*result) for result in results]
-    return np.asarray(
-        jax.ffi.ffi_call(library.load().target(handler), shapes)(*operands, **attributes)[0]
-    )
+def encoded(attributes):
+    """Python's numbers become 64 bits wide, and None leaves an attribute out."""
+    types = {dict: encoded, bool: np.bool_, int: np.int64, float: np.float64}
+    return {
+        name: types[type(value)](value) if type(value) in types else value
+        for name, value in attributes.items()
+        if value is not None
+    }
 
 
-def windows(
-    results=(((1, 1, 1, 2, 1), "float32"),),
-    view=(1, 1),
-    step=2,
-    mode=0,
-    axes=None,
-    **fields,
-):
-    axes = np.int64(axes or [*UNIT, *UNIT, *(FIELDS | fields).values()])
-    return call(
-        "windows",
-        results,
-        X,
-        view=np.int64(view),
-        step=np.int64(step),
-        mode=np.int64(mode),
-        axes=axes,
-        divisor=np.float64(0),
-    )
+def call(handler, operands, results, attributes):
+    kernels = library.load()
+    shapes = [jax.ShapeDtypeStruct((size,), dtype) for size, dtype in results]
+    run = jax.ffi.ffi_call(kernels.target(handler), shapes)
+    return np.asarray(run(*operands, **encoded({"digest": kernels.digest} | attributes))[0])
 
 
-def test_the_call_that_the_others_spoil_is_good(native):
-    assert_same(windows().ravel(), [1, 3])
+def windows(handler="windows", operands=(X,), results=(PAIR,), **changes):
+    return call(handler, operands, results, WINDOWS | changes)
+
+
+def winners(winner=(2, "uint8"), **changes):
+    changes = {"step": "extreme_and_winner"} | changes
+    return windows("windows_winners", results=(PAIR, winner), **changes)
+
+
+def segments(handler="segments", operands=(X, IDS), results=(PAIR,), **changes):
+    return call(handler, operands, results, ROWS | {"by_offsets": False} | changes)
+
+
+def placement(operands=(X, IDS), results=(PAIR,), **changes):
+    return call("placement", operands, results, ROWS | changes)
+
+
+@pytest.mark.parametrize("run", [windows, winners, segments, placement])
+def test_the_calls_that_the_others_spoil_are_good(run):
+    assert_same(run(), [1, 3])
 
 
 @pytest.mark.parametrize(
@@ -53,48 +68,74 @@ def test_the_call_that_the_others_spoil_is_good(native):
         ({"size": 400, "stop": 400}, "shapes do not match"),
         ({"out": 3}, "shapes do not match"),
         ({"stop": 5}, "past the input"),
-        ({"stride": 0}, "out of range"),
-        ({"dilation": 2**62}, "out of range"),
+        ({"stride": 0}, "out of range: stride"),
+        ({"dilation": 2**62}, "out of range: dilation"),
         ({"window": 300}, "cannot hold"),
-        ({"adaptive": 1}, "adaptive"),
-        ({"axes": UNIT}, "three axes"),
-        ({"view": (4,)}, "a batch and channels"),
-        ({"view": (-1, -1)}, "shapes do not match"),
-        ({"view": (2**62 + 1, 1)}, "shapes do not match"),
-        ({"step": 9}, "unknown step"),
-        ({"mode": 2}, "does not fit"),
-        ({"step": 4}, "number of operands"),
-        ({"results": [((1, 1, 1, 2, 1), "uint8")]}, "wrong type"),
-        (
-            {"step": 3, "results": [((1, 1, 1, 2, 1), "float32"), ((1, 1, 1, 1, 1), "uint8")]},
-            "shapes",
-        ),
+        ({"adaptive": True}, "adaptive"),
+        ({"low": None}, "missing: low"),
+        ({"low": 0.5}, "wrong type: low"),
+        ({"high": 0}, "unknown attribute"),
     ],
 )
-def test_windows(native, change, message):
+def test_an_axis(change, message):
     with pytest.raises(Exception, match=f"jaxpool: .*{message}"):
-        windows(**change)
+        windows(width=WIDTH | change)
+
+
+INTEGER_GRADIENT = {"step": "spread", "mode": "sum", "operands": [np.int8([1, 2])]}
+SHORT_WINNERS = {"step": "route", "operands": [X[:2], np.uint8([0])], "results": [(4, "float32")]}
+SEGMENT_WINNERS = {"handler": "segments_winners", "step": "extreme_and_winner", "mode": "max"}
 
 
 @pytest.mark.parametrize(
-    ("handler", "result", "guide", "message"),
+    ("run", "change", "message"),
     [
-        ("segments", (1, 2, 1), np.int32([[0, 0, 1]]), "wrong shape"),
-        ("segments", (1, 2, 1), np.int8([[0, 0, 1, 1]]), "int32"),
-        ("segments", (1, 2, 3), np.int32([[0, 0, 1, 1]]), "shapes do not match"),
-        ("placement", (1, 2, 1), np.zeros((1, 3, 1), np.int32), "one index per value"),
+        (windows, {"digest": "0123"}, "another version"),
+        (windows, {"digest": None}, "another version"),
+        (windows, {"depth": None}, "missing: depth"),
+        (windows, {"depth": 1}, "wrong type: depth"),
+        (windows, {"boundary": "wrap"}, "unknown attribute"),
+        (windows, {"batch": -1, "channels": -1}, "shapes do not match"),
+        (windows, {"batch": 2**62 + 1}, "shapes do not match"),
+        (windows, {"step": "pick"}, "unknown step: pick"),
+        (windows, {"mode": "median"}, "unknown mode: median"),
+        (windows, {"mode": "sum"}, "does not fit the mode"),
+        (windows, {"step": "route"}, "does not fit the operands"),
+        (windows, {"step": "total", "mode": "first"}, "unsupported mode"),
+        (windows, {"divisor": -1.0}, "divisor"),
+        (windows, {"results": [(2, "uint8")]}, "wrong type"),
+        (windows, {"operands": [IDS], "results": [(2, "int32")]}, "unsupported element type"),
+        (windows, {**INTEGER_GRADIENT, "results": [(4, "int32")]}, "no gradient"),
+        (windows, {"handler": "windows_route", **SHORT_WINNERS}, "do not match the winners"),
+        (winners, {"winner": (1, "uint8")}, "do not match the winners"),
+        (winners, {"winner": (2, "complex64")}, "unsupported winner type"),
+        (winners, {"width": WIDTH | {"field": 511}}, "cannot hold"),
+        (winners, {"step": "route"}, "does not fit the operands"),
+        (segments, {"operands": [X, IDS[:3]]}, "wrong shape"),
+        (segments, {"by_offsets": True}, "wrong shape"),
+        (segments, {"results": [(6, "float32")]}, "shapes do not match"),
+        (segments, {"results": [(2, "float16")]}, "wrong type"),
+        (segments, {"rows": 2**31}, "more rows"),
+        (segments, {"operands": [np.int8(X), IDS], "results": [(2, "int8")]}, "unsupported"),
+        (placement, {"operands": [X, IDS[:3]]}, "one index per value"),
+        (placement, {"mode": "sum"}, "unsupported mode"),
     ],
 )
-def test_rows(native, handler, result, guide, message):
-    more = {"by_offsets": False} if handler == "segments" else {}
+def test_a_call(run, change, message):
     with pytest.raises(Exception, match=f"jaxpool: .*{message}"):
-        call(
-            handler,
-            [(result, "float32")],
-            X.reshape(1, 4, 1),
-            guide,
-            view=np.int64([1, 4, 2, 1]),
-            step=np.int64(0),
-            mode=np.int64(6),
-            **more,
-        )
+        run(**change)
+
+
+@pytest.mark.parametrize(
+    ("run", "change", "message"),
+    [
+        (windows, {"operands": [X, X]}, "number of arguments"),
+        (windows, {"handler": "windows_winners"}, "number of results"),
+        (segments, {"operands": [X, np.int8(IDS)]}, "dtype"),
+        (segments, {**SEGMENT_WINNERS, "results": [PAIR, (2, "uint8")]}, "dtype"),
+        (placement, {"operands": [X, np.int8(IDS)]}, "dtype"),
+    ],
+)
+def test_xla_holds_a_call_to_its_handlers_signature(run, change, message):
+    with pytest.raises(Exception, match=message):
+        run(**change)

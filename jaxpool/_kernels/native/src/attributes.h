@@ -37,20 +37,21 @@ class Attributes {
   void RequireAllRead() const { Require(read_ == all_->size, "there is an unknown attribute"); }
 
  private:
+  // XLA sorts attributes by name. The search starts after the last one read, so reading them in
+  // that order is quickest.
   int64_t IndexOf(std::string_view name) const {
-    int64_t index = 0;
-    while (index < all_->size &&
-           name != std::string_view(all_->names[index]->ptr, all_->names[index]->len)) {
-      ++index;
+    for (int64_t tried = 0, index = next_; tried < all_->size; ++tried, ++index) {
+      if (index == all_->size) index = 0;
+      if (name == std::string_view(all_->names[index]->ptr, all_->names[index]->len)) return index;
     }
-    return index;
+    return all_->size;
   }
 
   const void* Take(std::string_view name, XLA_FFI_AttrType type) {
     const int64_t index = IndexOf(name);
     if (index == all_->size) Refuse("an attribute is missing: ", name);
     if (all_->types[index] != type) Refuse("an attribute has the wrong type: ", name);
-    ++read_;
+    ++read_, next_ = index + 1;
     return all_->attrs[index];
   }
 
@@ -62,7 +63,7 @@ class Attributes {
   }
 
   const XLA_FFI_Attrs* all_;
-  int64_t read_ = 0;
+  int64_t read_ = 0, next_ = 0;
 };
 
 }  // namespace jaxpool

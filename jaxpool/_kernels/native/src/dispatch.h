@@ -10,30 +10,20 @@ namespace jaxpool {
 class Dispatch {
  public:
   explicit Dispatch(const Operands& operands) : operands_(operands) {
-    const auto use = [&](auto vector_loops, auto scalar_loops) {
-      vector_ = vector_loops(operands), scalar_ = scalar_loops(operands);
-    };
-    switch (operands.step) {
-      case Step::kTotal:
-      case Step::kSpread:
-        use(vector::SumLoops, scalar::SumLoops);
-        break;
-      case Step::kExtreme:
-        use(vector::ExtremeLoops, scalar::ExtremeLoops);
-        break;
-      case Step::kExtremeAndWinner:
-        use(vector::WinnerLoops, scalar::WinnerLoops);
-        break;
-      case Step::kRoute:
-        use(vector::RouteLoops, scalar::RouteLoops);
-        break;
+    const bool selects =
+        operands.step == Step::kExtreme || operands.step == Step::kExtremeAndWinner;
+    for (int at = 0; at == 0 || loops_[at - 1].lanes > 1; ++at) {
+      loops_[at] = selects ? kWidths[at].max_loops(operands) : kWidths[at].sum_loops(operands);
     }
   }
 
   const Operands& operands() const { return operands_; }
-  const Loops& vector() const { return vector_; }
+  const Loops& widest() const { return loops_[0]; }
+  // The widest loops whose vectors fit in `length` elements, of which there is at least one.
   const Loops& ForLength(int64_t length) const {
-    return length >= vector_.lanes ? vector_ : scalar_;
+    const Loops* loops = loops_;
+    while (loops->lanes > length) ++loops;
+    return *loops;
   }
 
   // Stretches that follow one another are joined in `sweep` itself.
@@ -57,7 +47,7 @@ class Dispatch {
 
  private:
   Operands operands_;
-  Loops vector_, scalar_;
+  Loops loops_[kMostWidths];
 };
 
 }  // namespace jaxpool

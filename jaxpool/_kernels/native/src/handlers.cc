@@ -122,18 +122,18 @@ Axis ReadAxis(Attributes fields) {
     return value;
   };
   Axis a;
-  a.size = read("size", 1);
-  a.out = read("out", 1);
-  a.window = read("window", 1);
-  a.stride = read("stride", 1);
-  a.dilation = read("dilation", 1);
-  a.low = read("low", -kMaxIndex);
-  a.stop = read("stop", 0);
+  a.adaptive = fields.Flag("adaptive");
   a.count_begin = read("count_begin", -kMaxIndex);
   a.count_end = read("count_end", -kMaxIndex);
-  a.shift = read("shift", 0);
+  a.dilation = read("dilation", 1);
   a.field = read("field", 0);
-  a.adaptive = fields.Flag("adaptive");
+  a.low = read("low", -kMaxIndex);
+  a.out = read("out", 1);
+  a.shift = read("shift", 0);
+  a.size = read("size", 1);
+  a.stop = read("stop", 0);
+  a.stride = read("stride", 1);
+  a.window = read("window", 1);
   fields.RequireAllRead();
   Require(a.stop <= a.size, "windows may not read past the input");
   Require(a.shift < 31 && (a.window - 1) << a.shift <= a.field,

@@ -107,14 +107,23 @@ struct Loops {
   void (*fold_chunk)(const Operands&, const RowTaps&, Scratch, int64_t to);
 };
 
-// loops/ defines these twice in each library: with vectors, and with one lane for what is shorter.
-namespace vector {
-Loops ExtremeLoops(const Operands&), WinnerLoops(const Operands&);
-Loops SumLoops(const Operands&), RouteLoops(const Operands&);
-}  // namespace vector
-namespace scalar {
-Loops ExtremeLoops(const Operands&), WinnerLoops(const Operands&);
-Loops SumLoops(const Operands&), RouteLoops(const Operands&);
-}  // namespace scalar
+// loops/ is compiled into one of these namespaces for each width of vector.
+#define JAXPOOL_DECLARE_WIDTH(width) \
+  namespace width {                  \
+  Loops MaxLoops(const Operands&);   \
+  Loops SumLoops(const Operands&);   \
+  }
+JAXPOOL_DECLARE_WIDTH(bytes64)
+JAXPOOL_DECLARE_WIDTH(bytes32)
+JAXPOOL_DECLARE_WIDTH(bytes16)
+JAXPOOL_DECLARE_WIDTH(scalar)
+
+struct Width {
+  Loops (*max_loops)(const Operands&);  // for the steps that find extremes
+  Loops (*sum_loops)(const Operands&);  // for the others
+};
+// A library's widths, from its widest down to one lane. The narrower ones serve short stretches.
+extern const Width kWidths[];
+constexpr int kMostWidths = 4;
 
 }  // namespace jaxpool

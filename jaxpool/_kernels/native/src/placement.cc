@@ -8,67 +8,99 @@
 namespace jaxpool {
 namespace {
 
-// Values are only moved, so T is any type of their size.
+// Some features of one batch entry. Values are only moved, so T is any type of their size.
+template <class T>
+struct Strip {
+  int64_t rows, slots, features;
+  int64_t width;  // how many of the features
+  const int32_t* indices;
+  const T* source;
+  T* target;
+};
+
+bool Below(int64_t slot, int64_t limit) {
+  return static_cast<uint64_t>(slot) < static_cast<uint64_t>(limit);
+}
+
+template <class T>
+__attribute__((noinline)) void Clear(T* target, Range slots, int64_t width, int64_t features) {
+  if (width == features) {
+    std::memset(target + slots.begin * features, 0, slots.size() * features * sizeof(T));
+    return;
+  }
+  for (int64_t slot = slots.begin; slot < slots.end; ++slot) {
+    std::memset(target + slot * features, 0, width * sizeof(T));
+  }
+}
+
+// Slots are cleared just ahead of the values that land in them, while they are in cache.
+template <class T>
+__attribute__((noinline)) void Scatter(const Strip<T>& strip) {
+  const auto [rows, slots, features, width, indices, source, target] = strip;
+  int64_t cleared = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int32_t* const row_indices = indices + row * features;
+    const T* const values = source + row * features;
+    for (int64_t f = 0; f < width; ++f) {
+      const int64_t slot = row_indices[f];
+      if (__builtin_expect(!Below(slot, cleared), 0)) {
+        if (!Below(slot, slots)) continue;
+        const int64_t end = std::min(slot + 1 + 1024 / width, slots);
+        Clear(target, {std::exchange(cleared, end), end}, width, features);
+      }
+      target[slot * features + f] = values[f];
+    }
+  }
+  Clear(target, {cleared, slots}, width, features);
+}
+
+// The transpose. Going backwards, the first value to name a slot is the one that stayed.
+template <class T>
+__attribute__((noinline)) void Gather(const Strip<T>& strip, uint8_t* taken) {
+  const auto [rows, slots, features, width, indices, source, target] = strip;
+  for (int64_t row = rows; row-- > 0;) {
+    const int32_t* const row_indices = indices + row * features;
+    T* const values = target + row * features;
+    for (int64_t f = 0; f < width; ++f) {
+      const int64_t slot = row_indices[f];
+      const bool stays = Below(slot, slots) && !std::exchange(taken[slot * width + f], 1);
+      values[f] = __builtin_expect(stays, 1) ? source[slot * features + f] : T{};
+    }
+  }
+}
+
 template <class T>
 Job MoveAs(const Operands& operands, const Placement& p) {
   const int64_t plane_bytes = (p.rows + p.slots) * p.features * sizeof(T);
   const int64_t batches = CeilDiv(kTaskBytes, plane_bytes);
   // A small batch is split by features, in whole cache lines.
   const int64_t pieces = std::clamp<int64_t>(plane_bytes / kTaskBytes, 1, CeilDiv(4, p.batch));
-  const int64_t width = std::min(CeilDiv(p.features, pieces * 32) * 32, p.features);
-  const int64_t across = CeilDiv(p.features, width);
+  const int64_t widest = std::min(RoundUp(CeilDiv(p.features, pieces), 32), p.features);
+  const int64_t across = CeilDiv(p.features, widest);
 
-  const auto run = [=](int64_t task) {
-    const int64_t begin = task % across * width, count = std::min(width, p.features - begin);
-    const int64_t features = p.features, first = task / across * batches;
+  const auto run = [=](Range tasks) {
+    const T* const source = static_cast<const T*>(operands.source);
+    T* const target = static_cast<T*>(operands.target);
     std::vector<uint8_t> taken;
-    for (int64_t batch = first; batch < std::min(first + batches, p.batch); ++batch) {
-      const int64_t values = batch * p.rows * features + begin,
-                    slots = batch * p.slots * features + begin;
-      const T* const source =
-          static_cast<const T*>(operands.source) + (operands.backward() ? slots : values);
-      T* const target = static_cast<T*>(operands.target) + (operands.backward() ? values : slots);
-      const int32_t* const indices = p.indices + values;
-      const auto in_range = [limit = static_cast<uint64_t>(p.slots)](int64_t slot) {
-        return static_cast<uint64_t>(slot) < limit;
-      };
-      if (operands.backward()) {
-        taken.assign(p.slots * count, 0);
-        uint8_t* const marks = taken.data();
-        for (int64_t row = p.rows; row-- > 0;) {
-          for (int64_t f = 0; f < count; ++f) {
-            const int64_t slot = indices[row * features + f];
-            const bool stays = in_range(slot) && !std::exchange(marks[slot * count + f], 1);
-            target[row * features + f] = stays ? source[slot * features + f] : T{};
-          }
-        }
-        continue;
-      }
-      // Slots are cleared just ahead of the values that land in them, while they are in cache.
-      int64_t cleared = 0;
-      const auto clear_to = [&](int64_t end) {
-        if (count == features)
-          std::memset(target + cleared * features, 0, (end - cleared) * features * sizeof(T));
-        for (; count < features && cleared < end; ++cleared)
-          std::memset(target + cleared * features, 0, count * sizeof(T));
-        cleared = end;
-      };
-      for (int64_t row = 0; row < p.rows; ++row) {
-        for (int64_t f = 0; f < count; ++f) {
-          const int64_t slot = indices[row * features + f];
-          if (__builtin_expect(static_cast<uint64_t>(slot) >= static_cast<uint64_t>(cleared), 0)) {
-            if (!in_range(slot)) continue;
-            clear_to(std::min(slot + 1 + 1024 / count, p.slots));
-          }
-          target[slot * features + f] = source[row * features + f];
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      const int64_t feature = task % across * widest, first = task / across * batches;
+      const int64_t width = std::min(widest, p.features - feature);
+      for (int64_t batch = first; batch < std::min(first + batches, p.batch); ++batch) {
+        const int64_t values = batch * p.rows * p.features + feature;
+        const int64_t slots = batch * p.slots * p.features + feature;
+        Strip<T> strip{p.rows, p.slots, p.features, width, p.indices + values};
+        if (operands.backward()) {
+          strip.source = source + slots, strip.target = target + values;
+          taken.assign(p.slots * width, 0);
+          Gather(strip, taken.data());
+        } else {
+          strip.source = source + values, strip.target = target + slots;
+          Scatter(strip);
         }
       }
-      clear_to(p.slots);
     }
   };
-  return {CeilDiv(p.batch, batches) * across, [run](Range tasks) {
-            for (int64_t task = tasks.begin; task < tasks.end; ++task) run(task);
-          }};
+  return {CeilDiv(p.batch, batches) * across, run};
 }
 
 }  // namespace

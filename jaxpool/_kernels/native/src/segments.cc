@@ -35,7 +35,7 @@ class LongGroups {
   void Allocate() {
     int64_t slots = 2;
     for (int64_t size = kChunkRows; size < rows_; size *= kFanIn) slots += kFanIn - 1;
-    partials_ = ScratchBuffer(dispatch_.vector(), slots * features_);
+    partials_ = ScratchBuffer(dispatch_.widest(), slots * features_);
     stack_.resize(slots);
     for (int64_t slot = 0; slot < slots; ++slot) stack_[slot] = {slot * features_, 0, 0, 1, 1};
   }
@@ -63,7 +63,7 @@ void FoldLongGroup(LongGroups& groups, RowTaps rows, int64_t to, double divisor)
 Job SegmentJob(const Operands& operands, const Segments& segments) {
   const Dispatch dispatch(operands);
   const auto groups = std::make_shared<const Groups>(segments);
-  const int64_t task_work = CeilDiv(kTaskBytes, segments.features * dispatch.vector().source_bytes);
+  const int64_t task_work = CeilDiv(kTaskBytes, segments.features * dispatch.widest().source_bytes);
   const auto run = [=](Range tasks) {
     const Range work{tasks.begin * task_work, tasks.end * task_work};
     // Backward, tasks share a long group's rows; forward, it belongs to the task where it starts.

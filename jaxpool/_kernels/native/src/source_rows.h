@@ -22,7 +22,7 @@ class SourceRows {
         source_sample_(t_.depth.sources() * source_plane_),
         row_step_(t_.by_plane ? line_ : source_row_),
         listings_(std::min(t_.height.kinds(), kMostListings)) {
-    if (t_.by_plane) plane_ = ScratchBuffer(dispatch.vector(), t_.height.sources() * line_);
+    if (t_.by_plane) plane_ = ScratchBuffer(dispatch.widest(), t_.height.sources() * line_);
   }
 
   // Rows are numbered by sample (or set of `samples`), then depth, then height.

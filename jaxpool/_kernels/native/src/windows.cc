@@ -13,7 +13,7 @@ class Tile {
         t_(tiling),
         columns_(columns),
         channels_(channels),
-        lanes_(dispatch.vector().lanes),
+        lanes_(dispatch.widest().lanes),
         pixel_(PixelStep()),
         target_row_(t_.width.targets() * t_.channels),
         runs_(t_.width, columns),
@@ -58,7 +58,7 @@ class Tile {
   }
 
   void RunTwoPasses(Range rows) {
-    const ScratchBuffer line(dispatch_.vector(), source_.line());
+    const ScratchBuffer line(dispatch_.widest(), source_.line());
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       source_.Seek(row);
       source_.Fold(line, 0);
@@ -83,7 +83,7 @@ class Tile {
 
   // A transposed tile has all the channels, since there are fewer of them than lanes.
   void RunTransposed(Range rows) {
-    const Loops& loops = dispatch_.vector();
+    const Loops& loops = dispatch_.widest();
     const int64_t pitch = RoundUp(source_.line(), lanes_);
     ScratchBuffer lines(loops, lanes_ * pitch);                   // [lane][column][channel]
     const ScratchBuffer vectors(loops, lanes_ * pitch);           // [column][channel][lane]
@@ -162,7 +162,7 @@ class Tile {
 
 Job WindowJob(const Operands& operands, const Windows& windows) {
   const Dispatch dispatch(operands);
-  const Tiling tiling(operands, windows, dispatch.vector());
+  const Tiling tiling(operands, windows, dispatch.widest());
   return {tiling.tasks(), [dispatch, tiling](Range tasks) {
             while (tasks.size() > 0) {
               const Tiling::Piece piece = tiling.Take(tasks);

@@ -28,7 +28,9 @@ Loops MaxOrMinLoops(const Operands& operands) {
   });
 }
 
-Loops ExtremeLoops(const Operands& operands) { return MaxOrMinLoops<false>(operands); }
-Loops WinnerLoops(const Operands& operands) { return MaxOrMinLoops<true>(operands); }
+Loops MaxLoops(const Operands& operands) {
+  const bool with_winners = operands.step == Step::kExtremeAndWinner;
+  return with_winners ? MaxOrMinLoops<true>(operands) : MaxOrMinLoops<false>(operands);
+}
 
 }  // namespace jaxpool::JAXPOOL_WIDTH

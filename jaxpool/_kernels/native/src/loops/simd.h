@@ -20,23 +20,21 @@
 #define UNLIKELY(condition) __builtin_expect(condition, 0)
 #define UNROLL _Pragma("GCC unroll 64")
 
-#ifdef JAXPOOL_SCALAR
+#if defined(JAXPOOL_SCALAR)
 #define JAXPOOL_WIDTH scalar
+#define JAXPOOL_VECTOR_BYTES 0
+#elif defined(__AVX512F__)
+#define JAXPOOL_WIDTH bytes64
+#define JAXPOOL_VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define JAXPOOL_WIDTH bytes32
+#define JAXPOOL_VECTOR_BYTES 32
 #else
-#define JAXPOOL_WIDTH vector
+#define JAXPOOL_WIDTH bytes16
+#define JAXPOOL_VECTOR_BYTES 16
 #endif
 
 namespace jaxpool::JAXPOOL_WIDTH {
-
-#if defined(JAXPOOL_SCALAR)
-constexpr int kVectorBytes = 0;
-#elif defined(__AVX512F__)
-constexpr int kVectorBytes = 64;
-#elif defined(__AVX2__)
-constexpr int kVectorBytes = 32;
-#else
-constexpr int kVectorBytes = 16;
-#endif
 
 // Whether common cases get loops of their own, and long conversions are inlined. That is not worth
 // its build time for what is too short for a vector, or for the few x86 CPUs without AVX2.
@@ -59,7 +57,7 @@ template <class T, int N>
 using Vec = typename VecOf<T, N>::type;
 
 template <class T>
-constexpr int kLanes = kVectorBytes ? kVectorBytes / sizeof(T) : 1;
+constexpr int kLanes = JAXPOOL_VECTOR_BYTES ? JAXPOOL_VECTOR_BYTES / sizeof(T) : 1;
 
 // The integer as wide as T: what comparing lanes of T gives.
 template <class T>

@@ -11,7 +11,7 @@ Loops ByteSumLoops(Mode mode) {
   return WindowLoops<Fold, From, SumTarget<T, int32_t>>();
 }
 
-Loops SumLoops(const Operands& operands) {
+Loops LinearLoops(const Operands& operands) {
   if (operands.type == Type::kS8) return ByteSumLoops<int8_t>(operands.mode);
   if (operands.type == Type::kU8) return ByteSumLoops<uint8_t>(operands.mode);
   return ForFloat(operands.type, [&](auto element) {
@@ -41,6 +41,10 @@ Loops RouteLoops(const Operands& operands) {
     loops.run_groups = SpreadGroups<Fold, From, To>;
     return loops;
   });
+}
+
+Loops SumLoops(const Operands& operands) {
+  return operands.step == Step::kRoute ? RouteLoops(operands) : LinearLoops(operands);
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH

@@ -82,11 +82,15 @@ void WriteLaneRows(const Operands& operands, Scratch scratch, const LaneRows& gi
     const InScratch<Fold> square(operands, {values, codes});
     for (int64_t next = 0; next < rows.length; next += N) {
       const int64_t at = std::min(next, rows.length - N);
-      TransposeStates<I, Fold::kCoded>(scratch, at * N, N, {values, codes}, 0);
-      for (int64_t lane = 0; lane < rows.count; ++lane) {
-        const int64_t to = rows.to + lane * rows.to_step + at;
-        target.template WillPut<1>(to + rows.to_ahead);
-        target.Put(to, square.Get(lane * N));
+      // Short rows come here from vectors that are wider than these.
+      for (int64_t first = 0; first < rows.count; first += N) {
+        const int64_t from = at * rows.lanes + first;
+        TransposeStates<I, Fold::kCoded>(scratch, from, rows.lanes, {values, codes}, 0);
+        for (int64_t lane = 0; lane < std::min<int64_t>(N, rows.count - first); ++lane) {
+          const int64_t to = rows.to + (first + lane) * rows.to_step + at;
+          target.template WillPut<1>(to + rows.to_ahead);
+          target.Put(to, square.Get(lane * N));
+        }
       }
     }
   }

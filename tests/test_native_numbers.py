@@ -1,0 +1,97 @@
+"""Long sums, signed zeros and NaN in the native kernels, on every instruction set."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from support.conformance import assert_same
+
+import jaxpool
+from jaxpool._kernels.native import library
+
+
+@pytest.fixture(autouse=True, params=library.INSTRUCTION_SETS)
+def instruction_set(request, native, monkeypatch):
+    monkeypatch.setenv("JAXPOOL_ISA", request.param)
+    if library.load().instruction_set != request.param:
+        pytest.skip(f"this CPU has no {request.param}")
+    jax.clear_caches()  # compiled programs name their library
+    yield
+    jax.clear_caches()
+
+
+def assert_accurate(found, expected):
+    np.testing.assert_allclose(np.asarray(found, np.float64), expected, rtol=1e-5)
+
+
+def values(kind, shape):
+    if kind == "noise":
+        return 1000 + np.random.default_rng(0).standard_normal(shape, np.float32)
+    return np.full(shape, kind, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "features"),
+    [("noise", 10**7, 1), (0.1, 2 * 10**7, 1), (1, 2**25, 1), (0.1, 2 * 10**6, 16)],
+)
+def test_a_long_group(kind, rows, features):
+    x, offsets = values(kind, (rows + 3, features)), np.int32([0, 3, rows + 3])
+    sums = np.stack([x[:3].sum(0, np.float64), x[3:].sum(0, np.float64)])
+    pool = functools.partial(jaxpool.ragged_pool, offsets=offsets, implementation="native")
+    assert_accurate(pool(x, mode="sum"), sums)
+    means, pull_back = jax.vjp(functools.partial(pool, mode="mean"), x)
+    assert_accurate(means, sums / [[3], [rows]])
+    gradient = np.asarray(pull_back(np.ones_like(means))[0])[3:]
+    assert_accurate([gradient.min(), gradient.max()], 1 / rows)
+
+
+def test_a_long_group_of_scattered_rows():
+    x, ids = values("noise", (10**7, 1)), np.arange(10**7, dtype=np.int32) % 2
+    means = jaxpool.segment_pool(x, ids, 2, "mean", implementation="native")
+    assert_accurate(means, [x[0::2].mean(0, np.float64), x[1::2].mean(0, np.float64)])
+
+
+@pytest.mark.parametrize("rows", [17, 256, 257, 272, 4095, 4096, 4097, 65536, 65537])
+@pytest.mark.parametrize("features", [1, 19])
+def test_every_row_counts_once_however_the_tree_of_sums_ends(rows, features):
+    x = np.random.default_rng(0).integers(1, 100, (rows, features))
+    pool = functools.partial(
+        jaxpool.ragged_pool, np.float32(x), np.int32([0, rows]), implementation="native"
+    )
+    assert_same(pool("sum"), x.sum(0, keepdims=True))
+    assert_same(pool("max", return_indices=True)[1], x.argmax(0, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("kind", "window"), [("noise", (10, 10**6)), (0.1, (4000, 5000)), (1, (512, 256, 256))]
+)
+def test_a_large_window(kind, window):
+    x = values(kind, (1, *window, 1))
+    total = jaxpool.sum_pool(x, window, implementation="native")
+    assert_accurate(total.ravel(), [x.sum(dtype=np.float64)])
+    mean = jaxpool.avg_pool(x, window, implementation="native")
+    assert_accurate(mean.ravel(), [x.mean(dtype=np.float64)])
+
+
+@pytest.mark.parametrize("pool", [jaxpool.sum_pool, jaxpool.max_pool])
+@pytest.mark.parametrize(("windows", "channels"), [(10**6, 1), (10**5, 16)])
+def test_the_gradient_of_an_element_in_very_many_windows(pool, windows, channels):
+    pool = functools.partial(pool, window_shape=(windows,), strides=1, implementation="native")
+    pool = functools.partial(pool, padding=[(windows - 1, windows - 1)])
+    y, pull_back = jax.vjp(pool, values(1, (1, 1, channels)))
+    assert y.shape == (1, windows, channels)
+    assert_accurate(pull_back(values(0.1, y.shape))[0], windows * np.float64(np.float32(0.1)))
+
+
+@pytest.mark.parametrize("mode", ["max", "min"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("channels", [2, 64])
+def test_along_one_axis_the_first_zero_gives_its_sign(mode, dtype, channels):
+    negative = np.random.default_rng(0).random((300, channels)) < 0.5
+    negative[0, :2] = True, False
+    x = np.where(negative, -0.0, 0.0).astype(jax.numpy.dtype(dtype))
+    windows = jaxpool.PoolSpec(mode, (3,), 3, implementation="native")(x[None])[0]
+    assert_same(np.signbit(np.float32(windows)), negative[::3])
+    groups = jaxpool.ragged_pool(x, np.int32([0, 2, 300]), mode, implementation="native")
+    assert_same(np.signbit(np.float32(groups)), negative[[0, 2]])
