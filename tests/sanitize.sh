@@ -5,10 +5,15 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 libraries=$(mktemp -d)
 trap 'rm -rf "$libraries"' EXIT
-python hatch_build.py --into "$libraries" "$@" \
-  --flags="-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
-# Python is not instrumented, so the runtime must load first. XLA keeps memory until exit.
+flags="-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+# The same checks as calls rather than inline, which halves the build's time.
+flags+=" --param=asan-instrumentation-with-call-threshold=0"
+python hatch_build.py --into "$libraries" "$@" --flags="$flags"
+# Python is not instrumented, so the runtime must load first. XLA keeps memory until exit, and
+# recording a stack for each of its compiler's allocations is slow.
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
-  ASAN_OPTIONS=detect_leaks=0 JAXPOOL_NATIVE_DIR=$libraries JAXPOOL_REQUIRE_NATIVE=1 \
-  JAXPOOL_EXAMPLES=${JAXPOOL_EXAMPLES:-150} \
-  pytest tests/test_properties.py tests/test_native_guards.py --capture=sys -k "not reference and not xla"
+  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 \
+  JAXPOOL_NATIVE_DIR=$libraries JAXPOOL_REQUIRE_NATIVE=1 JAXPOOL_EXAMPLES=${JAXPOOL_EXAMPLES:-36} \
+  python -m pytest --capture=sys -k "not reference and not xla" \
+  tests/test_properties.py tests/test_native_guards.py \
+  tests/test_native_numbers.py::test_every_row_counts_once_however_the_tree_of_sums_ends

@@ -136,6 +136,6 @@ def test_a_call(run, change, message):
         (placement, {"operands": [X, np.int8(IDS)]}, "dtype"),
     ],
 )
-def test_xla_holds_a_call_to_its_handlers_signature(run, change, message):
+def test_a_call_must_fit_its_handlers_signature(run, change, message):
     with pytest.raises(Exception, match=message):
         run(**change)

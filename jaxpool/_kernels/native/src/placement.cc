@@ -37,15 +37,17 @@ __attribute__((noinline)) void Clear(T* target, Range slots, int64_t width, int6
 template <class T>
 __attribute__((noinline)) void Scatter(const Strip<T>& strip) {
   const auto [rows, slots, features, width, indices, source, target] = strip;
+  const int64_t ahead = 1 + 1024 / width;
   int64_t cleared = 0;
   for (int64_t row = 0; row < rows; ++row) {
     const int32_t* const row_indices = indices + row * features;
     const T* const values = source + row * features;
+#pragma GCC unroll 4
     for (int64_t f = 0; f < width; ++f) {
       const int64_t slot = row_indices[f];
       if (__builtin_expect(!Below(slot, cleared), 0)) {
         if (!Below(slot, slots)) continue;
-        const int64_t end = std::min(slot + 1 + 1024 / width, slots);
+        const int64_t end = std::min(slot + ahead, slots);
         Clear(target, {std::exchange(cleared, end), end}, width, features);
       }
       target[slot * features + f] = values[f];

@@ -58,8 +58,13 @@ struct Range {
 // How far ahead to prefetch, at least.
 constexpr int64_t kAheadBytes = 4 << 10;
 
-inline int64_t FloorDiv(int64_t a, int64_t b) { return b == 1 ? a : a / b - (a % b < 0); }
-inline int64_t CeilDiv(int64_t a, int64_t b) { return -FloorDiv(-a, b); }
+// `b` is positive. Many x86 CPUs divide 32 bits several times faster than 64.
+inline int64_t FloorDiv(int64_t a, int64_t b) {
+  if (b == 1) return a;
+  if ((a | b) >> 32 == 0) return static_cast<uint32_t>(a) / static_cast<uint32_t>(b);
+  return a / b - (a % b < 0);
+}
+inline int64_t CeilDiv(int64_t a, int64_t b) { return FloorDiv(a + b - 1, b); }
 inline int64_t RoundUp(int64_t a, int64_t unit) { return CeilDiv(a, unit) * unit; }
 
 }  // namespace jaxpool

@@ -8,6 +8,8 @@
 namespace jaxpool {
 
 using Taps = std::vector<Tap>;
+// Lists start with room for this many, since growing them shows in the time of a small problem.
+constexpr size_t kUsualTaps = 16;
 
 inline TapRange AllOf(const Taps& taps) { return {taps.data(), taps.data() + taps.size()}; }
 
@@ -51,6 +53,7 @@ class AxisTaps {
 
   // Appends the taps of `target`, by rising source position.
   void Append(int64_t target, Taps& taps) const {
+    taps.reserve(kUsualTaps);
     const auto add = [&](int64_t source, int64_t tap) {
       const double weight = backward_ && counted_ ? 1 / Count(source) : 1;
       const bool fresh =
@@ -144,6 +147,7 @@ struct Runs {
 
 // Every pairing of an outer tap with an inner one, in row-major order.
 inline void AppendProduct(const Taps& outer, TapRange inner, Taps& pairs) {
+  pairs.reserve(kUsualTaps);
   for (const Tap& a : outer) {
     for (const Tap* b = inner.first; b != inner.last; ++b) {
       const double weight = a.weight * b->weight;

@@ -117,7 +117,7 @@ int64_t Tiling::Ahead(int64_t row_step, int64_t element_bytes) const {
 
 Tiling::Piece Tiling::Take(Range& tasks) const {
   const int64_t down = tiles_down(), across = tiles_across();
-  const int64_t first = tasks.begin % down, strip = tasks.begin / down;
+  const int64_t strip = FloorDiv(tasks.begin, down), first = tasks.begin - strip * down;
   const int64_t count = std::min(tasks.size(), down - first);
   tasks.begin += count;
   const auto cover = [](int64_t first, int64_t count, int64_t tile, int64_t total) {

@@ -87,11 +87,16 @@ INLINE void Prefetch(const void* base, int64_t offset) {
       __builtin_prefetch(reinterpret_cast<const void*>(start + at), kWrite, 2);
 }
 
-// `b` if either is NaN, or they are equal.
+// `b` if either is NaN, or they are equal. GCC does not always find the instruction by itself.
 template <class V>
 INLINE V Larger(V a, V b) {
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<V, Vec<float, 16>>) return _mm512_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double, 8>>) return _mm512_max_pd(a, b);
+#endif
 #ifdef __AVX2__
   if constexpr (std::is_same_v<V, Vec<float, 8>>) return _mm256_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double, 4>>) return _mm256_max_pd(a, b);
 #endif
   return a > b ? a : b;
 }
