@@ -30,6 +30,11 @@ CACHED_OBJECTS = 200  # several whole builds
 MOST_COMPILERS = 8  # each takes a few hundred MB
 
 FLAGS = ["-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wno-psabi"]
+# These passes take a fifth of GCC's time on the loops, which the source already vectorises.
+GCC_LOOP_FLAGS = [
+    f"-fno-{name}"
+    for name in ("tree-vectorize", "tree-vrp", "tree-pta", "ipa-modref", "gcse", "schedule-insns2")
+]
 # src/identity.cc asks the CPU for each of these features.
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
@@ -70,6 +75,14 @@ class Compiler:
         self.program = shlex.split(os.environ.get("CXX") or "c++")
         self.extra, self.cache, self.headers = extra, cache, jaxlib_headers()
         self.identity = [*self.program, self.run("--version"), self.run("-dumpmachine")]
+        self.loop_flags = GCC_LOOP_FLAGS if self.accepts(GCC_LOOP_FLAGS) else []
+
+    def accepts(self, flags: Sequence[str]) -> bool:
+        try:
+            self.run(*flags, "-Werror", "-fsyntax-only", "-xc++", os.devnull)
+        except subprocess.CalledProcessError:
+            return False
+        return True
 
     def run(self, *arguments: str | Path) -> str:
         command = [*self.program, *map(str, arguments)]
@@ -126,8 +139,9 @@ def build(
             return [pool.submit(compiler.compile, source, *flags) for source in sources]
 
         # The longest compilations go first, so that the cores finish together.
-        loops = {name: start(loop_sources, *SETS[name]) for name in reversed(names)}
-        objects = start(loop_sources, "-DJAXPOOL_SCALAR")
+        tuning = compiler.loop_flags
+        loops = {name: start(loop_sources, *tuning, *SETS[name]) for name in reversed(names)}
+        objects = start(loop_sources, *tuning, "-DJAXPOOL_SCALAR")
         objects += start(sorted(set(SOURCES.glob("*.cc")) - {identity, widths}))
         objects += start([identity], f'-DJAXPOOL_SOURCE_DIGEST="{source_digest}"')
         own = {name: start([widths], *SETS[name]) for name in names}
