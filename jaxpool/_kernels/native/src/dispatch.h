@@ -12,18 +12,18 @@ class Dispatch {
   explicit Dispatch(const Operands& operands) : operands_(operands) {
     const bool selects =
         operands.step == Step::kExtreme || operands.step == Step::kExtremeAndWinner;
-    for (int at = 0; at == 0 || loops_[at - 1].lanes > 1; ++at) {
-      loops_[at] = selects ? kWidths[at].max_loops(operands) : kWidths[at].sum_loops(operands);
+    for (int at = 0; at == 0 || loops_[at - 1]->lanes > 1; ++at) {
+      loops_[at] = &(selects ? kWidths[at].max_loops : kWidths[at].sum_loops)(operands);
     }
   }
 
   const Operands& operands() const { return operands_; }
-  const Loops& widest() const { return loops_[0]; }
+  const Loops& widest() const { return *loops_[0]; }
   // The widest loops whose vectors fit in `length` elements, of which there is at least one.
   const Loops& ForLength(int64_t length) const {
-    const Loops* loops = loops_;
-    while (loops->lanes > length) ++loops;
-    return *loops;
+    int at = 0;
+    while (loops_[at]->lanes > length) ++at;
+    return *loops_[at];
   }
 
   // Stretches that follow one another are joined in `sweep` itself.
@@ -47,7 +47,7 @@ class Dispatch {
 
  private:
   Operands operands_;
-  Loops loops_[kMostWidths];
+  const Loops* loops_[kMostWidths] = {};
 };
 
 }  // namespace jaxpool

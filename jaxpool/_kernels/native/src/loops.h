@@ -108,10 +108,10 @@ struct Loops {
 };
 
 // loops/ is compiled into one of these namespaces for each width of vector.
-#define JAXPOOL_DECLARE_WIDTH(width) \
-  namespace width {                  \
-  Loops MaxLoops(const Operands&);   \
-  Loops SumLoops(const Operands&);   \
+#define JAXPOOL_DECLARE_WIDTH(width)      \
+  namespace width {                       \
+  const Loops& MaxLoops(const Operands&); \
+  const Loops& SumLoops(const Operands&); \
   }
 JAXPOOL_DECLARE_WIDTH(bytes64)
 JAXPOOL_DECLARE_WIDTH(bytes32)
@@ -119,8 +119,8 @@ JAXPOOL_DECLARE_WIDTH(bytes16)
 JAXPOOL_DECLARE_WIDTH(scalar)
 
 struct Width {
-  Loops (*max_loops)(const Operands&);  // for the steps that find extremes
-  Loops (*sum_loops)(const Operands&);  // for the others
+  const Loops& (*max_loops)(const Operands&);  // for the steps that find extremes
+  const Loops& (*sum_loops)(const Operands&);  // for the others
 };
 // A library's widths, from its widest down to one lane. The narrower ones serve short stretches.
 extern const Width kWidths[];

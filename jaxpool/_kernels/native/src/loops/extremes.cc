@@ -4,31 +4,32 @@
 namespace jaxpool::JAXPOOL_WIDTH {
 
 template <bool kWinner>
-Loops MaxOrMinLoops(const Operands& operands) {
+const Loops& MaxOrMinLoops(const Operands& operands) {
   if (operands.type == Type::kS8 || operands.type == Type::kU8) {
     using A = std::conditional_t<kWinner, int32_t, int8_t>;
-    return WindowLoops<Max<A, kWinner>, ExtremeSource<int8_t, A, true>,
-                       ExtremeTarget<int8_t, A, true, kWinner>>();
+    static constexpr Loops kBytes = WindowLoops<Max<A, kWinner>, ExtremeSource<int8_t, A, true>,
+                                                ExtremeTarget<int8_t, A, true, kWinner>>();
+    return kBytes;
   }
-  return ForFloat(operands.type, [&](auto element) {
+  return ForFloat(operands.type, [&](auto element) -> const Loops& {
     using T = decltype(element);
     using A = LaneOf<T>;
     using Fold = Max<A, kWinner>;
-    using From = ExtremeSource<T, A, true>;
-    using To = ExtremeTarget<T, A, true, kWinner>;
-    Loops loops = WindowLoops<Fold, From, To>();
+    using From = ExtremeSource<T, A, /*kFlips=*/true>;
+    using To = ExtremeTarget<T, A, /*kFlips=*/true, kWinner>;
     if constexpr (kSpecialised && std::is_same_v<T, float>) {
-      if (operands.mode == Mode::kMax) {
-        loops = WindowLoops<Fold, ExtremeSource<T, A, false>, ExtremeTarget<T, A, false, kWinner>,
-                            /*kUnrolls=*/true>();
-      }
+      static constexpr Loops kMax = WithForwardGroups<Fold, From, To>(
+          WindowLoops<Fold, ExtremeSource<T, A, false>, ExtremeTarget<T, A, false, kWinner>,
+                      /*kUnrolls=*/true>());
+      if (operands.mode == Mode::kMax) return kMax;
     }
-    SetForwardGroups<Fold, From, To>(loops);
-    return loops;
+    static constexpr Loops kEither =
+        WithForwardGroups<Fold, From, To>(WindowLoops<Fold, From, To>());
+    return kEither;
   });
 }
 
-Loops MaxLoops(const Operands& operands) {
+const Loops& MaxLoops(const Operands& operands) {
   const bool with_winners = operands.step == Step::kExtremeAndWinner;
   return with_winners ? MaxOrMinLoops<true>(operands) : MaxOrMinLoops<false>(operands);
 }

@@ -9,7 +9,7 @@ namespace jaxpool::JAXPOOL_WIDTH {
 
 // Sets the loop for any number of taps, and one for each number up to kUnrolled.
 template <class Fold, class From, class To, int kUnrolled>
-void SetSweeps(Loops& loops, Pass pass) {
+constexpr void SetSweeps(Loops& loops, Pass pass) {
   if constexpr (kSpecialised && kUnrolled >= Fold::kFewestUnrolledTaps) {
     loops.sweep[pass][kUnrolled] = RunSweep<Fold, From, To, kUnrolled>;
     SetSweeps<Fold, From, To, kUnrolled - 1>(loops, pass);
@@ -20,7 +20,7 @@ void SetSweeps(Loops& loops, Pass pass) {
 
 // kUnrolls is for the commonest cases. It covers a window of 2x2, and sides of up to 3.
 template <class Fold, class From, class To, bool kUnrolls = false>
-Loops WindowLoops() {
+constexpr Loops WindowLoops() {
   using A = typename Fold::Lane;
   using Between = InScratch<Fold>;
   constexpr int kWindow = kUnrolls ? kMostUnrolledTaps : 0, kSide = kUnrolls ? 3 : 0;
@@ -39,23 +39,30 @@ Loops WindowLoops() {
 }
 
 template <class Fold, class From, class To>
-void SetForwardGroups(Loops& loops) {
+constexpr Loops WithForwardGroups(Loops loops) {
   loops.run_groups = FoldGroups<Fold, From, To>;
   loops.fold_chunk = FoldChunk<Fold, From>;
+  return loops;
 }
 
-// Calls `make` with a value of the float type that `type` names.
-template <class Make>
-Loops ForFloat(Type type, Make make) {
+template <class Fold, class From, class To>
+constexpr Loops WithBackwardGroups(Loops loops) {
+  loops.run_groups = SpreadGroups<Fold, From, To>;
+  return loops;
+}
+
+// Calls `choose` with a value of the float type that `type` names.
+template <class Choose>
+const Loops& ForFloat(Type type, Choose choose) {
   switch (type) {
     case Type::kF64:
-      return make(double{});
+      return choose(double{});
     case Type::kBF16:
-      return make(BF16{});
+      return choose(BF16{});
     case Type::kF16:
-      return make(F16{});
+      return choose(F16{});
     default:
-      return make(float{});
+      return choose(float{});
   }
 }
 
