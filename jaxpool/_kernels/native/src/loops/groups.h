@@ -104,7 +104,7 @@ void SpreadGroups(const Operands& operands, const GroupTask& task) {
         Tap tap = group.used.At(place);
         tap.SetWeight(weight);
         to.Put(tap.offset, Fold::Term(head, tap));
-        to.Put(tap.offset + features - N, Fold::Term(tail, tap));
+        if (features > N) to.Put(tap.offset + features - N, Fold::Term(tail, tap));
       }
       return;
     }
