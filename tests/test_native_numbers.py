@@ -1,4 +1,4 @@
-"""Long sums, signed zeros and NaN in the native kernels, on every instruction set."""
+"""Long sums and signed zeros in the native kernels, on every instruction set."""
 
 import functools
 
