@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from jaxpool import interop
+from jaxpool._kernels.native.library import register_native_kernels
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._ops.gem import gem_pool
 from jaxpool._ops.global_pool import global_pool
@@ -76,6 +77,7 @@ __all__ = [
     "pyramid_pool",
     "quantized_avg_pool",
     "ragged_pool",
+    "register_native_kernels",
     "roi_align",
     "roi_pool",
     "segment_ids_to_lengths",

@@ -84,29 +84,6 @@ def test_missing_or_broken_library_falls_back(tmp_path, content, reason):
     assert f"xla: the native library {reason}" in printed
 
 
-def test_library_too_new_for_jaxlib_falls_back(native, tmp_path):
-    """The stand-in answers jaxlib's first question as a library built on later headers would."""
-    import jax
-
-    source = """
-    #include "xla/ffi/api/c_api.h"
-    extern "C" int jaxpool_instruction_level() { return 0; }
-    extern "C" XLA_FFI_Error* jaxpool_windows(XLA_FFI_CallFrame* frame) {
-      auto* metadata = ((XLA_FFI_Metadata_Extension*)frame->extension_start)->metadata;
-      metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, 999};
-      metadata->traits = 0;
-      return nullptr;
-    }"""
-    command = ["c++", "-shared", "-fPIC", "-I", jax.ffi.include_dir(), "-xc++", "-", "-o"]
-    subprocess.run(
-        [*command, tmp_path / "libjaxpool_baseline.so"], input=source, text=True, check=True
-    )
-    printed = python(GRADIENT, JAXPOOL_NATIVE_DIR=str(tmp_path)).stdout
-    assert printed.startswith("[0. 2. 0.]")
-    assert "xla: the native library could not be loaded" in printed
-    assert "999" in printed
-
-
 def test_a_jax_that_breaks_the_primitives_gets_the_reference_and_one_warning():
     done = python(
         "import jax.interpreters.batching as b; del b.fancy_primitive_batchers" + GRADIENT

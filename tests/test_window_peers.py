@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from support.versions import lenient_promotion
 from support.conformance import assert_close, assert_same, pick, random_values
+from support.versions import lenient_promotion
 
 import jaxpool
 

@@ -9,20 +9,29 @@ import numpy as np
 from jax import Array
 
 from jaxpool._core.geometry import Axis
+from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.native import library
-from jaxpool._kernels.problems import Placement, Problem, RowProblem, Segments, Windows
+from jaxpool._kernels.problems import (
+    Placement,
+    Problem,
+    Results,
+    RowProblem,
+    Segments,
+    Step,
+    Windows,
+)
 
 # Steps that write or read winners have other operands, and so handlers of their own.
 _HANDLER_SUFFIXES = {
-    "total": "",
-    "spread": "",
-    "extreme": "",
-    "extreme_and_winner": "_winners",
-    "route": "_route",
+    Step.TOTAL: "",
+    Step.SPREAD: "",
+    Step.EXTREME: "",
+    Step.EXTREME_AND_WINNER: "_winners",
+    Step.ROUTE: "_route",
 }
 STEPS = tuple(_HANDLER_SUFFIXES)
-_MODES = ("max", "min", "sum", "mean", "sqrt", "first", "last")
+_MODES = frozenset(Reduction) - {Reduction.LP, Reduction.DRAWN}
 
 _FLOATS = ("float32", "float64", "bfloat16", "float16")
 _BYTES = ("int8", "uint8")
@@ -30,7 +39,9 @@ _BYTES = ("int8", "uint8")
 
 def obstacle(problem: Problem) -> str | None:
     """Why the native kernels cannot run `problem`, if they cannot."""
-    if not isinstance(problem, (Windows, Segments, Placement)) or problem.mode not in _MODES:
+    if not isinstance(problem, (Windows, Segments, Placement)):
+        return "there is no native kernel for boxes"
+    if problem.mode not in _MODES:
         return f"there is no native kernel for {problem.mode} pooling"
     covered = _FLOATS if isinstance(problem, Segments) else _FLOATS + _BYTES
     if problem.dtype.name not in covered:
@@ -53,20 +64,14 @@ def _span(problem: Windows) -> list[Axis | slice]:
     return span
 
 
-def _fields(
-    axis: Axis, include_pad: bool = False, shift: int = 0, field: int = 0
-) -> dict[str, np.generic]:
+def _fields(axis: Axis, shift: int = 0, field: int = 0) -> dict[str, np.generic]:
     """What `ReadAxis` in src/handlers.cc reads."""
-    if isinstance(axis, BinAxis):
-        stride, dilation, low, stop, counted = 1, 1, 0, axis.size, (0, axis.size)
-    else:
-        stride, dilation, low, stop = axis.stride, axis.dilation, axis.low, axis.stop
-        counted = axis.counted_range(include_pad)
+    count_begin, count_end = axis.counted_range
     return {
         **_integers(size=axis.size, out=axis.out, window=axis.window),
-        **_integers(stride=stride, dilation=dilation, low=low, stop=stop),
-        **_integers(count_begin=counted[0], count_end=counted[1], shift=shift, field=field),
-        "adaptive": np.bool_(isinstance(axis, BinAxis)),
+        **_integers(stride=axis.period, dilation=axis.dilation, low=axis.low, stop=axis.stop),
+        **_integers(count_begin=count_begin, count_end=count_end, shift=shift, field=field),
+        "adaptive": np.bool_(axis.adaptive),
     }
 
 
@@ -75,7 +80,7 @@ def _integers(**values: int) -> dict[str, np.generic]:
 
 
 def _unpooled(size: int) -> dict[str, np.generic]:
-    return _fields(WindowAxis(0, size, size, 1))
+    return _fields(Axis(0, size, size, 1))
 
 
 def _window_attributes(problem: Windows, shape: Shape) -> dict[str, Any]:
@@ -88,8 +93,7 @@ def _window_attributes(problem: Windows, shape: Shape) -> dict[str, Any]:
             continue
         index = problem.axes.index(axis)
         shift = problem.shifts[index]
-        include_pad = bool(problem.include_pad) and problem.include_pad[index]
-        axes.append(_fields(axis, include_pad, shift, (1 << above) - (1 << shift)))
+        axes.append(_fields(axis, shift, (1 << above) - (1 << shift)))
         above = shift
     batch = math.prod(shape[: span[0].position])
     channels = math.prod(shape[len(shape) + span[-1].position + 1 :])
@@ -101,16 +105,17 @@ def _window_attributes(problem: Windows, shape: Shape) -> dict[str, Any]:
 
 
 def _row_attributes(problem: RowProblem, shape: Shape) -> dict[str, Any]:
-    batch, features = math.prod(shape[:-2]), shape[-1]
+    at = len(shape) + problem.position
+    batch, features = math.prod(shape[:at]), math.prod(shape[at + 1 :])
     attributes = _integers(batch=batch, rows=problem.rows, groups=problem.groups, features=features)
     if isinstance(problem, Segments):
         attributes["by_offsets"] = np.bool_(problem.by_offsets)
     return attributes
 
 
-def call(step: str, problem: Problem, data: Array, *rest: Array) -> Any:
+def call(step: Step, problem: Problem, data: Array, *rest: Array) -> Results:
     """Runs a step. `rest` holds any winners, then any ids, offsets or indices."""
-    backward = step in ("spread", "route")
+    backward = step.is_backward
     shape = problem.input_shape(data.shape) if backward else data.shape
     if isinstance(problem, RowProblem):
         handler = "segments" if isinstance(problem, Segments) else "placement"
@@ -119,7 +124,7 @@ def call(step: str, problem: Problem, data: Array, *rest: Array) -> Any:
         handler, attributes = "windows", _window_attributes(cast(Windows, problem), shape)
 
     dtypes = [problem.dtype if backward else problem.result_dtype]
-    dtypes += [problem.winner_dtype] * (step == "extreme_and_winner")
+    dtypes += [problem.winner_dtype] * (step is Step.EXTREME_AND_WINNER)
     target = shape if backward else problem.pooled_shape(shape)
     kernels = library.load()
     run = jax.ffi.ffi_call(
@@ -129,4 +134,4 @@ def call(step: str, problem: Problem, data: Array, *rest: Array) -> Any:
     results = run(
         data, *rest, digest=kernels.digest, step=str(step), mode=str(problem.mode), **attributes
     )
-    return tuple(results) if len(results) > 1 else results[0]
+    return (results[0], results[1]) if len(results) > 1 else results[0]
