@@ -1,5 +1,6 @@
 """Settings shared by the tests and the docstring examples."""
 
+import gc
 import importlib.metadata
 import importlib.util
 import os
@@ -15,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from hypothesis import HealthCheck, settings
+from support.conformance import PORTABLE
 
 import jaxpool
 
@@ -22,6 +24,10 @@ jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+# More time goes into recording each operation's stack, and into walking JAX's caches for garbage.
+jax.config.update("jax_include_full_tracebacks_in_locations", False)
+gc.set_threshold(200_000, 50, 100)
 
 settings.register_profile(
     "seeded",
@@ -31,6 +37,24 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+# `pytest -m quick`: the hand-worked values, the errors and the docstrings' examples.
+_QUICK_FILES = (
+    "test_window_pitfalls",
+    "test_window_errors",
+    "test_sequence_arguments",
+    "test_spec",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "torch" in getattr(item, "fixturenames", ()):
+            item.add_marker("torch")
+        if item.path.stem in _QUICK_FILES or isinstance(item, pytest.DoctestItem):
+            item.add_marker("quick")
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +97,7 @@ def implementation(request):
     return request.param
 
 
-@pytest.fixture(params=["reference", "xla:cpu", "xla:gpu", "xla:tpu", "native"])
+@pytest.fixture(params=[*PORTABLE, "native"])
 def formulation(request):
     """As `implementation`, with what each platform would run."""
     if request.param == "native":

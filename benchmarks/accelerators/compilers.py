@@ -71,10 +71,11 @@ def estimate(lowered: jax.stages.Lowered, target: str) -> Estimate:
     )
     seconds = time.process_time() - start
     program, memory = compiled.as_text(), compiled.memory_analysis()
+    floor = memory.argument_size_in_bytes + memory.output_size_in_bytes
     if target == "h100":
         kernels = list(_gpu_kernels(program, re.search(r"^ENTRY (\S+)", program, re.M)[1]))
         cost, moved = map(sum, zip(*kernels, strict=True))
     else:
-        cost = moved = compiled.cost_analysis()["bytes accessed"]
-    floor = memory.argument_size_in_bytes + memory.output_size_in_bytes
+        # The count leaves out some scatters, and no program moves less than its floor.
+        cost = moved = max(compiled.cost_analysis()["bytes accessed"], floor)
     return Estimate(cost, moved, floor, memory.temp_size_in_bytes, seconds, "all-gather" in program)

@@ -16,7 +16,7 @@ from benchmarks.accelerators.rows import GROUPS, Row
 from benchmarks.timing import geometric_mean, print_table
 
 DTYPES = ("float32", "bfloat16")
-_SLACK_BYTES = 2**20  # of temporaries: counts, ids and alignment
+_SLACK_BYTES = 4e6  # of temporaries: counts, ids and alignment
 
 
 @dataclasses.dataclass(frozen=True)

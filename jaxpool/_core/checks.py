@@ -146,6 +146,8 @@ def implementation(value: object) -> Implementation:
 def array(name: str, value: object) -> jax.Array:
     if isinstance(value, jax.Array):
         return value
+    if type(value) in (int, float):
+        return jax.device_put(value)  # explicitly, for the sake of `jax.transfer_guard`
     if hasattr(value, "unpad"):
         raise TypeError(
             f"`{name}` is a PaddedArray. Use `sharded_pool` and its kin, or `.unpad()`."
@@ -162,7 +164,8 @@ def integer_array(name: str, value: object) -> jax.Array:
     """An int32 array. Values beyond int32 saturate, and so stay out of range."""
     host = None if isinstance(value, jax.Array) else concrete(value)
     if host is not None and (host.size == 0 or host.dtype.kind in "iu"):
-        return jnp.asarray(host.astype(np.float64).clip(-MAX_INDEX, MAX_INDEX).astype(np.int32))
+        clipped = np.asarray(host.astype(np.float64).clip(-MAX_INDEX, MAX_INDEX), np.int32)
+        return jnp.asarray(clipped)
     result = array(name, value)
     if not jnp.issubdtype(result.dtype, jnp.integer):
         raise TypeError(f"`{name}` must hold integers, got {result.dtype}. Cast it to int32.")

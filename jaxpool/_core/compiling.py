@@ -25,8 +25,11 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
 
     @functools.wraps(function)
     def call(*arrays: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if not compat.exporting_to_onnx():
+            return jitted(*arrays, **options)
         # jax2onnx needs another trace than XLA, and neither may get the other's from the cache.
-        return (function if compat.exporting_to_onnx() else jitted)(*arrays, **options)
+        with jax.disable_jit():
+            return function(*arrays, **options)
 
     return call
 

@@ -105,6 +105,13 @@ class Axis:
         """The positions that a mean counts."""
         return (-self.low, self.size + self.high) if self.include_pad else (0, self.stop)
 
+    @property
+    def bins(self) -> list[tuple[int, int]]:
+        """Each adaptive bin's start and length."""
+        starts = self.start(np.arange(self.out))
+        lengths = np.asarray(self.count(np.arange(self.out)))
+        return list(zip(starts.tolist(), lengths.tolist(), strict=True))
+
     def start(self, at: Position) -> Position:
         return self._edge(at, 0) if self.adaptive else at * self.stride - self.low
 

@@ -22,8 +22,9 @@ def binade(x: Array) -> Array:
 
 def quotient(numerator: Array, denominator: Array) -> Array:
     """A division whose derivative, which squares the denominator, does not overflow."""
-    unit = binade(denominator)
-    return (numerator / unit) / (denominator / unit)
+    # As divisions, XLA would merge the three.
+    scale = 1 / binade(denominator)
+    return (numerator * scale) / (denominator * scale)
 
 
 def fraction(part: Array, total: Array) -> Array:

@@ -51,8 +51,6 @@ def automatically(
     if (mesh := _explicit_mesh(arrays)) is None:
         return function(*arrays)
     automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
-    with jax.sharding.use_abstract_mesh(automatic):
-        found, tree = jax.tree.flatten(function(*jax.sharding.reshard(arrays, PartitionSpec())))
 
     def placed(x: Array, split: Sequence[Entry]) -> Array:
         dividing = (
@@ -61,8 +59,14 @@ def automatically(
         )
         return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*dividing)))
 
-    splits = [result] * len(found) if isinstance(result, tuple) else result
-    return jax.tree.unflatten(tree, list(map(placed, found, splits)))
+    def run(*arrays: object) -> Result:
+        with jax.sharding.use_abstract_mesh(automatic):
+            found, tree = jax.tree.flatten(function(*jax.sharding.reshard(arrays, PartitionSpec())))
+        splits = [result] * len(found) if isinstance(result, tuple) else result
+        return jax.tree.unflatten(tree, list(map(placed, found, splits)))
+
+    # `shard_map` cannot save for the backward pass what was computed on another kind of mesh.
+    return (jax.checkpoint(run) if mesh.manual_axes else run)(*arrays)
 
 
 def pooling(

@@ -67,10 +67,12 @@ def _add_copies(copies: Array, axis: Axis) -> Array:
     return taken.reshape(*taken.shape[:at], *slots.shape, *taken.shape[at + 1 :]).sum(at + 1)
 
 
-def with_bins(step: Step, kernel: Kernel) -> Kernel:
+def with_bins(step: Step, kernel: Kernel, own_limit: int = 0) -> Kernel:
+    """`kernel` sees to the bins itself if no axis has more than `own_limit`."""
+
     def adapted(problem: Windows, data: Array, *rest: Array) -> Results:
         bins, regular = [axis for axis in problem.axes if axis.adaptive], _end_to_end(problem)
-        if not bins or step is Step.PICK:
+        if all(axis.out <= own_limit for axis in bins) or step is Step.PICK:
             return kernel(problem, data, *rest)
         wide = dataclasses.replace(regular, dtype=dtypes.accumulator(problem.dtype))
         if step.is_backward:

@@ -47,6 +47,11 @@ class Target:
     is_local: bool = True  # it sees what one device holds, in this very process
     mesh: AbstractMesh | None = None  # otherwise, if known, the one that XLA splits it over
 
+    @property
+    def may_drop_nan(self) -> bool:
+        """Whether XLA's own max can lose a NaN here."""
+        return self.platform == "cpu"
+
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
@@ -55,10 +60,10 @@ class Choice:
     reason: str
 
 
-def _reference(problem: Problem, may_drop_nan: bool = True) -> Kernels:
+def _reference(problem: Problem, target: Target) -> Kernels:
     match problem:
         case Windows(is_whole=True):
-            return WholeAxes(may_drop_nan)
+            return WholeAxes(target.may_drop_nan)
         case Windows():
             return ReferenceWindows()
         case Segments():
@@ -66,13 +71,13 @@ def _reference(problem: Problem, may_drop_nan: bool = True) -> Kernels:
         case Placement():
             return ReferencePlacement()
         case Regions():
-            return RegionsInChunks(2**16)
+            return RegionsInChunks(2**16, target.is_local)
     raise NotImplementedError(f"There are no kernels for {type(problem).__name__}")
 
 
 def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
     """The portable kernels that are tuned for a platform, which need not be the target's."""
-    may_drop_nan = target.platform == "cpu"
+    may_drop_nan = target.may_drop_nan
     match problem:
         case Windows(is_whole=False, has_bit_fields=True) if not any(
             axis.is_symbolic for axis in problem.axes
@@ -88,8 +93,8 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
             return LoneSegment(may_drop_nan)
         case Regions() if tuned_for != "cpu":
             few = problem.mode is Reduction.MEAN and 0 < problem.ratio <= MAX_RATIO
-            return RegionsAtOnce() if few else RegionsInChunks(2**23)
-    return _reference(problem, may_drop_nan)
+            return RegionsAtOnce() if few else RegionsInChunks(2**23, target.is_local)
+    return _reference(problem, target)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,7 +123,7 @@ def choose(problem: Problem, implementation: Implementation, target: Target) -> 
     """The kernels that run. An implementation that was asked for runs, or raises."""
     asked = "it was asked for"
     if implementation == "reference" and target.platform != "onnx":
-        return Choice("reference", _reference(problem), asked)
+        return Choice("reference", _reference(problem, target), asked)
     _, _, tuned_for = (implementation or "").partition(":")
     portable = _xla(problem, tuned_for or target.platform, target)
     if implementation not in (None, "native"):

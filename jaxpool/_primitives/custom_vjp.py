@@ -22,6 +22,7 @@ _BACKWARD = {
 
 def _run(step: Step, problem: Problem, *operands: Array) -> Results:
     def run(*arrays: Array) -> Results:
+        # The platform is not known yet, and what is right on a CPU is right anywhere.
         return registry.run(step, problem, "reference", registry.Target("cpu", False), arrays)
 
     return sharding.automatically(run, *operands, result=sharding.entries(operands[0]))

@@ -1,6 +1,7 @@
 """Batch axes and devices: `vmap`, and whether a kernel gets one device's block or a split array."""
 
 import functools
+import zlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
 
@@ -62,10 +63,18 @@ def _on_each_block(run: Run, problem: Problem, mesh: AbstractMesh, *arrays: Arra
     return mapped(*map(jax.sharding.reshard, arrays, specs))
 
 
-def _split_as_the_input(run: Run, call: Call, *arrays: Array) -> list[Array]:
-    from jax.experimental.shard_alike import shard_alike
+def _split_alike(first: "Value", second: "Value", call: Call) -> None:
+    """Tells the partitioner so, at no cost. Nothing but memory is lost where it cannot be told."""
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import sdy
 
-    return [shard_alike(run(*arrays)[0], call.split(arrays)[1][0])[0]]
+    if jax.config.values.get("jax_use_shardy_partitioner", True) and hasattr(
+        sdy, "ShardingGroupOp"
+    ):
+        # The same in every process, for the sake of the compilation cache.
+        number = zlib.crc32(f"{call.problem} {first.type}".encode())
+        for value in (first, second):
+            sdy.ShardingGroupOp(value, ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number))
 
 
 def lower(
@@ -74,7 +83,7 @@ def lower(
     call: Call,
     platform: str,
     ctx: "LoweringRuleContext",
-    operands: Sequence[object],
+    operands: Sequence["Value"],
 ) -> Sequence["Value"]:
     from jax.interpreters import mlir
 
@@ -98,10 +107,11 @@ def lower(
 
     if mesh is not None:
         mesh = mesh.update_axis_types(dict.fromkeys(mesh.axis_names, jax.sharding.AxisType.Auto))
-    function: Run = functools.partial(run, Target(platform, alone and not exported, mesh))
-    if step.is_backward and call.kept_inputs and not alone:
-        function = functools.partial(_split_as_the_input, function, call)
+    function = functools.partial(run, Target(platform, alone and not exported, mesh))
     # Kernels work on plain arrays, whatever mesh surrounds them.
     with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
         plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
-        return mlir.lower_fun(function)(ctx.replace(avals_in=plain), *operands)
+        results = mlir.lower_fun(function)(ctx.replace(avals_in=plain), *operands)
+    if step.is_backward and call.kept_inputs and mesh is not None and not exported:
+        _split_alike(results[0], call.split(operands)[1][0], call)
+    return results

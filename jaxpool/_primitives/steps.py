@@ -99,7 +99,7 @@ def _abstract(step: Step, data: "ShapedArray", *_: object, call: Call) -> list["
 
 
 def _lower(
-    step: Step, platform: str, ctx: "LoweringRuleContext", *operands: object, call: Call
+    step: Step, platform: str, ctx: "LoweringRuleContext", *operands: "Value", call: Call
 ) -> Sequence["Value"]:
     def run(target: registry.Target, *arrays: Array) -> list[Array]:
         own, inputs = call.split(arrays)

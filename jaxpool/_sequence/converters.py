@@ -1,5 +1,7 @@
 """Conversions between lengths, masks, offsets and segment ids."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -8,8 +10,9 @@ from jaxpool._core import axiswise, checks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray
 from jaxpool._kernels import membership
+from jaxpool._primitives import steps
 from jaxpool._sequence import arguments
-from jaxpool._sequence.execute import Grouping
+from jaxpool._sequence.execute import Grouping, RowGroups
 
 
 def running_total(lengths: Array) -> Array:
@@ -27,15 +30,31 @@ def _offsets(lengths: Array) -> Array:
     return sharding.automatically(running_total, lengths, result=split)
 
 
+def _along_last_axis(function: Callable[[Grouping], Array], grouping: Grouping) -> Array:
+    split = (*sharding.entries(grouping.array)[:-1], None)
+    return sharding.automatically(function, grouping, result=split)
+
+
 @compiled
-def _counts(grouping: Grouping, *, rows: int) -> Array:
-    return grouping.derive(membership.counts, grouping.problem(rows))
+def _counts(grouping: Grouping) -> Array:
+    def count(grouping: Grouping) -> Array:
+        if grouping.by_offsets:
+            return membership.counts(grouping.problem(checks.MAX_INDEX), grouping.array)
+        return RowGroups(grouping, grouping.array, None).count()
+
+    return _along_last_axis(count, grouping)
 
 
 @compiled
 def _ids(grouping: Grouping, *, rows: int) -> Array:
-    ids = grouping.derive(membership.ids, grouping.problem(rows))
-    return jnp.where(ids < grouping.groups, ids, -1)
+    def ids(grouping: Grouping) -> Array:
+        batch, count = grouping.array.shape[:-1], grouping.groups
+        if count == 0:
+            return jnp.full((*batch, rows), -1, jnp.int32)
+        numbers = lax.broadcasted_iota(jnp.int32, (*batch, count), len(batch)) + 1
+        return steps.spread(grouping.problem(rows), None, numbers, grouping.array) - 1
+
+    return _along_last_axis(ids, grouping)
 
 
 @compiled
@@ -64,7 +83,7 @@ def _totals(lengths: np.ndarray | None) -> np.ndarray | None:
 
 def _lengths_of(ids: Array, count: int) -> Array:
     checks.growth("num_segments", ids.shape, (*ids.shape[:-1], count))
-    return _counts(Grouping(ids, count), rows=ids.shape[-1])
+    return _counts(Grouping(ids, count))
 
 
 def lengths_to_offsets(lengths: IntArray) -> Array:
@@ -84,7 +103,7 @@ def offsets_to_lengths(offsets: IntArray) -> Array:
     >>> offsets_to_lengths([0, 2, 2, 5]).tolist()
     [2, 0, 3]
     """
-    return _counts(_by_offsets(arguments.offsets(offsets).array), rows=checks.MAX_INDEX)
+    return _counts(_by_offsets(arguments.offsets(offsets).array))
 
 
 def lengths_to_mask(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -47,13 +46,6 @@ class Grouping:
             by_offsets=self.by_offsets, is_sorted=self.is_sorted,
         )  # fmt: skip
 
-    def derive(self, function: Callable[[Segments, Array], Array], problem: Segments) -> Array:
-        """One of `membership`'s arrays, with the batch axes split as they are here."""
-        split = (*sharding.entries(self.array)[:-1], None)
-        return sharding.automatically(
-            functools.partial(function, problem), self.array, result=split
-        )
-
 
 class RowGroups(Groups):
     """The groups of the rows of arrays `[..., rows, *features]` of the rank of `like`."""
@@ -80,12 +72,25 @@ class RowGroups(Groups):
             return steps.pool_with_winners(
                 problem, self.implementation, x.astype(problem.dtype), self.grouping.array
             )
-        values, ends = self.reduce(reduction, x), self.grouping.derive(membership.end_rows, problem)
-        return values, jnp.zeros_like(values, jnp.int32) + axiswise.with_trailing_axes(ends, x.ndim)
+        values = self.reduce(reduction, x)
+        numbers = self._of_integers(
+            reduction, axiswise.positions(self.rows, -1, self.grouping.array.ndim) + 1
+        )
+        return values, jnp.zeros_like(values, jnp.int32) + numbers - 1
 
     def count(self) -> Array:
-        counts = self.grouping.derive(membership.counts, self.grouping.problem(self.rows))
-        return axiswise.with_trailing_axes(counts, self.ndim)
+        if self.grouping.by_offsets or self.grouping.groups == 1:
+            counts = membership.counts(self.grouping.problem(self.rows), self.grouping.array)
+            return axiswise.with_trailing_axes(counts, self.ndim)
+        return self._of_integers(Reduction.SUM, jnp.ones((), jnp.int32))
+
+    def _of_integers(self, reduction: Reduction, per_row: Array) -> Array:
+        """As a step, the scatter that this takes is split like the grouping."""
+        marks = self.grouping.array
+        per_row = jnp.zeros_like(axiswise.resize(marks, -1, self.rows)) + per_row
+        how = self.implementation if self.implementation == "reference" else None
+        pooled = steps.pool(self.grouping.problem(self.rows, reduction), how, per_row, marks)
+        return axiswise.with_trailing_axes(pooled, self.ndim)
 
     def expand(self, pooled: Array) -> Array:
         if self.grouping.groups == 1:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._core import checks, masks
+from jaxpool._core import axiswise, checks, masks
 from jaxpool._sequence import arguments
 from jaxpool._sequence.execute import Grouping
 
@@ -50,5 +50,5 @@ def as_rows(
     if mask is not None:
         return x, Grouping(per_row["mask"].astype(jnp.int32) - 1, 1), per_row.get("weights")
     ends = jnp.full(batch, x.shape[rank - 1], jnp.int32) if lengths is None else lengths
-    offsets = jnp.stack([jnp.zeros_like(ends), ends], -1)
+    offsets = axiswise.pad(ends[..., None], -1, 1, 0, 0)
     return x, Grouping(offsets, 1, by_offsets=True), per_row.get("weights")

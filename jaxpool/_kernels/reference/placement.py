@@ -1,4 +1,4 @@
-"""Unpooling. Each slot first learns which row it keeps, so no float is ever scattered."""
+"""Unpooling. Each slot first learns which row it keeps, so no two values ever collide."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,32 +7,34 @@ from jaxpool._kernels.batches import over_batch
 from jaxpool._kernels.problems import Kernel, Placement, Step
 
 
-def _iota(indices: Array, axis: int) -> Array:
-    return lax.broadcasted_iota(jnp.int32, indices.shape, axis)
+def _dimensions(indices: Array) -> lax.ScatterDimensionNumbers:
+    """As batch axes of the scatter, the features can stay split across devices."""
+    features = tuple(range(1, indices.ndim))
+    return lax.ScatterDimensionNumbers((), (0,), (0,), features, features)
 
 
-def _owners(problem: Placement, indices: Array) -> Array:
-    """The last row that names each slot, or -1."""
-    features = range(1, indices.ndim)
-    # As batch axes of the scatter, the features can stay split across devices.
-    numbers = lax.ScatterDimensionNumbers((), (0,), (0,), tuple(features), tuple(features))
+def _at_slots(problem: Placement, array: Array, indices: Array) -> Array:
+    return jnp.take_along_axis(array, indices.clip(0, problem.groups - 1), 0, mode="clip")
+
+
+def _stays(problem: Placement, indices: Array) -> Array:
+    """Whether each row is the last to name its slot."""
+    rows = lax.broadcasted_iota(jnp.int32, indices.shape, 0)
     nobody = jnp.full(problem.pooled_shape(indices.shape), -1, jnp.int32)
-    return lax.scatter_max(nobody, indices[..., None], _iota(indices, 0), numbers, mode="drop")
+    owners = lax.scatter_max(nobody, indices[..., None], rows, _dimensions(indices), mode="drop")
+    return _at_slots(problem, owners, indices) == rows
 
 
 class ReferencePlacement:
-    description = "a scatter of row numbers, then a gather"
+    description = "a scatter of row numbers, then one of values"
 
     def kernel(self, step: Step) -> Kernel:
         return over_batch(getattr(self, step))
 
     def total(self, problem: Placement, values: Array, indices: Array) -> Array:
-        owners = _owners(problem, indices)
-        kept = jnp.take_along_axis(values, owners.clip(0), 0, mode="clip")
-        return jnp.where(owners < 0, jnp.zeros_like(kept), kept)
+        slots = jnp.where(_stays(problem, indices), indices, -1)[..., None]
+        zeros = jnp.zeros(problem.pooled_shape(values.shape), values.dtype)
+        return lax.scatter(zeros, slots, values, _dimensions(indices), mode="drop")
 
     def spread(self, problem: Placement, cotangent: Array, indices: Array) -> Array:
-        slots = indices.clip(0, problem.groups - 1)
-        owners = jnp.take_along_axis(_owners(problem, indices), slots, 0, mode="clip")
-        kept = jnp.take_along_axis(cotangent, slots, 0, mode="clip")
-        return jnp.where(owners == _iota(indices, 0), kept, 0)
+        return jnp.where(_stays(problem, indices), _at_slots(problem, cotangent, indices), 0)

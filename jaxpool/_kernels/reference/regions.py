@@ -67,6 +67,7 @@ def _read(pixels: Array, term: Term) -> Array:
 @dataclasses.dataclass(frozen=True)
 class RegionsInChunks:
     chunk_elements: int  # about how many results a chunk has
+    is_local: bool  # otherwise the channels may be split, and no scatter may index them
 
     description = "loops over chunks of boxes and their samples"
 
@@ -186,7 +187,11 @@ class RegionsInChunks:
         def add(boxes: _Boxes, pixels: Array, share: Array, numbers: Array) -> Array:
             channel = lax.broadcasted_iota(jnp.int32, share.shape, 3)
             for at, weight in _winning_terms(boxes, jnp.take(winner, numbers, 0, mode="clip")):
-                pixels = pixels.at[at, channel].add(_weighed(share, weight))
+                if self.is_local:
+                    pixels = pixels.at[at, channel].add(_weighed(share, weight))
+                else:
+                    each = jax.vmap(lambda column, at, more: column.at[at].add(more), -1, -1)
+                    pixels = each(pixels, at, _weighed(share, weight))
             return pixels
 
         return self._backward(problem, cotangent, grouping, add)

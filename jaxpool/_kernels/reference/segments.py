@@ -85,12 +85,9 @@ class ReferenceSegments:
         return jnp.where(present, self.of_rows(problem, shares, grouping), 0)
 
     def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
-        start = jnp.where(membership.counts(problem, grouping) > 0, problem.identity, 0)
-        start = jnp.broadcast_to(per_row(start.astype(x.dtype), x), problem.pooled_shape(x.shape))
-        at = start.at[membership.ids(problem, grouping)]
-        return (at.max if problem.largest else at.min)(
-            x, mode="drop", indices_are_sorted=problem.by_offsets, wrap_negative_indices=False
-        )
+        reduce = jax.ops.segment_max if problem.largest else jax.ops.segment_min
+        best = reduce(x, membership.ids(problem, grouping), problem.groups, problem.by_offsets)
+        return jnp.where(per_row(membership.counts(problem, grouping), x) > 0, best, 0)
 
     def extreme_and_winner(
         self, problem: Segments, x: Array, grouping: Array

@@ -112,9 +112,12 @@ class ReferenceWindows:
 
     def norm(self, problem: Windows, x: Array) -> Array:
         def combine(left: Array, right: Array) -> Array:
-            large, small = jnp.maximum(left, right), jnp.minimum(left, right)
-            ratio = jnp.where(small == large, 1, scaling.fraction(small, large))
-            return large * scaling.power(1 + scaling.power(ratio, problem.p), 1 / problem.p)
+            # `lax` alone: with symbolic sizes, a reduction cannot call `jnp`'s jitted functions.
+            large, small, one = lax.max(left, right), lax.min(left, right), lax.full_like(left, 1)
+            shrink = lax.select(large > 2.0**64, one / 256, one)  # as in `scaling.fraction`
+            ratio = lax.select(small == large, one, (small * shrink) / (large * shrink))
+            total = 1 + ratio ** (int(problem.p) if problem.p % 1 == 0 else problem.p)
+            return large * (lax.sqrt(total) if problem.p == 2 else total ** (1 / problem.p))
 
         return taps.reduce_window(jnp.abs(x), np.zeros((), x.dtype), combine, problem.axes)
 

@@ -1,6 +1,6 @@
-"""Two ways for each input element to collect from the windows that cover it, with no scatter.
+"""Ways for each input element to collect from the windows that cover it, with no scatter.
 
-Both sum `share(taps, *pooled, *inputs)` over those windows. `taps` has the element's tap number
+All sum `share(taps, *pooled, *inputs)` over those windows. `taps` has the element's tap number
 along each axis, `pooled` are read at the window, and `inputs` at the element. `share` gives a
 tuple of arrays; those of integers must agree wherever they are not 0.
 """
@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
-from jaxpool._core.geometry import Axis
+from jaxpool._core.geometry import Axis, resized
 from jaxpool._kernels import taps
 
 UNROLL_LIMIT = 16  # slices along one axis; beyond it, compile time would grow with the window
@@ -57,6 +57,21 @@ def by_taps(
     if not all(real):
         return by_phases(axes, pooled, inputs, share)
     return functools.reduce(_add, map(term, itertools.product(*real)))
+
+
+def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:
+    """One padded array for each bin."""
+
+    def term(number: int, start: int, length: int) -> Shares:
+        own = [axiswise.stretch(array, axis.position, number, 1) for array in pooled]
+        shares = share([axiswise.positions(length, axis.position, own[0].ndim)], *own)
+        shape = resized(own[0].shape, {axis.position: length})
+        margins = start, axis.size - start - length
+        return tuple(
+            axiswise.pad(jnp.broadcast_to(s, shape), axis.position, *margins, 0) for s in shares
+        )
+
+    return functools.reduce(_add, (term(n, *bin_) for n, bin_ in enumerate(axis.bins)))
 
 
 def by_phases(

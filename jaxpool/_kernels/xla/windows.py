@@ -17,11 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import dtypes, scaling
+from jaxpool._core import axiswise, dtypes, scaling
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels import divisors, extremes, taps, winners
-from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.bins import with_bins
+from jaxpool._kernels.masked import with_mask
+from jaxpool._kernels.problems import Kernel, Step, Windows
 from jaxpool._kernels.reference.windows import ReferenceWindows
 from jaxpool._kernels.xla import covering
 from jaxpool._kernels.xla.covering import UNROLL_LIMIT, Share, Shares
@@ -31,17 +33,29 @@ Operands = TypeVar("Operands")
 
 
 def is_short(axes: Pass) -> bool:
-    return all(axis.window <= UNROLL_LIMIT for axis in axes)
+    return all(axis.window <= UNROLL_LIMIT and not axis.adaptive for axis in axes)
 
 
 def reduce(
     operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
 ) -> Operands:
-    """Whole axes get a plain reduction, which XLA spreads over threads and sums as a tree."""
-    if not all(axis.is_whole for axis in axes):
-        return taps.reduce_window(operands, fills, combine, axes)
+    """Whole axes and bins get plain reductions, which XLA runs in parallel, as a tree."""
     at = [jax.tree.leaves(operands)[0].ndim + axis.position for axis in axes]
-    return jax.tree.map(lambda r: jnp.expand_dims(r, at), lax.reduce(operands, fills, combine, at))
+
+    def at_once(part: Operands) -> Operands:
+        return jax.tree.map(lambda r: jnp.expand_dims(r, at), lax.reduce(part, fills, combine, at))
+
+    def of_bin(start: int, length: int) -> Operands:
+        return at_once(
+            jax.tree.map(lambda x: axiswise.stretch(x, axes[0].position, start, length), operands)
+        )
+
+    if axes[0].adaptive:
+        bins = itertools.starmap(of_bin, axes[0].bins)
+        return jax.tree.map(lambda *parts: lax.concatenate(parts, at[0]), *bins)
+    if all(axis.is_whole for axis in axes):
+        return at_once(operands)
+    return taps.reduce_window(operands, fills, combine, axes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +65,10 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     may_drop_nan: bool  # XLA's own max, on this platform
 
     single_pass_area: ClassVar[int]  # larger windows take a pass for each axis
+    sliced_bins: ClassVar[int] = 0  # up to this many along an axis are read in place, one by one
+
+    def kernel(self, step: Step) -> Kernel:
+        return with_mask(step, with_bins(step, getattr(self, step), self.sliced_bins))
 
     @abc.abstractmethod
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
@@ -59,6 +77,8 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     def collect(
         self, axes: Pass, pooled: Sequence[Array], inputs: Sequence[Array], share: Share
     ) -> Shares:
+        if axes[0].adaptive:
+            return covering.by_bins(axes[0], pooled, share)
         return covering.by_phases(axes, pooled, inputs, share)
 
     def passes(self, problem: Windows) -> list[Pass]:
@@ -97,7 +117,7 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
             return extremes.extreme_over(x, problem.largest, at, self.may_drop_nan)
         own = lax.max if problem.largest else lax.min
         combine = extremes.better_of(problem.largest) if self.may_drop_nan else own
-        return taps.reduce_window(x, problem.identity, combine, axes)
+        return reduce(x, problem.identity, combine, axes)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
         def run(axes: Pass, operands: Shares) -> Shares:

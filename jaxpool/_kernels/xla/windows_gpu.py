@@ -12,6 +12,7 @@ from jaxpool._kernels.xla.windows import Operands, Pass, WindowsInPasses, is_sho
 class GpuWindows(WindowsInPasses):
     description = "shifted slices, fused into one kernel for windows of up to 27 elements"
     single_pass_area = 27
+    sliced_bins = covering.UNROLL_LIMIT
 
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
         return function(lax.optimization_barrier(operands))
@@ -19,6 +20,6 @@ class GpuWindows(WindowsInPasses):
     def collect(
         self, axes: Pass, pooled: Sequence[Array], inputs: Sequence[Array], share: Share
     ) -> Shares:
-        overlaps = any(axis.depth > 1 for axis in axes)
-        method = covering.by_taps if overlaps and is_short(axes) else covering.by_phases
-        return method(axes, pooled, inputs, share)
+        if any(axis.depth > 1 for axis in axes) and is_short(axes):
+            return covering.by_taps(axes, pooled, inputs, share)
+        return super().collect(axes, pooled, inputs, share)

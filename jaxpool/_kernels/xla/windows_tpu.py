@@ -15,6 +15,7 @@ from jaxpool._core.groups import Reduction
 from jaxpool._kernels import divisors, taps
 from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.reference.windows import ReferenceWindows
+from jaxpool._kernels.xla.covering import UNROLL_LIMIT
 from jaxpool._kernels.xla.windows import Operands, Pass, WindowsInPasses
 
 Select = Callable[[Array, Array], Array]
@@ -38,6 +39,10 @@ def _select_and_scatter(x: Array, cotangent: Array, axes: Pass, select: Select) 
         scatter_jaxpr=jax.make_jaxpr(lax.add)(scalar, scalar).jaxpr, scatter_consts=(),
         window_dimensions=tuple(window), window_strides=tuple(strides), padding=tuple(padding),
     )  # fmt: skip
+
+
+def _has_bins(axes: Pass) -> bool:
+    return any(axis.adaptive for axis in axes)
 
 
 def _gradient_dtype(problem: Windows) -> np.dtype:
@@ -68,16 +73,20 @@ class TpuWindows(WindowsInPasses):
 
     description = "`reduce_window` and select-and-scatter"
     single_pass_area = 64  # compile time grows steeply beyond
+    sliced_bins = UNROLL_LIMIT
 
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
         return function(operands)
 
     def extreme(self, problem: Windows, x: Array) -> Array:
-        if problem.area <= 4 * self.single_pass_area:  # forward, it compiles faster
+        # Forward, one pass compiles quickly for larger windows too.
+        if problem.area <= 4 * self.single_pass_area and not _has_bins(problem.axes):
             return self.extreme_along(problem, problem.axes, x)
         return super().extreme(problem, x)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        if _has_bins(problem.axes):
+            return super().extreme_and_winner(problem, x)
         # Apart, so that the winners drop out of a program that needs only the gradient.
         return self.extreme(problem, x), ReferenceWindows().extreme_and_winner(problem, x)[1]
 
@@ -86,7 +95,7 @@ class TpuWindows(WindowsInPasses):
         return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
 
     def spread_along(self, axes: Pass, shares: Array) -> Array:
-        if any(axis.dilation > 1 or axis.out == 1 for axis in axes):
+        if any(axis.adaptive or axis.dilation > 1 or axis.out == 1 for axis in axes):
             return super().spread_along(axes, shares)
         shape = list(shares.shape)
         for axis in axes:
