@@ -86,7 +86,7 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
                 "cpu": CpuWindows(may_drop_nan, target.is_local),
                 "gpu": GpuWindows(may_drop_nan),
                 "tpu": TpuWindows(may_drop_nan, target.mesh),
-                "onnx": OnnxWindows(may_drop_nan),
+                "onnx": OnnxWindows(),
             }
             return by_platform[tuned_for]
         case Segments(groups=1):
