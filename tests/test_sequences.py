@@ -13,7 +13,7 @@ from support.versions import enable_x64
 from jaxpool import attention_pool, ragged_pool, segment_pool, segment_softmax, sequence_pool
 
 CHOOSING = ["max", "min", "first", "last"]
-WEIGHTED = ["mean", "sum", "sqrt", "logsumexp", "std"]
+WEIGHTED = ["mean", "sum", "sqrt", "logsumexp", "std", "var"]
 
 
 def evaluate(pool, x, cotangent, indices, *traced):

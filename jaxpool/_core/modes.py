@@ -91,6 +91,7 @@ MODES = (
     Mode("last", Reduction.LAST, Over.ROWS, takes_complex=True),
     Mode("logsumexp", _logsumexp, Over.DISJOINT, takes_weights=True),
     Mode("std", _std, Over.DISJOINT, takes_weights=True),
+    Mode("var", _variance, Over.DISJOINT, takes_weights=True),
 )
 
 

@@ -108,6 +108,7 @@ def sequence_pool(
     | "first", "last" | That element | 1 for that element |
     | "logsumexp" | `log(sum(exp(x)))` | `softmax(x)` |
     | "std" | `sqrt(mean((x - mean(x))^2))` | `(x - mean(x)) / (n * std)`; 0 if `std` is |
+    | "var" | `mean((x - mean(x))^2)` | `2 * (x - mean(x)) / n` |
 
     Args:
         inputs: `[..., T, *features]`, with `T` at `axis`.

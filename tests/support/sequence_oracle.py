@@ -14,6 +14,8 @@ def _value_and_slopes(mode, x, w):
         terms = w * np.exp(x - x.max(0))
         return np.log(terms.sum(0)) + x.max(0), terms / terms.sum(0)
     centred = x - (w * x).sum(0) / n
+    if mode == "var":
+        return (w * centred**2).sum(0) / n, 2 * w * centred / n
     std = np.sqrt((w * centred**2).sum(0) / n)
     return std, np.where(std > 1e-12, w * centred / (n * std), 0)
 
