@@ -198,3 +198,34 @@ def test_a_wider_dtype_holds_a_sum_that_int32_cannot(dtype):
 def test_a_narrower_dtype_saturates():
     for total in in_two_halves(np.int16([100, 100, -3, 1]), "sum", dtype="int8"):
         assert (total.dtype, total.tolist()) == ("int8", [127, -2])
+
+
+def test_products_and_their_gradients(implementation):
+    inf, nan = np.inf, np.nan
+    x = np.float32(
+        [[2, 3, -4], [2, 0, 3], [0, 5, 0], [0, 0, 0], [81, 80, -79],
+         [1e30, 1e-30, -0.3], [1e30, 1e30, 0]]
+    )  # fmt: skip
+    pool = functools.partial(jp.sequence_pool, mode="prod", axis=1, implementation=implementation)
+    y, pull_back = jax.vjp(pool, x)
+    assert_same(y[:5], [-24, 0, 0, 0, -511920])
+    assert_near(y[5:], [-0.3, 0])
+    gradient = pull_back(jnp.ones(7))[0]
+    assert_same(gradient[1:4], [[0, 6, 0], [0, 0, 0], [0, 0, 0]])
+    assert_near(gradient[0], [-12, -8, 6])
+    special = np.float32([[inf, -2], [-inf, -inf], [inf, 0], [nan, 0], [1e30, 1e30]])
+    assert_same(pool(special), [-inf, inf, nan, nan, inf])
+    assert_same(pool(x, lengths=[0, 1, 0, 0, 2, 0, 0], empty=1), [1, 2, 1, 1, 6480, 1, 1])
+
+
+def test_a_long_product_in_every_form():
+    x = np.random.default_rng(0).lognormal(0, 0.3, 2000).astype(np.float32)
+    exact = x.astype(np.float64).reshape(2, -1).prod(1)
+    assert_near(in_two_halves(x, "prod"), [exact] * 4)
+
+
+def test_second_derivatives_of_a_product_at_zeros():
+    hessian = jax.jit(jax.hessian(lambda x: jp.global_pool(x, "prod", axes=0)))
+    for a, b, c in ([2, 3, 4], [2, 0, 3], [0, 5, 0]):
+        expected = [[0, c, b], [c, 0, a], [b, a, 0]]
+        assert_near(hessian(jnp.float32([a, b, c])), expected, atol=1e-6)

@@ -77,7 +77,7 @@ def test_global_windows(mode, dtype, masked):
     check_sharded(mode, x, random_split(rng, 4, (1, 2)), window_shape=(7, 6), **more)
 
 
-@pytest.mark.parametrize("mode", ["sqrt", "logsumexp", "std", "var"])
+@pytest.mark.parametrize("mode", ["sqrt", "logsumexp", "std", "var", "prod"])
 def test_global_statistics(mode):
     x, mask = distinct_values((2, 7, 5, 3)), np.random.default_rng(0).random((2, 7, 1, 1)) < 0.7
     split = {"mesh": make_mesh(2, 4, kind=AxisType.Explicit), "partition": P(None, "b", "a")}

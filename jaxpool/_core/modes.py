@@ -79,6 +79,39 @@ def _std(groups: Groups, x: Array) -> Array:
     return unit * scaling.power(_variance(groups, scaled), 0.5)
 
 
+def _product_of_normal(groups: Groups, x: Array) -> Array:
+    """A sum of logarithms, in three parts, of which only the smallest is rounded."""
+    mantissa, exponent = jnp.frexp(jnp.abs(x))
+    logarithm = jnp.log2(2 * mantissa)
+    coarse = jnp.round(16 * logarithm) / 16
+    parts = (exponent - 1).astype(x.dtype), coarse, logarithm - coarse
+    exponents, coarse, fine = (groups.sum(part) for part in parts)
+    carry = jnp.round(coarse + fine)
+    power = (exponents + carry).clip(-4096, 4096).astype(jnp.int32)
+    size = jnp.ldexp(2.0 ** (coarse - carry + fine), power)
+    fractions, negatives = (groups.sum(some.astype(x.dtype)) for some in (x % 1 != 0, x < 0))
+    return jnp.where(fractions == 0, jnp.round(size), size) * (1 - 2 * (negatives % 2))
+
+
+def _product(groups: Groups, x: Array) -> Array:
+    is_zero, is_finite = x == 0, jnp.isfinite(x)
+    normal = jnp.where(is_zero | ~is_finite, 1, x)
+    fixed = lax.stop_gradient(normal)
+    # This factor is 1, and has the derivatives of the others' product.
+    change = jnp.exp(groups.sum(jnp.log1p((normal - fixed) / fixed)))
+    # The product of one zero or two, as polynomials, so that their derivatives are right.
+    zeros, count = jnp.where(is_zero, x, 0), groups.sum(is_zero.astype(x.dtype))
+    one = groups.sum(zeros)
+    two = (one**2 - groups.sum(zeros**2)) / 2
+    of_zeros = jnp.select([count == 0, count == 1, count == 2], [jnp.ones_like(one), one, two])
+    product = _product_of_normal(groups, fixed)
+    # A zero beats finite factors whose product overflows, but not an infinity or NaN.
+    product = jnp.where(count > 0, jnp.nan_to_num(product), product) * (change * of_zeros)
+    endless = lax.stop_gradient(jnp.where(is_finite, 0, x))
+    size, negatives = groups.sum(jnp.abs(endless)), groups.sum((endless < 0).astype(x.dtype))
+    return product * jnp.where(size == 0, 1, size * (1 - 2 * (negatives % 2)))
+
+
 _SUMS = {"takes_complex": True, "takes_weights": True}
 MODES = (
     Mode("max", Reduction.MAX, Over.ALL),
@@ -92,6 +125,7 @@ MODES = (
     Mode("logsumexp", _logsumexp, Over.DISJOINT, takes_weights=True),
     Mode("std", _std, Over.DISJOINT, takes_weights=True),
     Mode("var", _variance, Over.DISJOINT, takes_weights=True),
+    Mode("prod", _product, Over.DISJOINT),
 )
 
 

@@ -109,6 +109,7 @@ def sequence_pool(
     | "logsumexp" | `log(sum(exp(x)))` | `softmax(x)` |
     | "std" | `sqrt(mean((x - mean(x))^2))` | `(x - mean(x)) / (n * std)`; 0 if `std` is |
     | "var" | `mean((x - mean(x))^2)` | `2 * (x - mean(x)) / n` |
+    | "prod" | `prod(x)` | The product of the others, also at zeros |
 
     Args:
         inputs: `[..., T, *features]`, with `T` at `axis`.
@@ -119,7 +120,7 @@ def sequence_pool(
         axis: The sequence axis. For time-major `[T, B, D]`, pass 0, with lengths `[B]` or a mask
             `[T, B]`.
         weights: Shaped like `mask`, and differentiable. A weight of w counts an element w times.
-            Not for the modes that choose an element.
+            Not for "prod", or the modes that choose an element.
         empty: The result for a sequence with no element, or (but for "sum") no total weight.
         dtype: The result's, but for the modes that choose an element. Sums are taken in it, if
             it is the wider.

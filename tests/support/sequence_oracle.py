@@ -10,6 +10,8 @@ def _value_and_slopes(mode, x, w):
     if mode in ("sum", "mean", "sqrt"):
         divisor = {"sum": 1, "mean": n, "sqrt": np.sqrt(n)}[mode]
         return (w * x).sum(0) / divisor, w / divisor * np.ones_like(x)
+    if mode == "prod":
+        return x.prod(0), np.array([np.delete(x, row, 0).prod(0) for row in range(len(x))])
     if mode == "logsumexp":
         terms = w * np.exp(x - x.max(0))
         return np.log(terms.sum(0)) + x.max(0), terms / terms.sum(0)
