@@ -60,7 +60,8 @@ def _spec_beside(data: Array, operand: Array, problem: Problem) -> PartitionSpec
 def _on_each_block(run: Run, problem: Problem, mesh: AbstractMesh, *arrays: Array) -> list[Array]:
     specs = tuple(_spec_beside(arrays[0], array, problem) for array in arrays)
     mapped = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
-    return mapped(*map(jax.sharding.reshard, arrays, specs))
+    placements = (NamedSharding(mesh, spec) for spec in specs)
+    return mapped(*map(jax.sharding.reshard, arrays, placements))
 
 
 def _split_alike(first: "Value", second: "Value", call: Call) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes, scaling
-from jaxpool._core.geometry import Axis
+from jaxpool._core.geometry import Axis, resized
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels import divisors, extremes, taps, winners
 from jaxpool._kernels.bins import with_bins
@@ -34,6 +34,22 @@ Operands = TypeVar("Operands")
 
 def is_short(axes: Pass) -> bool:
     return all(axis.window <= UNROLL_LIMIT and not axis.adaptive for axis in axes)
+
+
+def overlap(axes: Pass) -> bool:
+    return any(axis.depth > 1 for axis in axes)
+
+
+def can_transpose(axes: Pass) -> bool:
+    return not any(axis.adaptive or axis.dilation > 1 or axis.out == 1 for axis in axes)
+
+
+def transposed_sum(axes: Pass, shares: Array) -> Array:
+    """JAX's own gradient of a sum, which is another `reduce_window`."""
+    shape = resized(shares.shape, {axis.position: axis.size for axis in axes})
+    zero = np.zeros((), shares.dtype)
+    total = functools.partial(taps.reduce_window, fills=zero, combine=lax.add, axes=axes)
+    return jax.linear_transpose(total, jax.ShapeDtypeStruct(shape, shares.dtype))(shares)[0]
 
 
 def reduce(

@@ -16,7 +16,14 @@ from jaxpool._kernels import divisors, taps
 from jaxpool._kernels.problems import Windows
 from jaxpool._kernels.reference.windows import ReferenceWindows
 from jaxpool._kernels.xla.covering import UNROLL_LIMIT
-from jaxpool._kernels.xla.windows import Operands, Pass, WindowsInPasses
+from jaxpool._kernels.xla.windows import (
+    Operands,
+    Pass,
+    WindowsInPasses,
+    can_transpose,
+    overlap,
+    transposed_sum,
+)
 
 Select = Callable[[Array, Array], Array]
 
@@ -47,8 +54,7 @@ def _has_bins(axes: Pass) -> bool:
 
 def _gradient_dtype(problem: Windows) -> np.dtype:
     """Where windows do not overlap, nothing is added, and a wider dtype would only cost bytes."""
-    overlaps = any(axis.depth > 1 for axis in problem.axes)
-    return dtypes.accumulator(problem.dtype) if overlaps else problem.dtype
+    return dtypes.accumulator(problem.dtype) if overlap(problem.axes) else problem.dtype
 
 
 def _holds(largest: bool, holder: Array, challenger: Array) -> Array:
@@ -95,15 +101,9 @@ class TpuWindows(WindowsInPasses):
         return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
 
     def spread_along(self, axes: Pass, shares: Array) -> Array:
-        if any(axis.adaptive or axis.dilation > 1 or axis.out == 1 for axis in axes):
+        if not can_transpose(axes):
             return super().spread_along(axes, shares)
-        shape = list(shares.shape)
-        for axis in axes:
-            shape[axis.position] = axis.size
-        total = functools.partial(
-            taps.reduce_window, fills=np.zeros((), shares.dtype), combine=lax.add, axes=axes
-        )
-        return jax.linear_transpose(total, jax.ShapeDtypeStruct(shape, shares.dtype))(shares)[0]
+        return transposed_sum(axes, shares)
 
     def norm(self, problem: Windows, x: Array) -> Array:
         return ReferenceWindows().norm(problem, x)
@@ -129,12 +129,13 @@ class TpuWindows(WindowsInPasses):
         passes, inputs = self.passes(problem), [x]
         for axes in passes[:0:-1]:
             inputs.insert(0, self.extreme_along(ordering, axes, inputs[0]))
-        wide = _gradient_dtype(problem)
-        gradient = cotangent.astype(wide)
+        # The constraints stay outside the conversions, which XLA then folds into the operation.
+        inputs = [self._unsplit(problem, values) for values in inputs]
+        gradient = self._unsplit(problem, cotangent).astype(_gradient_dtype(problem))
         for axes, values in zip(passes, inputs, strict=True):
-            values, gradient = (self._unsplit(problem, a) for a in (values.astype(wide), gradient))
-            gradient = self._unsplit(problem, _select_and_scatter(values, gradient, axes, select))
-        gradient = gradient.astype(problem.dtype)
+            gradient = _select_and_scatter(values.astype(gradient.dtype), gradient, axes, select)
+            gradient = gradient.astype(problem.dtype) if axes is passes[-1] else gradient
+            gradient = self._unsplit(problem, gradient)
         return gradient if mask is None else jnp.where(mask, gradient, 0)
 
     def _unsplit(self, problem: Windows, x: Array) -> Array:
