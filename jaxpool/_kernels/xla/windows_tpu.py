@@ -124,7 +124,8 @@ class TpuWindows(WindowsInPasses):
         ordering = problem
         if mask is not None or self.mesh is not None:
             # XLA splits only a select-and-scatter that does one comparison, and gathers any other.
-            x, select = _ranks(problem, x, mask), lax.ge
+            # The barrier keeps the ranks from being written in a wider dtype.
+            x, select = lax.optimization_barrier(_ranks(problem, x, mask)), lax.ge
             ordering = dataclasses.replace(problem, mode=Reduction.MAX)
         passes, inputs = self.passes(problem), [x]
         for axes in passes[:0:-1]:
