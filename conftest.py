@@ -48,6 +48,26 @@ _QUICK_FILES = (
 )
 
 
+_EXTENDED_TESTS = (
+    "test_a_mesh_that_is_manual_in_part",
+    "test_first_and_second_derivatives_match_finite_differences",
+    "test_narrow_floats_promote_nothing",
+    "test_one_export_is_right_at_every_length",
+    "test_shapes_that_change_the_tiling",
+    "test_shard_map",
+    "test_sharded_input_gives_the_one_device_result",
+    "test_ten_million_rows",
+    "test_vmap",
+)
+
+
+def _is_extended(item):
+    """`pytest -m extended`: the wider grids, which would take the default run past ten minutes."""
+    grid = getattr(getattr(item, "callspec", None), "params", {})
+    runs_on = grid.get("formulation") or grid.get("backend")
+    return runs_on in ("xla:gpu", "xla:tpu", "baseline") or item.originalname in _EXTENDED_TESTS
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -55,6 +75,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("torch")
         if item.path.stem in _QUICK_FILES or isinstance(item, pytest.DoctestItem):
             item.add_marker("quick")
+        elif isinstance(item, pytest.Function) and _is_extended(item):
+            item.add_marker("extended")
 
 
 @pytest.fixture(autouse=True)

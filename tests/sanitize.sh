@@ -14,6 +14,6 @@ python hatch_build.py --into "$libraries" "$@" --flags="$flags"
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 \
   JAXPOOL_NATIVE_DIR=$libraries JAXPOOL_REQUIRE_NATIVE=1 JAXPOOL_EXAMPLES=${JAXPOOL_EXAMPLES:-36} \
-  python -m pytest --capture=sys -k "not reference and not xla" \
+  python -m pytest --capture=sys -m "" -k "not reference and not xla" \
   tests/test_properties.py tests/test_native_guards.py \
   tests/test_native_numbers.py::test_every_row_counts_once_however_the_tree_of_sums_ends

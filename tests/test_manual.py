@@ -17,7 +17,10 @@ def test_code_runs_and_links_hold(page):
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
     for target, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", text):
         assert (page.parent / target).exists()
-        assert not heading or f"# {heading}\n" in (page.parent / target).read_text().lower()
+        assert (
+            not heading
+            or f"# {heading.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+        )
 
 
 def test_every_public_name_is_in_the_api_page_and_documented():

@@ -67,3 +67,7 @@ def test_weights_take_both_spellings():
     weights = np.float32(MASK)
     assert_close(jp.sequence_pool(X, weights=weights[..., None]), MEANS)
     assert_close(jp.ragged_pool(X[0], [0, 4], weights=weights[0, :, None]), MEANS[:1])
+
+
+def test_one_mask_for_a_batch_without_features():
+    assert_close(jp.sequence_pool(X[..., 0], mask=MASK[0], axis=-1), X[:, :2, 0].mean(1))

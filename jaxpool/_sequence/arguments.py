@@ -122,7 +122,7 @@ def without_features(value: Array, shape: Shape, rows_at: int) -> Array:
         return value
     spelled = (1,) * (len(shape) - value.ndim) + value.shape
     rank = max([rows_at, *(axis for axis, size in enumerate(spelled) if size != 1)]) + 1
-    if rank < len(spelled) == len(shape) and _fits(spelled[:rank], shape[:rank], rows_at):
+    if len(spelled) == len(shape) and _fits(spelled[:rank], shape[:rank], rows_at):
         return value.reshape(spelled[:rank])
     return value
 

@@ -109,7 +109,8 @@ def pool_block(
 
     >>> mesh, spec = jax.make_mesh((2,), ("x",)), PoolSpec("max", 3, 1, "SAME", axes=0)
     >>> rows = jax.P("x")
-    >>> pool = jax.shard_map(lambda b: pool_block(b, spec, rows), mesh=mesh, out_specs=rows)
+    >>> on_blocks = jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
+    >>> pool = on_blocks(lambda block: pool_block(block, spec, rows))
     >>> pool(jax.device_put(jnp.arange(4), jax.NamedSharding(mesh, rows))).tolist()
     [1, 2, 3, 3]
     """

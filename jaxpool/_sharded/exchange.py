@@ -128,7 +128,8 @@ def halo_exchange(
         fill: Stands beyond the ends of the full array.
 
     >>> mesh, rows = jax.make_mesh((2,), ("x",)), jax.P("x")
-    >>> widen = jax.shard_map(lambda b: halo_exchange(b, "x", 0, 1), mesh=mesh, out_specs=rows)
+    >>> on_blocks = jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
+    >>> widen = on_blocks(lambda block: halo_exchange(block, "x", 0, 1))
     >>> widen(jax.device_put(jnp.arange(1, 5), jax.NamedSharding(mesh, rows))).tolist()
     [0, 1, 2, 3, 2, 3, 4, 0]
     """

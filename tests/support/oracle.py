@@ -95,7 +95,9 @@ def pool_groups(
     x = np.moveaxis(np.asarray(x).astype(np.int64 if exact else np.float64), axes, front)
     shape = (*map(len, groups), *x.shape[rank:])
     cotangent = (
-        np.ones(shape) if cotangent is None else np.moveaxis(np.float64(cotangent), axes, front)
+        np.ones(shape)
+        if cotangent is None
+        else np.moveaxis(np.asarray(cotangent, np.float64), axes, front)
     )
     if empty is None:
         empty = identity(dtype, mode) if mode in ("max", "min") else 0

@@ -26,8 +26,8 @@ def pool(mode, x, ids, count, weights=None, empty=0, cotangent=None):
     """Values, indices and gradient for `x` `[rows, features]`."""
     x = np.asarray(x, np.float64)
     shape = (count, x.shape[1])
-    cotangent = np.ones(shape) if cotangent is None else np.float64(cotangent)
-    weights = np.ones(len(x)) if weights is None else np.float64(weights)
+    cotangent = np.ones(shape) if cotangent is None else np.asarray(cotangent, np.float64)
+    weights = np.ones(len(x)) if weights is None else np.asarray(weights, np.float64)
     values, indices, gradient = np.full(shape, float(empty)), np.full(shape, -1), np.zeros(x.shape)
     for group in range(count):
         rows = np.flatnonzero(np.asarray(ids) == group)

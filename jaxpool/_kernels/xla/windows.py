@@ -37,7 +37,7 @@ def is_short(axes: Pass) -> bool:
 
 
 def overlap(axes: Pass) -> bool:
-    return any(axis.depth > 1 for axis in axes)
+    return any(axis.adaptive or axis.depth > 1 for axis in axes)
 
 
 def can_transpose(axes: Pass) -> bool:
