@@ -24,6 +24,7 @@ class Comparison:
     ours: Estimate
     peer: Estimate
     winners: int  # bytes
+    is_timed: bool  # whether compile time counts
 
     @property
     def ratio(self) -> float:
@@ -36,7 +37,7 @@ class Comparison:
             f"costs {self.ratio:.2f}x": self.ratio > 1.1,
             f"holds {spare / 1e6:.0f} MB more": spare > _SLACK_BYTES,
             f"compiles in {ours.seconds:.0f} s against {peer.seconds:.0f}": (
-                ours.seconds > 3 * peer.seconds + 2
+                self.is_timed and ours.seconds > 3 * peer.seconds + 2
             ),
             "gathers": ours.gathers and not peer.gathers,
         }
@@ -54,7 +55,7 @@ def _with_backward(function: Callable) -> Callable:
     return both
 
 
-def compare(row: Row, target: str, dtype: str, backward: bool) -> Comparison:
+def compare(row: Row, target: str, dtype: str, backward: bool, is_timed: bool) -> Comparison:
     devices = compilers.devices(target)
     everywhere = split = jax.sharding.SingleDeviceSharding(devices[0])
     if row.partition is not None:
@@ -73,11 +74,11 @@ def compare(row: Row, target: str, dtype: str, backward: bool) -> Comparison:
         peer = row.peer if target == "h100" else row.tpu_backward_peer or row.peer
         functions = [_with_backward(row.ours), _with_backward(peer)]
     ours, peer = (compilers.estimate(jax.jit(f).lower(*arguments), target) for f in functions)
-    return Comparison(ours, peer, winners)
+    return Comparison(ours, peer, winners, is_timed)
 
 
 def _report_group(
-    group: str, rows: Sequence[Row], targets: Sequence[str], dtypes: Sequence[str]
+    group: str, rows: Sequence[Row], targets: Sequence[str], dtypes: Sequence[str], is_timed: bool
 ) -> list[str]:
     """Prints a table, and returns what falls behind."""
     table: dict[str, dict[str, str]] = {row.name: {} for row in rows}
@@ -93,7 +94,8 @@ def _report_group(
                 else {"forward": False, "with backward": True}
             )
             found = {
-                name: compare(row, target, dtype, backward) for name, backward in passes.items()
+                name: compare(row, target, dtype, backward, is_timed)
+                for name, backward in passes.items()
             }
             table[row.name][f"{target} {dtype}"] = " / ".join(
                 f"{c.ratio:.2f}" for c in found.values()
@@ -124,7 +126,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS)
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--rows", default="", metavar="TEXT", help="only rows whose name has this")
-    parser.add_argument("--quick", action="store_true", help="a few rows, for the H100 and the v5e")
+    parser.add_argument("--quick", action="store_true", help="a few rows, and no compile times")
     options = parser.parse_args(arguments)
     print(f"Compilers' estimates from jax {jax.__version__}, not timings.")
     print("The cost is cycles on the H100, and bytes accessed on a TPU.")
@@ -136,6 +138,6 @@ def main(arguments: Sequence[str]) -> int:
         rows = [
             r for r in GROUPS[group]() if options.rows in r.name and (r.quick or not options.quick)
         ]
-        behind += _report_group(group, rows, targets, dtypes) if rows else []
+        behind += _report_group(group, rows, targets, dtypes, not options.quick) if rows else []
     print("\nBehind the peer:" if behind else "\nNo row is behind its peer.", *behind, sep="\n- ")
     return 1 if behind else 0

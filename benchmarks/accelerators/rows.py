@@ -68,7 +68,7 @@ def _batched(layer: Layer, factor: int = 16) -> Layer:
 
 def windows() -> Iterator[Row]:
     for layer in layers.LAYERS:
-        yield _window_row(_batched(layer), quick=layer in (layers.STEM, layers.DENSENET))
+        yield _window_row(_batched(layer), quick=layer in (layers.STEM, layers.INCEPTION_MEAN))
 
 
 def other_shapes() -> Iterator[Row]:

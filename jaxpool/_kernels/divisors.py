@@ -22,7 +22,7 @@ def counts(axes: Sequence[Axis], at: Sequence[Array], for_mean: bool = False) ->
     return jnp.asarray(math.prod(per_axis), jnp.int32)
 
 
-def _divisors(problem: Windows, ndim: int) -> Array:
+def of_mean(problem: Windows, ndim: int) -> Array:
     wide = dtypes.accumulator(problem.dtype)
     if problem.divisor is not None:
         return jnp.asarray(problem.divisor, wide)
@@ -33,7 +33,7 @@ def _divisors(problem: Windows, ndim: int) -> Array:
 def finish_total(problem: Windows, total: Array) -> Array:
     if problem.mode is Reduction.SUM:
         return total.astype(problem.result_dtype)
-    divisor = _divisors(problem, total.ndim)
+    divisor = of_mean(problem, total.ndim)
     if dtypes.is_inexact(problem.dtype):
         return (total / divisor).astype(problem.dtype)
     return dtypes.cast(dtypes.round_quotient(*jnp.divmod(total, divisor), divisor), problem.dtype)
@@ -42,4 +42,4 @@ def finish_total(problem: Windows, total: Array) -> Array:
 def start_spread(problem: Windows, cotangent: Array) -> Array:
     """What each window hands to its elements, in the dtype that it is added in."""
     share = cotangent.astype(dtypes.accumulator(problem.dtype))
-    return share / _divisors(problem, share.ndim) if problem.mode is Reduction.MEAN else share
+    return share / of_mean(problem, share.ndim) if problem.mode is Reduction.MEAN else share

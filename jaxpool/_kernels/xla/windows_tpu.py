@@ -97,7 +97,11 @@ class TpuWindows(WindowsInPasses):
         return self.extreme(problem, x), ReferenceWindows().extreme_and_winner(problem, x)[1]
 
     def spread(self, problem: Windows, cotangent: Array) -> Array:
-        shares = divisors.start_spread(problem, cotangent).astype(_gradient_dtype(problem))
+        shares = cotangent.astype(dtypes.accumulator(problem.dtype))
+        if problem.mode is Reduction.MEAN:
+            # Shared with the forward pass, the divisor would force one layout on both.
+            shares /= lax.optimization_barrier(divisors.of_mean(problem, shares.ndim))
+        shares = shares.astype(_gradient_dtype(problem))
         return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
 
     def spread_along(self, axes: Pass, shares: Array) -> Array:
