@@ -76,6 +76,7 @@ def _ranks(problem: Windows, x: Array, mask: Array | None) -> Array:
 @dataclasses.dataclass(frozen=True)
 class TpuWindows(WindowsInPasses):
     mesh: AbstractMesh | None  # over which XLA may split the arrays itself
+    on_cpu: bool
 
     description = "`reduce_window` and select-and-scatter"
     single_pass_area = 64  # compile time grows steeply beyond
@@ -125,13 +126,15 @@ class TpuWindows(WindowsInPasses):
     ) -> Array:
         """`route`, which finds the winners again."""
         select: Select = functools.partial(_holds, problem.largest)
-        ordering = problem
+        ordering, passes = problem, self.passes(problem)
         if mask is not None or self.mesh is not None:
             # XLA splits only a select-and-scatter that does one comparison, and gathers any other.
             # The barrier keeps the ranks from being written in a wider dtype.
             x, select = lax.optimization_barrier(_ranks(problem, x, mask)), lax.ge
             ordering = dataclasses.replace(problem, mode=Reduction.MAX)
-        passes, inputs = self.passes(problem), [x]
+            if self.on_cpu:  # whose compiler scans a plain comparison's window column by column
+                passes = [[axis] for axis in problem.axes]
+        inputs = [x]
         for axes in passes[:0:-1]:
             inputs.insert(0, self.extreme_along(ordering, axes, inputs[0]))
         # The constraints stay outside the conversions, which XLA then folds into the operation.
