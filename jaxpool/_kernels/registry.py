@@ -85,7 +85,7 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
             by_platform: dict[str, Kernels] = {
                 "cpu": CpuWindows(may_drop_nan, target.is_local),
                 "gpu": GpuWindows(may_drop_nan),
-                "tpu": TpuWindows(may_drop_nan, target.mesh, target.platform == "cpu"),
+                "tpu": TpuWindows(may_drop_nan, target.mesh, target.platform == "tpu"),
                 "onnx": OnnxWindows(),
             }
             return by_platform[tuned_for]

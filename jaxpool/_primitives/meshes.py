@@ -97,7 +97,10 @@ def lower(
         mesh = None
     else:
         alone = getattr(context, "num_devices", 1) == 1
-        own = data.sharding.mesh
+        # A cotangent may be on no mesh although the input is.
+        own = next(
+            (a.sharding.mesh for a in avals if not a.sharding.mesh.empty), data.sharding.mesh
+        )
         mesh = None if alone else getattr(context, "abstract_mesh", None) if own.empty else own
 
     if mesh is not None and data.sharding.mesh.are_all_axes_explicit:

@@ -76,7 +76,7 @@ def _ranks(problem: Windows, x: Array, mask: Array | None) -> Array:
 @dataclasses.dataclass(frozen=True)
 class TpuWindows(WindowsInPasses):
     mesh: AbstractMesh | None  # over which XLA may split the arrays itself
-    on_cpu: bool
+    on_tpu: bool
 
     description = "`reduce_window` and select-and-scatter"
     single_pass_area = 64  # compile time grows steeply beyond
@@ -132,8 +132,9 @@ class TpuWindows(WindowsInPasses):
             # The barrier keeps the ranks from being written in a wider dtype.
             x, select = lax.optimization_barrier(_ranks(problem, x, mask)), lax.ge
             ordering = dataclasses.replace(problem, mode=Reduction.MAX)
-            if self.on_cpu:  # whose compiler scans a plain comparison's window column by column
-                passes = [[axis] for axis in problem.axes]
+        if not self.on_tpu and any(axis.is_padded for axis in problem.axes):
+            # Elsewhere XLA emulates the operation, and scans a padded window column by column.
+            passes = [[axis] for axis in problem.axes]
         inputs = [x]
         for axes in passes[:0:-1]:
             inputs.insert(0, self.extreme_along(ordering, axes, inputs[0]))
