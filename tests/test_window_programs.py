@@ -95,7 +95,7 @@ def test_explain_says_why_not_native():
 def test_a_tpu_gets_its_native_operations():
     spec = PoolSpec("max", (3, 3), 2, "SAME", implementation="xla:tpu")
     gradient = jax.jit(jax.grad(lambda x: spec(x).sum()))
-    program = gradient.trace(X).lower(lowering_platforms=["tpu"]).as_text()
+    program = gradient.trace(X).lower(lowering_platforms=("tpu",)).as_text()
     assert program.count("stablehlo.select_and_scatter") == 1
     assert "stablehlo.slice" not in program
 
