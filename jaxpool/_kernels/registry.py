@@ -122,7 +122,7 @@ def _native_obstacle(problem: Problem, target: Target) -> str | None:
 def choose(problem: Problem, implementation: Implementation, target: Target) -> Choice:
     """The kernels that run. An implementation that was asked for runs, or raises."""
     asked = "it was asked for"
-    if implementation == "reference" and target.platform != "onnx":
+    if implementation == "reference":
         return Choice("reference", _reference(problem, target), asked)
     _, _, tuned_for = (implementation or "").partition(":")
     portable = _xla(problem, tuned_for or target.platform, target)
