@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from jax import Array
@@ -11,8 +11,7 @@ from jax.sharding import AbstractMesh
 
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Implementation
-from jaxpool._kernels.masked import with_mask
-from jaxpool._kernels.native import calls, library
+from jaxpool._kernels.native import library, rows, windows
 from jaxpool._kernels.problems import (
     Kernel,
     Kernels,
@@ -20,6 +19,7 @@ from jaxpool._kernels.problems import (
     Problem,
     Regions,
     Results,
+    RowProblem,
     Segments,
     Step,
     Windows,
@@ -99,7 +99,7 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
 
 @dataclasses.dataclass(frozen=True)
 class _Native:
-    problem: Problem
+    own: Callable[[Step], Kernel | None]
     others: Kernels  # for the steps that the C++ lacks
 
     @property
@@ -107,16 +107,21 @@ class _Native:
         return f"C++ with {library.load().instruction_set} instructions"
 
     def kernel(self, step: Step) -> Kernel:
-        if step not in calls.STEPS:
-            return self.others.kernel(step)
-        kernel = functools.partial(calls.call, step)
-        return with_mask(step, kernel) if isinstance(self.problem, Windows) else kernel
+        return self.own(step) or self.others.kernel(step)
 
 
-def _native_obstacle(problem: Problem, target: Target) -> str | None:
+def _native(problem: Problem, others: Kernels, target: Target) -> Kernels | str:
+    """The native kernels, or why they cannot run."""
     if target.platform != "cpu":
         return f"the native kernels run on CPUs, and this is for a {target.platform.upper()}"
-    return calls.obstacle(problem)
+    match problem:
+        case Windows():
+            obstacle, own = windows.obstacle(problem), windows.kernel
+        case RowProblem():
+            obstacle, own = rows.obstacle(problem), rows.kernel
+        case _:
+            return "there is no native kernel for boxes"
+    return obstacle or library.load().failure or _Native(own, others)
 
 
 def choose(problem: Problem, implementation: Implementation, target: Target) -> Choice:
@@ -128,16 +133,16 @@ def choose(problem: Problem, implementation: Implementation, target: Target) -> 
     portable = _xla(problem, tuned_for or target.platform, target)
     if implementation not in (None, "native"):
         return Choice("xla", portable, asked)
-    obstacle = _native_obstacle(problem, target)
+    native = _native(problem, portable, target)
     if implementation == "native":
-        if obstacle:
-            raise ValueError(f'`implementation`="native" cannot run: {obstacle}. Leave it as None.')
-        return Choice("native", _Native(problem, portable), asked)
-    if not obstacle and not target.is_local:
-        obstacle = "the program is exported, or XLA splits it across devices"
-    if obstacle:
-        return Choice("xla", portable, obstacle)
-    return Choice("native", _Native(problem, portable), "the native kernels cover this case")
+        if isinstance(native, str):
+            raise ValueError(f'`implementation`="native" cannot run: {native}. Leave it as None.')
+        return Choice("native", native, asked)
+    if isinstance(native, str):
+        return Choice("xla", portable, native)
+    if not target.is_local:
+        return Choice("xla", portable, "the program is exported, or XLA splits it across devices")
+    return Choice("native", native, "the native kernels cover this case")
 
 
 @functools.cache

@@ -1,0 +1,88 @@
+// The entry points for windows.
+#pragma once
+
+#include "common.h"
+
+namespace jaxpool {
+namespace {
+
+Axis ReadAxis(Attributes fields) {
+  const auto read = [&](std::string_view name, int64_t least) {
+    const int64_t value = fields.Integer(name);
+    if (value < least || value > kMaxIndex) Refuse("a size is out of range: ", name);
+    return value;
+  };
+  Axis a;
+  a.adaptive = fields.Flag("adaptive");
+  a.count_begin = read("count_begin", -kMaxIndex);
+  a.count_end = read("count_end", -kMaxIndex);
+  a.dilation = read("dilation", 1);
+  a.field = read("field", 0);
+  a.low = read("low", -kMaxIndex);
+  a.out = read("out", 1);
+  a.shift = read("shift", 0);
+  a.size = read("size", 1);
+  a.stop = read("stop", 0);
+  a.stride = read("stride", 1);
+  a.window = read("window", 1);
+  fields.RequireAllRead();
+  Require(a.stop <= a.size, "windows may not read past the input");
+  Require(a.shift < 31 && (a.window - 1) << a.shift <= a.field,
+          "the winner's bits cannot hold the window");
+  Require(!a.adaptive || (a.stride == 1 && a.dilation == 1 && a.low == 0 && a.stop == a.size),
+          "adaptive bins take no stride, dilation or padding");
+  return a;
+}
+
+Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
+  Windows w;
+  w.batch = attributes.Integer("batch");
+  w.channels = attributes.Integer("channels");
+  w.depth = ReadAxis(attributes.Dictionary("depth"));
+  w.height = ReadAxis(attributes.Dictionary("height"));
+  w.width = ReadAxis(attributes.Dictionary("width"));
+  w.divisor = attributes.Real("divisor");
+  const Operands o = ReadOperands(attributes, arrays,
+                                  {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
+                                  {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
+  const int64_t winner_bits = w.depth.field | w.height.field | w.width.field;
+  Require(!arrays.winners || winner_bits >> 8 * o.winner_bytes == 0,
+          "the winner's type cannot hold the window");
+  Require((Selects(o.mode) || o.mode == Mode::kSum || o.mode == Mode::kMean) && w.divisor >= 0,
+          "unsupported mode or divisor");
+  Require(!IsByte(o.type) || !o.backward(), "integers have no gradient");
+  const bool widens = IsByte(o.type) && o.mode == Mode::kSum;
+  Require(arrays.target.element_type() == (widens ? ffi::S32 : arrays.source.element_type()),
+          "the result has the wrong type");
+  return WindowJob(o, w);
+}
+
+ffi::Future PoolWindows(ffi::ThreadPool pool, Attributes attributes, Buffer source,
+                        Result<Buffer> target) {
+  return Run(pool, CheckWindows, attributes, {source, *target});
+}
+
+ffi::Future FindWindowWinners(ffi::ThreadPool pool, Attributes attributes, Buffer source,
+                              Result<Buffer> target, Result<Buffer> winners) {
+  return Run(pool, CheckWindows, attributes,
+             {source, *target, Winners(Step::kExtremeAndWinner, *winners)});
+}
+
+ffi::Future RouteWindows(ffi::ThreadPool pool, Attributes attributes, Buffer source, Buffer winners,
+                         Result<Buffer> target) {
+  return Run(pool, CheckWindows, attributes, {source, *target, Winners(Step::kRoute, winners)});
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows, PoolWindows, Bind().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_winners, FindWindowWinners,
+                              Bind().Ret<Buffer>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_route, RouteWindows,
+                              Bind().Arg<Buffer>().Ret<Buffer>());
+
+#pragma GCC visibility pop
+
+}  // namespace jaxpool

@@ -1,0 +1,20 @@
+"""What kernels are asked to do: a step of a problem. Problems count axes from the end."""
+
+from jaxpool._kernels.problems.base import Kernel, Kernels, Problem, Results, Step
+from jaxpool._kernels.problems.regions import Regions, Sampling
+from jaxpool._kernels.problems.rows import Placement, RowProblem, Segments
+from jaxpool._kernels.problems.windows import Windows
+
+__all__ = [
+    "Kernel",
+    "Kernels",
+    "Placement",
+    "Problem",
+    "Regions",
+    "Results",
+    "RowProblem",
+    "Sampling",
+    "Segments",
+    "Step",
+    "Windows",
+]

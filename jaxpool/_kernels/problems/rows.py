@@ -1,0 +1,38 @@
+"""Pooling over groups of rows, and unpooling."""
+
+import dataclasses
+
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.problems.base import Problem
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RowProblem(Problem):
+    """Turns `[..., rows, *features]` into `[..., groups, *features]`."""
+
+    rows: int
+    groups: int
+    position: int  # of the rows
+
+    @property
+    def sizes(self) -> dict[int, tuple[int, int]]:
+        return {self.position: (self.rows, self.groups)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Segments(RowProblem):
+    """Max, min, sum, mean, sqrt, first or last over groups of rows.
+
+    The grouping is int32: offsets `[..., groups + 1]` if `by_offsets`, else ids `[..., rows]`.
+    A winner is a row number. An empty group gives 0 and the winner -1.
+    """
+
+    by_offsets: bool
+    is_sorted: bool = False  # the ids, padding aside
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Placement(RowProblem):
+    """Unpooling. The grouping names a group for each element, which keeps the last it gets."""
+
+    mode: Reduction = Reduction.LAST
