@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, dtypes, masks, modes, scaling, sharding
+from jaxpool._core import checks, dtypes, masks, pooling, scaling, sharding
 from jaxpool._core.compiling import Constant, compiled
 from jaxpool._core.geometry import pooled_shape
 from jaxpool._core.groups import Reduction
@@ -74,7 +74,9 @@ def _pool(
     def pool(x: Array, mask: Array | None, key: Array | None) -> Array | WithIndices:
         if 0 in x.shape:
             dtype = dtypes.of_mean(x.dtype) if key is None else x.dtype
-            return modes.pool_nothing(pooled_shape(x.shape, plan.axes), dtype, Constant(0), indices)
+            return pooling.pool_nothing(
+                pooled_shape(x.shape, plan.axes), dtype, Constant(0), indices
+            )
         windows = WindowGroups(plan, x.ndim, mask)
         return _expected(windows, x) if key is None else _sampled(windows, x, key, indices)
 

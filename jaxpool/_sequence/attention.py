@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, dtypes, modes, sharding
+from jaxpool._core import checks, dtypes, formulas, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._sequence import padded
@@ -26,7 +26,7 @@ def _attend(
         logits = (heads * lax.broadcast_to_rank(query.astype(heads.dtype), heads.ndim)).sum(
             -1, keepdims=True
         )
-        weights = modes.softmax(
+        weights = formulas.softmax(
             groups, logits / jnp.sqrt(jnp.asarray(query.shape[-1], heads.dtype))
         )
         return groups.sum(heads * weights).reshape(shape).astype(dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxpool._core import axiswise, checks, dtypes, modes, sharding
+from jaxpool._core import axiswise, checks, dtypes, formulas, modes, pooling, sharding
 from jaxpool._core.compiling import Constant, Scalar
 from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Groups, Reduction
@@ -140,11 +140,11 @@ def pool(
         x: Array, grouping: Grouping, weights: Array | None, empty: Scalar
     ) -> Array | WithIndices:
         if 0 in x.shape or 0 in shape:
-            return modes.pool_nothing(shape, dtype, empty, options.indices)
+            return pooling.pool_nothing(shape, dtype, empty, options.indices)
         if dtype != natural:
             is_sum = mode.method is Reduction.SUM and weights is None
             x = x.astype(dtypes.widened(x.dtype, dtype if is_sum else dtypes.working(dtype)))
-        return modes.pool(
+        return pooling.pool(
             mode,
             RowGroups(grouping, x, options.implementation),
             x,
@@ -168,7 +168,7 @@ def softmax(logits: Array, grouping: Grouping, implementation: Implementation) -
         if 0 in x.shape or grouping.groups == 0:
             return jnp.zeros(x.shape, dtype)
         groups = RowGroups(grouping, x, implementation)
-        return modes.softmax(groups, x.astype(dtypes.working(dtype))).astype(dtype)
+        return formulas.softmax(groups, x.astype(dtypes.working(dtype))).astype(dtype)
 
     rows = grouping.array.ndim - 1 - logits.ndim
     return sharding.pooling(run, logits, grouping, pooled=[rows], result=sharding.entries(logits))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import checks, dtypes, masks, modes, sharding
+from jaxpool._core import checks, dtypes, masks, pooling, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.geometry import Axis, pooled_shape
 from jaxpool._core.groups import Groups, Reduction
@@ -126,11 +126,11 @@ def pool_groups(
     default = Constant({"max": -math.inf, "min": math.inf}.get(plan.mode.name, 0))
     if 0 in x.shape:
         shape = pooled_shape(x.shape, groups.axes)
-        return modes.pool_nothing(shape, dtype, default if empty is None else empty, indices)
+        return pooling.pool_nothing(shape, dtype, default if empty is None else empty, indices)
     # In an empty window, kernels leave the default for their own dtype and reduction.
     if empty is None and (dtypes.carrier(dtype) != dtype or plan.p == math.inf):
         empty = default
-    return modes.pool(
+    return pooling.pool(
         plan.mode, groups, x.astype(plan.operand_dtype(x.dtype)), dtype, empty, indices
     )
 
