@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from jaxpool import interop
 from jaxpool._kernels.native.library import register_native_kernels
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jaxpool._ops.blur import blur_pool
 from jaxpool._ops.gem import gem_pool
 from jaxpool._ops.global_pool import global_pool
 from jaxpool._ops.pyramid import pyramid_pool
@@ -30,6 +31,7 @@ from jaxpool._sharded.exchange import halo_exchange
 from jaxpool._sharded.functions import sharded_global_pool, sharded_max_unpool, sharded_pool
 from jaxpool._sharded.padded import PaddedArray, distribute
 from jaxpool._sharded.plan import HaloPlan, halo_plan
+from jaxpool._window.any_mode import window_pool
 from jaxpool._window.explain import explain
 from jaxpool._window.functions import avg_pool, lp_pool, max_pool, min_pool, sum_pool
 from jaxpool._window.spec import PoolSpec
@@ -56,6 +58,7 @@ __all__ = [
     "adaptive_max_pool",
     "attention_pool",
     "avg_pool",
+    "blur_pool",
     "distribute",
     "explain",
     "gem_pool",
@@ -91,4 +94,5 @@ __all__ = [
     "stochastic_pool",
     "sum_pool",
     "unpack",
+    "window_pool",
 ]

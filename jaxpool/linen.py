@@ -62,7 +62,37 @@ class LpPool(layers.LpPool, nn.Module):
     __call__ = layers.LpPool.__call__
 
 
-class GlobalPool(layers.GlobalPool, nn.Module):
+class SumPool(layers.SumPool, nn.Module):
+    """`jaxpool.sum_pool` as a layer.
+
+    >>> SumPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.SumPool.__call__
+
+
+class WindowPool(layers.WindowPool[WithIndices], nn.Module):
+    """`jaxpool.window_pool` as a layer.
+
+    >>> WindowPool("var", (2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.WindowPool.__call__
+
+
+class BlurPool(layers.BlurPool, nn.Module):
+    """`jaxpool.blur_pool` as a layer.
+
+    >>> BlurPool().apply({}, jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.BlurPool.__call__
+
+
+class GlobalPool(layers.GlobalPool[WithIndices], nn.Module):
     """`jaxpool.global_pool` as a layer.
 
     >>> GlobalPool("max").apply({}, jnp.ones((1, 8, 8, 3))).shape

@@ -66,7 +66,37 @@ class LpPool(layers.LpPool, nnx.Module):
     __call__ = layers.LpPool.__call__
 
 
-class GlobalPool(layers.GlobalPool, nnx.Module):
+class SumPool(layers.SumPool, nnx.Module):
+    """`jaxpool.sum_pool` as a layer.
+
+    >>> SumPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.SumPool.__call__
+
+
+class WindowPool(layers.WindowPool[WithIndices], nnx.Module):
+    """`jaxpool.window_pool` as a layer.
+
+    >>> WindowPool("var", (2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.WindowPool.__call__
+
+
+class BlurPool(layers.BlurPool, nnx.Module):
+    """`jaxpool.blur_pool` as a layer.
+
+    >>> BlurPool()(jnp.ones((1, 8, 8, 3))).shape
+    (1, 4, 4, 3)
+    """
+
+    __call__ = layers.BlurPool.__call__
+
+
+class GlobalPool(layers.GlobalPool[WithIndices], nnx.Module):
     """`jaxpool.global_pool` as a layer.
 
     >>> GlobalPool("max")(jnp.ones((1, 8, 8, 3))).shape

@@ -67,7 +67,7 @@ def test_max_pool(options, message):
         (lambda: lp_pool(X, (2, 2), p=float("nan")), "`p`.*positive"),
         (lambda: lp_pool(X, (2, 2), implementation="native"), "no native kernel for lp"),
         (lambda: jax.jit(max_pool)(X, (2, 2)), "window_shape.*static_argnames"),
-        (lambda: PoolSpec("median", (2,)), "mode.*max, min, mean, sum, lp"),
+        (lambda: PoolSpec("midrange", (2,)), "mode.*max, min, mean, sum, lp"),
         (lambda: PoolSpec("max", (2,), divisor=2), "divisor.*mean"),
         (lambda: PoolSpec("mean", (2,))(X, return_indices=True), "return_indices.*max or min"),
         (lambda: PoolSpec("max", (2, 2)).backward(X, X), r"cotangent.*\(1, 3, 3, 2\)"),

@@ -118,12 +118,27 @@ def all_positive(name: str, value: object) -> None:
         raise ValueError(f"`{name}` must be positive and finite, got {host.tolist()}.")
 
 
+def none_negative(name: str, value: object, purpose: str) -> None:
+    host = concrete(value)
+    if host is not None and host.dtype.kind != "c" and (host < 0).any():
+        raise ValueError(
+            f"`{name}` holds {host.min()}, and {purpose} takes none below 0. Clip them."
+        )
+
+
 def positive(name: str, value: object, *, infinite: bool = False) -> float:
     value = number(name, value)
     if not value > 0 or (math.isinf(value) and not infinite):
         raise ValueError(
             f"`{name}` must be positive{'' if infinite else ' and finite'}, got {value}."
         )
+    return value
+
+
+def not_negative(name: str, value: object) -> float:
+    value = number(name, value)
+    if not 0 <= value < math.inf:
+        raise ValueError(f"`{name}` must be 0 or more, and finite, got {value}.")
     return value
 
 
@@ -177,6 +192,20 @@ def _saturated(values: jax.Array) -> jax.Array:
     if (limits := jnp.iinfo(values.dtype)).max > MAX_INDEX:
         values = values.clip(max(limits.min, -MAX_INDEX), MAX_INDEX)
     return values.astype(jnp.int32)
+
+
+def lengths(value: object, longest: int = MAX_INDEX) -> jax.Array:
+    """An int32 array, whose values are checked if they are concrete."""
+    found, host = integer_array("lengths", value), concrete(value)
+    if host is not None and host.size:
+        least, most = int(host.min()), int(host.max())
+        if least < 0 or surely_less(longest, most):
+            raise ValueError(
+                f"`lengths` must be from 0 to {longest}, the padded length, got "
+                f"{least if least < 0 else most}. Count each sequence's real elements, and check "
+                "which axis is pooled."
+            )
+    return found
 
 
 def shape(name: str, value: object) -> Shape:

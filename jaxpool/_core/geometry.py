@@ -1,8 +1,9 @@
 """Where windows and bins lie along one axis. Plain arithmetic, shared by every kernel."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 from jax import Array
@@ -15,10 +16,13 @@ from jaxpool._core.sizes import (
     surely_at_most,
     surely_less,
 )
-from jaxpool._core.types import CeilMode, Shape
+from jaxpool._core.types import Boundary, CeilMode, Shape
 
 Positions = TypeVar("Positions", np.ndarray, Array)
 Position = TypeVar("Position", int, np.ndarray, Array)
+
+AxisPadding: TypeAlias = str | tuple[int, int]
+Footprint: TypeAlias = tuple[int, ...]  # the row-major numbers of the taps that a window reads
 
 # Up to this many bins, the product of two bin numbers fits int32.
 MAX_COMPUTED_BINS = 46340
@@ -36,6 +40,7 @@ class Axis:
         include_pad: Whether a mean counts the padding.
         adaptive: Output `o` reads `floor(o * size / out)` to `ceil((o + 1) * size / out)` instead,
             and `window` bounds the length of those bins.
+        boundary: The padding holds copies of elements, as in `numpy.pad`, and so counts as they do.
     """
 
     position: int
@@ -48,6 +53,7 @@ class Axis:
     high: int = 0
     include_pad: bool = False
     adaptive: bool = False
+    boundary: Boundary | None = None
 
     @property
     def is_symbolic(self) -> bool:
@@ -78,7 +84,16 @@ class Axis:
         return 1 if self.extent == self.period else ceil_div(self.extent, self.period)
 
     @property
+    def extended(self) -> "Axis":
+        """The same windows, on an array in which the boundary has been written out."""
+        if self.boundary is None:
+            return self
+        size = self.low + self.size + self.high
+        return dataclasses.replace(self, size=size, low=0, high=0, boundary=None)
+
+    @property
     def is_padded(self) -> bool:
+        """Whether some window may reach beyond the array."""
         return not (surely_at_most(self.low, 0) and surely_at_most(self.reach, self.stop))
 
     @property
@@ -94,6 +109,8 @@ class Axis:
     @property
     def may_be_empty(self) -> bool:
         """Whether some window may hold no element."""
+        if self.boundary:
+            return self.extended.may_be_empty
         if self.is_symbolic or self.adaptive:
             return self.is_padded
         # Only windows that start before the first element, and the last one, can miss them all.
@@ -103,7 +120,8 @@ class Axis:
     @property
     def counted_range(self) -> tuple[int, int]:
         """The positions that a mean counts."""
-        return (-self.low, self.size + self.high) if self.include_pad else (0, self.stop)
+        whole = self.include_pad or self.boundary
+        return (-self.low, self.size + self.high) if whole else (0, self.stop)
 
     @property
     def bins(self) -> list[tuple[int, int]]:
@@ -115,66 +133,132 @@ class Axis:
     def start(self, at: Position) -> Position:
         return self._edge(at, 0) if self.adaptive else at * self.stride - self.low
 
+    def source(self, positions: Positions) -> Positions:
+        """The elements that `positions`, which may lie in the boundary, hold."""
+        return source(self.boundary, positions, self.size)
+
     def taps_before(self, at: Positions, bound: int) -> Positions:
         return ceil_div(-self.start(at) + bound, self.dilation).clip(0, self.window)
+
+    def range(self, for_mean: bool) -> tuple[int, int]:
+        """The positions that hold elements, or that count in a mean."""
+        return self.counted_range if for_mean or self.boundary else (0, self.stop)
 
     def count(self, at: Positions, for_mean: bool = False) -> Positions | int:
         """How many taps are elements, or count in a mean; an int if all do."""
         if self.adaptive:
             return self._edge(at + 1, self.out - 1) - self.start(at)
-        begin, end = self.counted_range if for_mean else (0, self.stop)
+        begin, end = self.range(for_mean)
         if surely_at_most(begin, -self.low) and surely_at_most(self.reach, end):
             return self.window
         return self.taps_before(at, end) - self.taps_before(at, begin)
 
     def _edge(self, at: Position, carry: int) -> Position:
-        """`(at * size + carry) // out`, with no product that overflows int32."""
         if isinstance(at, Array) and self.out > MAX_COMPUTED_BINS:
             edges = self._edge(np.arange(self.out + 1), carry).astype(np.int32)
             return at.__array_namespace__().asarray(edges)[at]
-        return at * (self.size // self.out) + (at * (self.size % self.out) + carry) // self.out
+        return bin_edge(at, self.size, self.out, carry)
 
 
-def _same_padding(size: int, extent: int, stride: int, lower: bool) -> tuple[int, int]:
-    total = larger((ceil_div(size, stride) - 1) * stride + extent - size, 0)
-    small = total // 2
-    return (total - small, small) if lower else (small, total - small)
+def bin_edge(at: Position, size: Position | int, bins: int, carry: int = 0) -> Position:
+    """`(at * size + carry) // bins`, with no product that overflows int32."""
+    return at * (size // bins) + (at * (size % bins) + carry) // bins
+
+
+def area(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.window for axis in axes)
+
+
+def are_whole(axes: Sequence[Axis]) -> bool:
+    return all(axis.is_whole for axis in axes)
+
+
+def source(boundary: Boundary | None, positions: Positions, size: Positions | int) -> Positions:
+    match boundary:
+        case "wrap":
+            return positions % size
+        case "edge":
+            return smaller(larger(positions, 0), size - 1)
+        case "reflect" | "symmetric":
+            repeats_ends = int(boundary == "symmetric")
+            period = larger(cast(Positions, 2 * (size - 1 + repeats_ends)), 1)
+            return smaller(positions % period, period - repeats_ends - positions % period)
+    return positions
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiling:
+    """How windows are laid on an axis of any size. A size may be an array of lengths."""
+
+    window: int
+    stride: int = 1
+    dilation: int = 1
+    padding: AxisPadding = "VALID"
+    ceil_mode: CeilMode = False
+
+    @property
+    def extent(self) -> int:
+        return (self.window - 1) * self.dilation + 1
+
+    @property
+    def fixed_padding(self) -> tuple[int, int] | None:
+        """None where it depends on the size."""
+        if not isinstance(self.padding, str):
+            return self.padding
+        centred = (self.extent - 1) // 2, self.extent // 2
+        named = {"VALID": (0, 0), "CAUSAL": (self.extent - 1, 0)}
+        return (named | dict.fromkeys(("CIRCULAR", "REFLECT"), centred)).get(self.padding)
+
+    def padding_for(self, size: Position) -> tuple[Position | int, Position | int]:
+        if self.fixed_padding:
+            return self.fixed_padding
+        total = larger((ceil_div(size, self.stride) - 1) * self.stride + self.extent - size, 0)
+        small = total // 2
+        return (total - small, small) if self.padding == "SAME_LOWER" else (small, total - small)
+
+    def count(self, size: Position) -> Position:
+        """The number of windows. It is below 1 where none fits."""
+        if not self.fixed_padding:
+            return ceil_div(size, self.stride)
+        low, high = self.fixed_padding
+        room = size + low + high - self.extent
+        count = (ceil_div(room, self.stride) if self.ceil_mode else room // self.stride) + 1
+        if self.ceil_mode is not True:
+            return count
+        # The last window goes if it starts past the input, unless it is the only one.
+        starting_inside = larger(ceil_div(size + low + min(high, 0), self.stride), 1)
+        return smaller(count, larger(count - 1, starting_inside))
 
 
 def window_axis(
     position: int,
     size: int,
-    window: int,
-    stride: int = 1,
-    dilation: int = 1,
-    padding: str | tuple[int, int] = "VALID",
-    ceil_mode: CeilMode = False,
+    tiling: Tiling,
     include_pad: bool = False,
+    boundary: Boundary | None = None,
 ) -> Axis:
-    extent = (window - 1) * dilation + 1
-    if isinstance(padding, str) and padding != "VALID":
-        low, high = _same_padding(size, extent, stride, lower=padding == "SAME_LOWER")
-        out = ceil_div(size, stride)
-    else:
-        low, high = (0, 0) if isinstance(padding, str) else padding
-        if surely_less(size + min(low, 0) + min(high, 0), smaller(size, 1)):
-            raise ValueError(
-                f"`padding` {(low, high)} crops all {size} elements of axis {position}. Crop less."
-            )
-        room = size + low + high - extent
-        out = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
-        if surely_less(out, 1):
-            dilated = f" (dilated to {extent})" if dilation > 1 else ""
-            raise ValueError(
-                f"`window_shape` {window}{dilated} is larger than axis {position} of `inputs`, "
-                f"which has {size} elements and `padding` {(low, high)}. "
-                "Use a smaller window or more padding, or check `axes`."
-            )
-        if ceil_mode is True:
-            # The last window goes if it starts past the input, unless it is the only one.
-            starting_inside = larger(ceil_div(size + low + min(high, 0), stride), 1)
-            out = smaller(out, larger(out - 1, starting_inside))
-    return Axis(position, size, larger(out, 0), window, stride, dilation, low, high, include_pad)
+    (low, high), out = tiling.padding_for(size), tiling.count(size)
+    if tiling.fixed_padding and surely_less(size + min(low, 0) + min(high, 0), smaller(size, 1)):
+        raise ValueError(
+            f"`padding` {(low, high)} crops all {size} elements of axis {position}. Crop less."
+        )
+    if tiling.fixed_padding and surely_less(out, 1):
+        dilated = f" (dilated to {tiling.extent})" if tiling.dilation > 1 else ""
+        raise ValueError(
+            f"`window_shape` {tiling.window}{dilated} is larger than axis {position} of `inputs`, "
+            f"which has {size} elements and `padding` {(low, high)}. "
+            "Use a smaller window or more padding, or check `axes`."
+        )
+    steps = tiling.window, tiling.stride, tiling.dilation
+    axis = Axis(position, size, larger(out, 0), *steps, low, high, include_pad)
+    if not boundary or out == 0 or (surely_at_most(low, 0) and surely_at_most(high, 0)):
+        return axis
+    if size == 0:
+        raise ValueError(
+            f"`boundary` {boundary!r} copies elements, and axis {position} of `inputs` has none. "
+            "Leave it out."
+        )
+    return dataclasses.replace(axis, boundary=boundary) if axis.is_padded else axis
 
 
 def whole_axis(position: int, size: int) -> Axis:

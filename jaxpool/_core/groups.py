@@ -20,6 +20,9 @@ class Reduction(enum.StrEnum):
     FIRST = "first"
     LAST = "last"
     LP = "lp"
+    VAR = "var"
+    STD = "std"
+    MEDIAN = "median"
     DRAWN = "drawn"  # the caller chooses the winners
 
 

@@ -1,4 +1,4 @@
-"""The `mask` argument: what it may hold, and its two spellings."""
+"""The `mask` and `weights` arguments: what they may hold, and their two spellings."""
 
 import inspect
 import warnings
@@ -32,28 +32,36 @@ def booleans(value: object) -> Array:
         if (host != np.floor(host)).any():
             _warn(
                 "`mask` holds fractions, and each counts as True. To weigh elements, pass them as "
-                "`weights` to `sequence_pool`; to silence this, pass `mask != 0`."
+                "`weights`; to silence this, pass `mask != 0`."
             )
     return mask if mask.dtype == bool else mask.astype(bool)
 
 
-def for_axes(value: object, shape: Sequence[int], pooled: Sequence[int]) -> Array | None:
-    """A mask at the rank of `shape`. It broadcasts against it, or ends at the last pooled axis."""
-    if value is None:
-        return None
-    mask, rank = booleans(value), len(shape) + max(pooled) + 1
+def _aligned(name: str, array: Array, shape: Sequence[int], pooled: Sequence[int]) -> Array:
+    """`array` at the rank of `shape`. It broadcasts against it, or ends at the last pooled axis."""
+    rank = len(shape) + max(pooled) + 1
     of_positions = (
-        mask.ndim == rank < len(shape)
-        and checks.broadcasts(mask.shape, shape[:rank])
-        and all(mask.shape[len(shape) + at] == shape[at] for at in pooled)
+        array.ndim == rank < len(shape)
+        and checks.broadcasts(array.shape, shape[:rank])
+        and all(array.shape[len(shape) + at] == shape[at] for at in pooled)
     )
-    if of_positions and not checks.broadcasts(mask.shape, shape):
-        return axiswise.with_trailing_axes(mask, len(shape))
-    if of_positions and mask.size != 1:
+    if of_positions and not checks.broadcasts(array.shape, shape):
+        return axiswise.with_trailing_axes(array, len(shape))
+    if of_positions and array.size != 1:
         added = ", ".join(["None"] * (len(shape) - rank))
         _warn(
-            f"`mask` of shape {mask.shape} fits `inputs` of shape {tuple(shape)} in two ways, and "
-            f"is matched with the last axes. Write `mask[{added}]` for that, or "
-            f"`mask[..., {added}]` to mask positions, as `sequence_pool` does."
+            f"`{name}` of shape {array.shape} fits `inputs` of shape {tuple(shape)} in two ways, "
+            f"and is matched with the last axes. Write `{name}[{added}]` for that, or "
+            f"`{name}[..., {added}]` for one to each position, as `sequence_pool` has it."
         )
-    return checks.broadcastable("mask", mask, shape)
+    return checks.broadcastable(name, array, shape)
+
+
+def for_axes(value: object, shape: Sequence[int], pooled: Sequence[int]) -> Array | None:
+    return None if value is None else _aligned("mask", booleans(value), shape, pooled)
+
+
+def weights_for_axes(value: object, shape: Sequence[int], pooled: Sequence[int]) -> Array | None:
+    if value is None:
+        return None
+    return _aligned("weights", checks.array("weights", value), shape, pooled)

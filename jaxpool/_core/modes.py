@@ -13,7 +13,7 @@ from jaxpool._core.groups import Reduction
 
 
 class Over(enum.Flag):
-    """What a mode can pool. A formula that calls `expand` cannot pool windows, which overlap."""
+    """What a mode can pool. Windows overlap, so a formula that calls `expand` cannot pool them."""
 
     WINDOWS = enum.auto()
     BINS = enum.auto()  # of a pyramid
@@ -44,6 +44,8 @@ class Mode:
 
 
 _SUMS = {"takes_complex": True, "takes_weights": True}
+# Where windows overlap, these take the forms in `_window/statistics.py`.
+_NOT_BINS = Over.DISJOINT | Over.WINDOWS
 MODES = (
     Mode("max", Reduction.MAX, Over.ALL),
     Mode("min", Reduction.MIN, Over.ALL),
@@ -53,10 +55,11 @@ MODES = (
     Mode("sqrt", Reduction.SQRT, Over.DISJOINT, **_SUMS),
     Mode("first", Reduction.FIRST, Over.ROWS, takes_complex=True),
     Mode("last", Reduction.LAST, Over.ROWS, takes_complex=True),
-    Mode("logsumexp", formulas.logsumexp, Over.DISJOINT, takes_weights=True),
-    Mode("std", formulas.std, Over.DISJOINT, takes_weights=True),
-    Mode("var", formulas.variance, Over.DISJOINT, takes_weights=True),
-    Mode("prod", formulas.product, Over.DISJOINT),
+    Mode("logsumexp", formulas.logsumexp, _NOT_BINS, takes_weights=True),
+    Mode("std", formulas.std, _NOT_BINS, takes_weights=True),
+    Mode("var", formulas.variance, _NOT_BINS, takes_weights=True),
+    Mode("prod", formulas.product, _NOT_BINS),
+    Mode("median", Reduction.MEDIAN, Over.WINDOWS),
 )
 
 

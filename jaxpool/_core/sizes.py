@@ -1,8 +1,9 @@
-"""Arithmetic on sizes, which under `jax.export` may be symbolic."""
+"""Arithmetic on sizes, which may be symbolic under `jax.export`, or one for each sequence."""
 
 from typing import TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -29,11 +30,15 @@ def surely_at_most(left: int, right: int) -> bool:
     return surely_less(left, right + 1)
 
 
-def larger(left: int, right: int) -> int:
+def larger(left: Integers, right: Integers | int) -> Integers:
+    if isinstance(left, (np.ndarray, Array)):
+        return (np if isinstance(left, np.ndarray) else jnp).maximum(left, right)
     return jax.core.max_dim(left, right) if is_symbolic(left, right) else max(left, right)
 
 
-def smaller(left: int, right: int) -> int:
+def smaller(left: Integers, right: Integers | int) -> Integers:
+    if isinstance(left, (np.ndarray, Array)):
+        return (np if isinstance(left, np.ndarray) else jnp).minimum(left, right)
     return jax.core.min_dim(left, right) if is_symbolic(left, right) else min(left, right)
 
 

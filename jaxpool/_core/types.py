@@ -13,6 +13,8 @@ Ints: TypeAlias = int | np.integer | Sequence[int] | np.ndarray
 OutputSizes: TypeAlias = Ints | Sequence[int | None]
 Padding: TypeAlias = str | Ints | Sequence[int | Sequence[int]]
 CeilMode: TypeAlias = bool | Literal["keep"]
+Boundary: TypeAlias = Literal["wrap", "reflect", "symmetric", "edge"]
+Boundaries: TypeAlias = str | Sequence[str | None] | None
 
 # An array, or lists of numbers. Deeper than this, a string would pass for one.
 _Row: TypeAlias = ArrayLike | Sequence[ArrayLike]

@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import importlib.util
 from collections.abc import Callable, Sequence
-from typing import cast
 
 from jax import Array
 from jax.sharding import AbstractMesh
 
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Implementation
+from jaxpool._kernels.boundaries import Extending
 from jaxpool._kernels.native import library, rows, windows
 from jaxpool._kernels.problems import (
     Kernel,
@@ -18,17 +18,20 @@ from jaxpool._kernels.problems import (
     Placement,
     Problem,
     Regions,
+    Rerouting,
     Results,
     RowProblem,
     Segments,
     Step,
     Windows,
 )
+from jaxpool._kernels.reference.listed_taps import ListedTaps
 from jaxpool._kernels.reference.placement import ReferencePlacement
 from jaxpool._kernels.reference.regions import RegionsInChunks
 from jaxpool._kernels.reference.segments import ReferenceSegments
 from jaxpool._kernels.reference.whole_axes import WholeAxes
 from jaxpool._kernels.reference.windows import ReferenceWindows
+from jaxpool._kernels.stages import Variances
 from jaxpool._kernels.xla.regions import MAX_RATIO, RegionsAtOnce
 from jaxpool._kernels.xla.segments import LoneSegment
 from jaxpool._kernels.xla.windows_cpu import CpuWindows
@@ -62,6 +65,12 @@ class Choice:
 
 def _reference(problem: Problem, target: Target) -> Kernels:
     match problem:
+        case Windows(has_boundary=True):
+            return Extending(_reference(problem.extended, target))
+        case Windows(mode=Reduction.VAR | Reduction.STD):
+            return Variances()
+        case Windows(is_uniform=False):
+            return ListedTaps()
         case Windows(is_whole=True):
             return WholeAxes(target.may_drop_nan)
         case Windows():
@@ -79,7 +88,11 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
     """The portable kernels that are tuned for a platform, which need not be the target's."""
     may_drop_nan = target.may_drop_nan
     match problem:
-        case Windows(is_whole=False, has_bit_fields=True) if not any(
+        case Windows(has_boundary=True):
+            return Extending(_xla(problem.extended, tuned_for, target))
+        case Windows(mode=Reduction.VAR | Reduction.STD):
+            return Variances(GpuWindows.single_pass_area) if tuned_for == "gpu" else Variances()
+        case Windows(is_whole=False, is_uniform=True, has_bit_fields=True) if not any(
             axis.is_symbolic for axis in problem.axes
         ):
             by_platform: dict[str, Kernels] = {
@@ -156,15 +169,11 @@ def may_route_from_input(problem: Problem, implementation: Implementation) -> bo
         implementation == "xla:tpu" or (implementation in (None, "xla") and _can_compile_for_tpu())
     ):
         return False
-    return _routes_from_input(problem, _xla(problem, "tpu", Target("tpu")))
+    return _route_from_input(problem, _xla(problem, "tpu", Target("tpu"))) is not None
 
 
-def _routes_from_input(problem: Problem, kernels: Kernels) -> bool:
-    return (
-        isinstance(kernels, TpuWindows)
-        and isinstance(problem, Windows)
-        and kernels.can_select(problem)
-    )
+def _route_from_input(problem: Problem, kernels: Kernels) -> Kernel | None:
+    return kernels.route_from_input(problem) if isinstance(kernels, Rerouting) else None
 
 
 def run(
@@ -177,8 +186,6 @@ def run(
 ) -> Results:
     """Does a step. `inputs` are the operands of the forward step, if they were kept."""
     kernels = choose(problem, implementation, target).kernels
-    if step is Step.ROUTE and inputs and _routes_from_input(problem, kernels):
-        return cast(TpuWindows, kernels).route_from_input(
-            cast(Windows, problem), operands[0], *inputs
-        )
+    if step is Step.ROUTE and inputs and (route := _route_from_input(problem, kernels)):
+        return route(problem, operands[0], *inputs)
     return kernels.kernel(step)(problem, *operands)

@@ -47,7 +47,7 @@ def reaching(axis: Axis, offset: int) -> range:
 
 
 def one(x: Array, axis: Axis, offset: int, fill: ArrayLike) -> Array:
-    if reaching(axis, offset):
+    if axis.is_symbolic or reaching(axis, offset):
         return from_padded(padded(x, axis, fill), axis, offset)
     # A slice of nothing but padding can abort XLA's partitioner.
     return jnp.full(pooled_shape(x.shape, [axis]), fill, x.dtype)

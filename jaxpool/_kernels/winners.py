@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxpool._core import axiswise
 from jaxpool._core.geometry import Axis
 from jaxpool._kernels import divisors
 from jaxpool._kernels.problems import Windows
@@ -27,13 +28,22 @@ def unpack(problem: Windows, winner: Array) -> list[Array]:
     return taps
 
 
+def of_whole_axes(problem: Windows, ndim: int) -> Array:
+    """The winner that names each element, as int32, where one window reads them all."""
+    digits = (
+        axiswise.positions(axis.size, axis.position, ndim) * place
+        for axis, place in zip(problem.axes, problem.places, strict=True)
+    )
+    return sum(digits, jnp.zeros((), jnp.int32))
+
+
 def flat_indices(
     problem: Windows, winner: Array, axes: Sequence[Axis], at: Sequence[Array]
 ) -> Array:
     """Winners as row-major positions over `axes`, or -1. `at` are the windows' positions."""
     flat = jnp.zeros((), jnp.int32)
     for axis, position, tap in zip(axes, at, unpack(problem, winner), strict=True):
-        flat = flat * axis.size + axis.start(position) + tap * axis.dilation
+        flat = flat * axis.size + axis.source(axis.start(position) + tap * axis.dilation)
     return jnp.where(winner == problem.no_winner, -1, flat)
 
 

@@ -5,19 +5,21 @@ module's own class body. So each public layer names its `__call__` there, rather
 """
 
 from jaxpool._layers.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, PyramidPool
+from jaxpool._layers.filters import BlurPool, WindowPool
 from jaxpool._layers.global_pool import GlobalPool
 from jaxpool._layers.learned import AttentionPool, GeM
 from jaxpool._layers.roi import RoIAlign, RoIPool
 from jaxpool._layers.sequence import SequencePool
 from jaxpool._layers.sharded import ShardedPool
 from jaxpool._layers.unpool import MaxUnpool
-from jaxpool._layers.window import AvgPool, LpPool, MaxPool, MinPool, StochasticPool
+from jaxpool._layers.window import AvgPool, LpPool, MaxPool, MinPool, StochasticPool, SumPool
 
 __all__ = [
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",
     "AttentionPool",
     "AvgPool",
+    "BlurPool",
     "GeM",
     "GlobalPool",
     "LpPool",
@@ -30,4 +32,6 @@ __all__ = [
     "SequencePool",
     "ShardedPool",
     "StochasticPool",
+    "SumPool",
+    "WindowPool",
 ]

@@ -7,7 +7,7 @@ from typing import Generic, Literal, overload
 
 from jax import Array
 
-from jaxpool._core.types import Implementation, Ints, OutputSizes, Values
+from jaxpool._core.types import Implementation, IntArray, Ints, OutputSizes, Values
 from jaxpool._layers.base import Layer, WithIndices, check_output_shape
 from jaxpool._ops import adaptive, pyramid
 
@@ -17,6 +17,7 @@ class _Adaptive(Layer):
     output_shape: OutputSizes
     _: KW_ONLY
     axes: Ints | None = None
+    empty: float | None = None
 
     def _check(self) -> None:
         check_output_shape(self.output_shape, self.axes)
@@ -30,8 +31,10 @@ class AdaptiveAvgPool(_Adaptive):
 
     _function = staticmethod(adaptive.adaptive_avg_pool)
 
-    def __call__(self, inputs: Values) -> Array:
-        return self._run(inputs)
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, lengths: IntArray | None = None
+    ) -> Array:
+        return self._run(inputs, mask=mask, lengths=lengths)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -44,13 +47,29 @@ class AdaptiveMaxPool(_Adaptive, Generic[WithIndices]):
     _function = staticmethod(adaptive.adaptive_max_pool)
 
     @overload
-    def __call__(self: "AdaptiveMaxPool[Literal[False]]", inputs: Values) -> Array: ...
+    def __call__(
+        self: "AdaptiveMaxPool[Literal[False]]",
+        inputs: Values,
+        *,
+        mask: Values | None = None,
+        lengths: IntArray | None = None,
+    ) -> Array: ...
     @overload
-    def __call__(self: "AdaptiveMaxPool[Literal[True]]", inputs: Values) -> tuple[Array, Array]: ...
+    def __call__(
+        self: "AdaptiveMaxPool[Literal[True]]",
+        inputs: Values,
+        *,
+        mask: Values | None = None,
+        lengths: IntArray | None = None,
+    ) -> tuple[Array, Array]: ...
     @overload
-    def __call__(self, inputs: Values) -> Array | tuple[Array, Array]: ...
-    def __call__(self, inputs: Values) -> Array | tuple[Array, Array]:
-        return self._run(inputs)
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, lengths: IntArray | None = None
+    ) -> Array | tuple[Array, Array]: ...
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, lengths: IntArray | None = None
+    ) -> Array | tuple[Array, Array]:
+        return self._run(inputs, mask=mask, lengths=lengths)
 
 
 @dataclasses.dataclass(eq=False, repr=False)

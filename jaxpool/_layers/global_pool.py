@@ -2,18 +2,19 @@
 
 import dataclasses
 from dataclasses import KW_ONLY
+from typing import Generic, Literal, overload
 
 from jax import Array
 from jax.typing import DTypeLike
 
 from jaxpool._core import dtypes, modes
 from jaxpool._core.types import Implementation, Ints, Values
-from jaxpool._layers.base import Layer
+from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._ops.global_pool import global_pool
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class GlobalPool(Layer):
+class GlobalPool(Layer, Generic[WithIndices]):
     """The arguments of `jaxpool.global_pool`."""
 
     mode: str = "mean"
@@ -23,12 +24,36 @@ class GlobalPool(Layer):
     empty: float | None = None
     dtype: DTypeLike | None = None
     implementation: Implementation = None
+    return_indices: WithIndices = False  # type: ignore[assignment]
 
     _function = staticmethod(global_pool)
 
     def _check(self) -> None:
-        modes.named(self.mode, modes.Over.AXES)
+        mode = modes.named(self.mode, modes.Over.AXES)
+        modes.check_indices(mode, modes.Over.AXES, self.return_indices)
         dtypes.requested(self.dtype)
 
-    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
-        return self._run(inputs, mask=mask)
+    @overload
+    def __call__(
+        self: "GlobalPool[Literal[False]]",
+        inputs: Values,
+        *,
+        mask: Values | None = None,
+        weights: Values | None = None,
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self: "GlobalPool[Literal[True]]",
+        inputs: Values,
+        *,
+        mask: Values | None = None,
+        weights: Values | None = None,
+    ) -> tuple[Array, Array]: ...
+    @overload
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, weights: Values | None = None
+    ) -> Array | tuple[Array, Array]: ...
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, weights: Values | None = None
+    ) -> Array | tuple[Array, Array]:
+        return self._run(inputs, mask=mask, weights=weights)

@@ -8,7 +8,15 @@ from typing import ClassVar, Generic, Literal, overload
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values
+from jaxpool._core.types import (
+    Boundaries,
+    CeilMode,
+    Implementation,
+    IntArray,
+    Ints,
+    Padding,
+    Values,
+)
 from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._ops.stochastic import stochastic_pool
 from jaxpool._window import functions
@@ -37,25 +45,34 @@ class MaxPool(_Windowed, Generic[WithIndices]):
     axes: Ints | None = None
     empty: float | None = None
     implementation: Implementation = None
+    boundary: Boundaries = None
 
     _function = staticmethod(functions.max_pool)
 
     @overload
     def __call__(
-        self: "MaxPool[Literal[False]]", inputs: Values, *, mask: Values | None = None
+        self: "MaxPool[Literal[False]]",
+        inputs: Values,
+        *,
+        mask: Values | None = None,
+        lengths: IntArray | None = None,
     ) -> Array: ...
     @overload
     def __call__(
-        self: "MaxPool[Literal[True]]", inputs: Values, *, mask: Values | None = None
+        self: "MaxPool[Literal[True]]",
+        inputs: Values,
+        *,
+        mask: Values | None = None,
+        lengths: IntArray | None = None,
     ) -> tuple[Array, Array]: ...
     @overload
     def __call__(
-        self, inputs: Values, *, mask: Values | None = None
+        self, inputs: Values, *, mask: Values | None = None, lengths: IntArray | None = None
     ) -> Array | tuple[Array, Array]: ...
     def __call__(
-        self, inputs: Values, *, mask: Values | None = None
+        self, inputs: Values, *, mask: Values | None = None, lengths: IntArray | None = None
     ) -> Array | tuple[Array, Array]:
-        return self._run(inputs, mask=mask)
+        return self._run(inputs, mask=mask, lengths=lengths)
 
 
 class MinPool(MaxPool[WithIndices]):
@@ -77,12 +94,36 @@ class AvgPool(_Windowed):
     axes: Ints | None = None
     empty: float | None = None
     implementation: Implementation = None
+    boundary: Boundaries = None
 
     _function = staticmethod(functions.avg_pool)
     _mode = "mean"
 
-    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
-        return self._run(inputs, mask=mask)
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, lengths: IntArray | None = None
+    ) -> Array:
+        return self._run(inputs, mask=mask, lengths=lengths)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class SumPool(_Windowed):
+    """The arguments of `jaxpool.sum_pool`."""
+
+    dtype: DTypeLike | None = None
+    dilation: Ints = 1
+    ceil_mode: CeilMode = False
+    axes: Ints | None = None
+    empty: float | None = None
+    implementation: Implementation = None
+    boundary: Boundaries = None
+
+    _function = staticmethod(functions.sum_pool)
+    _mode = "sum"
+
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, lengths: IntArray | None = None
+    ) -> Array:
+        return self._run(inputs, mask=mask, lengths=lengths)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -95,12 +136,15 @@ class LpPool(_Windowed):
     axes: Ints | None = None
     empty: float | None = None
     implementation: Implementation = None
+    boundary: Boundaries = None
 
     _function = staticmethod(functions.lp_pool)
     _mode = "lp"
 
-    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
-        return self._run(inputs, mask=mask)
+    def __call__(
+        self, inputs: Values, *, mask: Values | None = None, lengths: IntArray | None = None
+    ) -> Array:
+        return self._run(inputs, mask=mask, lengths=lengths)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)

@@ -4,10 +4,19 @@ from collections.abc import Callable, Mapping
 from typing import Literal, overload
 
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpool._core import checks, geometry, modes
 from jaxpool._core.sizes import is_symbolic
-from jaxpool._core.types import Implementation, Ints, OutputSizes, Shape, Values, WithIndices
+from jaxpool._core.types import (
+    Implementation,
+    IntArray,
+    Ints,
+    OutputSizes,
+    Shape,
+    Values,
+    WithIndices,
+)
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 
@@ -45,6 +54,9 @@ def adaptive_avg_pool(
     *,
     axes: Ints | None = None,
     implementation: Implementation = None,
+    mask: Values | None = None,
+    lengths: IntArray | None = None,
+    empty: ArrayLike | None = None,
 ) -> Array:
     """The mean of PyTorch's bins: `y[o] = mean(x[floor(o * n / m) : ceil((o + 1) * n / m)])`.
 
@@ -54,6 +66,8 @@ def adaptive_avg_pool(
     Args:
         inputs: `[..., *spatial, channels]`, unless `axes` says otherwise.
         output_shape: `m` for each pooled axis, or None to keep its size; an int with `axes`.
+        mask, empty: As for `max_pool`.
+        lengths: With one pooled axis, each sequence's `n`, along the leading axes.
 
     Returns:
         `[..., *output_shape, channels]`.
@@ -62,23 +76,27 @@ def adaptive_avg_pool(
     [1.5, 3.0, 4.5]
     """
     x = checks.array("inputs", inputs)
-    return execute.pool(_plan("mean", x.shape, output_shape, axes, implementation), x)
+    plan = _plan("mean", x.shape, output_shape, axes, implementation)
+    return execute.pool(plan, x, mask, empty, lengths=lengths)
 
 
 @overload
 def adaptive_max_pool(
     inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ...,
     return_indices: Literal[False] = ..., implementation: Implementation = ...,
+    mask: Values | None = ..., lengths: IntArray | None = ..., empty: ArrayLike | None = ...,
 ) -> Array: ...  # fmt: skip
 @overload
 def adaptive_max_pool(
     inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ...,
-    return_indices: Literal[True], implementation: Implementation = ...,
+    return_indices: Literal[True], implementation: Implementation = ..., mask: Values | None = ...,
+    lengths: IntArray | None = ..., empty: ArrayLike | None = ...,
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def adaptive_max_pool(
     inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ..., return_indices: bool,
-    implementation: Implementation = ...,
+    implementation: Implementation = ..., mask: Values | None = ..., lengths: IntArray | None = ...,
+    empty: ArrayLike | None = ...,
 ) -> Array | WithIndices: ...  # fmt: skip
 def adaptive_max_pool(
     inputs: Values,
@@ -87,6 +105,9 @@ def adaptive_max_pool(
     axes: Ints | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
+    mask: Values | None = None,
+    lengths: IntArray | None = None,
+    empty: ArrayLike | None = None,
 ) -> Array | WithIndices:
     """The max of PyTorch's bins: `y[o] = max(x[floor(o * n / m) : ceil((o + 1) * n / m)])`.
 
@@ -98,4 +119,4 @@ def adaptive_max_pool(
     """
     x = checks.array("inputs", inputs)
     plan = _plan("max", x.shape, output_shape, axes, implementation)
-    return execute.pool(plan, x, indices=return_indices)
+    return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)

@@ -1,12 +1,15 @@
 """Pooling of whole axes."""
 
+from typing import Literal, overload
+
+import jax
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes, masks, modes
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import whole_axis
-from jaxpool._core.types import Implementation, Ints, Shape, Values
+from jaxpool._core.types import Implementation, Ints, Shape, Values, WithIndices
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 
@@ -25,12 +28,39 @@ def plan_whole_axes(
 
 @compiled
 def _global(
-    x: Array, mask: Array | None, empty: Scalar | None, *, plan: Plan, keepdims: bool
-) -> Array:
-    values = execute.pool(plan, x, mask, empty)
-    return values if keepdims else lax.squeeze(values, plan.positions)
+    x: Array,
+    mask: Array | None,
+    empty: Scalar | None,
+    weights: Array | None,
+    *,
+    plan: Plan,
+    keepdims: bool,
+    indices: bool,
+) -> Array | WithIndices:
+    pooled = execute.pool(plan, x, mask, empty, indices, weights=weights)
+    return pooled if keepdims else jax.tree.map(lambda a: lax.squeeze(a, plan.positions), pooled)
 
 
+@overload
+def global_pool(
+    inputs: Values, mode: str = ..., *, axes: Ints | None = ..., mask: Values | None = ...,
+    keepdims: bool = ..., empty: ArrayLike | None = ..., dtype: DTypeLike | None = ...,
+    implementation: Implementation = ..., weights: Values | None = ...,
+    return_indices: Literal[False] = ...,
+) -> Array: ...  # fmt: skip
+@overload
+def global_pool(
+    inputs: Values, mode: str = ..., *, axes: Ints | None = ..., mask: Values | None = ...,
+    keepdims: bool = ..., empty: ArrayLike | None = ..., dtype: DTypeLike | None = ...,
+    implementation: Implementation = ..., weights: Values | None = ...,
+    return_indices: Literal[True],
+) -> WithIndices: ...  # fmt: skip
+@overload
+def global_pool(
+    inputs: Values, mode: str = ..., *, axes: Ints | None = ..., mask: Values | None = ...,
+    keepdims: bool = ..., empty: ArrayLike | None = ..., dtype: DTypeLike | None = ...,
+    implementation: Implementation = ..., weights: Values | None = ..., return_indices: bool,
+) -> Array | WithIndices: ...  # fmt: skip
 def global_pool(
     inputs: Values,
     mode: str = "mean",
@@ -41,7 +71,9 @@ def global_pool(
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     implementation: Implementation = None,
-) -> Array:
+    weights: Values | None = None,
+    return_indices: bool = False,
+) -> Array | WithIndices:
     """Pools whole axes: `y[n, c] = pool(x[n, ..., c])`.
 
     Args:
@@ -54,6 +86,8 @@ def global_pool(
         keepdims: Keep the pooled axes, at size 1.
         empty: The result where all is masked. Default: the identity for max and min, else 0.
         dtype: The result's, but for max and min. Sums are taken in it, if it is the wider.
+        weights: Spelt as `mask` is. An element of weight w counts w times.
+        return_indices: For max and min, also each winner's flat position over the pooled axes.
 
     Returns:
         `[batch, channels]`.
@@ -67,6 +101,8 @@ def global_pool(
         x,
         masks.for_axes(mask, x.shape, plan.positions),
         None if empty is None else checks.scalar("empty", empty),
+        masks.weights_for_axes(weights, x.shape, plan.positions),
         plan=plan,
+        indices=checks.flag("return_indices", return_indices),
         keepdims=checks.flag("keepdims", keepdims),
     )

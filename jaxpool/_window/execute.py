@@ -1,175 +1,80 @@
-"""Runs a plan: the windows over an array as `Groups`, with their masks, divisors and indices."""
+"""Runs a plan on an array."""
 
-import dataclasses
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Literal, overload
 
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxpool._core import checks, dtypes, masks, pooling, sharding
-from jaxpool._core.compiling import Constant, Scalar, compiled
-from jaxpool._core.geometry import Axis, pooled_shape
-from jaxpool._core.groups import Groups, Reduction
+from jaxpool._core import checks, masks, sharding
+from jaxpool._core.compiling import Scalar, compiled
+from jaxpool._core.groups import Reduction
 from jaxpool._core.types import WithIndices
-from jaxpool._kernels import divisors, winners
-from jaxpool._kernels.masked import spanning
-from jaxpool._kernels.problems import Windows
-from jaxpool._primitives import steps
-from jaxpool._window.integer_mean import exact_mean
+from jaxpool._window import sequences
+from jaxpool._window.groups import Tile as Tile
+from jaxpool._window.groups import WindowGroups as WindowGroups
 from jaxpool._window.plan import Plan
-
-
-@dataclasses.dataclass(frozen=True)
-class Tile:
-    """Says that an array is one device's piece of a larger one, with its borders already there."""
-
-    axes: tuple[Axis, ...]  # of the piece
-    origins: Sequence[int | Array]  # where its first outputs lie in the larger result
-    inside: Array | None  # which of its elements are in the larger array
-
-
-class WindowGroups(Groups):
-    """The windows of a plan, over arrays of rank `ndim`."""
-
-    def __init__(self, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None) -> None:
-        self.plan, self.mask, self.is_tile = plan, mask, tile is not None
-        self.axes = tile.axes if tile else plan.axes
-        self.at = divisors.output_positions(self.axes, ndim)
-        self.present = mask
-        if tile:
-            self.at = [at + origin for at, origin in zip(self.at, tile.origins, strict=True)]
-            if tile.inside is not None:
-                self.present = tile.inside if mask is None else mask & tile.inside
-
-    def problem(self, reduction: Reduction, dtype: np.dtype) -> Windows:
-        problem = self.plan.problem(reduction, dtype, self.mask is None and not self.is_tile)
-        return dataclasses.replace(problem, axes=self.axes)
-
-    def run(self, problem: Windows, x: Array) -> Array:
-        x = x.astype(problem.dtype)
-        if self.present is not None and problem.mode in (Reduction.MAX, Reduction.MIN):
-            return steps.pool(problem, self.plan.implementation, x, self.present)
-        return steps.pool(problem, self.plan.implementation, self.zeroed(x))
-
-    def reduce(self, reduction: Reduction, x: Array) -> Array:
-        problem = self.problem(reduction, x.dtype)
-        match reduction:
-            case Reduction.MAX | Reduction.MIN | Reduction.SUM:
-                return self.run(problem, x)
-            case Reduction.MEAN:
-                return self._mean(problem, x)
-            case Reduction.SQRT:
-                return self.run(problem, x) / jnp.sqrt(self.divisors().astype(problem.dtype))
-            case Reduction.LP:
-                x = self.zeroed(x.astype(problem.dtype))
-                # `abs` has the derivative 1 at 0.
-                return self.run(problem, x if problem.mode is reduction else x * jnp.sign(x))
-        raise NotImplementedError(f"Windows have no {reduction}")
-
-    def select(self, reduction: Reduction, x: Array) -> WithIndices:
-        problem = self.problem(reduction, x.dtype)
-        mask = [] if self.present is None else [self.present]
-        values, winner = steps.pool_with_winners(
-            problem, self.plan.implementation, x.astype(problem.dtype), *mask
-        )
-        return values, self.indices(problem, winner)
-
-    def indices(self, problem: Windows, winner: Array) -> Array:
-        return winners.flat_indices(problem, winner, self.plan.axes, self.at)
-
-    def _mean(self, problem: Windows, x: Array) -> Array:
-        if problem.mode is Reduction.MEAN:
-            return self.run(problem, x)
-        result = self.plan.mean_dtype(x.dtype)
-        if dtypes.is_inexact(x.dtype) or dtypes.is_inexact(result):
-            totals = self.run(problem, x)
-            totals = totals.astype(dtypes.widened(totals.dtype, dtypes.working(result)))
-            return totals / self.divisors().astype(totals.dtype)
-        bound = int(max(self.plan.area, self.plan.divisor or 0))
-        return exact_mean(self.sum, x.astype(problem.dtype), self.divisors(), bound, result)
-
-    def count(self) -> Array:
-        if self.mask is None or self.present is None:
-            return divisors.counts(self.plan.axes, self.at)
-        problem = self.problem(Reduction.SUM, np.dtype(np.uint8))
-        return self.run(problem, spanning(self.present, problem))
-
-    def divisors(self) -> Array:
-        """What a mean divides by."""
-        if self.plan.divisor is not None:
-            return jnp.asarray(self.plan.divisor)
-        counted = divisors.counts(self.plan.axes, self.at, for_mean=True)
-        if self.mask is not None:
-            counted = counted - divisors.counts(self.plan.axes, self.at)
-            counted = counted + self.count()
-        return jnp.maximum(counted, 1)
-
-    def zeroed(self, x: Array) -> Array:
-        return x if self.present is None else jnp.where(self.present, x, jnp.zeros((), x.dtype))
-
-    def expand(self, pooled: Array) -> Array:
-        return pooled if self.plan.is_whole else super().expand(pooled)
-
-    def may_be_empty(self) -> bool:
-        return self.mask is not None or any(axis.may_be_empty for axis in self.plan.axes)
-
-
-def pool_groups(
-    groups: WindowGroups, x: Array, empty: Scalar | None = None, indices: bool = False
-) -> Array | WithIndices:
-    plan = groups.plan
-    dtype = plan.result_dtype(x.dtype)
-    default = Constant({"max": -math.inf, "min": math.inf}.get(plan.mode.name, 0))
-    if 0 in x.shape:
-        shape = pooled_shape(x.shape, groups.axes)
-        return pooling.pool_nothing(shape, dtype, default if empty is None else empty, indices)
-    # In an empty window, kernels leave the default for their own dtype and reduction.
-    if empty is None and (dtypes.carrier(dtype) != dtype or plan.p == math.inf):
-        empty = default
-    return pooling.pool(
-        plan.mode, groups, x.astype(plan.operand_dtype(x.dtype)), dtype, empty, indices
-    )
+from jaxpool._window.statistics import pool_groups as pool_groups
 
 
 @functools.lru_cache(maxsize=4096)
 def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
     """A compiled function of arrays alone: static arguments would double an eager call's cost."""
 
-    def run(x: Array, mask: Array | None, empty: Scalar | None) -> Array | WithIndices:
-        return pool_groups(WindowGroups(plan, x.ndim, mask), x, empty, indices)
+    def run(
+        x: Array, mask: Array | None, empty: Scalar | None, weights: Array | None
+    ) -> Array | WithIndices:
+        return pool_groups(WindowGroups(plan, x.ndim, mask), x, empty, indices, weights)
 
     @compiled
     def pool_windows(
-        x: Array, mask: Array | None = None, empty: Scalar | None = None
+        x: Array,
+        mask: Array | None = None,
+        empty: Scalar | None = None,
+        weights: Array | None = None,
+        lengths: Array | None = None,
     ) -> Array | WithIndices:
-        plan.check(x.dtype, indices)
-        return sharding.pooling(
-            run, x, mask, empty, pooled=plan.positions, result=sharding.entries(x)
-        )
+        plan.check(x.dtype, indices, weights)
+        arrays, split = (x, mask, empty, weights), sharding.entries(x)
+        if lengths is not None and 0 not in x.shape:
+            each_alone = functools.partial(sequences.pool, plan, indices)
+            return sharding.automatically(each_alone, *arrays, lengths, result=split)
+        if not plan.is_sliced:
+            return sharding.pooling(run, *arrays, pooled=plan.positions, result=split)
+        return sharding.automatically(run, *arrays, result=split)
 
     return pool_windows
 
 
 @overload
 def pool(
-    plan: Plan, x: Array, mask: object = ..., empty: object = ..., indices: Literal[False] = ...
-) -> Array: ...
+    plan: Plan, x: Array, mask: object = ..., empty: object = ..., indices: Literal[False] = ...,
+    *, weights: object = ..., lengths: object = ...,
+) -> Array: ...  # fmt: skip
 @overload
 def pool(
-    plan: Plan, x: Array, mask: object = ..., empty: object = ..., indices: bool = ...
-) -> Array | WithIndices: ...
+    plan: Plan, x: Array, mask: object = ..., empty: object = ..., indices: bool = ...,
+    *, weights: object = ..., lengths: object = ...,
+) -> Array | WithIndices: ...  # fmt: skip
 def pool(
-    plan: Plan, x: Array, mask: object = None, empty: object = None, indices: bool = False
+    plan: Plan,
+    x: Array,
+    mask: object = None,
+    empty: object = None,
+    indices: bool = False,
+    *,
+    weights: object = None,
+    lengths: object = None,
 ) -> Array | WithIndices:
     """Checks the arguments that may be arrays, and pools."""
-    if mask is None and empty is None and indices is False:
+    if mask is None and empty is None and weights is None and lengths is None and indices is False:
         return _program(plan, False)(x)
+    if weights is not None and not isinstance(plan.mode.method, Reduction) and not plan.is_whole:
+        checks.none_negative("weights", weights, f"{plan.mode.name} over windows")
     return _program(plan, checks.flag("return_indices", indices))(
         x,
         masks.for_axes(mask, x.shape, plan.positions),
         None if empty is None else checks.scalar("empty", empty),
+        masks.weights_for_axes(weights, x.shape, plan.positions),
+        None if lengths is None else sequences.checked_lengths(lengths, plan, x.shape),
     )

@@ -8,7 +8,17 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks
-from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Shape, Values, WithIndices
+from jaxpool._core.types import (
+    Boundaries,
+    CeilMode,
+    Implementation,
+    IntArray,
+    Ints,
+    Padding,
+    Shape,
+    Values,
+    WithIndices,
+)
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
@@ -26,7 +36,7 @@ def _is_key(value: object, nested: bool = False) -> bool:
     return not nested and type(value) in (int, str, bool, float, type(None))
 
 
-def _plan(shape: Shape, *arguments: object, **options: object) -> Plan:
+def cached_plan(shape: Shape, *arguments: object, **options: object) -> Plan:
     """Skips the checks for arguments that passed before, which keeps an eager call cheap."""
     cached = all(map(_is_key, arguments)) and all(map(_is_key, options.values()))
     return (_checked_plan if cached else _checked_plan.__wrapped__)(shape, *arguments, **options)
@@ -37,21 +47,24 @@ def max_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
     *, return_indices: Literal[False] = ..., dilation: Ints = ..., ceil_mode: CeilMode = ...,
     axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ...,
+    implementation: Implementation = ..., boundary: Boundaries = ...,
+    lengths: IntArray | None = ...,
 ) -> Array: ...  # fmt: skip
 @overload
 def max_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
     *, return_indices: Literal[True], dilation: Ints = ..., ceil_mode: CeilMode = ...,
     axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ...,
+    implementation: Implementation = ..., boundary: Boundaries = ...,
+    lengths: IntArray | None = ...,
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def max_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
     *, return_indices: bool, dilation: Ints = ..., ceil_mode: CeilMode = ...,
     axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ...,
+    implementation: Implementation = ..., boundary: Boundaries = ...,
+    lengths: IntArray | None = ...,
 ) -> Array | WithIndices: ...  # fmt: skip
 def max_pool(
     inputs: Values,
@@ -66,6 +79,8 @@ def max_pool(
     mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
+    boundary: Boundaries = None,
+    lengths: IntArray | None = None,
 ) -> Array | WithIndices:
     """The largest element of each window: `y[o] = max_j x[o * stride - low + j * dilation]`.
 
@@ -77,7 +92,8 @@ def max_pool(
         window_shape: One size per pooled axis; an int with `axes`; None for the whole extent.
         strides: An int, or one per axis. None means 1, as in Flax.
         padding: "VALID", "SAME", "SAME_UPPER" or "SAME_LOWER"; an int; or per axis an int or a
-            `(low, high)` pair. Negative amounts crop.
+            `(low, high)` pair. Negative amounts crop. "CIRCULAR", "REFLECT" and "CAUSAL" are those
+            of Flax's `Conv`.
         return_indices: Also return each winner's flat position over the pooled axes, or -1.
         dilation: The distance between taps: an int, or one per axis.
         ceil_mode: Round the number of windows up. True drops a last window that starts past the
@@ -87,6 +103,10 @@ def max_pool(
             where it is false are absent.
         empty: The result of a window with no element. Default: -inf, or the dtype's least value.
         implementation: "native", "xla" or "reference"; None chooses for the platform.
+        boundary: What the padding holds: None for nothing, or "wrap", "reflect", "symmetric" or
+            "edge" as in `numpy.pad`; or one per axis. An index names the element that was copied.
+        lengths: With one pooled axis, the length of each sequence along the leading axes. Each is
+            pooled as if it were alone, and has `empty` after its `PoolSpec.output_lengths`.
 
     Returns:
         `[..., *pooled, channels]` in the input's dtype; with `return_indices`, also int32 indices.
@@ -97,11 +117,12 @@ def max_pool(
     ([3.0, 4.0, 0.0], [1, 3, 4])
     """
     x = checks.array("inputs", inputs)
-    plan = _plan(
+    plan = cached_plan(
         x.shape, "max", window_shape, strides, padding,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+        boundary=boundary,
     )  # fmt: skip
-    return execute.pool(plan, x, mask, empty, return_indices)
+    return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
 
 
 @overload
@@ -109,21 +130,24 @@ def min_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
     *, return_indices: Literal[False] = ..., dilation: Ints = ..., ceil_mode: CeilMode = ...,
     axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ...,
+    implementation: Implementation = ..., boundary: Boundaries = ...,
+    lengths: IntArray | None = ...,
 ) -> Array: ...  # fmt: skip
 @overload
 def min_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
     *, return_indices: Literal[True], dilation: Ints = ..., ceil_mode: CeilMode = ...,
     axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ...,
+    implementation: Implementation = ..., boundary: Boundaries = ...,
+    lengths: IntArray | None = ...,
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def min_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
     *, return_indices: bool, dilation: Ints = ..., ceil_mode: CeilMode = ...,
     axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ...,
+    implementation: Implementation = ..., boundary: Boundaries = ...,
+    lengths: IntArray | None = ...,
 ) -> Array | WithIndices: ...  # fmt: skip
 def min_pool(
     inputs: Values,
@@ -138,6 +162,8 @@ def min_pool(
     mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
+    boundary: Boundaries = None,
+    lengths: IntArray | None = None,
 ) -> Array | WithIndices:
     """The smallest element of each window: `y[o] = min_j x[o * stride - low + j * dilation]`.
 
@@ -148,11 +174,12 @@ def min_pool(
     [1, 2, 2]
     """
     x = checks.array("inputs", inputs)
-    plan = _plan(
+    plan = cached_plan(
         x.shape, "min", window_shape, strides, padding,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+        boundary=boundary,
     )  # fmt: skip
-    return execute.pool(plan, x, mask, empty, return_indices)
+    return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
 
 
 def avg_pool(
@@ -170,6 +197,8 @@ def avg_pool(
     mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
+    boundary: Boundaries = None,
+    lengths: IntArray | None = None,
 ) -> Array:
     """The mean of each window: `y[o] = sum_j x[o * stride - low + j * dilation] / n[o]`.
 
@@ -188,12 +217,13 @@ def avg_pool(
     [1.5, 3.5, 5.0]
     """
     x = checks.array("inputs", inputs)
-    plan = _plan(
+    plan = cached_plan(
         x.shape, "mean", window_shape, strides, padding,
         count_include_pad=count_include_pad, divisor=divisor, dtype=dtype,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+        boundary=boundary,
     )  # fmt: skip
-    return execute.pool(plan, x, mask, empty)
+    return execute.pool(plan, x, mask, empty, lengths=lengths)
 
 
 def sum_pool(
@@ -209,6 +239,8 @@ def sum_pool(
     mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
+    boundary: Boundaries = None,
+    lengths: IntArray | None = None,
 ) -> Array:
     """The sum of each window: `y[o] = sum_j x[o * stride - low + j * dilation]`.
 
@@ -223,11 +255,12 @@ def sum_pool(
     [400, 201]
     """
     x = checks.array("inputs", inputs)
-    plan = _plan(
+    plan = cached_plan(
         x.shape, "sum", window_shape, strides, padding, dtype=dtype,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+        boundary=boundary,
     )  # fmt: skip
-    return execute.pool(plan, x, mask, empty)
+    return execute.pool(plan, x, mask, empty, lengths=lengths)
 
 
 def lp_pool(
@@ -243,6 +276,8 @@ def lp_pool(
     mask: Values | None = None,
     empty: ArrayLike | None = None,
     implementation: Implementation = None,
+    boundary: Boundaries = None,
+    lengths: IntArray | None = None,
 ) -> Array:
     """The Lp norm of each window: `y[o] = (sum_j |x[o * stride - low + j * dilation]|^p)^(1/p)`.
 
@@ -254,8 +289,9 @@ def lp_pool(
     [5.0, 0.0]
     """
     x = checks.array("inputs", inputs)
-    plan = _plan(
+    plan = cached_plan(
         x.shape, "lp", window_shape, strides, padding, p=p,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+        boundary=boundary,
     )  # fmt: skip
-    return execute.pool(plan, x, mask, empty)
+    return execute.pool(plan, x, mask, empty, lengths=lengths)

@@ -5,17 +5,20 @@ import functools
 import math
 
 import numpy as np
+from jax import Array
 
-from jaxpool._core import checks, dtypes, modes
-from jaxpool._core.geometry import Axis
+from jaxpool._core import checks, dtypes, geometry, modes
+from jaxpool._core.geometry import Axis, Footprint, Tiling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.modes import Mode
 from jaxpool._core.sizes import is_symbolic, surely_at_most, surely_less
-from jaxpool._core.types import Implementation
+from jaxpool._core.types import Boundary, Implementation
 from jaxpool._kernels.problems import Windows
 
 # Up to here, dividing a sum of bytes in float32 rounds as exact arithmetic does.
 _EXACT_BYTE_DIVISOR = 2**14
+_MAX_MEDIAN_TAPS = 2**16
+_LONGEST_NORM = 16  # side whose kernel is cheaper than merging in stages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,13 @@ class Plan:
     p: float = 2
     dtype: str | None = None  # the result's: a name, or "same"
     implementation: Implementation = None
+    footprint: Footprint | None = None
+    binomial: bool = False  # a sum's taps have binomial weights
+    ddof: float = 0
+    eps: float = 0
+    # For `lengths`: how a lone axis's windows and boundary lie on a shorter one. None for bins.
+    tiling: Tiling | None = None
+    boundary: Boundary | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -43,17 +53,29 @@ class Plan:
 
     @property
     def area(self) -> int:
-        return math.prod(axis.window for axis in self.axes)
+        return geometry.area(self.axes)
 
     @property
     def is_whole(self) -> bool:
-        return all(axis.is_whole for axis in self.axes)
+        return geometry.are_whole(self.axes) and self.footprint is None and not self.binomial
 
-    def result_dtype(self, dtype: np.dtype) -> np.dtype:
+    @property
+    def is_sliced(self) -> bool:
+        """Whether the mode reads the taps itself, in plain JAX, rather than through a kernel."""
+        method = self.mode.method
+        if method is Reduction.LP and self.p not in (1, math.inf):
+            return bool(self.footprint) or any(
+                surely_less(_LONGEST_NORM, axis.window) and axis.out != 1 for axis in self.axes
+            )
+        if isinstance(method, Reduction):
+            return method is Reduction.MEDIAN
+        return not self.is_whole or bool(self.ddof or self.eps)
+
+    def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
         if self.dtype == "same" and dtype != bool:
             return dtype
         if self.dtype in (None, "same"):
-            return self.mode.result_dtype(dtype)
+            return self.mode.result_dtype(dtype, weighted)
         return dtypes.canonical(self.dtype)
 
     def operand_dtype(self, dtype: np.dtype) -> np.dtype:
@@ -64,16 +86,20 @@ class Plan:
 
     def problem(self, reduction: Reduction, dtype: np.dtype, plain: bool = True) -> Windows:
         """The kernel's part in a reduction of `dtype`. A `plain` mean can divide in the kernel."""
-        windows = functools.partial(Windows, axes=self.axes)
+        windows = functools.partial(
+            Windows, axes=self.axes, footprint=self.footprint, binomial=self.binomial
+        )
         carrier = dtypes.carrier(dtype)
         if reduction is Reduction.LP:
             reduction = {1: Reduction.SUM, math.inf: Reduction.MAX}.get(self.p, reduction)
             return windows(mode=reduction, dtype=dtypes.working(dtype), p=self.p)
+        if reduction in (Reduction.VAR, Reduction.STD):
+            return windows(mode=reduction, dtype=dtypes.working(dtype))
         if reduction is Reduction.SQRT:
             return windows(mode=Reduction.SUM, dtype=dtypes.working(dtype))
         if reduction is not Reduction.MEAN:
             return windows(mode=reduction, dtype=carrier)
-        result = self.mean_dtype(dtype)
+        result, plain = self.mean_dtype(dtype), plain and self.footprint is None
         few = surely_at_most(self.area, _EXACT_BYTE_DIVISOR)
         exact = dtype.itemsize == 1 and few and (self.divisor or 0) <= _EXACT_BYTE_DIVISOR
         if plain and result == dtype == carrier and (dtypes.is_inexact(dtype) or exact):
@@ -87,11 +113,17 @@ class Plan:
         is_result = self.mode.method is Reduction.MEAN
         return self.result_dtype(dtype) if is_result else dtypes.of_mean(dtype)
 
-    def check(self, dtype: np.dtype, indices: bool = False) -> None:
+    def check(self, dtype: np.dtype, indices: bool = False, weights: Array | None = None) -> None:
         """Refuses what the arguments allow one by one, but not together or not on this input."""
         result = self.result_dtype(dtype)
-        modes.check_dtypes(self.mode, dtype, result, None)
+        modes.check_dtypes(self.mode, dtype, result, weights)
         modes.check_indices(self.mode, modes.Over.WINDOWS, indices)
+        slides_median = self.mode.method is Reduction.MEDIAN and not self.is_whole
+        if slides_median and surely_less(_MAX_MEDIAN_TAPS, self.area):
+            raise ValueError(
+                f"`window_shape` holds {self.area} elements, and a median's at most "
+                f"{_MAX_MEDIAN_TAPS}. Use a smaller window."
+            )
         if self.mode.method is Reduction.MEAN and not dtypes.is_inexact(result):
             if is_symbolic(self.area):
                 raise TypeError("A mean with an integer `dtype` needs pooled axes of static size.")
@@ -102,7 +134,7 @@ class Plan:
             plane = math.prod(axis.size for axis in self.axes)
             checks.indexable("With `return_indices`, one plane of `inputs`", plane)
         for axis in self.axes:
-            for count in (axis.size, axis.reach):
+            for count in (axis.size * (2 if axis.boundary else 1), axis.reach):
                 checks.indexable(f"Axis {axis.position} of `inputs`", count)
         if surely_less(checks.MAX_WINDOW, self.area):
             sizes = tuple(axis.window for axis in self.axes)

@@ -8,62 +8,31 @@ from typing import Any, Literal, cast, overload
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes, geometry, modes
-from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Shape, Values, WithIndices
-from jaxpool._window import execute
+from jaxpool._core.types import (
+    Boundaries,
+    Boundary,
+    CeilMode,
+    Implementation,
+    IntArray,
+    Ints,
+    Padding,
+    Shape,
+    Values,
+    WithIndices,
+)
+from jaxpool._window import arguments, execute, sequences
 from jaxpool._window.plan import Plan
 
-FORMAT_VERSION = 1
-
-
-def _padding(value: object, rank: int) -> str | tuple[tuple[int, int], ...]:
-    if isinstance(value, str):
-        known = ("valid", "same", "same_upper", "same_lower")
-        return checks.choice("padding", value, known).upper().removesuffix("_UPPER")
-    if (
-        checks.is_sequence(value)
-        and rank == 1
-        and len(value) == 2
-        and not checks.is_sequence(value[0])
-    ):
-        raise ValueError(
-            f"`padding` {value!r} has 2 entries for 1 pooled axis. "
-            f"For a pair, write [{tuple(value)}]."
-        )
-    pairs = []
-    for entry in checks.one_per_axis("padding", value, rank):
-        if checks.is_sequence(entry) and len(entry) != 2:
-            raise ValueError(
-                f"`padding` takes an int or a (low, high) pair per axis, got {entry!r}."
-            )
-        sides = entry if checks.is_sequence(entry) else (entry, entry)
-        low, high = (checks.integer("padding", side, -checks.MAX_EXTENT) for side in sides)
-        pairs.append((low, high))
-    return tuple(pairs) if any(map(any, pairs)) else "VALID"
-
-
-def _ceil_mode(value: object) -> CeilMode:
-    if isinstance(value, str) and value.lower() == "keep":
-        return "keep"
-    try:
-        return checks.flag("ceil_mode", value)
-    except TypeError:
-        raise ValueError(f'`ceil_mode` must be False, True or "keep", got {value!r}.') from None
-
-
-def _dtype(value: DTypeLike | None) -> str | None:
-    if value is None or (isinstance(value, str) and value == "same"):
-        return value
-    return dtypes.named(value).name
-
-
-def _include_pad(value: object, rank: int) -> bool | tuple[bool, ...]:
-    entries = checks.one_per_axis("count_include_pad", value, rank)
-    flags = tuple(checks.flag("count_include_pad", entry) for entry in entries)
-    return flags[0] if len(set(flags)) == 1 else flags
+FORMAT_VERSION = 2
+# What version 2 added. A spec that needs none of it is still written as version 1.
+_ADDED_FIELDS = {"boundary": None, "footprint": None, "ddof": 0, "eps": 0}
+_FIRST_MODES = ("max", "min", "mean", "sum", "lp")
+_ADDED_PADDINGS = ("CIRCULAR", "REFLECT", "CAUSAL")
 
 
 def _as_typed(name: str, value: object) -> object:
@@ -78,7 +47,7 @@ def _as_typed(name: str, value: object) -> object:
             value = int(value) if value.lstrip("+-").isdecimal() else float(value)
         except ValueError:
             return value
-    is_count = name not in ("divisor", "p", "empty")
+    is_count = name not in ("divisor", "p", "empty", "ddof", "eps")
     return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
 
 
@@ -86,9 +55,9 @@ def _as_typed(name: str, value: object) -> object:
 class PoolSpec:
     """A window pooling as a value: frozen, hashable, callable and storable.
 
-    `mode` is "max", "min", "mean" (also "avg", "average"), "sum" or "lp". The other arguments are
-    those of `max_pool`, `avg_pool` and `lp_pool`. `window_shape=None` pools the whole of `axes`
-    (by default all but the first and last) and keeps them at size 1.
+    The arguments are those of `window_pool`, less the arrays, which go to the call.
+    `window_shape=None` pools the whole of `axes` (by default all but the first and last) and keeps
+    them at size 1.
 
     >>> spec = PoolSpec("max", (3, 3), 2, "SAME")
     >>> spec.output_shape((8, 112, 112, 64))
@@ -110,6 +79,10 @@ class PoolSpec:
     dtype: str | None
     empty: float | None
     implementation: Implementation
+    boundary: Boundary | tuple[Boundary | None, ...] | None
+    footprint: arguments.NestedFlags | None
+    ddof: float
+    eps: float
 
     def __init__(
         self,
@@ -127,6 +100,10 @@ class PoolSpec:
         dtype: DTypeLike | None = None,
         empty: float | None = None,
         implementation: Implementation = None,
+        boundary: Boundaries = None,
+        footprint: Values | None = None,
+        ddof: float = 0,
+        eps: float = 0,
     ) -> None:
         mode, axes = modes.named(mode, modes.Over.WINDOWS).name, checks.axes(axes)
         sizes = (
@@ -138,7 +115,7 @@ class PoolSpec:
         window: dict[str, Any] = {
             "window_shape": checks.integers("window_shape", sizes, rank),
             "strides": checks.integers("strides", 1 if strides is None else strides, rank),
-            "padding": _padding(padding, rank),
+            "padding": arguments.padding(padding, rank),
             "dilation": checks.integers("dilation", dilation, rank),
         }
         if window_shape is None:
@@ -155,20 +132,26 @@ class PoolSpec:
         vars(self).update(
             window,
             mode=mode,
-            ceil_mode=_ceil_mode(ceil_mode),
-            count_include_pad=_include_pad(count_include_pad, rank),
+            ceil_mode=arguments.ceil_mode(ceil_mode),
+            count_include_pad=arguments.include_pad(count_include_pad, rank),
             divisor=None if divisor is None else checks.positive("divisor", divisor),
             axes=axes,
             p=checks.positive("p", p, infinite=True),
-            dtype=_dtype(dtype),
+            dtype=arguments.dtype(dtype),
             # One NaN object, so that equal specs compare and hash as equal.
             empty=math.nan if empty != empty else empty,
             implementation=checks.implementation(implementation),
+            boundary=arguments.boundary(boundary, rank, window["padding"]),
+            footprint=arguments.footprint(footprint, window["window_shape"]),
+            ddof=checks.not_negative("ddof", ddof),
+            eps=checks.not_negative("eps", eps),
         )
         for name, default, owners in (
             ("divisor", None, ["mean"]),
             ("dtype", None, ["mean", "sum"]),
             ("p", 2, ["lp"]),
+            ("ddof", 0, ["std", "var"]),
+            ("eps", 0, ["std", "var"]),
         ):
             if mode not in owners and getattr(self, name) != default:
                 raise ValueError(
@@ -179,22 +162,46 @@ class PoolSpec:
 
     @overload
     def __call__(
-        self, inputs: Values, *, mask: Values | None = ..., return_indices: Literal[False] = ...
-    ) -> Array: ...
+        self, inputs: Values, *, mask: Values | None = ..., weights: Values | None = ...,
+        lengths: IntArray | None = ..., return_indices: Literal[False] = ...,
+    ) -> Array: ...  # fmt: skip
     @overload
     def __call__(
-        self, inputs: Values, *, mask: Values | None = ..., return_indices: Literal[True]
-    ) -> WithIndices: ...
+        self, inputs: Values, *, mask: Values | None = ..., weights: Values | None = ...,
+        lengths: IntArray | None = ..., return_indices: Literal[True],
+    ) -> WithIndices: ...  # fmt: skip
     @overload
     def __call__(
-        self, inputs: Values, *, mask: Values | None = ..., return_indices: bool
-    ) -> Array | WithIndices: ...
+        self, inputs: Values, *, mask: Values | None = ..., weights: Values | None = ...,
+        lengths: IntArray | None = ..., return_indices: bool,
+    ) -> Array | WithIndices: ...  # fmt: skip
     def __call__(
-        self, inputs: Values, *, mask: Values | None = None, return_indices: bool = False
+        self,
+        inputs: Values,
+        *,
+        mask: Values | None = None,
+        weights: Values | None = None,
+        lengths: IntArray | None = None,
+        return_indices: bool = False,
     ) -> Array | WithIndices:
         """Pools `inputs`."""
         x = checks.array("inputs", inputs)
-        return execute.pool(resolve(self, x.shape), x, mask, self.empty, return_indices)
+        plan = resolve(self, x.shape)
+        return execute.pool(
+            plan, x, mask, self.empty, return_indices, weights=weights, lengths=lengths
+        )
+
+    def output_lengths(self, lengths: IntArray) -> Array:
+        """How many results sequences of `lengths` have; 0 for one that is shorter than a window.
+
+        >>> PoolSpec("max", (3,), 2, "SAME").output_lengths([5, 8, 0]).tolist()
+        [3, 4, 0]
+        """
+        sizes = checks.lengths(lengths)
+        if self.window_shape is None:
+            return sizes.clip(0, 1)
+        sequences.require_one_axis(len(self.window_shape))
+        return sequences.output_lengths(_tiling(self, 0), sizes.clip(0), _boundary(self, 0))
 
     def output_shape(self, input_shape: Sequence[int]) -> tuple[int, ...]:
         """The result's shape for inputs of `input_shape`. Needs no data and no device."""
@@ -252,16 +259,18 @@ class PoolSpec:
         return f"{self.mode} pooling, window {window}{rest}"
 
     def to_dict(self) -> dict[str, Any]:
-        """Every argument as strict JSON data, with a format version."""
+        """Every argument as strict JSON data, in the oldest format version that holds them."""
 
         def plain(value: object) -> object:
             if isinstance(value, tuple):
                 return [plain(entry) for entry in value]
             return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
-        return {"version": FORMAT_VERSION} | {
-            name: plain(value) for name, value in vars(self).items()
-        }
+        fields = {name: plain(value) for name, value in vars(self).items()}
+        is_plain = all(fields[name] == default for name, default in _ADDED_FIELDS.items())
+        if is_plain and self.mode in _FIRST_MODES and self.padding not in _ADDED_PADDINGS:
+            return {"version": 1} | {k: v for k, v in fields.items() if k not in _ADDED_FIELDS}
+        return {"version": FORMAT_VERSION} | fields
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, object]) -> "PoolSpec":
@@ -294,6 +303,18 @@ def require_spec(spec: object) -> PoolSpec:
     return spec
 
 
+def _tiling(spec: PoolSpec, index: int) -> geometry.Tiling:
+    sizes = spec.window_shape, spec.strides, spec.dilation
+    window, stride, dilation = (cast(Shape, each)[index] for each in sizes)
+    padding = spec.padding if isinstance(spec.padding, str) else spec.padding[index]
+    return geometry.Tiling(window, stride, dilation, padding, spec.ceil_mode)
+
+
+def _boundary(spec: PoolSpec, index: int) -> Boundary | None:
+    own = spec.boundary[index] if isinstance(spec.boundary, tuple) else spec.boundary
+    return own or arguments.IMPLIED_BOUNDARIES.get(spec.padding)
+
+
 @functools.lru_cache(maxsize=4096)
 def resolve(spec: PoolSpec, shape: Shape) -> Plan:
     """Places the spec's windows on an input of `shape`."""
@@ -304,18 +325,19 @@ def resolve(spec: PoolSpec, shape: Shape) -> Plan:
         if spec.window_shape is None or spec.strides is None:
             return geometry.whole_axis(at, shape[at])
         counted = spec.count_include_pad
-        return geometry.window_axis(
-            at,
-            shape[at],
-            spec.window_shape[index],
-            spec.strides[index],
-            cast(Shape, spec.dilation)[index],
-            spec.padding if isinstance(spec.padding, str) else spec.padding[index],
-            spec.ceil_mode,
-            counted if isinstance(counted, bool) else counted[index],
-        )
+        counts = counted if isinstance(counted, bool) else counted[index]
+        tiling, boundary = _tiling(spec, index), _boundary(spec, index)
+        return geometry.window_axis(at, shape[at], tiling, counts, boundary)
 
     axes = sorted(map(axis, range(len(positions)), positions), key=lambda axis: axis.position)
     checks.growth("padding", shape, geometry.pooled_shape(shape, axes))
-    mode = modes.named(spec.mode, modes.Over.WINDOWS)
-    return Plan(mode, tuple(axes), spec.divisor, spec.p, spec.dtype, spec.implementation)
+    plan = Plan(
+        modes.named(spec.mode, modes.Over.WINDOWS), tuple(axes), spec.divisor, spec.p, spec.dtype,
+        spec.implementation, ddof=spec.ddof, eps=spec.eps,
+    )  # fmt: skip
+    if spec.footprint is not None:
+        in_order = np.transpose(np.asarray(spec.footprint), np.argsort(positions))
+        plan = dataclasses.replace(plan, footprint=tuple(np.flatnonzero(in_order).tolist()))
+    if rank == 1:
+        plan = dataclasses.replace(plan, tiling=_tiling(spec, 0), boundary=_boundary(spec, 0))
+    return plan

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.geometry import Axis, adaptive_axis, window_axis
+from jaxpool._core.geometry import Axis, Tiling, adaptive_axis, window_axis
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._onnx_graph import Chain
 
@@ -28,7 +28,9 @@ def _fits_a_node(axis: Axis, ceil_mode: bool) -> bool:
     pads = (axis.low, axis.high)
     if not 0 <= min(pads) <= max(pads) < axis.window or axis.extent > axis.size + sum(pads):
         return False
-    node = window_axis(0, axis.size, axis.window, axis.stride, axis.dilation, pads, ceil_mode)
+    node = window_axis(
+        0, axis.size, Tiling(axis.window, axis.stride, axis.dilation, pads, ceil_mode)
+    )
     return node.out == axis.out and not axis.may_be_empty
 
 

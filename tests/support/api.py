@@ -73,6 +73,13 @@ CALLS = {
     "avg_pool": lambda x: jp.avg_pool(x, (3, 2), (1, 2), "SAME", False),
     "sum_pool": lambda x: jp.sum_pool(x, (2, 2), (2, 1), [(1, 2), (1, 1)], dilation=(2, 1)),
     "lp_pool": lambda x: jp.lp_pool(x, (3, 2), 2, "SAME", p=3),
+    "max_pool-wrap": lambda x: jp.max_pool(x, (3, 2), 2, "CIRCULAR"),
+    "avg_pool-lengths": lambda x: jp.avg_pool(x, 3, 2, "SAME", axes=1, lengths=lengths(x)),
+    "window_pool-std": lambda x: jp.window_pool(x, "std", (3, 2), 2, "SAME", mask=mask(x)),
+    "window_pool-median": lambda x: jp.window_pool(
+        x, "median", (2, 2), 2, "SAME", footprint=[[1, 1], [0, 1]]
+    ),
+    "blur_pool": lambda x: jp.blur_pool(x, (3, 2)),
     "max_unpool": _unpool,
     "global_pool-max": lambda x: jp.global_pool(x, "max"),
     "global_pool-mean": lambda x: jp.global_pool(x),

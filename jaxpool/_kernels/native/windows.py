@@ -19,7 +19,9 @@ from jaxpool._kernels.problems import Kernel, Results, Step, Windows
 
 def obstacle(problem: Windows) -> str | None:
     """Why the native kernels cannot run `problem`, if they cannot."""
-    if problem.mode in (Reduction.LP, Reduction.DRAWN):
+    if problem.has_boundary or not problem.is_uniform:
+        return "there is no native kernel for boundaries, footprints and filters"
+    if problem.mode in (Reduction.LP, Reduction.DRAWN, Reduction.VAR, Reduction.STD):
         return f"there is no native kernel for {problem.mode} pooling"
     if len(_span(problem)) > 3:
         return "the native kernels pool up to 3 axes, counting any gap between them as one"

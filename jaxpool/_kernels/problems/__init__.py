@@ -1,6 +1,6 @@
 """What kernels are asked to do: a step of a problem. Problems count axes from the end."""
 
-from jaxpool._kernels.problems.base import Kernel, Kernels, Problem, Results, Step
+from jaxpool._kernels.problems.base import Kernel, Kernels, Problem, Rerouting, Results, Step
 from jaxpool._kernels.problems.regions import Regions, Sampling
 from jaxpool._kernels.problems.rows import Placement, RowProblem, Segments
 from jaxpool._kernels.problems.windows import Windows
@@ -11,6 +11,7 @@ __all__ = [
     "Placement",
     "Problem",
     "Regions",
+    "Rerouting",
     "Results",
     "RowProblem",
     "Sampling",

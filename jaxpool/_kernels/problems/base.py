@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import enum
 from collections.abc import Callable
-from typing import ClassVar, Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from jax import Array
@@ -23,7 +23,7 @@ class Step(enum.StrEnum):
     EXTREME_AND_WINNER = "extreme_and_winner"  # the same, and which element won
     PICK = "pick"  # (tangent, winner, *grouping): reads a tangent at the winners
     ROUTE = "route"  # (cotangent, winner, *grouping): its transpose
-    NORM = "norm"  # (x): an Lp norm
+    NORM = "norm"  # (x): an Lp norm; or a variance or its root, which has no rule for derivatives
     NORM_TANGENT = "norm_tangent"  # (tangent, x, norms): its derivative
     NORM_GRADIENT = "norm_gradient"  # (cotangent, x, norms): the transpose of that
 
@@ -46,6 +46,14 @@ class Kernels(Protocol):
     def kernel(self, step: Step) -> Kernel: ...
 
 
+@runtime_checkable
+class Rerouting(Protocol):
+    """Kernels that would rather find the winners again than read them."""
+
+    def route_from_input(self, problem: "Problem") -> Kernel | None:
+        """A function of `(problem, cotangent, x, *grouping)`, if there is one for `problem`."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Problem(abc.ABC):
     mode: Reduction
@@ -66,7 +74,9 @@ class Problem(abc.ABC):
     def first_step(self) -> Step:
         if self.mode in (Reduction.MAX, Reduction.MIN):
             return Step.EXTREME
-        return Step.NORM if self.mode is Reduction.LP else Step.TOTAL
+        return (
+            Step.NORM if self.mode in (Reduction.LP, Reduction.VAR, Reduction.STD) else Step.TOTAL
+        )
 
     @property
     def largest(self) -> bool:

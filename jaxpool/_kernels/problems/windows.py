@@ -6,14 +6,15 @@ import math
 
 import numpy as np
 
-from jaxpool._core.geometry import Axis
+from jaxpool._core import geometry
+from jaxpool._core.geometry import Axis, Footprint
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._kernels.problems.base import Problem
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Windows(Problem):
-    """Max, min, sum, mean or Lp over windows. Max and min take an optional mask as their grouping.
+    """Max, min, sum, mean, Lp or variance over windows. Max and min may have a mask as grouping.
 
     A mean divides by `divisor` if there is one, and otherwise by each window's count. A mean of
     integers keeps their dtype, rounding half to even.
@@ -25,6 +26,8 @@ class Windows(Problem):
     axes: tuple[Axis, ...]
     divisor: float | None = None
     p: float = 2
+    footprint: Footprint | None = None  # for max, min and sums
+    binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
 
     routes_by_grouping = False
 
@@ -39,11 +42,24 @@ class Windows(Problem):
 
     @property
     def area(self) -> int:
-        return math.prod(axis.window for axis in self.axes)
+        return geometry.area(self.axes)
 
     @property
     def is_whole(self) -> bool:
-        return all(axis.is_whole for axis in self.axes)
+        return geometry.are_whole(self.axes) and self.is_uniform
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all of a window's taps count, and count alike."""
+        return self.footprint is None and not self.binomial
+
+    @property
+    def has_boundary(self) -> bool:
+        return any(axis.boundary for axis in self.axes)
+
+    @property
+    def extended(self) -> "Windows":
+        return dataclasses.replace(self, axes=tuple(axis.extended for axis in self.axes))
 
     @functools.cached_property
     def has_bit_fields(self) -> bool:

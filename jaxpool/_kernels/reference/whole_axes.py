@@ -5,8 +5,8 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import axiswise, dtypes, scaling
-from jaxpool._kernels import divisors, extremes
+from jaxpool._core import dtypes, scaling
+from jaxpool._kernels import divisors, extremes, winners
 from jaxpool._kernels.problems import Kernel, Step, Windows
 
 
@@ -15,17 +15,10 @@ def _sum(problem: Windows, x: Array) -> Array:
     return lax.expand_dims(lax.reduce_sum(x.astype(dtypes.accumulator(x.dtype)), at), at)
 
 
-def _numbers(problem: Windows, ndim: int) -> Array:
-    """The winner that names each element."""
-    digits = (
-        axiswise.positions(axis.size, axis.position, ndim) * place
-        for axis, place in zip(problem.axes, problem.places, strict=True)
-    )
-    return sum(digits, jnp.zeros((), jnp.int32))
-
-
 def _where_won(problem: Windows, values: Array, winner: Array) -> Array:
-    return jnp.where(_numbers(problem, winner.ndim) == winner.astype(jnp.int32), values, 0)
+    return jnp.where(
+        winners.of_whole_axes(problem, winner.ndim) == winner.astype(jnp.int32), values, 0
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +44,7 @@ class WholeAxes:
     def extreme_and_winner(
         self, problem: Windows, x: Array, mask: Array | None = None
     ) -> tuple[Array, Array]:
-        numbers, at = _numbers(problem, x.ndim), list(problem.sizes)
+        numbers, at = winners.of_whole_axes(problem, x.ndim), list(problem.sizes)
         values, winner = extremes.first_extreme_over(x, numbers, mask, problem.largest, at)
         return values, winner.astype(problem.winner_dtype)
 

@@ -13,7 +13,7 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels import divisors, taps
-from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.problems import Kernel, Problem, Windows
 from jaxpool._kernels.reference.windows import ReferenceWindows
 from jaxpool._kernels.xla.covering import UNROLL_LIMIT
 from jaxpool._kernels.xla.windows import (
@@ -50,6 +50,14 @@ def _select_and_scatter(x: Array, cotangent: Array, axes: Pass, select: Select) 
 
 def _has_bins(axes: Pass) -> bool:
     return any(axis.adaptive for axis in axes)
+
+
+def _can_select(problem: Windows) -> bool:
+    """Whether select-and-scatter has these windows."""
+    return not any(
+        axis.dilation > 1 or axis.adaptive or axis.low < 0 or axis.high < 0 or axis.may_be_empty
+        for axis in problem.axes
+    )
 
 
 def _gradient_dtype(problem: Windows) -> np.dtype:
@@ -113,18 +121,12 @@ class TpuWindows(WindowsInPasses):
     def norm(self, problem: Windows, x: Array) -> Array:
         return ReferenceWindows().norm(problem, x)
 
-    @staticmethod
-    def can_select(problem: Windows) -> bool:
-        """Whether select-and-scatter has these windows."""
-        return not any(
-            axis.dilation > 1 or axis.adaptive or axis.low < 0 or axis.high < 0 or axis.may_be_empty
-            for axis in problem.axes
-        )
+    def route_from_input(self, problem: Problem) -> Kernel | None:
+        return self._route if isinstance(problem, Windows) and _can_select(problem) else None
 
-    def route_from_input(
+    def _route(
         self, problem: Windows, cotangent: Array, x: Array, mask: Array | None = None
     ) -> Array:
-        """`route`, which finds the winners again."""
         select: Select = functools.partial(_holds, problem.largest)
         ordering, passes = problem, self.passes(problem)
         if mask is not None or self.mesh is not None:

@@ -1,0 +1,129 @@
+"""Windows and bins over padded sequences, each pooled as if it were alone.
+
+Each sequence is laid out so that all share one set of plain windows, with a mask.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._core import axiswise, checks, dtypes, geometry
+from jaxpool._core.compiling import Scalar
+from jaxpool._core.geometry import Axis, Tiling
+from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import ceil_div
+from jaxpool._core.types import Boundary, Shape, WithIndices
+from jaxpool._kernels import taps
+from jaxpool._window.groups import WindowGroups
+from jaxpool._window.plan import Plan
+from jaxpool._window.statistics import default_empty, pool_groups
+
+
+def require_one_axis(count: int) -> None:
+    if count != 1:
+        raise ValueError(
+            f"`lengths` needs one pooled axis, and there are {count}. For more, pass a `mask`."
+        )
+
+
+def checked_lengths(value: object, plan: Plan, shape: Shape) -> Array:
+    """At the rank of `shape`."""
+    require_one_axis(len(plan.axes))
+    (axis,) = plan.axes
+    lengths, batch = checks.lengths(value, axis.size), shape[: axis.position]
+    if lengths.ndim > len(batch) or not checks.broadcasts(lengths.shape, batch[: lengths.ndim]):
+        raise ValueError(
+            f"`lengths` has shape {lengths.shape}, and `inputs` has {batch} before the pooled "
+            "axis. Give it those axes, or the first of them."
+        )
+    return axiswise.with_trailing_axes(lengths, len(shape))
+
+
+def output_lengths(tiling: Tiling, lengths: Array, boundary: Boundary | None) -> Array:
+    """0 where the sequence alone would be refused as too short."""
+    cropped = sum(min(side, 0) for side in tiling.fixed_padding or ())
+    fits = lengths + cropped >= (1 if boundary else lengths.clip(max=1))
+    return jnp.where(fits, tiling.count(lengths).clip(0), 0)
+
+
+class _Layout(NamedTuple):
+    axis: Axis  # the plain windows
+    positions: Array  # what each place holds
+    is_shifted: bool  # by the same amount in every sequence, if not
+    is_element: Array
+    is_counted: Array  # in a mean
+    outputs: Array  # how many results each sequence has
+
+
+def _windows(axis: Axis, tiling: Tiling, boundary: Boundary | None, lengths: Array) -> _Layout:
+    (low, high), outputs = tiling.padding_for(lengths), output_lengths(tiling, lengths, boundary)
+    size = (axis.out - 1) * axis.stride + axis.extent
+    places = axiswise.positions(size, axis.position, lengths.ndim)
+    positions = places - low
+    reach = jnp.where(outputs > 0, (outputs - 1) * axis.stride + axis.extent, 0)
+    padded = (positions < lengths + high) & (places < reach)
+    is_element = padded if boundary else padded & (positions >= 0) & (positions < lengths)
+    return _Layout(
+        Axis(axis.position, size, axis.out, axis.window, axis.stride, axis.dilation),
+        geometry.source(boundary, positions, lengths.clip(1)),
+        bool(boundary) or not (tiling.fixed_padding or axis.stride == 1),
+        is_element,
+        padded if axis.include_pad else is_element,
+        outputs,
+    )
+
+
+def _bins(axis: Axis, lengths: Array) -> _Layout:
+    checks.integer("output_shape", axis.out, 1, geometry.MAX_COMPUTED_BINS)
+    window = axis.size if axis.out == 1 else ceil_div(axis.size, axis.out) + 1
+    places = axiswise.positions(axis.out * window, axis.position, lengths.ndim)
+    number, tap = jnp.divmod(places, jnp.asarray(window, jnp.int32))
+    positions = geometry.bin_edge(number, lengths, axis.out) + tap
+    is_element = positions < geometry.bin_edge(number + 1, lengths, axis.out, axis.out - 1)
+    plain = Axis(axis.position, axis.out * window, axis.out, window, window if axis.out > 1 else 1)
+    outputs = jnp.where(lengths > 0, axis.out, 0)
+    return _Layout(plain, positions, axis.out > 1, is_element, is_element, outputs)
+
+
+def pool(
+    plan: Plan,
+    indices: bool,
+    x: Array,
+    mask: Array | None,
+    empty: Scalar | None,
+    weights: Array | None,
+    lengths: Array,
+) -> Array | WithIndices:
+    (axis,), lengths = plan.axes, lengths.clip(0, plan.axes[0].size)
+    at = axis.position
+    layout = (
+        _windows(axis, plan.tiling, plan.boundary, lengths) if plan.tiling else _bins(axis, lengths)
+    )
+
+    def laid_out(array: Array) -> Array:
+        if array.shape[at] == 1:
+            return array
+        if not layout.is_shifted:
+            return taps.padded(array, axis, 0)
+        return jnp.take_along_axis(array, layout.positions.clip(0, axis.size - 1), at, mode="clip")
+
+    present = layout.is_element if mask is None else layout.is_element & laid_out(mask)
+    x = jnp.broadcast_to(laid_out(x), geometry.resized(x.shape, {at: layout.axis.size}))
+    plain = dataclasses.replace(plan, axes=(layout.axis,))
+    windows = WindowGroups(plain, x.ndim, present)
+    exists = axiswise.positions(axis.out, at, x.ndim) < layout.outputs
+    if plan.mode.method is Reduction.MEAN and weights is None:
+        # Padding that counts is a zero that is present.
+        exists &= windows.count() > 0
+        x, padding = windows.zeroed(x), layout.is_counted & ~layout.is_element
+        windows = WindowGroups(plain, x.ndim, present | padding)
+    pooled = pool_groups(windows, x, empty, indices, None if weights is None else laid_out(weights))
+    values = pooled[0] if isinstance(pooled, tuple) else pooled
+    fill = dtypes.fill_value(default_empty(plan) if empty is None else empty, values.dtype)
+    values = jnp.where(exists, values, fill)
+    if not isinstance(pooled, tuple):
+        return values
+    found = jnp.take_along_axis(layout.positions, pooled[1].clip(0), at, mode="clip")
+    return values, jnp.where(exists & (pooled[1] >= 0), found, -1)

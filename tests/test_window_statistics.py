@@ -1,0 +1,251 @@
+"""Boundaries, footprints, weights and the statistics of `window_pool`; and `blur_pool`."""
+
+import functools
+import math
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen as nn
+from scipy import ndimage, special
+from support import filter_oracle
+from support.conformance import assert_close, assert_same, pick, random_geometry, random_values
+from support.versions import enable_x64
+
+import jaxpool
+from jaxpool import PoolSpec, window_pool
+
+MODES = ["max", "min", "mean", "sum", "lp", "std", "var", "logsumexp", "prod", "median"]
+SCIPY = {"wrap": "wrap", "reflect": "mirror", "symmetric": "reflect", "edge": "nearest"}
+DISK = np.hypot(*np.ogrid[-2:3, -2:3]) <= 2
+IMAGE = np.random.default_rng(0).standard_normal((9, 11)).astype(np.float32)
+SEEDS = int(os.environ.get("JAXPOOL_EXAMPLES", 12)) // 12
+sliding = np.lib.stride_tricks.sliding_window_view
+
+
+def random_case(rng, mode):
+    rank = pick(rng, [1, 2, 2, 3] if mode in MODES[:4] else [1, 2])
+    sizes, options = random_geometry(rng, rank, longest=[30, 6, 3][rank - 1])
+    if isinstance(options["padding"], str):
+        options["padding"] = [
+            (k * d // 2 + 1,) * 2
+            for k, d in zip(options["window_shape"], options["dilation"], strict=True)
+        ]
+    shape = (pick(rng, [1, 2]), *sizes, pick(rng, [1, 3, 17] if rank == 1 else [1, 3]))
+    options["boundary"] = [pick(rng, [None, *SCIPY]) for _ in range(rank)]
+    if rng.random() < 0.4:
+        options["footprint"] = rng.random(options["window_shape"]) < 0.6
+        options["footprint"].flat[-1] = True
+    if rng.random() < 0.3:
+        options["mask"] = rng.random([pick(rng, [1, n, n]) for n in shape]) < 0.7
+    if mode in ("mean", "sum", "std", "var", "logsumexp") and rng.random() < 0.4:
+        options["weights"] = np.float32(rng.integers(0, 4, [pick(rng, [1, n]) for n in shape]) / 2)
+    options |= {
+        "mean": {"count_include_pad": pick(rng, [True, False])},
+        "lp": {"p": pick(rng, [1, 2, 3])},
+        "var": {"ddof": pick(rng, [0, 1])},
+    }.get(mode, {})
+    if rng.random() < 0.3:
+        options["empty"] = 7
+    return random_values(rng, shape, special=mode in ("max", "min") and rng.random() < 0.5), options
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "how",
+    [
+        None,
+        *(pytest.param(n, marks=pytest.mark.extended) for n in ("reference", "xla:gpu", "xla:tpu")),
+    ],
+)
+def test_random_windows(mode, how):
+    for seed in range(SEEDS * (1 if how else 2)):
+        rng = np.random.default_rng([seed, MODES.index(mode), *(how or "").encode()])
+        x, options = random_case(rng, mode)
+        filter_oracle.check(mode, x, how, **options)
+
+
+@pytest.mark.parametrize("boundary", SCIPY)
+def test_boundaries_are_scipys(boundary):
+    pool = functools.partial(window_pool, strides=1, padding="SAME", boundary=boundary, axes=(0, 1))
+
+    @jax.jit
+    def filters(x):
+        return pool(x, "mean", (3, 5)), pool(x, "median", 3), pool(x, "min", 5, footprint=DISK)
+
+    mean, median, eroded = filters(IMAGE)
+    assert_close(mean, ndimage.uniform_filter(np.float64(IMAGE), (3, 5), mode=SCIPY[boundary]))
+    assert_same(median, ndimage.median_filter(IMAGE, 3, mode=SCIPY[boundary]))
+    assert_same(eroded, ndimage.grey_erosion(IMAGE, footprint=DISK, mode=SCIPY[boundary]))
+
+
+@pytest.mark.parametrize("padding", ["CIRCULAR", "REFLECT", "CAUSAL"])
+def test_named_paddings_are_those_of_flaxs_convolution(padding):
+    x, options = IMAGE[None, :, :1], {"strides": 2, "padding": padding}
+    convolution = nn.Conv(1, (4,), kernel_dilation=2, use_bias=False, **options)
+    expected = convolution.apply({"params": {"kernel": jnp.ones((4, 1, 1))}}, x)
+    assert_close(jaxpool.sum_pool(x, (4,), dilation=2, **options), expected)
+
+
+def test_an_index_names_the_element_that_was_copied():
+    x = jnp.array([1.0, 0.0, 2.0, 5.0])
+    _, indices = jaxpool.max_pool(x, 3, 1, "CIRCULAR", axes=0, return_indices=True)
+    assert indices.tolist() == [3, 2, 3, 3]
+
+
+def test_a_footprint_follows_the_order_of_the_axes():
+    corner = np.array([[1, 1, 1], [1, 0, 0]])
+    expected = (sliding(IMAGE, (3, 2)) * corner.T).sum((2, 3))
+    assert_close(window_pool(IMAGE, "sum", (2, 3), footprint=corner, axes=(1, 0)), expected)
+
+
+@pytest.mark.parametrize("how", [None, "xla"])
+@pytest.mark.parametrize("window", [5, 50])
+def test_a_rolling_std_is_accurate_far_from_zero(window, how):
+    x = np.float32(1e4 + np.random.default_rng(0).standard_normal(400))
+    x[300:360] = x[300]
+    x[100], x[200] = np.nan, 1e30
+    expected = sliding(np.float64(x), window).std(1)
+    found = window_pool(x, "std", window, axes=0, implementation=how)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("how", [None, "xla"])
+def test_std_keeps_its_range_and_has_no_gradient_where_it_is_zero(how):
+    x = np.float32([1e-30, 3e-30, 3e-30, 2e38, -2e38, 0.1, 0.1])
+    std = functools.partial(window_pool, mode="std", window_shape=2, axes=0, implementation=how)
+    np.testing.assert_allclose(std(x), sliding(np.float64(x), 2).std(1), rtol=1e-6)
+    assert not jax.grad(lambda x: std(x).sum())(jnp.full(7, 0.1)).any()
+
+
+def test_logsumexp_and_prod_keep_their_range():
+    x = np.float32([0, 1, 200, 201, -np.inf, -np.inf])
+    pool = functools.partial(window_pool, mode="logsumexp", window_shape=2, axes=0)
+    assert_close(pool(x), special.logsumexp(sliding(np.float64(x), 2), 1))
+    assert np.isfinite(jax.grad(lambda x: pool(x)[:4].sum())(x)).all()
+    factors = np.float32([1e30, 1e30, 1e-30, 1e-29, 1e30, 0, 3])
+    found = window_pool(factors, "prod", 4, axes=0)
+    np.testing.assert_allclose(found, sliding(np.float64(factors), 4).prod(1), rtol=1e-6)
+
+
+def test_a_median_with_a_nan_is_nan_and_an_even_one_is_the_mean_of_the_middle():
+    x = np.float32([4, 1, 3, 2, np.nan, 7, 8, 9, np.inf] * 8)
+    for window in (4, 52):
+        own = x if window == 4 else np.where(np.arange(72) < 60, np.nan_to_num(x, posinf=np.inf), x)
+        assert_same(window_pool(own, "median", window, axes=0), np.median(sliding(own, window), 1))
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("mode", ["lp", "std", "logsumexp", "prod", "median", "max", "mean"])
+def test_long_windows_and_large_footprints(mode):
+    rng = np.random.default_rng(1)
+    x = np.float32(rng.choice([-1.25, 0.75, 1, 1.125], (1, 260, 2)))
+    stride = 4 if mode in ("std", "prod") else 3
+    filter_oracle.check(mode, x, window_shape=(71,), strides=stride, padding=[(9, 40)])
+    if mode != "prod":
+        footprint, x = rng.random((11, 9)) < 0.8, x.reshape(1, 20, 13, 2)
+        options = {"strides": 2, "padding": [(3, 3)] * 2, "boundary": ["wrap", None]}
+        filter_oracle.check(mode, x, window_shape=(11, 9), footprint=footprint, **options)
+
+
+@pytest.mark.parametrize("mode", ["std", "mean"])
+def test_weights_have_their_derivatives_and_no_scale(mode):
+    x, weights = np.float64(IMAGE[0]), np.float64(np.abs(IMAGE[1]))
+
+    def plain(x, weights):
+        at = sliding(np.arange(len(x)), 3)
+        mean = jnp.average(x[at], 1, weights[at], keepdims=True)
+        variance = jnp.average((x[at] - mean) ** 2, 1, weights[at])
+        return jnp.sin(mean if mode == "mean" else variance**0.5).sum()
+
+    def ours(x, weights):
+        return jnp.sin(window_pool(x, mode, 3, weights=weights, axes=0)).sum()
+
+    with enable_x64(True):
+        for derivative in (functools.partial(jax.grad, argnums=(0, 1)), jax.hessian):
+            found, expected = (jax.jit(derivative(f))(x, weights) for f in (ours, plain))
+            jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-9), found, expected)
+    narrow = jax.jit(ours)
+    assert_close(
+        narrow(1e-9 * IMAGE[0], 1e-36 * weights) * 1e9, narrow(1e-9 * IMAGE[0], weights) * 1e9
+    )
+
+
+def test_ddof_and_eps():
+    expected = np.sqrt(sliding(IMAGE, 3, 1).var(-1, ddof=1) + 0.5)
+    assert_close(window_pool(IMAGE, "std", 3, axes=1, ddof=1, eps=0.5), expected)
+    assert_close(window_pool(IMAGE, "var", None, axes=1, ddof=1), IMAGE.var(1, ddof=1)[:, None])
+
+
+def test_whole_axes_take_weights_and_give_indices_and_medians():
+    x, weights = IMAGE[None, ..., None], np.cos(np.linspace(-1.5, 1.5, 9, dtype=np.float32))
+    mean = np.average(IMAGE.mean(1), weights=weights)
+    assert_close(jaxpool.global_pool(x, weights=weights[:, None, None]), [[mean]])
+    values, indices = jaxpool.global_pool(x, "min", return_indices=True)
+    assert (values.tolist(), indices.tolist()) == ([[IMAGE.min()]], [[IMAGE.argmin()]])
+    value, gradient = jax.value_and_grad(lambda x: window_pool(x, "median", None).sum())(x)
+    assert value == np.median(IMAGE)
+    assert_same(gradient, x == np.median(IMAGE))
+
+
+def test_adaptive_bins_take_a_mask():
+    x, mask = np.float32([1, np.nan, 2, 3, 4]), np.array([1, 0, 1, 0, 0], bool)
+    assert jaxpool.adaptive_avg_pool(x, 3, axes=0, mask=mask, empty=9).tolist() == [1, 2, 9]
+    found = jaxpool.adaptive_max_pool(x, 3, axes=0, mask=mask, return_indices=True)
+    assert [array.tolist() for array in found] == [[1, 2, -math.inf], [0, 2, -1]]
+
+
+@pytest.mark.parametrize(("sides", "boundary"), [((3, 3), "reflect"), ((4, 5), None)])
+def test_blur_is_scipys_correlation(formulation, sides, boundary):
+    def plain(x):
+        for axis, side in enumerate(sides):
+            taps = special.binom(side - 1, range(side)) / 2 ** (side - 1)
+            edges = {"mode": SCIPY.get(boundary, "constant"), "origin": side % 2 - 1}
+            x = ndimage.correlate1d(x, taps, axis, **edges)
+        return x[::2, ::2]
+
+    options = {"boundary": boundary, "axes": (0, 1), "implementation": formulation}
+    found, pull_back = jax.vjp(lambda x: jaxpool.blur_pool(x, sides, **options), IMAGE)
+    assert_close(found, plain(np.float64(IMAGE)))
+    columns = np.array([plain(unit) for unit in np.eye(IMAGE.size).reshape(-1, *IMAGE.shape)])
+    assert_close(pull_back(found)[0].ravel(), (columns * np.asarray(found)).sum((1, 2)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"boundary": "zeros"}, "`boundary` 'zeros'. Use one of: wrap"),
+        ({"boundary": "edge", "padding": "CIRCULAR"}, "has the `boundary` 'wrap'"),
+        ({"padding": "CAUSAL"}, "needs one pooled axis"),
+        ({"footprint": np.ones((3, 2))}, "`footprint` has shape"),
+        ({"footprint": np.zeros((3, 3))}, "0 true entries"),
+        ({"footprint": np.full((3, 3), 0.5)}, "must hold True and False"),
+        ({"weights": IMAGE, "mode": "max"}, "`weights` apply to"),
+        ({"weights": IMAGE}, "takes none below 0"),
+        ({"weights": np.ones(4)}, "`weights` of shape"),
+        ({"ddof": 1, "mode": "mean"}, "`ddof` applies to std and var"),
+        ({"eps": -1}, "`eps` must be 0 or more"),
+        ({"lengths": 3}, "`lengths` needs one pooled axis"),
+        ({"mode": "median", "window_shape": 300, "padding": "SAME"}, "a median's at most"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        window_pool(IMAGE, **{"mode": "std", "window_shape": 3, "axes": (0, 1)} | options)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        PoolSpec("std", (3,)),
+        PoolSpec("max", (3,), 1, "CAUSAL"),
+        PoolSpec("max", (3, 3), 1, "SAME", boundary=[None, "wrap"]),
+        PoolSpec("max", (5, 5), footprint=DISK),
+    ],
+    ids=["mode", "padding", "boundary", "footprint"],
+)
+def test_a_spec_that_needs_version_2_says_so(spec):
+    assert spec.to_dict()["version"] == 2
+    assert PoolSpec.from_dict(spec.to_dict()) == spec
