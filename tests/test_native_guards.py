@@ -12,11 +12,12 @@ pytestmark = pytest.mark.usefixtures("native")
 WIDTH = {
     "size": 4, "out": 2, "window": 2, "stride": 2, "dilation": 1, "low": 0, "stop": 4,
     "count_begin": 0, "count_end": 4, "shift": 0, "field": 255, "adaptive": False,
+    "binomial": False, "boundary": "none",
 }  # fmt: skip
 UNIT = WIDTH | {"size": 1, "out": 1, "window": 1, "stride": 1, "stop": 1, "field": 0}
 WINDOWS = {
     "step": "extreme", "mode": "max", "batch": 1, "channels": 1, "divisor": 0.0,
-    "depth": UNIT, "height": UNIT, "width": WIDTH,
+    "depth": UNIT, "height": UNIT, "width": WIDTH, "footprint": "", "moment": "none",
 }  # fmt: skip
 ROWS = {"step": "total", "mode": "last", "batch": 1, "rows": 4, "groups": 2, "features": 1}
 X, IDS = np.arange(4, dtype=np.float32), np.int32([0, 0, 1, 1])
@@ -72,6 +73,9 @@ def test_the_calls_that_the_others_spoil_are_good(run):
         ({"dilation": 2**62}, "out of range: dilation"),
         ({"window": 300}, "cannot hold"),
         ({"adaptive": True}, "adaptive"),
+        ({"boundary": "wrap", "count_end": 2**20}, "too wide"),
+        ({"boundary": "mirror"}, "unknown boundary"),
+        ({"binomial": True, "window": 200}, "filter is too long"),
         ({"low": None}, "missing: low"),
         ({"low": 0.5}, "wrong type: low"),
         ({"high": 0}, "unknown attribute"),
@@ -80,6 +84,19 @@ def test_the_calls_that_the_others_spoil_are_good(run):
 def test_an_axis(change, message):
     with pytest.raises(Exception, match=f"jaxpool: .*{message}"):
         windows(width=WIDTH | change)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"footprint": "1"}, "does not match the window"),
+        ({"footprint": "10", "step": "total", "mode": "mean"}, "takes no mean"),
+        ({"moment": "std"}, "needs the mean"),
+    ],
+)
+def test_footprints_and_moments(change, message):
+    with pytest.raises(Exception, match=f"jaxpool: .*{message}"):
+        windows(**change)
 
 
 INTEGER_GRADIENT = {"step": "spread", "mode": "sum", "operands": [np.int8([1, 2])]}

@@ -5,6 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
+from scipy import ndimage
 from support.conformance import assert_same
 
 import jaxpool
@@ -95,3 +96,38 @@ def test_along_one_axis_the_first_zero_gives_its_sign(mode, dtype, channels):
     assert_same(np.signbit(np.float32(windows)), negative[::3])
     groups = jaxpool.ragged_pool(x, np.int32([0, 2, 300]), mode, implementation="native")
     assert_same(np.signbit(np.float32(groups)), negative[[0, 2]])
+
+
+@pytest.mark.parametrize("shape", [(1, 200_000, 1), (2, 30_000, 24)])
+def test_a_rolling_window_of_ten_thousand(shape):
+    x, window = values("noise", shape), 10_000
+    x[:, 15_000] = 1e30
+    pool = functools.partial(jaxpool.window_pool, window_shape=(window,), implementation="native")
+    at = np.r_[0:3, 5_000:5_003, 15_000:15_003, shape[1] - window]
+    some = np.stack([np.float64(x[:, o : o + window]) for o in at], 1)
+    assert_accurate(pool(x, "mean")[:, at], some.mean(2))
+    assert_accurate(pool(x, "std")[:, at], some.std(2))
+    peaks, pull_back = jax.vjp(lambda x: pool(x, "max"), x)
+    assert_same(peaks, ndimage.maximum_filter1d(x, window, 1)[:, window // 2 : 1 - window // 2])
+    assert_same(pool(x, "max", return_indices=True)[1][:, at], at[:, None] + some.argmax(2))
+    tenths = np.full(peaks.shape, 0.1, np.float32)
+    assert_accurate(pull_back(tenths)[0][:, 15_000], 0.1 * window)
+    covering = np.convolve(np.ones(peaks.shape[1]), np.ones(window))[:, None]
+    assert_accurate(
+        jax.vjp(lambda x: pool(x, "sum"), x)[1](tenths)[0], np.broadcast_to(0.1 * covering, shape)
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 301, 1000, 1), (2, 70, 30, 65), (300, 7, 7, 1)])
+def test_whole_axes_in_pieces(shape):
+    x = np.round(values("noise", shape))
+    pool = functools.partial(jaxpool.global_pool, x, implementation="native")
+    assert_accurate(pool("mean"), x.mean((1, 2), np.float64))
+    assert_same(pool("max"), x.max((1, 2)))
+    assert_same(pool("min", return_indices=True)[1], x.reshape(len(x), -1, shape[-1]).argmin(1))
+
+
+def test_two_long_axes_that_threads_share():
+    x = values("noise", (2, 150, 170, 20))
+    found = jaxpool.max_pool(x, (45, 61), 1, "SAME", implementation="native")
+    assert_same(found, ndimage.maximum_filter(x, (1, 45, 61, 1), mode="nearest"))

@@ -1,16 +1,17 @@
 """Every implementation, and every instruction set that this CPU runs, against the oracles."""
 
 import functools
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import oracle, sequence_oracle
-from support.conformance import PORTABLE, assert_close, assert_same, check, random_values
+from support import filter_oracle, oracle, sequence_oracle
+from support.conformance import PORTABLE, assert_close, assert_same, check, pick, random_values
 from support.versions import enable_x64
 
 import jaxpool
@@ -71,6 +72,52 @@ def test_windows(backend, problem):
     mode, x, options = problem
     with enable_x64(x.dtype == np.float64):
         check(mode, x, backend, **options)
+
+
+@st.composite
+def long_axes(draw, longest):
+    window = draw(st.integers(longest // 4, longest))
+    stride = draw(st.sampled_from([1, 1, 1, 2, 3, window // 2, window, window + 3]))
+    dilation = draw(st.sampled_from([1, 1, 1, 2, 5]))
+    low, high = (draw(st.sampled_from([0, 0, 1, window // 2, window + 1, -2])) for _ in range(2))
+    least = max((window - 1) * dilation + 1 - low - high, 5)
+    return least + draw(st.integers(0, longest + 2 * stride)), window, stride, dilation, (low, high)
+
+
+def native_only(test):
+    return pytest.mark.parametrize("backend", library.INSTRUCTION_SETS, indirect=True)(test)
+
+
+@native_only
+@settings(max_examples=2 * EXAMPLES)
+@given(rng=RANDOM, data=st.data())
+def test_long_windows(backend, rng, data):
+    """These slide, fold across or scatter, axis by axis."""
+    longest = pick(rng, [[150], [150], [70], [3, 60], [50, 4], [3, 4, 60], [60, 3, 3]])
+    sizes, *columns = zip(
+        *(data.draw(long_axes(max(n, 8))) if n > 4 else data.draw(axes(n)) for n in longest),
+        strict=True,
+    )
+    options = dict(zip(("window_shape", "strides", "dilation", "padding"), columns, strict=True))
+    options["ceil_mode"] = pick(rng, [False, True, "keep"])
+    mode = pick(rng, ["max", "min", "mean", "sum"])
+    if mode == "mean":
+        options["count_include_pad"] = pick(rng, [True, False])
+    shape = (pick(rng, [1, 2, 19]), *sizes, pick(rng, [1, 1, 2, 3, 7, 16, 21, 130]))
+    assume(math.prod(sizes) * math.prod(columns[0]) / math.prod(columns[1]) < 4e4)
+    x = random_values(rng, shape, pick(rng, [*FLOATS, "int8", "uint8"]), rng.random() < 0.3)
+    with enable_x64(x.dtype == np.float64):
+        check(mode, x, backend, **options)
+
+
+@native_only
+@settings(max_examples=EXAMPLES)
+@given(rng=RANDOM, mode=st.sampled_from(["max", "min", "mean", "sum", "std", "var"]))
+def test_boundaries_footprints_and_variances(backend, rng, mode):
+    x, options = filter_oracle.random_problem(rng, mode)
+    if mode in ("std", "var"):
+        options = {k: v for k, v in options.items() if k not in ("footprint", "mask", "weights")}
+    filter_oracle.check(mode, x, backend, **options)
 
 
 def values_and_gradient(pool, x, cotangent):

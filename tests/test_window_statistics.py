@@ -11,7 +11,7 @@ import pytest
 from flax import linen as nn
 from scipy import ndimage, special
 from support import filter_oracle
-from support.conformance import assert_close, assert_same, pick, random_geometry, random_values
+from support.conformance import assert_close, assert_same
 from support.versions import enable_x64
 
 import jaxpool
@@ -25,33 +25,6 @@ SEEDS = int(os.environ.get("JAXPOOL_EXAMPLES", 12)) // 12
 sliding = np.lib.stride_tricks.sliding_window_view
 
 
-def random_case(rng, mode):
-    rank = pick(rng, [1, 2, 2, 3] if mode in MODES[:4] else [1, 2])
-    sizes, options = random_geometry(rng, rank, longest=[30, 6, 3][rank - 1])
-    if isinstance(options["padding"], str):
-        options["padding"] = [
-            (k * d // 2 + 1,) * 2
-            for k, d in zip(options["window_shape"], options["dilation"], strict=True)
-        ]
-    shape = (pick(rng, [1, 2]), *sizes, pick(rng, [1, 3, 17] if rank == 1 else [1, 3]))
-    options["boundary"] = [pick(rng, [None, *SCIPY]) for _ in range(rank)]
-    if rng.random() < 0.4:
-        options["footprint"] = rng.random(options["window_shape"]) < 0.6
-        options["footprint"].flat[-1] = True
-    if rng.random() < 0.3:
-        options["mask"] = rng.random([pick(rng, [1, n, n]) for n in shape]) < 0.7
-    if mode in ("mean", "sum", "std", "var", "logsumexp") and rng.random() < 0.4:
-        options["weights"] = np.float32(rng.integers(0, 4, [pick(rng, [1, n]) for n in shape]) / 2)
-    options |= {
-        "mean": {"count_include_pad": pick(rng, [True, False])},
-        "lp": {"p": pick(rng, [1, 2, 3])},
-        "var": {"ddof": pick(rng, [0, 1])},
-    }.get(mode, {})
-    if rng.random() < 0.3:
-        options["empty"] = 7
-    return random_values(rng, shape, special=mode in ("max", "min") and rng.random() < 0.5), options
-
-
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     "how",
@@ -63,7 +36,7 @@ def random_case(rng, mode):
 def test_random_windows(mode, how):
     for seed in range(SEEDS * (1 if how else 2)):
         rng = np.random.default_rng([seed, MODES.index(mode), *(how or "").encode()])
-        x, options = random_case(rng, mode)
+        x, options = filter_oracle.random_problem(rng, mode)
         filter_oracle.check(mode, x, how, **options)
 
 

@@ -11,7 +11,7 @@ from jax.sharding import AbstractMesh
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Implementation
 from jaxpool._kernels.boundaries import Extending
-from jaxpool._kernels.native import library, rows, windows
+from jaxpool._kernels.native import library, rows, whole_axes, windows
 from jaxpool._kernels.problems import (
     Kernel,
     Kernels,
@@ -128,6 +128,12 @@ def _native(problem: Problem, others: Kernels, target: Target) -> Kernels | str:
     if target.platform != "cpu":
         return f"the native kernels run on CPUs, and this is for a {target.platform.upper()}"
     match problem:
+        case Windows() if windows.wants_padded_copy(problem):
+            extended = problem.extended
+            native = _native(extended, _xla(extended, "cpu", target), target)
+            return native if isinstance(native, str) else Extending(native)
+        case Windows() if whole_axes.applies(problem):
+            obstacle, own = windows.obstacle(whole_axes.flattened(problem)), whole_axes.kernel
         case Windows():
             obstacle, own = windows.obstacle(problem), windows.kernel
         case RowProblem():

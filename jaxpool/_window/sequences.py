@@ -4,10 +4,11 @@ Each sequence is laid out so that all share one set of plain windows, with a mas
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxpool._core import axiswise, checks, dtypes, geometry
 from jaxpool._core.compiling import Scalar
@@ -16,6 +17,8 @@ from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import ceil_div
 from jaxpool._core.types import Boundary, Shape, WithIndices
 from jaxpool._kernels import taps
+from jaxpool._kernels.problems import Segments
+from jaxpool._primitives import steps
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 from jaxpool._window.statistics import default_empty, pool_groups
@@ -50,7 +53,7 @@ def output_lengths(tiling: Tiling, lengths: Array, boundary: Boundary | None) ->
 
 class _Layout(NamedTuple):
     axis: Axis  # the plain windows
-    positions: Array  # what each place holds
+    source: Callable[[Array], Array]  # the element that a place holds
     is_shifted: bool  # by the same amount in every sequence, if not
     is_element: Array
     is_counted: Array  # in a mean
@@ -67,7 +70,7 @@ def _windows(axis: Axis, tiling: Tiling, boundary: Boundary | None, lengths: Arr
     is_element = padded if boundary else padded & (positions >= 0) & (positions < lengths)
     return _Layout(
         Axis(axis.position, size, axis.out, axis.window, axis.stride, axis.dilation),
-        geometry.source(boundary, positions, lengths.clip(1)),
+        lambda places: geometry.source(boundary, places - low, lengths.clip(1)),
         bool(boundary) or not (tiling.fixed_padding or axis.stride == 1),
         is_element,
         padded if axis.include_pad else is_element,
@@ -78,13 +81,33 @@ def _windows(axis: Axis, tiling: Tiling, boundary: Boundary | None, lengths: Arr
 def _bins(axis: Axis, lengths: Array) -> _Layout:
     checks.integer("output_shape", axis.out, 1, geometry.MAX_COMPUTED_BINS)
     window = axis.size if axis.out == 1 else ceil_div(axis.size, axis.out) + 1
+
+    def edge(places: Array, later: int = 0) -> Array:
+        return geometry.bin_edge(
+            places // window + later, lengths, axis.out, later * (axis.out - 1)
+        )
+
+    def source(places: Array) -> Array:
+        return edge(places) + places % window
+
     places = axiswise.positions(axis.out * window, axis.position, lengths.ndim)
-    number, tap = jnp.divmod(places, jnp.asarray(window, jnp.int32))
-    positions = geometry.bin_edge(number, lengths, axis.out) + tap
-    is_element = positions < geometry.bin_edge(number + 1, lengths, axis.out, axis.out - 1)
+    is_element = source(places) < edge(places, later=1)
     plain = Axis(axis.position, axis.out * window, axis.out, window, window if axis.out > 1 else 1)
     outputs = jnp.where(lengths > 0, axis.out, 0)
-    return _Layout(plain, positions, axis.out > 1, is_element, is_element, outputs)
+    return _Layout(plain, source, axis.out > 1, is_element, is_element, outputs)
+
+
+def _gathered(plan: Plan, array: Array, positions: Array) -> Array:
+    """As the transpose of a sum by ids, so that the gradient adds as those sums do."""
+    (at,) = plan.positions
+    batch = jnp.broadcast_shapes(array.shape[:at], positions.shape[:at])
+    ids = jnp.broadcast_to(lax.squeeze(positions, range(at + 1, 0)), (*batch, positions.shape[at]))
+    dtype = array.dtype if array.dtype.itemsize > 1 else dtypes.accumulator(array.dtype)
+    sizes = {"rows": positions.shape[at], "groups": array.shape[at], "position": at}
+    sums = Segments(mode=Reduction.SUM, dtype=dtypes.of_sum(dtype), by_offsets=False, **sizes)
+    rows = jnp.broadcast_to(array, (*batch, *array.shape[at:])).astype(sums.dtype)
+    how = None if plan.implementation == "native" else plan.implementation
+    return steps.spread(sums, how, rows, ids).astype(array.dtype)
 
 
 def pool(
@@ -107,7 +130,8 @@ def pool(
             return array
         if not layout.is_shifted:
             return taps.padded(array, axis, 0)
-        return jnp.take_along_axis(array, layout.positions.clip(0, axis.size - 1), at, mode="clip")
+        places = axiswise.positions(layout.axis.size, at, x.ndim)
+        return _gathered(plan, array, layout.source(places).clip(0, axis.size - 1))
 
     present = layout.is_element if mask is None else layout.is_element & laid_out(mask)
     x = jnp.broadcast_to(laid_out(x), geometry.resized(x.shape, {at: layout.axis.size}))
@@ -125,5 +149,4 @@ def pool(
     values = jnp.where(exists, values, fill)
     if not isinstance(pooled, tuple):
         return values
-    found = jnp.take_along_axis(layout.positions, pooled[1].clip(0), at, mode="clip")
-    return values, jnp.where(exists & (pooled[1] >= 0), found, -1)
+    return values, jnp.where(exists & (pooled[1] >= 0), layout.source(pooled[1]), -1)

@@ -81,7 +81,7 @@ def _variance_jvp(
         )
         return jax.jvp(functools.partial(stages.variance, problem), primals, tuple(dense))
     (x, *weights), change = primals, tangents[0]
-    sums = dataclasses.replace(problem, mode=Reduction.SUM)
+    sums = dataclasses.replace(problem, mode=Reduction.SUM, weighted=False)
 
     def total(values: Array) -> Array:
         return steps.pool(sums, how, values * weights[0] if weights else values)
@@ -109,6 +109,8 @@ def _spread(root: bool, windows: WindowGroups, x: Array, weights: Array | None) 
     own = [] if weights is None else [_relative(weights, plan)]
     if weights is None and windows.present is not None:
         own = [windows.present.astype(x.dtype)]
+    axes = tuple(dataclasses.replace(axis, include_pad=False) for axis in problem.axes)
+    problem = dataclasses.replace(problem, axes=axes, weighted=bool(own))
     if plan.implementation != "reference":
         result = _variance_kernel(problem, plan.implementation, x, *own)
     else:

@@ -7,7 +7,7 @@ import numpy as np
 
 import jaxpool
 from support import oracle
-from support.conformance import assert_same, random_values
+from support.conformance import assert_same, pick, random_geometry, random_values
 
 
 def _taps_along(size, window, stride, dilation, pair, boundary, ceil_mode):
@@ -63,6 +63,8 @@ def pool(
     lines = [_taps_along(*row, ceil_mode) for row in zip(spatial, *columns, strict=True)]
     chosen = np.ones(window_shape, bool) if footprint is None else np.asarray(footprint, bool)
     w = np.broadcast_to(np.where(mask, 1.0 if weights is None else weights, 0), x.shape)
+    # Weights of 0 still have a sum.
+    present = np.broadcast_to(mask, x.shape) if mode == "sum" else w != 0
     default = oracle.identity(np.float64, mode) if mode in ("max", "min") else 0
     x, shape = np.asarray(x, np.float64), (len(x), *map(len, lines), x.shape[-1])
     values = np.full(shape, default if empty is None else empty, np.float64)
@@ -73,7 +75,7 @@ def pool(
         padded = (taps.min(1) == -1).sum() * (count_include_pad and weights is None)
         taps = taps[taps.min(1) >= 0]
         for n, c in np.ndindex(shape[0], shape[-1]):
-            own = taps[w[n, *taps.T, c] != 0].T
+            own = taps[present[n, *taps.T, c]].T
             if not own.size:
                 continue
             with np.errstate(all="ignore"):
@@ -82,6 +84,35 @@ def pool(
             indices[n, *at, c] = np.ravel_multi_index(own[:, winner], spatial)
             np.add.at(gradient, (n, *own, c), np.multiply(slope, float(cotangent[n, *at, c])))
     return values, indices, gradient
+
+
+def random_problem(rng, mode):
+    rank = pick(rng, [1, 2, 2, 3] if mode in ("max", "min", "mean", "sum") else [1, 2])
+    sizes, options = random_geometry(rng, rank, longest=[30, 6, 3][rank - 1])
+    if isinstance(options["padding"], str):
+        options["padding"] = [
+            (k * d // 2 + 1,) * 2
+            for k, d in zip(options["window_shape"], options["dilation"], strict=True)
+        ]
+    shape = (pick(rng, [1, 2]), *sizes, pick(rng, [1, 3, 17] if rank == 1 else [1, 3]))
+    options["boundary"] = [
+        pick(rng, [None, "wrap", "reflect", "symmetric", "edge"]) for _ in range(rank)
+    ]
+    if rng.random() < 0.4:
+        options["footprint"] = rng.random(options["window_shape"]) < 0.6
+        options["footprint"].flat[-1] = True
+    if rng.random() < 0.3:
+        options["mask"] = rng.random([pick(rng, [1, n, n]) for n in shape]) < 0.7
+    if mode in ("mean", "sum", "std", "var", "logsumexp") and rng.random() < 0.4:
+        options["weights"] = np.float32(rng.integers(0, 4, [pick(rng, [1, n]) for n in shape]) / 2)
+    options |= {
+        "mean": {"count_include_pad": pick(rng, [True, False])},
+        "lp": {"p": pick(rng, [1, 2, 3])},
+        "var": {"ddof": pick(rng, [0, 1])},
+    }.get(mode, {})
+    if rng.random() < 0.3:
+        options["empty"] = 7
+    return random_values(rng, shape, special=mode in ("max", "min") and rng.random() < 0.5), options
 
 
 def check(mode, x, implementation=None, tolerance=2e-5, **options):

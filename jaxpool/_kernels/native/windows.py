@@ -1,5 +1,6 @@
 """Describes windows to the C++ kernels."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -16,26 +17,42 @@ from jaxpool._kernels.native import calls
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.problems import Kernel, Results, Step, Windows
 
+_VARIANCES = (Reduction.VAR, Reduction.STD)
+_LARGEST_FOOTPRINT = 1024  # each pixel at a border lists all its taps
+# Tiles read a boundary in place. Where it is wider, a padded copy is cheaper, as it can slide.
+_WIDEST_BOUNDARY = 12
+
 
 def obstacle(problem: Windows) -> str | None:
     """Why the native kernels cannot run `problem`, if they cannot."""
-    if problem.has_boundary or not problem.is_uniform:
-        return "there is no native kernel for boundaries, footprints and filters"
-    if problem.mode in (Reduction.LP, Reduction.DRAWN, Reduction.VAR, Reduction.STD):
+    if problem.mode in (Reduction.LP, Reduction.DRAWN):
         return f"there is no native kernel for {problem.mode} pooling"
+    if problem.mode in _VARIANCES and (problem.footprint or problem.weighted):
+        return "the native variance takes no mask, weights or footprint"
+    if problem.footprint and problem.area > _LARGEST_FOOTPRINT:
+        return f"the native kernels take footprints of up to {_LARGEST_FOOTPRINT} entries"
     if len(_span(problem)) > 3:
         return "the native kernels pool up to 3 axes, counting any gap between them as one"
     if not problem.has_bit_fields:
         return "the native kernels cannot number the taps of this window"
-    return calls.dtype_obstacle(problem, calls.FLOATS + calls.BYTES)
+    covered = ["float32"] if problem.mode in _VARIANCES else calls.FLOATS + calls.BYTES
+    return calls.dtype_obstacle(problem, covered)
+
+
+def wants_padded_copy(problem: Windows) -> bool:
+    return any(a.boundary and max(a.low, a.high) > _WIDEST_BOUNDARY for a in problem.axes)
 
 
 def kernel(step: Step) -> Kernel | None:
-    return with_mask(step, functools.partial(_call, step)) if step in calls.STEPS else None
+    if step is Step.NORM:
+        return functools.partial(call, Step.TOTAL)
+    return with_mask(step, functools.partial(call, step)) if step in calls.STEPS else None
 
 
-def _call(step: Step, problem: Windows, data: Array, *rest: Array) -> Results:
+def call(step: Step, problem: Windows, data: Array, *rest: Array) -> Results:
     attributes = _attributes(problem, calls.input_shape(step, problem, data))
+    if problem.mode in _VARIANCES:
+        problem = dataclasses.replace(problem, mode=Reduction.MEAN)
     return calls.call("windows", attributes, step, problem, data, *rest)
 
 
@@ -50,7 +67,7 @@ def _span(problem: Windows) -> list[Axis | slice]:
     return span
 
 
-def _fields(axis: Axis, shift: int = 0, field: int = 0) -> Attributes:
+def _fields(axis: Axis, shift: int = 0, field: int = 0, binomial: bool = False) -> Attributes:
     """What `ReadAxis` in src/handlers/windows.h reads."""
     count_begin, count_end = axis.counted_range
     return {
@@ -58,11 +75,18 @@ def _fields(axis: Axis, shift: int = 0, field: int = 0) -> Attributes:
         **integers(stride=axis.period, dilation=axis.dilation, low=axis.low, stop=axis.stop),
         **integers(count_begin=count_begin, count_end=count_end, shift=shift, field=field),
         "adaptive": np.bool_(axis.adaptive),
+        "binomial": np.bool_(binomial),
+        "boundary": axis.boundary or "none",
     }
 
 
 def _unpooled(size: int) -> Attributes:
     return _fields(Axis(0, size, size, 1))
+
+
+def _footprint(problem: Windows) -> str:
+    read = frozenset(problem.footprint or ())
+    return "".join("01"[number in read] for number in range(problem.area)) if read else ""
 
 
 def _attributes(problem: Windows, shape: Shape) -> Attributes:
@@ -75,7 +99,7 @@ def _attributes(problem: Windows, shape: Shape) -> Attributes:
             continue
         index = problem.axes.index(axis)
         shift = problem.shifts[index]
-        axes.append(_fields(axis, shift, (1 << above) - (1 << shift)))
+        axes.append(_fields(axis, shift, (1 << above) - (1 << shift), problem.binomial))
         above = shift
     batch = math.prod(shape[: span[0].position])
     channels = math.prod(shape[len(shape) + span[-1].position + 1 :])
@@ -83,4 +107,6 @@ def _attributes(problem: Windows, shape: Shape) -> Attributes:
         **integers(batch=batch, channels=channels),
         **dict(zip(("depth", "height", "width"), axes, strict=True)),
         "divisor": np.float64(problem.divisor or 0),
+        "footprint": _footprint(problem),
+        "moment": str(problem.mode) if problem.mode in _VARIANCES else "none",
     }

@@ -28,6 +28,7 @@ class Windows(Problem):
     p: float = 2
     footprint: Footprint | None = None  # for max, min and sums
     binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
+    weighted: bool = False  # a variance has its elements' weights as grouping
 
     routes_by_grouping = False
 

@@ -7,7 +7,8 @@
 
 namespace jaxpool {
 
-// Independent tasks. Their results do not depend on which of them run together.
+// Tasks whose results do not depend on which of them run together. They start in order, so one may
+// wait for an earlier one.
 struct Job {
   int64_t tasks;
   std::function<void(Range)> run;

@@ -58,6 +58,15 @@ struct Sweep {
 // What a sweep reads, and what it writes.
 enum Pass { kSourceToTarget, kSourceToScratch, kScratchToScratch, kScratchToTarget, kPasses };
 
+// Folds every `window` consecutive rows of scratch, at a cost that does not depend on `window`.
+struct Slide {
+  Scratch scratch;
+  int64_t from, to;
+  int64_t rows, length;  // of the results; `length` is at least a vector
+  int64_t window;
+  int32_t code_step;  // what one row further into a window adds to its winner
+};
+
 // Rows of the target that scratch holds transposed, one in each lane.
 struct LaneRows {
   int64_t lanes, count, length;  // `count` of the lanes are in use
@@ -101,6 +110,7 @@ struct Loops {
   // Puts element i of line j, of `lanes` lines that are `pitch` long, in lane j of vector i.
   void (*transpose)(Scratch lines, int64_t pitch, Scratch vectors);
   void (*write_lane_rows)(const Operands&, Scratch, const LaneRows&);
+  void (*slide)(const Operands&, const Slide&);  // but for the gradient of max and min
 
   // For floats only. Both need at least `lanes` features.
   void (*run_groups)(const Operands&, const GroupTask&);

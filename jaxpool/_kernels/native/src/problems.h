@@ -3,12 +3,16 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 
 namespace jaxpool {
 
 enum class Type { kF32, kF64, kBF16, kF16, kS8, kU8 };
 enum class Step { kTotal, kSpread, kExtreme, kExtremeAndWinner, kRoute };
 enum class Mode { kMax, kMin, kSum, kMean, kSqrt, kFirst, kLast };
+enum class Boundary { kNone, kWrap, kReflect, kSymmetric, kEdge };
+// What a window's mean of float32 gives in its place.
+enum class Moment { kNone, kVariance, kDeviation };
 
 struct Operands {
   Step step;
@@ -19,6 +23,7 @@ struct Operands {
   void* winner;
   int winner_bytes;  // 0 if there are none
   bool streams;      // the target is too large to stay in cache, and its pixels are whole lines
+  Moment moment;
 
   bool backward() const { return step == Step::kSpread || step == Step::kRoute; }
 };
@@ -28,13 +33,18 @@ struct Axis {
   int64_t count_begin, count_end;  // the taps that a mean counts
   int64_t shift, field;            // this axis's bits in a winner
   bool adaptive;                   // bins from floor to ceil rather than windows
+  bool binomial;                   // the taps of a sum have binomial weights
+  Boundary boundary;               // if there is one, all the taps that count are elements
+
+  int64_t extent() const { return (window - 1) * dilation + 1; }
 };
 
 // [batch, depth, height, width, channels]
 struct Windows {
   int64_t batch, channels;
   Axis depth, height, width;
-  double divisor;  // 0: each window's count
+  double divisor;         // 0: each window's count
+  std::string footprint;  // '1' for each tap that is read, in row-major order; if empty, all are
 };
 
 // [batch, rows, features] to [batch, groups, features]

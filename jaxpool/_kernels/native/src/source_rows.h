@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch.h"
+#include "runs.h"
 #include "scratch.h"
 #include "tiling.h"
 
@@ -16,7 +17,7 @@ class SourceRows {
         t_(tiling),
         columns_(columns),
         channels_(channels),
-        line_(columns.sources.size() * channels.size()),
+        line_(columns.source_count * channels.size()),
         source_row_(t_.width.sources() * t_.channels),
         source_plane_(t_.height.sources() * source_row_),
         source_sample_(t_.depth.sources() * source_plane_),
@@ -44,7 +45,8 @@ class SourceRows {
   // For the direct method: all the taps of a run's pixels, and the offset that they count from.
   TapRange TapsOf(const Runs::Run& run) const {
     const Tap* taps = listing_->taps.data();
-    return {taps + run.first_tap * listing_->rows, taps + run.last_tap * listing_->rows};
+    const size_t number = &run - columns_.runs.data();
+    return {taps + listing_->starts[number], taps + listing_->starts[number + 1]};
   }
   int64_t start() const { return sample_start_ + shift_; }
 
@@ -58,10 +60,15 @@ class SourceRows {
 
   // Folds the source rows of `count` samples into lines that lie `pitch` apart.
   void FoldSamples(int64_t count, Scratch into, int64_t pitch) const {
-    Sweep sweep{AllOf(listing_->taps), start(), 0, line_};
-    sweep.count = count, sweep.from_step = source_sample_, sweep.to_step = pitch;
-    sweep.from_ahead = t_.source_ahead, sweep.to_scratch = into;
-    dispatch_.Run(kSourceToScratch, sweep);
+    int64_t to = 0;
+    for (const Range read : columns_.sources) {
+      const int64_t from = start() + (read.begin - columns_.first_source) * t_.channels;
+      Sweep sweep{AllOf(listing_->taps), from, to, read.size() * t_.channels};
+      to += sweep.length;
+      sweep.count = count, sweep.from_step = source_sample_, sweep.to_step = pitch;
+      sweep.from_ahead = t_.source_ahead, sweep.to_scratch = into;
+      dispatch_.Run(kSourceToScratch, sweep);
+    }
   }
 
  private:
@@ -70,8 +77,8 @@ class SourceRows {
   // What the row at height `y` reads. The other rows of its kind read the same, further on.
   struct Listing {
     int64_t y = -1;
-    Taps taps;    // its source rows; if direct, paired with the width's taps, run by run
-    size_t rows;  // how many source rows
+    Taps taps;  // its source rows; if direct, paired with the width's taps, run by run
+    std::vector<size_t> starts;  // of each run's pairs
     double divisor;
   };
 
@@ -80,7 +87,7 @@ class SourceRows {
     const int64_t sample_set = FloorDiv(plane, t_.depth.targets());
     first_sample_ = sample_set * t_.samples;
     sample_start_ =
-        first_sample_ * source_sample_ + columns_.sources.begin * t_.channels + channels_.begin;
+        first_sample_ * source_sample_ + columns_.first_source * t_.channels + channels_.begin;
     SetDepth(plane - sample_set * t_.depth.targets());
     if (!t_.by_plane) return;
     for (int64_t y = 0; y < t_.height.sources(); ++y) {
@@ -109,20 +116,28 @@ class SourceRows {
     if (t_.by_plane) return;
     row_taps_.clear();
     AppendProduct(depth_taps_, AllOf(listing.taps), row_taps_);
-    listing.rows = row_taps_.size();
     if (t_.method != Method::kDirect) return listing.taps.swap(row_taps_);
     listing.taps.clear();
+    listing.starts.assign(1, 0);
     for (const auto& run : columns_.runs) {
-      AppendProduct(row_taps_, columns_.TapsOf(run), listing.taps);
+      Taps& taps = listing.taps;
+      AppendProduct(row_taps_, columns_.TapsOf(run), taps);
+      const auto unread = [&](const Tap& tap) { return !t_.Reads(tap); };
+      taps.erase(std::remove_if(taps.begin() + listing.starts.back(), taps.end(), unread), taps.end());
+      listing.starts.push_back(taps.size());
     }
   }
 
   void FoldSource(const Taps& taps, int64_t from, Scratch into, int64_t to) const {
-    Sweep sweep{AllOf(taps), from, to, channels_.size()};
-    sweep.count = columns_.sources.size();
-    sweep.from_step = t_.channels, sweep.to_step = channels_.size();
-    sweep.from_ahead = t_.source_ahead, sweep.to_scratch = into;
-    dispatch_.Run(kSourceToScratch, sweep);
+    for (const Range read : columns_.sources) {
+      const int64_t skipped = (read.begin - columns_.first_source) * t_.channels;
+      Sweep sweep{AllOf(taps), from + skipped, to, channels_.size()};
+      to += read.size() * channels_.size();
+      sweep.count = read.size();
+      sweep.from_step = t_.channels, sweep.to_step = channels_.size();
+      sweep.from_ahead = t_.source_ahead, sweep.to_scratch = into;
+      dispatch_.Run(kSourceToScratch, sweep);
+    }
   }
 
   const Dispatch& dispatch_;

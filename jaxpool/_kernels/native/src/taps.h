@@ -1,6 +1,7 @@
 // Which source positions each target position reads along one axis, forward or backward.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "loops.h"
@@ -12,6 +13,10 @@ using Taps = std::vector<Tap>;
 constexpr size_t kUsualTaps = 16;
 
 inline TapRange AllOf(const Taps& taps) { return {taps.data(), taps.data() + taps.size()}; }
+
+inline bool DividesByCount(const Operands& operands, const Windows& windows) {
+  return operands.mode == Mode::kMean && windows.divisor == 0;
+}
 
 class AxisTaps {
  public:
@@ -51,40 +56,87 @@ class AxisTaps {
   // What the result at `target` is divided by. Backward, that is in the taps' weights.
   double Divisor(int64_t target) const { return backward_ ? 1 : Count(target); }
 
-  // Appends the taps of `target`, by rising source position.
+  // Forward: the numbers of the taps of `target` that are elements.
+  Range TapsInside(int64_t target) const {
+    if (has_boundary()) return {TapsBefore(target, a_.count_begin), TapsBefore(target, a_.count_end)};
+    return {TapsBefore(target, 0), TapsBefore(target, a_.stop)};
+  }
+  // The tap along this axis that a winner names.
+  int64_t TapIn(int64_t code) const { return (code & a_.field) >> a_.shift; }
+  int64_t window() const { return a_.window; }
+  // Whether neighbouring targets may read sources that lie far apart.
+  bool scatters() const { return a_.dilation > 1 || a_.boundary == Boundary::kWrap; }
+
   void Append(int64_t target, Taps& taps) const {
     taps.reserve(kUsualTaps);
     const auto add = [&](int64_t source, int64_t tap) {
-      const double weight = backward_ && counted_ ? 1 / Count(source) : 1;
+      const double weight = Coefficient(tap) / (backward_ ? Count(source) : 1);
       const bool fresh =
           backward_ ? tap == 0 : a_.adaptive || tap * a_.dilation + a_.stride >= extent();
       taps.push_back({source, static_cast<int32_t>(tap << a_.shift), static_cast<int32_t>(a_.field),
                       weight, static_cast<float>(weight), fresh});
     };
     if (!backward_) {
-      const int64_t start = Start(target), end = TapsBefore(target, a_.stop);
-      for (int64_t tap = TapsBefore(target, 0); tap < end; ++tap)
-        add(start + tap * a_.dilation, tap);
-    } else if (target < a_.stop) {
-      const Range windows = Covering(target);
+      const Range inside = TapsInside(target);
+      for (int64_t tap = inside.begin, start = Start(target); tap < inside.end; ++tap) {
+        add(Source(start + tap * a_.dilation), tap);
+      }
+      return;
+    }
+    const auto add_windows_over = [&](int64_t position) {
+      const Range windows = Covering(position);
+      // With dilation, there can be far more windows that span a position than taps.
+      if (windows.size() > a_.window && !a_.adaptive) {
+        for (int64_t tap = a_.window - 1; tap >= 0; --tap) {
+          const int64_t at = FloorDiv(position + a_.low - tap * a_.dilation, a_.stride);
+          if (at >= 0 && at < a_.out && Start(at) + tap * a_.dilation == position) add(at, tap);
+        }
+        return;
+      }
       for (int64_t at = windows.begin; at < windows.end; ++at) {
-        const int64_t distance = target - Start(at), tap = FloorDiv(distance, a_.dilation);
+        const int64_t distance = position - Start(at), tap = FloorDiv(distance, a_.dilation);
         if (tap * a_.dilation == distance) add(at, tap);
+      }
+    };
+    if (target < a_.stop) add_windows_over(target);
+    if (!has_boundary()) return;
+    for (const Range side : {Range{a_.count_begin, 0}, Range{a_.size, a_.count_end}}) {
+      for (int64_t position = side.begin; position < side.end; ++position) {
+        if (Source(position) == target) add_windows_over(position);
       }
     }
   }
 
  private:
+  bool has_boundary() const { return a_.boundary != Boundary::kNone; }
+  // The element that a position holds.
+  int64_t Source(int64_t position) const {
+    if (position >= 0 && position < a_.size) return position;
+    if (a_.boundary == Boundary::kEdge) return position < 0 ? 0 : a_.size - 1;
+    if (a_.boundary == Boundary::kWrap) return position - FloorDiv(position, a_.size) * a_.size;
+    const int64_t repeats_ends = a_.boundary == Boundary::kSymmetric;
+    const int64_t period = std::max<int64_t>(2 * (a_.size - 1 + repeats_ends), 1);
+    const int64_t phase = position - FloorDiv(position, period) * period;
+    return std::min(phase, period - repeats_ends - phase);
+  }
+  double Coefficient(int64_t tap) const {
+    if (!a_.binomial) return 1;
+    double ways = 1;
+    for (int64_t n = 1; n <= tap; ++n) ways = ways * (a_.window - n) / n;
+    return std::ldexp(ways, 1 - a_.window);
+  }
   Range FindRegular() const {
     if (a_.adaptive) return {0, 0};
     const int64_t begin = std::max<int64_t>(CeilDiv(a_.low, a_.stride), 0);
     const int64_t end = std::min(FloorDiv(a_.stop + a_.low - extent(), a_.stride) + 1, a_.out);
     if (!backward_) return {std::min(begin, a_.out), end};
-    return {std::max<int64_t>(Start(begin - 1) + extent(), 0), std::min(Start(end), a_.stop)};
+    const int64_t copied = has_boundary() ? std::max(-a_.count_begin, a_.count_end - a_.size) + 1 : 0;
+    return {std::max<int64_t>({Start(begin - 1) + extent(), copied, 0}),
+            std::min({Start(end), a_.stop, a_.size - copied})};
   }
   // How many targets are not the first of their kind.
   int64_t repeats() const { return std::max<int64_t>(regular_.size() - target_step(), 0); }
-  int64_t extent() const { return (a_.window - 1) * a_.dilation + 1; }
+  int64_t extent() const { return a_.extent(); }
   int64_t Start(int64_t at) const {
     return a_.adaptive ? at * a_.size / a_.out : at * a_.stride - a_.low;
   }
@@ -105,44 +157,6 @@ class AxisTaps {
   Axis a_;
   bool backward_, counted_;
   Range regular_;
-};
-
-// A stretch of an axis's targets, as runs that each share their taps.
-struct Runs {
-  struct Run {
-    int64_t target, count;
-    size_t first_tap, last_tap;
-    double divisor;
-  };
-
-  Runs(const AxisTaps& axis, Range targets) : sources{axis.sources(), 0} {
-    const Range all = axis.regular();
-    const Range regular{std::max(all.begin, targets.begin), std::min(all.end, targets.end)};
-    for (int64_t at = targets.begin; at < targets.end; ++at) {
-      const bool repeats = regular.begin <= at && at < regular.end;
-      if (repeats && at == regular.begin + axis.target_step()) {
-        at = regular.end - 1;
-        continue;
-      }
-      const int64_t count = repeats ? CeilDiv(regular.end - at, axis.target_step()) : 1;
-      const size_t first = taps.size();
-      axis.Append(at, taps);
-      runs.push_back({at, count, first, taps.size(), axis.Divisor(at)});
-      if (first == taps.size()) continue;
-      sources.begin = std::min(sources.begin, taps[first].offset);
-      sources.end =
-          std::max(sources.end, taps.back().offset + (count - 1) * axis.source_step() + 1);
-    }
-    if (taps.empty()) sources = {0, 0};
-  }
-
-  TapRange TapsOf(const Run& run) const {
-    return {taps.data() + run.first_tap, taps.data() + run.last_tap};
-  }
-
-  std::vector<Run> runs;
-  Taps taps;
-  Range sources;  // all that the runs read
 };
 
 // Every pairing of an outer tap with an inner one, in row-major order.

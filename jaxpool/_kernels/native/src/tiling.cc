@@ -12,10 +12,6 @@ constexpr int64_t kCachedRowBytes = 64 << 10;  // of a tile's row; several stay 
 constexpr int64_t kMostListedTaps = 1 << 18;   // along a tile's width
 constexpr int64_t kEnoughTiles = 16;           // to keep the threads busy
 
-bool DividesByCount(const Operands& operands, const Windows& windows) {
-  return operands.mode == Mode::kMean && windows.divisor == 0;
-}
-
 }  // namespace
 
 Tiling::Tiling(const Operands& operands, const Windows& windows, const Loops& loops)
@@ -23,7 +19,8 @@ Tiling::Tiling(const Operands& operands, const Windows& windows, const Loops& lo
       height(windows.height, operands.backward(), DividesByCount(operands, windows)),
       width(windows.width, operands.backward(), DividesByCount(operands, windows)),
       batch(windows.batch),
-      channels(windows.channels) {
+      channels(windows.channels),
+      footprint_(windows.footprint) {
   if (operands.mode == Mode::kMean && windows.divisor != 0) {
     if (operands.backward()) {
       weight = 1 / windows.divisor;
@@ -42,6 +39,7 @@ Tiling::Tiling(const Operands& operands, const Windows& windows, const Loops& lo
 }
 
 Method Tiling::ChooseMethod(const Loops& loops) const {
+  if (!footprint_.empty()) return Method::kDirect;
   // At stride 1 a long row is one stretch of memory, which fills vectors whatever its channels.
   const bool one_stretch = width.source_step() == 1 && width.target_step() == 1 &&
                            width.regular().size() >= 64 * width.most_taps();

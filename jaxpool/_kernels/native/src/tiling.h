@@ -30,6 +30,13 @@ class Tiling {
   }
   // Removes from `tasks` the first ones that lie below one another, and returns what they cover.
   Piece Take(Range& tasks) const;
+  // Whether the footprint has a tap of all three axes.
+  bool Reads(const Tap& tap) const {
+    if (footprint_.empty()) return true;
+    const int64_t row = depth.TapIn(tap.code) * height.window() + height.TapIn(tap.code);
+    const size_t number = row * width.window() + width.TapIn(tap.code);
+    return number < footprint_.size() && footprint_[number] == '1';
+  }
 
   AxisTaps depth, height, width;
   int64_t batch, channels;
@@ -61,6 +68,7 @@ class Tiling {
   int64_t ChooseTileChannels(const Loops&) const;
   int64_t Ahead(int64_t row_step, int64_t element_bytes) const;
 
+  std::string footprint_;
   int64_t tile_columns_, tile_rows_, tile_channels_;
 };
 

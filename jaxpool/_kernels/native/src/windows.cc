@@ -1,4 +1,5 @@
 // Window pooling and its gradients, as tiles of target rows. tiling.h describes the methods.
+#include "axis_by_axis.h"
 #include "jobs.h"
 #include "source_rows.h"
 
@@ -16,9 +17,9 @@ class Tile {
         lanes_(dispatch.widest().lanes),
         pixel_(PixelStep()),
         target_row_(t_.width.targets() * t_.channels),
-        runs_(t_.width, columns),
+        runs_(t_.width, columns, t_.method != Method::kDirect),
         source_(dispatch, tiling, runs_, channels) {
-    for (Tap& tap : runs_.taps) tap.offset = (tap.offset - runs_.sources.begin) * pixel_;
+    for (Tap& tap : runs_.taps) tap.offset *= pixel_;
   }
 
   void Run(Range rows) {
@@ -162,6 +163,7 @@ class Tile {
 
 Job WindowJob(const Operands& operands, const Windows& windows) {
   const Dispatch dispatch(operands);
+  if (GoesAxisByAxis(dispatch, windows)) return AxisByAxisJob(dispatch, windows);
   const Tiling tiling(operands, windows, dispatch.widest());
   return {tiling.tasks(), [dispatch, tiling](Range tasks) {
             while (tasks.size() > 0) {

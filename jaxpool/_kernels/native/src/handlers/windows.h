@@ -6,6 +6,10 @@
 namespace jaxpool {
 namespace {
 
+// Each element near an end searches the boundary for its copies.
+constexpr int64_t kWidestBoundary = 64;
+constexpr int64_t kLongestFilter = 64;
+
 Axis ReadAxis(Attributes fields) {
   const auto read = [&](std::string_view name, int64_t least) {
     const int64_t value = fields.Integer(name);
@@ -14,6 +18,13 @@ Axis ReadAxis(Attributes fields) {
   };
   Axis a;
   a.adaptive = fields.Flag("adaptive");
+  a.binomial = fields.Flag("binomial");
+  a.boundary = Named<Boundary>(fields.Text("boundary"), "unknown boundary: ",
+                               {{"none", Boundary::kNone},
+                                {"wrap", Boundary::kWrap},
+                                {"reflect", Boundary::kReflect},
+                                {"symmetric", Boundary::kSymmetric},
+                                {"edge", Boundary::kEdge}});
   a.count_begin = read("count_begin", -kMaxIndex);
   a.count_end = read("count_end", -kMaxIndex);
   a.dilation = read("dilation", 1);
@@ -31,6 +42,10 @@ Axis ReadAxis(Attributes fields) {
           "the winner's bits cannot hold the window");
   Require(!a.adaptive || (a.stride == 1 && a.dilation == 1 && a.low == 0 && a.stop == a.size),
           "adaptive bins take no stride, dilation or padding");
+  Require(a.boundary == Boundary::kNone || (!a.adaptive && a.count_begin >= -kWidestBoundary &&
+                                            a.count_end <= a.size + kWidestBoundary),
+          "the boundary is too wide");
+  Require(!a.binomial || (!a.adaptive && a.window <= kLongestFilter), "the filter is too long");
   return a;
 }
 
@@ -42,9 +57,22 @@ Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
   w.height = ReadAxis(attributes.Dictionary("height"));
   w.width = ReadAxis(attributes.Dictionary("width"));
   w.divisor = attributes.Real("divisor");
-  const Operands o = ReadOperands(attributes, arrays,
-                                  {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
-                                  {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
+  w.footprint = attributes.Text("footprint");
+  Operands o = ReadOperands(attributes, arrays,
+                            {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
+                            {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
+  o.moment = Named<Moment>(
+      attributes.Text("moment"), "unknown moment: ",
+      {{"none", Moment::kNone}, {"var", Moment::kVariance}, {"std", Moment::kDeviation}});
+  Require(o.moment == Moment::kNone ||
+              (o.step == Step::kTotal && o.mode == Mode::kMean && o.type == Type::kF32),
+          "a moment needs the mean of float32");
+  if (!w.footprint.empty()) {
+    RequireView(w.footprint.size(), {w.depth.window, w.height.window, w.width.window},
+                "the footprint does not match the window");
+    Require(o.mode != Mode::kMean && !w.depth.adaptive && !w.height.adaptive && !w.width.adaptive,
+            "a footprint takes no mean and no bins");
+  }
   const int64_t winner_bits = w.depth.field | w.height.field | w.width.field;
   Require(!arrays.winners || winner_bits >> 8 * o.winner_bytes == 0,
           "the winner's type cannot hold the window");

@@ -99,6 +99,7 @@ struct Max {
   using Value = typename State<A>::Value;
   using Code = typename State<A>::Code;
   static constexpr bool kCoded = kWinner, kDivides = false, kFloat = std::is_floating_point_v<A>;
+  static constexpr bool kSlides = true;
   static constexpr int kFewestUnrolledTaps = 2;
 
   INLINE static State<A> OfNoTaps() {
@@ -163,6 +164,27 @@ struct Max {
   }
 
   INLINE static IntLike<A> CodeOf(const Tap& tap) { return static_cast<IntLike<A>>(tap.code); }
+
+  // `later` lies `by` further into the window than its code says. Nothing has a negative code.
+  INLINE static State<A> Join(State<A> earlier, State<A> later, IntLike<A> by) {
+    if constexpr (kWinner) {
+      const auto loses = (later.value <= earlier.value) | (earlier.value != earlier.value);
+      const auto holds = loses & (earlier.code >= 0);
+      const Code code = later.code < 0 ? later.code : later.code + by;
+      return {holds ? earlier.value : later.value, holds ? earlier.code : code};
+    }
+    return {later.value != later.value ? later.value : Larger(later.value, earlier.value)};
+  }
+
+  // A fold that grows at either end.
+  struct Running {
+    INLINE explicit Running(State<A> first) : best(first) {}
+    INLINE void Prepend(State<A> state, IntLike<A> step) { best = Join(state, best, step); }
+    INLINE void Append(State<A> state, IntLike<A> by) { best = Join(best, state, by); }
+    INLINE State<A> state() const { return best; }
+
+    State<A> best;
+  };
 };
 
 // Weighted sums: sums and means, and their gradients.
@@ -176,7 +198,7 @@ struct Sum {
   using Code = typename State<A>::Code;
   using Divisor = std::conditional_t<sizeof(A) == 8, double, float>;
   using Divisors = Vec<Divisor, kLanes<A>>;
-  static constexpr bool kCoded = kRouted, kDivides = !kRouted;
+  static constexpr bool kCoded = kRouted, kDivides = !kRouted, kSlides = !kRouted;
   static constexpr int kFewestUnrolledTaps = 1;
   static constexpr int64_t kBlockTaps = 64;
 
@@ -238,6 +260,22 @@ struct Sum {
     EACH_SLOT(sum[slot] = {__builtin_convertvector(total[slot], Value), code[slot]});
   }
 
+  INLINE static State<A> Join(State<A> earlier, State<A> later, IntLike<A>) {
+    return {earlier.value + later.value};
+  }
+
+  struct Running {
+    using Wide = Vec<std::conditional_t<std::is_floating_point_v<A>, double, A>, kLanes<A>>;
+
+    INLINE explicit Running(State<A> first) : total(__builtin_convertvector(first.value, Wide)) {}
+    INLINE void Prepend(State<A> state, IntLike<A>) { total += Running(state).total; }
+    INLINE void Append(State<A> state, IntLike<A>) { total += Running(state).total; }
+    INLINE State<A> state() const { return {__builtin_convertvector(total, Value)}; }
+
+    Wide total;
+  };
+
+  INLINE static Divisors Prepared(Divisors divisors) { return divisors; }
   INLINE static void Divide(State<A>& sum, Divisors divisors) {
     if constexpr (std::is_floating_point_v<A>) {
       sum.value /= divisors;

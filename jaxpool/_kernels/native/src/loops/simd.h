@@ -101,6 +101,18 @@ INLINE V Larger(V a, V b) {
   return a > b ? a : b;
 }
 
+template <class V>
+INLINE V SquareRoot(V value) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<V, Vec<float, 8>>) return _mm256_sqrt_ps(value);
+  if constexpr (std::is_same_v<V, Vec<float, 4>>) return _mm_sqrt_ps(value);
+#endif
+  for (size_t lane = 0; lane < sizeof value / sizeof value[0]; ++lane) {
+    value[lane] = __builtin_sqrtf(value[lane]);
+  }
+  return value;
+}
+
 // Codes fit 31 bits, or are -1, which counts as the largest.
 template <class V>
 INLINE V LeastCode(V a, V b) {

@@ -1,4 +1,5 @@
-// The loops of sums and means, and of all gradients.
+// The loops of sums, means and variances, and of all gradients.
+#include "moments.h"
 #include "tables.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
@@ -30,6 +31,8 @@ const Loops& FloatLoops(Step step) {
 }
 
 const Loops& SumLoops(const Operands& operands) {
+  static constexpr Loops kMoments = WindowLoops<Moments, MomentSource, MomentTarget>();
+  if (operands.moment != Moment::kNone) return kMoments;
   if (operands.type == Type::kS8) return ByteLoops<int8_t>(operands.mode);
   if (operands.type == Type::kU8) return ByteLoops<uint8_t>(operands.mode);
   return ForFloat(operands.type, [&](auto element) -> const Loops& {

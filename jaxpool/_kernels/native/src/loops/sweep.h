@@ -14,7 +14,7 @@ INLINE auto DivisorsOf(const Sweep& sweep) {
       const auto more = Read<Vec<double, N>>(sweep.lane_divisors);
       divisors *= __builtin_convertvector(more, typename Fold::Divisors);
     }
-    return divisors;
+    return Fold::Prepared(divisors);
   } else {
     return 1;
   }

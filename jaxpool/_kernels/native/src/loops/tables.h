@@ -2,6 +2,7 @@
 #pragma once
 
 #include "groups.h"
+#include "slide.h"
 #include "sweep.h"
 #include "transpose.h"
 
@@ -35,6 +36,7 @@ constexpr Loops WindowLoops() {
   SetSweeps<Fold, Between, To, kSide>(loops, kScratchToTarget);
   if constexpr (kLanes<A> > 1) loops.transpose = TransposeLines<IntLike<A>, Fold::kCoded>;
   loops.write_lane_rows = WriteLaneRows<Fold, To>;
+  if constexpr (Fold::kSlides) loops.slide = RunSlide<Fold>;
   return loops;
 }
 

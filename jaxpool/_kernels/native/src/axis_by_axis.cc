@@ -1,0 +1,102 @@
+#include "axis_by_axis.h"
+
+#include <atomic>
+#include <thread>
+
+#include "axis_pass.h"
+
+namespace jaxpool {
+namespace {
+
+// What a pass costs for each element, in the taps of a tile.
+constexpr double kTapsOfAPass = 14;
+
+bool IsIdentity(const Axis& a) {
+  return a.window == 1 && a.stride == 1 && a.low == 0 && a.out == a.size && a.stop == a.size;
+}
+
+// The passes, with what lies between them.
+class Passes {
+ public:
+  Passes(const Dispatch& dispatch, const Windows& w) : dispatch_(dispatch) {
+    const Operands& operands = dispatch_.operands();
+    // The last axis is pooled first, which keeps the row-major tie rule.
+    int64_t outer = w.batch * w.depth.size * w.height.size * w.width.size, inner = w.channels;
+    for (const Axis* axis : {&w.width, &w.height, &w.depth}) {
+      outer /= axis->size;
+      if (!IsIdentity(*axis)) {
+        passes_.emplace_back(dispatch_, *axis, DividesByCount(operands, w), outer, inner);
+      }
+      inner *= axis->out;
+    }
+    if (operands.mode == Mode::kMean && w.divisor != 0) passes_.back().divisor = w.divisor;
+    if (operands.backward()) std::reverse(passes_.begin(), passes_.end());
+    for (size_t at = 0; at + 1 < passes_.size(); ++at) {
+      between_[at] = ScratchBuffer(dispatch_.widest(), passes_[at].results());
+      passes_[at].to = passes_[at + 1].from = between_[at];
+    }
+  }
+
+  int64_t tasks() const {
+    int64_t total = 0;
+    for (const AxisPass& pass : passes_) total += pass.tasks();
+    return total;
+  }
+
+  void Run(Range tasks) {
+    try {
+      int64_t first = 0;
+      for (const AxisPass& pass : passes_) {
+        const Range own{std::max<int64_t>(tasks.begin - first, 0),
+                        std::min(tasks.end - first, pass.tasks())};
+        if (own.size() > 0) {
+          // Other threads are running all the tasks that this waits for.
+          while (done_ < first && !failed_) std::this_thread::yield();
+          if (failed_) return;
+          RunAxisPass(pass, own);
+          done_ += own.size();
+        }
+        first += pass.tasks();
+      }
+      dispatch_.Finish();
+    } catch (...) {
+      failed_ = true;
+      throw;
+    }
+  }
+
+ private:
+  const Dispatch dispatch_;
+  std::vector<AxisPass> passes_;
+  ScratchBuffer between_[2];
+  std::atomic<int64_t> done_{0};
+  std::atomic<bool> failed_{false};
+};
+
+}  // namespace
+
+bool GoesAxisByAxis(const Dispatch& dispatch, const Windows& w) {
+  const Operands& operands = dispatch.operands();
+  int passes = 0;
+  double taps = 0;  // that a tile would read for each element
+  for (const Axis* a : {&w.width, &w.height, &w.depth}) {
+    if (a->adaptive || a->binomial || a->boundary != Boundary::kNone) return false;
+    // A pass writes the padding out.
+    if (a->extent() + (a->out - 1) * a->stride > 8 * a->size) return false;
+    if (IsIdentity(*a)) continue;
+    ++passes;
+    taps += 1.0 * std::min(a->window, CeilDiv(a->size, a->dilation)) * a->out / a->size;
+  }
+  // A mean of bytes may round only once.
+  const bool rounds = dispatch.widest().target_bytes == 1 && operands.mode == Mode::kMean;
+  if (passes == 0 || !w.footprint.empty() || (rounds && passes > 1)) return false;
+  const bool lone_narrow_axis = passes == 1 && FoldsAcross(dispatch.widest(), w.width, w.channels);
+  return lone_narrow_axis || taps > kTapsOfAPass * passes;
+}
+
+Job AxisByAxisJob(const Dispatch& dispatch, const Windows& windows) {
+  const auto passes = std::make_shared<Passes>(dispatch, windows);
+  return {passes->tasks(), [passes](Range tasks) { passes->Run(tasks); }};
+}
+
+}  // namespace jaxpool

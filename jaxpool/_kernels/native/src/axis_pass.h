@@ -1,0 +1,90 @@
+// One axis of a window problem, as a pass over [outer, axis, inner], and its tiles.
+#pragma once
+
+#include "dispatch.h"
+#include "jobs.h"
+#include "scratch.h"
+#include "taps.h"
+
+namespace jaxpool {
+
+// Whether each window is best folded by itself, with vectors that lie along it.
+inline bool FoldsAcross(const Loops& loops, const Axis& a, int64_t inner) {
+  const bool overlaps_little = a.out == 1 || (a.stride > 1 && a.window <= 8 * a.stride);
+  return inner < loops.lanes && a.dilation == 1 && a.window * inner >= 2 * loops.lanes &&
+         overlaps_little;
+}
+
+class AxisPass {
+ public:
+  struct Tile {
+    Range lines, targets, inner;
+  };
+
+  AxisPass(const Dispatch& dispatch, const Axis& axis, bool counted, int64_t outer, int64_t inner)
+      : dispatch(&dispatch), a(axis), windows(axis, false, counted), outer(outer), inner(inner) {
+    const Loops& loops = dispatch.widest();
+    // Rows for each target, and those that neighbouring tiles share, which must stay a small part.
+    const int64_t step = backward() ? 1 : a.stride, shared = folds_across() ? 0 : a.extent();
+    const int64_t rows = std::min(8 * shared, targets() * step) + a.extent();
+    const int64_t room = (folds_across() ? 8 : 1) * kTileBytes / loops.lane_bytes;
+    const int64_t widest = std::max(room / rows, loops.lanes);
+    tile_inner_ = RoundUp(CeilDiv(inner, CeilDiv(inner, widest)), loops.lanes);
+    const int64_t width = std::min(tile_inner_, inner);
+    const int64_t longest = CeilDiv(std::max(room / width, 8 * shared), step);
+    tile_targets_ = CeilDiv(targets(), CeilDiv(targets(), longest));
+    tile_lines_ = std::max<int64_t>(room / (width * (tile_targets_ * step + shared)), 1);
+  }
+
+  bool backward() const { return dispatch->operands().backward(); }
+  bool folds_across() const { return !backward() && FoldsAcross(dispatch->widest(), a, inner); }
+  int64_t sources() const { return backward() ? a.out : a.size; }
+  int64_t targets() const { return backward() ? a.size : a.out; }
+  int64_t results() const { return outer * targets() * inner; }
+
+  int64_t tasks() const { return CeilDiv(outer, tile_lines_) * along() * abreast(); }
+  Tile TileOf(int64_t task) const {
+    const auto cover = [](int64_t number, int64_t tile, int64_t total) {
+      return Range{number * tile, std::min((number + 1) * tile, total)};
+    };
+    return {cover(task / abreast() / along(), tile_lines_, outer),
+            cover(task / abreast() % along(), tile_targets_, targets()),
+            cover(task % abreast(), tile_inner_, inner)};
+  }
+
+  // `sweep` reads the pass's source and writes `scratch`, or reads that and writes its target.
+  void Load(Sweep sweep, Scratch scratch) const {
+    sweep.from_scratch = from, sweep.to_scratch = scratch;
+    dispatch->Run(from.values ? kScratchToScratch : kSourceToScratch, sweep);
+  }
+  void Store(Sweep sweep, Scratch scratch) const {
+    sweep.from_scratch = scratch, sweep.to_scratch = to;
+    dispatch->Run(to.values ? kScratchToScratch : kScratchToTarget, sweep);
+  }
+  void Within(Sweep sweep, Scratch scratch) const {
+    sweep.from_scratch = sweep.to_scratch = scratch;
+    dispatch->Run(kScratchToScratch, sweep);
+  }
+  Tap TapAt(int64_t offset, int64_t number) const {
+    return {offset, static_cast<int32_t>(number << a.shift), 0, 1, 1, true};
+  }
+
+  const Dispatch* dispatch;
+  Axis a;
+  AxisTaps windows;  // forward, whatever the step
+  int64_t outer, inner;
+  double divisor = 1;  // besides the windows' counts
+  Scratch from, to;    // if empty, the step's own source and target
+
+ private:
+  static constexpr int64_t kTileBytes = 32 << 10;
+
+  int64_t along() const { return CeilDiv(targets(), tile_targets_); }
+  int64_t abreast() const { return CeilDiv(inner, tile_inner_); }
+
+  int64_t tile_lines_, tile_targets_, tile_inner_;
+};
+
+void RunAxisPass(const AxisPass&, Range tasks);
+
+}  // namespace jaxpool

@@ -1,0 +1,42 @@
+// The loop for long windows, after van Herk, and Gil and Werman.
+//
+// Rows are cut into blocks as long as a window. Each window is then the end of one block and the
+// start of the next, and both grow by one row at a time. Nothing is ever subtracted.
+#pragma once
+
+#include "access.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+
+template <class Fold>
+void RunSlide(const Operands& operands, const Slide& slide) {
+  using A = typename Fold::Lane;
+  using Running = typename Fold::Running;
+  constexpr int N = kLanes<A>;
+  const InScratch<Fold> scratch(operands, slide.scratch);
+  const int64_t rows = slide.rows, length = slide.length, window = slide.window;
+  const int64_t step = slide.code_step;
+  for (int64_t first = 0; first < rows; first += window) {
+    const int64_t results = std::min(window, rows - first);
+    for (int64_t next = 0; next < length; next += N) {
+      const int64_t at = first * length + std::min(next, length - N);
+      const int64_t from = slide.from + at, to = slide.to + at;
+      Running end(scratch.Get(from + (window - 1) * length));
+      for (int64_t row = window - 1;;) {
+        if (row < results) scratch.Put(to + row * length, end.state());
+        if (--row < 0) break;
+        end.Prepend(scratch.Get(from + row * length), step);
+      }
+      if (results == 1) continue;
+      Running start(scratch.Get(from + window * length));
+      for (int64_t row = 1;;) {
+        const State<A> earlier = scratch.Get(to + row * length);
+        scratch.Put(to + row * length, Fold::Join(earlier, start.state(), (window - row) * step));
+        if (++row == results) break;
+        start.Append(scratch.Get(from + (window + row - 1) * length), (row - 1) * step);
+      }
+    }
+  }
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH
