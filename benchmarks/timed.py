@@ -15,7 +15,7 @@ import jax
 import jaxpool
 from benchmarks import layers, peers, windows
 
-SUITES = ("windows", "kinds", "sequences", "family", "models", "costs", "sharding")
+SUITES = ("windows", "kinds", "cliffs", "sequences", "family", "models", "costs", "sharding")
 
 
 def conformance() -> None:

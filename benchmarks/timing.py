@@ -43,6 +43,16 @@ def _turn(run: Contender) -> float:
     return 1e3 * (clock() - start) / calls
 
 
+def glance(run: Contender) -> float:
+    """Milliseconds for the best of a few calls: enough to tell who is far ahead."""
+    times: list[float] = []
+    while sum(times) < 0.01 or (len(times) < 3 and sum(times) < 0.1):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return 1e3 * min(times)
+
+
 def race(contenders: Mapping[str, Contender | None], turns: int = ROUNDS) -> dict[str, float]:
     """Milliseconds per call in each one's best turn. Taking turns, all see the same machine."""
     present = {name: run for name, run in contenders.items() if run}

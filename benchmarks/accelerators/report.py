@@ -10,11 +10,13 @@ import jax
 import numpy as np
 from jax.sharding import AxisType
 
-from benchmarks.accelerators import compilers
+from benchmarks.accelerators import compilers, window_rows
 from benchmarks.accelerators.compilers import TARGETS, Estimate
-from benchmarks.accelerators.rows import GROUPS, Row
+from benchmarks.accelerators.rows import GROUPS as FIRST_GROUPS
+from benchmarks.accelerators.rows import Row
 from benchmarks.timing import geometric_mean, print_table
 
+GROUPS = FIRST_GROUPS | {"statistics": window_rows.statistics}
 DTYPES = ("float32", "bfloat16")
 _SLACK_BYTES = 4e6  # of temporaries: counts, ids and alignment
 
