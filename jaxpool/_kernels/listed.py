@@ -42,17 +42,17 @@ def read(problem: Windows, arrays: Sequence[Array], fills: Sequence[ArrayLike], 
     return Tap(digits, arrays)
 
 
-def fold(
+def in_batches(
     problem: Windows,
     arrays: Sequence[Array],
     fills: Sequence[ArrayLike],
-    lift: Callable[[Tap], State],
+    of_taps: Callable[[Sequence[Tap]], State],
     combine: Callable[[Sequence[State]], State],
 ) -> State:
-    """Combines the taps' states, in row-major order. The axes have no boundary."""
+    """Combines the states of batches of taps, in row-major order. The axes have no boundary."""
     wanted = numbers(problem)
     first = len(wanted) if len(wanted) <= _UNROLLED else (len(wanted) - 1) % _IN_A_LOOP + 1
-    start = combine([lift(read(problem, arrays, fills, n)) for n in wanted[:first].tolist()])
+    start = of_taps([read(problem, arrays, fills, n) for n in wanted[:first].tolist()])
     if first == len(wanted):
         return start
     # Padded here, since XLA would do it in every turn of the loop.
@@ -62,10 +62,20 @@ def fold(
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def turn(so_far: State, batch: Array) -> tuple[State, None]:
         found = ([taps.at_number(array, problem.axes, n) for array in arrays] for n in batch)
-        states = (lift(Tap(pairs[0][1], [value for value, _ in pairs])) for pairs in found)
-        return combine([so_far, *states]), None
+        more = [Tap(pairs[0][1], [value for value, _ in pairs]) for pairs in found]
+        return combine([so_far, of_taps(more)]), None
 
     return lax.scan(turn, start, jnp.asarray(wanted[first:]).reshape(-1, _IN_A_LOOP))[0]
+
+
+def fold(
+    problem: Windows,
+    arrays: Sequence[Array],
+    fills: Sequence[ArrayLike],
+    lift: Callable[[Tap], State],
+    combine: Callable[[Sequence[State]], State],
+) -> State:
+    return in_batches(problem, arrays, fills, lambda more: combine([*map(lift, more)]), combine)
 
 
 def total(

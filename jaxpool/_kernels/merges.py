@@ -1,7 +1,7 @@
 """Statistics whose partial results merge, so that overlapping windows can share them.
 
 No merge subtracts one element's part from a total, so a NaN or a huge value spoils only the windows
-that hold it. All are plain JAX, and have every derivative.
+that hold it. All are plain JAX.
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -21,43 +22,63 @@ State: TypeAlias = tuple[Array, ...]
 class Merge:
     nothing: tuple[float, ...]  # the state of no element
     combine: Callable[[Sequence[State]], State]
+    first: "Merge | None" = None  # makes a state from elements, if they are not states themselves
 
 
 def _sum(terms: Iterable[Array]) -> Array:
     return functools.reduce(jnp.add, terms)
 
 
-def _peak(values: Iterable[Array]) -> Array:
-    return functools.reduce(jnp.maximum, map(lax.stop_gradient, values))
+def _with_slopes(
+    nothing: float, join: Callable[[Sequence[Array]], Array], slope: Callable[[Array, Array], Array]
+) -> Merge:
+    """A merge of single numbers. JAX's own derivative would store a term for each of them."""
+    joined = jax.custom_jvp(join)
+
+    @joined.defjvp
+    def _(primals: tuple[Sequence[Array]], tangents: tuple[Sequence[Array]]) -> tuple[Array, Array]:
+        result, pairs = joined(*primals), zip(primals[0], tangents[0], strict=True)
+        return result, _sum(change * slope(value, result) for value, change in pairs)
+
+    return Merge((nothing,), lambda parts: (joined([value for (value,) in parts]),))
 
 
-def _logsumexp(parts: Sequence[State]) -> State:
-    peak = _peak(value for (value,) in parts)
+def _logsumexp(values: Sequence[Array]) -> Array:
+    peak = functools.reduce(jnp.maximum, values)
     shift = jnp.where(jnp.isfinite(peak), peak, 0)
-    total = _sum(jnp.exp(value - shift) for (value,) in parts)
-    return (jnp.where(total == 0, -jnp.inf, jnp.log(scaling.nonzero(total)) + shift),)
+    return jnp.log(_sum(jnp.exp(value - shift) for value in values)) + shift
 
 
-LOGSUMEXP = Merge((-float("inf"),), _logsumexp)
+def _softmax(value: Array, total: Array) -> Array:
+    return jnp.exp(value - jnp.where(total == -jnp.inf, 0, total))
+
+
+LOGSUMEXP = _with_slopes(-float("inf"), _logsumexp, _softmax)
+
+
+def norm_of(p: float, magnitudes: Sequence[Array]) -> Array:
+    """Powers are taken relative to the peak, which keeps them in range."""
+    peak = functools.reduce(jnp.maximum, magnitudes)
+    scale = scaling.norm_scale(peak)
+    total = _sum(scaling.power(scaling.fraction(size, scale), p) for size in magnitudes)
+    return jnp.where(peak < jnp.inf, peak * scaling.power(total, 1 / p), peak)
 
 
 def norm(p: float) -> Merge:
-    """Of magnitudes. Powers are taken relative to the peak, which keeps them in range."""
-
-    def combine(parts: Sequence[State]) -> State:
-        peak = _peak(value for (value,) in parts)
-        scale = scaling.norm_scale(peak)
-        total = _sum(scaling.power(scaling.fraction(value, scale), p) for (value,) in parts)
-        return (jnp.where(peak < jnp.inf, scale * scaling.power(total, 1 / p), peak),)
-
-    return Merge((0,), combine)
+    """Of magnitudes."""
+    return _with_slopes(
+        0, functools.partial(norm_of, p), functools.partial(scaling.norm_slope, p=p)
+    )
 
 
-def factors(x: Array) -> State:
+def _factors(x: Array) -> State:
     """`x` as a mantissa and a power of two, whose products cannot overflow on the way."""
-    unit, limits = scaling.binade(x), jnp.finfo(x.dtype)
-    bits = lax.bitcast_convert_type(unit, jnp.dtype(f"int{limits.bits}"))
-    return x * (1 / unit), (bits >> limits.nmant).astype(jnp.int32) + limits.minexp - 1
+    limits = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{limits.bits}"))
+    bias, field = limits.maxexp - 1, (bits >> limits.nmant) & (2 * limits.maxexp - 1)
+    exponent = jnp.where(field == 0, 0, jnp.minimum(field - bias, bias - 1))
+    scale = lax.bitcast_convert_type((bias - exponent) << limits.nmant, x.dtype)
+    return x * scale, exponent.astype(jnp.int32)
 
 
 def product_of(state: State) -> Array:
@@ -71,11 +92,11 @@ def product_of(state: State) -> Array:
 
 
 def _product(parts: Sequence[State]) -> State:
-    mantissa, carry = factors(functools.reduce(jnp.multiply, (part[0] for part in parts)))
+    mantissa, carry = _factors(functools.reduce(jnp.multiply, (part[0] for part in parts)))
     return mantissa, (carry + _sum(part[1] for part in parts)).clip(-(2**24), 2**24)
 
 
-PRODUCT = Merge((1, 0), _product)
+PRODUCT = Merge((1, 0), _product, Merge((1,), lambda xs: _product([_factors(*x) for x in xs])))
 
 
 def _unit(pivot: Array) -> Array:
@@ -86,38 +107,50 @@ def _unit(pivot: Array) -> Array:
     return jnp.where(size > far, far**2, jnp.where(is_tiny, far**-2, 1)).astype(pivot.dtype)
 
 
-def moments(x: Array, weights: Array) -> State:
-    """The weight; a pivot; the mean less the pivot, and the variance, both in the pivot's unit.
-
-    The pivot is the element of greatest size. Differences from it are exact where elements lie
-    close together, which a rounded mean's would not be.
-    """
-    pivot = lax.stop_gradient(jnp.where(weights == 0, 0, x))
-    return weights, pivot, (x - pivot) / _unit(pivot), jnp.zeros_like(x)
+def _largest(values: Iterable[Array]) -> Array:
+    return functools.reduce(lambda a, b: jnp.where(jnp.abs(b) > jnp.abs(a), b, a), values)
 
 
-def _moments(parts: Sequence[State]) -> State:
-    weights, pivots, offsets, variances = zip(*parts, strict=True)
+def _about_their_mean(weights: Sequence[Array], offsets: Sequence[Array]) -> State:
+    """The total weight, and the offsets' mean and variance."""
     mass = _sum(weights)
-    pivot = functools.reduce(lambda a, b: jnp.where(jnp.abs(b) > jnp.abs(a), b, a), pivots)
-    scale, inverse = 1 / _unit(pivot), 1 / scaling.nonzero(mass)
-    ratios = [_unit(own) * scale for own in pivots]
-    shares = [weight * inverse for weight in weights]
-    # Only an element of weight 0 can reach this, and its square must stay finite.
-    limit = float(jnp.finfo(pivot.dtype).max) ** 0.5 / 4
-    means = [
-        ((own * scale - pivot * scale) + offset * ratio).clip(-limit, limit)
-        for own, offset, ratio in zip(pivots, offsets, ratios, strict=True)
-    ]
-    mean = _sum(share * own for share, own in zip(shares, means, strict=True))
-    variance = _sum(
-        share * (variance * ratio * ratio + (own - mean) ** 2)
-        for share, own, variance, ratio in zip(shares, means, variances, ratios, strict=True)
+    shares = [weight / scaling.nonzero(mass) for weight in weights]
+    mean = _sum(share * offset for share, offset in zip(shares, offsets, strict=True))
+    squares = (
+        s * (offset - mean) * (offset - mean) for s, offset in zip(shares, offsets, strict=True)
     )
+    return mass, mean, _sum(squares)
+
+
+def _moments_of_elements(elements: Sequence[State]) -> State:
+    values, weights = zip(*elements, strict=True)
+    pivot = _largest(lax.stop_gradient(jnp.where(w == 0, 0, x)) for x, w in elements)
+    scale = 1 / _unit(pivot)
+    # Only an element of weight 0 can reach the limit.
+    limit = float(jnp.finfo(pivot.dtype).max) ** 0.5
+    offsets = [(x * scale - pivot * scale).clip(-limit, limit) for x in values]
+    mass, mean, variance = _about_their_mean(weights, offsets)
     return mass, pivot, mean, variance
 
 
-MOMENTS = Merge((0, 0, 0, 0), _moments)
+def _moments(parts: Sequence[State]) -> State:
+    weights, pivots, means, variances = zip(*parts, strict=True)
+    pivot = _largest(pivots)
+    scale = 1 / _unit(pivot)
+    ratios = [_unit(own) * scale for own in pivots]
+    offsets = [
+        (own * scale - pivot * scale) + mean * ratio
+        for own, mean, ratio in zip(pivots, means, ratios, strict=True)
+    ]
+    mass, mean, between = _about_their_mean(weights, offsets)
+    within = _sum(w * (v * r * r) for w, v, r in zip(weights, variances, ratios, strict=True))
+    return mass, pivot, mean, between + within / scaling.nonzero(mass)
+
+
+# An element is a value and its weight. A state is the total weight; a pivot; and the mean less the
+# pivot and the variance, both in the pivot's unit. The pivot is the element of greatest size:
+# differences from it are exact where elements lie close together, as a rounded mean's would not be.
+MOMENTS = Merge((0, 0, 0, 0), _moments, Merge((0, 0), _moments_of_elements))
 
 
 def variance_of(state: State, root: bool) -> Array:

@@ -34,7 +34,7 @@ def _last_stage(merge: Merge, axis: Axis, state: State, rests: Sequence[State] =
     )
 
 
-def _along(merge: Merge, axis: Axis, state: State) -> State:
+def _along(merge: Merge, later: Merge, axis: Axis, state: State) -> State:
     """Each stage joins `_RADIX` taps into one. Those left over are set aside, already pooled."""
     rests: list[State] = []
     if axis.window > _LONGEST_STAGE:
@@ -51,29 +51,33 @@ def _along(merge: Merge, axis: Axis, state: State) -> State:
         groups = Axis(axis.position, axis.size, size, _RADIX, step, spacing)
         state = _stage(functools.partial(_last_stage, merge, groups), state)
         state, rests = lax.optimization_barrier((state, rests))
+        merge = later
         stride = max(axis.stride // step, 1)
         axis = Axis(axis.position, size, axis.out, whole, stride, spacing * _RADIX // step)
     return _stage(functools.partial(_last_stage, merge, axis), state, rests)
 
 
 def merged(problem: Windows, merge: Merge, state: State, at_once: int = _LONGEST_STAGE) -> State:
-    """Each window's state. Windows of up to `at_once` taps write nothing in between."""
+    """From elements to each window's state. Windows of up to `at_once` taps take one pass."""
     sizes = {axis.position: axis.size for axis in problem.axes}
     spanning = (jnp.broadcast_to(array, resized(array.shape, sizes)) for array in state)
     state = tuple(boundaries.extend(array, problem.axes) for array in spanning)
     problem = problem.extended
+    first = merge.first or merge
     if problem.footprint or problem.area <= at_once:
-        fold = functools.partial(listed.fold, problem)
-        return _stage(lambda s: fold(s, merge.nothing, _values, merge.combine), state)
-    first, *others = (axis for axis in reversed(problem.axes) if not axis.is_identity)
-    state = _along(merge, first, state)
+        return _stage(functools.partial(_tap_by_tap, problem, first, merge), state)
+    last, *others = (axis for axis in reversed(problem.axes) if not axis.is_identity)
+    state = _along(first, merge, last, state)
     for axis in others:
-        state = _along(merge, axis, lax.optimization_barrier(state))
+        state = _along(merge, merge, axis, lax.optimization_barrier(state))
     return state
 
 
-def _values(tap: listed.Tap) -> State:
-    return tuple(tap.values)
+def _tap_by_tap(problem: Windows, first: Merge, merge: Merge, elements: State) -> State:
+    def of_taps(read: Sequence[listed.Tap]) -> State:
+        return first.combine([tuple(tap.values) for tap in read])
+
+    return listed.in_batches(problem, elements, first.nothing, of_taps, merge.combine)
 
 
 def variance(
@@ -81,7 +85,7 @@ def variance(
 ) -> Array:
     """Or its root, as the problem's mode says. Absent elements are finite and have weight 0."""
     weights = jnp.ones((1,) * x.ndim, x.dtype) if weights is None else weights
-    state = merged(problem, merges.MOMENTS, merges.moments(x, weights), at_once)
+    state = merged(problem, merges.MOMENTS, (x, weights), at_once)
     return merges.variance_of(state, root=problem.mode is Reduction.STD)
 
 

@@ -39,8 +39,36 @@ def _logsumexp(windows: WindowGroups, x: Array, weights: Array | None) -> Array:
     return _merged(windows, merges.LOGSUMEXP, (x,))[0]
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _product_kernel(problem: Windows, has_zeros: bool, x: Array) -> Array:
+    return merges.product_of(stages.merged(problem, merges.PRODUCT, (x,)))
+
+
+@_product_kernel.defjvp
+def _product_jvp(
+    problem: Windows, has_zeros: bool, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    total = functools.partial(steps.pool, problem, None)
+
+    def zeros_apart(x: Array) -> Array:
+        """The product of one zero or two is a polynomial, so that its derivatives are right."""
+        zeros, count = jnp.where(x == 0, x, 0), total((x == 0).astype(x.dtype))
+        one = total(zeros)
+        of_zeros = jnp.where(
+            count == 1, one, jnp.where(count == 2, (one**2 - total(zeros**2)) / 2, 0)
+        )
+        others = _product_kernel(problem, False, scaling.nonzero(x))
+        return jnp.where(count == 0, others, jnp.nan_to_num(others) * of_zeros)
+
+    product = _product_kernel(problem, has_zeros, *primals)
+    if has_zeros:
+        return product, jax.jvp(zeros_apart, primals, tangents)[1]
+    return product, product * total(tangents[0] / primals[0])
+
+
 def _product(windows: WindowGroups, x: Array, _: Array | None) -> Array:
-    return merges.product_of(_merged(windows, merges.PRODUCT, merges.factors(x)))
+    x = x if windows.present is None else jnp.where(windows.present, x, 1)
+    return _product_kernel(windows.problem(Reduction.SUM, x.dtype), True, x)
 
 
 def _norm(windows: WindowGroups, x: Array, _: Array | None) -> Array:

@@ -20,7 +20,7 @@ from jax import Array, lax
 from jaxpool._core import axiswise, dtypes, scaling
 from jaxpool._core.geometry import Axis, resized
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels import divisors, extremes, taps, winners
+from jaxpool._kernels import divisors, extremes, merges, taps, winners
 from jaxpool._kernels.bins import with_bins
 from jaxpool._kernels.masked import with_mask
 from jaxpool._kernels.problems import Kernel, Step, Windows
@@ -229,10 +229,7 @@ def _norm(p: float, axes: Pass, x: Array) -> Array:
         return peak, left[1] * relative(left[0], peak) + right[1] * relative(right[0], peak)
 
     if is_short(axes):
-        magnitudes = taps.each(jnp.abs(x), axes, 0)
-        peak = functools.reduce(lax.max, magnitudes)
-        total = functools.reduce(lax.add, (relative(m, peak) for m in magnitudes))
-    else:
-        zero = np.zeros((), x.dtype)
-        peak, total = reduce((jnp.abs(x), jnp.ones_like(x)), (zero, zero), combine, axes)
+        return merges.norm_of(p, taps.each(jnp.abs(x), axes, 0))
+    zero = np.zeros((), x.dtype)
+    peak, total = reduce((jnp.abs(x), jnp.ones_like(x)), (zero, zero), combine, axes)
     return jnp.where(peak < jnp.inf, peak * scaling.power(total, 1 / p), peak)
