@@ -26,7 +26,7 @@ def _compiled(sizes: tuple[int, ...]) -> dict[str, float]:
     )
 
     def pool(x: jax.Array) -> jax.Array:
-        return jaxpool.sharded_pool(x, SPEC)
+        return jaxpool.sharded_pool(x, SPEC, partition=PARTITION)
 
     memory = jax.jit(with_backward(pool)).lower(x, cotangent).compile().memory_analysis()
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes

@@ -15,33 +15,14 @@ from support.conformance import (
     assert_close,
     assert_same,
     check,
-    pick,
     random_problem,
     random_values,
 )
+from support.meshes import each_kind, largest_buffer, make_mesh, random_split
 from support.transformed import distinct_values
 
 import jaxpool as jp
 from jaxpool import PoolSpec, sharded_pool
-
-each_kind = pytest.mark.parametrize(
-    "kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"]
-)
-
-
-def make_mesh(*sizes, kind=AxisType.Auto):
-    return jax.make_mesh(sizes, tuple("abc")[: len(sizes)], (kind,) * len(sizes))
-
-
-def random_split(rng, ndim, pooled):
-    """Mesh axes mostly land on pooled axes, sometimes several on one, in any order."""
-    mesh = make_mesh(
-        *pick(rng, [(8,), (3,), (2, 4), (4, 2), (2, 2, 2)]), kind=pick(rng, list(AxisType)[:2])
-    )
-    entries = [()] * ndim
-    for name in rng.permutation(mesh.axis_names):
-        entries[pick(rng, [*pooled, *pooled, *range(ndim)])] += (str(name),)
-    return {"mesh": mesh, "partition": P(*(entry or None for entry in entries))}
 
 
 def pooled_axes(x, options):
@@ -163,11 +144,6 @@ def test_padded_arrays_cross_vmap():
 
 def compiled_text(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().as_text()
-
-
-def largest_buffer(program):
-    shapes = re.findall(r"\b(?:f32|s32|u8|pred)\[([\d,]+)\]", program)
-    return max(math.prod(map(int, shape.split(","))) for shape in shapes)
 
 
 @each_kind

@@ -39,17 +39,25 @@ class ShardedPool(Layer, Generic[WithIndices]):
 
     @overload
     def __call__(
-        self: "ShardedPool[Literal[False]]", inputs: _Input, *, mask: _Input | None = None
+        self: "ShardedPool[Literal[False]]",
+        inputs: _Input,
+        *,
+        mask: _Input | None = None,
+        weights: _Input | None = None,
     ) -> _Output: ...
     @overload
     def __call__(
-        self: "ShardedPool[Literal[True]]", inputs: _Input, *, mask: _Input | None = None
+        self: "ShardedPool[Literal[True]]",
+        inputs: _Input,
+        *,
+        mask: _Input | None = None,
+        weights: _Input | None = None,
     ) -> tuple[_Output, _Output]: ...
     @overload
     def __call__(
-        self, inputs: _Input, *, mask: _Input | None = None
+        self, inputs: _Input, *, mask: _Input | None = None, weights: _Input | None = None
     ) -> _Output | tuple[_Output, _Output]: ...
     def __call__(
-        self, inputs: _Input, *, mask: _Input | None = None
+        self, inputs: _Input, *, mask: _Input | None = None, weights: _Input | None = None
     ) -> _Output | tuple[_Output, _Output]:
-        return self._run(inputs, mask=mask)
+        return self._run(inputs, mask=mask, weights=weights)

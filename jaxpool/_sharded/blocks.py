@@ -6,87 +6,100 @@ from typing import Literal, overload
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._core import checks, masks
+from jaxpool._core import axiswise, checks, masks
 from jaxpool._core.compiling import Scalar
-from jaxpool._core.geometry import Axis
+from jaxpool._core.geometry import Axis, pooled_shape
 from jaxpool._core.types import Partition, Values, WithIndices
-from jaxpool._ops.unpool import place
-from jaxpool._sharded import exchange
+from jaxpool._ops import unpool as unpooling
+from jaxpool._sharded import place, tiles
 from jaxpool._sharded.global_blocks import SplitAxes
-from jaxpool._sharded.plan import pooling_halo, result_split, split_axes, unpooling_halo
-from jaxpool._sharded.split import Split, split
-from jaxpool._window.execute import Tile, WindowGroups, pool_groups
+from jaxpool._sharded.halos import inner_windows, unpooling_halo
+from jaxpool._sharded.plan import is_reduced, result_split, split_axes, tiled_axes
+from jaxpool._sharded.split import Split, split_of_block
+from jaxpool._sharded.window_blocks import pool_windows
+from jaxpool._window.groups import Tile, WindowGroups
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
-
-
-def _with_halos(
-    plan: Plan, source: Split, x: Array, mask: Array | None
-) -> tuple[WindowGroups, Array]:
-    result, inside = result_split(plan, source), None
-    local = {axis.position: axis for axis in plan.axes}
-    for axis in split_axes(plan, source):
-        at, halo = axis.position, pooling_halo(axis, source)
-        x = exchange.fetch(x, halo)
-        if mask is not None and (mask.shape[at] > 1 or source.block[at] == 1):
-            mask = exchange.fetch(mask, halo)
-        if axis.is_padded or result.shape[at] != result.padded_shape[at]:
-            inside = exchange.both(inside, exchange.within(halo, axis.stop, x))
-        local[at] = Axis(at, halo.length, result.block[at], axis.window, axis.stride, axis.dilation)
-    origins = [exchange.origin(result, at) for at in local]
-    return WindowGroups(plan, x.ndim, mask, Tile(tuple(local.values()), origins, inside)), x
+from jaxpool._window.statistics import pool_groups
 
 
 def pool(
-    plan: Plan, source: Split, x: Array, mask: Array | None, empty: Scalar | None, indices: bool
-) -> Array | WithIndices:
-    plan.check(x.dtype, indices)
-    if not split_axes(plan, source):
-        groups = WindowGroups(plan, x.ndim, mask)
-    elif plan.is_whole:
-        groups = SplitAxes(plan, source, x, mask)
+    plan: Plan, source: Split, x: Array, mask: Array | None, weights: Array | None,
+    empty: Scalar | None, indices: bool,
+) -> Array | WithIndices:  # fmt: skip
+    def pool_tile(
+        tile: Tile | None, x: Array, mask: Array | None, weights: Array | None
+    ) -> Array | WithIndices:
+        return pool_groups(WindowGroups(plan, x.ndim, mask, tile), x, empty, indices, weights)
+
+    plan.check(x.dtype, indices, weights)
+    if is_reduced(plan) and split_axes(plan, source):
+        pooled = pool_groups(SplitAxes(plan, source, x, mask), x, empty, indices, weights)
+    elif tiled_axes(plan, source):
+        pooled = pool_windows(pool_tile, plan, source, x, mask, weights)
     else:
-        groups, x = _with_halos(plan, source, x, mask)
-    pooled, result = pool_groups(groups, x, empty, indices), result_split(plan, source)
+        pooled = pool_tile(None, x, mask, weights)
+    result = result_split(plan, source)
     if isinstance(pooled, tuple):
-        return exchange.cleared(pooled[0], result), exchange.cleared(pooled[1], result, -1)
-    return exchange.cleared(pooled, result)
+        return place.cleared(pooled[0], result), place.cleared(pooled[1], result, -1)
+    return place.cleared(pooled, result)
+
+
+def _covering(axis: Axis, target: Split, values: Array, indices: Array) -> WithIndices:
+    """The windows along one axis that may name this block's elements, in their order."""
+    at, halo, inner = axis.position, unpooling_halo(axis, target), inner_windows(axis)
+    source = target.resized(pooled_shape(target.shape, [axis]))
+    needed = axiswise.positions(halo.length, at, indices.ndim) < place.own(
+        [len(need) for need in halo.needs], halo.names
+    )
+    needed &= place.present(halo, indices.ndim)
+
+    def with_ends(x: Array, middle: Array) -> Array:
+        """A window that reads a boundary can name an element of any block."""
+        first, last = (
+            [place.everywhere(x, source, at, end)] if end else []
+            for end in (range(inner.start), range(inner.stop, axis.out))
+        )
+        return jnp.concatenate([*first, middle, *last], at)
+
+    return (
+        with_ends(values, tiles.fetch(values, [halo])),
+        with_ends(indices, jnp.where(needed, tiles.fetch(indices, [halo]), -1)),
+    )
 
 
 def unpool(plan: Plan, target: Split, values: Array, indices: Array) -> Array:
     for axis in split_axes(plan, target):
-        halo = unpooling_halo(axis, target)
-        values, indices = exchange.fetch(values, halo), exchange.fetch(indices, halo)
-        indices = jnp.where(exchange.needed(halo, indices), indices, -1)
+        values, indices = _covering(axis, target, values, indices)
     sizes = [axis.size for axis in plan.axes]
     local = jnp.zeros((), jnp.int32)
     here = indices >= 0
     for axis, coordinate in zip(plan.axes, jnp.unravel_index(indices, sizes), strict=True):
         block = target.block[axis.position]
-        coordinate -= exchange.origin(target, axis.position)
+        coordinate -= place.origin(target, axis.position)
         here &= (coordinate >= 0) & (coordinate < block)
         local = local * block + coordinate
     here &= indices < math.prod(sizes)
     blocks = tuple((axis.position, target.block[axis.position]) for axis in plan.axes)
     local = jnp.where(here, local, -1).astype(jnp.int32)
-    placed = place(values, local, sizes=blocks, implementation=plan.implementation)
-    return exchange.cleared(placed, target)
+    placed = unpooling.place(values, local, sizes=blocks, implementation=plan.implementation)
+    return place.cleared(placed, target)
 
 
 @overload
 def pool_block(
     block: Values, spec: PoolSpec, partition: Partition, *, shape: tuple[int, ...] | None = ...,
-    mask: Values | None = ..., return_indices: Literal[False] = ...,
+    mask: Values | None = ..., weights: Values | None = ..., return_indices: Literal[False] = ...,
 ) -> Array: ...  # fmt: skip
 @overload
 def pool_block(
     block: Values, spec: PoolSpec, partition: Partition, *, shape: tuple[int, ...] | None = ...,
-    mask: Values | None = ..., return_indices: Literal[True],
+    mask: Values | None = ..., weights: Values | None = ..., return_indices: Literal[True],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def pool_block(
     block: Values, spec: PoolSpec, partition: Partition, *, shape: tuple[int, ...] | None = ...,
-    mask: Values | None = ..., return_indices: bool,
+    mask: Values | None = ..., weights: Values | None = ..., return_indices: bool,
 ) -> Array | WithIndices: ...  # fmt: skip
 def pool_block(
     block: Values,
@@ -95,6 +108,7 @@ def pool_block(
     *,
     shape: tuple[int, ...] | None = None,
     mask: Values | None = None,
+    weights: Values | None = None,
     return_indices: bool = False,
 ) -> Array | WithIndices:
     """Inside `shard_map`: this device's block of `spec(array)`, with the halos exchanged for you.
@@ -105,7 +119,7 @@ def pool_block(
     Args:
         partition: How the full array is split, as in `shard_map`'s `in_specs`.
         shape: The full array's true shape, if its blocks end in padding.
-        mask: Broadcasts against `block`.
+        mask, weights: Broadcast against `block`.
 
     >>> mesh, spec = jax.make_mesh((2,), ("x",)), PoolSpec("max", 3, 1, "SAME", axes=0)
     >>> rows = jax.P("x")
@@ -115,15 +129,11 @@ def pool_block(
     [1, 2, 3, 3]
     """
     x = checks.array("block", block)
-    source = split(x.shape, exchange.manual_mesh("pool_block"), partition)
-    full = [size * count for size, count in zip(x.shape, source.shards, strict=True)]
-    source = source.resized(full if shape is None else checks.shape("shape", shape))
-    if len(source.shape) != x.ndim or source.block != x.shape:
-        raise ValueError(
-            f"`shape` {shape} does not split into blocks of {x.shape}. "
-            "Each block must hold `ceil(size / devices)` elements along each axis."
-        )
+    manual = place.manual_mesh("pool_block")
+    source = split_of_block(x.shape, manual, partition, shape, range(-x.ndim, 0))
     plan = resolve(require_spec(spec), source.shape)
     indices = checks.flag("return_indices", return_indices)
     empty = None if spec.empty is None else checks.scalar("empty", spec.empty)
-    return pool(plan, source, x, masks.for_axes(mask, x.shape, plan.positions), empty, indices)
+    present = masks.for_axes(mask, x.shape, plan.positions)
+    counts = masks.weights_for_axes(weights, x.shape, plan.positions)
+    return pool(plan, source, x, present, counts, empty, indices)

@@ -1,120 +1,39 @@
-"""Moves halos between blocks, inside `shard_map`. JAX's transposes return their gradients."""
+"""`halo_exchange`: a block with its neighbours' nearest elements, for a stencil of one's own."""
 
-import itertools
+import functools
 from collections.abc import Sequence
+from typing import cast
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool._core import axiswise, checks, dtypes
-from jaxpool._core.sharding import mesh_axes
-from jaxpool._sharded.plan import Halo
-from jaxpool._sharded.split import Split
+from jaxpool._core import checks, dtypes
+from jaxpool._core.geometry import Axis
+from jaxpool._core.sharding import Entry, mesh_axes
+from jaxpool._core.types import Boundaries, Boundary, Ints
+from jaxpool._sharded import place, tiles
+from jaxpool._sharded.halos import pooling_halo
+from jaxpool._sharded.split import split_of_block
+from jaxpool._window import arguments
 
 
-def manual_mesh(caller: str) -> dict[str, int]:
-    """The sizes of the mesh axes that the surrounding `shard_map` has made manual."""
-    mesh = jax.sharding.get_abstract_mesh()
-    if not mesh.manual_axes:
-        raise ValueError(f"`{caller}` works inside `jax.shard_map`. Outside, use `sharded_pool`.")
-    return {name: mesh.shape[name] for name in mesh.manual_axes}
-
-
-def _send(x: Array, names: tuple[str, ...], pairs: Sequence[tuple[int, int]]) -> Array:
-    """`lax.ppermute`, which numbers devices in the mesh's order, whatever the order of `names`."""
-    mesh = jax.sharding.get_abstract_mesh()
-    ordered = tuple(name for name in mesh.axis_names if name in names)
-    rank = {
-        place: number
-        for number, place in enumerate(itertools.product(*(range(mesh.shape[n]) for n in ordered)))
-    }
-    ranks = [
-        rank[tuple(place[names.index(name)] for name in ordered)]
-        for place in itertools.product(*(range(mesh.shape[name]) for name in names))
-    ]
-    return lax.ppermute(x, ordered, [(ranks[source], ranks[target]) for source, target in pairs])
-
-
-def _own(values: Sequence[int], names: tuple[str, ...]) -> int | Array:
-    """This block's entry."""
-    if len(set(values)) == 1:
-        return values[0]
-    return jnp.array(values, jnp.int32)[lax.axis_index(names)]
-
-
-def fetch(x: Array, halo: Halo) -> Array:
-    """This block's `halo.length` elements. Those that it does not need hold anything."""
-    at = halo.position
-    before: list[Array] = []
-    after: list[Array] = []
-    for distance, width, targets in halo.hops:
-        edge = axiswise.stretch(x, at, halo.block - width if distance < 0 else 0, width)
-        pairs = [(target + distance, target) for target in targets]
-        (before if distance < 0 else after).append(_send(edge, halo.names, pairs))
-    x = jnp.concatenate([*before, x, *after], at)
-    left = sum(piece.shape[at] for piece in before)
-    offsets = [start - i * halo.block + left for i, start in enumerate(halo.starts)]
-    # A block that needs nothing may read wherever the others do.
-    busy = [offset for offset, need in zip(offsets, halo.needs, strict=True) if need] or [0]
-    low, high = min(busy), max(busy)
-    x = axiswise.pad(x, at, -low, high + halo.length - x.shape[at], 0)
-    offset = _own([min(max(offset, low), high) - low for offset in offsets], halo.names)
-    return axiswise.stretch(x, at, offset, halo.length)
-
-
-def _before(end: int | Array, start: int | Array, length: int, position: int, like: Array) -> Array:
-    """Which of `length` elements along an axis, numbered from `start`, lie from 0 up to `end`."""
-    at = axiswise.positions(length, position, like.ndim) + start
-    return (at >= 0) & (at < end)
-
-
-def within(halo: Halo, stop: int, like: Array) -> Array:
-    """Which of the fetched elements are among the axis's first `stop`."""
-    return _before(stop, _own(halo.starts, halo.names), halo.length, halo.position, like)
-
-
-def needed(halo: Halo, like: Array) -> Array:
-    """Which of the fetched elements this block needs, where its needs start at its start."""
-    count = _own([len(need) for need in halo.needs], halo.names)
-    return _before(count, 0, halo.length, halo.position, like)
-
-
-def origin(split: Split, position: int) -> int | Array:
-    """Where this block starts."""
-    names = split.names[position]
-    return lax.axis_index(names) * split.block[position] if names else 0
-
-
-def real(split: Split, positions: Sequence[int], like: Array) -> Array | None:
-    """Which of this block's elements are not padding along `positions`; None if all."""
-    found = None
-    for at in positions:
-        if split.shape[at] != split.padded_shape[at]:
-            found = both(
-                found, _before(split.shape[at], origin(split, at), split.block[at], at, like)
-            )
-    return found
-
-
-def both(first: Array | None, second: Array | None) -> Array | None:
-    return second if first is None else first if second is None else first & second
-
-
-def cleared(x: Array, split: Split, fill: int = 0) -> Array:
-    """The block with `fill` in its padding."""
-    inside = real(split, range(-x.ndim, 0), x)
-    return x if inside is None else jnp.where(inside, x, jnp.array(fill, x.dtype))
+def _names(entry: object, manual: Sequence[str]) -> tuple[str, ...]:
+    names = mesh_axes(cast(Entry, tuple(entry) if isinstance(entry, list) else entry))
+    if any(name not in manual for name in names):
+        raise ValueError(f"`axis_name` {entry!r} is not manual here. Use one of {list(manual)}.")
+    return names
 
 
 def halo_exchange(
     block: ArrayLike,
-    axis_name: str | tuple[str, ...],
-    axis: int,
-    halo: int | tuple[int, int],
+    axis_name: Entry | Sequence[Entry],
+    axis: Ints,
+    halo: int | Sequence[int | tuple[int, int]],
     *,
     fill: ArrayLike = 0,
+    boundary: Boundaries = None,
+    shape: Sequence[int] | None = None,
 ) -> Array:
     """Inside `shard_map`: the block with its neighbours' nearest elements on both sides.
 
@@ -122,33 +41,47 @@ def halo_exchange(
     wider than a block take several hops. Their gradients return to the blocks that own them.
 
     Args:
-        axis_name: The mesh axis, or axes, that `axis` is split over.
-        axis: The array axis.
+        axis_name: The mesh axis, or axes, that `axis` is split over; None if it is not split.
+        axis: The array axis. With a sequence of axes the corners come too, and `axis_name` has an
+            entry for each, as `halo` and `boundary` may.
         halo: `(low, high)`, or one width for both.
-        fill: Stands beyond the ends of the full array.
+        fill: Stands beyond the ends of the full array, where there is no `boundary`.
+        boundary: "wrap", "reflect", "symmetric" or "edge", as in `numpy.pad`.
+        shape: The full array's true shape, if its blocks end in padding.
 
     >>> mesh, rows = jax.make_mesh((2,), ("x",)), jax.P("x")
     >>> on_blocks = jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
-    >>> widen = on_blocks(lambda block: halo_exchange(block, "x", 0, 1))
+    >>> widen = on_blocks(lambda block: halo_exchange(block, "x", 0, 1, boundary="wrap"))
     >>> widen(jax.device_put(jnp.arange(1, 5), jax.NamedSharding(mesh, rows))).tolist()
-    [0, 1, 2, 3, 2, 3, 4, 0]
+    [4, 1, 2, 3, 2, 3, 4, 1]
     """
-    x, names, manual = (
-        checks.array("block", block),
-        mesh_axes(axis_name),
-        manual_mesh("halo_exchange"),
-    )
-    if not names or any(name not in manual for name in names):
-        raise ValueError(
-            f"`axis_name` {axis_name!r} is not manual here. Use one of {list(manual)}."
-        )
-    at = checks.integer("axis", axis, -x.ndim, x.ndim - 1) % x.ndim - x.ndim
-    low, high = (checks.integer("halo", side, 0) for side in checks.one_per_axis("halo", halo, 2))
-    size, count = x.shape[at], lax.axis_size(names)
-    starts = tuple(i * size - low for i in range(count))
-    needs = tuple(range(max(s, 0), min(s + low + size + high, size * count)) for s in starts)
-    if size == 0:
+    x, manual = checks.array("block", block), place.manual_mesh("halo_exchange")
+    several = checks.is_sequence(axis)
+    named = cast(Sequence[object], axis if several else [axis])
+    axes = [checks.integer("axis", at, -x.ndim, x.ndim - 1) % x.ndim - x.ndim for at in named]
+    if not axes or len(set(axes)) < len(axes):
+        raise ValueError(f"`axis` {axis!r} must name at least one axis, and each only once.")
+    if any(x.shape[at] == 0 for at in axes):
         raise ValueError(f"`block` of shape {x.shape} is empty along `axis`={axis}. Check `axis`.")
-    plan = Halo(at, names, size, low + size + high, starts, needs)
+    entries, widths, boundaries = (
+        checks.one_per_axis(name, value if several else [value], len(axes))
+        for name, value in (("axis_name", axis_name), ("halo", halo), ("boundary", boundary))
+    )
+    names = {at: _names(entry, list(manual)) for at, entry in zip(axes, entries, strict=True)}
+    used = [name for entry in names.values() for name in entry]
+    if len(set(used)) < len(used):
+        raise ValueError(f"`axis_name` {axis_name!r} repeats a mesh axis. Give each axis its own.")
+    partition = [names.get(at) for at in range(-x.ndim, 0)]
+    source = split_of_block(x.shape, manual, partition, shape, axes)
+
+    halos = []
+    for at, width, kind in zip(axes, widths, boundaries, strict=True):
+        low, high = (checks.integer("halo", n, 0) for n in checks.one_per_axis("halo", width, 2))
+        stencil = Axis(
+            at, source.shape[at], source.padded_shape[at], low + 1 + high, low=low, high=high,
+            boundary=cast(Boundary | None, arguments.boundary(kind, 1, None)),
+        )  # fmt: skip
+        halos.append(pooling_halo(stencil, source))
     beyond = dtypes.fill_value(checks.scalar("fill", fill), x.dtype, "fill")
-    return jnp.where(within(plan, size * count, x), fetch(x, plan), beyond)
+    present = functools.reduce(jnp.logical_and, (place.present(h, x.ndim) for h in halos))
+    return jnp.where(present, tiles.fetch(x, halos), beyond)

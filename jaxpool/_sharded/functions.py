@@ -7,93 +7,76 @@ import jax
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, masks
+from jaxpool._core import checks
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import pooled_shape, resized
-from jaxpool._core.types import AnyMesh, Implementation, Ints, Partition, Shape, Values, WithIndices
+from jaxpool._core.types import AnyMesh, Implementation, Ints, Partition, Values, WithIndices
 from jaxpool._ops import unpool
 from jaxpool._ops.global_pool import plan_whole_axes
-from jaxpool._sharded import blocks
-from jaxpool._sharded.padded import PaddedArray, locate, on_blocks, padded_data
+from jaxpool._sharded import arguments, blocks
+from jaxpool._sharded.arguments import Either, Sharded
+from jaxpool._sharded.distribute import locate
+from jaxpool._sharded.mapping import on_blocks
+from jaxpool._sharded.padded import PaddedArray, padded_data
 from jaxpool._sharded.plan import result_split
 from jaxpool._sharded.split import Split
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
-Sharded: TypeAlias = Values | PaddedArray
-Either: TypeAlias = Array | PaddedArray
 Pooled: TypeAlias = Either | WithIndices | tuple[PaddedArray, PaddedArray]
-
-
-def _array(name: str, value: Sharded) -> Either:
-    return value if isinstance(value, PaddedArray) else checks.array(name, value)
-
-
-def _mask(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
-    if not isinstance(value, PaddedArray):
-        return masks.for_axes(value, shape, plan.positions)
-    if len(value.shape) != len(shape) or not checks.broadcasts(value.shape, shape):
-        raise ValueError(f"`mask` of shape {value.shape} needs each axis of {shape}, or size 1.")
-    return jax.tree.map(masks.booleans, value)
-
-
-def _finish(data: Array, how: Split, mesh: AnyMesh, padded: bool) -> Either:
-    result = PaddedArray(data, how, mesh)
-    return result if padded else result.unpad()
-
-
-def _stays_padded(padded: bool | None, x: Either) -> bool:
-    return isinstance(x, PaddedArray) if padded is None else checks.flag("padded", padded)
 
 
 @compiled
 def _pool(
-    x: Either, mask: Either | None, empty: Scalar | None,
+    x: Either, mask: Either | None, weights: Either | None, empty: Scalar | None,
     *, plan: Plan, mesh: AnyMesh, source: Split, indices: bool = False, padded: bool = False,
 ) -> Pooled:  # fmt: skip
-    result, of_mask = result_split(plan, source), None
-    if mask is not None:
-        of_mask = source.of_mask(mask.shape)
-        mask = padded_data(mask, of_mask)
+    result = result_split(plan, source)
+    splits: list[Split | None] = [source]
+    arrays: list[Array | None] = [padded_data(x, source)]
+    for other in (mask, weights):
+        how = None if other is None else source.of_mask(other.shape)
+        splits.append(how)
+        arrays.append(None if other is None or how is None else padded_data(other, how))
     pool = functools.partial(blocks.pool, plan, source, empty=empty, indices=indices)
-    pooled = on_blocks(pool, mesh, (source, of_mask), result, padded_data(x, source), mask)
-    return jax.tree.map(lambda data: _finish(data, result, mesh, padded), pooled)
+    pooled = on_blocks(pool, mesh, splits, result, *arrays)
+    return jax.tree.map(lambda data: arguments.finish(data, result, mesh, padded), pooled)
 
 
 @overload
 def sharded_pool(
     inputs: PaddedArray, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
     return_indices: Literal[False] = ..., padded: Literal[True] | None = ...,
 ) -> PaddedArray: ...  # fmt: skip
 @overload
 def sharded_pool(
     inputs: PaddedArray, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
     return_indices: Literal[True], padded: Literal[True] | None = ...,
 ) -> tuple[PaddedArray, PaddedArray]: ...  # fmt: skip
 @overload
 def sharded_pool(
     inputs: Values, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
     return_indices: Literal[False] = ..., padded: Literal[False] | None = ...,
 ) -> Array: ...  # fmt: skip
 @overload
 def sharded_pool(
     inputs: Values, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
     return_indices: Literal[True], padded: Literal[False] | None = ...,
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def sharded_pool(
     inputs: Sharded, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
     return_indices: Literal[False] = ..., padded: Literal[True],
 ) -> PaddedArray: ...  # fmt: skip
 @overload
 def sharded_pool(
     inputs: Sharded, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ...,
+    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
     return_indices: bool = ..., padded: bool | None = ...,
 ) -> Pooled: ...  # fmt: skip
 def sharded_pool(
@@ -103,6 +86,7 @@ def sharded_pool(
     mesh: AnyMesh | None = None,
     partition: Partition | None = None,
     mask: Sharded | None = None,
+    weights: Sharded | None = None,
     return_indices: bool = False,
     padded: bool | None = None,
 ) -> Pooled:
@@ -117,7 +101,7 @@ def sharded_pool(
         mesh: Default: the mesh of `inputs`, or else the one set with `jax.set_mesh`.
         partition: A `PartitionSpec`. Default: that of `inputs`. Under `jit` or `grad`, an array on
             an automatic mesh does not know its own.
-        mask: Broadcasts against `inputs`; it may be a `PaddedArray`.
+        mask, weights: Broadcast against `inputs`; each may be a `PaddedArray`.
         padded: Return a `PaddedArray`, which stays split at any size. Default: if `inputs` is one.
             An ordinary array is gathered along axes that do not divide.
 
@@ -126,13 +110,15 @@ def sharded_pool(
     >>> sharded_pool(jnp.arange(11), spec, mesh=mesh, partition=jax.P("x")).tolist()
     [2, 4, 6, 8, 10]
     """
-    x = _array("inputs", inputs)
+    x = arguments.array("inputs", inputs)
     mesh, source = locate(x, mesh, partition)
     plan = resolve(require_spec(spec), x.shape)
     empty = None if spec.empty is None else checks.scalar("empty", spec.empty)
+    counted = arguments.mask(mask, x.shape, plan), arguments.weights(weights, x.shape, plan)
     return _pool(
-        x, _mask(mask, x.shape, plan), empty, plan=plan, mesh=mesh, source=source,
-        indices=checks.flag("return_indices", return_indices), padded=_stays_padded(padded, x),
+        x, *counted, empty, plan=plan, mesh=mesh, source=source,
+        indices=checks.flag("return_indices", return_indices),
+        padded=arguments.stays_padded(padded, x),
     )  # fmt: skip
 
 
@@ -144,6 +130,7 @@ def sharded_global_pool(
     partition: Partition | None = None,
     axes: Ints | None = None,
     mask: Sharded | None = None,
+    weights: Sharded | None = None,
     keepdims: bool = False,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
@@ -159,13 +146,12 @@ def sharded_global_pool(
     >>> sharded_global_pool(x, axes=0).item()
     2.0
     """
-    x = _array("inputs", inputs)
+    x = arguments.array("inputs", inputs)
     plan = plan_whole_axes(mode, x.shape, axes, implementation, dtype)
     mesh, source = locate(x, mesh, partition)
     fill = None if empty is None else checks.scalar("empty", empty)
-    values = cast(
-        Array, _pool(x, _mask(mask, x.shape, plan), fill, plan=plan, mesh=mesh, source=source)
-    )
+    counted = arguments.mask(mask, x.shape, plan), arguments.weights(weights, x.shape, plan)
+    values = cast(Array, _pool(x, *counted, fill, plan=plan, mesh=mesh, source=source))
     return values if checks.flag("keepdims", keepdims) else lax.squeeze(values, plan.positions)
 
 
@@ -176,7 +162,9 @@ def _unpool(
     source = target.resized(values.shape)
     arrays = (padded_data(array, source) for array in (values, indices))
     function = functools.partial(blocks.unpool, plan, target)
-    return _finish(on_blocks(function, mesh, [source] * 2, target, *arrays), target, mesh, padded)
+    return arguments.finish(
+        on_blocks(function, mesh, [source] * 2, target, *arrays), target, mesh, padded
+    )
 
 
 @overload
@@ -220,8 +208,8 @@ def sharded_max_unpool(
     >>> sharded_max_unpool(pooled, indices, 5, spec).unpad().tolist()
     [0, 5, 0, 3, 9]
     """
-    x = _array("values", values)
-    found = _array("indices", indices)
+    x = arguments.array("values", values)
+    found = arguments.array("indices", indices)
     found = jax.tree.map(functools.partial(checks.integer_array, "indices"), found)
     sizes = unpool.check(x.shape, found.shape, output_shape, require_spec(spec).axes)
     shape = resized(x.shape, sizes)
@@ -238,5 +226,5 @@ def sharded_max_unpool(
         plan=plan,
         mesh=mesh,
         target=source.resized(shape),
-        padded=_stays_padded(padded, x),
+        padded=arguments.stays_padded(padded, x),
     )

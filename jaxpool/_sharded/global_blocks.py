@@ -14,9 +14,9 @@ from jaxpool._core.sharding import vary_over, vary_together
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels import winners
 from jaxpool._kernels.problems import Windows
-from jaxpool._sharded import exchange
+from jaxpool._sharded import place
 from jaxpool._sharded.split import Split
-from jaxpool._window.execute import Tile, WindowGroups
+from jaxpool._window.groups import Tile, WindowGroups
 from jaxpool._window.plan import Plan
 
 
@@ -62,10 +62,10 @@ class SplitAxes(WindowGroups):
 
     def __init__(self, plan: Plan, source: Split, block: Array, mask: Array | None) -> None:
         axes = tuple(whole_axis(at, block.shape[at]) for at in plan.positions)
-        inside = exchange.real(source, plan.positions, block)
+        inside = place.real(source, plan.positions)
         super().__init__(plan, block.ndim, mask, Tile(axes, [0] * len(axes), inside))
         self.names = tuple(name for at in plan.positions for name in source.names[at])
-        self.origins = [jnp.asarray(exchange.origin(source, at)) for at in plan.positions]
+        self.origins = [jnp.asarray(place.origin(source, at)) for at in plan.positions]
 
     def run(self, problem: Windows, x: Array) -> Array:
         if problem.mode in (Reduction.MAX, Reduction.MIN):

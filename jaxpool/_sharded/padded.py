@@ -2,52 +2,47 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import PartitionSpec
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import axiswise, checks, sharding
-from jaxpool._core.compiling import compiled
-from jaxpool._core.types import AnyMesh, Partition, Values
-from jaxpool._sharded import exchange
-from jaxpool._sharded.split import Split, split
+from jaxpool._core import checks, dtypes
+from jaxpool._core.geometry import resized
+from jaxpool._core.types import AnyMesh, Ints
+from jaxpool._sharded import mapping
+from jaxpool._sharded.operators import Operators
+from jaxpool._sharded.split import Split
 
-Result = TypeVar("Result")
-
-
-@compiled
-def _resized(x: Array, *, shape: tuple[int, ...]) -> Array:
-    """Pads or crops the end of each axis."""
-
-    def resize(x: Array) -> Array:
-        for at in range(-x.ndim, 0):
-            x = axiswise.resize(x, at, shape[at])
-        return x
-
-    return sharding.automatically(resize, x, result=sharding.entries(x))
+Operand: TypeAlias = "PaddedArray | ArrayLike"
 
 
 @functools.partial(
     jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["_split", "mesh"]
 )
 @dataclasses.dataclass(frozen=True, eq=False)
-class PaddedArray:
+class PaddedArray(Operators):
     """An array that stays split although its sizes do not divide by the mesh. It is a pytree.
 
-    `distribute` makes one, and the sharded functions take and return them.
+    `distribute` makes one, and the sharded functions take and return them. Arithmetic and
+    comparisons work on the true elements, and broadcast with numbers, arrays and others of its
+    kind. The padding reaches no value and no gradient.
 
     Attributes:
         data: The evenly split array. Split axes end in padding: zeros, or -1 among indices.
         shape: The true shape.
 
-    >>> x = distribute(jnp.arange(1, 6), jax.make_mesh((2,), ("x",)), jax.P("x"))
+    >>> x = jaxpool.distribute(jnp.arange(1, 6), jax.make_mesh((2,), ("x",)), jax.P("x"))
     >>> x.shape, x.map(jnp.negative).data.tolist(), x.unpad().tolist()
     ((5,), [-1, -2, -3, -4, -5, 0], [1, 2, 3, 4, 5])
+    >>> (2 * x + 1).mean().item()
+    7.0
     """
 
     data: Array
@@ -76,6 +71,14 @@ class PaddedArray:
         return self.split.shape
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def dtype(self) -> np.dtype:
         return self.data.dtype
 
@@ -90,54 +93,70 @@ class PaddedArray:
         """The true elements, on the host."""
         return np.array(np.asarray(self.data)[tuple(map(slice, self.shape))], dtype, copy=copy)
 
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"{self} has no truth value. Compare `.sum()`, or use `is None`.")
+        return bool(self.unpad())
+
     def unpad(self) -> Array:
         """An ordinary array. Axes that do not divide by the mesh are gathered."""
-        return self.data if self.data.shape == self.shape else _resized(self.data, shape=self.shape)
+        return (
+            self.data
+            if self.data.shape == self.shape
+            else mapping.resized(self.data, shape=self.shape)
+        )
 
-    def map(self, function: Callable[[Array], Array]) -> "PaddedArray":
-        """Applies to `data` a function that mixes nothing along split axes, as dense layers do."""
-        data, padded = function(self.data), self.split.padded_shape
-        split_at = [at for at, names in enumerate(self.split.names) if names]
-        if data.ndim != len(padded) or any(data.shape[at] != padded[at] for at in split_at):
+    def map(self, function: Callable[..., Array], *others: Operand) -> "PaddedArray":
+        """`function(self, *others)`, which must mix nothing along split axes, as dense layers do.
+
+        It gets each array with padding, and must keep the rank. Along the split axes, `others`
+        have this array's sizes or 1.
+        """
+        return _combine(function, [self, *others], safe=False)
+
+    def astype(self, dtype: DTypeLike) -> "PaddedArray":
+        return _combine(lambda data: data.astype(dtype), [self])
+
+    def concatenate(self, *others: Operand, axis: int = -1) -> "PaddedArray":
+        """This array and `others`, joined along an axis that is not split."""
+        at = checks.integer("axis", axis, -self.ndim, self.ndim - 1) % self.ndim
+        arrays = [self, *(x if isinstance(x, PaddedArray) else jnp.asarray(x) for x in others)]
+        if any(isinstance(x, PaddedArray) and x.ndim > at and x.split.names[at] for x in arrays):
+            raise ValueError(f"`axis` {axis} is split. Concatenate along one that is not.")
+        if len({(x.ndim, *x.shape[:at], *x.shape[at + 1 :]) for x in arrays}) > 1:
             raise ValueError(
-                f"`function` turned shape {padded} into {data.shape}. "
-                f"It must keep the rank, and the sizes of the split axes {split_at}."
+                f"The shapes {[x.shape for x in arrays]} differ outside `axis` {axis}. "
+                "After pooling an odd size, give `sharded_upsample` the `output_shape`."
             )
-        shape = [self.shape[at] if at in split_at else n for at, n in enumerate(data.shape)]
-        result = self.split.resized(shape)
-        return PaddedArray(_cleared(data, result, self.mesh), result, self.mesh)
+        return _combine(lambda *data: jnp.concatenate(data, at), arrays)
 
+    def sum(
+        self, axis: Ints | None = None, dtype: DTypeLike | None = None, out: None = None,
+        keepdims: bool = False,
+    ) -> "Array | PaddedArray":  # fmt: skip
+        """Of the true elements. The result is an ordinary array unless a split axis is left."""
+        return _total(self, axis, dtype, out, keepdims, is_mean=False)
 
-def on_blocks(
-    function: Callable[..., Result],
-    mesh: AnyMesh,
-    splits: Sequence[Split | None],
-    result: Split,
-    *arrays: Array | None,
-) -> Result:
-    """`jax.shard_map` over padded arrays, or None, that are split as `splits` say."""
+    def mean(
+        self, axis: Ints | None = None, dtype: DTypeLike | None = None, out: None = None,
+        keepdims: bool = False,
+    ) -> "Array | PaddedArray":  # fmt: skip
+        """Of the true elements. The result is an ordinary array unless a split axis is left."""
+        return _total(self, axis, dtype, out, keepdims, is_mean=True)
 
-    def placed(x: Array, how: Split) -> Array:
-        if not mesh.explicit_axes:
-            return x
-        explicit = (
-            tuple(n for n in names if n in mesh.explicit_axes) or None for names in how.names
-        )
-        return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*explicit)))
+    def __matmul__(self, matrix: ArrayLike) -> "PaddedArray":
+        weights = mapping.on_mesh(checks.array("matrix", matrix), self.mesh)
+        if weights.ndim != 2 or self.split.names[-1]:
+            raise ValueError(
+                f"`@` takes a matrix for a last axis that is not split, got {self} and shape "
+                f"{weights.shape}. For anything else, use `.map`."
+            )
+        return _combine(lambda data: data @ weights, [self])
 
-    specs = tuple(how and how.partition for how in splits)
-    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=result.partition)
-    return mapped(
-        *(
-            x if x is None or how is None else placed(x, how)
-            for x, how in zip(arrays, splits, strict=True)
-        )
-    )
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _cleared(data: Array, how: Split, mesh: AnyMesh) -> Array:
-    return on_blocks(functools.partial(exchange.cleared, split=how), mesh, [how], how, data)
+    def _apply(
+        self, function: Callable[..., Array], operands: Sequence[Any], safe: bool
+    ) -> "PaddedArray":
+        return _combine(function, operands, safe)
 
 
 def padded_data(x: Array | PaddedArray, how: Split) -> Array:
@@ -145,59 +164,65 @@ def padded_data(x: Array | PaddedArray, how: Split) -> Array:
         if x.data.shape == how.padded_shape:
             return x.data
         x = x.unpad()
-    return x if x.shape == how.padded_shape else _resized(x, shape=how.padded_shape)
+    return x if x.shape == how.padded_shape else mapping.resized(x, shape=how.padded_shape)
 
 
-def locate(
-    x: Array | np.ndarray | PaddedArray, mesh: object, partition: object
-) -> tuple[AnyMesh, Split]:
-    """The mesh and the split that were given, or else those that `x` has."""
-    own: NamedSharding | None = None
-    if isinstance(x, Array):
-        found = jax.typeof(x).sharding if checks.is_traced(x) else x.sharding
-        own = found if isinstance(found, NamedSharding) and not found.mesh.empty else None
-    if mesh is None and isinstance(x, PaddedArray):
-        mesh = x.mesh
-    elif mesh is None:
-        mesh = own.mesh if own else jax.sharding.get_abstract_mesh()
-    if not isinstance(mesh, (Mesh, AbstractMesh)):
-        raise TypeError(f"`mesh` must be a mesh from `jax.make_mesh`, got {mesh!r}.")
-    if mesh.empty:
+def _combine(
+    function: Callable[..., Array], operands: Sequence[Operand], safe: bool = True
+) -> PaddedArray:
+    """Calls `function` on operands that are padded alike: as the most finely split one is."""
+    lead = max(
+        (x for x in operands if isinstance(x, PaddedArray)),
+        key=lambda x: (x.ndim, sum(map(bool, x.split.names))),
+    )
+    how, mesh = lead.split, lead.mesh
+    split_at = [at for at, names in enumerate(how.names) if names]
+    data = function(*(_aligned(x, lead, safe) for x in operands))
+    if data.ndim != lead.ndim or any(data.shape[at] != how.padded_shape[at] for at in split_at):
         raise ValueError(
-            "`inputs` is on no mesh, and none is set. Pass `mesh` and `partition`, "
-            "or place `inputs` with `jax.device_put(inputs, NamedSharding(mesh, partition))`."
+            f"`function` turned shape {how.padded_shape} into {data.shape}. "
+            f"It must keep the rank, and the sizes of the split axes {split_at}."
         )
-    if mesh.manual_axes:
-        raise ValueError("The `mesh` is already manual. Inside `shard_map`, use `pool_block`.")
-    if partition is None and isinstance(x, PaddedArray):
-        partition = x.partition
-    elif partition is None:
-        if own is None or (checks.is_traced(x) and own.mesh.auto_axes and not any(own.spec)):
-            raise ValueError(
-                "How `inputs` is split is not known here: a traced array on an automatic mesh, or "
-                'one on no mesh, does not say. Pass `partition`, such as jax.P(None, "x").'
-            )
-        partition = own.spec
-    return mesh, split(x.shape, mesh.shape, partition)
+    result = how.resized([how.shape[at] if how.names[at] else n for at, n in enumerate(data.shape)])
+    return PaddedArray(mapping.cleared(data, result, mesh), result, mesh)
 
 
-def distribute(inputs: Values, mesh: AnyMesh, partition: Partition) -> PaddedArray:
-    """Splits an array of any size over `mesh`, as `partition` says, padding its ends with zeros.
+def _aligned(operand: Operand, lead: PaddedArray, safe: bool) -> ArrayLike:
+    """With the rank and the padding of `lead`."""
+    if not isinstance(operand, PaddedArray) and np.ndim(operand) == 0:
+        return operand
+    x = operand if isinstance(operand, PaddedArray) else jnp.asarray(operand)
+    x = jax.tree.map(lambda data: mapping.on_mesh(data, lead.mesh), x)
+    shape, how = (1,) * (lead.ndim - x.ndim) + x.shape, lead.split
+    if x.ndim > lead.ndim or any(
+        names and size not in (1, wanted)
+        for names, size, wanted in zip(how.names, shape, how.shape, strict=True)
+    ):
+        raise ValueError(
+            f"An array of shape {x.shape} does not broadcast against {lead}. "
+            "Give it that array's size, or 1, along each split axis."
+        )
+    x = jax.tree.map(lambda data: jnp.expand_dims(data, range(lead.ndim - data.ndim)), x)
+    own = how.resized(shape).replicated([at for at, n in enumerate(shape) if n != how.shape[at]])
+    data = padded_data(x, own)
+    return data if safe or data.shape == shape else mapping.filled(data, own, lead.mesh)
 
-    Of a NumPy array or memory map, each device reads only its own block, so no device ever holds
-    all of it. For a JAX array the gradient is the cotangent without its padding.
 
-    >>> distribute(jnp.ones((1, 155, 24)), jax.make_mesh((8,), ("x",)), jax.P(None, "x")).data.shape
-    (1, 160, 24)
-    """
-    x = inputs if isinstance(inputs, np.ndarray) else checks.array("inputs", inputs)
-    mesh, how = locate(x, mesh, partition)
-    if not (isinstance(x, np.ndarray) and isinstance(mesh, Mesh)):
-        return PaddedArray(_cleared(padded_data(jnp.asarray(x), how), how, mesh), how, mesh)
-
-    def block(index: tuple[slice, ...] | None) -> np.ndarray:
-        part = x[index or ()]
-        return np.pad(part, [(0, full - n) for full, n in zip(how.block, part.shape, strict=True)])
-
-    placement = NamedSharding(mesh, how.partition)
-    return PaddedArray(jax.make_array_from_callback(how.padded_shape, placement, block), how, mesh)
+def _total(
+    x: PaddedArray, axis: Ints | None, dtype: DTypeLike | None, out: None, keepdims: bool,
+    is_mean: bool,
+) -> Array | PaddedArray:  # fmt: skip
+    if out is not None:  # `numpy.sum` passes it on
+        raise TypeError("`out` must be None, as JAX writes into no array. Use the result.")
+    summed = range(-x.ndim, 0) if axis is None else checks.positions(checks.axes(axis), 0, x.shape)
+    keeps, how = checks.flag("keepdims", keepdims), x.split
+    default = dtypes.of_mean(x.dtype) if is_mean else dtypes.of_sum(x.dtype)
+    result = default if dtype is None else dtypes.canonical(dtypes.named(dtype))
+    wide = (dtypes.working if is_mean else dtypes.accumulator)(dtypes.widened(x.dtype, result))
+    data = mapping.cleared(x.data, how, x.mesh).sum(tuple(summed), wide, keepdims=keeps)
+    if is_mean:
+        data /= float(math.prod(x.shape[at] for at in summed))
+    data = data.astype(result)
+    how = how.resized(resized(x.shape, dict.fromkeys(summed, 1))).replicated(summed)
+    how = how if keeps else how.without(summed)
+    return PaddedArray(data, how, x.mesh) if any(how.names) else data

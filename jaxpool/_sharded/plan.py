@@ -1,7 +1,6 @@
-"""The halo plan: which elements each block needs from which others. Plain arithmetic."""
+"""What a sharded pooling sends, and how its result is split. Plain arithmetic."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,103 +10,32 @@ from jax.typing import DTypeLike
 
 from jaxpool._core import checks, dtypes
 from jaxpool._core.geometry import Axis, pooled_shape, resized
-from jaxpool._core.sizes import ceil_div
 from jaxpool._core.types import AnyMesh, Partition
+from jaxpool._sharded.halos import pooling_halo
 from jaxpool._sharded.split import Split, split
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
-
-
-class Hop(NamedTuple):
-    """Each of `targets` gets the `width` nearest elements of block `target + distance`."""
-
-    distance: int
-    width: int
-    targets: tuple[int, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class Halo:
-    """Along one axis, block `i` gets `length` elements from `starts[i]`, and reads `needs[i]`."""
-
-    position: int
-    names: tuple[str, ...]
-    block: int
-    length: int
-    starts: tuple[int, ...]
-    needs: tuple[range, ...]
-
-    @functools.cached_property
-    def hops(self) -> tuple[Hop, ...]:
-        """From left to right. All blocks run one program, so a hop is as wide as any needs it."""
-        hops: list[Hop] = []
-        for sign in (-1, 1):
-            reach = [
-                max(
-                    i * self.block - need.start if sign < 0 else need.stop - (i + 1) * self.block, 0
-                )
-                if need
-                else 0
-                for i, need in enumerate(self.needs)
-            ]
-            for passed in range(0, max(reach), self.block):
-                distance = sign * (passed // self.block + 1)
-                targets = tuple(
-                    i
-                    for i, need in enumerate(self.needs)
-                    if reach[i] > passed and self._reads(need, i + distance)
-                )
-                hops.append(Hop(distance, min(max(reach) - passed, self.block), targets))
-        return tuple(sorted(hops))
-
-    def _reads(self, need: range, source: int) -> bool:
-        return need.start < (source + 1) * self.block and source * self.block < need.stop
-
-
-def pooling_halo(axis: Axis, source: Split) -> Halo:
-    """The input elements that each block's windows read."""
-    at = axis.position
-    outputs = ceil_div(axis.out, source.shards[at])
-    firsts = range(0, outputs * source.shards[at], outputs)
-    needs = tuple(
-        range(
-            max(axis.start(first), 0),
-            min(axis.start(min(first + outputs, axis.out) - 1) + axis.extent, axis.stop),
-        )
-        if first < axis.out
-        else range(0)
-        for first in firsts
-    )
-    length = (outputs - 1) * axis.stride + axis.extent
-    return Halo(
-        at, source.names[at], source.block[at], length, tuple(map(axis.start, firsts)), needs
-    )
-
-
-def unpooling_halo(axis: Axis, target: Split) -> Halo:
-    """The windows that cover each block's input elements."""
-    at, block = axis.position, target.block[axis.position]
-    needs = tuple(
-        range(
-            max((first + axis.low - axis.extent) // axis.stride + 1, 0),
-            min((min(first + block, axis.stop) - 1 + axis.low) // axis.stride + 1, axis.out),
-        )
-        if first < axis.stop
-        else range(0)
-        for first in range(0, target.padded_shape[at], block)
-    )
-    pooled_block = ceil_div(axis.out, target.shards[at])
-    starts = tuple(need.start if need else i * pooled_block for i, need in enumerate(needs))
-    return Halo(at, target.names[at], pooled_block, max(1, *map(len, needs)), starts, needs)
 
 
 def split_axes(plan: Plan, source: Split) -> list[Axis]:
     return [axis for axis in plan.axes if source.names[axis.position]]
 
 
+def tiled_axes(plan: Plan, source: Split) -> list[Axis]:
+    """Those that get halos: the split ones, and beside them any with a boundary."""
+    if all(source.shards[at] == 1 for at in plan.positions):
+        return []
+    return [axis for axis in plan.axes if source.shards[axis.position] > 1 or axis.boundary]
+
+
+def is_reduced(plan: Plan) -> bool:
+    """Whether one window covers all, and the blocks' own results can be merged into its result."""
+    return plan.is_whole and not plan.is_sliced
+
+
 def result_split(plan: Plan, source: Split) -> Split:
     result = source.resized(pooled_shape(source.shape, plan.axes))
-    return result.replicated([a.position for a in plan.axes] if plan.is_whole else [])
+    return result.replicated([a.position for a in plan.axes] if is_reduced(plan) else [])
 
 
 class Message(NamedTuple):
@@ -122,7 +50,7 @@ class Message(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class HaloPlan:
-    """What travels in one forward pass, masks aside. The backward pass sends as much back.
+    """What travels in one forward pass, masks and weights aside. As much returns backward.
 
     Attributes:
         block_shape: What a device holds of the input.
@@ -185,18 +113,20 @@ def halo_plan(
     source = split(shape, {name: checks.integer("mesh", n) for name, n in sizes.items()}, partition)
     plan = resolve(require_spec(spec), shape)
     tile, result = source.block, result_split(plan, source).block
-    if plan.is_whole:
+    if is_reduced(plan):
         spread = any(source.shards[axis.position] > 1 for axis in plan.axes)
         reduced = math.prod(result) * dtypes.accumulator(dtype).itemsize
         return HaloPlan(tile, tile, result, (), reduced * spread)
     messages = []
-    for axis in split_axes(plan, source):
+    for axis in tiled_axes(plan, source):
         halo = pooling_halo(axis, source)
         slab = math.prod(resized(tile, {axis.position: 1})) * np.dtype(dtype).itemsize
+        sent = [(*pair, hop.width) for hop in halo.hops for pair in halo.pairs(hop)]
+        sent += [(patch.source, patch.target, len(patch.elements)) for patch in halo.patches]
         messages += [
-            Message(len(shape) + axis.position, target + distance, target, width, width * slab)
-            for distance, width, targets in halo.hops
-            for target in targets
+            Message(len(shape) + axis.position, sender, target, width, width * slab)
+            for sender, target, width in sent
+            if sender != target
         ]
         tile = resized(tile, {axis.position: halo.length})
     return HaloPlan(source.block, tile, result, tuple(sorted(messages)))

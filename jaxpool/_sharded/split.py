@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from jax.sharding import PartitionSpec
 
+from jaxpool._core import checks
+from jaxpool._core.geometry import resized
 from jaxpool._core.sharding import mesh_axes
 from jaxpool._core.sizes import ceil_div
 
@@ -43,6 +45,15 @@ class Split:
             names[at], shards[at] = (), 1
         return Split(self.shape, tuple(names), tuple(shards))
 
+    def without(self, positions: Sequence[int]) -> "Split":
+        """Less the axes at `positions`, counted from the end."""
+        kept = [at for at in range(-len(self.shape), 0) if at not in positions]
+        return Split(
+            tuple(self.shape[at] for at in kept),
+            tuple(self.names[at] for at in kept),
+            tuple(self.shards[at] for at in kept),
+        )
+
     def of_mask(self, shape: Sequence[int]) -> "Split":
         return self.resized(shape).replicated([at for at, size in enumerate(shape) if size == 1])
 
@@ -72,3 +83,24 @@ def split(shape: Sequence[int], mesh_shape: Mapping[str, int], partition: object
         )
     shards = tuple(math.prod(mesh_shape[name] for name in entry) for entry in names)
     return Split(tuple(shape), names, shards)
+
+
+def split_of_block(
+    block: Sequence[int],
+    mesh_shape: Mapping[str, int],
+    partition: object,
+    shape: object,
+    positions: Sequence[int],
+) -> Split:
+    """The array that `block` is part of. `shape`, if given, has its true sizes at `positions`."""
+    how = split(block, mesh_shape, partition)
+    sizes = [size * count for size, count in zip(block, how.shards, strict=True)]
+    true = sizes if shape is None else checks.shape("shape", shape)
+    if len(true) != len(block) or any(
+        ceil_div(true[at], how.shards[at]) != block[at] for at in positions
+    ):
+        raise ValueError(
+            f"`shape` {shape} does not split into blocks of {tuple(block)}. "
+            "Each block must hold `ceil(size / devices)` elements along each axis."
+        )
+    return how.resized(resized(sizes, {at: true[at] for at in positions}))

@@ -1,0 +1,49 @@
+"""The arguments and results of the sharded functions, each an array or a `PaddedArray`."""
+
+from typing import TypeAlias, TypeVar
+
+import jax
+from jax import Array
+
+from jaxpool._core import checks, masks
+from jaxpool._core.types import AnyMesh, Shape, Values
+from jaxpool._sharded.padded import PaddedArray
+from jaxpool._sharded.split import Split
+from jaxpool._window.plan import Plan
+
+Sharded: TypeAlias = Values | PaddedArray
+Either: TypeAlias = Array | PaddedArray
+Same = TypeVar("Same", Array, PaddedArray)
+
+
+def array(name: str, value: Sharded) -> Either:
+    return value if isinstance(value, PaddedArray) else checks.array(name, value)
+
+
+def _broadcasting(name: str, value: PaddedArray, shape: Shape) -> PaddedArray:
+    if value.ndim != len(shape) or not checks.broadcasts(value.shape, shape):
+        raise ValueError(f"`{name}` of shape {value.shape} needs each axis of {shape}, or size 1.")
+    return value
+
+
+def mask(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
+    if not isinstance(value, PaddedArray):
+        return masks.for_axes(value, shape, plan.positions)
+    return jax.tree.map(masks.booleans, _broadcasting("mask", value, shape))
+
+
+def weights(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
+    if value is not None:
+        plan.check_weights(value.data if isinstance(value, PaddedArray) else value)
+    if not isinstance(value, PaddedArray):
+        return masks.weights_for_axes(value, shape, plan.positions)
+    return _broadcasting("weights", value, shape)
+
+
+def stays_padded(padded: bool | None, x: Either) -> bool:
+    return isinstance(x, PaddedArray) if padded is None else checks.flag("padded", padded)
+
+
+def finish(data: Array, how: Split, mesh: AnyMesh, padded: bool) -> Either:
+    result = PaddedArray(data, how, mesh)
+    return result if padded else result.unpad()

@@ -1,0 +1,80 @@
+"""Whole arrays that end in padding, and `shard_map` over them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import jax
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxpool._core import axiswise, sharding
+from jaxpool._core.compiling import compiled
+from jaxpool._core.types import AnyMesh
+from jaxpool._sharded import place
+from jaxpool._sharded.split import Split
+
+Result = TypeVar("Result")
+
+
+@compiled
+def resized(x: Array, *, shape: tuple[int, ...]) -> Array:
+    """Pads or crops the end of each axis."""
+
+    def resize(x: Array) -> Array:
+        for at in range(-x.ndim, 0):
+            x = axiswise.resize(x, at, shape[at])
+        return x
+
+    return sharding.automatically(resize, x, result=sharding.entries(x))
+
+
+def on_mesh(x: Array, mesh: AnyMesh) -> Array:
+    """Beside arrays on explicit axes, JAX cannot place the gradient of one that is on no mesh."""
+    if mesh.explicit_axes and jax.typeof(x).sharding.mesh.empty:
+        return _replicated(x, mesh)
+    return x
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _replicated(x: Array, mesh: AnyMesh) -> Array:
+    return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec()))
+
+
+def on_blocks(
+    function: Callable[..., Result],
+    mesh: AnyMesh,
+    splits: Sequence[Split | None],
+    result: Split,
+    *arrays: Array | None,
+) -> Result:
+    """`jax.shard_map` over padded arrays, or None, that are split as `splits` say."""
+
+    def placed(x: Array, how: Split) -> Array:
+        if not mesh.explicit_axes:
+            return x
+        explicit = (
+            tuple(n for n in names if n in mesh.explicit_axes) or None for names in how.names
+        )
+        return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*explicit)))
+
+    specs = tuple(how and how.partition for how in splits)
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=result.partition)
+    return mapped(
+        *(
+            x if x is None or how is None else placed(x, how)
+            for x, how in zip(arrays, splits, strict=True)
+        )
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def cleared(data: Array, how: Split, mesh: AnyMesh) -> Array:
+    """With zeros in the padding, and split as `how` says."""
+    return on_blocks(functools.partial(place.cleared, split=how), mesh, [how], how, data)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def filled(data: Array, how: Split, mesh: AnyMesh) -> Array:
+    """With copies of true elements in the padding."""
+    return on_blocks(functools.partial(place.filled, split=how), mesh, [how], how, data)

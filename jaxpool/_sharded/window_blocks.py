@@ -1,0 +1,96 @@
+"""Windows inside `shard_map`: a block is pooled where it lies, and its borders from thin tiles."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import jax
+from jax import Array, lax
+
+from jaxpool._core.geometry import Axis
+from jaxpool._core.groups import Reduction
+from jaxpool._core.types import WithIndices
+from jaxpool._sharded import place, tiles
+from jaxpool._sharded.halos import Halo, borders, overlap, pooling_halo, shifted, span_of
+from jaxpool._sharded.plan import result_split, tiled_axes
+from jaxpool._sharded.split import Split
+from jaxpool._window.groups import Tile
+from jaxpool._window.plan import Plan
+
+Pooled: TypeAlias = Array | WithIndices
+# Pools a tile, given the input, the mask and the weights on it.
+Pool: TypeAlias = Callable[[Tile, Array, Array | None, Array | None], Pooled]
+
+# A window whose result is dropped adds nothing to their gradients, whatever it holds.
+_SELF_CONTAINED = (Reduction.MAX, Reduction.MIN, Reduction.SUM, Reduction.MEAN)
+# Of a block. Above it, one copy of the whole tile is cheaper than pooling the borders twice.
+_MAX_BORDER_SHARE = 0.5
+
+
+def _thin_borders(axes: Sequence[Axis], source: Split) -> dict[int, list[range]] | None:
+    found, share = {}, 0.0
+    for axis in axes:
+        if (parts := borders(axis, source)) is None:
+            return None
+        found[axis.position] = parts
+        share += sum(len(span_of(axis, part)) for part in parts) / source.block[axis.position]
+    return found if share <= _MAX_BORDER_SHARE else None
+
+
+def _in_place(axis: Axis, block: int, outputs: int) -> Axis:
+    """A block's windows, with nothing in the place of its halos."""
+    high = max(span_of(axis, range(outputs)).stop - block, 0)
+    return dataclasses.replace(axis, size=block, out=outputs, high=high, boundary=None)
+
+
+def _tile(
+    plan: Plan, source: Split, halos: Sequence[Halo], outputs: Mapping[int, range], careful: bool
+) -> tuple[Tile, tiles.Box]:
+    """The windows of some of a block's `outputs`, which has its `halos`; and what they read."""
+    result, of_axis = result_split(plan, source), {halo.position: halo for halo in halos}
+    axes, origins, inside, box = [], [], None, {}
+    for axis in plan.axes:
+        at = axis.position
+        part = outputs.get(at, range(result.block[at]))
+        origins.append(place.origin(result, at) + part.start)
+        if (halo := of_axis.get(at)) is None:
+            is_tiled = axis in tiled_axes(plan, source)
+            axes.append(_in_place(axis, source.block[at], len(part)) if is_tiled else axis)
+            continue
+        box[at] = shifted(span_of(axis, part), axis.low)
+        axes.append(Axis(at, len(box[at]), len(part), axis.window, axis.stride, axis.dilation))
+        read = range(min(-axis.low, 0), axis.reach)
+        has_spare_windows = result.shape[at] != result.padded_shape[at]
+        if (careful and has_spare_windows) or overlap(read, halo.present) != read:
+            halo = dataclasses.replace(halo, present=overlap(read, halo.present))
+            inside = place.both(inside, place.present(halo, len(source.shape), box[at]))
+    return Tile(tuple(axes), origins, inside), box
+
+
+def pool_windows(
+    pool: Pool, plan: Plan, source: Split, x: Array, mask: Array | None, weights: Array | None
+) -> Pooled:
+    """This block of the result. Its padding holds anything."""
+    careful = plan.mode.method not in _SELF_CONTAINED or weights is not None
+    operands = jax.tree.map(lambda a: tiles.Widened.of(a, source.block), (x, mask, weights))
+    halos: list[Halo] = []
+
+    def pooled(outputs: Mapping[int, range]) -> Pooled:
+        tile, box = _tile(plan, source, halos, outputs, careful)
+        return pool(tile, *jax.tree.map(lambda operand: operand.read(box), operands))
+
+    axes = tiled_axes(plan, source)
+    thin = None if careful else _thin_borders(axes, source)
+    result = None if thin is None else pooled({})
+    # The borders of a later axis have the earlier halos too, and so put the corners right.
+    for axis in axes:
+        halos.append(pooling_halo(axis, source))
+        operands = jax.tree.map(lambda operand: operand.along(halos[-1]), operands)
+        for border in thin[axis.position] if thin else ():
+            replace = functools.partial(
+                lax.dynamic_update_slice_in_dim,
+                start_index=border.start, axis=x.ndim + axis.position,
+            )  # fmt: skip
+            result = jax.tree.map(replace, result, pooled({axis.position: border}))
+    return pooled({}) if result is None else result
