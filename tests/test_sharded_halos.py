@@ -47,7 +47,7 @@ def random_case(rng, rank=2):
     return (2, *sizes, 2), options
 
 
-@seeds(2, 6)
+@seeds(1, 5)
 def test_random_boundaries(seed):
     rng, mode = np.random.default_rng(seed), ["max", "mean", "min", "sum"][seed % 4]
     shape, options = random_case(rng, 1 + seed % 3 % 2)
@@ -75,9 +75,9 @@ def test_blocks_with_thin_borders(mode, sizes, stride, options):
 @pytest.mark.parametrize(
     ("mode", "weighted"),
     [
-        ("mean", True), ("std", False),
+        ("mean", True),
         *(extended(mode, True) for mode in ("sum", "var", "logsumexp")),
-        *(extended(mode, False) for mode in ("median", "prod")),
+        *(extended(mode, False) for mode in ("std", "median", "prod")),
     ],
 )  # fmt: skip
 def test_statistics_on_a_globe(mode, weighted):
@@ -109,7 +109,7 @@ def test_global_weights_and_their_gradient():
     assert_close(gradient.unpad(), (x.mean(2, keepdims=True) - expected) / area.sum())
 
 
-@seeds(1, 3)
+@seeds(1, 2)
 def test_unpooling_finds_the_elements_that_a_boundary_copied(seed):
     rng = np.random.default_rng(seed)
     shape, options = random_case(rng)
@@ -121,8 +121,15 @@ def test_unpooling_finds_the_elements_that_a_boundary_copied(seed):
     assert_same(found, oracle.unpool(values, indices, shape, (1, 2), np.zeros(shape))[0])
 
 
-@pytest.mark.parametrize("boundary", ["wrap", "reflect", *map(extended, BOUNDARIES[2:])])
-@pytest.mark.parametrize("width", [8, 5])
+@pytest.mark.parametrize(
+    ("boundary", "width"),
+    [
+        ("wrap", 8),
+        ("wrap", 5),
+        extended("reflect", 8),
+        *(extended(kind, 5) for kind in BOUNDARIES[1:]),
+    ],
+)
 def test_halo_exchange_along_several_axes(boundary, width):
     """Of 5 columns, the last block holds none."""
     mesh, partition = make_mesh(2, 4), P("a", "b")

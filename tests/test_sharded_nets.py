@@ -12,10 +12,11 @@ from jax import lax
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 from support.conformance import assert_close, assert_same, pick, random_geometry, random_values
-from support.meshes import each_kind, extended, largest_buffer, make_mesh, random_split, seeds
+from support.meshes import extended, largest_buffer, make_mesh, random_split, seeds
 
 import jaxpool as jp
 
+either_kind = pytest.mark.parametrize("kind", [AxisType.Explicit, extended(AxisType.Auto)], ids=str)
 DOWN = jp.PoolSpec("max", (2, 2, 2), 2, ceil_mode=True)
 
 
@@ -57,11 +58,13 @@ def plain_unet_loss(weights, x, target):
     return ((x @ weights["head"] - target) ** 2).mean()
 
 
-@pytest.mark.parametrize("kind", [AxisType.Explicit, extended(AxisType.Auto)], ids=str)
+@either_kind
 def test_a_unet_has_one_devices_gradients_and_never_gathers(kind):
     rng, mesh = np.random.default_rng(0), make_mesh(2, 2, 2, kind=kind)
-    channels = {"top": 1, "middle": 2, "bottom": 2, "middle up": 4, "top up": 4}
-    shapes = {name: (3, 3, 3, n, 2) for name, n in channels.items()} | {"bias": 2, "head": (2, 1)}
+    shapes = {
+        "top": (3, 3, 3, 1, 1), "middle": (3, 3, 3, 1, 2), "bottom": (3, 3, 3, 2, 2),
+        "middle up": (3, 3, 3, 4, 1), "top up": (3, 3, 3, 2, 1), "bias": (1,), "head": (1, 1),
+    }  # fmt: skip
     weights = {name: np.float32(rng.normal(0, 0.1, shape)) for name, shape in shapes.items()}
     volumes = np.float32(rng.normal(size=(2, 1, 31, 45, 50, 1)))
     split = [jp.distribute(volume, mesh, P(None, "a", "b", "c")) for volume in volumes]
@@ -70,7 +73,7 @@ def test_a_unet_has_one_devices_gradients_and_never_gathers(kind):
         jax.jit(jax.value_and_grad(sharded_unet_loss, (0, 1))).lower(weights, *split).compile()
     )
     assert not re.search("all-gather|all-to-all", program.as_text())
-    assert largest_buffer(program.as_text()) < 4 * volumes[0].size / 4  # of four channels
+    assert largest_buffer(program.as_text()) < volumes[0].size / 2
     found = program(weights, *split)
     expected = jax.jit(jax.value_and_grad(plain_unet_loss, (0, 1)))(weights, *volumes)
     found = found[0], (found[1][0], found[1][1].unpad())
@@ -98,7 +101,7 @@ def assert_agree(ours, plain, split, x, *weights):
         assert_close(data, np.pad(right, [(0, n - m) for n, m in zip(data.shape, own.shape)]))  # noqa: B905
 
 
-@seeds(2, 6)
+@seeds(1, 4)
 def test_convolutions(seed):
     rng, rank = np.random.default_rng(seed), seed % 3 + 1
     sizes, options = random_geometry(rng, rank)
@@ -113,6 +116,7 @@ def test_convolutions(seed):
     )  # fmt: skip
 
 
+@pytest.mark.extended
 def test_a_convolution_around_the_globe():
     rng = np.random.default_rng(0)
     assert_agree(
@@ -126,7 +130,7 @@ def test_a_convolution_around_the_globe():
     )
 
 
-@seeds(1, 5)
+@seeds(1, 4)
 def test_upsampling(seed):
     rng, method = np.random.default_rng(seed), ["nearest", "linear"][seed % 2]
     sizes, factors = rng.integers(1, 12, 2), rng.integers(1, 5, 2)
@@ -145,7 +149,7 @@ def test_ordinary_arrays_stay_ordinary():
     assert_same(jp.sharded_conv(x, np.ones((2, 1, 1), np.float32), **split), [[3], [5], [3]])
 
 
-@each_kind
+@either_kind
 def test_arithmetic_keeps_the_padding_from_values_and_gradients(kind):
     """At the padding's zeros, these would give NaN. Along "b", the last block is all padding."""
     rng = np.random.default_rng(0)

@@ -49,9 +49,8 @@ def _covering(axis: Axis, target: Split, values: Array, indices: Array) -> WithI
     """The windows along one axis that may name this block's elements, in their order."""
     at, halo, inner = axis.position, unpooling_halo(axis, target), inner_windows(axis)
     source = target.resized(pooled_shape(target.shape, [axis]))
-    needed = axiswise.positions(halo.length, at, indices.ndim) < place.own(
-        [len(need) for need in halo.needs], halo.names
-    )
+    count = place.own([len(need) for need in halo.needs], halo.names)
+    needed = axiswise.positions(halo.length, at, indices.ndim) < count
     needed &= place.present(halo, indices.ndim)
 
     def with_ends(x: Array, middle: Array) -> Array:

@@ -100,11 +100,9 @@ class PaddedArray(Operators):
 
     def unpad(self) -> Array:
         """An ordinary array. Axes that do not divide by the mesh are gathered."""
-        return (
-            self.data
-            if self.data.shape == self.shape
-            else mapping.resized(self.data, shape=self.shape)
-        )
+        if self.data.shape == self.shape:
+            return self.data
+        return mapping.resized(self.data, shape=self.shape)
 
     def map(self, function: Callable[..., Array], *others: Operand) -> "PaddedArray":
         """`function(self, *others)`, which must mix nothing along split axes, as dense layers do.

@@ -47,16 +47,23 @@ def _in_place(axis: Axis, block: int, outputs: int) -> Axis:
 def _tile(
     plan: Plan, source: Split, halos: Sequence[Halo], outputs: Mapping[int, range], careful: bool
 ) -> tuple[Tile, tiles.Box]:
-    """The windows of some of a block's `outputs`, which has its `halos`; and what they read."""
+    """The windows of some of a block's `outputs`, given its `halos` so far; and what they read.
+
+    If `careful`, what only dropped windows read is masked too.
+    """
     result, of_axis = result_split(plan, source), {halo.position: halo for halo in halos}
-    axes, origins, inside, box = [], [], None, {}
+    axes, inside, box = [], None, {}
+    origins: list[int | Array] = []
     for axis in plan.axes:
         at = axis.position
+        if axis not in tiled_axes(plan, source):
+            axes.append(axis)
+            origins.append(0)
+            continue
         part = outputs.get(at, range(result.block[at]))
         origins.append(place.origin(result, at) + part.start)
         if (halo := of_axis.get(at)) is None:
-            is_tiled = axis in tiled_axes(plan, source)
-            axes.append(_in_place(axis, source.block[at], len(part)) if is_tiled else axis)
+            axes.append(_in_place(axis, source.block[at], len(part)))
             continue
         box[at] = shifted(span_of(axis, part), axis.low)
         axes.append(Axis(at, len(box[at]), len(part), axis.window, axis.stride, axis.dilation))
