@@ -27,10 +27,13 @@ from jaxpool._sequence.converters import (
 from jaxpool._sequence.functions import ragged_pool, segment_pool, segment_softmax, sequence_pool
 from jaxpool._sequence.packing import pack, unpack
 from jaxpool._sharded.blocks import pool_block
+from jaxpool._sharded.convolution import sharded_conv
+from jaxpool._sharded.distribute import distribute
 from jaxpool._sharded.exchange import halo_exchange
 from jaxpool._sharded.functions import sharded_global_pool, sharded_max_unpool, sharded_pool
-from jaxpool._sharded.padded import PaddedArray, distribute
+from jaxpool._sharded.padded import PaddedArray
 from jaxpool._sharded.plan import HaloPlan, halo_plan
+from jaxpool._sharded.upsampling import sharded_upsample
 from jaxpool._window.any_mode import window_pool
 from jaxpool._window.explain import explain
 from jaxpool._window.functions import avg_pool, lp_pool, max_pool, min_pool, sum_pool
@@ -88,9 +91,11 @@ __all__ = [
     "segment_pool",
     "segment_softmax",
     "sequence_pool",
+    "sharded_conv",
     "sharded_global_pool",
     "sharded_max_unpool",
     "sharded_pool",
+    "sharded_upsample",
     "stochastic_pool",
     "sum_pool",
     "unpack",

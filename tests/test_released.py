@@ -43,7 +43,8 @@ def test_parameters_keep_their_kind_position_and_default(path):
     corrected = [
         CORRECTED_DEFAULTS.get(parameter, parameter) for parameter in recorded["positional"]
     ]
-    assert found["positional"] == corrected
+    # An added `*others` changes no call that worked.
+    assert [name for name in found["positional"] if "variadic pos" not in name] == corrected
     assert set(recorded["keyword"]) <= set(found["keyword"])
     assert all("=" in added for added in set(found["keyword"]) - set(recorded["keyword"]))
 

@@ -8,7 +8,6 @@ from jax import Array
 
 from jaxpool._core import checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
-from jaxpool._core.groups import Reduction
 from jaxpool._core.types import WithIndices
 from jaxpool._window import sequences
 from jaxpool._window.groups import Tile as Tile
@@ -69,8 +68,8 @@ def pool(
     """Checks the arguments that may be arrays, and pools."""
     if mask is None and empty is None and weights is None and lengths is None and indices is False:
         return _program(plan, False)(x)
-    if weights is not None and not isinstance(plan.mode.method, Reduction) and not plan.is_whole:
-        checks.none_negative("weights", weights, f"{plan.mode.name} over windows")
+    if weights is not None:
+        plan.check_weights(weights)
     return _program(plan, checks.flag("return_indices", indices))(
         x,
         masks.for_axes(mask, x.shape, plan.positions),

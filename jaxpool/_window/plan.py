@@ -113,6 +113,11 @@ class Plan:
         is_result = self.mode.method is Reduction.MEAN
         return self.result_dtype(dtype) if is_result else dtypes.of_mean(dtype)
 
+    def check_weights(self, weights: object) -> None:
+        """Outside `jit`, where their values may be known."""
+        if not isinstance(self.mode.method, Reduction) and not self.is_whole:
+            checks.none_negative("weights", weights, f"{self.mode.name} over windows")
+
     def check(self, dtype: np.dtype, indices: bool = False, weights: Array | None = None) -> None:
         """Refuses what the arguments allow one by one, but not together or not on this input."""
         result = self.result_dtype(dtype)
