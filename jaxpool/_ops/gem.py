@@ -1,5 +1,9 @@
 """The generalised mean."""
 
+import functools
+from collections.abc import Sequence
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -7,9 +11,69 @@ from jaxpool._core import checks, dtypes, masks, scaling, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.geometry import pooled_shape
 from jaxpool._core.types import Implementation, Ints, Values
+from jaxpool._kernels import registry
+from jaxpool._kernels.xla import power_sums
 from jaxpool._ops.global_pool import plan_whole_axes
 from jaxpool._window.execute import WindowGroups
 from jaxpool._window.plan import Plan
+
+_MAX_PRODUCT = 16  # whole exponents up to this are multiplied out
+Pair = tuple[Array, Array]
+
+
+def _exponent(p: Scalar) -> float | Array:
+    if not isinstance(p, Constant):
+        return p
+    return int(p.value) if p.value % 1 == 0 and p.value <= _MAX_PRODUCT else float(p.value)
+
+
+def _floored(groups: WindowGroups, x: Array, eps: float) -> Array:
+    wide = groups.zeroed(x.astype(dtypes.working(x.dtype)))
+    return jnp.where(wide < eps, eps, wide)
+
+
+def _powers(groups: WindowGroups, floored: Array, p: Scalar, scale: Array) -> Array:
+    if isinstance(exponent := _exponent(p), int):
+        return scaling.fraction(groups.zeroed(floored), scale) ** exponent
+    return jnp.exp(exponent * groups.zeroed(jnp.log(floored) - jnp.log(scale)))
+
+
+def _peak_first(groups: WindowGroups, p: Scalar, floored: Array) -> Pair:
+    scale = scaling.norm_scale(groups.max(lax.stop_gradient(floored)))
+    return scale, groups.sum(_powers(groups, floored, p, scale))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _scale_and_sum(plan: Plan, eps: float, x: Array, p: Scalar, mask: Array | None) -> Pair:
+    """Relative to the peak, on which the result does not depend, no power can overflow."""
+    groups = WindowGroups(plan, x.ndim, mask)
+    return registry.by_platform(
+        plan.implementation,
+        _floored(groups, x, eps),
+        cpu=functools.partial(_peak_first, groups, p),
+        accelerator=lambda x: power_sums.scale_and_sum(x, _exponent(p), mask, plan.positions),
+    )
+
+
+@_scale_and_sum.defjvp
+def _at_a_fixed_scale(
+    plan: Plan, eps: float, primals: tuple[Array, Scalar, Array | None], tangents: Sequence[Array]
+) -> tuple[Pair, Pair]:
+    x, p, mask = primals
+    groups = WindowGroups(plan, x.ndim, mask)
+    if isinstance(_exponent(p), int):
+        scale, total = _scale_and_sum(plan, eps, x, p, mask)
+    else:  # a large `p` would magnify the rounding of a peak that came from its logarithm
+        scale, total = _peak_first(groups, p, _floored(groups, x, eps))
+
+    # The backward pass takes the powers again, so that nothing but the input is saved.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def summed(x: Array, p: Scalar) -> Array:
+        powers = _powers(groups, _floored(groups, x, eps), p, scale)
+        return groups.zeroed(powers).sum(plan.positions, keepdims=True)
+
+    change = jax.jvp(summed, (x, p), tuple(tangents[:2]))[1]
+    return (scale, total), (jnp.zeros_like(scale), change)
 
 
 @compiled
@@ -22,18 +86,12 @@ def _gem(
     def pool(x: Array, p: Scalar, mask: Array | None) -> Array:
         if 0 in x.shape:
             return jnp.zeros(pooled_shape(x.shape, plan.axes), dtype)
-        groups = WindowGroups(plan, x.ndim, mask)
-        exponent = (
-            p.value if isinstance(p, Constant) else jnp.expand_dims(p.astype(wide), plan.positions)
-        )
-        floored = groups.zeroed(x.astype(wide))
-        floored = jnp.where(floored < eps, eps, floored)
-        # Relative to the peak, on which the result does not depend, no power can overflow.
-        scale = scaling.norm_scale(groups.max(lax.stop_gradient(floored)))
-        mean = groups.mean(jnp.exp(exponent * groups.zeroed(jnp.log(floored) - jnp.log(scale))))
-        return jnp.where(mean == 0, 0, scale * scaling.nonzero(mean) ** (1 / exponent)).astype(
-            dtype
-        )
+        if not isinstance(p, Constant):
+            x, p = sharding.vary_together(x, jnp.expand_dims(p.astype(wide), plan.positions))
+        scale, total = _scale_and_sum(plan, eps, x.astype(dtype), p, mask)
+        mean = total / WindowGroups(plan, x.ndim, mask).divisors().astype(wide)
+        root = scaling.nonzero(mean) ** (1 / _exponent(p))
+        return jnp.where(mean == 0, 0, scale * root).astype(dtype)
 
     values = sharding.pooling(pool, x, p, mask, pooled=plan.positions, result=sharding.entries(x))
     return values if keepdims else lax.squeeze(values, plan.positions)
