@@ -234,7 +234,6 @@ def test_torch_modules_that_cannot_be_reproduced(torch):
     for module, message in [
         (torch.nn.LPPool1d(3, 2), "`norm_type`=3.*`nonnegative=True`"),
         (torch.nn.LPPool1d(2, 2, ceil_mode=True), "`ceil_mode`"),
-        (torch.nn.FractionalMaxPool2d(2, 3), "FractionalMaxPool2d"),
         (Padded(2), "Padded"),
     ]:
         with pytest.raises(ValueError, match=message):

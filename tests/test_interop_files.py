@@ -159,8 +159,8 @@ def test_torch_model(torch):
     assert list(pooling_layers(nested, "PyTorch")) == ["0.stem", "0.smooth", "0.head", "1"]
     with pytest.raises(ValueError, match=r"'stem', 'smooth', 'head'.*pooling_layers"):
         from_torch(model)
-    with pytest.raises(ValueError, match=r"layer '0'.*FractionalMaxPool2d"):
-        pooling_layers(nn.Sequential(nn.FractionalMaxPool2d(2, 3)), "torch")
+    with pytest.raises(ValueError, match=r"layer '0'.*`norm_type`"):
+        pooling_layers(nn.Sequential(nn.LPPool1d(3, 2)), "torch")
     assert pooling_layers(nn.Sequential(nn.LPPool1d(3, 2)), "torch", nonnegative=True)["0"].p == 3
 
 
@@ -222,7 +222,7 @@ def test_adaptive_ir_layers():
         ("layer { unpooling { num_dims: 2 } }", "lbann", "`max_unpool`"),
         (LAYERS["lbann"].replace("strides", "stride"), "lbann", "`pool_stride_i`"),
         ("weights.pt", "torch", "torch.nn.Module"),
-        (NETS["mnn"], "keras", "Unknown `framework`"),
+        (NETS["mnn"], "caffe", "Unknown `framework`"),
     ],
     ids=lambda value: getattr(value, "name", None),
 )

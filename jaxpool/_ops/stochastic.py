@@ -87,7 +87,7 @@ def _pool(
     return sharding.automatically(pool, x, mask, key, result=split)
 
 
-def _check_key(key: Array) -> None:
+def check_key(key: Array) -> None:
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
     if not ((typed and shape == ()) or (not typed and dtype == jnp.uint32 and key.ndim == 1)):
@@ -152,7 +152,7 @@ def stochastic_pool(
     )  # fmt: skip
     plan, indices = resolve(spec, x.shape), checks.flag("return_indices", return_indices)
     if key is not None:
-        _check_key(key)
+        check_key(key)
     elif indices:
         raise ValueError("`return_indices` needs a `key`: without one, no element is drawn.")
     return _pool(x, masks.for_axes(mask, x.shape, plan.positions), key, plan=plan, indices=indices)

@@ -6,18 +6,20 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool._core import checks
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jaxpool._ops.fractional import fractional_max_pool
 from jaxpool._ops.unpool import max_unpool
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._models import is_pooling, not_one_layer
 
-TorchPool = PoolSpec | Callable[..., Array] | Callable[[ArrayLike], tuple[Array, Array]]
+TorchPool = PoolSpec | Callable[..., Array] | Callable[..., tuple[Array, Array]]
 
-_NAME = re.compile(r"(MaxPool|AvgPool|AdaptiveMaxPool|AdaptiveAvgPool|LPPool|MaxUnpool)([123])d")
+_NAME = re.compile(r"((?:Adaptive)?(?:Max|Avg)Pool|FractionalMaxPool|LPPool|MaxUnpool)([123])d")
 
 
 def _pools(module: Any) -> bool:
@@ -50,8 +52,8 @@ def _kind(module: object) -> tuple[str, int]:
         raise not_one_layer("torch", inner)
     raise ValueError(
         f"`module` is a {type(module).__name__}, which jaxpool cannot reproduce. Pass an instance "
-        "of MaxPool, AvgPool, AdaptiveMaxPool, AdaptiveAvgPool, LPPool or MaxUnpool with "
-        "PyTorch's `forward`."
+        "of MaxPool, AvgPool, AdaptiveMaxPool, AdaptiveAvgPool, FractionalMaxPool, LPPool or "
+        "MaxUnpool with PyTorch's `forward`."
     )
 
 
@@ -70,6 +72,29 @@ def _unpool(
     return max_unpool(x, indices, tuple(output_size)[-len(window) :], axes=geometry.axes)
 
 
+def _fractional(
+    x: ArrayLike,
+    key: Array | None = None,
+    *,
+    samples: ArrayLike | None = None,
+    stored: np.ndarray | None,
+    output_size: Any,
+    ratios: Sequence[float] | None,
+    axes: tuple[int, ...],
+    **options: Any,
+) -> Any:
+    x = checks.array("x", x)
+    if output_size is None:
+        pairs = zip(checks.positions(axes, None, x.shape), ratios or (), strict=True)
+        output_size = [int(x.shape[at] * ratio) for at, ratio in pairs]
+    if key is None and samples is None and stored is not None:
+        # PyTorch uses as many as the batch needs, and gives a lone image the first.
+        samples = stored[0] if x.ndim == len(axes) + 1 else stored[: len(x)]
+    return fractional_max_pool(
+        x, output_shape=output_size, key=key, samples=samples, axes=axes, **options
+    )
+
+
 def _require_true_norm(p: float, ceil_mode: bool, nonnegative: bool) -> None:
     if p == math.inf:
         return
@@ -86,10 +111,11 @@ def _require_true_norm(p: float, ceil_mode: bool, nonnegative: bool) -> None:
 
 
 def from_torch(module: Any, *, nonnegative: bool = False) -> TorchPool:
-    """A PyTorch max, average, adaptive, Lp or unpooling module, on `[..., C, *spatial]`.
+    """A PyTorch max, average, adaptive, fractional, Lp or unpooling module, on `[..., C, *spatial]`.
 
-    The result is a `PoolSpec`, but for adaptive modules, those with `return_indices`, and
-    `MaxUnpool`, which gives `f(x, indices, output_size=None)`.
+    The result is a `PoolSpec`, but for adaptive modules, those with `return_indices`,
+    `MaxUnpool`, which gives `f(x, indices, output_size=None)`, and `FractionalMaxPool`, which gives
+    `f(x, key=None, samples=None)` and falls back on the module's `_random_samples`.
 
     Args:
         nonnegative: Promises that no input is negative. PyTorch's `LPPool` takes no absolute
@@ -107,6 +133,13 @@ def from_torch(module: Any, *, nonnegative: bool = False) -> TorchPool:
         return functools.partial(
             adaptive_max_pool, output_shape=sizes, axes=axes, return_indices=indices
         )
+    if kind == "FractionalMaxPool":
+        stored = module._random_samples
+        return functools.partial(
+            _fractional, stored=None if stored is None else stored.numpy(force=True).copy(),
+            window_shape=_per_axis(module.kernel_size), output_size=_per_axis(module.output_size),
+            ratios=module.output_ratio, axes=axes, return_indices=indices,
+        )  # fmt: skip
 
     ceil_mode = bool(getattr(module, "ceil_mode", False))
     no_stride = module.stride is None or (

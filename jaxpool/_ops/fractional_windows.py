@@ -1,0 +1,76 @@
+"""The max of windows whose starts differ from plane to plane, one axis at a time.
+
+A `Plan` of windows at every position gives their geometry. `starts` has an array for each of its
+axes, of size 1 on the other pooled axes, so that whole lines are gathered.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.geometry import Axis
+from jaxpool._kernels import extremes
+from jaxpool._window import execute
+from jaxpool._window.plan import Plan
+
+# A longer side is not read tap by tap: the max is taken at every position, and then chosen from.
+_MAX_TAPS = 8
+
+
+def _take(array: Array, at: Array, axis: Axis) -> Array:
+    return jnp.take_along_axis(array, at, axis.position, mode="clip")
+
+
+def _along(dense: Plan, axis: Axis, starts: Array, x: Array, load: Array) -> tuple[Array, Array]:
+    """Each window's max, and its winner's entry of `load`."""
+    if axis.window > _MAX_TAPS:
+        everywhere = execute.pool(dataclasses.replace(dense, axes=(axis,)), x, indices=True)
+        best, winner = (_take(array, starts, axis) for array in everywhere)
+        return best, _take(load, winner, axis)
+    best, carried = _take(x, starts, axis), _take(load, starts, axis)
+    for tap in range(1, axis.window):
+        found = _take(x, starts + tap, axis)
+        wins = extremes.beats(True, found, best)
+        best = jnp.where(wins, found, best)
+        carried = jnp.where(wins, _take(load, starts + tap, axis), carried)
+    return best, carried
+
+
+def _search(dense: Plan, x: Array, starts: Sequence[Array], load: Array) -> tuple[Array, Array]:
+    # With the last axis first, the first of tied elements in row-major order wins.
+    for axis, at in zip(dense.axes[::-1], starts[::-1], strict=True):
+        x, load = _along(dense, axis, at, x, load)
+    return x, load
+
+
+def indices(dense: Plan, x: Array, starts: Sequence[Array]) -> Array:
+    flat = jnp.zeros((), jnp.int32)
+    for axis in dense.axes:
+        flat = flat * axis.size + axiswise.positions(axis.size, axis.position, x.ndim)
+    return _search(dense, lax.stop_gradient(x), starts, jnp.broadcast_to(flat, x.shape))[1]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def values(dense: Plan, x: Array, starts: Sequence[Array]) -> Array:
+    """With no winner to find, a GPU's compiler fuses all axes into one kernel."""
+    for axis, at in zip(dense.axes[::-1], starts[::-1], strict=True):
+        if axis.window > _MAX_TAPS:
+            x = _take(execute.pool(dataclasses.replace(dense, axes=(axis,)), x), at, axis)
+        else:
+            x = functools.reduce(jnp.maximum, [_take(x, at + n, axis) for n in range(axis.window)])
+    return x
+
+
+@values.defjvp
+def _at_the_winners(
+    dense: Plan, primals: tuple[Array, Sequence[Array]], tangents: Sequence[Array]
+) -> tuple[Array, Array]:
+    x, starts = primals
+    # Windows may share a winner, whose gradient is then a sum.
+    best, change = _search(dense, x, starts, tangents[0].astype(dtypes.accumulator(x.dtype)))
+    return best, change.astype(x.dtype)
