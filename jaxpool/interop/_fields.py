@@ -143,7 +143,15 @@ class Fields:
 
     def choice(self, key: str, known: Mapping[str, T], default: object = REQUIRED) -> T:
         """What `known` maps the value to, in any letter case."""
+        return self._meaning(key, self._take(key, default), known)
+
+    def choices(self, key: str, known: Mapping[str, T], default: object) -> tuple[T, ...]:
+        """The same for a list, which may also be written as "a, b" or "a+b"."""
         value = self._take(key, default)
+        entries = re.split(r"[,+]", value) if isinstance(value, str) else repeated(value)
+        return tuple(self._meaning(key, entry, known) for entry in entries)
+
+    def _meaning(self, key: str, value: object, known: Mapping[str, T]) -> T:
         for spelling, meaning in known.items():
             if _normal(spelling) == _normal(str(value)) and not str(value).startswith("-"):
                 return meaning

@@ -10,7 +10,8 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._core import checks
 from jaxpool._core.types import Ints
 from jaxpool._window.spec import PoolSpec
-from jaxpool.interop import _dlprimitives, _lbann, _mnn, _onnx_import, _openvino, _torch
+from jaxpool.interop import _dlprimitives, _keras, _lbann, _mnn, _onnx_import, _openvino, _torch
+from jaxpool.interop._keras import KerasPool
 from jaxpool.interop._onnx_import import Node
 from jaxpool.interop._sources import Description
 from jaxpool.interop._torch import TorchPool
@@ -18,6 +19,7 @@ from jaxpool.interop._torch import TorchPool
 # How each framework's layers are found, and how one is read.
 _FRAMEWORKS: dict[str, tuple[Callable[..., Mapping[str, object]], Callable[..., object]]] = {
     "dlprimitives": (_dlprimitives.find_layers, _dlprimitives.from_dlprimitives),
+    "keras": (_keras.find_layers, _keras.from_keras),
     "lbann": (_lbann.find_layers, _lbann.from_lbann),
     "mnn": (_mnn.find_layers, _mnn.from_mnn),
     "onnx": (_onnx_import.find_layers, _onnx_import.read_layer),
@@ -57,6 +59,10 @@ def pooling_layers(
 ) -> dict[str, PoolSpec | Callable[[ArrayLike], Array]]: ...
 @overload
 def pooling_layers(
+    model: object, framework: Literal["keras"], *, strict: bool = True
+) -> dict[str, KerasPool]: ...
+@overload
+def pooling_layers(
     model: object,
     framework: Literal["torch", "pytorch"],
     *,
@@ -70,8 +76,8 @@ def pooling_layers(
 
     Args:
         model: A path, the file's text or bytes, or what its parser made of it. For "torch", a
-            module.
-        framework: "onnx", "openvino", "mnn", "dlprimitives", "lbann" or "torch".
+            module; for "keras", also the model itself.
+        framework: "onnx", "openvino", "mnn", "dlprimitives", "lbann", "keras" or "torch".
         strict: A pooling layer that jaxpool cannot reproduce is an error. If false, it is left
             out with a warning.
         options: Those of the framework's reader, such as `axes` for `from_mnn`.

@@ -1,0 +1,136 @@
+"""The `Pooling` module of sentence-transformers."""
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._core import checks, masks
+from jaxpool._core.compiling import compiled
+from jaxpool._core.types import IntArray, Values
+from jaxpool._sequence.functions import sequence_pool
+from jaxpool.interop._fields import Fields, lookup, repeated
+from jaxpool.interop._sources import Description, from_json
+
+# Each mode's flag in older files, and what it is here. Flagged modes are joined in this order.
+_MODES = {
+    "cls": ("pooling_mode_cls_token", "first"),
+    "max": ("pooling_mode_max_tokens", "max"),
+    "mean": ("pooling_mode_mean_tokens", "mean"),
+    "mean_sqrt_len_tokens": ("pooling_mode_mean_sqrt_len_tokens", "sqrt"),
+    "weightedmean": ("pooling_mode_weightedmean_tokens", "mean"),
+    "lasttoken": ("pooling_mode_lasttoken", "last"),
+}
+_WIDTHS = ("embedding_dimension", "word_embedding_dimension")
+
+
+class SentencePool(Protocol):
+    def __call__(
+        self,
+        token_embeddings: Values,
+        attention_mask: Values | None = None,
+        prompt_length: int | IntArray = 0,
+    ) -> Array: ...
+
+
+class PoolingModule(Protocol):
+    def get_config_dict(self) -> dict[str, object]: ...
+
+
+@compiled
+def _joined(x: Array, mask: Array, skipped: Array, *, modes: tuple[str, ...]) -> Array:
+    # A token's number starts at 1, after any padding on the left.
+    numbers = jnp.cumsum(jnp.cumsum(mask, -1, jnp.int32) > 0, -1, jnp.int32)
+    present = mask & (numbers > jnp.broadcast_to(skipped, mask.shape[:-1])[..., None])
+    parts = [
+        sequence_pool(
+            x, _MODES[mode][1], mask=present, empty=-jnp.inf if mode == "max" else 0,
+            weights=numbers.astype(jnp.float32) if mode == "weightedmean" else None,
+        )
+        for mode in modes
+    ]  # fmt: skip
+    return jnp.concatenate(parts, -1)
+
+
+def _pool(
+    modes: tuple[str, ...],
+    include_prompt: bool,
+    token_embeddings: Values,
+    attention_mask: Values | None = None,
+    prompt_length: int | IntArray = 0,
+) -> Array:
+    x = checks.array("token_embeddings", token_embeddings)
+    if x.ndim < 2:
+        raise ValueError(f"`token_embeddings` must be [..., tokens, width], got shape {x.shape}.")
+    mask = jnp.ones(x.shape[:-1], bool) if attention_mask is None else attention_mask
+    mask = masks.booleans(mask)
+    checks.same_shape("attention_mask", mask.shape, "the tokens", x.shape[:-1])
+    host, skipped = (
+        checks.concrete(prompt_length),
+        checks.integer_array("prompt_length", prompt_length),
+    )
+    if (host is not None and (host < 0).any()) or not checks.broadcasts(
+        skipped.shape, x.shape[:-2]
+    ):
+        raise ValueError(
+            f"`prompt_length` must be a count of tokens, or one for each of the {x.shape[:-2]} "
+            f"sentences, got {prompt_length!r}."
+        )
+    return _joined(x, mask, jnp.zeros_like(skipped) if include_prompt else skipped, modes=modes)
+
+
+def _config_in(folder: Path) -> Path:
+    """The pooling's file, in a model's folder or in the module's own."""
+    places: Sequence[object] = ["1_Pooling"] if (folder / "1_Pooling").is_dir() else [""]
+    if (listing := folder / "modules.json").is_file():
+        modules = repeated(from_json(listing, "a list of modules in JSON"))
+        places = [
+            lookup(module, "path") or ""
+            for module in modules
+            if str(lookup(module, "type")).rpartition(".")[2] == "Pooling"
+        ]
+        if len(places) != 1:
+            raise ValueError(
+                f"{listing} lists {len(places)} Pooling modules. Pass the `config.json` of one."
+            )
+    if not (config := folder / str(places[0]) / "config.json").is_file():
+        raise ValueError(f"{config} does not exist. Pass the model's `1_Pooling/config.json`.")
+    return config
+
+
+def from_sentence_transformers(config: Description | PoolingModule) -> SentencePool:
+    """A model's pooling, as `f(token_embeddings, attention_mask=None, prompt_length=0)`.
+
+    It turns `[..., tokens, width]` into `[..., modes * width]`. Padding may be on either side.
+    Where `include_prompt` is false, the first `prompt_length` tokens after it are left out: an
+    int, or one per sentence. The model's later modules, such as `Normalize`, are not applied.
+
+    Args:
+        config: `1_Pooling/config.json` as a path, text or dict; the model's folder; or the
+            `Pooling` module. It has either `pooling_mode`, or flags such as
+            `pooling_mode_cls_token`.
+
+    >>> pool = from_sentence_transformers({"pooling_mode": ["lasttoken", "mean"]})
+    >>> pool(jnp.array([[[1.0], [3.0], [9.0]]]), [[1, 1, 0]]).tolist()
+    [[3.0, 2.0]]
+    """
+    source = config.get_config_dict() if hasattr(config, "get_config_dict") else config
+    if isinstance(source, (str, os.PathLike)) and os.path.isdir(source):
+        source = _config_in(Path(source))
+    fields = Fields("sentence-transformers", from_json(source, "a Pooling module's JSON"))
+    flags = [flag for flag, _ in _MODES.values()]
+    if not any(key in fields for key in ("pooling_mode", *flags, *_WIDTHS)):
+        raise ValueError(
+            "`config` has no `pooling_mode`, and no flag such as `pooling_mode_mean_tokens`. "
+            "Pass the model's `1_Pooling/config.json`."
+        )
+    # As in the package, `pooling_mode` overrides the flags, and no flag at all means the mean.
+    flagged = [mode for mode, (flag, _) in _MODES.items() if fields.flag(flag)]
+    modes = fields.choices("pooling_mode", {mode: mode for mode in _MODES}, flagged or "mean")
+    include_prompt = fields.flag("include_prompt", True)
+    fields.finish(*_WIDTHS)
+    return functools.partial(_pool, modes, include_prompt)

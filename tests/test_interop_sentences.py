@@ -1,0 +1,86 @@
+"""The sentence-transformers reader, against outputs recorded from that package."""
+
+import json
+import types
+
+import jax
+import numpy as np
+import pytest
+from support.conformance import assert_close, assert_same
+from support.recorded import cases
+
+from jaxpool.interop import from_sentence_transformers
+
+RECORDED = cases("sentence_transformers")
+TOKENS, MASK = np.float32([[[9], [1], [5], [3]]]), [[0, 1, 1, 1]]
+
+
+@pytest.mark.parametrize("number", range(len(RECORDED["configs"])))
+def test_values_and_gradients(number):
+    pool = from_sentence_transformers(RECORDED["configs"][number])
+
+    @jax.jit
+    def run(tokens, mask, prompt_length):
+        output, pull_back = jax.vjp(lambda x: pool(x, mask, prompt_length), tokens)
+        return output, *pull_back(output)
+
+    for batch in RECORDED["batches"].values():
+        mask, expected = np.array(batch["mask"]), batch["results"][number]
+        tokens = np.float32(np.where(mask[..., None], batch["tokens"], np.nan))
+        output, gradient = run(tokens, mask, RECORDED["prompt_length"])
+        assert_close(output, expected["output"])
+        assert_close(gradient, expected["gradient"])
+
+
+def test_each_sentence_may_have_its_own_prompt():
+    pool = from_sentence_transformers({"pooling_mode": "cls", "include_prompt": False})
+    assert_same(pool(TOKENS.repeat(3, 0), MASK * 3, [0, 2, 3]), [[1], [3], [0]])
+    assert_same(pool(TOKENS[0]), [9])
+
+
+def test_every_source(tmp_path):
+    config = {"embedding_dimension": 1, "pooling_mode": ["max", "cls"]}
+    for folder in ("plain/1_Pooling", "listed/2_Pooling"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "config.json").write_text(json.dumps(config), "utf-8-sig")
+        (tmp_path / folder).with_name("config.json").write_text('{"hidden_size": 1}')
+    modules = [
+        {"path": "1_Layers", "type": "sentence_transformers.models.WeightedLayerPooling"},
+        {"path": "2_Pooling", "type": "sentence_transformers.models.Pooling"},
+    ]
+    (tmp_path / "listed/modules.json").write_text(json.dumps(modules))
+    for source in (
+        json.dumps(config),
+        tmp_path / "plain",
+        str(tmp_path / "listed"),
+        tmp_path / "plain/1_Pooling",
+        tmp_path / "plain/1_Pooling/config.json",
+        types.SimpleNamespace(get_config_dict=lambda: config),
+        {"Pooling_Mode": " MAX + cls", "include_prompt": "True"},
+    ):
+        assert_same(from_sentence_transformers(source)(TOKENS, MASK), [[5, 1]])
+    with pytest.raises(ValueError, match=r"no `pooling_mode`.*1_Pooling/config\.json"):
+        from_sentence_transformers(tmp_path / "plain/config.json")
+    with pytest.raises(ValueError, match=r"config\.json does not exist"):
+        from_sentence_transformers(tmp_path)
+    (tmp_path / "listed/modules.json").write_text(json.dumps(modules[:1]))
+    with pytest.raises(ValueError, match="lists 0 Pooling modules"):
+        from_sentence_transformers(tmp_path / "listed")
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "message"),
+    [
+        ({"pooling_mode": "median"}, (), "`pooling_mode` is 'median'.*weightedmean"),
+        ({"pooling_mode_max_tokens": "maybe"}, (), "`pooling_mode_max_tokens` is 'maybe'"),
+        ({"embedding_dimension": 1, "pooling_mode_cls": True}, (), "`pooling_mode_cls`"),
+        ({"pooling_mode": "mean"}, (TOKENS, MASK[0]), r"`attention_mask` has shape \(4,\)"),
+        ({"pooling_mode": "mean"}, (TOKENS, [[-1e9, 0, 0, 0]]), "additive mask"),
+        ({"pooling_mode": "mean"}, (TOKENS, MASK, -1), "`prompt_length` must be"),
+        ({"pooling_mode": "mean"}, (TOKENS, MASK, [1, 2]), "`prompt_length` must be"),
+        ({"pooling_mode": "mean"}, (TOKENS.ravel(),), "`token_embeddings` must be"),
+    ],
+)
+def test_errors(config, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        from_sentence_transformers(config)(*arguments)
