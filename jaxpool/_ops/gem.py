@@ -14,7 +14,7 @@ from jaxpool._core.types import Implementation, Ints, Values
 from jaxpool._kernels import registry
 from jaxpool._kernels.xla import power_sums
 from jaxpool._ops.global_pool import plan_whole_axes
-from jaxpool._window.execute import WindowGroups
+from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 
 _MAX_PRODUCT = 16  # whole exponents up to this are multiplied out

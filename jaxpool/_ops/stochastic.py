@@ -15,7 +15,7 @@ from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values,
 from jaxpool._kernels import taps, winners
 from jaxpool._kernels.problems import Windows
 from jaxpool._primitives import steps
-from jaxpool._window.execute import WindowGroups
+from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 

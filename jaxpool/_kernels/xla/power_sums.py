@@ -19,13 +19,14 @@ def _merged(leads: Array, decay: Array, left: Array, right: Array) -> Array:
 
 def _by_products(x: Array, ones: Array, p: int, axes: Sequence[int]) -> Partial:
     def combine(left: Partial, right: Partial) -> Partial:
-        leads = right[0] > left[0]
-        high, low = lax.select(leads, right[0], left[0]), lax.select(leads, left[0], right[0])
-        ratio = jnp.where(low == high, 1, scaling.fraction(low, scaling.nonzero(high)))
-        return high, _merged(leads, ratio**p, left[1], right[1])
+        high, low = lax.max(left[0], right[0]), lax.min(left[0], right[0])
+        return high, _merged(right[0] > left[0], (low / high) ** p, left[1], right[1])
 
-    zero = np.zeros((), x.dtype)
-    return [lax.expand_dims(a, axes) for a in lax.reduce((x, ones), (zero, zero), combine, axes)]
+    # A division may multiply by the reciprocal, which for these is a normal number too.
+    tiny = np.array(jnp.finfo(x.dtype).tiny, x.dtype)
+    quarters = lax.clamp(tiny, x / 4, np.reciprocal(tiny))
+    peak, total = lax.reduce((quarters, ones), (tiny, np.zeros_like(tiny)), combine, axes)
+    return 4 * lax.expand_dims(peak, axes), lax.expand_dims(total, axes)
 
 
 def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int]) -> Partial:
@@ -35,16 +36,16 @@ def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int])
     """
 
     def combine(left: Partial, right: Partial) -> Partial:
-        leads = right[0] > left[0]
-        decay = jnp.exp(jnp.where(left[0] == right[0], 0, -jnp.abs(left[0] - right[0])))
-        return lax.select(leads, right[0], left[0]), _merged(leads, decay, left[1], right[1])
+        decay = jnp.exp(-jnp.abs(left[0] - right[0]))
+        return lax.max(left[0], right[0]), _merged(right[0] > left[0], decay, left[1], right[1])
 
-    p, lowest = jnp.minimum(p, _AS_MAX), np.array(-np.inf, x.dtype)
-    levels = jnp.where(ones == 0, lowest, p * jnp.log(jnp.where(ones == 0, 1, x)))
-    level, total = lax.reduce((levels, ones), (lowest, np.zeros((), x.dtype)), combine, axes)
-    level = lax.expand_dims(level, axes)
-    peak = jnp.minimum(jnp.exp(level / p), jnp.finfo(x.dtype).max)
-    return jnp.where(level == jnp.inf, level, peak), lax.expand_dims(total, axes)
+    largest, p = jnp.finfo(x.dtype).max, jnp.minimum(p, _AS_MAX)
+    far = np.array(largest / 2, x.dtype)  # stands for infinity, so that differences are numbers
+    levels, nothing = (p * jnp.log(x)).clip(-far, far), (np.negative(far), np.zeros_like(far))
+    level, total = (
+        lax.expand_dims(a, axes) for a in lax.reduce((levels, ones), nothing, combine, axes)
+    )
+    return jnp.where(level == far, jnp.inf, jnp.minimum(jnp.exp(level / p), largest)), total
 
 
 def scale_and_sum(
@@ -54,8 +55,8 @@ def scale_and_sum(
 
     `x` is positive where `mask` is true. A `p` of type int takes no logarithms.
     """
-    # JAX cannot differentiate a reduction with a constant operand, so this one has NaN from `x`.
-    axes, ones = [x.ndim + at for at in positions], jnp.where(x == x, 1, x)
+    # JAX cannot differentiate a reduction with a constant operand. XLA drops this selection.
+    axes, ones = [x.ndim + at for at in positions], jnp.where(True, 1, x)
     if mask is not None:
         x, ones = jnp.where(mask, x, 0), jnp.where(mask, ones, 0)
     peak, total = (
