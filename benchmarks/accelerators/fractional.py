@@ -12,6 +12,8 @@ from benchmarks.accelerators.rows import Row
 
 
 def plain(x: Array, samples: Array, window: int, out: int) -> Array:
+    """Gradients are added in float32."""
+    dtype, x = x.dtype, x.astype(jnp.float32)
     for axis, u in ((2, samples[..., 0]), (1, samples[..., 1])):
         spare, u = x.shape[axis] - window, u[:, None, None]
         at = jnp.arange(out).reshape(-1, *[1] * (3 - axis))
@@ -19,7 +21,7 @@ def plain(x: Array, samples: Array, window: int, out: int) -> Array:
         starts = jnp.where(at == out - 1, spare, ((at + u) * step) // 1 - (u * step) // 1)
         taps = (jnp.take_along_axis(x, starts.astype(int) + tap, axis) for tap in range(window))
         x = reduce(jnp.maximum, taps)
-    return x
+    return x.astype(dtype)
 
 
 def rows() -> Iterator[Row]:

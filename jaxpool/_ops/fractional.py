@@ -55,7 +55,8 @@ def _pool(
         axes, starts = {axis.position: axis for axis in dense.axes}, {}
         for number, (at, out) in enumerate(sizes):
             sample = jnp.expand_dims(samples[..., number], dense.positions)
-            starts[at] = _starts(axes[at], out, sample)
+            lines = resized(x.shape, dict.fromkeys(dense.positions, 1) | {at: out})
+            starts[at] = jnp.broadcast_to(_starts(axes[at], out, sample), lines)
         carried, *in_order = sharding.vary_together(
             x.astype(dtypes.carrier(x.dtype)), *(starts[at] for at in dense.positions)
         )

@@ -10,11 +10,15 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis
+from jaxpool._core.groups import Reduction
 from jaxpool._kernels import extremes
+from jaxpool._kernels.problems import Segments
+from jaxpool._primitives import steps
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 
@@ -26,18 +30,34 @@ def _take(array: Array, at: Array, axis: Axis) -> Array:
     return jnp.take_along_axis(array, at, axis.position, mode="clip")
 
 
+def _take_load(load: Array, at: Array, axis: Axis) -> Array:
+    """`_take`. A tangent's is the transpose of a segment sum, whose kernels give the gradient."""
+    if not dtypes.is_inexact(load.dtype):
+        return _take(load, at, axis)
+    pooled = load.ndim + axis.position
+    lines = [n for n in range(load.ndim) if n != pooled and at.shape[n] != load.shape[n]]
+    planes = [n for n in range(load.ndim) if n != pooled and n not in lines]
+    order = [*planes, pooled, *lines]
+    ids = lax.squeeze(at.transpose(order), range(len(planes) + 1, load.ndim))
+    problem = Segments(
+        mode=Reduction.SUM, dtype=load.dtype, rows=at.shape[pooled], groups=axis.size,
+        position=-1 - len(lines), by_offsets=False,
+    )  # fmt: skip
+    return steps.spread(problem, None, load.transpose(order), ids).transpose(np.argsort(order))
+
+
 def _along(dense: Plan, axis: Axis, starts: Array, x: Array, load: Array) -> tuple[Array, Array]:
     """Each window's max, and its winner's entry of `load`."""
     if axis.window > _MAX_TAPS:
         everywhere = execute.pool(dataclasses.replace(dense, axes=(axis,)), x, indices=True)
         best, winner = (_take(array, starts, axis) for array in everywhere)
-        return best, _take(load, winner, axis)
-    best, carried = _take(x, starts, axis), _take(load, starts, axis)
+        return best, _take_load(load, winner, axis)
+    best, carried = _take(x, starts, axis), _take_load(load, starts, axis)
     for tap in range(1, axis.window):
         found = _take(x, starts + tap, axis)
         wins = extremes.beats(True, found, best)
         best = jnp.where(wins, found, best)
-        carried = jnp.where(wins, _take(load, starts + tap, axis), carried)
+        carried = jnp.where(wins, _take_load(load, starts + tap, axis), carried)
     return best, carried
 
 
