@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from jaxpool._core import checks, dtypes
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._window.spec import PoolSpec, resolve
+from jaxpool.interop import _onnx_taps as taps
 from jaxpool.interop import _onnx_windows as windows
 from jaxpool.interop._any_rank import AnyRankSpec
 from jaxpool.interop._onnx_graph import Chain, Dimension
@@ -26,7 +27,8 @@ _FLOATS = ("float16", "bfloat16", "float32", "float64")
 # The arguments of a spec that the export reads, and one that leaves the result as it is.
 _ARGUMENTS = (
     "mode", "window_shape", "strides", "padding", "dilation", "ceil_mode", "count_include_pad",
-    "divisor", "axes", "p", "dtype", "empty", "implementation",
+    "divisor", "axes", "p", "dtype", "empty", "implementation", "boundary", "footprint", "ddof",
+    "eps",
 )  # fmt: skip
 
 
@@ -53,15 +55,10 @@ def _require_expressible(spec: PoolSpec) -> None:
     if spec.p != math.inf and spec.p != int(spec.p):
         raise ValueError(f"ONNX's LpPool takes a whole `p`, and the spec's is {spec.p}.")
     understood = PoolSpec(**{name: getattr(spec, name) for name in _ARGUMENTS})
-    named = spec.padding if isinstance(spec.padding, str) else "VALID"
-    if (
-        spec.mode not in windows.OPS
-        or understood != spec
-        or named not in ("VALID", "SAME", "SAME_LOWER")
-    ):
+    if spec.mode not in taps.MODES or understood != spec:
         raise ValueError(
-            f"`spec` is {spec!r}, which ONNX's pooling cannot express. It has the modes "
-            f"{', '.join(windows.OPS)}, over whole windows with plain padding."
+            f"`spec` is {spec!r}, which `to_onnx` cannot express. It takes the modes "
+            f"{', '.join(taps.MODES)}, with the arguments {', '.join(_ARGUMENTS[1:])}."
         )
 
 
@@ -139,7 +136,8 @@ def to_onnx(
     """An `onnx.ModelProto`, of opset 22, that computes `spec` on its input "x".
 
     Channels-first specs that ONNX has an op for become that one node, which `from_onnx` reads
-    back. Others get transposes, padding or a factor around it. The model of a `PoolSpec` also holds
+    back. Others get transposes, padding or a factor around it. For a footprint, or a mode that ONNX
+    has no pooling for, the model gathers each window's elements. That of a `PoolSpec` also holds
     it, as JSON under "jaxpool.spec" in its metadata. What ONNX cannot express is an error: a
     fractional `p`, integer sums and means, and max or min of integers wider than a byte.
 
@@ -166,14 +164,23 @@ def to_onnx(
     out, result = _result(spec, shape, dtype)
     after = [out[axis] if axis in pooled else size for axis, size in enumerate(before)]
     working, chain, metadata = _working_dtype(mode, dtype, result), Chain(), {}
+    is_gathered = mode not in windows.OPS or getattr(spec, "footprint", None) is not None
+    if is_gathered and working.itemsize < 4:  # squares need the range, and runtimes the kernels
+        working = np.dtype(np.float32)
 
     with _channels_first(chain, before, after, pooled):
         if working != dtype:
             chain.add("Cast", to=chain.code(working))
         if isinstance(spec, PoolSpec):
-            axes = resolve(spec, shape).axes
-            windows.add_windows(chain, spec, axes, working)
-            windows.fill_empty_windows(chain, spec, axes, working)
+            plan = resolve(spec, shape)
+            if is_gathered:
+                taps.add_taps(
+                    chain, plan, working, windows.empty_value(spec, result).astype(working)
+                )
+            else:
+                axes = windows.add_boundaries(chain, plan.axes)
+                windows.add_windows(chain, spec, axes, working)
+                windows.fill_empty_windows(chain, spec, axes, working)
             metadata["jaxpool.spec"] = json.dumps(spec.to_dict())
         else:
             windows.add_bins(chain, mode, [(shape[at], out[at]) for at in pooled], working)

@@ -98,14 +98,33 @@ def add_windows(chain: Chain, spec: PoolSpec, axes: Sequence[Axis], dtype: np.dt
         chain.add(flip)
 
 
-def fill_empty_windows(chain: Chain, spec: PoolSpec, axes: Sequence[Axis], dtype: np.dtype) -> None:
+def add_boundaries(chain: Chain, axes: Sequence[Axis]) -> list[Axis]:
+    """Writes the boundaries out, and gives the same windows on the result."""
+    for n, axis in enumerate(axes):
+        pads = np.zeros((2, 2 + len(axes)), np.int64)
+        pads[:, 2 + n] = axis.low, axis.high
+        if (
+            axis.boundary in ("wrap", "reflect", "edge")
+            and 0 <= pads.min() <= pads.max() < axis.size
+        ):
+            chain.add("Pad", pads.ravel(), mode=axis.boundary)
+        elif axis.boundary:  # `Pad` has no such mode, or runtimes do not repeat it
+            sources = axis.source(np.arange(-axis.low, axis.size + axis.high))
+            chain.add("Gather", sources, axis=2 + n)
+    return [axis.extended for axis in axes]
+
+
+def empty_value(spec: PoolSpec, dtype: np.dtype) -> np.ndarray:
     default = dtypes.identity(dtype, spec.mode == "max") if spec.mode in ("max", "min") else 0
+    empty = checks.scalar("empty", default if spec.empty is None else spec.empty)
+    return np.asarray(dtypes.fill_value(empty, dtype))
+
+
+def fill_empty_windows(chain: Chain, spec: PoolSpec, axes: Sequence[Axis], dtype: np.dtype) -> None:
     for n, axis in enumerate(axes):
         if axis.may_be_empty:
-            empty = dtypes.fill_value(
-                checks.scalar("empty", default if spec.empty is None else spec.empty), dtype
-            )
-            chain.add("Where", _along(_counts(axis) > 0, n, len(axes)), ..., np.asarray(empty))
+            filled = _along(_counts(axis) > 0, n, len(axes))
+            chain.add("Where", filled, ..., empty_value(spec, dtype))
 
 
 def add_bins(chain: Chain, mode: str, sizes: Sequence[tuple[int, int]], dtype: np.dtype) -> None:
