@@ -80,7 +80,7 @@ class Fields:
                 self._add(value, nested)
             elif normal not in map(_normal, _HARMLESS):
                 earlier, old = self._left.setdefault(normal, (key, value))
-                if old != value:
+                if old is not value and old != value:
                     raise self.error(key, value, f"but `{earlier}` is {old!r}. Keep one")
 
     def error(self, key: str, value: object, problem: str) -> ValueError:
