@@ -7,6 +7,7 @@ import pytest
 from support.conformance import assert_close
 
 import jaxpool
+from jaxpool.interop import from_sentence_transformers
 
 pytestmark = pytest.mark.skipif(
     os.environ.get("JAXPOOL_DOWNLOAD_MODELS", "0") in ("", "0"),
@@ -51,3 +52,5 @@ def test_padded_and_packed_match_numpy(side):
         expected = [pool(rows) for rows in real]
         assert_close(jaxpool.sequence_pool(tokens, mode, mask=mask), expected)
         assert_close(jaxpool.ragged_pool(tokens[mask == 1], offsets, mode), expected)
+    config = hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "1_Pooling/config.json")
+    assert_close(from_sentence_transformers(config)(tokens, mask), [rows.mean(0) for rows in real])

@@ -111,7 +111,7 @@ def _require_true_norm(p: float, ceil_mode: bool, nonnegative: bool) -> None:
 
 
 def from_torch(module: Any, *, nonnegative: bool = False) -> TorchPool:
-    """A PyTorch max, average, adaptive, fractional, Lp or unpooling module, on `[..., C, *spatial]`.
+    """A PyTorch pooling or unpooling module, on `[..., C, *spatial]`.
 
     The result is a `PoolSpec`, but for adaptive modules, those with `return_indices`,
     `MaxUnpool`, which gives `f(x, indices, output_size=None)`, and `FractionalMaxPool`, which gives
