@@ -14,7 +14,9 @@ from jaxpool._kernels.problems import Placement
 from jaxpool._kernels.xla.placement import in_own_blocks
 
 
-@pytest.mark.parametrize("implementation", ["xla:gpu", None])
+@pytest.mark.parametrize(
+    "implementation", ["xla:gpu", pytest.param(None, marks=pytest.mark.extended)]
+)
 @pytest.mark.parametrize("p", [3, 0.1, 200.0, np.float32([0.5, 1, 7])], ids=str)
 def test_gem_over_the_range_of_floats(implementation, p):
     rng = np.random.default_rng(0)
@@ -42,6 +44,7 @@ def test_gem_of_extremes_in_one_pass(p):
     np.testing.assert_allclose(found, [top, inf, nan, nan, nan, 0], 2e-5)
 
 
+@pytest.mark.extended
 def test_gem_has_second_derivatives_through_scan():
     x = jnp.array([[0.5, 2.0, 1.2]])
 

@@ -48,9 +48,9 @@ def with_indices_and_gradient(pool, x, cotangent):
     [
         ((13,), (3,), (7,)),
         ((9, 8), (2, 3), (6, 6)),
-        ((7, 24), (1, 10), (1, 5)),
+        pytest.param((7, 24), (1, 10), (1, 5), marks=pytest.mark.extended),
         ((21, 5), (9, 2), (4, 3)),
-        ((4, 5, 3, 6), (2, 2, 1, 2), (3, 2, 2, 4)),
+        pytest.param((4, 5, 3, 6), (2, 2, 1, 2), (3, 2, 2, 4), marks=pytest.mark.extended),
     ],
 )
 def test_ties_nan_indices_and_gradients(sizes, window, out):
@@ -79,6 +79,7 @@ def test_any_dtype_on_scattered_axes(dtype):
         assert_same(array.swapaxes(0, 1), wanted)
 
 
+@pytest.mark.extended
 def test_a_shared_winner_adds_its_gradient_in_float32():
     x = jnp.zeros((15, 15), jnp.bfloat16).at[7, 7].set(1)
     pool = functools.partial(jp.fractional_max_pool, samples=[0.5, 0.5], axes=(0, 1))
@@ -107,6 +108,7 @@ def test_traced_samples_keep_windows_inside():
     assert 2 <= indices.min() <= indices.max() <= 8
 
 
+@pytest.mark.extended
 def test_layers_draw_in_training_and_are_fixed_after():
     x = np.random.default_rng(0).random(MAPS.shape, np.float32)
     fixed = jp.fractional_max_pool(x, (2, 2), 6, samples=[0.5, 0.5])

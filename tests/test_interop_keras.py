@@ -37,11 +37,10 @@ def with_gradient(pool, x):
 @pytest.mark.parametrize(
     ("rank", "channels"),
     [
-        (1, "first"),
         (2, "last"),
         *(
             pytest.param(*case, marks=pytest.mark.extended)
-            for case in [(1, "last"), (2, "first"), (3, "first"), (3, "last")]
+            for case in [(1, "first"), (1, "last"), (2, "first"), (3, "first"), (3, "last")]
         ),
     ],
 )

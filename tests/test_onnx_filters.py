@@ -56,6 +56,7 @@ def test_filters_match_scipy(mode, boundary):
     ],
     ids=lambda spec: spec.describe(),
 )
+@pytest.mark.extended
 def test_padding_of_every_kind(spec):
     assert_close(exported(spec), spec(X))
 

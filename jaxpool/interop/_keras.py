@@ -175,7 +175,7 @@ def from_keras(layer: object) -> KerasPool:
     if scope == "adaptive":
         function = adaptive_max_pool if mode == "max" else adaptive_avg_pool
         sizes = fields.integers("output_size", rank)
-        pool = functools.partial(function, output_shape=sizes, axes=axes)  # type: ignore[arg-type]
+        pool = functools.partial(function, output_shape=sizes, axes=axes)
     elif scope == "global" and (mode, rank) == ("mean", 1):
         pool = functools.partial(_mean_of_steps, axis=axes[0], keepdims=fields.flag("keepdims"))
     elif scope == "global":
