@@ -100,6 +100,13 @@ def torch():
 
 
 @pytest.fixture(scope="session")
+def keras():
+    _require_peer("keras")
+    os.environ["KERAS_BACKEND"] = "jax"
+    return importlib.import_module("keras")
+
+
+@pytest.fixture(scope="session")
 def jax2onnx():
     """Not imported here, since it changes JAX for the whole process."""
     _require_peer("jax2onnx")

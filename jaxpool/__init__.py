@@ -7,6 +7,7 @@ from jaxpool import interop
 from jaxpool._kernels.native.library import register_native_kernels
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._ops.blur import blur_pool
+from jaxpool._ops.fractional import fractional_max_pool
 from jaxpool._ops.gem import gem_pool
 from jaxpool._ops.global_pool import global_pool
 from jaxpool._ops.pyramid import pyramid_pool
@@ -64,6 +65,7 @@ __all__ = [
     "blur_pool",
     "distribute",
     "explain",
+    "fractional_max_pool",
     "gem_pool",
     "global_pool",
     "halo_exchange",

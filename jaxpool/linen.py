@@ -264,3 +264,36 @@ class StochasticPool(layers.StochasticPool[WithIndices], nn.Module):
             return self._run(inputs, mask=mask, key=None)
         key = self.make_rng(self.rng_collection) if rng is None else rng
         return self._run(inputs, mask=mask, key=key)
+
+
+class FractionalMaxPool(layers.FractionalMaxPool[WithIndices], nn.Module):
+    """`jaxpool.fractional_max_pool` as a layer. If `deterministic`, every sample is 0.5.
+
+    It takes its keys as `StochasticPool` does.
+
+    >>> layer, rngs = FractionalMaxPool((2, 2), 6), {"dropout": jax.random.key(0)}
+    >>> layer.apply({}, jnp.ones((1, 9, 9, 3)), deterministic=False, rngs=rngs).shape
+    (1, 6, 6, 3)
+    """
+
+    @overload
+    def __call__(
+        self: "FractionalMaxPool[Literal[False]]", inputs: Values,
+        deterministic: bool | None = None, rng: Array | None = None,
+    ) -> Array: ...  # fmt: skip
+    @overload
+    def __call__(
+        self: "FractionalMaxPool[Literal[True]]", inputs: Values,
+        deterministic: bool | None = None, rng: Array | None = None,
+    ) -> tuple[Array, Array]: ...  # fmt: skip
+    @overload
+    def __call__(
+        self, inputs: Values,
+        deterministic: bool | None = None, rng: Array | None = None,
+    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
+    def __call__(
+        self, inputs: Values, deterministic: bool | None = None, rng: Array | None = None
+    ) -> Array | tuple[Array, Array]:
+        if nn.merge_param("deterministic", self.deterministic, deterministic):
+            return self._pool(inputs, None)
+        return self._pool(inputs, self.make_rng(self.rng_collection) if rng is None else rng)

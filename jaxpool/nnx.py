@@ -235,8 +235,40 @@ class AttentionPool(layers.AttentionPool, nnx.Module):
         return self._pool(inputs, self.query[...], lengths, mask)
 
 
+class _Drawing:
+    """The stream of a layer that draws keys, and its switch."""
+
+    deterministic: bool | None
+    rng_collection: str
+
+    def __post_init__(self, rngs: _Streams | None = None) -> None:
+        super().__post_init__()  # type: ignore[misc]
+        self.stream = nnx.data(None if rngs is None else self._stream(rngs).fork())
+
+    def _stream(self, rngs: _Streams) -> nnx.RngStream:
+        if not isinstance(rngs, (nnx.Rngs, nnx.RngStream)):
+            raise TypeError(f"`rngs` must be an `nnx.Rngs`, such as nnx.Rngs(0), got {rngs!r}.")
+        return rngs[self.rng_collection] if isinstance(rngs, nnx.Rngs) else rngs
+
+    def _key(self, deterministic: bool | None, rngs: _Streams | Array | None) -> Array | None:
+        deterministic = self.deterministic if deterministic is None else deterministic
+        if deterministic is None:
+            raise ValueError("`deterministic` is not set. Call `train()` or `eval()`, or pass it.")
+        if deterministic:
+            return None
+        if (rngs := self.stream if rngs is None else rngs) is None:
+            name = type(self).__name__
+            raise ValueError(f"Drawing needs `rngs`. Pass them to {name}, or to its call.")
+        return rngs if isinstance(rngs, Array) else self._stream(rngs)()
+
+    def set_view(self, deterministic: bool | None = None) -> None:
+        """Serves `nnx.view`."""
+        if deterministic is not None:
+            self.deterministic = deterministic
+
+
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class StochasticPool(layers.StochasticPool[WithIndices], nnx.Module):
+class StochasticPool(_Drawing, layers.StochasticPool[WithIndices], nnx.Module):
     """`jaxpool.stochastic_pool` as a layer. If `deterministic`, it takes the weighted mean.
 
     As `nnx.Dropout` does, it follows `train()` and `eval()`, and draws from the stream
@@ -248,15 +280,6 @@ class StochasticPool(layers.StochasticPool[WithIndices], nnx.Module):
 
     deterministic: bool | None = False
     rngs: InitVar[_Streams | None] = None
-
-    def __post_init__(self, rngs: _Streams | None) -> None:
-        super().__post_init__()
-        self.stream = nnx.data(None if rngs is None else self._stream(rngs).fork())
-
-    def _stream(self, rngs: _Streams) -> nnx.RngStream:
-        if not isinstance(rngs, (nnx.Rngs, nnx.RngStream)):
-            raise TypeError(f"`rngs` must be an `nnx.Rngs`, such as nnx.Rngs(0), got {rngs!r}.")
-        return rngs[self.rng_collection] if isinstance(rngs, nnx.Rngs) else rngs
 
     @overload
     def __call__(
@@ -293,17 +316,42 @@ class StochasticPool(layers.StochasticPool[WithIndices], nnx.Module):
         deterministic: bool | None = None,
         rngs: _Streams | Array | None = None,
     ) -> Array | tuple[Array, Array]:
-        deterministic = self.deterministic if deterministic is None else deterministic
-        if deterministic is None:
-            raise ValueError("`deterministic` is not set. Call `train()` or `eval()`, or pass it.")
-        if deterministic:
-            return self._run(inputs, mask=mask, key=None)
-        if (rngs := self.stream if rngs is None else rngs) is None:
-            raise ValueError("Drawing needs `rngs`. Pass them to StochasticPool, or to its call.")
-        key = rngs if isinstance(rngs, Array) else self._stream(rngs)()
-        return self._run(inputs, mask=mask, key=key)
+        return self._run(inputs, mask=mask, key=self._key(deterministic, rngs))
 
-    def set_view(self, deterministic: bool | None = None) -> None:
-        """Serves `nnx.view`."""
-        if deterministic is not None:
-            self.deterministic = deterministic
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class FractionalMaxPool(_Drawing, layers.FractionalMaxPool[WithIndices], nnx.Module):
+    """`jaxpool.fractional_max_pool` as a layer. If `deterministic`, every sample is 0.5.
+
+    It takes its keys as `StochasticPool` does.
+
+    >>> FractionalMaxPool((2, 2), 6, rngs=nnx.Rngs(0))(jnp.ones((1, 9, 9, 3))).shape
+    (1, 6, 6, 3)
+    """
+
+    deterministic: bool | None = False
+    rngs: InitVar[_Streams | None] = None
+
+    @overload
+    def __call__(
+        self: "FractionalMaxPool[Literal[False]]", inputs: Values,
+        *, deterministic: bool | None = None, rngs: _Streams | Array | None = None,
+    ) -> Array: ...  # fmt: skip
+    @overload
+    def __call__(
+        self: "FractionalMaxPool[Literal[True]]", inputs: Values,
+        *, deterministic: bool | None = None, rngs: _Streams | Array | None = None,
+    ) -> tuple[Array, Array]: ...  # fmt: skip
+    @overload
+    def __call__(
+        self, inputs: Values,
+        *, deterministic: bool | None = None, rngs: _Streams | Array | None = None,
+    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
+    def __call__(
+        self,
+        inputs: Values,
+        *,
+        deterministic: bool | None = None,
+        rngs: _Streams | Array | None = None,
+    ) -> Array | tuple[Array, Array]:
+        return self._pool(inputs, self._key(deterministic, rngs))

@@ -48,6 +48,7 @@ LAYERS = {
     "MaxUnpool": (jp.max_unpool, (), {"output_shape": (7, 7)}, {"indices": np.int32(40 * X)}),
     "GeM": (jp.gem_pool, (2.5,), {"eps": 0.2}, MASKED),
     "StochasticPool": (jp.stochastic_pool, ((2, 2), 2), {}, MASKED),
+    "FractionalMaxPool": (jp.fractional_max_pool, ([2, 3], 4), {}, {}),
     "PyramidPool": (jp.pyramid_pool, ([1, 2], "mean"), {"bins": "caffe"}, {}),
     "RoIAlign": (jp.roi_align, (), {"output_shape": 2, "sampling_ratio": 1}, {"boxes": BOXES}),
     "RoIPool": (
@@ -62,6 +63,7 @@ LAYERS = {
 }
 # What a layer's constructor takes that its function does not, and each API's way to pass a key.
 QUERY = {"num_features": 4, "num_heads": 2, "query_init": ones}
+DRAWING = ("StochasticPool", "FractionalMaxPool")
 KEYS = {"nnx": {"rngs": KEY}, "linen": {"rng": KEY, "deterministic": False}}
 
 
@@ -71,7 +73,7 @@ def build(api, name):
     if name == "AttentionPool":
         options = QUERY | ({"rngs": nnx.Rngs(0)} if api == "nnx" else {})
     layer = getattr(getattr(jp, api), name)(*arguments, **options)
-    return layer, given | (KEYS[api] if name == "StochasticPool" else {})
+    return layer, given | (KEYS[api] if name in DRAWING else {})
 
 
 def call(api, name, options, *arrays, **given):
@@ -84,7 +86,7 @@ def call(api, name, options, *arrays, **given):
 def as_functions(name):
     """The plain function, the NNX layer and the Linen layer, each as a function of `x`."""
     function, arguments, options, given = LAYERS[name]
-    own = {"AttentionPool": {"query": np.ones((2, 2))}, "StochasticPool": {"key": KEY}}
+    own = {"AttentionPool": {"query": np.ones((2, 2))}} | {n: {"key": KEY} for n in DRAWING}
     (layer, for_nnx), (module, for_linen) = build("nnx", name), build("linen", name)
     graph, state = nnx.split(layer)
     variables = jax.jit(functools.partial(module.init, **for_linen))(KEY, X)
@@ -117,7 +119,7 @@ def test_layer_equals_its_function_under_jit_grad_vmap_scan_and_remat(name):
 def test_constructors_take_their_functions_arguments_in_order(api):
     assert sorted(LAYERS) == getattr(jp, api).__all__
     arrays = {"inputs", "values", "indices", "boxes", "batch_indices", "query", "key"}
-    arrays |= {"mask", "lengths", "weights"}
+    arrays |= {"mask", "lengths", "weights", "samples"}
     for name, (function, *_) in LAYERS.items():
         layer = getattr(getattr(jp, api), name)
         wanted = [

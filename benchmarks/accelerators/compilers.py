@@ -56,6 +56,9 @@ def _gpu_kernels(program: str, name: str) -> Iterator[tuple[float, int]]:
             trips = re.search(r'known_trip_count":{"n":"(\d+)', rest)
             inner = list(_gpu_kernels(program, re.search(r"body=(%[\w.-]+)", rest)[1]))
             yield from inner * (int(trips[1]) if trips else 1)
+        elif operation == "conditional":  # the true branch, which is the usual case
+            true = r"(?:true_computation=|branch_computations={[^}]*, )(%[\w.-]+)"
+            yield from _gpu_kernels(program, re.search(true, rest)[1])
         elif operation not in _FREE:
             operands = set(re.findall(r"%[\w.-]+", rest.partition(")")[0]))
             moved = _bytes(kind) + sum(_bytes(types[operand]) for operand in operands)

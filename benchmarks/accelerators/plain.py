@@ -41,8 +41,8 @@ def adaptive(x: Array, bins: int, mode: str) -> Array:
     return x
 
 
-def gem(x: Array) -> Array:
-    return (jnp.maximum(x, 1e-6) ** 3).mean((1, 2)) ** (1 / 3)
+def gem(x: Array, p: int | Array = 3) -> Array:
+    return ((jnp.maximum(x, 1e-6) ** p).mean((1, 2)) ** (1 / p)).astype(x.dtype)
 
 
 def unpool(values: Array, indices: Array, size: int) -> Array:

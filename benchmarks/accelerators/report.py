@@ -10,13 +10,29 @@ import jax
 import numpy as np
 from jax.sharding import AxisType
 
-from benchmarks.accelerators import compilers, window_rows
+from benchmarks.accelerators import compilers, fractional, window_rows
 from benchmarks.accelerators.compilers import TARGETS, Estimate
-from benchmarks.accelerators.rows import GROUPS as FIRST_GROUPS
-from benchmarks.accelerators.rows import Row
+from benchmarks.accelerators.rows import (
+    Row,
+    family,
+    models,
+    other_shapes,
+    sequences,
+    sharded,
+    windows,
+)
 from benchmarks.timing import geometric_mean, print_table
 
-GROUPS = FIRST_GROUPS | {"statistics": window_rows.statistics}
+GROUPS = {
+    "layers": windows,
+    "shapes": other_shapes,
+    "statistics": window_rows.statistics,
+    "sequences": sequences,
+    "family": family,
+    "fractional": fractional.rows,
+    "models": models,
+    "sharded": sharded,
+}
 DTYPES = ("float32", "bfloat16")
 _SLACK_BYTES = 4e6  # of temporaries: counts, ids and alignment
 

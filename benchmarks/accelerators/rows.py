@@ -120,6 +120,8 @@ def family() -> Iterator[Row]:
         )
         yield Row(f"global {mode}, 256x14x14x1024", ours, peer, head, (), 2, quick=mode == "max")
     yield Row("GeM, 256x14x14x1024", jaxpool.gem_pool, plain.gem, head)
+    learned = jax.ShapeDtypeStruct((), jnp.float32)
+    yield Row("GeM with a traced p, 256x14x14x1024", jaxpool.gem_pool, plain.gem, head, (learned,))
     for mode, shape, bins in (
         ("mean", (32, 65, 65, 512), 6),
         ("mean", (512, 10, 10, 512), 7),
@@ -181,13 +183,3 @@ def sharded() -> Iterator[Row]:
             _batched(layers.STEM, 64), partition=jax.P("x"), explicit=kind == "explicit"
         )
         yield dataclasses.replace(stem, name=f"{stem.name}, {kind} batch axis", window=None)
-
-
-GROUPS = {
-    "layers": windows,
-    "shapes": other_shapes,
-    "sequences": sequences,
-    "family": family,
-    "models": models,
-    "sharded": sharded,
-}

@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import importlib.util
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from jax import Array
+from jax import Array, lax
 from jax.sharding import AbstractMesh
 
+from jaxpool._core import compat
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Implementation
 from jaxpool._kernels.boundaries import Extending
@@ -32,6 +34,7 @@ from jaxpool._kernels.reference.segments import ReferenceSegments
 from jaxpool._kernels.reference.whole_axes import WholeAxes
 from jaxpool._kernels.reference.windows import ReferenceWindows
 from jaxpool._kernels.stages import Variances
+from jaxpool._kernels.xla.placement import PlacementInBlocks
 from jaxpool._kernels.xla.regions import MAX_RATIO, RegionsAtOnce
 from jaxpool._kernels.xla.segments import LoneSegment
 from jaxpool._kernels.xla.windows_cpu import CpuWindows
@@ -40,6 +43,7 @@ from jaxpool._kernels.xla.windows_onnx import OnnxWindows
 from jaxpool._kernels.xla.windows_tpu import TpuWindows
 
 PLATFORMS = ("cpu", "gpu", "tpu")
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +108,8 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
             return by_platform[tuned_for]
         case Segments(groups=1):
             return LoneSegment(may_drop_nan)
+        case Placement() if tuned_for in ("gpu", "tpu") and target.is_local and problem.sides:
+            return PlacementInBlocks()
         case Regions() if tuned_for != "cpu":
             few = problem.mode is Reduction.MEAN and 0 < problem.ratio <= MAX_RATIO
             return RegionsAtOnce() if few else RegionsInChunks(2**23, target.is_local)
@@ -162,6 +168,19 @@ def choose(problem: Problem, implementation: Implementation, target: Target) -> 
     if not target.is_local:
         return Choice("xla", portable, "the program is exported, or XLA splits it across devices")
     return Choice("native", native, "the native kernels cover this case")
+
+
+def by_platform(
+    implementation: Implementation,
+    x: Array,
+    *,
+    cpu: Callable[[Array], Result],
+    accelerator: Callable[[Array], Result],
+) -> Result:
+    """Chooses between two formulas that are no problem's step. `cpu` is also the reference."""
+    if implementation in (None, "xla") and not compat.exporting_to_onnx():
+        return lax.platform_dependent(x, cpu=cpu, default=accelerator)
+    return accelerator(x) if implementation in ("xla:gpu", "xla:tpu") else cpu(x)
 
 
 @functools.cache

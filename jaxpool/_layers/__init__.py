@@ -6,6 +6,7 @@ module's own class body. So each public layer names its `__call__` there, rather
 
 from jaxpool._layers.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, PyramidPool
 from jaxpool._layers.filters import BlurPool, WindowPool
+from jaxpool._layers.fractional import FractionalMaxPool
 from jaxpool._layers.global_pool import GlobalPool
 from jaxpool._layers.learned import AttentionPool, GeM
 from jaxpool._layers.roi import RoIAlign, RoIPool
@@ -20,6 +21,7 @@ __all__ = [
     "AttentionPool",
     "AvgPool",
     "BlurPool",
+    "FractionalMaxPool",
     "GeM",
     "GlobalPool",
     "LpPool",

@@ -92,6 +92,7 @@ CALLS = {
         x, (2, 2), 2, "SAME", key=jax.random.key(0)
     ),
     "stochastic_pool-expected": lambda x: jp.stochastic_pool(x, (2, 2), 2, "SAME", key=None),
+    "fractional_max_pool": lambda x: jp.fractional_max_pool(x, (2, 1), 3, key=jax.random.key(0)),
     "quantized_avg_pool": _quantized,
     "roi_pool": lambda x: jp.roi_pool(x, boxes(x), 2),
     "roi_align": lambda x: jp.roi_align(x, boxes(x), 2),

@@ -35,6 +35,7 @@ POOLS = {
     "pyramid": lambda x: jaxpool.pyramid_pool(x, (1, 5)),
     "adaptive-mean": lambda x: jaxpool.adaptive_avg_pool(x, (5, 7)),
     "stochastic": jax.vmap(lambda x: jaxpool.stochastic_pool(x, (2, 2), key=jax.random.key(0))),
+    "fractional": lambda x: jaxpool.fractional_max_pool(x, (3, 2), (5, 4), samples=[0.3, 0.8]),
     "roi-pool": lambda x: jaxpool.roi_pool(x, _BOXES.repeat(len(x), 0), 2),
     "roi-align": lambda x: jaxpool.roi_align(x, _BOXES.repeat(len(x), 0), 2, sampling_ratio=0),
 }
