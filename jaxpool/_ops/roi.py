@@ -1,144 +1,15 @@
 """Pooling over regions of interest."""
 
-import dataclasses
-import functools
-import math
+from collections.abc import Sequence
+from typing import TypeAlias
 
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxpool._core import checks, dtypes, sharding
-from jaxpool._core.compiling import compiled
-from jaxpool._core.groups import Reduction
-from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import Implementation, IntArray, Ints, Values
-from jaxpool._kernels.problems import Regions, Sampling
-from jaxpool._primitives import steps
+from jaxpool._ops import box_bins, box_pooling
 
-MAX_SAMPLING_RATIO = 1024
-# Each mode of `roi_align`, as a kernel's mode and sampling.
-_ALIGN_MODES: dict[str, tuple[Reduction, Sampling]] = {
-    "mean": (Reduction.MEAN, "points"),
-    "max": (Reduction.MAX, "corners"),
-    "max_sample": (Reduction.MAX, "points"),
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Binning:
-    """The arguments that do not depend on the arrays."""
-
-    bins: tuple[int, int]
-    scale: float
-    mode: Reduction = Reduction.MAX
-    sampling: Sampling = "pixels"
-    ratio: int = 0
-    aligned: bool = False
-
-
-def pool_binning(output_shape: object, spatial_scale: object) -> Binning:
-    height, width = checks.integers("output_shape", output_shape, 2)
-    return Binning((height, width), checks.positive("spatial_scale", spatial_scale))
-
-
-def align_binning(
-    output_shape: object,
-    spatial_scale: object,
-    sampling_ratio: object,
-    aligned: object,
-    mode: object,
-) -> Binning:
-    reduction, sampling = _ALIGN_MODES[checks.choice("mode", mode, _ALIGN_MODES)]
-    # torchvision writes -1 for adaptive sampling.
-    ratio = max(checks.integer("sampling_ratio", sampling_ratio, -1, MAX_SAMPLING_RATIO), 0)
-    return dataclasses.replace(
-        pool_binning(output_shape, spatial_scale),
-        mode=reduction, sampling=sampling, ratio=ratio, aligned=checks.flag("aligned", aligned),
-    )  # fmt: skip
-
-
-def _pool_boxes(
-    binning: Binning, implementation: Implementation, x: Array, boxes: Array, images: Array | None
-) -> Array:
-    dtype = x.dtype if binning.sampling == "pixels" else dtypes.of_mean(x.dtype)
-    shape = (*boxes.shape[:-1], *binning.bins, x.shape[-1])
-    checks.growth("output_shape", x.shape, shape)
-    if 0 in x.shape or 0 in shape:
-        return jnp.zeros(shape, dtype)
-    x = x.astype(dtypes.carrier(dtype))
-    x = x[:, None] if boxes.ndim == 3 else x  # each image is a batch of its own
-    problem = Regions(
-        mode=binning.mode, dtype=x.dtype, maps=(x.shape[-4], x.shape[-3], x.shape[-2]),
-        boxes=boxes.shape[-2], bins=binning.bins, sampling=binning.sampling, ratio=binning.ratio,
-        aligned=binning.aligned,
-    )  # fmt: skip
-    checks.indexable("`inputs`", math.prod(problem.maps))
-    checks.indexable("One map's sampling grid", 4 * math.prod(map(problem.most, problem.maps[1:])))
-    corners = lax.stop_gradient(boxes).astype(dtypes.working(dtype)) * binning.scale
-    images = jnp.zeros(boxes.shape[:-1], jnp.int32) if images is None else images
-    return steps.pool(problem, implementation, x, corners, images).astype(dtype)
-
-
-@compiled
-def _pool(
-    x: Array, boxes: Array, images: Array | None, *, binning: Binning, how: Implementation
-) -> Array:
-    image_split, *_, channel_split = sharding.entries(x)
-    box_split = sharding.entries(boxes)[-2]
-    kept = (image_split, channel_split) if boxes.ndim == 3 else (channel_split,)
-    taken = {name for entry in kept for name in sharding.mesh_axes(entry)}
-    box_split = box_split if taken.isdisjoint(sharding.mesh_axes(box_split)) else None
-    pool = functools.partial(_pool_boxes, binning, how)
-    return sharding.automatically(
-        pool, x, boxes, images, result=(*kept[:-1], box_split, None, None, channel_split)
-    )
-
-
-def _images(batch_indices: object, x: Array, boxes: Array) -> Array | None:
-    if batch_indices is None:
-        if boxes.ndim == 2 and x.shape[0] != 1:
-            raise ValueError(
-                f"`inputs` holds {x.shape[0]} images. Say which one each box is on with "
-                "`batch_indices`, or give `boxes` the shape [images, boxes, 4]."
-            )
-        return None
-    if boxes.ndim == 3:
-        raise ValueError("`batch_indices` needs `boxes` of shape [boxes, 4]. Flatten `boxes`.")
-    images, host = (
-        checks.integer_array("batch_indices", batch_indices),
-        checks.concrete(batch_indices),
-    )
-    checks.same_shape("batch_indices", images.shape, "`boxes[:, 0]`", boxes.shape[:1])
-    if host is not None and host.size and surely_at_most(x.shape[0], int(host.max())):
-        raise ValueError(
-            f"`batch_indices` holds {host.max()}, and `inputs` has {x.shape[0]} images. "
-            "Mark boxes that are padding with -1."
-        )
-    return images
-
-
-def _regions(
-    inputs: Values, boxes: Values, batch_indices: object, binning: Binning, implementation: object
-) -> Array:
-    x, boxes = checks.array("inputs", inputs), checks.array("boxes", boxes)
-    if x.ndim != 4:
-        raise ValueError(
-            f"`inputs` has shape {x.shape}. Give it [images, height, width, channels]."
-        )
-    if boxes.ndim < 2 or boxes.shape[-1] != 4 or boxes.shape[:-2] not in ((), x.shape[:1]):
-        raise ValueError(
-            f"`boxes` has shape {boxes.shape}. Give it [boxes, 4] or [{x.shape[0]}, boxes, 4], as "
-            "x1, y1, x2, y2; a leading column of image numbers goes in `batch_indices`."
-        )
-    for name, array in (("inputs", x), ("boxes", boxes)):
-        dtypes.require_real(name, array.dtype, "pooling over boxes")
-    return _pool(
-        x,
-        boxes,
-        _images(batch_indices, x, boxes),
-        binning=binning,
-        how=checks.implementation(implementation),
-    )
+Scale: TypeAlias = float | Sequence[float] | np.ndarray  # for all axes, or for each
 
 
 def roi_pool(
@@ -147,7 +18,7 @@ def roi_pool(
     output_shape: Ints,
     *,
     batch_indices: IntArray | None = None,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     implementation: Implementation = None,
 ) -> Array:
     """The max over the bins of each box, as in Fast R-CNN (Girshick, 2015).
@@ -157,14 +28,16 @@ def roi_pool(
     Each bin's winner takes its gradient, and boxes get none.
 
     Args:
-        inputs: `[images, height, width, channels]`.
+        inputs: `[images, height, width, channels]`, or with one or three pooled axes.
         boxes: `[boxes, 4]` or `[images, boxes, 4]`, as x1, y1, x2, y2. They may be traced.
             Where the batch is split across devices, use the second form: it sends nothing.
-        output_shape: The bins along the height and the width, or one int for both.
+            A box lists the last axis first: x1, x2 in 1-D, and x1, y1, z1, x2, y2, z2 in 3-D.
+        output_shape: The bins along each pooled axis, in the array's order, or one int for all.
         batch_indices: `[boxes]`: each box's image. Padding gives zeros: a negative index, a
             traced one that is too large, or a box that is not finite.
-        spatial_scale: Turns the boxes' coordinates into those of `inputs`.
-        implementation: "xla" or "reference"; there are no native kernels for boxes.
+        spatial_scale: Turns the boxes' coordinates into those of `inputs`. One for each axis
+            follows the array's order, as `output_shape` does: z, y, x.
+        implementation: "native", "xla" or "reference". None picks the fastest.
 
     Returns:
         `[*boxes.shape[:-1], *output_shape, channels]`.
@@ -173,9 +46,9 @@ def roi_pool(
     >>> roi_pool(x, jnp.array([[0, 0, 3, 3]]), 2).squeeze().tolist()
     [[5, 7], [13, 15]]
     """
-    return _regions(
-        inputs, boxes, batch_indices, pool_binning(output_shape, spatial_scale), implementation
-    )
+    levels, boxes, rank = box_pooling.arrays({"inputs": inputs}, boxes)
+    binning = box_bins.pool_binning(box_bins.one_level(rank, spatial_scale), output_shape)
+    return box_pooling.pool("inputs", levels, boxes, batch_indices, binning, implementation)
 
 
 def roi_align(
@@ -184,17 +57,19 @@ def roi_align(
     output_shape: Ints,
     *,
     batch_indices: IntArray | None = None,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     sampling_ratio: int = 2,
     aligned: bool = True,
     mode: str = "mean",
+    position_sensitive: bool = False,
+    differentiable_boxes: bool = False,
     implementation: Implementation = None,
 ) -> Array:
     """Pools bilinear samples on a grid in each bin of each box, as in Mask R-CNN (He et al., 2017).
 
     `y[bin] = mean(bilinear(x, point) for point in bin)`, where a point over a pixel outside the
-    image gives 0. The gradient goes to each point's four pixels by their weights; boxes get none.
-    Shapes and the other arguments are those of `roi_pool`.
+    image gives 0. The gradient goes to each point's pixels by their weights. Samples are linear in
+    1-D and trilinear in 3-D. Shapes and the other arguments are those of `roi_pool`.
 
     Two defaults differ from torchvision's, which are `sampling_ratio=-1` and `aligned=False`.
 
@@ -202,11 +77,80 @@ def roi_align(
         sampling_ratio: Points per bin and axis. 0 or -1 adapts it to each box: `ceil(bin size)`.
         aligned: Pixel centres lie at 0.5. False is the original: at 0, and boxes span at least 1.
         mode: "mean"; "max_sample", the largest sample; or "max", which is ONNX's: the largest of
-            the samples' weighted corners, `max(w * x)`.
+            the samples' weighted corners, `max(w * x)`. Only "mean" has native kernels.
+        position_sensitive: Each bin has its own channels, as in R-FCN (Dai et al., 2016) and
+            torchvision's `ps_roi_align`: of `n` bins, number `b` reads `inputs[..., b::n]`.
+        differentiable_boxes: The boxes get derivatives too, as their points move over the map.
 
     >>> x = jnp.arange(16.0).reshape(1, 4, 4, 1)
     >>> roi_align(x, jnp.array([[0, 0, 4, 4]]), 2).squeeze().tolist()
     [[2.5, 4.5], [10.5, 12.5]]
+    >>> total = lambda boxes: roi_align(x, boxes, 1, differentiable_boxes=True).sum()
+    >>> jax.grad(total)(jnp.array([[1.0, 1.0, 3.0, 3.0]])).tolist()
+    [[0.5, 2.0, 0.5, 2.0]]
     """
-    binning = align_binning(output_shape, spatial_scale, sampling_ratio, aligned, mode)
-    return _regions(inputs, boxes, batch_indices, binning, implementation)
+    levels, boxes, rank = box_pooling.arrays({"inputs": inputs}, boxes)
+    binning = box_bins.align_binning(
+        box_bins.one_level(rank, spatial_scale), output_shape, sampling_ratio, aligned, mode,
+        position_sensitive, differentiable_boxes,
+    )  # fmt: skip
+    return box_pooling.pool("inputs", levels, boxes, batch_indices, binning, implementation)
+
+
+def multiscale_roi_align(
+    features: Sequence[Values],
+    boxes: Values,
+    output_shape: Ints,
+    *,
+    spatial_scales: Sequence[Scale] | np.ndarray,
+    canonical_size: float = 224,
+    canonical_level: int = 4,
+    batch_indices: IntArray | None = None,
+    sampling_ratio: int = 2,
+    aligned: bool = True,
+    mode: str = "mean",
+    position_sensitive: bool = False,
+    differentiable_boxes: bool = False,
+    implementation: Implementation = None,
+) -> Array:
+    """`roi_align` on the level of a feature pyramid that suits each box (Lin et al., 2017).
+
+    A level of scale `2^-k` is level `k`. A box goes to the coarsest level that is at most
+    `canonical_level + log2(sqrt(area) / canonical_size)`, or else to the finest. In 1-D its length
+    stands for `sqrt(area)`, and in 3-D the cube root of its volume. Each box is pooled only once.
+
+    torchvision's `MultiScaleRoIAlign` is this with `aligned=False`. The other arguments are those
+    of `roi_align`.
+
+    Args:
+        features: Up to 16 levels, finest first, with the same images, channels and dtype.
+        boxes: In the image's coordinates.
+        spatial_scales: Each level's `spatial_scale`, which is 1 over its stride. With one for each
+            axis, their geometric mean gives `k`.
+        canonical_size: The side of the smallest box that goes to `canonical_level`.
+
+    >>> features = [jnp.full((1, 512 // stride, 512 // stride, 1), stride) for stride in (8, 16)]
+    >>> boxes = jnp.array([[0, 0, 100, 100], [0, 0, 224, 224]])
+    >>> multiscale_roi_align(features, boxes, 1, spatial_scales=(1 / 8, 1 / 16)).ravel().tolist()
+    [8.0, 16.0]
+    """
+    if not isinstance(features, (list, tuple)):
+        raise TypeError(
+            f"`features` must be a list of levels, finest first, got {type(features).__name__}. "
+            "For a dict pass `list(features.values())`, and for one level use `roi_align`."
+        )
+    if not features:
+        raise ValueError("`features` is empty. Give it at least one level.")
+    named = {f"features[{at}]": level for at, level in enumerate(features)}
+    levels, boxes, rank = box_pooling.arrays(named, boxes)
+    pyramid = box_bins.pyramid(rank, spatial_scales, canonical_size, canonical_level)
+    if len(pyramid) != len(levels):
+        raise ValueError(
+            f"`spatial_scales` has {len(pyramid)} entries for {len(levels)} levels of `features`. "
+            "Give one for each."
+        )
+    binning = box_bins.align_binning(
+        pyramid, output_shape, sampling_ratio, aligned, mode, position_sensitive,
+        differentiable_boxes,
+    )  # fmt: skip
+    return box_pooling.pool("features", levels, boxes, batch_indices, binning, implementation)

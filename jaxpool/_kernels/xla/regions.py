@@ -1,60 +1,123 @@
-"""`roi_align` with few samples on an accelerator: every sample of every box at once, in no loop."""
+"""Boxes on an accelerator: every sample of every box at once, in no loop."""
+
+import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import dtypes
+from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import surely_at_most
 from jaxpool._kernels import region_samples as sampling
-from jaxpool._kernels.batches import over_batch
+from jaxpool._kernels.extremes import extreme_over, first_extreme_over
 from jaxpool._kernels.problems import Kernel, Regions, Step
-from jaxpool._kernels.region_samples import Samples
+from jaxpool._kernels.reference.regions import RegionsInChunks
+from jaxpool._kernels.region_samples import Term, weighed
 
-MAX_RATIO = 2  # beyond it, the samples would take too much memory
+_MOST_POINTS = 2  # per bin and axis; more would take too much memory
+# Masks read a whole axis for each bin, and keep a row's result for each.
+_LONGEST_MASK, _MOST_PIXELS_PER_BIN = 128, 16
 
 
-def _corners(problem: Regions, boxes: Array, images: Array) -> list[tuple[Array, Array]]:
-    """Each corner's pixel numbers and weights, as `[boxes, bins, samples, bins, samples]`."""
-    down, across, images = sampling.locate(problem, boxes, images)
-    _, height, width = problem.maps
-
-    def along(samples: Samples, size: int, others: tuple[int, int]) -> list[tuple[Array, Array]]:
-        samples = Samples(*(field[..., None] for field in samples))
-        found = sampling.taps(
-            problem, samples, lax.iota(jnp.int32, problem.ratio)[None, None], size
-        )
-        return jax.tree.map(lambda a: jnp.expand_dims(a, others), found)
-
-    first = jnp.expand_dims(images * height, (1, 2, 3, 4))
+def _corners(problem: Regions, spans: Array, maps: Array) -> list[Term]:
+    """Each corner's pixels and weights, as `[boxes, bins, samples, bins, samples, ..., 1]`."""
+    after_boxes = range(1, 2 * problem.rank + 2)
+    axes, indices = [], []
+    for axis, samples in enumerate(sampling.locate(problem, spans, maps)):
+        others = [at for at in after_boxes if at != 2 * axis + 1]
+        axes.append(jax.tree.map(functools.partial(jnp.expand_dims, axis=others), samples))
+        others = [at for at in (0, *after_boxes) if at != 2 * axis + 2]
+        indices.append(jnp.expand_dims(lax.iota(jnp.int32, problem.ratio), others))
+    origins = jnp.expand_dims(sampling.origins(problem, maps), after_boxes)
     return [
-        ((first + y) * width + x, wy * wx / problem.ratio**2)
-        for y, wy in along(down, height, (3, 4))
-        for x, wx in along(across, width, (1, 2))
+        ((origins + at)[..., 0], weight / problem.ratio**problem.rank)
+        for at, weight in sampling.terms(problem, axes, indices)
     ]
 
 
-def _weighed(values: Array, weight: Array) -> Array:
-    """A weight of 0 gives 0, even for a NaN."""
-    return jnp.where(weight[..., None] != 0, values.astype(weight.dtype) * weight[..., None], 0)
+def _sample_axes(problem: Regions) -> range:
+    return range(2, 2 * problem.rank + 1, 2)
 
 
 class RegionsAtOnce:
+    """A mean of few points."""
+
     description = "a gather for each corner"
 
+    @staticmethod
+    def suits(problem: Regions) -> bool:
+        return problem.mode is Reduction.MEAN and 0 < problem.ratio <= _MOST_POINTS
+
     def kernel(self, step: Step) -> Kernel:
-        return over_batch(getattr(self, step))
+        return sampling.over_pixels(step, getattr(self, step))
 
-    def total(self, problem: Regions, x: Array, boxes: Array, images: Array) -> Array:
-        pixels = lax.collapse(x, 0, 3)
+    def total(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
         terms = [
-            _weighed(jnp.take(pixels, at, 0, mode="clip"), weight)
-            for at, weight in _corners(problem, boxes, images)
+            weighed(jnp.take(pixels, at, 0, mode="clip"), weight)
+            for at, weight in _corners(problem, *grouping)
         ]
-        return jax.tree.reduce(jnp.add, terms).sum((2, 4)).astype(x.dtype)
+        return jax.tree.reduce(jnp.add, terms).sum(_sample_axes(problem)).astype(pixels.dtype)
 
-    def spread(self, problem: Regions, cotangent: Array, boxes: Array, images: Array) -> Array:
-        shape = problem.input_shape(cotangent.shape)
-        pixels = lax.collapse(jnp.zeros(shape, dtypes.accumulator(problem.dtype)), 0, 3)
-        for at, weight in _corners(problem, boxes, images):
-            pixels = pixels.at[at].add(_weighed(cotangent[:, :, None, :, None], weight))
-        return pixels.reshape(shape).astype(problem.dtype)
+    def spread(self, problem: Regions, cotangent: Array, *grouping: Array) -> Array:
+        shape = sampling.level_rows(problem)[-1], cotangent.shape[-1]
+        pixels = jnp.zeros(shape, dtypes.accumulator(problem.dtype))
+        share = jnp.expand_dims(cotangent, _sample_axes(problem))
+        for at, weight in _corners(problem, *grouping):
+            pixels = pixels.at[at].add(weighed(share, weight))
+        return pixels
+
+
+def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
+    """From the last axis to the first: where it lies, counted from the end, and each bin's pixels.
+
+    A mask is `[boxes, ..., bins, pixels, ...]`, with an axis of size 1 for each of the others.
+    """
+    found = []
+    for axis, samples in enumerate(sampling.locate(problem, *grouping)):
+        pixel = lax.iota(jnp.int32, problem.levels[0][axis])[None, None]
+        first = samples.first.astype(jnp.int32)[..., None]
+        mask = (pixel >= first) & (pixel < first + samples.number[..., None])
+        others = [at for at in range(1, problem.rank + 3) if at not in (axis + 1, axis + 2)]
+        found.append((axis - problem.rank - 1, jnp.expand_dims(mask, others)))
+    return found[::-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class RegionsByMasks(RegionsInChunks):
+    """A max over the pixels of one small map."""
+
+    may_drop_nan: bool
+
+    description = "a masked reduction along each axis"
+
+    @staticmethod
+    def suits(problem: Regions) -> bool:
+        limits = (min(_MOST_PIXELS_PER_BIN * bins, _LONGEST_MASK) for bins in problem.bins)
+        is_small = all(map(surely_at_most, problem.levels[0], limits))
+        return problem.sampling == "pixels" and problem.images == 1 and is_small
+
+    def extreme(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
+        best, filled = pixels.reshape(1, *problem.levels[0], pixels.shape[-1]), jnp.array(True)
+        for at, mask in _masks(problem, *grouping):
+            masked = jnp.where(mask, jnp.expand_dims(best, at - 1), problem.identity)
+            best = extreme_over(masked, True, [at], self.may_drop_nan).squeeze(at)
+            filled &= mask.any(at)
+        return jnp.where(filled, best, jnp.zeros((), best.dtype))
+
+    def extreme_and_winner(
+        self, problem: Regions, pixels: Array, *grouping: Array
+    ) -> tuple[Array, Array]:
+        best = pixels.reshape(1, *problem.levels[0], pixels.shape[-1])
+        winner = lax.iota(jnp.int32, len(pixels)).reshape(*best.shape[:-1], 1)
+        for at, mask in _masks(problem, *grouping):
+            best, winner = (jnp.expand_dims(array, at - 1) for array in (best, winner))
+            found = first_extreme_over(best, winner, mask, True, [at])
+            best, winner = (array.squeeze(at) for array in found)
+        return jnp.where(winner >= 0, best, jnp.zeros((), best.dtype)), winner
+
+    def route(self, problem: Regions, cotangent: Array, winner: Array, *grouping: Array) -> Array:
+        wide = dtypes.accumulator(cotangent.dtype)
+        blank = jnp.zeros((sampling.level_rows(problem)[-1], cotangent.shape[-1]), wide)
+        return self._add_by_channel(blank, cotangent.astype(wide), (winner.clip(0), winner >= 0))

@@ -1,0 +1,66 @@
+"""Describes boxes to the C++ kernels, which get each bin's samples ready made."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels import region_samples as sampling
+from jaxpool._kernels.native import calls
+from jaxpool._kernels.native.calls import Attributes, integers
+from jaxpool._kernels.problems import Kernel, Regions, Results, Step
+from jaxpool._kernels.region_samples import Samples
+
+_AXES = ("depth", "height", "width")
+
+
+def obstacle(problem: Regions) -> str | None:
+    """Why the native kernels cannot run `problem`, if they cannot."""
+    if problem.mode is Reduction.MAX and problem.sampling != "pixels":
+        return 'the native kernels take only the "mean" of interpolated points'
+    return calls.dtype_obstacle(problem, calls.FLOATS)
+
+
+def kernel(step: Step) -> Kernel | None:
+    return functools.partial(_call, step) if step in calls.STEPS else None
+
+
+def _by_axis(values: Sequence[int], missing: int = 1) -> Attributes:
+    padded = [missing] * (len(_AXES) - len(values)) + list(values)
+    return integers(**dict(zip(_AXES, padded, strict=True)))
+
+
+def _fields(samples: Samples) -> Array:
+    """As `Samples` in src/regions.h."""
+    rate, rate_step = samples.rates or (1, 0)
+    weights = samples.weight * rate, samples.weight * rate_step
+    return jnp.stack([samples.first, samples.spacing, *weights], -1)
+
+
+def _tables(problem: Regions, spans: Array, maps: Array) -> tuple[Array, Array]:
+    """The samples of the bins of all three axes, end to end, and how many each bin has."""
+    located = sampling.locate(problem, spans.reshape(maps.size, -1), maps.ravel())
+    shape = maps.size, len(_AXES) - problem.rank
+    unit = jnp.broadcast_to(np.array([0, 1, 1, 0], located[0].first.dtype), (*shape, 4))
+    counts = [jnp.ones(shape, jnp.int32), *(samples.number for samples in located)]
+    fields = jnp.concatenate([unit, *map(_fields, located)], 1)
+    return fields.astype(spans.dtype), jnp.concatenate(counts, 1)
+
+
+def _call(step: Step, problem: Regions, data: Array, *rest: Array) -> Results:
+    *rest_of_data, spans, maps = rest
+    winners, levels = (rest_of_data, []) if step is Step.ROUTE else ([], rest_of_data)
+    sloped = {column % problem.rank for column in problem.slopes}
+    attributes = integers(
+        batch=math.prod(maps.shape[:-1]), images=problem.images, boxes=problem.boxes,
+        channels=data.shape[-1],
+    )  # fmt: skip
+    attributes["bins"] = _by_axis(problem.bins)
+    attributes["slopes"] = _by_axis([axis in sloped for axis in range(problem.rank)], missing=0)
+    attributes |= {f"level{at}": _by_axis(size) for at, size in enumerate(problem.levels)}
+    operands = data, *winners, *_tables(problem, spans, maps), maps, *levels
+    return calls.call("regions", attributes, step, problem, *operands)

@@ -1,0 +1,120 @@
+// The entry points for boxes.
+#pragma once
+
+#include "../regions.h"
+#include "common.h"
+
+namespace jaxpool {
+namespace {
+
+// What every step takes besides its data.
+struct RegionTables {
+  Buffer samples;
+  Int32s counts, maps;
+};
+
+template <class T>
+void ReadByAxis(Attributes attributes, int64_t least, int64_t most, T* to) {
+  for (const char* name : {"depth", "height", "width"}) {
+    const int64_t value = attributes.Integer(name);
+    if (value < least || value > most) Refuse("an attribute is out of range: ", name);
+    *to++ = value;
+  }
+  attributes.RequireAllRead();
+}
+
+// The first level is among `arrays`. The others are operands forward, and results backward.
+Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTables& tables,
+                 const ffi::RemainingArgs* operands, const ffi::RemainingRets* results) {
+  Regions r{};
+  r.batch = attributes.Integer("batch");
+  r.images = attributes.Integer("images");
+  r.boxes = attributes.Integer("boxes");
+  r.channels = attributes.Integer("channels");
+  Require(r.images <= kMaxIndex && r.channels <= kMaxIndex - 64, "more than an index can hold");
+  ReadByAxis(attributes.Dictionary("bins"), 1, kMaxIndex, r.bins);
+  ReadByAxis(attributes.Dictionary("slopes"), 0, 1, r.slopes);
+  const size_t more_operands = operands ? operands->size() : 0;
+  const size_t more_results = results ? results->size() : 0;
+  Require(more_operands + more_results < kMostLevels, "there are too many levels");
+  r.level_count = 1 + more_operands + more_results;
+  for (int at = 0; at < r.level_count; ++at) {
+    ReadByAxis(attributes.Dictionary("level" + std::to_string(at)), 1, kMaxIndex, r.levels[at].size);
+  }
+
+  const int64_t* size = r.levels[0].size;
+  const Operands o =
+      ReadOperands(attributes, arrays, {r.batch, r.images, size[0], size[1], size[2], r.channels},
+                   {r.batch, r.boxes, r.bins[0], r.bins[1], r.bins[2], r.channels});
+  Require(!IsByte(o.type), "unsupported element type");
+  Require(o.mode == Mode::kMean || o.mode == Mode::kMax, "unsupported mode");
+  Require((o.backward() ? more_operands : more_results) == 0, "the step does not fit the operands");
+  Require(arrays.source.element_type() == arrays.target.element_type(),
+          "the result has the wrong type");
+  Require(arrays.source.element_count() > 0, "the input is empty");
+  for (int at = 0; at < r.level_count; ++at) {
+    const Buffer level = at == 0        ? (o.backward() ? arrays.target : arrays.source)
+                         : o.backward() ? *results->get<Buffer>(at - 1).value()
+                                        : operands->get<Buffer>(at - 1).value();
+    size = r.levels[at].size;
+    RequireView(level.element_count(), {r.batch, r.images, size[0], size[1], size[2], r.channels},
+                "the shapes do not match a level");
+    Require(size[0] * size[1] * size[2] <= kMaxIndex, "more pixels than an index can hold");
+    Require(level.element_type() == arrays.source.element_type(), "a level has the wrong type");
+    r.levels[at].data = level.untyped_data();
+    if (at > 0 && o.backward()) PreferHugePages(level.untyped_data(), level.size_bytes());
+  }
+
+  const int64_t entries = r.bins[0] + r.bins[1] + r.bins[2];
+  Require(tables.samples.element_type() == (o.type == Type::kF64 ? ffi::F64 : ffi::F32),
+          "the samples have the wrong type");
+  RequireView(tables.samples.element_count(), {r.batch, r.boxes, entries, 4},
+              "the samples have the wrong shape");
+  RequireView(tables.counts.element_count(), {r.batch, r.boxes, entries},
+              "the counts have the wrong shape");
+  RequireView(tables.maps.element_count(), {r.batch, r.boxes}, "there must be one map per box");
+  r.samples = tables.samples.untyped_data();
+  r.counts = tables.counts.typed_data(), r.maps = tables.maps.typed_data();
+  return RegionJob(o, r);
+}
+
+ffi::Future PoolRegions(ffi::ThreadPool pool, Attributes attributes, Buffer source, Buffer samples,
+                        Int32s counts, Int32s maps, ffi::RemainingArgs operands,
+                        Result<Buffer> target, ffi::RemainingRets results) {
+  return Run(pool, CheckRegions, attributes, {source, *target}, RegionTables{samples, counts, maps},
+             &operands, &results);
+}
+
+ffi::Future FindRegionWinners(ffi::ThreadPool pool, Attributes attributes, Buffer source,
+                              Buffer samples, Int32s counts, Int32s maps, Result<Buffer> target,
+                              Result<Int32s> winners) {
+  return Run(pool, CheckRegions, attributes,
+             {source, *target, Winners(Step::kExtremeAndWinner, *winners)},
+             RegionTables{samples, counts, maps}, nullptr, nullptr);
+}
+
+ffi::Future RouteRegions(ffi::ThreadPool pool, Attributes attributes, Buffer source, Int32s winners,
+                         Buffer samples, Int32s counts, Int32s maps, Result<Buffer> target) {
+  return Run(pool, CheckRegions, attributes, {source, *target, Winners(Step::kRoute, winners)},
+             RegionTables{samples, counts, maps}, nullptr, nullptr);
+}
+
+template <class Binding>
+auto WithTables(Binding binding) {
+  return std::move(binding).template Arg<Buffer>().template Arg<Int32s>().template Arg<Int32s>();
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_regions, PoolRegions,
+                              WithTables(Bind()).RemainingArgs().Ret<Buffer>().RemainingRets());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_regions_winners, FindRegionWinners,
+                              WithTables(Bind()).Ret<Buffer>().Ret<Int32s>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_regions_route, RouteRegions,
+                              WithTables(Bind().Arg<Int32s>()).Ret<Buffer>());
+
+#pragma GCC visibility pop
+
+}  // namespace jaxpool

@@ -1,0 +1,86 @@
+// Turns a bin's samples along one axis into the pixels that it reads, and their weights.
+#pragma once
+
+#include <vector>
+
+#include "regions.h"
+
+namespace jaxpool {
+
+// Any numbers are safe: a sample that is not on the map has no taps.
+class AxisSampler {
+ public:
+  // `entry` counts through the problem's samples.
+  AxisSampler(const Regions& regions, bool is_double, int64_t entry, int axis, int64_t size)
+      : size_(size),
+        count_(std::max(regions.counts[entry], 0)),
+        is_double_(is_double),
+        is_slope_(regions.slopes[axis]) {
+    if (is_double) {
+      samples_ = static_cast<const Samples<double>*>(regions.samples)[entry];
+    } else {
+      const auto& narrow = static_cast<const Samples<float>*>(regions.samples)[entry];
+      samples_ = {narrow.first, narrow.spacing, narrow.weight, narrow.weight_step};
+    }
+  }
+
+  int64_t count() const { return count_; }
+
+  // The pixel nearest to the first sample.
+  int64_t Start() const { return samples_.first > 0 ? Clamped(samples_.first) : 0; }
+
+  // The taps within `pixels`, each once and in rising order, at `(pixel - pixels.begin) * stride`.
+  // None comes from a weight of 0, which must hide even a NaN.
+  AxisTaps Taps(Range pixels, int64_t stride, std::vector<AxisTap>& taps) const {
+    taps.clear();
+    const auto add = [&](int64_t pixel, double weight) {
+      if (weight == 0 || pixel < pixels.begin || pixel >= pixels.end) return;
+      const int64_t offset = (pixel - pixels.begin) * stride;
+      for (size_t back = 1; back <= std::min<size_t>(taps.size(), 2); ++back) {
+        if (AxisTap& tap = taps.end()[-back]; tap.offset == offset) return void(tap.weight += weight);
+      }
+      taps.push_back({offset, weight});
+    };
+    for (int64_t rank = FirstReaching(pixels.begin); rank < count_; ++rank) {
+      const double exact = Position(rank);
+      if (!(exact <= size_) || (exact >= pixels.end && pixels.end < size_)) break;
+      if (exact < -1) continue;
+      const double at = Clamped(exact);
+      const double weight = samples_.weight + Index(rank) * samples_.weight_step;
+      const int64_t low = at;
+      if (!is_slope_) {
+        add(low, weight * (1 - (at - low))), add(low + 1, weight * (at - low));
+      } else if (exact >= 0 && exact < size_ - 1) {
+        add(low, -weight), add(low + 1, weight);
+      }
+    }
+    return {taps.data(), taps.data() + taps.size()};
+  }
+
+ private:
+  double Clamped(double at) const { return std::clamp<double>(at, 0, size_ - 1); }
+
+  // A rank counts the samples from the lowest position, also in a box that is inside out.
+  int64_t Index(int64_t rank) const { return samples_.spacing < 0 ? count_ - 1 - rank : rank; }
+
+  double Position(int64_t rank) const {
+    const double at = samples_.first + Index(rank) * samples_.spacing;
+    return is_double_ ? at : static_cast<float>(at);
+  }
+
+  // The first rank that may touch `pixel` or a later one.
+  int64_t FirstReaching(int64_t pixel) const {
+    Range ranks{0, count_};
+    while (ranks.size() > 2) {
+      const int64_t middle = ranks.begin + ranks.size() / 2;
+      (Position(middle) < pixel - 1 ? ranks.begin : ranks.end) = middle;
+    }
+    return ranks.begin;
+  }
+
+  Samples<double> samples_;
+  int64_t size_, count_;
+  bool is_double_, is_slope_;
+};
+
+}  // namespace jaxpool

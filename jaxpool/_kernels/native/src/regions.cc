@@ -1,0 +1,162 @@
+// Pooling over boxes, and its gradients. Backward, a tile has one owner, which adds its bins in order.
+#include <cstring>
+#include <memory>
+
+#include "region_tiles.h"
+
+namespace jaxpool {
+namespace {
+
+const RegionLoops& ChooseLoops(Type type, int64_t channels) {
+  const RegionWidth* width = kRegionWidths;
+  while ((*width)(type).lanes > channels) ++width;
+  return (*width)(type);
+}
+
+// What one thread needs for a stretch of tasks.
+class RegionWorker {
+ public:
+  RegionWorker(const Operands& operands, const Regions& regions, const RegionTiles& tiles)
+      : operands_(operands),
+        regions_(regions),
+        tiles_(tiles),
+        loops_(ChooseLoops(operands.type, regions.channels)),
+        bins_(Volume(regions.bins)),
+        pixel_bytes_(regions.channels * loops_.element_bytes) {}
+
+  void Pool(int64_t bin) {
+    void* const to = static_cast<char*>(operands_.target) + bin * pixel_bytes_;
+    int32_t* const winners = Winners(bin);
+    if (const auto map = tiles_.MapOf(FloorDiv(bin, bins_))) {
+      const int64_t* size = regions_.levels[map->level].size;
+      if (const auto taps = TapsOf(bin, {*map, {{0, size[0]}, {0, size[1]}, {0, size[2]}}})) {
+        const void* const from = Pixel(*map, 0);
+        if (operands_.mode == Mode::kMean) return loops_.mean(from, *taps, regions_.channels, to);
+        return loops_.max(from, *taps, regions_.channels, to, winners);
+      }
+    }
+    std::memset(to, 0, pixel_bytes_);
+    if (winners) std::fill_n(winners, regions_.channels, -1);
+  }
+
+  void FillTile(int64_t number) {
+    const RegionTiles::Tile tile = tiles_.TileAt(number);
+    const auto& [planes, rows, columns] = tile.pixels;
+    const Range listed = tiles_.BinsOf(number);
+    const int64_t pitch = RoundUp(regions_.channels, loops_.lanes) * loops_.lane_bytes;
+    const int64_t pixels = planes.size() * rows.size() * columns.size();
+    char* const sums = listed.size() ? Zeros((pixels + 1) * pitch) : nullptr;
+    for (int64_t at = listed.begin; at < listed.end; ++at) {
+      if (at + 1 < listed.end) PrefetchBin(tiles_.bins()[at + 1]);
+      Add(tiles_.bins()[at], tile, sums);
+    }
+
+    int64_t done = 0;
+    for (int64_t z = planes.begin; z < planes.end; ++z) {
+      for (int64_t y = rows.begin; y < rows.end; ++y, done += columns.size()) {
+        void* const to = Pixel(tile.map, Number(tile.map, z, y, columns.begin));
+        if (sums) {
+          loops_.write(sums + done * pitch, columns.size(), regions_.channels, to);
+        } else {
+          std::memset(to, 0, columns.size() * pixel_bytes_);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t kLine = 64;
+
+  int64_t Number(RegionTiles::Map map, int64_t z, int64_t y, int64_t x) const {
+    const int64_t* size = regions_.levels[map.level].size;
+    return (z * size[1] + y) * size[2] + x;
+  }
+
+  void* Pixel(RegionTiles::Map map, int64_t number) const {
+    const Regions::Level& level = regions_.levels[map.level];
+    return static_cast<char*>(level.data) + (map.number * Volume(level.size) + number) * pixel_bytes_;
+  }
+
+  const char* Cotangent(int64_t bin) const {
+    return static_cast<const char*>(operands_.source) + bin * pixel_bytes_;
+  }
+
+  int32_t* Winners(int64_t bin) const {
+    auto* const all = static_cast<int32_t*>(operands_.winner);
+    return all ? all + bin * regions_.channels : nullptr;
+  }
+
+  // A tile's bins lie all over the cotangent, where the CPU cannot foresee them.
+  void PrefetchBin(int64_t bin) const {
+    const auto prefetch = [](const void* from, int64_t bytes) {
+      for (int64_t at = 0; at < std::min(bytes, kAheadBytes); at += kLine) {
+        __builtin_prefetch(static_cast<const char*>(from) + at, 0, 2);
+      }
+    };
+    prefetch(Cotangent(bin), pixel_bytes_);
+    if (operands_.winner) prefetch(Winners(bin), regions_.channels * sizeof(int32_t));
+  }
+
+  // The bin's taps within the tile, whose pixels they number; nothing if there are none.
+  std::optional<BinTaps> TapsOf(int64_t bin, const RegionTiles::Tile& tile) {
+    const int64_t box = FloorDiv(bin, bins_);
+    const Point at = Unravel(bin - box * bins_, regions_.bins);
+    AxisTaps found[kRegionAxes];
+    int64_t stride = 1;
+    for (int axis = kRegionAxes - 1; axis >= 0; stride *= tile.pixels[axis--].size()) {
+      const AxisSampler sampler = tiles_.Sampler(box, tile.map.level, axis, at[axis]);
+      found[axis] = sampler.Taps(tile.pixels[axis], stride, taps_[axis]);
+      if (taps_[axis].empty()) return std::nullopt;
+    }
+    return BinTaps{found[0], found[1], found[2]};
+  }
+
+  void Add(int64_t bin, const RegionTiles::Tile& tile, void* sums) {
+    if (operands_.step == Step::kRoute) {
+      const auto& [planes, rows, columns] = tile.pixels;
+      const FlatTile place{int32_t(Number(tile.map, planes.begin, rows.begin, columns.begin)),
+                           int32_t(rows.size()), int32_t(columns.size()),
+                           int32_t(regions_.levels[tile.map.level].size[2])};
+      loops_.route(Cotangent(bin), Winners(bin), place, regions_.channels, sums);
+    } else if (const auto taps = TapsOf(bin, tile)) {
+      loops_.spread(Cotangent(bin), *taps, regions_.channels, sums);
+    }
+  }
+
+  char* Zeros(size_t bytes) {
+    size_t room = bytes + kLine;
+    if (room > sums_.size()) sums_.resize(room);
+    void* start = sums_.data();
+    return static_cast<char*>(std::memset(std::align(kLine, bytes, start, room), 0, bytes));
+  }
+
+  const Operands& operands_;
+  const Regions& regions_;
+  const RegionTiles& tiles_;
+  const RegionLoops& loops_;
+  const int64_t bins_, pixel_bytes_;
+  std::vector<AxisTap> taps_[kRegionAxes];
+  std::vector<char> sums_;
+};
+
+}  // namespace
+
+Job RegionJob(const Operands& operands, const Regions& regions) {
+  const auto tiles = std::make_shared<const RegionTiles>(operands, regions);
+  const int64_t items = operands.backward() ? tiles->count() : tiles->bins().size();
+  double pixels = tiles->samples() + tiles->bins().size();
+  for (int level = 0; level < regions.level_count && operands.backward(); ++level) {
+    pixels += regions.batch * regions.images * Volume(regions.levels[level].size);
+  }
+  const double worthwhile = pixels * regions.channels * sizeof(float) / kTaskBytes;
+  const int64_t per_task = CeilDiv(items, std::clamp<double>(worthwhile, 1, items));
+  const auto run = [=](Range tasks) {
+    RegionWorker worker(operands, regions, *tiles);
+    for (int64_t at = tasks.begin * per_task; at < std::min(tasks.end * per_task, items); ++at) {
+      operands.backward() ? worker.FillTile(at) : worker.Pool(tiles->bins()[at]);
+    }
+  };
+  return {CeilDiv(items, per_task), run};
+}
+
+}  // namespace jaxpool

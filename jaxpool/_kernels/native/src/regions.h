@@ -1,0 +1,86 @@
+// Pooling over boxes: the problem, and the table of its inner loops.
+#pragma once
+
+#include "jobs.h"
+
+namespace jaxpool {
+
+constexpr int kRegionAxes = 3;
+constexpr int kMostLevels = 16;
+
+// One bin's samples along one axis. Sample i lies at first + i * spacing, and weighs
+// weight + i * weight_step.
+template <class Real>
+struct Samples {
+  Real first, spacing, weight, weight_step;
+};
+
+// Levels [batch, images, depth, height, width, channels] to [batch, boxes, *bins, channels]
+struct Regions {
+  struct Level {
+    int64_t size[kRegionAxes];
+    void* data;
+  };
+
+  int64_t batch, images, boxes, channels;
+  int64_t bins[kRegionAxes];
+  bool slopes[kRegionAxes];  // a sample is the slope between its two pixels, not their blend
+  int level_count;
+  Level levels[kMostLevels];
+  // Both [batch, boxes, the bins of each axis in turn]. Samples are double for double, else float.
+  const void* samples;
+  const int32_t* counts;
+  const int32_t* maps;  // [batch, boxes]: level * images + image, or anything else for padding
+};
+
+Job RegionJob(const Operands&, const Regions&);
+
+// A pixel along one axis. The offsets of three of them add up to a pixel's number.
+struct AxisTap {
+  int64_t offset;
+  double weight;
+};
+
+struct AxisTaps {
+  const AxisTap *first, *last;
+  const AxisTap* begin() const { return first; }
+  const AxisTap* end() const { return last; }
+};
+
+struct BinTaps {
+  AxisTaps depth, height, width;
+};
+
+// A tile that is one pixel deep, among the pixel numbers of its map.
+struct FlatTile {
+  int32_t first, height, width, map_width;
+};
+
+// Each loop does all the channels of one bin, of which there are at least `lanes`. Gradients add
+// up in a tile, whose pixels hold whole vectors of float or double.
+struct RegionLoops {
+  int lanes, element_bytes, lane_bytes;
+  void (*mean)(const void* map, const BinTaps&, int64_t channels, void* pooled);
+  // Needs a tap on every axis. `winners` may be null.
+  void (*max)(const void* map, const BinTaps&, int64_t channels, void* pooled, int32_t* winners);
+  void (*spread)(const void* cotangent, const BinTaps&, int64_t channels, void* tile);
+  // Winners outside the tile go to a spare pixel after it.
+  void (*route)(const void* cotangent, const int32_t* winners, FlatTile, int64_t channels,
+                void* tile);
+  void (*write)(const void* tile, int64_t pixels, int64_t channels, void* map);
+};
+
+#define JAXPOOL_DECLARE_REGION_LOOPS(width) \
+  namespace width {                         \
+  const RegionLoops& RegionLoopsFor(Type);  \
+  }
+JAXPOOL_DECLARE_REGION_LOOPS(bytes64)
+JAXPOOL_DECLARE_REGION_LOOPS(bytes32)
+JAXPOOL_DECLARE_REGION_LOOPS(bytes16)
+JAXPOOL_DECLARE_REGION_LOOPS(scalar)
+
+// A library's widths, from its widest down to one lane.
+using RegionWidth = const RegionLoops& (*)(Type);
+extern const RegionWidth kRegionWidths[];
+
+}  // namespace jaxpool

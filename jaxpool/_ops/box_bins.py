@@ -1,0 +1,143 @@
+"""From boxes, as callers write them, to the level and the bins of each."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._core import checks
+from jaxpool._core.groups import Reduction
+from jaxpool._core.types import Shape
+from jaxpool._kernels.problems import Sampling
+
+MAX_SAMPLING_RATIO = 1024
+MAX_LEVELS = 16
+# Each mode of `roi_align`, as a kernel's mode and sampling.
+_ALIGN_MODES: dict[str, tuple[Reduction, Sampling]] = {
+    "mean": (Reduction.MEAN, "points"),
+    "max": (Reduction.MAX, "corners"),
+    "max_sample": (Reduction.MAX, "points"),
+}
+_LEVEL_SLACK = 1e-6  # in octaves, so that rounding cannot move a box of the canonical size
+
+
+class Level(NamedTuple):
+    scales: tuple[float, ...]  # one for each axis
+    least_volume: float = 0  # of its boxes, before scaling
+
+
+@dataclasses.dataclass(frozen=True)
+class Binning:
+    """The arguments that do not depend on the arrays."""
+
+    bins: Shape
+    levels: tuple[Level, ...]
+    mode: Reduction = Reduction.MAX
+    sampling: Sampling = "pixels"
+    ratio: int = 0
+    aligned: bool = False
+    position_sensitive: bool = False
+    differentiable_boxes: bool = False
+
+
+def _scales(name: str, value: object, rank: int) -> tuple[float, ...]:
+    return tuple(checks.positive(name, entry) for entry in checks.one_per_axis(name, value, rank))
+
+
+def one_level(rank: int, spatial_scale: object) -> tuple[Level, ...]:
+    return (Level(_scales("spatial_scale", spatial_scale, rank)),)
+
+
+def pyramid(
+    rank: int, spatial_scales: object, canonical_size: object, canonical_level: object
+) -> tuple[Level, ...]:
+    """A level of scale `2^-k` starts at boxes of side `canonical_size * 2^(k - canonical_level)`."""
+    checks.require_static("spatial_scales", spatial_scales)
+    if not checks.is_sequence(spatial_scales) or not 0 < len(spatial_scales) <= MAX_LEVELS:
+        raise ValueError(
+            f"`spatial_scales`={spatial_scales!r} must list a scale for each of 1 to {MAX_LEVELS} "
+            "levels, such as (1/4, 1/8, 1/16, 1/32)."
+        )
+    scales = [_scales("spatial_scales", entry, rank) for entry in spatial_scales]
+    if any(math.prod(fine) <= math.prod(coarse) for fine, coarse in itertools.pairwise(scales)):
+        raise ValueError(
+            f"`spatial_scales`={spatial_scales!r} must fall from level to level. Put the finest "
+            "level first, and write 1/4 for a stride of 4."
+        )
+    octaves = checks.integer("canonical_level", canonical_level, -32, 32) + _LEVEL_SLACK
+    side = checks.positive("canonical_size", canonical_size) / 2**octaves
+    return tuple(Level(own, math.prod(side / scale for scale in own)) for own in scales)
+
+
+def pool_binning(levels: tuple[Level, ...], output_shape: object) -> Binning:
+    return Binning(checks.integers("output_shape", output_shape, len(levels[0].scales)), levels)
+
+
+def align_binning(
+    levels: tuple[Level, ...],
+    output_shape: object,
+    sampling_ratio: object,
+    aligned: object,
+    mode: object,
+    position_sensitive: object,
+    differentiable_boxes: object,
+) -> Binning:
+    reduction, sampling = _ALIGN_MODES[checks.choice("mode", mode, _ALIGN_MODES)]
+    # torchvision writes -1 for adaptive sampling.
+    ratio = max(checks.integer("sampling_ratio", sampling_ratio, -1, MAX_SAMPLING_RATIO), 0)
+    return dataclasses.replace(
+        pool_binning(levels, output_shape),
+        mode=reduction, sampling=sampling, ratio=ratio, aligned=checks.flag("aligned", aligned),
+        position_sensitive=checks.flag("position_sensitive", position_sensitive),
+        differentiable_boxes=checks.flag("differentiable_boxes", differentiable_boxes),
+    )  # fmt: skip
+
+
+def _level_numbers(levels: Sequence[Level], lows: list[Array], highs: list[Array]) -> Array:
+    volume = functools.reduce(operator.mul, map(operator.sub, highs, lows))
+    reached = ((volume >= level.least_volume).astype(jnp.int32) for level in levels[1:])
+    return sum(reached, jnp.zeros_like(volume, jnp.int32))
+
+
+def _quotient(length: Array, bins: int) -> Array:
+    """A true division. XLA would use a constant's reciprocal, and so move the edges of bins."""
+    return length / lax.optimization_barrier(jnp.full_like(length, bins))
+
+
+def _span(binning: Binning, begin: Array, end: Array, bins: int) -> tuple[Array, Array]:
+    """Where the first bin starts along one axis, and the bins' width."""
+    if binning.sampling == "pixels":  # Fast R-CNN's bins, in its float32 arithmetic
+        first, last = (lax.round(edge).astype(jnp.float32) for edge in (begin, end))
+        width = _quotient(jnp.maximum(last - first + 1, 1), bins)
+        return first.astype(begin.dtype), width.astype(begin.dtype)
+    length = end - begin
+    length = length if binning.aligned else jnp.where(length < 1, 1, length)
+    return begin - 0.5 * binning.aligned, _quotient(length, bins)
+
+
+def place(binning: Binning, boxes: Array, images: Array, count: int) -> tuple[Array, Array]:
+    """The spans and maps of a `Regions` problem with `count` images."""
+    rank = len(binning.bins)
+    columns = list(
+        jnp.unstack(boxes if binning.differentiable_boxes else lax.stop_gradient(boxes), axis=-1)
+    )
+    lows, highs = columns[:rank][::-1], columns[rank:][::-1]  # a box lists the last axis first
+    level = _level_numbers(binning.levels, lows, highs)
+    edges, real = [], (images >= 0) & (images < count)
+    for axis, own in enumerate(zip(lows, highs, strict=True)):
+        scales = (jnp.full_like(own[0], entry.scales[axis]) for entry in binning.levels)
+        scale = lax.select_n(level, *scales)
+        edges.append([edge * scale for edge in own])
+        real &= (jnp.abs(edges[-1][0]) < 2.0**60) & (jnp.abs(edges[-1][1]) < 2.0**60)
+    spans = [
+        _span(binning, jnp.where(real, begin, 0), jnp.where(real, end, 0), bins)
+        for (begin, end), bins in zip(edges, binning.bins, strict=True)
+    ]
+    starts, widths = zip(*spans, strict=True)
+    return jnp.stack([*starts, *widths], -1), jnp.where(real, level * count + images, -1)

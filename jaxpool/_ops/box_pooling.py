@@ -1,0 +1,175 @@
+"""What all pooling over boxes shares: the checks of its arrays, and the way to its kernels."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._core import checks, dtypes, sharding
+from jaxpool._core.compiling import compiled
+from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import surely_at_most
+from jaxpool._core.types import Implementation, Shape
+from jaxpool._kernels.problems import Regions
+from jaxpool._ops import box_bins
+from jaxpool._ops.box_bins import Binning
+from jaxpool._primitives import steps
+
+# By rank: the pooled axes, and a box.
+_LAYOUTS = {
+    1: ("length", "x1, x2"),
+    2: ("height, width", "x1, y1, x2, y2"),
+    3: ("depth, height, width", "x1, y1, z1, x2, y2, z2"),
+}
+
+
+def _maps_by_bin(x: Array, bins: Shape) -> Array:
+    """Each bin's channels become an image of their own."""
+    count, images = math.prod(bins), x.ndim - len(bins) - 2
+    apart = x.reshape(*x.shape[:-1], x.shape[-1] // count, count)
+    return lax.collapse(jnp.moveaxis(apart, -1, images + 1), images, images + 2)
+
+
+def _boxes_by_bin(spans: Array, maps: Array, bins: Shape) -> tuple[Array, Array]:
+    """Each bin becomes a box of its own, on the image that `_maps_by_bin` makes for it."""
+    count, boxes = math.prod(bins), range(maps.ndim)
+    places = jnp.expand_dims(np.array(list(np.ndindex(bins)), spans.dtype), boxes)
+    starts, widths = jnp.split(spans[..., None, :], 2, axis=-1)
+    spans = jnp.concatenate(jnp.broadcast_arrays(starts + places * widths, widths), -1)
+    own = maps[..., None] * count + jnp.expand_dims(lax.iota(jnp.int32, count), boxes)
+    return lax.collapse(spans, -3, -1), lax.collapse(own.clip(-1), -2)
+
+
+def _pool_boxes(
+    binning: Binning, how: Implementation, levels: list[Array], boxes: Array, images: Array | None
+) -> Array:
+    x, bins, rank = levels[0], binning.bins, len(binning.bins)
+    dtype = x.dtype if binning.sampling == "pixels" else dtypes.of_mean(x.dtype)
+    channels = x.shape[-1] // math.prod(bins) if binning.position_sensitive else x.shape[-1]
+    shape = (*boxes.shape[:-1], *bins, channels)
+    checks.growth("output_shape", x.shape, shape)
+    if 0 in x.shape or 0 in shape:
+        return jnp.zeros(shape, dtype)
+    levels = [level.astype(dtypes.carrier(dtype)) for level in levels]
+    if boxes.ndim == 3:  # each image is a batch of its own
+        levels = [level[:, None] for level in levels]
+    images = jnp.zeros(boxes.shape[:-1], jnp.int32) if images is None else images
+    corners = boxes.astype(dtypes.working(dtype))
+    spans, maps = box_bins.place(binning, corners, images, levels[0].shape[-2 - rank])
+    if binning.position_sensitive:
+        levels = [_maps_by_bin(level, bins) for level in levels]
+        (spans, maps), bins = _boxes_by_bin(spans, maps, bins), (1,) * rank
+    problem = Regions(
+        mode=binning.mode, dtype=levels[0].dtype, images=levels[0].shape[-2 - rank],
+        levels=tuple(level.shape[-1 - rank : -1] for level in levels), boxes=maps.shape[-1],
+        bins=bins, sampling=binning.sampling, ratio=binning.ratio,
+        differentiable_spans=binning.differentiable_boxes,
+    )  # fmt: skip
+    checks.indexable("`inputs`", problem.images * sum(map(math.prod, problem.levels)))
+    if binning.sampling != "pixels":
+        corner_bits = rank * (binning.mode is Reduction.MAX)
+        samples = math.prod(map(problem.most, range(rank)))
+        checks.indexable("One map's sampling grid", 2**corner_bits * samples)
+    return steps.pool(problem, how, *levels, spans, maps).reshape(shape).astype(dtype)
+
+
+@compiled
+def _pool(
+    levels: list[Array],
+    boxes: Array,
+    images: Array | None,
+    *,
+    binning: Binning,
+    how: Implementation,
+) -> Array:
+    image_split, *_, channel_split = sharding.entries(levels[0])
+    box_split = sharding.entries(boxes)[-2]
+    kept = (image_split, channel_split) if boxes.ndim == 3 else (channel_split,)
+    taken = {name for entry in kept for name in sharding.mesh_axes(entry)}
+    box_split = box_split if taken.isdisjoint(sharding.mesh_axes(box_split)) else None
+    result = (*kept[:-1], box_split, *[None] * len(binning.bins), channel_split)
+    pool = functools.partial(_pool_boxes, binning, how)
+    return sharding.automatically(pool, levels, boxes, images, result=result)
+
+
+def arrays(named: Mapping[str, object], boxes: object) -> tuple[list[Array], Array, int]:
+    """The levels, which `named` holds under their arguments' names, the boxes, and their rank."""
+    levels, boxes = [checks.array(*pair) for pair in named.items()], checks.array("boxes", boxes)
+    first, rank = levels[0], levels[0].ndim - 2
+    if boxes.ndim in (2, 3) and boxes.shape[-1] in [2 * known for known in _LAYOUTS]:
+        rank = boxes.shape[-1] // 2
+    rank = rank if rank in _LAYOUTS else 2
+    axes, corners = _LAYOUTS[rank]
+    for name, x in zip(named, levels, strict=True):
+        dtypes.require_real(name, x.dtype, "pooling over boxes")
+        if x.ndim != rank + 2:
+            raise ValueError(
+                f"`{name}` has shape {x.shape}. For boxes of {corners}, give it "
+                f"[images, {axes}, channels]."
+            )
+        if (x.shape[0], x.shape[-1], x.dtype) != (first.shape[0], first.shape[-1], first.dtype):
+            raise ValueError(
+                f"`{name}` is {x.dtype}{list(x.shape)}, and the first level is "
+                f"{first.dtype}{list(first.shape)}. Give all the same images, channels and dtype."
+            )
+        if len(levels) > 1 and 0 in x.shape[1:-1]:
+            raise ValueError(f"`{name}` has shape {x.shape}, and so no pixels. Leave it out.")
+    if (
+        boxes.ndim < 2
+        or boxes.shape[-1] != 2 * rank
+        or boxes.shape[:-2] not in ((), first.shape[:1])
+    ):
+        raise ValueError(
+            f"`boxes` has shape {boxes.shape}. Give it [boxes, {2 * rank}] or "
+            f"[{first.shape[0]}, boxes, {2 * rank}], as {corners}; a leading column of image "
+            "numbers goes in `batch_indices`."
+        )
+    dtypes.require_real("boxes", boxes.dtype, "pooling over boxes")
+    return levels, boxes, rank
+
+
+def _images(batch_indices: object, name: str, count: int, boxes: Array) -> Array | None:
+    width = boxes.shape[-1]
+    if batch_indices is None:
+        if boxes.ndim == 2 and count != 1:
+            raise ValueError(
+                f"`{name}` holds {count} images. Say which one each box is on with "
+                f"`batch_indices`, or give `boxes` the shape [images, boxes, {width}]."
+            )
+        return None
+    if boxes.ndim == 3:
+        raise ValueError(
+            f"`batch_indices` needs `boxes` of shape [boxes, {width}]. Flatten `boxes`."
+        )
+    images = checks.integer_array("batch_indices", batch_indices)
+    checks.same_shape("batch_indices", images.shape, "`boxes[:, 0]`", boxes.shape[:1])
+    host = checks.concrete(batch_indices)
+    if host is not None and host.size and surely_at_most(count, int(host.max())):
+        raise ValueError(
+            f"`batch_indices` holds {host.max()}, and `{name}` has {count} images. "
+            "Mark boxes that are padding with -1."
+        )
+    return images
+
+
+def pool(
+    name: str,
+    levels: Sequence[Array],
+    boxes: Array,
+    batch_indices: object,
+    binning: Binning,
+    implementation: object,
+) -> Array:
+    """Pools what `arrays` has checked. `name` is the argument that the levels came from."""
+    count, channels, bins = levels[0].shape[0], levels[0].shape[-1], math.prod(binning.bins)
+    if binning.position_sensitive and channels % bins != 0:
+        raise ValueError(
+            f"`position_sensitive` gives each of the {bins} bins channels of its own, and `{name}` "
+            f"has {channels}. Give it a multiple of {bins}."
+        )
+    images = _images(batch_indices, name, count, boxes)
+    how = checks.implementation(implementation)
+    return _pool(list(levels), boxes, images, binning=binning, how=how)

@@ -1,0 +1,89 @@
+"""Pooling over boxes in NumPy, one sample at a time, in float64."""
+
+import itertools
+import math
+
+import numpy as np
+
+
+def _taps(at, size):
+    if not -1 <= at <= size:
+        return [(0, 0.0), (0, 0.0)]
+    at = min(max(at, 0), size - 1)
+    low = int(at)
+    return [(low, 1 - (at - low)), (min(low + 1, size - 1), at - low)]
+
+
+def _points(begin, end, size, bins, place, ratio, aligned):
+    width = (end - begin if aligned else max(end - begin, 1)) / bins
+    count = ratio if ratio > 0 else math.ceil(width)
+    start = begin - 0.5 * aligned + place * width
+    return [_taps(start + (i + 0.5) * width / count, size) for i in range(count)]
+
+
+def _pixels(begin, end, size, bins, place):
+    begin, end = (int(math.copysign(math.floor(abs(edge) + 0.5), edge)) for edge in (begin, end))
+    width = np.float32(max(end - begin + 1, 1)) / np.float32(bins)
+    low, high = math.floor(np.float32(place) * width), math.ceil(np.float32(place + 1) * width)
+    return [[(at, 1.0)] for at in range(max(begin + low, 0), min(begin + high, size))]
+
+
+def _candidates(axes, mode):
+    """Each is a list of pixels and weights. A bin's result is the largest candidate."""
+    samples = [
+        [
+            (tuple(at for at, _ in corner), math.prod(weight for _, weight in corner))
+            for corner in itertools.product(*sample)
+        ]
+        for sample in itertools.product(*axes)
+    ]
+    if mode == "mean":
+        return [[(at, weight / len(samples)) for sample in samples for at, weight in sample]]
+    return [[corner] for sample in samples for corner in sample] if mode == "max" else samples
+
+
+def level_of(box, scales, canonical_size, canonical_level):
+    rank = len(box) // 2
+    side = max(math.prod(box[rank:] - box[:rank]), 1e-30) ** (1 / rank)
+    wanted = math.floor(canonical_level + math.log2(side / canonical_size) + 1e-6)
+    finest = round(-np.log2(scales[0]).mean())
+    return min(max(wanted - finest, 0), len(scales) - 1)
+
+
+def pool(
+    levels, boxes, images, bins, scales, *, mode="mean", sampling_ratio=2, aligned=True,
+    position_sensitive=False, canonical_size=224, canonical_level=4,
+):  # fmt: skip
+    """The result, and the levels' gradients for `cotangent(result)`. `mode` may also be "pool"."""
+    levels, rank = [np.asarray(level, np.float64) for level in levels], len(bins)
+    groups = math.prod(bins) if position_sensitive else 1
+    result = np.zeros((len(boxes), *bins, levels[0].shape[-1] // groups))
+    shares, gradients = cotangent(result), [np.zeros_like(level) for level in levels]
+    for number, (box, image) in enumerate(zip(np.float64(boxes), images, strict=True)):
+        if image < 0:
+            continue
+        level = level_of(box, scales, canonical_size, canonical_level)
+        x, gradient = levels[level][image], gradients[level][image]
+        edges = box.reshape(2, rank)[:, ::-1] * scales[level]
+        for group, place in enumerate(np.ndindex(bins)):
+            geometry = zip(*edges, x.shape[:-1], bins, place, strict=True)
+            axes = [
+                _pixels(*axis) if mode == "pool" else _points(*axis, sampling_ratio, aligned)
+                for axis in geometry
+            ]
+            if not all(axes):
+                continue
+            own = np.arange(group % groups, x.shape[-1], groups)
+            candidates = [[term for term in c if term[1]] for c in _candidates(axes, mode)]
+            values = np.array([sum((w * x[at][own] for at, w in c), 0.0 * own) for c in candidates])
+            result[number][place], winners = values.max(0), values.argmax(0)
+            for winner in set(winners):
+                wins = winners == winner
+                for at, weight in candidates[winner]:
+                    gradient[at][own[wins]] += weight * shares[number][place][wins]
+    return result, gradients
+
+
+def cotangent(result):
+    """Eighths, which every float type holds."""
+    return np.round(8 * np.sin(np.arange(result.size))).reshape(result.shape) / 8
