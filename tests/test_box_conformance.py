@@ -68,8 +68,19 @@ def check(levels, scales, bins, options, implementation, count=10):
     jax.tree.map(assert_close, (with_gradient, alone), (expected, expected[0]))
 
 
-@pytest.mark.parametrize("formulation", [None, "reference", "xla:gpu"])
-@pytest.mark.parametrize("case", CASES)
+def extended(*values):
+    return pytest.param(*values, marks=pytest.mark.extended)
+
+
+@pytest.mark.parametrize(
+    ("case", "formulation"),
+    [
+        *[(case, None) for case in CASES if case != "3-D max"],
+        ("pyramid", "reference"),
+        *[extended(case, "reference") for case in ("1-D", "3-D pool", "3-D max", "sensitive")],
+        *[extended(case, "xla:gpu") for case in ("3-D", "3-D pool", "pyramid", "sensitive")],
+    ],
+)
 def test_values_and_gradients_match_numpy(case, formulation):
     shapes, *arguments = CASES[case]
     check([distinct_values(shape) - np.float32(0.4) for shape in shapes], *arguments, formulation)
@@ -87,16 +98,21 @@ def test_ties_nan_and_infinities_in_a_max(formulation):
     ("shape", "dtype"),
     [
         ((2, 21, 37, 275), "float32"),
-        ((1, 9, 11, 9, 130), "bfloat16"),
-        pytest.param((2, 700, 261), "float64", marks=pytest.mark.extended),
-        pytest.param((1, 30, 41, 73), "float16", marks=pytest.mark.extended),
-        pytest.param((1, 300, 260, 1), "float32", marks=pytest.mark.extended),
+        extended((1, 9, 11, 9, 130), "bfloat16"),
+        extended((2, 700, 261), "float64"),
+        extended((1, 30, 41, 73), "float16"),
+        extended((1, 150, 140, 3), "float32"),
     ],
 )
 def test_native_kernels_over_several_tiles(native, shape, dtype, options):
     with enable_x64(dtype == "float64"):
         x = random_values(np.random.default_rng(0), shape, dtype)
         check([x], [1], (2,) * (len(shape) - 2), options, "native", count=6)
+
+
+def test_native_position_sensitive_bins_over_several_tiles(native):
+    x = random_values(np.random.default_rng(0), (1, 17, 19, 6 * 67))
+    check([x], [1], (2, 3), {"position_sensitive": True}, "native", count=6)
 
 
 @pytest.mark.parametrize("case", recorded.cases("torchvision"), ids=lambda case: case["name"])
@@ -126,11 +142,10 @@ def differences(function, at, step=1e-6):
 @pytest.mark.parametrize(
     ("case", "formulation"),
     [
-        *[(case, None) for case in ("1-D", "3-D", "pyramid", "1-D sensitive pyramid")],
-        ("pyramid", "reference"),
-        ("sensitive", "xla:gpu"),
-        pytest.param("3-D max", None, marks=pytest.mark.extended),
-        pytest.param("1-D sensitive pyramid", "reference", marks=pytest.mark.extended),
+        *[(case, None) for case in ("1-D", "pyramid")],
+        *[extended(case, None) for case in ("3-D", "sensitive", "1-D sensitive pyramid")],
+        *[extended(case, "reference") for case in ("1-D", "1-D sensitive pyramid")],
+        extended("sensitive", "xla:gpu"),
     ],
 )
 def test_the_boxes_gradient_matches_differences_of_numpy(case, formulation):

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.usefixtures("native")
 UNIT = {"depth": 1, "height": 1, "width": 1}
 ATTRIBUTES = {
     "step": "total", "mode": "mean", "batch": 1, "images": 1, "boxes": 1, "channels": 1,
+    "position_sensitive": False,
     "bins": UNIT | {"width": 2}, "slopes": dict.fromkeys(UNIT, 0), "level0": UNIT | {"width": 4},
 }  # fmt: skip
 SAMPLES = np.float32([[0, 1, 1, 0], [0, 1, 1, 0], [0, 1, 0.5, 0], [2, 1, 0.5, 0]])
@@ -43,6 +44,7 @@ def test_the_call_that_the_others_spoil_is_good():
         ({"results": [PAIR, PAIR], "level1": UNIT}, "does not fit the operands"),
         ({"results": [(2, "float16")]}, "wrong type"),
         ({"data": [np.int8(X)], "results": [(2, "int8")]}, "unsupported element type"),
+        ({"position_sensitive": True}, "shapes do not match"),
         ({"mode": "sum"}, "unsupported mode"),
         ({"samples": SAMPLES[:3]}, "samples have the wrong shape"),
         ({"samples": np.float16(SAMPLES)}, "samples have the wrong type"),

@@ -1,15 +1,13 @@
 """Where the bins of boxes sample a feature map, one axis at a time."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxpool._kernels.batches import over_batch
-from jaxpool._kernels.problems import Kernel, Regions, Results, Step
+from jaxpool._kernels.problems import Regions
 
 Term: TypeAlias = tuple[Array, Array]  # pixels, and their weights
 
@@ -58,7 +56,7 @@ def _point_samples(problem: Regions, axis: int, start: Array, width: Array, size
     return Samples(first, spacing, number.astype(jnp.int32), weight, last, rates)
 
 
-def _of_level(problem: Regions, maps: Array, values: Sequence[int]) -> Array:
+def of_level(problem: Regions, maps: Array, values: Sequence[int]) -> Array:
     """Each box's entry of `values`, which has one for each level."""
     found = jnp.full_like(maps, values[0])
     for level, value in enumerate(values[1:], 1):
@@ -70,7 +68,7 @@ def locate(problem: Regions, spans: Array, maps: Array) -> list[Samples]:
     """The samples along each axis. Padding gets none."""
     columns, found = jnp.split(spans, 2 * problem.rank, axis=1), []
     for axis, sizes in enumerate(zip(*problem.levels, strict=True)):
-        (start, width), size = columns[axis :: problem.rank], _of_level(problem, maps, sizes)
+        (start, width), size = columns[axis :: problem.rank], of_level(problem, maps, sizes)
         if problem.sampling == "pixels":
             samples = _pixel_samples(start, width, size[:, None], problem.bins[axis])
         else:
@@ -114,33 +112,3 @@ def weighed(values: Array, weight: Array) -> Array:
     """A weight of 0 gives 0, even for a NaN."""
     scaled = values if weight.dtype == bool else values.astype(weight.dtype) * weight
     return jnp.where(weight.astype(bool), scaled, jnp.zeros((), scaled.dtype))
-
-
-def level_rows(problem: Regions) -> list[int]:
-    """Where each level starts in the table of pixels, and where the last one ends."""
-    return [0, *itertools.accumulate(problem.images * math.prod(size) for size in problem.levels)]
-
-
-def origins(problem: Regions, maps: Array) -> Array:
-    """Where each box's map starts in the table of pixels."""
-    starts = _of_level(problem, maps, level_rows(problem)[:-1])
-    pixels = _of_level(problem, maps, [math.prod(size) for size in problem.levels])
-    return starts + maps.clip(0) % problem.images * pixels
-
-
-def over_pixels(step: Step, kernel: Kernel) -> Kernel:
-    """Lets a kernel see one example, with all its maps as one table `[pixels, channels]`."""
-
-    def forward(problem: Regions, *operands: Array) -> Results:
-        count = len(problem.levels)
-        tables = [lax.collapse(level, 0, -1) for level in operands[:count]]
-        return kernel(problem, lax.concatenate(tables, 0), *operands[count:])
-
-    def backward(problem: Regions, cotangent: Array, *rest: Array) -> list[Array]:
-        pixels, rows = kernel(problem, cotangent, *rest), itertools.pairwise(level_rows(problem))
-        return [
-            lax.slice_in_dim(pixels, *own).reshape(shape).astype(problem.dtype)
-            for own, shape in zip(rows, problem.input_shapes(cotangent.shape), strict=True)
-        ]
-
-    return over_batch(backward if step.is_backward else forward)

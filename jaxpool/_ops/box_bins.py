@@ -57,7 +57,7 @@ def one_level(rank: int, spatial_scale: object) -> tuple[Level, ...]:
 def pyramid(
     rank: int, spatial_scales: object, canonical_size: object, canonical_level: object
 ) -> tuple[Level, ...]:
-    """A level of scale `2^-k` starts at boxes of side `canonical_size * 2^(k - canonical_level)`."""
+    """The level of scale `2^-k` starts at the side `canonical_size * 2^(k - canonical_level)`."""
     checks.require_static("spatial_scales", spatial_scales)
     if not checks.is_sequence(spatial_scales) or not 0 < len(spatial_scales) <= MAX_LEVELS:
         raise ValueError(
@@ -124,9 +124,8 @@ def _span(binning: Binning, begin: Array, end: Array, bins: int) -> tuple[Array,
 def place(binning: Binning, boxes: Array, images: Array, count: int) -> tuple[Array, Array]:
     """The spans and maps of a `Regions` problem with `count` images."""
     rank = len(binning.bins)
-    columns = list(
-        jnp.unstack(boxes if binning.differentiable_boxes else lax.stop_gradient(boxes), axis=-1)
-    )
+    boxes = boxes if binning.differentiable_boxes else lax.stop_gradient(boxes)
+    columns = list(jnp.unstack(boxes, axis=-1))
     lows, highs = columns[:rank][::-1], columns[rank:][::-1]  # a box lists the last axis first
     level = _level_numbers(binning.levels, lows, highs)
     edges, real = [], (images >= 0) & (images < count)

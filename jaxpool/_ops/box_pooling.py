@@ -5,14 +5,13 @@ import math
 from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxpool._core import checks, dtypes, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
-from jaxpool._core.types import Implementation, Shape
+from jaxpool._core.types import Implementation
 from jaxpool._kernels.problems import Regions
 from jaxpool._ops import box_bins
 from jaxpool._ops.box_bins import Binning
@@ -24,23 +23,6 @@ _LAYOUTS = {
     2: ("height, width", "x1, y1, x2, y2"),
     3: ("depth, height, width", "x1, y1, z1, x2, y2, z2"),
 }
-
-
-def _maps_by_bin(x: Array, bins: Shape) -> Array:
-    """Each bin's channels become an image of their own."""
-    count, images = math.prod(bins), x.ndim - len(bins) - 2
-    apart = x.reshape(*x.shape[:-1], x.shape[-1] // count, count)
-    return lax.collapse(jnp.moveaxis(apart, -1, images + 1), images, images + 2)
-
-
-def _boxes_by_bin(spans: Array, maps: Array, bins: Shape) -> tuple[Array, Array]:
-    """Each bin becomes a box of its own, on the image that `_maps_by_bin` makes for it."""
-    count, boxes = math.prod(bins), range(maps.ndim)
-    places = jnp.expand_dims(np.array(list(np.ndindex(bins)), spans.dtype), boxes)
-    starts, widths = jnp.split(spans[..., None, :], 2, axis=-1)
-    spans = jnp.concatenate(jnp.broadcast_arrays(starts + places * widths, widths), -1)
-    own = maps[..., None] * count + jnp.expand_dims(lax.iota(jnp.int32, count), boxes)
-    return lax.collapse(spans, -3, -1), lax.collapse(own.clip(-1), -2)
 
 
 def _pool_boxes(
@@ -59,21 +41,20 @@ def _pool_boxes(
     images = jnp.zeros(boxes.shape[:-1], jnp.int32) if images is None else images
     corners = boxes.astype(dtypes.working(dtype))
     spans, maps = box_bins.place(binning, corners, images, levels[0].shape[-2 - rank])
-    if binning.position_sensitive:
-        levels = [_maps_by_bin(level, bins) for level in levels]
-        (spans, maps), bins = _boxes_by_bin(spans, maps, bins), (1,) * rank
     problem = Regions(
         mode=binning.mode, dtype=levels[0].dtype, images=levels[0].shape[-2 - rank],
         levels=tuple(level.shape[-1 - rank : -1] for level in levels), boxes=maps.shape[-1],
         bins=bins, sampling=binning.sampling, ratio=binning.ratio,
+        position_sensitive=binning.position_sensitive,
         differentiable_spans=binning.differentiable_boxes,
     )  # fmt: skip
-    checks.indexable("`inputs`", problem.images * sum(map(math.prod, problem.levels)))
+    pixels = problem.images * sum(map(math.prod, problem.levels))
+    checks.indexable("`inputs`", pixels * problem.channel_groups)
     if binning.sampling != "pixels":
         corner_bits = rank * (binning.mode is Reduction.MAX)
         samples = math.prod(map(problem.most, range(rank)))
         checks.indexable("One map's sampling grid", 2**corner_bits * samples)
-    return steps.pool(problem, how, *levels, spans, maps).reshape(shape).astype(dtype)
+    return steps.pool(problem, how, *levels, spans, maps).astype(dtype)
 
 
 @compiled

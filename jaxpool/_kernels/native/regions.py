@@ -4,11 +4,13 @@ import functools
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxpool._core.groups import Reduction
+from jaxpool._kernels import region_pixels as table
 from jaxpool._kernels import region_samples as sampling
 from jaxpool._kernels.native import calls
 from jaxpool._kernels.native.calls import Attributes, integers
@@ -51,16 +53,24 @@ def _tables(problem: Regions, spans: Array, maps: Array) -> tuple[Array, Array]:
     return fields.astype(spans.dtype), jnp.concatenate(counts, 1)
 
 
-def _call(step: Step, problem: Regions, data: Array, *rest: Array) -> Results:
-    *rest_of_data, spans, maps = rest
-    winners, levels = (rest_of_data, []) if step is Step.ROUTE else ([], rest_of_data)
+def _attributes(problem: Regions, batch: int, channels: int) -> Attributes:
     sloped = {column % problem.rank for column in problem.slopes}
-    attributes = integers(
-        batch=math.prod(maps.shape[:-1]), images=problem.images, boxes=problem.boxes,
-        channels=data.shape[-1],
-    )  # fmt: skip
-    attributes["bins"] = _by_axis(problem.bins)
-    attributes["slopes"] = _by_axis([axis in sloped for axis in range(problem.rank)], missing=0)
-    attributes |= {f"level{at}": _by_axis(size) for at, size in enumerate(problem.levels)}
-    operands = data, *winners, *_tables(problem, spans, maps), maps, *levels
-    return calls.call("regions", attributes, step, problem, *operands)
+    return {
+        **integers(batch=batch, images=problem.images, boxes=problem.boxes, channels=channels),
+        "position_sensitive": np.bool_(problem.position_sensitive),
+        "bins": _by_axis(problem.bins),
+        "slopes": _by_axis([axis in sloped for axis in range(problem.rank)], missing=0),
+        **{f"level{at}": _by_axis(size) for at, size in enumerate(problem.levels)},
+    }
+
+
+def _call(step: Step, problem: Regions, *operands: Array) -> Results:
+    *data, spans, maps = operands
+    grouping, batch = (*_tables(problem, spans, maps), maps), math.prod(maps.shape[:-1])
+    if step.is_backward:
+        attributes = _attributes(problem, batch, data[0].shape[-1])
+        gradients = calls.call("regions", attributes, step, problem, *data, *grouping)
+        return jax.tree.map(functools.partial(table.ungroup, problem), gradients)
+    first, *others = (table.group_by_bin(problem, level) for level in data)
+    attributes = _attributes(problem, batch, first.shape[-1] // problem.channel_groups)
+    return calls.call("regions", attributes, step, problem, first, *grouping, *others)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Literal, TypeAlias
 
 from jaxpool._core.sizes import larger
@@ -29,6 +30,7 @@ class Regions(Problem):
     bins: Shape
     sampling: Sampling
     ratio: int = 0  # points per bin and axis; 0: about one per pixel
+    position_sensitive: bool = False  # bin `b` of `n` reads the input's channels `b::n`
     differentiable_spans: bool = False
     slopes: tuple[int, ...] = ()  # the columns of the spans that the weights are differentiated by
 
@@ -37,12 +39,19 @@ class Regions(Problem):
         return len(self.bins)
 
     @property
+    def channel_groups(self) -> int:
+        return math.prod(self.bins) if self.position_sensitive else 1
+
+    @property
     def sizes(self) -> dict[int, tuple[int, int]]:
         pairs = zip((self.images, *self.levels[0]), (self.boxes, *self.bins), strict=True)
         return dict(enumerate(pairs, -2 - self.rank))
 
+    def pooled_shape(self, input_shape: Shape) -> Shape:
+        return (*super().pooled_shape(input_shape)[:-1], input_shape[-1] // self.channel_groups)
+
     def input_shapes(self, pooled_shape: Shape) -> list[Shape]:
-        batch, channels = pooled_shape[: -2 - self.rank], pooled_shape[-1]
+        batch, channels = pooled_shape[: -2 - self.rank], pooled_shape[-1] * self.channel_groups
         return [(*batch, self.images, *level, channels) for level in self.levels]
 
     def most(self, axis: int) -> int:

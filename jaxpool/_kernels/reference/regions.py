@@ -21,9 +21,10 @@ from jax.typing import DTypeLike
 from jaxpool._core import dtypes
 from jaxpool._core.sizes import ceil_div, is_symbolic
 from jaxpool._core.types import Shape
+from jaxpool._kernels import region_pixels as table
 from jaxpool._kernels import region_samples as sampling
 from jaxpool._kernels.extremes import beats
-from jaxpool._kernels.problems import Kernel, Regions, Step
+from jaxpool._kernels.problems import Kernel, Regions, Results, Step
 from jaxpool._kernels.region_samples import Samples, Term, weighed
 
 State = TypeVar("State")
@@ -50,8 +51,13 @@ class _Boxes:
         self.radices = [problem.most(axis) for axis in range(problem.rank)]
 
     def terms(self, indices: Sequence[Array]) -> list[Term]:
-        found = sampling.terms(self.problem, self.axes, indices)
-        return [(self.origins + at, weight) for at, weight in found]
+        """With rows of the table, where a pixel has one for each group of channels."""
+        problem = self.problem
+        group = table.bin_numbers(problem, (0, -1)) if problem.position_sensitive else 0
+        return [
+            ((self.origins + at) * problem.channel_groups + group, weight)
+            for at, weight in sampling.terms(problem, self.axes, indices)
+        ]
 
     def winning_terms(self, winner: Array) -> list[Term]:
         if self.problem.sampling == "pixels":
@@ -89,7 +95,17 @@ class RegionsInChunks:
     description = "loops over chunks of boxes and their samples"
 
     def kernel(self, step: Step) -> Kernel:
-        return sampling.over_pixels(step, getattr(self, step))
+        kernel = getattr(self, step)
+
+        def forward(problem: Regions, pixels: Array, *rest: Array) -> Results:
+            channels = pixels.shape[-1] // problem.channel_groups
+            return kernel(problem, table.group_by_bin(problem, pixels).reshape(-1, channels), *rest)
+
+        def backward(problem: Regions, cotangent: Array, *rest: Array) -> Array:
+            channels = cotangent.shape[-1] * problem.channel_groups
+            return table.ungroup(problem, kernel(problem, cotangent, *rest).reshape(-1, channels))
+
+        return table.over_pixels(step, backward if step.is_backward else forward)
 
     def _scan(
         self,
@@ -100,7 +116,7 @@ class RegionsInChunks:
         state: State,
     ) -> State:
         """Folds `visit(state, boxes, their numbers)` over chunks of boxes of similar size."""
-        located = sampling.locate(problem, *grouping), sampling.origins(problem, grouping[1])
+        located = sampling.locate(problem, *grouping), table.origins(problem, grouping[1])
         per_box = math.prod(problem.bins) * channels
         size = 64 if is_symbolic(per_box) else max(self.chunk_elements // per_box, 1)
         size = size if is_symbolic(problem.boxes) else min(size, problem.boxes)
@@ -149,7 +165,7 @@ class RegionsInChunks:
             share = jnp.take(cotangent, numbers, 0, mode="clip").astype(wide)
             return add(boxes, pixels, share, numbers)
 
-        blank = jnp.zeros((sampling.level_rows(problem)[-1], channels), wide)
+        blank = jnp.zeros((table.level_rows(problem)[-1] * problem.channel_groups, channels), wide)
         return self._scan(problem, channels, grouping, visit, blank)
 
     def total(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:

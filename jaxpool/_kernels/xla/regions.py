@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxpool._core import dtypes
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
+from jaxpool._kernels import region_pixels as table
 from jaxpool._kernels import region_samples as sampling
 from jaxpool._kernels.extremes import extreme_over, first_extreme_over
 from jaxpool._kernels.problems import Kernel, Regions, Step
@@ -30,7 +31,7 @@ def _corners(problem: Regions, spans: Array, maps: Array) -> list[Term]:
         axes.append(jax.tree.map(functools.partial(jnp.expand_dims, axis=others), samples))
         others = [at for at in (0, *after_boxes) if at != 2 * axis + 2]
         indices.append(jnp.expand_dims(lax.iota(jnp.int32, problem.ratio), others))
-    origins = jnp.expand_dims(sampling.origins(problem, maps), after_boxes)
+    origins = jnp.expand_dims(table.origins(problem, maps), after_boxes)
     return [
         ((origins + at)[..., 0], weight / problem.ratio**problem.rank)
         for at, weight in sampling.terms(problem, axes, indices)
@@ -39,6 +40,19 @@ def _corners(problem: Regions, spans: Array, maps: Array) -> list[Term]:
 
 def _sample_axes(problem: Regions) -> range:
     return range(2, 2 * problem.rank + 1, 2)
+
+
+def _by_group(problem: Regions, pixels: Array) -> Array:
+    if not problem.position_sensitive:
+        return pixels
+    return pixels.reshape(pixels.shape[0], -1, problem.channel_groups)
+
+
+def _index(problem: Regions, at: Array) -> Array | tuple[Array, slice, Array]:
+    """Into `_by_group`: the channels that each bin reads of the pixels `at`."""
+    if not problem.position_sensitive:
+        return at
+    return at, slice(None), table.bin_numbers(problem, (0, *_sample_axes(problem)))
 
 
 class RegionsAtOnce:
@@ -51,22 +65,22 @@ class RegionsAtOnce:
         return problem.mode is Reduction.MEAN and 0 < problem.ratio <= _MOST_POINTS
 
     def kernel(self, step: Step) -> Kernel:
-        return sampling.over_pixels(step, getattr(self, step))
+        return table.over_pixels(step, getattr(self, step))
 
     def total(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
         terms = [
-            weighed(jnp.take(pixels, at, 0, mode="clip"), weight)
+            weighed(_by_group(problem, pixels).at[_index(problem, at)].get(mode="clip"), weight)
             for at, weight in _corners(problem, *grouping)
         ]
         return jax.tree.reduce(jnp.add, terms).sum(_sample_axes(problem)).astype(pixels.dtype)
 
     def spread(self, problem: Regions, cotangent: Array, *grouping: Array) -> Array:
-        shape = sampling.level_rows(problem)[-1], cotangent.shape[-1]
-        pixels = jnp.zeros(shape, dtypes.accumulator(problem.dtype))
+        shape = table.level_rows(problem)[-1], cotangent.shape[-1] * problem.channel_groups
+        pixels = _by_group(problem, jnp.zeros(shape, dtypes.accumulator(problem.dtype)))
         share = jnp.expand_dims(cotangent, _sample_axes(problem))
         for at, weight in _corners(problem, *grouping):
-            pixels = pixels.at[at].add(weighed(share, weight))
-        return pixels
+            pixels = pixels.at[_index(problem, at)].add(weighed(share, weight))
+        return pixels.reshape(shape)
 
 
 def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
@@ -110,7 +124,7 @@ class RegionsByMasks(RegionsInChunks):
         self, problem: Regions, pixels: Array, *grouping: Array
     ) -> tuple[Array, Array]:
         best = pixels.reshape(1, *problem.levels[0], pixels.shape[-1])
-        winner = lax.iota(jnp.int32, len(pixels)).reshape(*best.shape[:-1], 1)
+        winner = lax.iota(jnp.int32, pixels.shape[0]).reshape(*best.shape[:-1], 1)
         for at, mask in _masks(problem, *grouping):
             best, winner = (jnp.expand_dims(array, at - 1) for array in (best, winner))
             found = first_extreme_over(best, winner, mask, True, [at])
@@ -119,5 +133,5 @@ class RegionsByMasks(RegionsInChunks):
 
     def route(self, problem: Regions, cotangent: Array, winner: Array, *grouping: Array) -> Array:
         wide = dtypes.accumulator(cotangent.dtype)
-        blank = jnp.zeros((sampling.level_rows(problem)[-1], cotangent.shape[-1]), wide)
+        blank = jnp.zeros((table.level_rows(problem)[-1], cotangent.shape[-1]), wide)
         return self._add_by_channel(blank, cotangent.astype(wide), (winner.clip(0), winner >= 0))

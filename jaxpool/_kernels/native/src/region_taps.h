@@ -37,7 +37,10 @@ class AxisSampler {
       if (weight == 0 || pixel < pixels.begin || pixel >= pixels.end) return;
       const int64_t offset = (pixel - pixels.begin) * stride;
       for (size_t back = 1; back <= std::min<size_t>(taps.size(), 2); ++back) {
-        if (AxisTap& tap = taps.end()[-back]; tap.offset == offset) return void(tap.weight += weight);
+        if (AxisTap& tap = taps[taps.size() - back]; tap.offset == offset) {
+          tap.weight += weight;
+          return;
+        }
       }
       taps.push_back({offset, weight});
     };

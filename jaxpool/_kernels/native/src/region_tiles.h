@@ -112,7 +112,9 @@ class RegionTiles {
     for (int64_t before = 0; before != Volume(grid.side.data());) {
       before = Volume(grid.side.data());
       for (int axis = kRegionAxes - 1; axis >= 0; --axis) {
-        if (2 * Volume(grid.side.data()) * regions_.channels > kTileElements) break;
+        if (Volume(grid.side.data()) * regions_.groups * regions_.channels > kTileElements / 2) {
+          break;
+        }
         if (grid.side[axis] < most[axis]) grid.side[axis] *= 2;
       }
     }

@@ -1,4 +1,4 @@
-// Pooling over boxes, and its gradients. Backward, a tile has one owner, which adds its bins in order.
+// Pooling over boxes, and its gradients, whose tiles each add up their own bins in a fixed order.
 #include <cstring>
 #include <memory>
 
@@ -13,7 +13,7 @@ const RegionLoops& ChooseLoops(Type type, int64_t channels) {
   return (*width)(type);
 }
 
-// What one thread needs for a stretch of tasks.
+// What one thread needs for a stretch of tasks. To the loops, each group of channels is a pixel.
 class RegionWorker {
  public:
   RegionWorker(const Operands& operands, const Regions& regions, const RegionTiles& tiles)
@@ -30,7 +30,7 @@ class RegionWorker {
     if (const auto map = tiles_.MapOf(FloorDiv(bin, bins_))) {
       const int64_t* size = regions_.levels[map->level].size;
       if (const auto taps = TapsOf(bin, {*map, {{0, size[0]}, {0, size[1]}, {0, size[2]}}})) {
-        const void* const from = Pixel(*map, 0);
+        const void* const from = Pixel(*map, 0) + Group(bin) * pixel_bytes_;
         if (operands_.mode == Mode::kMean) return loops_.mean(from, *taps, regions_.channels, to);
         return loops_.max(from, *taps, regions_.channels, to, winners);
       }
@@ -44,21 +44,22 @@ class RegionWorker {
     const auto& [planes, rows, columns] = tile.pixels;
     const Range listed = tiles_.BinsOf(number);
     const int64_t pitch = RoundUp(regions_.channels, loops_.lanes) * loops_.lane_bytes;
-    const int64_t pixels = planes.size() * rows.size() * columns.size();
+    const int64_t row = columns.size() * regions_.groups;
+    const int64_t pixels = planes.size() * rows.size() * row;
     char* const sums = listed.size() ? Zeros((pixels + 1) * pitch) : nullptr;
     for (int64_t at = listed.begin; at < listed.end; ++at) {
       if (at + 1 < listed.end) PrefetchBin(tiles_.bins()[at + 1]);
-      Add(tiles_.bins()[at], tile, sums);
+      Add(tiles_.bins()[at], tile, sums + Group(tiles_.bins()[at]) * pitch);
     }
 
     int64_t done = 0;
     for (int64_t z = planes.begin; z < planes.end; ++z) {
-      for (int64_t y = rows.begin; y < rows.end; ++y, done += columns.size()) {
+      for (int64_t y = rows.begin; y < rows.end; ++y, done += row) {
         void* const to = Pixel(tile.map, Number(tile.map, z, y, columns.begin));
         if (sums) {
-          loops_.write(sums + done * pitch, columns.size(), regions_.channels, to);
+          loops_.write(sums + done * pitch, row, regions_.channels, to);
         } else {
-          std::memset(to, 0, columns.size() * pixel_bytes_);
+          std::memset(to, 0, row * pixel_bytes_);
         }
       }
     }
@@ -72,9 +73,12 @@ class RegionWorker {
     return (z * size[1] + y) * size[2] + x;
   }
 
-  void* Pixel(RegionTiles::Map map, int64_t number) const {
+  int64_t Group(int64_t bin) const { return regions_.groups == 1 ? 0 : bin % bins_; }
+
+  char* Pixel(RegionTiles::Map map, int64_t number) const {
     const Regions::Level& level = regions_.levels[map.level];
-    return static_cast<char*>(level.data) + (map.number * Volume(level.size) + number) * pixel_bytes_;
+    const int64_t pixel = map.number * Volume(level.size) + number;
+    return static_cast<char*>(level.data) + pixel * regions_.groups * pixel_bytes_;
   }
 
   const char* Cotangent(int64_t bin) const {
@@ -102,7 +106,7 @@ class RegionWorker {
     const int64_t box = FloorDiv(bin, bins_);
     const Point at = Unravel(bin - box * bins_, regions_.bins);
     AxisTaps found[kRegionAxes];
-    int64_t stride = 1;
+    int64_t stride = regions_.groups;
     for (int axis = kRegionAxes - 1; axis >= 0; stride *= tile.pixels[axis--].size()) {
       const AxisSampler sampler = tiles_.Sampler(box, tile.map.level, axis, at[axis]);
       found[axis] = sampler.Taps(tile.pixels[axis], stride, taps_[axis]);
@@ -146,7 +150,7 @@ Job RegionJob(const Operands& operands, const Regions& regions) {
   const int64_t items = operands.backward() ? tiles->count() : tiles->bins().size();
   double pixels = tiles->samples() + tiles->bins().size();
   for (int level = 0; level < regions.level_count && operands.backward(); ++level) {
-    pixels += regions.batch * regions.images * Volume(regions.levels[level].size);
+    pixels += regions.batch * regions.images * Volume(regions.levels[level].size) * regions.groups;
   }
   const double worthwhile = pixels * regions.channels * sizeof(float) / kTaskBytes;
   const int64_t per_task = CeilDiv(items, std::clamp<double>(worthwhile, 1, items));

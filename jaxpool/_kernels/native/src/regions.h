@@ -15,7 +15,8 @@ struct Samples {
   Real first, spacing, weight, weight_step;
 };
 
-// Levels [batch, images, depth, height, width, channels] to [batch, boxes, *bins, channels]
+// Levels [batch, images, depth, height, width, groups, channels] to
+// [batch, boxes, *bins, channels]
 struct Regions {
   struct Level {
     int64_t size[kRegionAxes];
@@ -24,6 +25,7 @@ struct Regions {
 
   int64_t batch, images, boxes, channels;
   int64_t bins[kRegionAxes];
+  int64_t groups;  // 1, or one for each bin of a box
   bool slopes[kRegionAxes];  // a sample is the slope between its two pixels, not their blend
   int level_count;
   Level levels[kMostLevels];

@@ -31,7 +31,8 @@ Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTable
   r.images = attributes.Integer("images");
   r.boxes = attributes.Integer("boxes");
   r.channels = attributes.Integer("channels");
-  Require(r.images <= kMaxIndex && r.channels <= kMaxIndex - 64, "more than an index can hold");
+  Require(r.images <= kMaxIndex && r.channels >= 0 && r.channels <= kMaxIndex - 64,
+          "more than an index can hold");
   ReadByAxis(attributes.Dictionary("bins"), 1, kMaxIndex, r.bins);
   ReadByAxis(attributes.Dictionary("slopes"), 0, 1, r.slopes);
   const size_t more_operands = operands ? operands->size() : 0;
@@ -39,15 +40,24 @@ Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTable
   Require(more_operands + more_results < kMostLevels, "there are too many levels");
   r.level_count = 1 + more_operands + more_results;
   for (int at = 0; at < r.level_count; ++at) {
-    ReadByAxis(attributes.Dictionary("level" + std::to_string(at)), 1, kMaxIndex, r.levels[at].size);
+    const std::string name = "level" + std::to_string(at);
+    ReadByAxis(attributes.Dictionary(name), 1, kMaxIndex, r.levels[at].size);
+  }
+
+  r.groups = 1;
+  if (attributes.Flag("position_sensitive")) {
+    for (const int64_t bins : r.bins) {
+      Require((r.groups *= bins) <= kMaxIndex, "more than an index can hold");
+    }
   }
 
   const int64_t* size = r.levels[0].size;
+  const int64_t channels = r.groups * r.channels;
   const Operands o =
-      ReadOperands(attributes, arrays, {r.batch, r.images, size[0], size[1], size[2], r.channels},
+      ReadOperands(attributes, arrays, {r.batch, r.images, size[0], size[1], size[2], channels},
                    {r.batch, r.boxes, r.bins[0], r.bins[1], r.bins[2], r.channels});
   Require(!IsByte(o.type), "unsupported element type");
-  Require(o.mode == Mode::kMean || o.mode == Mode::kMax, "unsupported mode");
+  Require(o.mode == Mode::kMean || (o.mode == Mode::kMax && r.groups == 1), "unsupported mode");
   Require((o.backward() ? more_operands : more_results) == 0, "the step does not fit the operands");
   Require(arrays.source.element_type() == arrays.target.element_type(),
           "the result has the wrong type");
@@ -57,7 +67,7 @@ Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTable
                          : o.backward() ? *results->get<Buffer>(at - 1).value()
                                         : operands->get<Buffer>(at - 1).value();
     size = r.levels[at].size;
-    RequireView(level.element_count(), {r.batch, r.images, size[0], size[1], size[2], r.channels},
+    RequireView(level.element_count(), {r.batch, r.images, size[0], size[1], size[2], channels},
                 "the shapes do not match a level");
     Require(size[0] * size[1] * size[2] <= kMaxIndex, "more pixels than an index can hold");
     Require(level.element_type() == arrays.source.element_type(), "a level has the wrong type");
