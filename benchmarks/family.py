@@ -1,4 +1,4 @@
-"""Adaptive pooling and unpooling beside PyTorch; pooling over boxes beside onnxruntime."""
+"""Adaptive pooling and unpooling beside PyTorch."""
 
 import functools
 from collections.abc import Callable
@@ -37,7 +37,7 @@ def _torch(name: str, **options: Any) -> Callable:
     return lambda *tensors: getattr(peers.load("torch").nn.functional, name)(*tensors, **options)
 
 
-def adaptive_and_unpool() -> None:
+def report() -> None:
     rows = {}
     for name, mode, shape, size in [
         ("PSPNet", "avg", (4, 65, 65, 512), 6),
@@ -56,58 +56,3 @@ def adaptive_and_unpool() -> None:
     theirs = _torch("max_unpool2d", kernel_size=2)
     rows["SegNet: unpool to 8x112x112x64"] = _beside_torch(ours, theirs, *pooled)
     print_table("Forward with backward, ms", rows, ["jaxpool", "PyTorch"])
-
-
-def _runtime(op: str, feeds: dict[str, np.ndarray], **attributes: Any) -> Any:
-    if not (peers.load("onnx") and peers.load("onnxruntime") and peers.ON_CPU):
-        return None
-    node = peers.load("onnx").helper.make_node(op, list(feeds), ["y"], **attributes)
-    return peers.onnx_session([node], feeds)
-
-
-def regions() -> None:
-    rng, x, cotangent = (
-        np.random.default_rng(0),
-        _normal((1, 200, 304, 256)),
-        _normal((512, 7, 7, 256)),
-    )
-    sizes = np.exp(rng.uniform(np.log(8), np.log(160), (512, 2)))
-    corners = rng.random((512, 2)) * ([304, 200] - sizes)
-    boxes = np.hstack([corners, corners + sizes]).astype(np.float32)
-    planes = {"x": np.ascontiguousarray(np.moveaxis(x, -1, 1))}
-    align = functools.partial(
-        _runtime, "RoiAlign", planes | {"boxes": boxes, "images": np.zeros(512, np.int64)},
-        output_height=7, output_width=7,
-    )  # fmt: skip
-    cases = {
-        "roi_align": (jaxpool.roi_align, align(sampling_ratio=2)),
-        "roi_align, adaptive": (functools.partial(jaxpool.roi_align, sampling_ratio=0), align()),
-        "roi_pool": (
-            jaxpool.roi_pool,
-            _runtime(
-                "MaxRoiPool",
-                planes | {"rois": np.pad(boxes, ((0, 0), (1, 0)))},
-                pooled_shape=(7, 7),
-            ),
-        ),
-    }
-    rows = {}
-    for label, (function, peer) in cases.items():
-        pool = functools.partial(function, output_shape=7)
-        arguments = x, cotangent, jnp.asarray(boxes)
-        runs = {"jaxpool": jitted(pool, x, arguments[-1]), "onnxruntime": peer}
-        if peer:
-            require_agreement(label, np.moveaxis(peer(), 1, -1), runs["jaxpool"](), 1e-3)
-        memory = jax.jit(with_backward(pool)).lower(*arguments).compile().memory_analysis()
-        held = (
-            memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
-        )
-        runs["with backward"] = jitted(with_backward(pool), *arguments)
-        rows[label] = race(runs) | {"its memory, MB": held / 1e6}
-    columns = ["jaxpool", "onnxruntime", "with backward", "its memory, MB"]
-    print_table("512 boxes of 8 to 160 pixels on 1x200x304x256 to 7x7, ms", rows, columns)
-
-
-def report() -> None:
-    adaptive_and_unpool()
-    regions()

@@ -32,6 +32,7 @@ def _times_column(pooled: Array, spans: Array, column: int) -> Array:
 def _jvp(
     bind: Bind, step: Step, primals: Sequence[Array], tangents: Sequence[Array], call: Call
 ) -> tuple[Sequence[Array], Sequence[object]]:
+    """The linear step on the data's tangents, plus each column's tangent times its slope."""
     from jax.interpreters import ad
 
     problem, count = cast(Regions, call.problem), _data_operands(step, call)
@@ -45,7 +46,8 @@ def _jvp(
     parts, moved = [], tangents[-2]
     if not all(isinstance(tangent, ad.Zero) for tangent in tangents[:count]):
         parts.append(bind(linear, call, *map(ad.instantiate_zeros, tangents[:count]), *rest))
-    for column, slope in () if isinstance(moved, ad.Zero) else problem.derivatives().items():
+    slopes = {} if isinstance(moved, ad.Zero) else problem.derivatives()
+    for column, slope in slopes.items():
         sloped = functools.partial(bind, linear, dataclasses.replace(call, problem=slope))
         if step.is_backward:
             parts.append(sloped(_times_column(data[0], moved, column).astype(problem.dtype), *rest))
@@ -56,9 +58,8 @@ def _jvp(
     changes: list[object] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     for at, terms in enumerate(zip(*parts, strict=True)):
         wide = problem.dtype if len(terms) == 1 else primals[-2].dtype
-        changes[at] = functools.reduce(jnp.add, (t.astype(wide) for t in terms)).astype(
-            problem.dtype
-        )
+        total = functools.reduce(jnp.add, (term.astype(wide) for term in terms))
+        changes[at] = total.astype(problem.dtype)
     return results, changes
 
 
