@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -53,10 +54,11 @@ def over_pixels(step: Step, kernel: Kernel) -> Kernel:
         return kernel(problem, lax.concatenate(tables, 0), *operands[count:])
 
     def backward(problem: Regions, cotangent: Array, *rest: Array) -> list[Array]:
-        pixels, rows = kernel(problem, cotangent, *rest), itertools.pairwise(level_rows(problem))
+        pixels = cast(Array, kernel(problem, cotangent, *rest))
+        rows = itertools.pairwise(level_rows(problem))
         return [
             lax.slice_in_dim(pixels, *own).reshape(shape).astype(problem.dtype)
             for own, shape in zip(rows, problem.input_shapes(cotangent.shape), strict=True)
         ]
 
-    return over_batch(backward if step.is_backward else forward)
+    return over_batch(cast(Kernel, backward) if step.is_backward else forward)
