@@ -15,7 +15,17 @@ import jax
 import jaxpool
 from benchmarks import layers, peers, windows
 
-SUITES = ("windows", "kinds", "cliffs", "sequences", "family", "models", "costs", "sharding")
+SUITES = (
+    "windows",
+    "kinds",
+    "cliffs",
+    "sequences",
+    "family",
+    "boxes",
+    "models",
+    "costs",
+    "sharding",
+)
 
 
 def conformance() -> None:

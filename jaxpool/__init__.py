@@ -12,7 +12,7 @@ from jaxpool._ops.gem import gem_pool
 from jaxpool._ops.global_pool import global_pool
 from jaxpool._ops.pyramid import pyramid_pool
 from jaxpool._ops.quantized import quantized_avg_pool
-from jaxpool._ops.roi import roi_align, roi_pool
+from jaxpool._ops.roi import multiscale_roi_align, roi_align, roi_pool
 from jaxpool._ops.stochastic import stochastic_pool
 from jaxpool._ops.unpool import max_unpool
 from jaxpool._sequence.attention import attention_pool
@@ -78,6 +78,7 @@ __all__ = [
     "max_pool",
     "max_unpool",
     "min_pool",
+    "multiscale_roi_align",
     "offsets_to_lengths",
     "offsets_to_segment_ids",
     "pack",

@@ -166,6 +166,17 @@ class RoIAlign(layers.RoIAlign, nnx.Module):
     __call__ = layers.RoIAlign.__call__
 
 
+class MultiScaleRoIAlign(layers.MultiScaleRoIAlign, nnx.Module):
+    """`jaxpool.multiscale_roi_align` as a layer.
+
+    >>> layer = MultiScaleRoIAlign(2, spatial_scales=(1 / 4, 1 / 8))
+    >>> layer([jnp.ones((1, 8, 8, 3)), jnp.ones((1, 4, 4, 3))], jnp.ones((5, 4))).shape
+    (5, 2, 2, 3)
+    """
+
+    __call__ = layers.MultiScaleRoIAlign.__call__
+
+
 class SequencePool(layers.SequencePool[WithIndices], nnx.Module):
     """`jaxpool.sequence_pool` as a layer.
 

@@ -51,6 +51,12 @@ LAYERS = {
     "FractionalMaxPool": (jp.fractional_max_pool, ([2, 3], 4), {}, {}),
     "PyramidPool": (jp.pyramid_pool, ([1, 2], "mean"), {"bins": "caffe"}, {}),
     "RoIAlign": (jp.roi_align, (), {"output_shape": 2, "sampling_ratio": 1}, {"boxes": BOXES}),
+    "MultiScaleRoIAlign": (
+        jp.multiscale_roi_align,
+        (),
+        {"output_shape": 2, "spatial_scales": [1, 0.5], "canonical_level": 7},
+        {"boxes": BOXES},
+    ),
     "RoIPool": (
         jp.roi_pool,
         (),
@@ -76,6 +82,11 @@ def build(api, name):
     return layer, given | (KEYS[api] if name in DRAWING else {})
 
 
+def first(name, x):
+    """The first argument of the layer's call."""
+    return [x, x[:, ::2, ::2]] if name == "MultiScaleRoIAlign" else x
+
+
 def call(api, name, options, *arrays, **given):
     layer = getattr(getattr(jp, api), name)(**options)
     if api == "nnx":
@@ -89,11 +100,11 @@ def as_functions(name):
     own = {"AttentionPool": {"query": np.ones((2, 2))}} | {n: {"key": KEY} for n in DRAWING}
     (layer, for_nnx), (module, for_linen) = build("nnx", name), build("linen", name)
     graph, state = nnx.split(layer)
-    variables = jax.jit(functools.partial(module.init, **for_linen))(KEY, X)
+    variables = jax.jit(functools.partial(module.init, **for_linen))(KEY, first(name, X))
     return (
-        lambda x: function(x, *arguments, **options, **given, **own.get(name, {})),
-        lambda x: nnx.merge(graph, state)(x, **for_nnx),
-        lambda x: module.apply(variables, x, **for_linen),
+        lambda x: function(first(name, x), *arguments, **options, **given, **own.get(name, {})),
+        lambda x: nnx.merge(graph, state)(first(name, x), **for_nnx),
+        lambda x: module.apply(variables, first(name, x), **for_linen),
     )
 
 
@@ -119,7 +130,7 @@ def test_layer_equals_its_function_under_jit_grad_vmap_scan_and_remat(name):
 def test_constructors_take_their_functions_arguments_in_order(api):
     assert sorted(LAYERS) == getattr(jp, api).__all__
     arrays = {"inputs", "values", "indices", "boxes", "batch_indices", "query", "key"}
-    arrays |= {"mask", "lengths", "weights", "samples"}
+    arrays |= {"mask", "lengths", "weights", "samples", "features"}
     for name, (function, *_) in LAYERS.items():
         layer = getattr(getattr(jp, api), name)
         wanted = [
@@ -164,6 +175,7 @@ def test_constructors_take_their_functions_arguments_in_order(api):
         ("SequencePool", {"return_indices": True}, "`return_indices`"),
         ("SequencePool", {"axis": 1.5}, "`axis`"),
         ("AttentionPool", {"num_features": 4, "dtype": "int8"}, "`dtype`"),
+        ("MultiScaleRoIAlign", {"output_shape": 7, "spatial_scales": (4, 8)}, "`spatial_scales`"),
         ("RoIPool", {"output_shape": 7, "implementation": "fast"}, "`implementation`"),
         ("RoIAlign", {"output_shape": 7, "implementation": "fast"}, "`implementation`"),
         ("GeM", {"implementation": "fast"}, "`implementation`"),
@@ -333,7 +345,7 @@ def test_linen_intercepts_captures_scopes_and_tabulates_each_call_once(name):
     class Model(nn.Module):
         @nn.compact
         def __call__(self, x):
-            return layer.copy(parent=self, name="pooling")(x, **given)
+            return layer.copy(parent=self, name="pooling")(first(name, x), **given)
 
     def interceptor(method, arguments, options, context):
         intercepted.append((context.module.path, context.method_name))

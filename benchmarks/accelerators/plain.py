@@ -51,21 +51,3 @@ def unpool(values: Array, indices: Array, size: int) -> Array:
     zeros = jnp.zeros((batch, size * size, channels), values.dtype)
     placed = jnp.put_along_axis(zeros, indices, values, 1, inplace=False)
     return placed.reshape(batch, size, size, channels)
-
-
-def roi_align(x: Array, boxes: Array, bins: int) -> Array:
-    """Two samples for each bin and axis, on one image."""
-    steps = (jnp.arange(2 * bins) + 0.5) / (2 * bins)
-
-    def corners(begin: Array, end: Array, size: int) -> list[tuple[Array, Array]]:
-        at = jnp.clip(begin[:, None] - 0.5 + steps * (end - begin)[:, None], 0, size - 1)
-        low = at.astype(jnp.int32)
-        return [(low, 1 - (at - low)), (jnp.minimum(low + 1, size - 1), at - low)]
-
-    wide = x[0].astype(jnp.float32)
-    samples = sum(
-        wide[y[:, :, None], across[:, None]] * (wy[:, :, None] * wx[:, None])[..., None]
-        for y, wy in corners(boxes[:, 1], boxes[:, 3], x.shape[1])
-        for across, wx in corners(boxes[:, 0], boxes[:, 2], x.shape[2])
-    )
-    return samples.reshape(len(boxes), bins, 2, bins, 2, -1).mean((2, 4)).astype(x.dtype)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType
 
-from benchmarks.accelerators import compilers, fractional, window_rows
+from benchmarks.accelerators import boxes, compilers, fractional, window_rows
 from benchmarks.accelerators.compilers import TARGETS, Estimate
 from benchmarks.accelerators.rows import (
     Row,
@@ -30,6 +30,7 @@ GROUPS = {
     "sequences": sequences,
     "family": family,
     "fractional": fractional.rows,
+    "boxes": lambda: (Row(*fields) for fields in boxes.rows()),
     "models": models,
     "sharded": sharded,
 }

@@ -145,11 +145,6 @@ def family() -> Iterator[Row]:
         partial(jaxpool.max_unpool, output_shape=(112, 112)), partial(plain.unpool, size=112),
         (32, 56, 56, 64), (_ints(32, 56, 56, 64),),
     )  # fmt: skip
-    yield Row(
-        "roi_align, 512 boxes on 1x200x304x256",
-        partial(jaxpool.roi_align, output_shape=7), partial(plain.roi_align, bins=7),
-        (1, 200, 304, 256), (jax.ShapeDtypeStruct((512, 4), jnp.float32),),
-    )  # fmt: skip
 
 
 def _step(model: nn.Module, x: Array, variables: dict) -> object:

@@ -13,7 +13,7 @@ from jaxpool._core import compat
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Implementation
 from jaxpool._kernels.boundaries import Extending
-from jaxpool._kernels.native import library, rows, whole_axes, windows
+from jaxpool._kernels.native import library, regions, rows, whole_axes, windows
 from jaxpool._kernels.problems import (
     Kernel,
     Kernels,
@@ -35,7 +35,7 @@ from jaxpool._kernels.reference.whole_axes import WholeAxes
 from jaxpool._kernels.reference.windows import ReferenceWindows
 from jaxpool._kernels.stages import Variances
 from jaxpool._kernels.xla.placement import PlacementInBlocks
-from jaxpool._kernels.xla.regions import MAX_RATIO, RegionsAtOnce
+from jaxpool._kernels.xla.regions import RegionsAtOnce, RegionsByMasks
 from jaxpool._kernels.xla.segments import LoneSegment
 from jaxpool._kernels.xla.windows_cpu import CpuWindows
 from jaxpool._kernels.xla.windows_gpu import GpuWindows
@@ -111,7 +111,9 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
         case Placement() if tuned_for in ("gpu", "tpu") and target.is_local and problem.sides:
             return PlacementInBlocks()
         case Regions() if tuned_for != "cpu":
-            few = problem.mode is Reduction.MEAN and 0 < problem.ratio <= MAX_RATIO
+            if RegionsByMasks.suits(problem):
+                return RegionsByMasks(2**23, target.is_local, may_drop_nan)
+            few = RegionsAtOnce.suits(problem)
             return RegionsAtOnce() if few else RegionsInChunks(2**23, target.is_local)
     return _reference(problem, target)
 
@@ -144,8 +146,8 @@ def _native(problem: Problem, others: Kernels, target: Target) -> Kernels | str:
             obstacle, own = windows.obstacle(problem), windows.kernel
         case RowProblem():
             obstacle, own = rows.obstacle(problem), rows.kernel
-        case _:
-            return "there is no native kernel for boxes"
+        case Regions():
+            obstacle, own = regions.obstacle(problem), regions.kernel
     return obstacle or library.load().failure or _Native(own, others)
 
 

@@ -9,7 +9,7 @@ from jaxpool._layers.filters import BlurPool, WindowPool
 from jaxpool._layers.fractional import FractionalMaxPool
 from jaxpool._layers.global_pool import GlobalPool
 from jaxpool._layers.learned import AttentionPool, GeM
-from jaxpool._layers.roi import RoIAlign, RoIPool
+from jaxpool._layers.roi import MultiScaleRoIAlign, RoIAlign, RoIPool
 from jaxpool._layers.sequence import SequencePool
 from jaxpool._layers.sharded import ShardedPool
 from jaxpool._layers.unpool import MaxUnpool
@@ -28,6 +28,7 @@ __all__ = [
     "MaxPool",
     "MaxUnpool",
     "MinPool",
+    "MultiScaleRoIAlign",
     "PyramidPool",
     "RoIAlign",
     "RoIPool",

@@ -20,8 +20,8 @@ from jaxpool._core.groups import Reduction
 from jaxpool._core.sharding import vary_together
 from jaxpool._core.types import Implementation
 from jaxpool._kernels import registry
-from jaxpool._kernels.problems import Problem, Results, Step, Windows
-from jaxpool._primitives import custom_vjp, derivatives, meshes
+from jaxpool._kernels.problems import Problem, Regions, Results, Step, Windows
+from jaxpool._primitives import custom_vjp, derivatives, meshes, regions
 from jaxpool._primitives.call import Call
 
 if TYPE_CHECKING:
@@ -76,6 +76,8 @@ def _apply(step: Step, call: Call, *operands: Array) -> Results:
         return registry.run(step, call.problem, None, registry.Target("onnx"), operands)
     if call.implementation == "reference" or _breakage():
         choose(call.problem, call.implementation, registry.Target("cpu"))
+        if isinstance(call.problem, Regions):
+            return regions.apply_reference(step, call.problem, *vary_together(*operands))
         return custom_vjp.apply(step, call.problem, *vary_together(*operands))
     if call.implementation == "native":  # refuses now what no platform could run
         registry.choose(call.problem, "native", registry.Target("cpu"))
@@ -91,9 +93,9 @@ def _abstract(step: Step, data: "ShapedArray", *_: object, call: Call) -> list["
     """The result is split as `data` is, since axes that are not pooled pass through."""
     problem = call.problem
     if step.is_backward:
-        shape, dtypes = problem.input_shape(data.shape), [problem.dtype]
-    else:
-        shape, dtypes = problem.pooled_shape(data.shape), [problem.result_dtype]
+        shapes = problem.input_shapes(data.shape)
+        return [data.update(shape=shape, dtype=problem.dtype, weak_type=False) for shape in shapes]
+    shape, dtypes = problem.pooled_shape(data.shape), [problem.result_dtype]
     dtypes += [problem.winner_dtype] * (step is Step.EXTREME_AND_WINNER)
     return [data.update(shape=shape, dtype=dtype, weak_type=False) for dtype in dtypes]
 
@@ -138,6 +140,7 @@ def _primitives() -> dict[Step, "Primitive"]:
             meshes.batch, primitive.bind
         )
         derivatives.register(primitive, step, _bind)
+        regions.register(primitive, step, _bind)
     return primitives
 
 

@@ -53,6 +53,15 @@ def _flat_roi_align(x):
     return jp.roi_align(x, jax.lax.collapse(boxes(x), 0, 2), 2, batch_indices=images)
 
 
+def _multiscale(x):
+    """With boxes that depend on `x`, so that their gradient counts."""
+    moved = boxes(x) + x.mean((1, 2, 3))[:, None, None]
+    return jp.multiscale_roi_align(
+        [x, x.sum(1, keepdims=True)], moved, 2, spatial_scales=(1, 0.5), canonical_size=4,
+        canonical_level=1, differentiable_boxes=True,
+    )  # fmt: skip
+
+
 def _repacked(x):
     values, bounds = jp.pack(x, lengths=lengths(x))
     return jp.unpack(values, bounds, x.shape[1])[0]
@@ -96,6 +105,7 @@ CALLS = {
     "quantized_avg_pool": _quantized,
     "roi_pool": lambda x: jp.roi_pool(x, boxes(x), 2),
     "roi_align": lambda x: jp.roi_align(x, boxes(x), 2),
+    "multiscale_roi_align": _multiscale,
     "roi_align-flat": _flat_roi_align,
     "sequence_pool-max": lambda x: jp.sequence_pool(x, "max", lengths=lengths(x), axis=1),
     "sequence_pool-last": lambda x: jp.sequence_pool(x, "last", mask=mask(x), axis=1),

@@ -1,7 +1,7 @@
 """Calls the C++ kernels. A problem reaches them as attributes, which they read by name."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import jax
 import numpy as np
@@ -48,13 +48,13 @@ def call(
     backward, shape = step.is_backward, input_shape(step, problem, data)
     dtypes = [problem.dtype if backward else problem.result_dtype]
     dtypes += [problem.winner_dtype] * (step is Step.EXTREME_AND_WINNER)
-    target = shape if backward else problem.pooled_shape(shape)
+    targets = problem.input_shapes(data.shape) if backward else [problem.pooled_shape(shape)]
     kernels = library.load()
     run = jax.ffi.ffi_call(
         kernels.target(handler + _HANDLER_SUFFIXES[step]),
-        [jax.ShapeDtypeStruct(target, dtype) for dtype in dtypes],
+        [jax.ShapeDtypeStruct(target, dtype) for target in targets for dtype in dtypes],
     )
     results = run(
         data, *rest, digest=kernels.digest, step=str(step), mode=str(problem.mode), **attributes
     )
-    return (results[0], results[1]) if len(results) > 1 else results[0]
+    return cast(Results, tuple(results)) if len(results) > 1 else results[0]

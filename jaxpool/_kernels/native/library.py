@@ -18,6 +18,9 @@ _HANDLERS = (
     "segments_winners",
     "segments_route",
     "placement",
+    "regions",
+    "regions_winners",
+    "regions_route",
 )
 _lock = threading.Lock()
 

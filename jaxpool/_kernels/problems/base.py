@@ -99,3 +99,7 @@ class Problem(abc.ABC):
 
     def input_shape(self, pooled_shape: Shape) -> Shape:
         return geometry.resized(pooled_shape, {at: size for at, (size, _) in self.sizes.items()})
+
+    def input_shapes(self, pooled_shape: Shape) -> list[Shape]:
+        """Of all that a backward step gives. Only boxes can have several inputs."""
+        return [self.input_shape(pooled_shape)]

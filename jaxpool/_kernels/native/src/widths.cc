@@ -1,5 +1,6 @@
 // Lists the widths of loops that a library holds. Compiled with each library's own flags.
 #include "loops.h"
+#include "regions.h"
 
 namespace jaxpool {
 
@@ -14,6 +15,17 @@ const Width kWidths[] = {
 #endif
     JAXPOOL_WIDTH_OF(bytes16),
     JAXPOOL_WIDTH_OF(scalar),
+};
+
+const RegionWidth kRegionWidths[] = {
+#ifdef __AVX512F__
+    bytes64::RegionLoopsFor,
+#endif
+#ifdef __AVX2__
+    bytes32::RegionLoopsFor,
+#endif
+    bytes16::RegionLoopsFor,
+    scalar::RegionLoopsFor,
 };
 
 }  // namespace jaxpool
