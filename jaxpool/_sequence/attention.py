@@ -7,7 +7,7 @@ from jaxpool._core import checks, dtypes, formulas, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._sequence import padded
-from jaxpool._sequence.execute import Grouping, RowGroups
+from jaxpool._sequence.row_groups import Grouping, RowGroups
 
 
 @compiled

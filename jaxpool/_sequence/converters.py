@@ -12,7 +12,7 @@ from jaxpool._core.types import IntArray
 from jaxpool._kernels import membership
 from jaxpool._primitives import steps
 from jaxpool._sequence import arguments
-from jaxpool._sequence.execute import Grouping, RowGroups
+from jaxpool._sequence.row_groups import Grouping, RowGroups
 
 
 def running_total(lengths: Array) -> Array:

@@ -11,7 +11,8 @@ from jaxpool._core import checks, dtypes
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import Implementation, IntArray, Values, WithIndices
 from jaxpool._sequence import arguments, execute, padded
-from jaxpool._sequence.execute import Grouping, Options
+from jaxpool._sequence.execute import Options
+from jaxpool._sequence.row_groups import Grouping
 
 
 def _weights(value: Values | None) -> Array | None:

@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxpool._core import axiswise, checks, masks
 from jaxpool._sequence import arguments
-from jaxpool._sequence.execute import Grouping
+from jaxpool._sequence.row_groups import Grouping
 
 
 def check(
