@@ -19,9 +19,16 @@ def _shifted(groups: Groups, x: Array) -> tuple[Array, Array]:
     return groups.zeroed(x - groups.expand(jnp.where(jnp.isfinite(peak), peak, 0))), peak
 
 
-def softmax(groups: Groups, logits: Array) -> Array:
+def softmax_and_mass(groups: Groups, logits: Array) -> tuple[Array, Array]:
+    """The softmax, and its sum: 1, or 0 for a group that is empty or all -inf."""
     terms = jnp.exp(_shifted(groups, logits)[0])
-    return groups.zeroed(terms / scaling.nonzero(groups.expand(groups.sum(terms))))
+    total = groups.sum(terms)
+    shares = groups.zeroed(terms / scaling.nonzero(groups.expand(total)))
+    return shares, (total != 0).astype(total.dtype)
+
+
+def softmax(groups: Groups, logits: Array) -> Array:
+    return softmax_and_mass(groups, logits)[0]
 
 
 def logsumexp(groups: Groups, x: Array) -> Array:
@@ -31,16 +38,43 @@ def logsumexp(groups: Groups, x: Array) -> Array:
     return jnp.where(total == 0, -jnp.inf, jnp.log(scaling.nonzero(total)) + peak)
 
 
-def variance(groups: Groups, x: Array) -> Array:
-    return groups.mean(groups.zeroed(x - groups.expand(groups.mean(x))) ** 2)
+def corrected(variance: Array, count: Array, ddof: float) -> Array:
+    """Over `count - ddof` in place of `count`, where that is positive."""
+    count = count.astype(variance.dtype)
+    return variance * (count / jnp.where(count > ddof, count - ddof, 1))
 
 
-def std(groups: Groups, x: Array) -> Array:
-    # Just far enough for the squares to fit, since the cotangent is scaled too.
-    peak = scaling.binade(groups.max(jnp.abs(lax.stop_gradient(x))))
-    unit = peak / peak.clip(2.0**-30, 2.0**30)
+def variance(
+    groups: Groups, x: Array, mean: Array | None = None, ddof: float = 0, eps: float = 0
+) -> Array:
+    mean = groups.mean(x) if mean is None else mean
+    result = groups.mean(groups.zeroed(x - groups.expand(mean)) ** 2)
+    result = corrected(result, groups.count(), ddof) if ddof else result
+    return result + eps if eps else result
+
+
+def unit_for_squares(peak: Array) -> Array:
+    """A power of two: just far enough for squares to fit, since it scales cotangents too."""
+    size = scaling.binade(peak)
+    return size / size.clip(2.0**-30, 2.0**30)
+
+
+def root(variance: Array, unit: Array, eps: float) -> Array:
+    """`sqrt(variance * unit**2 + eps)`, whose square need not fit."""
+    if not eps:
+        return unit * scaling.power(variance, 0.5)
+    outer = jnp.where((unit > 1) & (variance != 0), unit, 1)
+    inner = unit / outer
+    return outer * jnp.sqrt(variance * inner * inner + eps * (1 / outer) ** 2)
+
+
+def std(
+    groups: Groups, x: Array, mean: Array | None = None, ddof: float = 0, eps: float = 0
+) -> Array:
+    """Any `mean` must not have overflowed."""
+    unit = unit_for_squares(groups.max(jnp.abs(lax.stop_gradient(x))))
     scaled = groups.zeroed(x / scaling.nonzero(groups.expand(unit)))
-    return unit * scaling.power(variance(groups, scaled), 0.5)
+    return root(variance(groups, scaled, None if mean is None else mean / unit, ddof), unit, eps)
 
 
 def _product_of_normal(groups: Groups, x: Array) -> Array:

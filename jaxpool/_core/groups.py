@@ -1,6 +1,7 @@
 """What a mode may ask of its elements. Windows, whole axes, sequences and shards all answer it."""
 
 import abc
+import copy
 import enum
 
 import jax.numpy as jnp
@@ -21,6 +22,15 @@ class Reduction(enum.StrEnum):
     LAST = "last"
     LP = "lp"
     DRAWN = "drawn"  # the caller chooses the winners
+
+
+def guarded(x: Array, weights: Array) -> Array:
+    """`x` with 0 for huge values and NaN of weight 0.
+
+    A moderate value stays, as the derivative of its weight needs it. Its square is finite.
+    """
+    limits = jnp.finfo(dtypes.working(x.dtype))
+    return jnp.where((weights != 0) | (jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)), x, 0)
 
 
 class Groups(abc.ABC):
@@ -49,6 +59,19 @@ class Groups(abc.ABC):
     def may_be_empty(self) -> bool:
         return True
 
+    def elements(self) -> "Groups":
+        """The groups for arrays with a value for each element, where these take a table."""
+        return self
+
+    def values(self, x: Array) -> Array:
+        """Each element's value, for `elements`."""
+        return x
+
+    def weighted_sum(self, x: Array, weights: Array) -> Array:
+        """In at least float32. Absent elements have the weight 0."""
+        x = x.astype(dtypes.working(x.dtype))
+        return self.sum(self.zeroed(guarded(x, weights)) * weights.astype(x.dtype))
+
     def sum(self, x: Array) -> Array:
         return self.reduce(Reduction.SUM, x)
 
@@ -60,37 +83,46 @@ class Groups(abc.ABC):
 
 
 class Weighted(Groups):
-    """Groups in which an element of weight w counts w times, and so not at all for 0."""
+    """Groups in which an element of weight w counts w times, and so not at all for 0.
 
-    def __init__(self, groups: Groups, weights: Array) -> None:
-        self.groups, self.weights = groups, groups.zeroed(weights)
-        self.mass = groups.sum(self.weights)
+    `mass` says that the weights are a softmax: it is 1 for each group, or 0 where they all are.
+    """
+
+    def __init__(self, groups: Groups, weights: Array, mass: Array | None = None) -> None:
+        self.groups, self.is_softmax = groups, mass is not None
+        self.weights = weights if self.is_softmax else groups.elements().zeroed(weights)
+        self.mass = groups.elements().sum(self.weights) if mass is None else mass
 
     def reduce(self, reduction: Reduction, x: Array) -> Array:
         if reduction is Reduction.MAX:
             return self.groups.max(jnp.where(self.weights == 0, -jnp.inf, x))
-        if reduction is Reduction.SUM:
-            return self._weighted_sum(x, self.weights)
-        # Relative to their total, tiny weights lose no digits and have finite derivatives.
+        if reduction not in (Reduction.SUM, Reduction.MEAN, Reduction.SQRT):
+            raise NotImplementedError(f"There is no weighted {reduction}")
+        if reduction is Reduction.SUM or self.is_softmax:
+            return self.groups.weighted_sum(x, self.weights)
+        # Relative to their total, tiny weights lose no digits and have finite derivatives, and
+        # the sum is no larger than the mean.
         unit = scaling.binade(self.mass)
-        total = self._weighted_sum(x, self.weights / scaling.nonzero(self.expand(unit)))
-        mean = total / scaling.nonzero(self.mass / unit).astype(x.dtype)
+        shares = self.weights / scaling.nonzero(self.expand(unit)) / 2
+        total = self.groups.weighted_sum(x, shares)
+        mean = total / scaling.nonzero(self.mass / unit / 2).astype(total.dtype)
         if reduction is Reduction.MEAN:
             return mean
-        if reduction is Reduction.SQRT:
-            return mean * jnp.sqrt(scaling.nonzero(self.mass)).astype(x.dtype)
-        raise NotImplementedError(f"There is no weighted {reduction}")
-
-    def _weighted_sum(self, x: Array, weights: Array) -> Array:
-        return self.groups.sum(self.zeroed(x) * weights.astype(x.dtype))
+        return mean * jnp.sqrt(scaling.nonzero(self.mass)).astype(mean.dtype)
 
     def count(self) -> Array:
         return self.mass
 
     def zeroed(self, x: Array) -> Array:
-        # A moderate value stays, as the derivative of its weight needs it. Its square is finite.
-        moderate = jnp.abs(x) < float(jnp.finfo(dtypes.working(x.dtype)).max) ** 0.5 / 2
-        return self.groups.zeroed(jnp.where((self.weights != 0) | moderate, x, 0))
+        return self.groups.zeroed(guarded(x, self.weights))
 
     def expand(self, pooled: Array) -> Array:
         return self.groups.expand(pooled)
+
+    def elements(self) -> Groups:
+        same = copy.copy(self)
+        same.groups = self.groups.elements()
+        return same
+
+    def values(self, x: Array) -> Array:
+        return self.groups.values(x)

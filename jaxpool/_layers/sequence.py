@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxpool._core import checks
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._layers.base import Layer, WithIndices
-from jaxpool._sequence.execute import options
+from jaxpool._sequence.options import options
 from jaxpool._sequence.functions import sequence_pool
 
 

@@ -26,3 +26,6 @@ class Call:
 
 # `(step, call, *operands) -> results`
 Bind: TypeAlias = Callable[..., list[Array]]
+# A tangent may be JAX's symbolic zero.
+Tangents: TypeAlias = Sequence[object]
+Jvp: TypeAlias = tuple[Sequence[Array], Tangents]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,9 @@ from jax import Array, lax
 from jaxpool._core import scaling
 from jaxpool._kernels import registry
 from jaxpool._kernels.problems import Segments, Step, Windows
-from jaxpool._primitives.call import Bind, Call
+from jaxpool._kernels.problems.links import Links
+from jaxpool._primitives import link_derivatives
+from jaxpool._primitives.call import Bind, Call, Jvp, Tangents
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
@@ -24,15 +26,15 @@ _PAIRS = (
 )
 TRANSPOSES = dict(_PAIRS) | {second: first for first, second in _PAIRS}
 
-# A tangent may be JAX's symbolic zero.
-Tangents: TypeAlias = Sequence[object]
-Jvp: TypeAlias = tuple[Sequence[Array], Tangents]
-
 
 def _dense(tangent: object) -> Array:
     from jax.interpreters import ad
 
     return ad.instantiate_zeros(tangent)
+
+
+def _is_bilinear(call: Call) -> bool:
+    return isinstance(call.problem, Links) and call.problem.is_weighted
 
 
 def _keeping_inputs(call: Call, x: Array, *grouping: Array) -> tuple[Call, list[Array]]:
@@ -57,6 +59,8 @@ def _keeping_inputs(call: Call, x: Array, *grouping: Array) -> tuple[Call, list[
 def _linear_jvp(
     bind: Bind, step: Step, primals: Sequence[Array], tangents: Tangents, call: Call
 ) -> Jvp:
+    if _is_bilinear(call):
+        return link_derivatives.bilinear_jvp(bind, step, primals, tangents, call)
     linear, inputs = call, list[Array]()
     if step is Step.TOTAL and not call.kept_inputs:
         linear, inputs = _keeping_inputs(call, *primals)
@@ -107,16 +111,20 @@ def _slopes_jvp(
 
 
 def _transpose(
-    bind: Bind, step: Step, cotangents: Tangents, _: object, *rest: Array, call: Call
+    bind: Bind, step: Step, cotangents: Tangents, *operands: Array, call: Call
 ) -> Tangents:
-    return [*bind(TRANSPOSES[step], call, _dense(cotangents[0]), *rest), *[None] * len(rest)]
+    cotangent, rest = _dense(cotangents[0]), operands[1:]
+    if _is_bilinear(call):
+        return link_derivatives.bilinear_transpose(bind, step, cotangent, operands, call)
+    return [*bind(TRANSPOSES[step], call, cotangent, *rest), *[None] * len(rest)]
 
 
 _JVPS = {
-    **dict.fromkeys((Step.TOTAL, Step.SPREAD, Step.PICK, Step.ROUTE), _linear_jvp),
+    **dict.fromkeys((Step.TOTAL, Step.SPREAD, Step.PICK, Step.ROUTE, Step.DOT), _linear_jvp),
     **dict.fromkeys((Step.EXTREME, Step.EXTREME_AND_WINNER), _extreme_jvp),
     **dict.fromkeys((Step.NORM_TANGENT, Step.NORM_GRADIENT), _slopes_jvp),
     Step.NORM: _norm_jvp,
+    Step.SUMMARY: link_derivatives.summary_jvp,
 }
 
 
@@ -124,5 +132,5 @@ def register(primitive: "Primitive", step: Step, bind: Bind) -> None:
     from jax.interpreters import ad
 
     ad.primitive_jvps[primitive] = functools.partial(_JVPS[step], bind, step)
-    if step in TRANSPOSES:
+    if step in TRANSPOSES or step is Step.DOT:
         ad.primitive_transposes[primitive] = functools.partial(_transpose, bind, step)

@@ -13,6 +13,7 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from jaxpool._core import sharding
 from jaxpool._kernels.problems import Problem, Step
 from jaxpool._kernels.registry import Target
+from jaxpool._primitives import shared_tables
 from jaxpool._primitives.call import Bind, Call
 
 if TYPE_CHECKING:
@@ -28,12 +29,20 @@ class MappedAxis(Protocol):
 
 
 def batch(
-    bind: Bind, axis: MappedAxis, operands: Sequence[Array], dims: Sequence[int | None], call: Call
+    bind: Bind,
+    step: Step,
+    axis: MappedAxis,
+    operands: Sequence[Array],
+    dims: Sequence[int | None],
+    call: Call,
 ) -> tuple[list[Array], Sequence[int | None]]:
     """Problems count axes from the end, so a new leading axis changes nothing."""
     if all(dim is None for dim in dims):
         results = bind(*operands, call=call)
         return results, [None] * len(results)
+    if shared_tables.applies(step, call, operands, dims):
+        results = shared_tables.batch(bind, step, axis.size, operands, dims, call)
+        return results, [0] * len(results)
     data, *rest = (
         jnp.broadcast_to(operand, (axis.size, *operand.shape))
         if dim is None

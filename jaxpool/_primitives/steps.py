@@ -17,10 +17,11 @@ from jax import Array
 from jaxpool._core import compat
 from jaxpool._core.geometry import whole_axis
 from jaxpool._core.groups import Reduction
-from jaxpool._core.sharding import vary_together
+from jaxpool._core.sharding import automatically, entries, vary_together
 from jaxpool._core.types import Implementation
 from jaxpool._kernels import registry
 from jaxpool._kernels.problems import Problem, Results, Step, Windows
+from jaxpool._kernels.problems.links import Links, Summary
 from jaxpool._primitives import custom_vjp, derivatives, meshes
 from jaxpool._primitives.call import Call
 
@@ -50,10 +51,39 @@ def spread(
     return cast(Array, _apply(Step.SPREAD, Call(problem, implementation), pooled, *grouping))
 
 
-def pick(problem: Windows, implementation: Implementation, x: Array, winner: Array) -> Array:
+def pick(
+    problem: Problem, implementation: Implementation, x: Array, winner: Array, *grouping: Array
+) -> Array:
     """The elements that `winner` names, or 0."""
     implementation = None if implementation in ("reference", "native") else implementation
-    return cast(Array, _apply(Step.PICK, Call(problem, implementation), x, winner))
+    return cast(Array, _apply(Step.PICK, Call(problem, implementation), x, winner, *grouping))
+
+
+def link(step: Step, problem: Links, implementation: Implementation, *operands: Array) -> Array:
+    """`total` or `dot`."""
+    if has_primitives(implementation):
+        return cast(Array, _apply(step, Call(problem, implementation), *operands))
+
+    def run(x: Array, *rest: Array) -> Results:
+        # JAX differentiates this itself, and so adds gradients in the dtype of `x`.
+        wide = x.astype(problem.result_dtype)
+        return registry.run(step, problem, "reference", registry.Target("cpu"), [wide, *rest])
+
+    choose(problem, implementation, registry.Target("cpu"))
+    operands = tuple(vary_together(*operands))
+    return cast(Array, automatically(run, *operands, result=entries(operands[0])))
+
+
+def summarise(
+    problem: Summary, implementation: Implementation, *operands: Array
+) -> dict[str, Array]:
+    """Needs primitives."""
+    results = _bind(Step.SUMMARY, Call(problem, implementation), *operands)
+    return dict(zip(problem.results, results, strict=True))
+
+
+def has_primitives(implementation: Implementation) -> bool:
+    return not (implementation == "reference" or compat.exporting_to_onnx() or _breakage())
 
 
 def choose(
@@ -87,13 +117,19 @@ def _bind(step: Step, call: Call, *operands: Array) -> list[Array]:
     return _primitives()[step].bind(*vary_together(*operands), call=call)
 
 
-def _abstract(step: Step, data: "ShapedArray", *_: object, call: Call) -> list["ShapedArray"]:
+def _abstract(
+    step: Step, data: "ShapedArray", *rest: "ShapedArray", call: Call
+) -> list["ShapedArray"]:
     """The result is split as `data` is, since axes that are not pooled pass through."""
     problem = call.problem
     if step.is_backward:
         shape, dtypes = problem.input_shape(data.shape), [problem.dtype]
     else:
         shape, dtypes = problem.pooled_shape(data.shape), [problem.result_dtype]
+    if step is Step.DOT:
+        shape = call.split(rest)[0][-1].shape
+    elif isinstance(problem, Summary):
+        dtypes = problem.result_dtypes
     dtypes += [problem.winner_dtype] * (step is Step.EXTREME_AND_WINNER)
     return [data.update(shape=shape, dtype=dtype, weak_type=False) for dtype in dtypes]
 
@@ -135,7 +171,7 @@ def _primitives() -> dict[Step, "Primitive"]:
             lower = functools.partial(_lower, step, platform or "gpu")
             mlir.register_lowering(primitive, lower, platform)
         batching.fancy_primitive_batchers[primitive] = functools.partial(
-            meshes.batch, primitive.bind
+            meshes.batch, primitive.bind, step
         )
         derivatives.register(primitive, step, _bind)
     return primitives

@@ -94,6 +94,40 @@ def segment_ids(value: object, num_segments: int, are_sorted: bool = False) -> I
     return found
 
 
+def rows(value: object, count: int) -> Array:
+    array, host = integers("rows", value, 1)
+    if host is not None and host.size and surely_at_most(count, int(host.max())):
+        raise ValueError(
+            f"`rows` holds {host.max()}, and the values have {count} rows. Count rows from 0, and "
+            "mark padding with a negative number."
+        )
+    return array
+
+
+def spans(starts: object, ends: object) -> tuple[Integers, Integers]:
+    first, last = found = integers("starts", starts, 1), integers("ends", ends, 1)
+    checks.same_shape("ends", last.array.shape, "`starts`", first.array.shape)
+    checks.require_static("starts.shape[-1]", first.array.shape[-1])
+    if first.host is not None and first.host.min(initial=0) < 0:
+        raise ValueError(
+            f"`starts` must not be negative, got {first.host.min()}. For padding, use a span that "
+            "ends where it starts."
+        )
+    if first.host is not None and last.host is not None and (late := first.host > last.host).any():
+        raise ValueError(
+            f"`ends` must not lie before `starts`, got the span from {first.host[late][0]} to "
+            f"{last.host[late][0]}. A span holds the rows from its start up to its end."
+        )
+    return found
+
+
+def require_ends(ends: Integers, rows: int) -> None:
+    if ends.host is not None and surely_less(rows, int(ends.host.max(initial=0))):
+        raise ValueError(
+            f"`ends` reach {ends.host.max()}, past the end of the {rows} rows. Shorten the spans."
+        )
+
+
 def _fits(own: Shape, wanted: Sequence[int], rows_at: int | None) -> bool:
     """Batch axes may have size 1; the axis `rows_at` may not."""
     return len(own) == len(wanted) and all(
@@ -113,7 +147,7 @@ def leading(name: str, value: Array, wanted: Sequence[int], rows_at: int | None,
 
 
 def without_features(value: Array, shape: Shape, rows_at: int) -> Array:
-    """A mask or weights, if spelled to broadcast against `shape`, as its first axes instead."""
+    """A mask, if spelled to broadcast against `shape`, as its first axes instead."""
     if (
         value.ndim < len(shape)
         and _fits(value.shape, shape[: value.ndim], rows_at)
@@ -127,8 +161,30 @@ def without_features(value: Array, shape: Shape, rows_at: int) -> Array:
     return value
 
 
+def shared(value: Array, rank: int) -> Array:
+    """With the batch axes that it lacks."""
+    return value.reshape((1,) * (rank - value.ndim) + value.shape)
+
+
+def per_element(name: str, value: Array, shape: Shape, axis: int) -> Array:
+    """A mask, weights or scores at the rank of `shape`. Only its feature axes may have size 1.
+
+    It starts at the first axis, or ends at the elements' `axis`, or else ends at the last axis.
+    """
+    starts = [0 if value.ndim > axis else axis + 1 - value.ndim, len(shape) - value.ndim]
+    for start in (start for start in starts if start >= 0):
+        spelled = ((1,) * start + value.shape + (1,) * len(shape))[: len(shape)]
+        if value.ndim <= len(shape) and _fits(spelled, shape, axis):
+            return jnp.broadcast_to(value.reshape(spelled), shape[: axis + 1] + spelled[axis + 1 :])
+    raise ValueError(
+        f"`{name}` has shape {value.shape}, which does not fit values of shape {shape} with "
+        f"sequences along axis {axis}. Give it the shape {shape[: axis + 1]}, followed by any of "
+        "the values' next axes."
+    )
+
+
 def per_row(name: str, value: Array, shape: Shape, rank: int, rows_at: int) -> Array:
-    """A mask, weights or ids with the first `rank` axes of values of `shape`."""
+    """Ids with the first `rank` axes of values of `shape`."""
     if rows_at < value.ndim < rank:
         value = axiswise.with_trailing_axes(value, rank)
     of = f"values of shape {shape} with sequences along axis {rows_at}"

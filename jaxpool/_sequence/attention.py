@@ -3,10 +3,11 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, dtypes, formulas, sharding
+from jaxpool._core import axiswise, checks, dtypes, formulas, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
-from jaxpool._sequence import padded
+from jaxpool._sequence import arguments, padded
+from jaxpool._sequence.options import Elements
 from jaxpool._sequence.row_groups import Grouping, RowGroups
 
 
@@ -20,18 +21,20 @@ def _attend(
     def attend(x: Array, query: Array, grouping: Grouping) -> Array:
         if 0 in x.shape:
             return jnp.zeros(shape, dtype)
-        heads = x.astype(dtypes.working(dtype)).reshape(*x.shape[:-1], *query.shape)
-        groups = RowGroups(grouping, heads, how)
-        heads = groups.zeroed(heads)
-        logits = (heads * lax.broadcast_to_rank(query.astype(heads.dtype), heads.ndim)).sum(
-            -1, keepdims=True
-        )
-        weights = formulas.softmax(
-            groups, logits / jnp.sqrt(jnp.asarray(query.shape[-1], heads.dtype))
-        )
-        return groups.sum(heads * weights).reshape(shape).astype(dtype)
+        heads = x.astype(dtype).reshape(*x.shape[:-1], *query.shape)
+        groups, wide = RowGroups(grouping, heads, how), dtypes.working(dtype)
+        query = query.astype(wide) / jnp.sqrt(jnp.asarray(query.shape[-1], wide))
+        each = jnp.zeros_like(axiswise.resize(heads, -3, 1), wide)
+        logits = groups.dot(heads, each + lax.broadcast_to_rank(query, heads.ndim))
+        pooled = groups.weighted_sum(heads, formulas.softmax(groups, logits))
+        return pooled.reshape(shape).astype(dtype)
 
-    x, grouping, _ = padded.as_rows(x, x.ndim - 2, lengths, mask, None)
+    if mask is not None:
+        mask = arguments.without_features(mask, x.shape, x.ndim - 2)
+        mask = arguments.per_row(
+            "mask", arguments.shared(mask, x.ndim - 1), x.shape, x.ndim - 1, x.ndim - 2
+        )
+    x, grouping, _ = padded.as_rows(x, x.ndim - 2, lengths, Elements(mask=mask))
     split = sharding.without(sharding.entries(x), [-2])
     return sharding.pooling(
         attend, x, jnp.atleast_2d(query), grouping, pooled=(-2, -1), result=split
@@ -70,5 +73,6 @@ def attention_pool(
         )
     for name, array in (("inputs", x), ("query", q)):
         dtypes.require_real(name, array.dtype, "attention")
-    _, sizes, present = padded.check(x, -2, lengths, mask)
+    present = None if mask is None else masks.booleans(mask)
+    sizes = padded.lengths_of(lengths, x, x.ndim - 2, Elements(mask=present))
     return _attend(x, q, sizes, present, how=checks.implementation(implementation))

@@ -1,105 +1,58 @@
 """The sequence functions: each turns its way of marking sequences into a grouping."""
 
-import dataclasses
-from typing import Literal, overload
+from typing import Literal, Unpack, overload
 
-import jax
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import Implementation, IntArray, Values, WithIndices
-from jaxpool._sequence import arguments, execute, padded
-from jaxpool._sequence.execute import Options
+from jaxpool._sequence import arguments, packed, padded
+from jaxpool._sequence.options import Common, Modes, Results, elements, options
 from jaxpool._sequence.row_groups import Grouping
 
 
-def _weights(value: Values | None) -> Array | None:
-    return None if value is None else checks.array("weights", value)
-
-
-def _packed_values(name: str, values: Values, marks: str, rank: int) -> Array:
-    x = checks.array(name, values)
-    if x.ndim < rank:
-        raise ValueError(
-            f"`{marks}` has {rank} axes, and `{name}` of shape {x.shape} has fewer. "
-            f"Give `{name}` the shape [..., rows, *features]."
-        )
-    return x
-
-
-def _with_batch_of(x: Array, grouping: Grouping) -> Grouping:
-    marks, rank = grouping.array, grouping.array.ndim
-    if grouping.by_offsets:
-        wanted = (*x.shape[: rank - 1], marks.shape[-1])
-        marks = arguments.leading(
-            "offsets", marks, wanted, rank - 1, f"`values` of shape {x.shape}"
-        )
-    else:
-        marks = arguments.per_row("segment_ids", marks, x.shape, rank, rank - 1)
-    return dataclasses.replace(grouping, array=marks)
-
-
-@compiled
-def _pool_padded(
-    x: Array, lengths: Array | None, mask: Array | None, weights: Array | None, empty: Scalar,
-    *, axis: int, options: Options,
-) -> Array | WithIndices:  # fmt: skip
-    x, grouping, weights = padded.as_rows(x, axis, lengths, mask, weights)
-    pooled = execute.pool(x, grouping, weights, empty, options)
-    return jax.tree.map(lambda y: lax.squeeze(y, [grouping.array.ndim - 1]), pooled)
-
-
-@compiled
-def _pool_packed(
-    x: Array, grouping: Grouping, weights: Array | None, empty: Scalar, *, options: Options
-) -> Array | WithIndices:
-    rank = grouping.array.ndim
-    if weights is not None:
-        weights = arguments.without_features(weights, x.shape, rank - 1)
-        weights = arguments.per_row("weights", weights, x.shape, rank, rank - 1)
-    return execute.pool(x, _with_batch_of(x, grouping), weights, empty, options)
-
-
-@compiled
-def _softmax(logits: Array, grouping: Grouping, *, implementation: Implementation) -> Array:
-    return execute.softmax(logits, _with_batch_of(logits, grouping), implementation)
-
-
 @overload
 def sequence_pool(
-    inputs: Values, mode: str = ..., *, lengths: IntArray | None = ..., mask: Values | None = ...,
-    axis: int = ..., weights: Values | None = ..., empty: ArrayLike = ...,
-    dtype: DTypeLike | None = ..., return_indices: Literal[False] = ...,
-    implementation: Implementation = ...,
+    inputs: Values, mode: str = ..., *,
+    lengths: IntArray | None = ..., axis: int = ..., return_indices: Literal[False] = ...,
+    **common: Unpack[Common],
 ) -> Array: ...  # fmt: skip
 @overload
 def sequence_pool(
-    inputs: Values, mode: str = ..., *, lengths: IntArray | None = ..., mask: Values | None = ...,
-    axis: int = ..., weights: Values | None = ..., empty: ArrayLike = ...,
-    dtype: DTypeLike | None = ..., return_indices: Literal[True],
-    implementation: Implementation = ...,
+    inputs: Values, mode: str = ..., *,
+    lengths: IntArray | None = ..., axis: int = ..., return_indices: Literal[True],
+    **common: Unpack[Common],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def sequence_pool(
-    inputs: Values, mode: str = ..., *, lengths: IntArray | None = ..., mask: Values | None = ...,
-    axis: int = ..., weights: Values | None = ..., empty: ArrayLike = ...,
-    dtype: DTypeLike | None = ..., return_indices: bool, implementation: Implementation = ...,
-) -> Array | WithIndices: ...  # fmt: skip
+    inputs: Values, mode: Modes, *,
+    lengths: IntArray | None = ..., axis: int = ..., return_indices: Literal[False] = ...,
+    **common: Unpack[Common],
+) -> tuple[Array, ...]: ...  # fmt: skip
+@overload
+def sequence_pool(
+    inputs: Values, mode: str | Modes = ..., *,
+    lengths: IntArray | None = ..., axis: int = ..., return_indices: bool,
+    **common: Unpack[Common],
+) -> Results: ...  # fmt: skip
 def sequence_pool(
     inputs: Values,
-    mode: str = "mean",
+    mode: str | Modes = "mean",
     *,
     lengths: IntArray | None = None,
     mask: Values | None = None,
     axis: int = -2,
     weights: Values | None = None,
+    rows: IntArray | None = None,
+    scores: Values | None = None,
+    ddof: float = 0,
+    eps: float = 0.0,
     empty: ArrayLike = 0.0,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
-) -> Array | WithIndices:
+) -> Results:
     """Pools each padded sequence into one vector. Padding reaches no value and no gradient.
 
     | `mode` | Result over a sequence's n elements | Gradient for an element |
@@ -114,17 +67,26 @@ def sequence_pool(
 
     Args:
         inputs: `[..., T, *features]`, with `T` at `axis`.
-        mode: One of the above, in any letter case; "avg" and "average" are "mean".
+        mode: One of the above, in any letter case; "avg" and "average" are "mean". A tuple of
+            modes gives a tuple of results, which share their passes over the values.
         lengths: `[...]`, for sequences padded on the right. Traced ones are clamped to `0..T`.
         mask: `[..., T]`, true for real elements: padded left or right, or with holes. It may
-            also be spelled to broadcast against `inputs`, as `[..., T, 1]`.
+            go on with the next axes of `inputs`, to differ between heads or features; be `[T]`,
+            for the whole batch; or broadcast against `inputs`, as `[..., T, 1]`.
         axis: The sequence axis. For time-major `[T, B, D]`, pass 0, with lengths `[B]` or a mask
             `[T, B]`.
         weights: Shaped like `mask`, and differentiable. A weight of w counts an element w times.
             Not for "prod", or the modes that choose an element.
+        rows: `[..., T]`. Element t is row `rows[..., t]` along `axis`; a negative row is padding,
+            as is a traced one out of range. Everything else then counts elements. If `axis` is
+            the first, all sequences share the table `inputs`.
+        scores: Shaped like `mask`, and differentiable. Their softmax over each sequence's real
+            elements multiplies the weights.
+        ddof: "var" and "std" divide by `n - ddof`, and give `empty` where that is not positive.
+        eps: It is added to the variance, under the root of "std".
         empty: The result for a sequence with no element, or (but for "sum") no total weight.
-        dtype: The result's, but for the modes that choose an element. Sums are taken in it, if
-            it is the wider.
+        dtype: The result's, but for a lone mode that chooses an element. Sums are taken in it,
+            if it is the wider.
         return_indices: Also return the chosen element's position in `T`, or -1.
         implementation: "native", "xla" or "reference"; None chooses for the platform.
 
@@ -136,43 +98,53 @@ def sequence_pool(
     [[1.5], [7.0]]
     >>> sequence_pool(x, "first", mask=[[1, 1, 0], [0, 1, 1]]).tolist()
     [[1.0], [5.0]]
+    >>> [y.tolist() for y in sequence_pool(x, ("mean", "std"), mask=[1, 1, 0])]
+    [[[1.5], [7.0]], [[0.5], [2.0]]]
     """
     x = checks.array("inputs", inputs)
-    axis, sizes, present = padded.check(x, axis, lengths, mask)
-    options = execute.options(mode, return_indices, dtype, implementation)
-    fill = checks.scalar("empty", empty)
-    return _pool_padded(x, sizes, present, _weights(weights), fill, axis=axis, options=options)
+    axis = padded.sequence_axis(x, axis)
+    given = elements(x.shape[axis], rows, mask, weights, scores)
+    sizes = padded.lengths_of(lengths, x, axis, given)
+    chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
+    return padded.pool(x, sizes, given, checks.scalar("empty", empty), axis=axis, options=chosen)
 
 
 @overload
 def ragged_pool(
-    values: Values, offsets: IntArray, mode: str = ..., *, weights: Values | None = ...,
-    empty: ArrayLike = ..., dtype: DTypeLike | None = ..., return_indices: Literal[False] = ...,
-    implementation: Implementation = ...,
+    values: Values, offsets: IntArray, mode: str = ..., *,
+    return_indices: Literal[False] = ..., **common: Unpack[Common],
 ) -> Array: ...  # fmt: skip
 @overload
 def ragged_pool(
-    values: Values, offsets: IntArray, mode: str = ..., *, weights: Values | None = ...,
-    empty: ArrayLike = ..., dtype: DTypeLike | None = ..., return_indices: Literal[True],
-    implementation: Implementation = ...,
+    values: Values, offsets: IntArray, mode: str = ..., *,
+    return_indices: Literal[True], **common: Unpack[Common],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def ragged_pool(
-    values: Values, offsets: IntArray, mode: str = ..., *, weights: Values | None = ...,
-    empty: ArrayLike = ..., dtype: DTypeLike | None = ..., return_indices: bool,
-    implementation: Implementation = ...,
-) -> Array | WithIndices: ...  # fmt: skip
+    values: Values, offsets: IntArray, mode: Modes, *,
+    return_indices: Literal[False] = ..., **common: Unpack[Common],
+) -> tuple[Array, ...]: ...  # fmt: skip
+@overload
+def ragged_pool(
+    values: Values, offsets: IntArray, mode: str | Modes = ..., *,
+    return_indices: bool, **common: Unpack[Common],
+) -> Results: ...  # fmt: skip
 def ragged_pool(
     values: Values,
     offsets: IntArray,
-    mode: str = "mean",
+    mode: str | Modes = "mean",
     *,
     weights: Values | None = None,
+    mask: Values | None = None,
+    rows: IntArray | None = None,
+    scores: Values | None = None,
+    ddof: float = 0,
+    eps: float = 0.0,
     empty: ArrayLike = 0.0,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
-) -> Array | WithIndices:
+) -> Results:
     """Pools packed sequences: `y[i] = pool(values[offsets[i] : offsets[i + 1]])`.
 
     Modes, gradients and the other arguments are those of `sequence_pool`. Time and memory follow
@@ -183,22 +155,24 @@ def ragged_pool(
         values: `[..., rows, *features]`. Rows outside the offsets are ignored.
         offsets: `[..., n + 1]`, never falling. Traced ones are clamped to the rows, and one that
             falls is raised to the one before it.
-        weights: `[..., rows]`.
+        rows: `[..., elements]`: the elements are `values[rows]`, as in an embedding bag.
+        mask, weights, scores: `[..., elements]`, and optionally the values' next axes.
 
     Returns:
-        `[..., n, *features]`; with `return_indices`, also the chosen row numbers, or -1.
+        `[..., n, *features]`; with `return_indices`, also the chosen elements, or -1.
 
     >>> ragged_pool(jnp.array([1.0, 3, 2, 4, 6, 5, 1]), [0, 2, 5, 7], "max").tolist()
     [3.0, 6.0, 5.0]
+    >>> ragged_pool(jnp.array([10.0, 20, 30]), [0, 2, 3], "sum", rows=[2, 2, 0]).tolist()
+    [60.0, 10.0]
     """
     bounds = arguments.offsets(offsets)
-    x = _packed_values("values", values, "offsets", bounds.array.ndim)
-    arguments.require_rows(bounds, x.shape[bounds.array.ndim - 1])
+    x, axis = packed.values("values", values, "offsets", bounds.array)
+    given = elements(x.shape[axis], rows, mask, weights, scores)
+    arguments.require_rows(bounds, given.shape(x, axis)[axis])
     grouping = Grouping(bounds.array, bounds.array.shape[-1] - 1, by_offsets=True)
-    options = execute.options(mode, return_indices, dtype, implementation)
-    return _pool_packed(
-        x, grouping, _weights(weights), checks.scalar("empty", empty), options=options
-    )
+    chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
+    return packed.pool(x, grouping, given, checks.scalar("empty", empty), options=chosen)
 
 
 def _by_ids(segment_ids: IntArray, num_segments: int, indices_are_sorted: bool) -> Grouping:
@@ -211,36 +185,43 @@ def _by_ids(segment_ids: IntArray, num_segments: int, indices_are_sorted: bool) 
 @overload
 def segment_pool(
     values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
-    indices_are_sorted: bool = ..., weights: Values | None = ..., empty: ArrayLike = ...,
-    dtype: DTypeLike | None = ..., return_indices: Literal[False] = ...,
-    implementation: Implementation = ...,
+    indices_are_sorted: bool = ..., return_indices: Literal[False] = ...,
+    **common: Unpack[Common],
 ) -> Array: ...  # fmt: skip
 @overload
 def segment_pool(
     values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
-    indices_are_sorted: bool = ..., weights: Values | None = ..., empty: ArrayLike = ...,
-    dtype: DTypeLike | None = ..., return_indices: Literal[True],
-    implementation: Implementation = ...,
+    indices_are_sorted: bool = ..., return_indices: Literal[True], **common: Unpack[Common],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def segment_pool(
-    values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
-    indices_are_sorted: bool = ..., weights: Values | None = ..., empty: ArrayLike = ...,
-    dtype: DTypeLike | None = ..., return_indices: bool, implementation: Implementation = ...,
-) -> Array | WithIndices: ...  # fmt: skip
+    values: Values, segment_ids: IntArray, num_segments: int, mode: Modes, *,
+    indices_are_sorted: bool = ..., return_indices: Literal[False] = ...,
+    **common: Unpack[Common],
+) -> tuple[Array, ...]: ...  # fmt: skip
+@overload
+def segment_pool(
+    values: Values, segment_ids: IntArray, num_segments: int, mode: str | Modes = ..., *,
+    indices_are_sorted: bool = ..., return_indices: bool, **common: Unpack[Common],
+) -> Results: ...  # fmt: skip
 def segment_pool(
     values: Values,
     segment_ids: IntArray,
     num_segments: int,
-    mode: str = "mean",
+    mode: str | Modes = "mean",
     *,
     indices_are_sorted: bool = False,
     weights: Values | None = None,
+    mask: Values | None = None,
+    rows: IntArray | None = None,
+    scores: Values | None = None,
+    ddof: float = 0,
+    eps: float = 0.0,
     empty: ArrayLike = 0.0,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
-) -> Array | WithIndices:
+) -> Results:
     """Pools the rows that share an id: `y[i] = pool(values[segment_ids == i])`.
 
     Modes, gradients and the other arguments are those of `sequence_pool`.
@@ -252,20 +233,20 @@ def segment_pool(
         num_segments: A static int.
         indices_are_sorted: Promises that the ids never fall, padding aside. It saves a sort on
             accelerators.
-        weights: `[..., rows]`.
+        rows: Shaped like the ids: the elements are `values[rows]`, as the messages of a graph are.
+        mask, weights, scores: Shaped like the ids, and optionally the values' next axes.
 
     Returns:
-        `[..., num_segments, *features]`; with `return_indices`, also the chosen row numbers, or -1.
+        `[..., num_segments, *features]`; with `return_indices`, also the chosen elements, or -1.
 
     >>> segment_pool(jnp.array([-1.0, 5.0, -2.0, 8.0]), [0, 2, 0, -1], 3, "max").tolist()
     [-1.0, 0.0, 5.0]
     """
     grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
-    x = _packed_values("values", values, "segment_ids", grouping.array.ndim)
-    options = execute.options(mode, return_indices, dtype, implementation)
-    return _pool_packed(
-        x, grouping, _weights(weights), checks.scalar("empty", empty), options=options
-    )
+    x, axis = packed.values("values", values, "segment_ids", grouping.array)
+    given = elements(x.shape[axis], rows, mask, weights, scores)
+    chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
+    return packed.pool(x, grouping, given, checks.scalar("empty", empty), options=chosen)
 
 
 def segment_softmax(
@@ -286,6 +267,6 @@ def segment_softmax(
     [0.5, 0.5, 1.0, 0.0]
     """
     grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
-    x = _packed_values("logits", logits, "segment_ids", grouping.array.ndim)
+    x, _ = packed.values("logits", logits, "segment_ids", grouping.array)
     dtypes.require_real("logits", x.dtype, "a softmax")
-    return _softmax(x, grouping, implementation=checks.implementation(implementation))
+    return packed.softmax(x, grouping, implementation=checks.implementation(implementation))

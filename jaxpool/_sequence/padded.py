@@ -1,54 +1,97 @@
 """Turns the lengths or the mask of padded sequences into a grouping."""
 
+import math
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxpool._core import axiswise, checks, masks
-from jaxpool._sequence import arguments
+from jaxpool._core import axiswise, checks, sharding
+from jaxpool._core.compiling import Scalar, compiled
+from jaxpool._sequence import arguments, execute
+from jaxpool._sequence.gathered import is_per_element
+from jaxpool._sequence.options import Elements, Options, Results
 from jaxpool._sequence.row_groups import Grouping
 
 
-def check(
-    x: Array, axis: object, lengths: object, mask: object
-) -> tuple[int, Array | None, Array | None]:
-    """The sequence axis, counted from the start; the lengths; and the mask."""
+def sequence_axis(x: Array, axis: object) -> int:
+    """Counted from the start."""
     if not -x.ndim <= (at := checks.integer("axis", axis, -64, 63)) < x.ndim:
         raise ValueError(
             f"`axis`={at} is out of range for `inputs` of shape {x.shape}. "
             "Pass the axis that the sequences run along."
         )
-    arguments.one_of(lengths, mask)
-    sizes = None if lengths is None else arguments.lengths(lengths, x.shape[at]).array
-    return at % x.ndim, sizes, None if mask is None else masks.booleans(mask)
+    return at % x.ndim
+
+
+def lengths_of(lengths: object, x: Array, axis: int, given: Elements) -> Array | None:
+    arguments.one_of(lengths, given.mask)
+    return None if lengths is None else arguments.lengths(lengths, given.shape(x, axis)[axis]).array
 
 
 def as_rows(
-    x: Array, axis: int, lengths: Array | None, mask: Array | None, weights: Array | None
-) -> tuple[Array, Grouping, Array | None]:
-    """`x` with its batch axes first, its one group in each batch row, and the weights."""
-    given = {"mask": mask, "weights": weights}
-    per_row = {
-        name: arguments.without_features(array, x.shape, axis)
-        for name, array in given.items()
-        if array is not None
-    }
+    x: Array, axis: int, lengths: Array | None, given: Elements
+) -> tuple[Array, Grouping, Elements]:
+    """`x` with its batch axes first, its one group in each batch row, and the fitted elements."""
+    shape = given.shape(x, axis)
+    given, rank = given.fitted(shape, axis), axis + 1
     # Batch axes may also follow the sequence axis, though the last axis then holds features.
-    ranks = [array.ndim for array in per_row.values()] + [
-        0 if lengths is None else lengths.ndim + 1
-    ]
-    rank = max(axis + 1, min(max(ranks), x.ndim - 1))
-    per_row = {name: arguments.per_row(name, a, x.shape, rank, axis) for name, a in per_row.items()}
+    if given.rows is None and lengths is not None:
+        rank = max(rank, min(lengths.ndim + 1, x.ndim - 1))
+    if given.rows is None and given.mask is not None and given.mask.shape[-1] == 1:
+        rank = max([rank, *(at + 1 for at, size in enumerate(given.mask.shape) if size != 1)])
     batch = (*x.shape[:axis], *x.shape[axis + 1 : rank])
     if lengths is not None:
         of = f"`inputs` of shape {x.shape} along `axis`={axis}"
         of += ", whose last axis holds features" if axis < x.ndim - 1 else ""
         lengths = arguments.leading("lengths", lengths, batch, None, of)
     if rank > axis + 1:
-        x, per_row = jax.tree.map(lambda a: jnp.moveaxis(a, axis, rank - 1), (x, per_row))
+        given = jax.tree.map(lambda a: jnp.broadcast_to(a, shape[:rank] + a.shape[rank:]), given)
+        x, given = jax.tree.map(lambda a: jnp.moveaxis(a, axis, rank - 1), (x, given))
 
-    if mask is not None:
-        return x, Grouping(per_row["mask"].astype(jnp.int32) - 1, 1), per_row.get("weights")
-    ends = jnp.full(batch, x.shape[rank - 1], jnp.int32) if lengths is None else lengths
-    offsets = axiswise.pad(ends[..., None], -1, 1, 0, 0)
-    return x, Grouping(offsets, 1, by_offsets=True), per_row.get("weights")
+    if given.mask is not None and is_per_element(given.mask, rank):
+        ids = lax.squeeze(given.mask, range(rank, x.ndim)).astype(jnp.int32) - 1
+        return x, Grouping(ids, 1), given._replace(mask=None)
+    ends = jnp.full(batch, shape[axis], jnp.int32) if lengths is None else lengths
+    return x, Grouping(axiswise.pad(ends[..., None], -1, 1, 0, 0), 1, by_offsets=True), given
+
+
+def _look_up(
+    table: Array, rows: Array, lengths: Array | None, given: Elements, empty: Scalar,
+    options: Options,
+) -> Results:  # fmt: skip
+    """Sequences of rows of one table, which are packed end to end."""
+    batch, size, axis = rows.shape[:-1], rows.shape[-1], rows.ndim - 1
+    given = given.fitted((*rows.shape, *table.shape[1:]), axis)
+    if lengths is not None:
+        lengths = arguments.leading(
+            "lengths", lengths, batch, None, f"`rows` of shape {rows.shape}"
+        )
+
+    def run(table: Array, lengths: Array | None, given: Elements, empty: Scalar) -> Results:
+        if lengths is not None:
+            real = axiswise.positions(size, -1, axis + 1) < lengths[..., None]
+            given = given._replace(mask=axiswise.with_trailing_axes(real, axis + table.ndim))
+        count = math.prod(batch)
+        starts = lax.iota(jnp.int32, count + 1) * size
+        flat = jax.tree.map(lambda a: lax.collapse(a, 0, axis + 1), given)
+        pooled = execute.pool(table, Grouping(starts, count, by_offsets=True), flat, empty, options)
+        found, tree = jax.tree.flatten(pooled)
+        if options.indices:
+            first = axiswise.with_trailing_axes(starts[:-1], table.ndim)
+            found[1::2] = (jnp.where(at < 0, -1, at - first) for at in found[1::2])
+        return jax.tree.unflatten(tree, [y.reshape(*batch, *y.shape[1:]) for y in found])
+
+    split = (*sharding.entries(rows)[:-1], *[None] * (table.ndim - 1))
+    return sharding.automatically(run, table, lengths, given, empty, result=split)
+
+
+@compiled
+def pool(
+    x: Array, lengths: Array | None, given: Elements, empty: Scalar, *, axis: int, options: Options
+) -> Results:
+    if axis == 0 and given.rows is not None and given.rows.ndim > 1:
+        return _look_up(x, given.rows, lengths, given, empty, options)
+    x, grouping, given = as_rows(x, axis, lengths, given)
+    pooled = execute.pool(x, grouping, given, empty, options)
+    return jax.tree.map(lambda y: lax.squeeze(y, [grouping.array.ndim - 1]), pooled)

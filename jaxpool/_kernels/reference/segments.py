@@ -84,9 +84,13 @@ class ReferenceSegments:
         present = per_row(membership.present(problem, grouping), shares)
         return jnp.where(present, self.of_rows(problem, shares, grouping), 0)
 
-    def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
+    def best(self, problem: Segments, x: Array, grouping: Array) -> Array:
+        """Each group's extreme; anything for an empty one."""
         reduce = jax.ops.segment_max if problem.largest else jax.ops.segment_min
-        best = reduce(x, membership.ids(problem, grouping), problem.groups, problem.by_offsets)
+        return reduce(x, membership.ids(problem, grouping), problem.groups, problem.by_offsets)
+
+    def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
+        best = self.best(problem, x, grouping)
         return jnp.where(per_row(membership.counts(problem, grouping), x) > 0, best, 0)
 
     def extreme_and_winner(

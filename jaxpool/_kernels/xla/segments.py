@@ -27,11 +27,12 @@ class LoneSegment(ReferenceSegments):
     def of_rows(self, problem: Segments, pooled: Array, grouping: Array) -> Array:
         return pooled
 
+    def best(self, problem: Segments, x: Array, grouping: Array) -> Array:
+        x = jnp.where(_present(problem, grouping, x), x, problem.identity)
+        return extremes.extreme_over(x, problem.largest, [0], self.may_drop_nan)
+
     def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
-        present = _present(problem, grouping, x)
-        x = jnp.where(present, x, problem.identity)
-        best = extremes.extreme_over(x, problem.largest, [0], self.may_drop_nan)
-        return jnp.where(present.any(), best, 0)
+        return jnp.where(_present(problem, grouping, x).any(), self.best(problem, x, grouping), 0)
 
     def extreme_and_winner(
         self, problem: Segments, x: Array, grouping: Array

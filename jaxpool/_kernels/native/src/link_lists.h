@@ -1,0 +1,119 @@
+// Lists links by the row that they lead to, and shares those rows out among tasks.
+#pragma once
+
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "links.h"
+
+namespace jaxpool {
+
+inline int64_t SourceBytes(Type type) { return type == Type::kF64 ? 8 : type == Type::kF32 ? 4 : 2; }
+inline int64_t LaneBytes(Type type) { return type == Type::kF64 ? 8 : 4; }
+inline bool IsRow(int32_t id, int64_t rows) { return static_cast<uint32_t>(id) < rows; }
+
+// Keeps null as it is.
+template <class T>
+T* Advanced(T* data, int64_t bytes) {
+  return data ? reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(data) + bytes) : nullptr;
+}
+
+inline Links Example(Links links, int64_t at) {
+  for (End* end : {&links.from, &links.to}) {
+    end->marks = Advanced(end->marks, 4 * at * (end->by_offsets ? end->rows + 1 : links.count));
+  }
+  const int64_t source = links.from.rows * links.features() * SourceBytes(links.type);
+  const int64_t weights = links.count * links.heads * LaneBytes(links.type);
+  links.source = Advanced(links.source, at * source);
+  links.weights = Advanced(links.weights, at * weights);
+  links.guards = Advanced(links.guards, at * weights);
+  return links.batch = 1, links;
+}
+
+// Whether ids never fall, with all padding last.
+inline bool InOrder(const End& end, int64_t count) {
+  const auto key = [&](int32_t id) { return std::min<uint32_t>(id, end.rows); };
+  const auto before = [&](int32_t a, int32_t b) { return key(a) < key(b); };
+  return !end.marks || end.by_offsets || std::is_sorted(end.marks, end.marks + count, before);
+}
+
+// Turns an end's offsets into ids, which the result holds.
+inline std::shared_ptr<int32_t[]> UseIds(const Links& links, End& end) {
+  if (!end.by_offsets) return nullptr;
+  std::shared_ptr<int32_t[]> all(new int32_t[links.batch * links.count]);
+  for (int64_t example = 0; example < links.batch; ++example) {
+    int32_t* const ids = all.get() + example * links.count;
+    int64_t done = 0;
+    for (int64_t row = 0; row <= end.rows; ++row) {
+      const int64_t offset = end.marks[example * (end.rows + 1) + row];
+      for (const int64_t stop = std::min(offset, links.count); done < stop;) ids[done++] = row - 1;
+    }
+    std::fill(ids + done, ids + links.count, -1);
+  }
+  end.marks = all.get(), end.by_offsets = false;
+  return all;
+}
+
+// One example's `LinkList`. Its `from` end has no offsets.
+class ListedLinks {
+ public:
+  explicit ListedLinks(const Links& links) : links_(links) {
+    if (!links.to.marks) return;
+    bounds_.resize(links.to.rows + 1);
+    links.to.by_offsets ? Clamp() : InOrder(links.to, links.count) ? FindRuns() : Sort();
+  }
+
+  LinkList list() const {
+    if (bounds_.empty()) return {nullptr, nullptr, links_.from.marks, links_.count};
+    return {bounds_.data(), sorted_.get(), links_.from.marks, bounds_.back()};
+  }
+  // The first row with `work` before it, where a row and a link each count as 1.
+  int64_t After(int64_t work) const {
+    if (bounds_.empty()) return std::clamp<int64_t>(CeilDiv(work, 2), 0, links_.to.rows);
+    const auto before = [&](const int32_t& bound) { return bound + (&bound - &bounds_[0]) < work; };
+    return std::partition_point(bounds_.begin(), bounds_.end() - 1, before) - bounds_.begin();
+  }
+
+ private:
+  void Clamp() {
+    int64_t offset = 0;
+    for (size_t row = 0; row < bounds_.size(); ++row) {
+      bounds_[row] = offset = std::clamp<int64_t>(links_.to.marks[row], offset, links_.count);
+    }
+  }
+
+  void FindRuns() {
+    const End to = links_.to;
+    for (int64_t link = 0; link < links_.count && IsRow(to.marks[link], to.rows); ++link) {
+      bounds_[to.marks[link] + 1] = link + 1;
+    }
+    const auto later = [](int32_t a, int32_t b) { return std::max(a, b); };
+    std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin(), later);
+  }
+
+  // A stable counting sort, which drops the padding.
+  void Sort() {
+    constexpr int64_t kAhead = 24;
+    const End to = links_.to;
+    const int32_t* const from = links_.from.marks;
+    int32_t* const bounds = bounds_.data();
+    for (int64_t link = 0; link < links_.count; ++link) {
+      if (IsRow(to.marks[link], to.rows)) ++bounds[to.marks[link]];
+    }
+    std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin());
+    sorted_.reset(new Link[bounds_.back()]);
+    Link* const sorted = sorted_.get();
+    for (int32_t link = links_.count; link-- > 0;) {
+      const int32_t id = to.marks[link], soon = to.marks[std::max<int64_t>(link - kAhead, 0)];
+      if (IsRow(soon, to.rows)) __builtin_prefetch(Advanced(sorted, 8 * (bounds[soon] - 1LL)), 1);
+      if (IsRow(id, to.rows)) sorted[--bounds[id]] = {link, from ? from[link] : link};
+    }
+  }
+
+  Links links_;
+  std::vector<int32_t> bounds_;
+  std::unique_ptr<Link[]> sorted_;
+};
+
+}  // namespace jaxpool

@@ -1,0 +1,94 @@
+// Plans the folds, dot products and summaries of linked rows.
+#include <mutex>
+#include <optional>
+
+#include "carries.h"
+#include "jobs.h"
+#include "link_lists.h"
+
+namespace jaxpool {
+namespace {
+
+// Even a narrow row costs about as much as a cache line.
+int64_t RowsPerTask(const Links& links) {
+  return CeilDiv(kTaskBytes, std::max<int64_t>(links.features() * SourceBytes(links.type), 64));
+}
+
+// Cuts the batch's work, of which each example has `each`, into tasks.
+template <class Visit>
+Job InStretches(const Links& links, int64_t each, Visit visit) {
+  const int64_t task = RowsPerTask(links), all = links.batch * each;
+  const auto run = [=](Range tasks) {
+    const int64_t begin = tasks.begin * task, end = std::min(tasks.end * task, all);
+    for (int64_t at = begin / each; at * each < end; ++at) {
+      visit(at, Range{std::max<int64_t>(begin - at * each, 0), std::min(end - at * each, each)});
+    }
+  };
+  return {CeilDiv(all, task), run};
+}
+
+// Calls `visit` on stretches of the target's rows. The first task to reach an example lists it.
+template <class Visit>
+Job ByTargetRow(const Links& links, Visit visit) {
+  struct Lazy {
+    std::mutex mutex;
+    std::optional<ListedLinks> listed;
+  };
+  const std::shared_ptr<Lazy[]> examples(new Lazy[links.batch]);
+  return InStretches(links, links.count + links.to.rows, [=](int64_t at, Range work) {
+    const Links example = Example(links, at);
+    auto& [mutex, listed] = examples[at];
+    if (const std::lock_guard<std::mutex> lock(mutex); !listed) listed.emplace(example);
+    visit(at, example, listed->list(), Range{listed->After(work.begin), listed->After(work.end)});
+  });
+}
+
+}  // namespace
+
+void Carry(Carries& carries, int64_t row) { carries.Take(row); }
+
+Job FoldJob(const Links& given, void* target) {
+  Links links = given;
+  const auto ids = UseIds(links, links.from);
+  if (ShouldScatter(links)) {
+    Operands operands{};
+    operands.step = Step::kTotal, operands.mode = Mode::kSum, operands.target = target;
+    const Job job = ScatterJob(links, operands);
+    return {job.tasks, [job, ids](Range tasks) { job.run(tasks); }};
+  }
+  const auto fold = WidestLinkLoops(links.type, links.width).fold;
+  const int64_t bytes = links.to.rows * links.features() * LaneBytes(links.type);
+  return ByTargetRow(links, [ids, fold, target, bytes](int64_t at, const Links& example,
+                                                       const LinkList& list, Range rows) {
+    Carries carries(example, Advanced(target, at * bytes));
+    fold(example, list, rows, Advanced(target, at * bytes), carries);
+    carries.Settle();
+  });
+}
+
+Job DotJob(const Links& given, const void* pooled, void* dots) {
+  Links links = given;
+  const auto ids = UseIds(links, links.to);
+  const auto dot = WidestLinkLoops(links.type, links.width).dot;
+  return InStretches(links, links.count, [ids, links, dot, pooled, dots](int64_t at, Range own) {
+    const int64_t bytes = at * links.heads * LaneBytes(links.type);
+    dot(Example(links, at), own, Advanced(pooled, bytes * links.to.rows * links.width),
+        Advanced(dots, bytes * links.count));
+  });
+}
+
+Job SummaryJob(const Links& links, const Summary& all) {
+  const auto summarise = WidestLinkLoops(links.type, links.features()).summarise;
+  return ByTargetRow(links, [=](int64_t at, const Links& example, const LinkList& list, Range rows) {
+    Summary own = all;
+    const int64_t bytes = 4 * at * example.to.rows * example.features();
+    for (float** result : {&own.sum, &own.mean, &own.var, &own.std, &own.max, &own.min}) {
+      *result = Advanced(*result, bytes);
+    }
+    own.argmax = Advanced(own.argmax, bytes), own.argmin = Advanced(own.argmin, bytes);
+    const std::unique_ptr<char[]> state(new char[(example.features() + 16) * kSummaryBytes]);
+    summarise(example, list, rows, own, state.get());
+  });
+}
+
+}  // namespace jaxpool

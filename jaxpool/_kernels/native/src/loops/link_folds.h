@@ -1,0 +1,116 @@
+// Weighted sums of linked rows, and the dot products that are their weights' gradient.
+#pragma once
+
+#include "linked_rows.h"
+
+namespace jaxpool::JAXPOOL_WIDTH::linked {
+
+// Writes a chunk's sum to `to`, or adds it. K vectors of totals stay in registers.
+template <class T, int K, bool kWeighted>
+INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, bool adds) {
+  using A = Lane<T>;
+  constexpr int N = kLanes<A>;
+  const int64_t heads = links.heads, width = links.width;
+  for (int64_t head = 0; head < heads; ++head, to += width) {
+    const T* const from = static_cast<const T*>(links.source) + head * width;
+    for (int64_t begin = 0, end; begin < width; begin = end) {
+      // Vectors overlap within a block only, so the last block needs room for a whole one.
+      end = width - begin <= K * N ? width : std::min(begin + K * N, width - N);
+      int64_t at[K];
+      Lanes<A> totals[K];
+      EACH_OF(K, at[k] = std::min(begin + k * N, end - N), totals[k] = Lanes<A>{});
+      for (int link = 0; link < chunk.size; ++link) {
+        const T* const row = from + chunk.rows[link];
+        WillRead<K * N>(from + begin, chunk.ahead[link]);
+        if constexpr (kWeighted) {
+          const int64_t own = chunk.numbers[link] * heads + head;
+          const A weight = static_cast<const A*>(links.weights)[own];
+          const auto limit = LimitOf(static_cast<const A*>(links.guards)[own]);
+          EACH_OF(K, totals[k] += weight * Guarded(Load<A, N>(row + at[k]), limit));
+        } else {
+          EACH_OF(K, totals[k] += Load<A, N>(row + at[k]));
+        }
+      }
+      if (adds) EACH_OF(K, totals[k] += Load<A, N>(to + at[k]));
+      EACH_OF(K, Store<N>(to + at[k], totals[k]));
+    }
+  }
+}
+
+template <class T, int K, bool kWeighted>
+NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<T>* target,
+                       Carries& carries) {
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Range own = list.Of(row);
+    int64_t place = own.begin, chunks = 0;
+    do {
+      const Chunk chunk(links, list, place, own.end);
+      FoldChunk<T, K, kWeighted>(links, chunk, target + row * links.features(), chunks > 0);
+      if (UNLIKELY(++chunks % kCarryAfter == 0)) Carry(carries, row);
+    } while ((place += kChunkLinks) < own.end);
+  }
+}
+
+template <class T>
+void Fold(const Links& links, const LinkList& list, Range rows, void* target, Carries& carries) {
+  const auto run = [&](auto block) {
+    constexpr int K = decltype(block)::value;
+    const auto fold = links.weights ? FoldRows<T, K, true> : FoldRows<T, K, false>;
+    fold(links, list, rows, static_cast<Lane<T>*>(target), carries);
+  };
+  if constexpr (sizeof(T) == 2) return run(std::integral_constant<int, 2>());
+  else WithBlock<kLanes<Lane<T>>>(links.width, run);
+}
+
+template <class A, int N>
+INLINE A SumOfLanes(Vec<A, N> lanes) {
+  if constexpr (N == 1) {
+    return lanes[0];
+  } else {
+    using Half = Vec<A, N / 2>;
+    const char* const bytes = reinterpret_cast<const char*>(&lanes);
+    return SumOfLanes<A, N / 2>(Read<Half>(bytes) + Read<Half>(bytes + sizeof(Half)));
+  }
+}
+
+template <class T>
+void Dot(const Links& given, Range own, const void* pooled, void* results) {
+  using A = Lane<T>;
+  constexpr int N = kLanes<A>;
+  const Links links = given;
+  const int64_t heads = links.heads, width = links.width, features = links.features();
+  const T* const source = static_cast<const T*>(links.source);
+  const A *const others = static_cast<const A*>(pooled), *const guards = (const A*)links.guards;
+  const auto row_of = [](const End& end, int64_t link) -> int64_t {
+    return end.marks ? static_cast<uint32_t>(end.marks[link]) : link;
+  };
+  // The last vector overlaps the one before it.
+  Vec<IntLike<A>, N> is_new;
+  for (int lane = 0; lane < N; ++lane) is_new[lane] = -(lane >= N - width % N);
+  for (int64_t link = own.begin; link < own.end; ++link) {
+    A* const dots = static_cast<A*>(results) + link * heads;
+    const int64_t from = row_of(links.from, link), to = row_of(links.to, link);
+    if (from >= links.from.rows || to >= links.to.rows) {
+      for (int64_t head = 0; head < heads; ++head) dots[head] = 0;
+      continue;
+    }
+    const int64_t soon = std::min(link + kChunkLinks / 2, links.count - 1);
+    const int64_t next_from = row_of(links.from, soon), next_to = row_of(links.to, soon);
+    for (int64_t head = 0; head < heads; ++head) {
+      const auto limit = LimitOf(guards[link * heads + head]);
+      const auto product = [&](int64_t at) INLINE_LAMBDA {
+        WillRead<1>(source + at, next_from * features), WillRead<1>(others + at, next_to * features);
+        return Guarded(Load<A, N>(source + from * features + at), limit) *
+               Guarded(Load<A, N>(others + to * features + at), limit);
+      };
+      Lanes<A> total{};
+      int64_t at = head * width;
+      const int64_t last = at + width - N;
+      for (; at <= last; at += N) total += product(at);
+      if (at < last + N) total += is_new ? product(last) : Lanes<A>{};
+      dots[head] = SumOfLanes<A, N>(total);
+    }
+  }
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH::linked

@@ -1,0 +1,105 @@
+// Narrow rows, visited in their own order. K vectors, of which the last may overlap, cover a row.
+#pragma once
+
+#include "linked_rows.h"
+
+namespace jaxpool::JAXPOOL_WIDTH::linked {
+
+constexpr int64_t kScatterAhead = 32;  // links
+
+enum class Update { kSum, kWeightedSum, kExtreme };
+
+template <class A, int K, Update kUpdate>
+NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
+  constexpr int N = kLanes<A>;
+  using Numbers = Vec<int32_t, N>;
+  const int64_t width = K == 1 ? N : links.width, last = links.count - 1;
+  const A* const source = static_cast<const A*>(links.source);
+  A* const target = static_cast<A*>(s.target);
+  const A sign = largest ? 1 : -1;
+  int64_t at[K];
+  EACH_OF(K, at[k] = std::min<int64_t>(k * N, width - N));
+  for (int64_t link = s.links.begin; link < s.links.end; ++link) {
+    const int64_t to = static_cast<uint32_t>(links.to.marks[link]);
+    const int64_t from = links.from.marks ? static_cast<uint32_t>(links.from.marks[link]) : link;
+    if constexpr (K * N > 1) {
+      const int64_t soon = std::min(link + kScatterAhead, last);
+      WillRead<1>(target, links.to.marks[soon] * width);
+      WillRead<1>(source, (links.from.marks ? links.from.marks[soon] : soon) * width);
+    }
+    if (UNLIKELY(to >= links.to.rows || from >= links.from.rows)) continue;
+    A* const row = target + to * width;
+    const int32_t count = ++s.counts[to];
+    Lanes<A> held[K], values[K];
+    EACH_OF(K, held[k] = Load<A, N>(row + at[k]));
+    EACH_OF(K, values[k] = Load<A, N>(source + from * width + at[k]));
+    if constexpr (kUpdate == Update::kExtreme) {
+      Vec<IntLike<A>, N> wins[K];
+      const IntLike<A> is_first = -(count == 1);
+      EACH_OF(K, wins[k] = Beats<true>(sign * values[k], sign * held[k]) | is_first);
+      // As bits, since a choice between single lanes would become a branch.
+      using Bits = Vec<IntLike<A>, N>;
+      EACH_OF(K, Write(row + at[k], (wins[k] & (Bits)values[k]) | (~wins[k] & (Bits)held[k])));
+      if (!s.winners) continue;
+      for (int k = 0; k < K; ++k) {
+        int32_t* const winners = s.winners + to * width + at[k];
+        const Numbers won = __builtin_convertvector(wins[k], Numbers);
+        Write(winners, (won & static_cast<int32_t>(link)) | (~won & Read<Numbers>(winners)));
+      }
+    } else {
+      if constexpr (kUpdate == Update::kWeightedSum) {
+        const A weight = static_cast<const A*>(links.weights)[link];
+        const auto limit = LimitOf(static_cast<const A*>(links.guards)[link]);
+        EACH_OF(K, values[k] = weight * Guarded(values[k], limit));
+      }
+      EACH_OF(K, Store<N>(row + at[k], held[k] + values[k]));
+      if (UNLIKELY(count % kCarryAfter == 0)) Carry(*s.carries, to);
+    }
+  }
+}
+
+template <class A>
+void ScatterAll(const Links& links, Mode mode, const Scatter& scatter) {
+  WithBlock<kLanes<A>>(links.width, [&](auto block) {
+    constexpr int K = decltype(block)::value;
+    const auto run = mode == Mode::kMax || mode == Mode::kMin ? ScatterRows<A, K, Update::kExtreme>
+                     : links.weights ? ScatterRows<A, K, Update::kWeightedSum>
+                                     : ScatterRows<A, K, Update::kSum>;
+    run(links, mode == Mode::kMax, scatter);
+  });
+}
+
+// Each row gets its group's cotangent; with winners, only where it won.
+template <class A, int K>
+NOINLINE void GatherRows(const Links links, const Scatter s) {
+  constexpr int N = kLanes<A>;
+  using Bits = Vec<IntLike<A>, N>;
+  const int64_t width = K == 1 ? N : links.width, last = links.count - 1;
+  const A* const pooled = static_cast<const A*>(links.source);
+  for (int64_t link = s.links.begin; link < s.links.end; ++link) {
+    if constexpr (K * N > 1) {
+      WillRead<1>(pooled, links.to.marks[std::min(link + kScatterAhead, last)] * width);
+    }
+    const int64_t id = static_cast<uint32_t>(links.to.marks[link]);
+    UNROLL for (int k = 0; k < K; ++k) {
+      const int64_t at = std::min<int64_t>(k * N, width - N);
+      Bits values{};
+      if (id < links.to.rows) {
+        values = Read<Bits>(pooled + id * width + at);
+        if (s.winners) {
+          const auto winners = Read<Vec<int32_t, N>>(s.winners + id * width + at);
+          values &= __builtin_convertvector(winners == static_cast<int32_t>(link), Bits);
+        }
+      }
+      Write(static_cast<A*>(s.target) + link * width + at, values);
+    }
+  }
+}
+
+template <class A>
+void GatherAll(const Links& links, const Scatter& scatter) {
+  WithBlock<kLanes<A>>(links.width,
+                       [&](auto block) { GatherRows<A, decltype(block)::value>(links, scatter); });
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH::linked

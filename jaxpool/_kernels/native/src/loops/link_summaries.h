@@ -1,0 +1,133 @@
+// The sum, mean, variance and extremes of each group, in one pass over its rows.
+//
+// Sums are of differences from the group's first row, in float64. No square of a float32 overflows
+// there, and the variance's cancellation is bounded by the number of rows.
+#pragma once
+
+#include "linked_rows.h"
+
+namespace jaxpool::JAXPOOL_WIDTH::linked {
+
+constexpr int kSummaryLanes = kLanes<double>;
+using Doubles = Vec<double, kSummaryLanes>;
+using Floats = Vec<float, kSummaryLanes>;
+using Numbers = Vec<int32_t, kSummaryLanes>;
+
+// GCC converts half a vector at a time, and takes roots lane by lane.
+INLINE Doubles ToDoubles(Floats values) {
+#if JAXPOOL_VECTOR_BYTES == 64
+  return _mm512_cvtps_pd(values);
+#elif JAXPOOL_VECTOR_BYTES == 32
+  return _mm256_cvtps_pd(values);
+#else
+  return __builtin_convertvector(values, Doubles);
+#endif
+}
+
+INLINE Doubles Root(Doubles values) {
+#if JAXPOOL_VECTOR_BYTES == 64
+  return _mm512_sqrt_pd(values);
+#elif JAXPOOL_VECTOR_BYTES == 32
+  return _mm256_sqrt_pd(values);
+#else
+  EACH_OF(kSummaryLanes, values[k] = __builtin_sqrt(values[k]));
+  return values;
+#endif
+}
+
+struct Running {
+  INLINE void Start(Floats first, int32_t number) {
+    shift = ToDoubles(first - first == 0 ? first : Floats{});
+    sum = squares = Doubles{};
+    max = min = first, argmax = argmin = Numbers{} + number;
+  }
+
+  template <bool kWinners>
+  INLINE void Add(Floats values, int32_t number) {
+    const Doubles difference = ToDoubles(values) - shift;
+    sum += difference, squares += difference * difference;
+    if constexpr (kWinners) {
+      const auto larger = Beats<true>(values, max), smaller = Beats<false>(values, min);
+      max = larger ? values : max, argmax = larger ? Numbers{} + number : argmax;
+      min = smaller ? values : min, argmin = smaller ? Numbers{} + number : argmin;
+    } else {
+      max = Larger(values, max), min = values < min ? values : min;
+    }
+  }
+
+  // `share` is 1 / count, and `freedom` 1 / (count - ddof), or 0 where those are not positive.
+  INLINE void Finish(const Summary& s, int64_t at, double count, double share, double freedom) {
+    const auto put = [at](float* to, Doubles values) INLINE_LAMBDA {
+      Write(to + at, __builtin_convertvector(values, Floats));
+    };
+    if (s.sum) put(s.sum, shift * count + sum);
+    if (s.mean) put(s.mean, shift + sum * share);
+    Doubles variance = (squares - sum * sum * share) * freedom;
+    variance = freedom > 0 ? (variance < 0 ? Doubles{} : variance) + s.eps : Doubles{};
+    if (s.var) put(s.var, variance);
+    if (s.std) put(s.std, Root(variance));
+    // Only a NaN among the values makes their squares NaN.
+    const Floats witness = __builtin_convertvector(squares, Floats);
+    if (s.max) Write(s.max + at, witness != witness ? witness : max);
+    if (s.min) Write(s.min + at, witness != witness ? witness : min);
+    if (s.argmax) Write(s.argmax + at, argmax);
+    if (s.argmin) Write(s.argmin + at, argmin);
+  }
+
+  Doubles shift, sum, squares;
+  Floats max, min;
+  Numbers argmax, argmin;
+};
+static_assert(sizeof(Running) <= kSummaryBytes * kSummaryLanes);
+
+template <class T, bool kWinners>
+NOINLINE void SummariseRows(const Links links, const LinkList list, Range rows, const Summary s,
+                            char* state) {
+  constexpr int N = kSummaryLanes;
+  const int64_t features = links.features();
+  const T* const source = static_cast<const T*>(links.source);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Range own = list.Of(row);
+    int64_t place = own.begin, count = 0;
+    do {
+      const Chunk chunk(links, list, place, own.end);
+      const bool is_first = count == 0, is_last = place + kChunkLinks >= own.end;
+      count += chunk.size;
+      const double share = count ? 1.0 / count : 0;
+      const double freedom = s.ddof == 0 ? share : count > s.ddof ? 1 / (count - s.ddof) : 0;
+      for (int64_t next = 0; next < features; next += 2 * N) {
+        const int64_t at[] = {std::min(next, features - N), std::min(next + N, features - N)};
+        char* const saved = state + next * kSummaryBytes;
+        Running a, b;
+        if (!is_first) {
+          a = Read<Running>(saved), b = Read<Running>(saved + sizeof a);
+        } else if (count == 0) {
+          a.Start(Floats{}, -1), b.Start(Floats{}, -1);
+        } else {
+          a.Start(Load<float, N>(source + chunk.rows[0] + at[0]), chunk.numbers[0]);
+          b.Start(Load<float, N>(source + chunk.rows[0] + at[1]), chunk.numbers[0]);
+        }
+        for (int link = 0; link < chunk.size; ++link) {
+          const T* const values = source + chunk.rows[link];
+          WillRead<1>(source + next, chunk.ahead[link]);
+          a.Add<kWinners>(Load<float, N>(values + at[0]), chunk.numbers[link]);
+          b.Add<kWinners>(Load<float, N>(values + at[1]), chunk.numbers[link]);
+        }
+        if (is_last) {
+          a.Finish(s, row * features + at[0], count, share, freedom);
+          b.Finish(s, row * features + at[1], count, share, freedom);
+        } else {
+          Write(saved, a), Write(saved + sizeof a, b);
+        }
+      }
+    } while ((place += kChunkLinks) < own.end);
+  }
+}
+
+template <class T>
+void Summarise(const Links& links, const LinkList& list, Range rows, const Summary& s, void* state) {
+  const auto run = s.argmax || s.argmin ? SummariseRows<T, true> : SummariseRows<T, false>;
+  run(links, list, rows, s, static_cast<char*>(state));
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH::linked

@@ -1,0 +1,76 @@
+// What the loops over links share: blocks of vectors in a row, guards, and chunks of rows.
+#pragma once
+
+#include <limits>
+
+#include "../links.h"
+#include "simd.h"
+
+namespace jaxpool::JAXPOOL_WIDTH::linked {
+
+template <class T>
+using Lane = std::conditional_t<std::is_same_v<T, double>, double, float>;
+template <class A>
+using Lanes = Vec<A, kLanes<A>>;
+
+#define EACH_OF(count, ...) UNROLL for (int k = 0; k < (count); ++k) { __VA_ARGS__; }
+
+// Calls `run` with how many vectors of N lanes to take at a time from rows of `length`.
+template <int N, class Run>
+INLINE void WithBlock(int64_t length, Run run) {
+  if (length <= N) return run(std::integral_constant<int, 1>());
+  if (length <= 2 * N) return run(std::integral_constant<int, 2>());
+  run(std::integral_constant<int, 4>());
+}
+
+// The bits of the largest magnitude that a guard lets through. Its square is finite if it is 0.
+template <class A>
+INLINE IntLike<A> LimitOf(A guard) {
+  constexpr A kModerate = sizeof(A) == 4 ? 0x1p63 : 0x1p511;
+  return guard == 0 ? Read<IntLike<A>>(&kModerate) - 1 : std::numeric_limits<IntLike<A>>::max();
+}
+
+template <class V, class Bits>
+INLINE V Guarded(V values, Bits limit) {
+  using I = Vec<Bits, sizeof(V) / sizeof(Bits)>;
+  return ((I)values & std::numeric_limits<Bits>::max()) > limit ? V{} : values;
+}
+
+// Whether a later value takes the lead: NaN beats any number, and ties do not.
+template <bool kLargest, class V>
+INLINE auto Beats(V challenger, V holder) {
+  return ~(kLargest ? challenger <= holder : challenger >= holder) & (holder == holder);
+}
+
+// The next few links of a row, without their padding. Rows are offsets into the source.
+struct Chunk {
+  INLINE Chunk(const Links& links, const LinkList& list, int64_t begin, int64_t end) {
+    const int64_t features = links.features(), last = list.size - 1;
+    const uint32_t rows_in_source = links.from.rows;
+    int count = 0;
+    for (int64_t place = begin; place < std::min(end, begin + kChunkLinks); ++place) {
+      const Link link = list.At(place), soon = list.At(std::min(place + kChunkLinks, last));
+      numbers[count] = link.number;
+      rows[count] = static_cast<uint32_t>(link.from) * features;
+      ahead[count] = static_cast<uint32_t>(soon.from) * features;
+      if (list.sorted && links.weights) {
+        const int64_t bytes = soon.number * links.heads * (links.type == Type::kF64 ? 8 : 4);
+        Prefetch<1, false>(links.weights, bytes), Prefetch<1, false>(links.guards, bytes);
+      }
+      count += static_cast<uint32_t>(link.from) < rows_in_source;
+    }
+    size = count;
+  }
+
+  int size;
+  int32_t numbers[kChunkLinks];
+  int64_t rows[kChunkLinks], ahead[kChunkLinks];
+};
+
+// Padding may name any row, so the address may lie anywhere.
+template <int kElements, class T>
+INLINE void WillRead(const T* from, int64_t offset) {
+  Prefetch<kElements * sizeof(T), false>(from, static_cast<uint64_t>(offset) * sizeof(T));
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH::linked

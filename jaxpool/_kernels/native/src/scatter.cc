@@ -1,0 +1,159 @@
+// Pools narrow rows that come in no order by adding each to its group, with no sort.
+#include <atomic>
+#include <cmath>
+#include <cstring>
+
+#include "carries.h"
+#include "jobs.h"
+#include "link_lists.h"
+
+namespace jaxpool {
+namespace {
+
+constexpr int64_t kTaskLinks = 16 << 10;
+constexpr int64_t kMostParts = 8;
+
+template <class A>
+void DivideRows(void* data, const std::vector<int32_t>& counts, int64_t features, Mode mode) {
+  A* value = static_cast<A*>(data);
+  for (const int32_t count : counts) {
+    const A size = std::max(count, 1), divisor = mode == Mode::kSqrt ? std::sqrt(size) : size;
+    for (const A* end = value + features; value < end; ++value) *value /= divisor;
+  }
+}
+
+bool Divides(Mode mode) { return mode == Mode::kMean || mode == Mode::kSqrt; }
+
+void Divide(const Links& links, Mode mode, const std::vector<int32_t>& counts, void* data) {
+  const auto divide = links.type == Type::kF64 ? DivideRows<double> : DivideRows<float>;
+  if (Divides(mode)) divide(data, counts, links.features(), mode);
+}
+
+int64_t PooledBytes(const Links& links) {
+  return links.to.rows * links.features() * LaneBytes(links.type);
+}
+
+// An example's links are pooled in parts, whose number follows from the sizes alone. Whichever
+// finishes last pools the others' results into the first's.
+class Parts {
+ public:
+  void Resize(int64_t count) { parts_.resize(count), left_ = count; }
+
+  void Run(const Links& links, Mode mode, int64_t at, void* target, int32_t* winners) {
+    Part& part = parts_[at];
+    if (at > 0) part.values.reset(new char[PooledBytes(links)]);
+    void* const own = at > 0 ? part.values.get() : target;
+    std::memset(own, 0, PooledBytes(links));
+    if (winners) std::fill_n(winners, links.to.rows * links.features(), -1);
+    part.counts.resize(links.to.rows);
+    const int64_t count = parts_.size();
+    Add(links, mode, {links.count * at / count, links.count * (at + 1) / count}, own, winners, part);
+    if (--left_ == 0) Merge(links, mode, target);
+  }
+
+ private:
+  struct Part {
+    std::unique_ptr<char[]> values;
+    std::vector<int32_t> counts;
+  };
+
+  static void Add(const Links& links, Mode mode, Range own, void* target, int32_t* winners,
+                  Part& part) {
+    Carries carries(links, target);
+    WidestLinkLoops(links.type, links.width)
+        .scatter(links, mode, {own, target, part.counts.data(), winners, &carries});
+    carries.Settle();
+  }
+
+  void Merge(const Links& links, Mode mode, void* target) {
+    const int64_t rows = links.to.rows;
+    for (size_t at = 1; at < parts_.size(); ++at) {
+      std::vector<int32_t>& ids = parts_[at].counts;
+      std::vector<int32_t> counts = parts_[0].counts;
+      for (int64_t row = 0; row < rows; ++row) {
+        counts[row] += ids[row], ids[row] = ids[row] ? row : -1;
+      }
+      const Links results{1, rows, 1, links.features(), {rows, nullptr, false},
+                          {rows, ids.data(), false}, links.type, parts_[at].values.get(),
+                          nullptr, nullptr};
+      Add(results, mode, {0, rows}, target, nullptr, parts_[0]);
+      parts_[0].counts = std::move(counts);
+    }
+    Divide(links, mode, parts_[0].counts, target);
+    parts_.clear();
+  }
+
+  std::vector<Part> parts_;
+  std::atomic<int64_t> left_;
+};
+
+Job Forward(const Links& links, const Operands& o) {
+  // A part must be worth its own copy of the result.
+  const int64_t worthwhile = links.count / std::max(4 * links.to.rows, 2 * kTaskLinks);
+  const int64_t parts = o.winner ? 1 : std::clamp<int64_t>(worthwhile, 1, kMostParts);
+  const std::shared_ptr<Parts[]> examples(new Parts[links.batch]);
+  for (int64_t at = 0; at < links.batch; ++at) examples[at].Resize(parts);
+  // The scheduler judges a job by its number of tasks. A part belongs to the task where it starts.
+  const int64_t size = CeilDiv(links.count + links.to.rows, parts), all = links.batch * parts;
+  const auto run = [=](Range tasks) {
+    const int64_t end = std::min(CeilDiv(tasks.end * kTaskLinks, size), all);
+    for (int64_t part = CeilDiv(tasks.begin * kTaskLinks, size); part < end; ++part) {
+      const int64_t at = part / parts, results = at * links.to.rows * links.features();
+      examples[at].Run(Example(links, at), o.mode, part % parts,
+                       Advanced(o.target, at * PooledBytes(links)),
+                       Advanced(static_cast<int32_t*>(o.winner), 4 * results));
+    }
+  };
+  return {CeilDiv(all * size, kTaskLinks), run};
+}
+
+// `source` is the cotangent, which has a row for each group.
+Job Backward(const Links& links, const Operands& o) {
+  const int64_t bytes = PooledBytes(links), row_bytes = links.features() * LaneBytes(links.type);
+  std::shared_ptr<char[]> shares;
+  if (Divides(o.mode)) {
+    shares.reset(new char[links.batch * bytes]);
+    std::memcpy(shares.get(), o.source, links.batch * bytes);
+    for (int64_t at = 0; at < links.batch; ++at) {
+      std::vector<int32_t> counts(links.to.rows);
+      const int32_t* const ids = links.to.marks + at * links.count;
+      for (int64_t link = 0; link < links.count; ++link) {
+        if (IsRow(ids[link], links.to.rows)) ++counts[ids[link]];
+      }
+      Divide(links, o.mode, counts, shares.get() + at * bytes);
+    }
+  }
+  const int64_t per_example = CeilDiv(links.count, kTaskLinks);
+  const auto run = [=](Range tasks) {
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      const int64_t at = task / per_example, begin = task % per_example * kTaskLinks;
+      Links example = links;
+      example.to.marks += at * links.count;
+      example.source = Advanced<const void>(shares ? shares.get() : o.source, at * bytes);
+      const int64_t results = at * links.to.rows * links.features();
+      const Scatter own{{begin, std::min(begin + kTaskLinks, links.count)},
+                        Advanced(o.target, at * links.count * row_bytes), nullptr,
+                        Advanced(static_cast<int32_t*>(o.winner), 4 * results), nullptr};
+      WidestLinkLoops(links.type, links.width).gather(example, own);
+    }
+  };
+  return {links.batch * per_example, run};
+}
+
+}  // namespace
+
+bool ShouldScatter(const Links& links) {
+  const int64_t bytes = SourceBytes(links.type);
+  if (links.heads > 1 || bytes < 4 || links.width * bytes > kScatterBytes) return false;
+  if (links.to.rows == 0 || links.from.rows == 0) return false;
+  for (int64_t at = 0; at < links.batch; ++at) {
+    if (!InOrder(Example(links, at).to, links.count)) return true;
+  }
+  return false;
+}
+
+Job ScatterJob(const Links& links, const Operands& operands) {
+  return operands.backward() ? Backward(links, operands) : Forward(links, operands);
+}
+
+}  // namespace jaxpool

@@ -1,0 +1,86 @@
+"""Pooling of spans, which may overlap."""
+
+from typing import Literal, Unpack, overload
+
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxpool._core import checks, sharding
+from jaxpool._core.compiling import Scalar, compiled
+from jaxpool._core.types import Implementation, IntArray, Values, WithIndices
+from jaxpool._sequence import arguments, execute, packed, span_statistics
+from jaxpool._sequence.options import Common, Elements, Modes, Options, Results, elements, options
+
+
+@compiled
+def _pool(
+    x: Array, starts: Array, ends: Array, given: Elements, empty: Scalar, *, options: Options
+) -> Results:
+    axis, count, of = starts.ndim - 1, starts.shape[-1], f"`values` of shape {x.shape}"
+    wanted = (*x.shape[:axis], count)
+    bounds = tuple(arguments.leading("starts", marks, wanted, axis, of) for marks in (starts, ends))
+    given = given.fitted(given.shape(x, axis), axis)
+    run = execute.checked(span_statistics.pool, x, axis - x.ndim, count, given, options)
+    split = tuple(None if at == axis else entry for at, entry in enumerate(sharding.entries(x)))
+    return sharding.automatically(run, x, bounds, given, empty, result=split)
+
+
+@overload
+def span_pool(
+    values: Values, starts: IntArray, ends: IntArray, mode: str = ..., *,
+    return_indices: Literal[False] = ..., **common: Unpack[Common],
+) -> Array: ...  # fmt: skip
+@overload
+def span_pool(
+    values: Values, starts: IntArray, ends: IntArray, mode: str = ..., *,
+    return_indices: Literal[True], **common: Unpack[Common],
+) -> WithIndices: ...  # fmt: skip
+@overload
+def span_pool(
+    values: Values, starts: IntArray, ends: IntArray, mode: Modes, *,
+    return_indices: Literal[False] = ..., **common: Unpack[Common],
+) -> tuple[Array, ...]: ...  # fmt: skip
+@overload
+def span_pool(
+    values: Values, starts: IntArray, ends: IntArray, mode: str | Modes = ..., *,
+    return_indices: bool, **common: Unpack[Common],
+) -> Results: ...  # fmt: skip
+def span_pool(
+    values: Values,
+    starts: IntArray,
+    ends: IntArray,
+    mode: str | Modes = "mean",
+    *,
+    weights: Values | None = None,
+    mask: Values | None = None,
+    rows: IntArray | None = None,
+    scores: Values | None = None,
+    ddof: float = 0,
+    eps: float = 0.0,
+    empty: ArrayLike = 0.0,
+    dtype: DTypeLike | None = None,
+    return_indices: bool = False,
+    implementation: Implementation = None,
+) -> Results:
+    """Pools spans, which may overlap: `y[i] = pool(values[starts[i] : ends[i]])`.
+
+    Modes, gradients and the other arguments are those of `ragged_pool`, except that "std" overflows
+    where "var" does. Time and memory follow `rows + n * log(n)`, however long the spans are.
+
+    Args:
+        values: `[..., rows, *features]`. Rows outside all spans are ignored.
+        starts, ends: `[..., n]`, in any order, for a static `n`. Traced ones are clamped to the
+            rows, and a span that ends before it starts is empty.
+
+    Returns:
+        `[..., n, *features]`; with `return_indices`, also the chosen elements, or -1.
+
+    >>> span_pool(jnp.array([1.0, 3, 2, 6]), [0, 1, 2], [2, 4, 2], "sum").tolist()
+    [4.0, 11.0, 0.0]
+    """
+    first, last = arguments.spans(starts, ends)
+    x, axis = packed.values("values", values, "starts", first.array)
+    given = elements(x.shape[axis], rows, mask, weights, scores)
+    arguments.require_ends(last, given.shape(x, axis)[axis])
+    chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
+    return _pool(x, first.array, last.array, given, checks.scalar("empty", empty), options=chosen)

@@ -1,0 +1,117 @@
+"""Spans, which may overlap, as three stages of groups that do not.
+
+The spans' ends cut the elements into pieces. Aligned runs of 1, 2, 4, ... pieces are blocks, and a
+span is at most two blocks of each size. So each element is read once, and nothing is subtracted.
+"""
+
+import copy
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.groups import Groups, Reduction
+from jaxpool._core.types import Implementation, WithIndices
+from jaxpool._sequence.gathered import arrange
+from jaxpool._sequence.options import Elements
+from jaxpool._sequence.row_groups import Grouping, divided
+
+
+def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
+    """The blocks that make up the pieces from `first` to `stop`, in order: `[..., spans, slots]`.
+
+    `levels` holds the number of blocks of each size.
+    """
+    rising, falling = [], []
+    for before in np.cumsum([0, *levels[:-1]]).tolist():
+        left = (first % 2 == 1) & (first < stop)
+        rising.append(jnp.where(left, before + first, -1))
+        first = first + left.astype(jnp.int32)
+        right = (stop % 2 == 1) & (first < stop)
+        falling.append(jnp.where(right, before + stop - 1, -1))
+        first, stop = first // 2, (stop - right.astype(jnp.int32)) // 2
+    return jnp.stack(rising + falling[::-1], -1)
+
+
+def _by_sizes(sizes: np.ndarray, batch: tuple[int, ...]) -> Grouping:
+    offsets = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
+    return Grouping(jnp.broadcast_to(offsets, (*batch, len(offsets))), len(sizes), by_offsets=True)
+
+
+def _are_named(numbers: Array, count: int) -> Array:
+    """Whether each of `count` numbers is among `numbers`, along the last axis."""
+    marks = jnp.zeros((*numbers.shape[:-1], count + 1), bool)
+    at = jnp.where(numbers < 0, count, numbers)
+    return jnp.put_along_axis(marks, at, True, -1, inplace=False, mode="clip")[..., :-1]
+
+
+class SpanGroups(Groups):
+    """`starts` and `ends` lie within the elements, and no span ends before it starts."""
+
+    def __init__(
+        self, x: Array, starts: Array, ends: Array, given: Elements, how: Implementation
+    ) -> None:
+        batch, spans = starts.shape[:-1], starts.shape[-1]
+        self.position, pieces = len(batch) - x.ndim, 2 * spans - 1
+        cuts = jnp.concatenate([starts, ends], -1)
+        order = jnp.argsort(cuts, -1, stable=True)
+        first, stop = jnp.split(jnp.argsort(order, -1).astype(jnp.int32), 2, -1)
+        levels = [pieces >> level for level in range(pieces.bit_length())]
+        slots = _blocks_of_spans(first, stop, levels)
+        blocks = lax.collapse(slots, len(batch))
+        sizes = np.repeat(1 << np.arange(len(levels)), levels)
+        members = np.concatenate([np.arange(n << level) for level, n in enumerate(levels)])
+        # What no span uses is padding, whose NaN must reach no gradient.
+        is_used = jnp.repeat(_are_named(blocks, len(sizes)), sizes, -1)
+        members = lax.broadcast_to_rank(members.astype(np.int32), starts.ndim)
+        members = jnp.where(is_used, members, -1)
+        covered = axiswise.with_trailing_axes(_are_named(members, pieces), x.ndim)
+
+        by_cuts = Grouping(jnp.sort(cuts, -1), pieces, by_offsets=True)
+        self.stages: list[Groups] = [arrange(x, by_cuts, given.rows, given.mask, how)]
+        self.covered = self.stages[0].expand(covered.astype(jnp.float32)) != 0
+        self.counts = [self.stages[0].count().astype(dtypes.canonical(float))]
+        plan = (sizes, members), (np.full(spans, slots.shape[-1]), blocks)
+        for each, rows in plan:
+            # Empty pieces and blocks are left out, lest their 0 win.
+            count, grouping = self.counts[-1], _by_sizes(each, batch)
+            every = arrange(count, grouping, rows, None, how)
+            self.stages.append(arrange(count, grouping, rows, every.values(count) != 0, how))
+            self.counts.append(every.sum(count))
+
+    def reduce(self, reduction: Reduction, x: Array) -> Array:
+        if reduction not in (Reduction.SUM, Reduction.MEAN, Reduction.SQRT):
+            for stage in self.stages:
+                x = stage.reduce(reduction, x)
+            return x
+        if reduction is not Reduction.SUM or dtypes.is_inexact(x.dtype):
+            x = x.astype(dtypes.working(x.dtype))
+        for stage in self.stages:
+            x = stage.sum(x)
+        return divided(reduction, x, self)
+
+    def select(self, reduction: Reduction, x: Array) -> WithIndices:
+        x, found = self.stages[0].select(reduction, x)
+        for stage in self.stages[1:]:
+            x, winner = stage.select(reduction, x)
+            found = jnp.take_along_axis(
+                stage.values(found), winner.clip(0), self.position, mode="clip"
+            )
+            found = jnp.where(winner < 0, -1, found)
+        return x, found
+
+    def count(self) -> Array:
+        return self.counts[-1]
+
+    def zeroed(self, x: Array) -> Array:
+        return self.stages[0].zeroed(jnp.where(self.covered, x, 0))
+
+    def values(self, x: Array) -> Array:
+        return self.stages[0].values(x)
+
+    def elements(self) -> "SpanGroups":
+        same = copy.copy(self)
+        same.stages = [self.stages[0].elements(), *self.stages[1:]]
+        return same
