@@ -80,7 +80,7 @@ def pool_members(mode, x, members, mask=True, weights=1.0, scores=None, ddof=0, 
             found, place, _ = pool(mode, x[column][:, None], np.zeros(len(own)), 1)
             values[at], indices[at] = found[0, 0], own[place[0, 0]]
             continue
-        shares = np.float64(weights[column])
+        shares = weights[column].astype(np.float64)
         if scores is not None:
             terms = np.broadcast_to(scores, x.shape)[column].astype(np.float64)
             terms = np.exp(terms - terms.max())
