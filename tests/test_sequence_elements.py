@@ -67,7 +67,9 @@ def check(form, modes, given, implementation=None, **options):
     for name in {"weights", "scores"} & {*given}:
         values = np.random.default_rng(len(name)).random(shape(name), np.float32) + 0.5
         is_used = present.any(tuple(range(1 + given[name], 3)))
-        arrays[name] = np.where(is_used.reshape(lifted(is_used).shape[: values.ndim]), values, np.nan)
+        arrays[name] = np.where(
+            is_used.reshape(lifted(is_used).shape[: values.ndim]), values, np.nan
+        )
     if "scores" in arrays:
         arrays["scores"] += 100
     cotangent = rng.standard_normal((len(modes), len(members), *FEATURES), np.float32)

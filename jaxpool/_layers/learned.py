@@ -7,21 +7,28 @@ from dataclasses import KW_ONLY
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes
 from jaxpool._core.types import Implementation, IntArray, Ints, Values
 from jaxpool._layers.base import Layer
 from jaxpool._ops.gem import gem_pool
-from jaxpool._sequence.attention import attention_pool
+from jaxpool._sequence.attention import attention_pool, without_padding
+from jaxpool._sequence.functions import sequence_pool
+from jaxpool._sequence.options import options
+
+_LECUN_NORMAL = jax.nn.initializers.lecun_normal()
 
 
-def _check_learned(layer: "GeM | AttentionPool") -> None:
-    for name in ("dtype", "param_dtype"):
-        dtype = getattr(layer, name)
-        if not (dtype is None and name == "dtype") and not dtypes.is_inexact(dtypes.named(dtype)):
-            raise TypeError(f"`{name}` must be a float dtype, got {dtype!r}.")
+def check_float_dtypes(dtype: DTypeLike | None, param_dtype: DTypeLike) -> None:
+    for name, value in (("dtype", float if dtype is None else dtype), ("param_dtype", param_dtype)):
+        if not dtypes.is_inexact(dtypes.named(value)):
+            raise TypeError(f"`{name}` must be a float dtype, got {value!r}.")
+
+
+def _check_learned(layer: "GeM | AttentionPool | AttentiveStatisticsPool") -> None:
+    check_float_dtypes(layer.dtype, layer.param_dtype)
     if layer.num_features is not None:
         checks.integer("num_features", layer.num_features)
 
@@ -91,3 +98,50 @@ class AttentionPool(Layer):
         self, inputs: Values, query: Array, lengths: IntArray | None, mask: Values | None
     ) -> Array:
         return self._run(_promoted(inputs, query, self.dtype), query, lengths=lengths, mask=mask)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class AttentiveStatisticsPool(Layer):
+    """The shapes, dtype and initialiser of the network that scores each frame."""
+
+    num_features: int | None = None
+    _: KW_ONLY
+    hidden_features: int = 128
+    per_feature: bool = True
+    eps: float = 1e-12
+    kernel_init: Callable[..., Array] = _LECUN_NORMAL
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike = jnp.float32
+    implementation: Implementation = None
+
+    _function = staticmethod(sequence_pool)
+
+    def _check(self) -> None:
+        _check_learned(self)
+        checks.integer("hidden_features", self.hidden_features)
+        checks.flag("per_feature", self.per_feature)
+        options("std", eps=self.eps)
+
+    def _layout(self, features: int) -> dict[str, tuple[Callable[..., Array], tuple[int, ...]]]:
+        """Each one's initialiser and shape. A bias of the scores would cancel in their softmax."""
+        hidden, scores = self.hidden_features, features if self.per_feature else 1
+        return {
+            "hidden_kernel": (self.kernel_init, (features, hidden)),
+            "hidden_bias": (jax.nn.initializers.zeros, (hidden,)),
+            "score_kernel": (self.kernel_init, (hidden, scores)),
+        }
+
+    def _pool(
+        self, inputs: Values, parameters: Sequence[Array], lengths: IntArray | None,
+        mask: Values | None,
+    ) -> Array:  # fmt: skip
+        x = _promoted(inputs, parameters[0], self.dtype)
+        first, bias, second = (parameter.astype(x.dtype) for parameter in parameters)
+        if x.ndim < 2 or x.shape[-1] != len(first):
+            raise ValueError(
+                f"`inputs` has shape {x.shape}. Give it the shape [..., T, {len(first)}]."
+            )
+        hidden = without_padding(x, lengths, mask) @ first + lax.broadcast_to_rank(bias, x.ndim)
+        scores = jnp.tanh(hidden) @ second
+        pooled = self._run(x, mode=("mean", "std"), lengths=lengths, mask=mask, scores=scores)
+        return jnp.concatenate(pooled, -1)

@@ -1,8 +1,8 @@
-"""The layer that pools padded sequences."""
+"""The layers that pool padded, packed and segmented rows."""
 
 import dataclasses
 from dataclasses import KW_ONLY
-from typing import Generic, Literal, overload
+from typing import Any, Generic, Literal, TypedDict, Unpack, overload
 
 from jax import Array
 from jax.typing import DTypeLike
@@ -10,61 +10,153 @@ from jax.typing import DTypeLike
 from jaxpool._core import checks
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._layers.base import Layer, WithIndices
-from jaxpool._sequence.options import options
-from jaxpool._sequence.functions import sequence_pool
+from jaxpool._sequence import arguments
+from jaxpool._sequence.functions import ragged_pool, segment_pool, sequence_pool
+from jaxpool._sequence.options import Modes, options
 
 
-@dataclasses.dataclass(eq=False, repr=False)
-class SequencePool(Layer, Generic[WithIndices]):
-    """The arguments of `jaxpool.sequence_pool`."""
+class _PerElement(TypedDict, total=False):
+    rows: IntArray | None
+    mask: Values | None
+    weights: Values | None
+    scores: Values | None
 
-    mode: str = "mean"
-    _: KW_ONLY
-    axis: int = -2
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class _RowLayer(Layer, Generic[WithIndices]):
+    """A tuple of modes gives a tuple of results, which a type checker does not see."""
+
+    ddof: float = 0
+    eps: float = 0.0
     empty: float = 0.0
     return_indices: WithIndices = False  # type: ignore[assignment]
     dtype: DTypeLike | None = None
     implementation: Implementation = None
 
+    def _check_options(self, mode: object) -> None:
+        options(mode, self.return_indices, self.dtype, None, self.ddof, self.eps)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class SequencePool(_RowLayer[WithIndices]):
+    """The arguments of `jaxpool.sequence_pool`."""
+
+    mode: str | Modes = "mean"
+    _: KW_ONLY
+    axis: int = -2
+
     _function = staticmethod(sequence_pool)
 
     def _check(self) -> None:
         checks.integer("axis", self.axis, -64, 63)
-        options(self.mode, self.return_indices, self.dtype)
+        self._check_options(self.mode)
 
     @overload
     def __call__(
-        self: "SequencePool[Literal[False]]",
-        inputs: Values,
-        *,
-        lengths: IntArray | None = None,
-        mask: Values | None = None,
-        weights: Values | None = None,
-    ) -> Array: ...
+        self: "SequencePool[Literal[False]]", inputs: Values,
+        *, lengths: IntArray | None = None, **arrays: Unpack[_PerElement],
+    ) -> Array: ...  # fmt: skip
     @overload
     def __call__(
-        self: "SequencePool[Literal[True]]",
-        inputs: Values,
-        *,
-        lengths: IntArray | None = None,
-        mask: Values | None = None,
-        weights: Values | None = None,
-    ) -> tuple[Array, Array]: ...
+        self: "SequencePool[Literal[True]]", inputs: Values,
+        *, lengths: IntArray | None = None, **arrays: Unpack[_PerElement],
+    ) -> tuple[Array, Array]: ...  # fmt: skip
     @overload
     def __call__(
-        self,
-        inputs: Values,
-        *,
-        lengths: IntArray | None = None,
-        mask: Values | None = None,
-        weights: Values | None = None,
-    ) -> Array | tuple[Array, Array]: ...
+        self, inputs: Values,
+        *, lengths: IntArray | None = None, **arrays: Unpack[_PerElement],
+    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
     def __call__(
-        self,
-        inputs: Values,
-        *,
-        lengths: IntArray | None = None,
-        mask: Values | None = None,
-        weights: Values | None = None,
-    ) -> Array | tuple[Array, Array]:
-        return self._run(inputs, lengths=lengths, mask=mask, weights=weights)
+        self, inputs: Values, *, lengths: IntArray | None = None,
+        rows: IntArray | None = None, mask: Values | None = None,
+        weights: Values | None = None, scores: Values | None = None,
+    ) -> Any:  # fmt: skip
+        return self._run(
+            inputs, lengths=lengths, rows=rows, mask=mask, weights=weights, scores=scores
+        )
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class RaggedPool(_RowLayer[WithIndices]):
+    """The arguments of `jaxpool.ragged_pool`."""
+
+    mode: str | Modes = "mean"
+
+    _function = staticmethod(ragged_pool)
+
+    def _check(self) -> None:
+        self._check_options(self.mode)
+
+    @overload
+    def __call__(
+        self: "RaggedPool[Literal[False]]", values: Values, offsets: IntArray,
+        **arrays: Unpack[_PerElement],
+    ) -> Array: ...  # fmt: skip
+    @overload
+    def __call__(
+        self: "RaggedPool[Literal[True]]", values: Values, offsets: IntArray,
+        **arrays: Unpack[_PerElement],
+    ) -> tuple[Array, Array]: ...  # fmt: skip
+    @overload
+    def __call__(
+        self, values: Values, offsets: IntArray,
+        **arrays: Unpack[_PerElement],
+    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
+    def __call__(
+        self, values: Values, offsets: IntArray, *,
+        rows: IntArray | None = None, mask: Values | None = None,
+        weights: Values | None = None, scores: Values | None = None,
+    ) -> Any:  # fmt: skip
+        return self._run(values, offsets, rows=rows, mask=mask, weights=weights, scores=scores)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class SegmentPool(_RowLayer[WithIndices]):
+    """The arguments of `jaxpool.segment_pool`."""
+
+    num_segments: int | None = None
+    mode: str | Modes = "mean"
+    _: KW_ONLY
+    indices_are_sorted: bool = False
+
+    _function = staticmethod(segment_pool)
+
+    def _check(self) -> None:
+        if isinstance(self.num_segments, str):
+            raise TypeError(f"`num_segments` comes first. Pass `mode={self.num_segments!r}`.")
+        if self.num_segments is not None:
+            arguments.count("num_segments", self.num_segments)
+        checks.flag("indices_are_sorted", self.indices_are_sorted)
+        self._check_options(self.mode)
+
+    @overload
+    def __call__(
+        self: "SegmentPool[Literal[False]]", values: Values, segment_ids: IntArray,
+        num_segments: int | None = None, **arrays: Unpack[_PerElement],
+    ) -> Array: ...  # fmt: skip
+    @overload
+    def __call__(
+        self: "SegmentPool[Literal[True]]", values: Values, segment_ids: IntArray,
+        num_segments: int | None = None, **arrays: Unpack[_PerElement],
+    ) -> tuple[Array, Array]: ...  # fmt: skip
+    @overload
+    def __call__(
+        self, values: Values, segment_ids: IntArray,
+        num_segments: int | None = None, **arrays: Unpack[_PerElement],
+    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
+    def __call__(
+        self, values: Values, segment_ids: IntArray, num_segments: int | None = None, *,
+        rows: IntArray | None = None, mask: Values | None = None,
+        weights: Values | None = None, scores: Values | None = None,
+    ) -> Any:  # fmt: skip
+        if (count := self.num_segments if num_segments is None else num_segments) is None:
+            raise ValueError("`num_segments` is missing. Pass it to SegmentPool, or to its call.")
+        return self._run(
+            values,
+            segment_ids,
+            num_segments=count,
+            rows=rows,
+            mask=mask,
+            weights=weights,
+            scores=scores,
+        )

@@ -6,9 +6,31 @@ from jax import Array, lax
 from jaxpool._core import axiswise, checks, dtypes, formulas, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
-from jaxpool._sequence import arguments, padded
+from jaxpool._sequence import padded
 from jaxpool._sequence.options import Elements
 from jaxpool._sequence.row_groups import Grouping, RowGroups
+
+
+def _checked(
+    x: Array, lengths: IntArray | None, mask: Values | None
+) -> tuple[Array | None, Array | None]:
+    given = Elements(mask=None if mask is None else masks.booleans(mask))
+    return padded.lengths_of(lengths, x, x.ndim - 2, given), given.mask
+
+
+def _grouping(x: Array, lengths: Array | None, mask: Array | None) -> Grouping:
+    _, grouping, given = padded.as_rows(x, x.ndim - 2, lengths, Elements(mask=mask))
+    if given.mask is not None:
+        raise ValueError(
+            f"`mask` differs between features, and attention weighs whole rows. Give it the shape "
+            f"{x.shape[:-1]}."
+        )
+    return grouping
+
+
+def without_padding(x: Array, lengths: IntArray | None, mask: Values | None) -> Array:
+    """`[..., T, D]` with 0 for its padding, whose NaN would reach the gradient of a product."""
+    return RowGroups(_grouping(x, *_checked(x, lengths, mask)), x, None).zeroed(x)
 
 
 @compiled
@@ -29,12 +51,7 @@ def _attend(
         pooled = groups.weighted_sum(heads, formulas.softmax(groups, logits))
         return pooled.reshape(shape).astype(dtype)
 
-    if mask is not None:
-        mask = arguments.without_features(mask, x.shape, x.ndim - 2)
-        mask = arguments.per_row(
-            "mask", arguments.shared(mask, x.ndim - 1), x.shape, x.ndim - 1, x.ndim - 2
-        )
-    x, grouping, _ = padded.as_rows(x, x.ndim - 2, lengths, Elements(mask=mask))
+    grouping = _grouping(x, lengths, mask)
     split = sharding.without(sharding.entries(x), [-2])
     return sharding.pooling(
         attend, x, jnp.atleast_2d(query), grouping, pooled=(-2, -1), result=split
@@ -73,6 +90,4 @@ def attention_pool(
         )
     for name, array in (("inputs", x), ("query", q)):
         dtypes.require_real(name, array.dtype, "attention")
-    present = None if mask is None else masks.booleans(mask)
-    sizes = padded.lengths_of(lengths, x, x.ndim - 2, Elements(mask=present))
-    return _attend(x, q, sizes, present, how=checks.implementation(implementation))
+    return _attend(x, q, *_checked(x, lengths, mask), how=checks.implementation(implementation))
