@@ -69,6 +69,10 @@ class RowGroups(Groups):
             problem, self.implementation, x.astype(problem.dtype), self.grouping.array
         )
 
+    def max(self, x: Array) -> Array:
+        problem = dataclasses.replace(self._problem(Reduction.MAX, x.dtype), zeroes_empty=False)
+        return steps.pool(problem, self.implementation, x, self.grouping.array)
+
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
         problem = self._problem(reduction, x.dtype)
         if reduction in (Reduction.MAX, Reduction.MIN):

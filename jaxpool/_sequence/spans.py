@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.types import Implementation, WithIndices
+from jaxpool._kernels import membership
 from jaxpool._sequence.gathered import arrange
 from jaxpool._sequence.options import Elements
 from jaxpool._sequence.row_groups import Grouping, divided
@@ -42,9 +43,7 @@ def _by_sizes(sizes: np.ndarray, batch: tuple[int, ...]) -> Grouping:
 
 def _are_named(numbers: Array, count: int) -> Array:
     """Whether each of `count` numbers is among `numbers`, along the last axis."""
-    marks = jnp.zeros((*numbers.shape[:-1], count + 1), bool)
-    at = jnp.where(numbers < 0, count, numbers)
-    return jnp.put_along_axis(marks, at, True, -1, inplace=False, mode="clip")[..., :-1]
+    return membership.counts(Grouping(numbers, count).problem(numbers.shape[-1]), numbers) > 0
 
 
 class SpanGroups(Groups):

@@ -29,6 +29,7 @@ class Segments(RowProblem):
 
     by_offsets: bool
     is_sorted: bool = False  # the ids, padding aside
+    zeroes_empty: bool = True  # if not, `extreme` may leave the identity, which saves counting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

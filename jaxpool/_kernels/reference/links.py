@@ -49,7 +49,7 @@ def _into_rows(problem: Links, values: Array, rows: Array | None) -> Array:
 @dataclasses.dataclass(frozen=True)
 class ReferenceLinks:
     segments: ReferenceSegments
-    scatters_scalars: bool = False  # which is slow on accelerators
+    scatters_scalars: bool = False  # which is slow on accelerators, and which XLA cannot split
 
     description = "a gather and `segment_sum`"
 

@@ -91,6 +91,8 @@ class ReferenceSegments:
 
     def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
         best = self.best(problem, x, grouping)
+        if not problem.zeroes_empty:
+            return best
         return jnp.where(per_row(membership.counts(problem, grouping), x) > 0, best, 0)
 
     def extreme_and_winner(
