@@ -175,6 +175,14 @@ def test_a_summary_of_special_values(implementation):
         assert_same(same, x[index])
 
 
+@pytest.mark.parametrize("implementation", [None, "xla"])
+def test_the_deviation_of_a_lone_group_whose_sum_overflows(implementation):
+    x = jnp.float32([[3e38, -3e38], [2e38, -1e38]])
+    for weights in (None, [1.0, 1.0]):
+        found = sequence_pool(x, "std", weights=weights, implementation=implementation)
+        np.testing.assert_allclose(found, [5e37, 1e38], rtol=1e-6)
+
+
 def test_a_masked_element_does_not_win_against_minus_infinity():
     x, mask = jnp.full((3, 2), -np.inf), np.array([[0, 1], [1, 0], [1, 0]])
     pool = functools.partial(sequence_pool, mode="max", mask=mask, return_indices=True)

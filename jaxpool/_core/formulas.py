@@ -74,7 +74,8 @@ def std(
     """Any `mean` must not have overflowed."""
     unit = unit_for_squares(groups.max(jnp.abs(lax.stop_gradient(x))))
     scaled = groups.zeroed(x / scaling.nonzero(groups.expand(unit)))
-    return root(variance(groups, scaled, None if mean is None else mean / unit, ddof), unit, eps)
+    centre = None if mean is None else mean / scaling.nonzero(unit)
+    return root(variance(groups, scaled, centre, ddof), unit, eps)
 
 
 def _product_of_normal(groups: Groups, x: Array) -> Array:

@@ -106,9 +106,9 @@ class Weighted(Groups):
         # Relative to their total, tiny weights lose no digits and have finite derivatives, and
         # the sum is no larger than the mean.
         unit = scaling.binade(self.mass)
-        shares = self.weights / scaling.nonzero(self.expand(unit)) / 2
+        shares = self.weights / scaling.nonzero(self.expand(unit)) * 0.5
         total = self.groups.weighted_sum(x, shares)
-        mean = total / scaling.nonzero(self.mass / unit / 2).astype(total.dtype)
+        mean = total / scaling.nonzero(self.mass / unit * 0.5).astype(total.dtype)
         if reduction is Reduction.MEAN:
             return mean
         return mean * jnp.sqrt(scaling.nonzero(self.mass)).astype(mean.dtype)

@@ -45,19 +45,20 @@ class Pooler:
                 shares, mass = shares * groups.elements().zeroed(weights), None
             weights = shares
         self.counted = groups if weights is None else Weighted(groups, weights, mass)
+        self.may_cancel = weights is not None and mass is None
 
     def pool(
         self, mode: Mode, dtype: np.dtype, empty: Scalar | None = None, indices: bool = False
     ) -> Array | WithIndices:
-        method, is_weighted = mode.method, self.counted is not self.groups
+        method = mode.method
         if not isinstance(method, Reduction):
             return self.finish(mode, self._formula(method), dtype, _or_zero(empty))
         if indices:
             values, found = self.groups.select(method, self.x)
             return self.finish(mode, values, dtype, empty), found
         values = self._mean if method is Reduction.MEAN else self.counted.reduce(method, self.x)
-        if is_weighted and method is not Reduction.SUM:
-            empty = _or_zero(empty)  # for weights that cancel
+        if self.may_cancel and method is not Reduction.SUM:
+            empty = _or_zero(empty)
         return self.finish(mode, values, dtype, empty)
 
     def finish(self, mode: Mode, values: Array, dtype: np.dtype, empty: Scalar | None) -> Array:

@@ -132,25 +132,30 @@ class ReferenceLinks:
         def expand(pooled: Array) -> Array:
             return self.segments.of_rows(problem.segments(), pooled, grouping)
 
-        if "std" not in problem.statistics:
-            unit = jnp.ones((), x.dtype)
-            scaled, sums = x, total(x)
-        else:
+        size, unit = scaling.nonzero(count), jnp.ones((), x.dtype)
+        if "std" in problem.statistics:
             if "max" in found and "min" in found:
                 peak = jnp.maximum(found["max"], -found["min"])
             else:
                 peak = self.segments.best(problem.segments(Reduction.MAX), jnp.abs(x), grouping)
             unit = formulas.unit_for_squares(peak)
-            scaled = x * expand(1 / unit)
-            if problem.groups == 1:  # two sums in the peak's pass cost less than one after it
-                sums = jnp.where(unit > 1, total(x * 2.0**-32) / unit * 2.0**32, total(x) / unit)
-            else:
-                sums = total(scaled)
-        mean, freedom = sums / scaling.nonzero(count), count - problem.ddof
-        variance = total((scaled - expand(mean)) ** 2) / jnp.where(freedom > 0, freedom, 1)
+        scale = 1 / unit  # XLA would merge two divisions into a product that overflows
+        scaled = x * expand(scale) if unit.ndim else x
+        if unit.ndim and problem.groups == 1:
+            # The sum shares the peak's pass. Where it overflows, the next pass corrects a guess.
+            sums = total(x)
+            fits = jnp.isfinite(sums) | ~jnp.isfinite(peak)
+            centre = jnp.where(fits, sums / size, jnp.sign(jnp.nan_to_num(sums)) * peak) * scale
+            error = jnp.where(fits, 0, total(scaled - centre))
+        else:
+            sums = total(scaled)
+            centre, error, sums = sums / size, jnp.zeros((), x.dtype), sums * unit
+        squares = total((scaled - expand(centre)) ** 2) - error * (error / size)
+        freedom = count - problem.ddof
+        variance = jnp.where(squares < 0, 0, squares) / jnp.where(freedom > 0, freedom, 1)
         return {
-            "sum": sums * unit,
-            "mean": mean * unit,
+            "sum": sums,
+            "mean": (centre + error / size) * unit,
             "var": jnp.where(freedom > 0, variance * unit * unit + problem.eps, 0),
             "std": jnp.where(freedom > 0, formulas.root(variance, unit, problem.eps), 0),
         }
