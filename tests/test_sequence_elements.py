@@ -208,6 +208,18 @@ def test_padded_look_ups_share_their_table():
     assert (values.tolist(), found.tolist()) == ([[4], [2], [0]], [[0], [1], [-1]])
 
 
+@pytest.mark.extended
+def test_look_ups_keep_the_split_of_the_batch_and_of_the_features():
+    mesh = jax.make_mesh((2, 2), ("a", "b"), (jax.sharding.AxisType.Explicit,) * 2)
+    table, rows = np.arange(12.0).reshape(3, 4), np.int32([[0, 2], [1, 1]])
+    with jax.set_mesh(mesh):
+        x, at = jax.device_put(table, jax.P(None, "b")), jax.device_put(rows, jax.P("a"))
+        y, pull_back = jax.vjp(lambda x: sequence_pool(x, "sum", rows=at), x)
+        assert y.sharding.spec == jax.P("a", "b")
+        assert_same(y, table[rows].sum(1))
+        assert_same(pull_back(jnp.ones_like(y))[0], np.tile([[1], [2], [1]], 4))
+
+
 def test_one_mask_and_one_weight_for_the_whole_batch():
     x = np.arange(18, dtype=np.float32).reshape(2, 3, 3)
     found = sequence_pool(x, "sum", mask=[1, 0, 1], weights=[2.0, 1.0, 3.0])

@@ -44,8 +44,8 @@ def bilinear_transpose(
     known = dict(zip(_ROLES[step], (data, factor, cotangent), strict=True))
     at, wanted = (0, 0) if ad.is_undefined_primal(data) else (1 + len(marks), 1)
     other = next(other for other, roles in _ROLES.items() if roles[2] == _ROLES[step][wanted])
-    first, second, _ = _ROLES[other]
-    (result,) = bind(other, call, known[first], *marks, known[second], guards, *kept)
+    first, second = (known[role] for role in _ROLES[other][:2])
+    (result,) = bind(other, call, first, *marks, second, guards, *kept)
     return [result if place == at else None for place in range(len(operands))]
 
 
@@ -62,7 +62,7 @@ def summary_jvp(
     problem = dataclasses.replace(asked, statistics=statistics, with_winners=True)
     results = bind(step, dataclasses.replace(call, problem=problem), *primals)
     found = dict(zip(problem.results, results, strict=True))
-    changes = {
+    changes: dict[str, Array] = {
         name: _picked(bind, call, change, found[f"arg{name}"], marks)
         for name in ("max", "min")
         if name in statistics

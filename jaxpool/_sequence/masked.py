@@ -56,7 +56,9 @@ class MaskedGroups(Groups):
         groups = copy.copy(self.groups)
         groups.implementation = groups.implementation_for_integers
         at = axiswise.positions(groups.rows, groups.position, groups.ndim)
-        best = groups.reduce(Reduction.MAX, jnp.where(self.mask, at + 1 if last else groups.rows - at, 0))
+        best = groups.reduce(
+            Reduction.MAX, jnp.where(self.mask, at + 1 if last else groups.rows - at, 0)
+        )
         return jnp.where(best == 0, -1, best - 1 if last else groups.rows - best)
 
     def count(self) -> Array:

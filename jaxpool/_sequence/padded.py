@@ -82,7 +82,10 @@ def _look_up(
             found[1::2] = (jnp.where(at < 0, -1, at - first) for at in found[1::2])
         return jax.tree.unflatten(tree, [y.reshape(*batch, *y.shape[1:]) for y in found])
 
-    split = (*sharding.entries(rows)[:-1], *[None] * (table.ndim - 1))
+    split = sharding.entries(rows)[:-1]
+    taken = {name for entry in split for name in sharding.mesh_axes(entry)}
+    for entry in sharding.entries(table)[1:]:
+        split += (entry if taken.isdisjoint(sharding.mesh_axes(entry)) else None,)
     return sharding.automatically(run, table, lengths, given, empty, result=split)
 
 

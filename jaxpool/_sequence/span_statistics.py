@@ -41,7 +41,8 @@ def _exponentials(
     spans: SpanGroups, logits: Array, weights: Array | None
 ) -> tuple[list[Array], Array]:
     """Factors whose product is `weights * exp(logits - peak)`, and each span's peak."""
-    factors, ranked = [], logits if weights is None else jnp.where(weights == 0, -jnp.inf, logits)
+    factors: list[Array] = []
+    ranked = logits if weights is None else jnp.where(weights == 0, -jnp.inf, logits)
     logits = spans.zeroed(logits)
     for stage in spans.elements().stages:
         if factors:

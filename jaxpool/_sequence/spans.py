@@ -61,10 +61,10 @@ class SpanGroups(Groups):
         slots = _blocks_of_spans(first, stop, levels)
         blocks = lax.collapse(slots, len(batch))
         sizes = np.repeat(1 << np.arange(len(levels)), levels)
-        members = np.concatenate([np.arange(n << level) for level, n in enumerate(levels)])
+        in_blocks = np.concatenate([np.arange(n << level) for level, n in enumerate(levels)])
         # What no span uses is padding, whose NaN must reach no gradient.
         is_used = jnp.repeat(_are_named(blocks, len(sizes)), sizes, -1)
-        members = lax.broadcast_to_rank(members.astype(np.int32), starts.ndim)
+        members = lax.broadcast_to_rank(in_blocks.astype(np.int32), starts.ndim)
         members = jnp.where(is_used, members, -1)
         covered = axiswise.with_trailing_axes(_are_named(members, pieces), x.ndim)
 
