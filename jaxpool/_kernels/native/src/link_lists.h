@@ -9,7 +9,9 @@
 
 namespace jaxpool {
 
-inline int64_t SourceBytes(Type type) { return type == Type::kF64 ? 8 : type == Type::kF32 ? 4 : 2; }
+inline int64_t SourceBytes(Type type) {
+  return type == Type::kF64 ? 8 : type == Type::kF32 ? 4 : 2;
+}
 inline int64_t LaneBytes(Type type) { return type == Type::kF64 ? 8 : 4; }
 inline bool IsRow(int32_t id, int64_t rows) { return static_cast<uint32_t>(id) < rows; }
 

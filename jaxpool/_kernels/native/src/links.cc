@@ -79,7 +79,7 @@ Job DotJob(const Links& given, const void* pooled, void* dots) {
 
 Job SummaryJob(const Links& links, const Summary& all) {
   const auto summarise = WidestLinkLoops(links.type, links.features()).summarise;
-  return ByTargetRow(links, [=](int64_t at, const Links& example, const LinkList& list, Range rows) {
+  return ByTargetRow(links, [=](int64_t at, const Links& example, LinkList list, Range rows) {
     Summary own = all;
     const int64_t bytes = 4 * at * example.to.rows * example.features();
     for (float** result : {&own.sum, &own.mean, &own.var, &own.std, &own.max, &own.min}) {

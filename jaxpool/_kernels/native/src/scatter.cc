@@ -47,7 +47,8 @@ class Parts {
     if (winners) std::fill_n(winners, links.to.rows * links.features(), -1);
     part.counts.resize(links.to.rows);
     const int64_t count = parts_.size();
-    Add(links, mode, {links.count * at / count, links.count * (at + 1) / count}, own, winners, part);
+    const Range share{links.count * at / count, links.count * (at + 1) / count};
+    Add(links, mode, share, own, winners, part);
     if (--left_ == 0) Merge(links, mode, target);
   }
 

@@ -83,7 +83,9 @@ Job CheckSummary(Attributes& attributes, const Arrays& arrays, const Int32s& gro
     return buffer.untyped_data();
   };
   const auto values = [&](const char* name) { return static_cast<float*>(next(name, ffi::F32)); };
-  const auto winners = [&](const char* name) { return static_cast<int32_t*>(next(name, ffi::S32)); };
+  const auto winners = [&](const char* name) {
+    return static_cast<int32_t*>(next(name, ffi::S32));
+  };
   const Summary s{values("sum"), values("mean"), values("var"), values("std"), values("max"),
                   values("min"), winners("argmax"), winners("argmin"), attributes.Real("ddof"),
                   attributes.Real("eps")};

@@ -80,7 +80,8 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
   const Links links = given;
   const int64_t heads = links.heads, width = links.width, features = links.features();
   const T* const source = static_cast<const T*>(links.source);
-  const A *const others = static_cast<const A*>(pooled), *const guards = (const A*)links.guards;
+  const A* const others = static_cast<const A*>(pooled);
+  const A* const guards = static_cast<const A*>(links.guards);
   const auto row_of = [](const End& end, int64_t link) -> int64_t {
     return end.marks ? static_cast<uint32_t>(end.marks[link]) : link;
   };
@@ -99,7 +100,8 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
     for (int64_t head = 0; head < heads; ++head) {
       const auto limit = LimitOf(guards[link * heads + head]);
       const auto product = [&](int64_t at) INLINE_LAMBDA {
-        WillRead<1>(source + at, next_from * features), WillRead<1>(others + at, next_to * features);
+        WillRead<1>(source + at, next_from * features);
+        WillRead<1>(others + at, next_to * features);
         return Guarded(Load<A, N>(source + from * features + at), limit) *
                Guarded(Load<A, N>(others + to * features + at), limit);
       };
