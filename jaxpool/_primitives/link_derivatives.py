@@ -71,9 +71,8 @@ def summary_jvp(
         changes["sum"] = _total(bind, call, change, marks)
         changes["mean"] = changes["sum"] / scaling.nonzero(count)
     if deviates:
-        # The sum of `(x - mean) * change`, in a form that gathers nothing. Padding may hold NaN.
-        finite = jnp.where(jnp.isfinite(x), x, 0).astype(asked.result_dtype)
-        moment = _total(bind, call, finite * change.astype(finite.dtype), marks)
+        # The sum of `(x - mean) * change`, in a form that gathers nothing.
+        moment = _total(bind, call, _finite_product(x, change), marks)
         freedom = count - asked.ddof
         share = jnp.where(freedom > 0, 1 / scaling.nonzero(freedom), 0)
         half = (moment - found["mean"] * changes["sum"]) * share
@@ -84,6 +83,12 @@ def summary_jvp(
         changes[name] if name in changes else ad.Zero(jax.typeof(found[name]).to_tangent_aval())
         for name in asked.results
     ]
+
+
+@jax.checkpoint  # so that the backward pass keeps `x`, and no copy of it
+def _finite_product(x: Array, change: Array) -> Array:
+    """Padding may hold NaN."""
+    return jnp.where(jnp.isfinite(x), x, 0).astype(jnp.float32) * change.astype(jnp.float32)
 
 
 def _linear(

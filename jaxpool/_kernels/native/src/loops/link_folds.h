@@ -58,7 +58,7 @@ void Fold(const Links& links, const LinkList& list, Range rows, void* target, Ca
     const auto fold = links.weights ? FoldRows<T, K, true> : FoldRows<T, K, false>;
     fold(links, list, rows, static_cast<Lane<T>*>(target), carries);
   };
-  if constexpr (sizeof(T) == 2) return run(std::integral_constant<int, 2>());
+  if constexpr (!kIsCommon<T>) return run(std::integral_constant<int, 2>());
   else WithBlock<kLanes<Lane<T>>>(links.width, run);
 }
 

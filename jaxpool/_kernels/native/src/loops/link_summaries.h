@@ -127,7 +127,10 @@ NOINLINE void SummariseRows(const Links links, const LinkList list, Range rows, 
 template <class T>
 void Summarise(const Links& links, const LinkList& list, Range rows, const Summary& s,
                void* state) {
-  const auto run = s.argmax || s.argmin ? SummariseRows<T, true> : SummariseRows<T, false>;
+  auto run = SummariseRows<T, true>;
+  if constexpr (kIsCommon<T>) {
+    if (!s.argmax && !s.argmin) run = SummariseRows<T, false>;
+  }
   run(links, list, rows, s, static_cast<char*>(state));
 }
 

@@ -13,6 +13,10 @@ using Lane = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <class A>
 using Lanes = Vec<A, kLanes<A>>;
 
+// Whether several forms of a loop are worth their build time.
+template <class T>
+constexpr bool kIsCommon = kSpecialised && std::is_same_v<T, float>;
+
 #define EACH_OF(count, ...) UNROLL for (int k = 0; k < (count); ++k) { __VA_ARGS__; }
 
 // Calls `run` with how many vectors of N lanes to take at a time from rows of `length`.
