@@ -14,10 +14,9 @@ from jax import Array, lax
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.types import Implementation, WithIndices
-from jaxpool._kernels import membership
 from jaxpool._sequence.gathered import arrange
 from jaxpool._sequence.options import Elements
-from jaxpool._sequence.row_groups import Grouping, divided
+from jaxpool._sequence.row_groups import Grouping, RowGroups, divided
 
 
 def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
@@ -43,7 +42,7 @@ def _by_sizes(sizes: np.ndarray, batch: tuple[int, ...]) -> Grouping:
 
 def _are_named(numbers: Array, count: int) -> Array:
     """Whether each of `count` numbers is among `numbers`, along the last axis."""
-    return membership.counts(Grouping(numbers, count).problem(numbers.shape[-1]), numbers) > 0
+    return RowGroups(Grouping(numbers, count), numbers, None).count() > 0
 
 
 class SpanGroups(Groups):
