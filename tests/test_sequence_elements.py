@@ -337,6 +337,11 @@ def test_errors(call, message):
         call()
 
 
+@pytest.mark.extended
+def test_one_span():
+    assert span_pool(jnp.arange(4.0), [1], [3]).tolist() == [1.5]
+
+
 def test_no_elements_no_table_and_no_spans():
     none = np.zeros(0, int)
     assert ragged_pool(X, [0, 0], rows=none, empty=7).tolist() == [[7, 7]]

@@ -35,9 +35,14 @@ def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
     return jnp.stack(rising + falling[::-1], -1)
 
 
-def _by_sizes(sizes: np.ndarray, batch: tuple[int, ...]) -> Grouping:
-    offsets = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
-    return Grouping(jnp.broadcast_to(offsets, (*batch, len(offsets))), len(sizes), by_offsets=True)
+def _runs(counts: Sequence[int], sizes: Sequence[int], batch: tuple[int, ...]) -> Grouping:
+    """Groups end to end: `counts[k]` of them have `sizes[k]` elements each."""
+    starts, done = [], 0
+    for count, size in zip(counts, sizes, strict=True):
+        starts.append(done + size * lax.iota(jnp.int32, count))
+        done += count * size
+    offsets = axiswise.pad(jnp.concatenate(starts), -1, 0, 1, done)
+    return Grouping(jnp.broadcast_to(offsets, (*batch, len(offsets))), sum(counts), by_offsets=True)
 
 
 def _are_named(numbers: Array, count: int) -> Array:
@@ -59,22 +64,22 @@ class SpanGroups(Groups):
         levels = [pieces >> level for level in range(pieces.bit_length())]
         slots = _blocks_of_spans(first, stop, levels)
         blocks = lax.collapse(slots, len(batch))
-        sizes = np.repeat(1 << np.arange(len(levels)), levels)
-        in_blocks = np.concatenate([np.arange(n << level) for level, n in enumerate(levels)])
+        sizes = [1 << level for level in range(len(levels))]
         # What no span uses is padding, whose NaN must reach no gradient.
-        is_used = jnp.repeat(_are_named(blocks, len(sizes)), sizes, -1)
-        members = lax.broadcast_to_rank(in_blocks.astype(np.int32), starts.ndim)
-        members = jnp.where(is_used, members, -1)
+        used = jnp.split(_are_named(blocks, sum(levels)), np.cumsum(levels[:-1], dtype=int), -1)
+        used = [jnp.repeat(flags, size, -1) for flags, size in zip(used, sizes, strict=True)]
+        numbered = [jnp.where(u, axiswise.positions(u.shape[-1], -1, u.ndim), -1) for u in used]
+        members = jnp.concatenate(numbered, -1)
         covered = axiswise.with_trailing_axes(_are_named(members, pieces), x.ndim)
 
         by_cuts = Grouping(jnp.sort(cuts, -1), pieces, by_offsets=True)
         self.stages: list[Groups] = [arrange(x, by_cuts, given.rows, given.mask, how)]
         self.covered = self.stages[0].expand(covered.astype(jnp.float32)) != 0
         self.counts = [self.stages[0].count().astype(dtypes.canonical(float))]
-        plan = (sizes, members), (np.full(spans, slots.shape[-1]), blocks)
-        for each, rows in plan:
+        by_block, by_span = _runs(levels, sizes, batch), _runs([spans], [slots.shape[-1]], batch)
+        for grouping, rows in ((by_block, members), (by_span, blocks)):
             # Empty pieces and blocks are left out, lest their 0 win.
-            count, grouping = self.counts[-1], _by_sizes(each, batch)
+            count = self.counts[-1]
             every = arrange(count, grouping, rows, None, how)
             self.stages.append(arrange(count, grouping, rows, every.values(count) != 0, how))
             self.counts.append(every.sum(count))
