@@ -16,16 +16,9 @@ import jaxpool
 from benchmarks import layers, peers, windows
 
 SUITES = (
-    "windows",
-    "kinds",
-    "cliffs",
-    "sequences",
-    "family",
-    "boxes",
-    "models",
-    "costs",
+    "windows", "kinds", "cliffs", "sequences", "groups", "family", "boxes", "models", "costs",
     "sharding",
-)
+)  # fmt: skip
 
 
 def conformance() -> None:

@@ -27,6 +27,7 @@ from jaxpool._sequence.converters import (
 )
 from jaxpool._sequence.functions import ragged_pool, segment_pool, segment_softmax, sequence_pool
 from jaxpool._sequence.packing import pack, unpack
+from jaxpool._sequence.span_pool import span_pool
 from jaxpool._sharded.blocks import pool_block
 from jaxpool._sharded.convolution import sharded_conv
 from jaxpool._sharded.distribute import distribute
@@ -99,6 +100,7 @@ __all__ = [
     "sharded_max_unpool",
     "sharded_pool",
     "sharded_upsample",
+    "span_pool",
     "stochastic_pool",
     "sum_pool",
     "unpack",

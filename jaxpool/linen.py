@@ -183,6 +183,26 @@ class SequencePool(layers.SequencePool[WithIndices], nn.Module):
     __call__ = layers.SequencePool.__call__
 
 
+class RaggedPool(layers.RaggedPool[WithIndices], nn.Module):
+    """`jaxpool.ragged_pool` as a layer.
+
+    >>> RaggedPool("max").apply({}, jnp.ones((5, 3)), [0, 2, 5]).shape
+    (2, 3)
+    """
+
+    __call__ = layers.RaggedPool.__call__
+
+
+class SegmentPool(layers.SegmentPool[WithIndices], nn.Module):
+    """`jaxpool.segment_pool` as a layer. `num_segments` may instead come with each call.
+
+    >>> SegmentPool(mode="sum").apply({}, jnp.ones((3, 4)), [1, 0, 1], 2).shape
+    (2, 4)
+    """
+
+    __call__ = layers.SegmentPool.__call__
+
+
 class ShardedPool(layers.ShardedPool[WithIndices], nn.Module):
     """`jaxpool.sharded_pool` as a layer.
 
@@ -223,6 +243,50 @@ class AttentionPool(layers.AttentionPool, nn.Module):
         shape = self._query_shape(self.num_features or checks.array("inputs", inputs).shape[-1])
         query = self.param("query", self.query_init, shape, self.param_dtype)
         return self._pool(inputs, query, lengths, mask)
+
+
+class AttentiveStatisticsPool(layers.AttentiveStatisticsPool, nn.Module):
+    """The mean and the standard deviation of `[..., T, D]` under learned attention: `[..., 2 * D]`.
+
+    The scores are `tanh(x @ hidden_kernel + hidden_bias) @ score_kernel`: one for each feature of a
+    frame, or without `per_feature` one for the frame.
+
+    >>> AttentiveStatisticsPool().init_with_output(jax.random.key(0), jnp.ones((2, 5, 6)))[0].shape
+    (2, 12)
+    """
+
+    @nn.compact
+    def __call__(
+        self, inputs: Values, *, lengths: IntArray | None = None, mask: Values | None = None
+    ) -> Array:
+        layout = self._layout(self.num_features or checks.array("inputs", inputs).shape[-1])
+        parameters = [self.param(name, *layout[name], self.param_dtype) for name in layout]
+        return self._pool(inputs, parameters, lengths, mask)
+
+
+class EmbeddingBag(layers.EmbeddingBag, nn.Module):
+    """Pools rows of a learned `embedding`, `[num_embeddings, features]`, without storing them.
+
+    `rows` is packed, `[elements]` with `offsets`, as for `jaxpool.ragged_pool`; or padded,
+    `[..., T]`, as for `jaxpool.sequence_pool`. A negative row is padding.
+
+    >>> EmbeddingBag(100, 8).init_with_output(jax.random.key(0), [4, 7, 99], [0, 2, 3])[0].shape
+    (2, 8)
+    """
+
+    @nn.compact
+    def __call__(
+        self,
+        rows: IntArray,
+        offsets: IntArray | None = None,
+        *,
+        lengths: IntArray | None = None,
+        mask: Values | None = None,
+        weights: Values | None = None,
+        scores: Values | None = None,
+    ) -> Array:
+        table = self.param("embedding", self.embedding_init, self._shape(), self.param_dtype)
+        return self._pool(table, rows, offsets, lengths, mask, weights, scores)
 
 
 class StochasticPool(layers.StochasticPool[WithIndices], nn.Module):

@@ -187,6 +187,26 @@ class SequencePool(layers.SequencePool[WithIndices], nnx.Module):
     __call__ = layers.SequencePool.__call__
 
 
+class RaggedPool(layers.RaggedPool[WithIndices], nnx.Module):
+    """`jaxpool.ragged_pool` as a layer.
+
+    >>> RaggedPool("max")(jnp.ones((5, 3)), [0, 2, 5]).shape
+    (2, 3)
+    """
+
+    __call__ = layers.RaggedPool.__call__
+
+
+class SegmentPool(layers.SegmentPool[WithIndices], nnx.Module):
+    """`jaxpool.segment_pool` as a layer. `num_segments` may instead come with each call.
+
+    >>> SegmentPool(mode="sum")(jnp.ones((3, 4)), [1, 0, 1], 2).shape
+    (2, 4)
+    """
+
+    __call__ = layers.SegmentPool.__call__
+
+
 class ShardedPool(layers.ShardedPool[WithIndices], nnx.Module):
     """`jaxpool.sharded_pool` as a layer.
 
@@ -276,6 +296,66 @@ class _Drawing:
         """Serves `nnx.view`."""
         if deterministic is not None:
             self.deterministic = deterministic
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class AttentiveStatisticsPool(layers.AttentiveStatisticsPool, nnx.Module):
+    """The mean and the standard deviation of `[..., T, D]` under learned attention: `[..., 2 * D]`.
+
+    The scores are `tanh(x @ hidden_kernel + hidden_bias) @ score_kernel`: one for each feature of a
+    frame, or without `per_feature` one for the frame.
+
+    >>> AttentiveStatisticsPool(6, rngs=nnx.Rngs(0))(jnp.ones((2, 5, 6)), lengths=[5, 2]).shape
+    (2, 12)
+    """
+
+    rngs: InitVar[nnx.Rngs]
+
+    def __post_init__(self, rngs: nnx.Rngs) -> None:
+        super().__post_init__()
+        if self.num_features is None:
+            raise ValueError("`num_features` is missing. Pass the size of the input's last axis.")
+        self.hidden_kernel, self.hidden_bias, self.score_kernel = (
+            nnx.Param(initial(rngs.params(), shape, self.param_dtype))
+            for initial, shape in self._layout(self.num_features).values()
+        )
+
+    def __call__(
+        self, inputs: Values, *, lengths: IntArray | None = None, mask: Values | None = None
+    ) -> Array:
+        parameters = self.hidden_kernel[...], self.hidden_bias[...], self.score_kernel[...]
+        return self._pool(inputs, parameters, lengths, mask)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class EmbeddingBag(layers.EmbeddingBag, nnx.Module):
+    """Pools rows of a learned `embedding`, `[num_embeddings, features]`, without storing them.
+
+    `rows` is packed, `[elements]` with `offsets`, as for `jaxpool.ragged_pool`; or padded,
+    `[..., T]`, as for `jaxpool.sequence_pool`. A negative row is padding.
+
+    >>> EmbeddingBag(100, 8, rngs=nnx.Rngs(0))([4, 7, 99], [0, 2, 3]).shape
+    (2, 8)
+    """
+
+    rngs: InitVar[nnx.Rngs]
+
+    def __post_init__(self, rngs: nnx.Rngs) -> None:
+        super().__post_init__()
+        table = self.embedding_init(rngs.params(), self._shape(), self.param_dtype)
+        self.embedding = nnx.Param(table)
+
+    def __call__(
+        self,
+        rows: IntArray,
+        offsets: IntArray | None = None,
+        *,
+        lengths: IntArray | None = None,
+        mask: Values | None = None,
+        weights: Values | None = None,
+        scores: Values | None = None,
+    ) -> Array:
+        return self._pool(self.embedding[...], rows, offsets, lengths, mask, weights, scores)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)

@@ -64,6 +64,8 @@ LAYERS = {
         {"boxes": BOXES[:, 0], "batch_indices": np.int32([1, 0])},
     ),
     "SequencePool": (jp.sequence_pool, ("sqrt",), {}, {"mask": MASK, "weights": X[..., 1]}),
+    "RaggedPool": (jp.ragged_pool, (), {"mode": "std", "eps": 0.1}, {"offsets": [0, 2]}),
+    "SegmentPool": (jp.segment_pool, (), {"num_segments": 2}, {"segment_ids": [1, 1]}),
     "AttentionPool": (jp.attention_pool, (), {}, {"mask": MASK}),
     "ShardedPool": (jp.sharded_pool, (SPEC,), SPLIT, MASKED),
 }
@@ -128,9 +130,10 @@ def test_layer_equals_its_function_under_jit_grad_vmap_scan_and_remat(name):
 
 @pytest.mark.parametrize("api", ["nnx", "linen"])
 def test_constructors_take_their_functions_arguments_in_order(api):
-    assert sorted(LAYERS) == getattr(jp, api).__all__
+    assert sorted([*LAYERS, "AttentiveStatisticsPool", "EmbeddingBag"]) == getattr(jp, api).__all__
     arrays = {"inputs", "values", "indices", "boxes", "batch_indices", "query", "key"}
     arrays |= {"mask", "lengths", "weights", "samples", "features"}
+    arrays |= {"rows", "scores", "offsets", "segment_ids"}
     for name, (function, *_) in LAYERS.items():
         layer = getattr(getattr(jp, api), name)
         wanted = [
@@ -141,8 +144,9 @@ def test_constructors_take_their_functions_arguments_in_order(api):
         assert list(found)[1 : 1 + len(positional)] == positional
         for p in wanted:
             assert found[p.name].kind == p.kind
-            # MaxUnpool's may come with the call instead.
-            optional = (name, p.name) == ("MaxUnpool", "output_shape")
+            # These may come with the call instead.
+            late = (("MaxUnpool", "output_shape"), ("SegmentPool", "num_segments"))
+            optional = (name, p.name) in late
             assert found[p.name].default == (None if optional else p.default)
         assert function.__name__ in layer.__doc__
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType
 
-from benchmarks.accelerators import boxes, compilers, fractional, window_rows
+from benchmarks.accelerators import boxes, compilers, fractional, groups, window_rows
 from benchmarks.accelerators.compilers import TARGETS, Estimate
 from benchmarks.accelerators.rows import (
     Row,
@@ -36,6 +36,7 @@ GROUPS = {
 }
 DTYPES = ("float32", "bfloat16")
 _SLACK_BYTES = 4e6  # of temporaries: counts, ids and alignment
+GROUPS["groups"] = groups.rows
 
 
 @dataclasses.dataclass(frozen=True)

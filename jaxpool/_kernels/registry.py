@@ -13,7 +13,7 @@ from jaxpool._core import compat
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Implementation
 from jaxpool._kernels.boundaries import Extending
-from jaxpool._kernels.native import library, regions, rows, whole_axes, windows
+from jaxpool._kernels.native import library, links, regions, rows, whole_axes, windows
 from jaxpool._kernels.problems import (
     Kernel,
     Kernels,
@@ -27,6 +27,8 @@ from jaxpool._kernels.problems import (
     Step,
     Windows,
 )
+from jaxpool._kernels.problems.links import Links
+from jaxpool._kernels.reference.links import ReferenceLinks
 from jaxpool._kernels.reference.listed_taps import ListedTaps
 from jaxpool._kernels.reference.placement import ReferencePlacement
 from jaxpool._kernels.reference.regions import RegionsInChunks
@@ -81,6 +83,8 @@ def _reference(problem: Problem, target: Target) -> Kernels:
             return ReferenceWindows()
         case Segments():
             return ReferenceSegments()
+        case Links():
+            return ReferenceLinks(ReferenceSegments())
         case Placement():
             return ReferencePlacement()
         case Regions():
@@ -110,6 +114,9 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
             return LoneSegment(may_drop_nan)
         case Placement() if tuned_for in ("gpu", "tpu") and target.is_local and problem.sides:
             return PlacementInBlocks()
+        case Links():
+            segments = LoneSegment(may_drop_nan) if problem.groups == 1 else ReferenceSegments()
+            return ReferenceLinks(segments, tuned_for == "cpu" and target.is_local)
         case Regions() if tuned_for != "cpu":
             if RegionsByMasks.suits(problem):
                 return RegionsByMasks(2**23, target.is_local, may_drop_nan)
@@ -144,6 +151,8 @@ def _native(problem: Problem, others: Kernels, target: Target) -> Kernels | str:
             obstacle, own = windows.obstacle(whole_axes.flattened(problem)), whole_axes.kernel
         case Windows():
             obstacle, own = windows.obstacle(problem), windows.kernel
+        case Links():
+            obstacle, own = links.obstacle(problem), functools.partial(links.kernel, problem)
         case RowProblem():
             obstacle, own = rows.obstacle(problem), rows.kernel
         case Regions():

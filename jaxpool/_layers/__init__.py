@@ -5,12 +5,13 @@ module's own class body. So each public layer names its `__call__` there, rather
 """
 
 from jaxpool._layers.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, PyramidPool
+from jaxpool._layers.embedding import EmbeddingBag
 from jaxpool._layers.filters import BlurPool, WindowPool
 from jaxpool._layers.fractional import FractionalMaxPool
 from jaxpool._layers.global_pool import GlobalPool
-from jaxpool._layers.learned import AttentionPool, GeM
+from jaxpool._layers.learned import AttentionPool, AttentiveStatisticsPool, GeM
 from jaxpool._layers.roi import MultiScaleRoIAlign, RoIAlign, RoIPool
-from jaxpool._layers.sequence import SequencePool
+from jaxpool._layers.sequence import RaggedPool, SegmentPool, SequencePool
 from jaxpool._layers.sharded import ShardedPool
 from jaxpool._layers.unpool import MaxUnpool
 from jaxpool._layers.window import AvgPool, LpPool, MaxPool, MinPool, StochasticPool, SumPool
@@ -19,8 +20,10 @@ __all__ = [
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",
     "AttentionPool",
+    "AttentiveStatisticsPool",
     "AvgPool",
     "BlurPool",
+    "EmbeddingBag",
     "FractionalMaxPool",
     "GeM",
     "GlobalPool",
@@ -30,8 +33,10 @@ __all__ = [
     "MinPool",
     "MultiScaleRoIAlign",
     "PyramidPool",
+    "RaggedPool",
     "RoIAlign",
     "RoIPool",
+    "SegmentPool",
     "SequencePool",
     "ShardedPool",
     "StochasticPool",

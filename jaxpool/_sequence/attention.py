@@ -3,11 +3,34 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, dtypes, formulas, sharding
+from jaxpool._core import axiswise, checks, dtypes, formulas, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._sequence import padded
-from jaxpool._sequence.execute import Grouping, RowGroups
+from jaxpool._sequence.options import Elements
+from jaxpool._sequence.row_groups import Grouping, RowGroups
+
+
+def _checked(
+    x: Array, lengths: IntArray | None, mask: Values | None
+) -> tuple[Array | None, Array | None]:
+    given = Elements(mask=None if mask is None else masks.booleans(mask))
+    return padded.lengths_of(lengths, x, x.ndim - 2, given), given.mask
+
+
+def _grouping(x: Array, lengths: Array | None, mask: Array | None) -> Grouping:
+    _, grouping, given = padded.as_rows(x, x.ndim - 2, lengths, Elements(mask=mask))
+    if given.mask is not None:
+        raise ValueError(
+            f"`mask` differs between features, and attention weighs whole rows. Give it the shape "
+            f"{x.shape[:-1]}."
+        )
+    return grouping
+
+
+def without_padding(x: Array, lengths: IntArray | None, mask: Values | None) -> Array:
+    """`[..., T, D]` with 0 for its padding, whose NaN would reach the gradient of a product."""
+    return RowGroups(_grouping(x, *_checked(x, lengths, mask)), x, None).zeroed(x)
 
 
 @compiled
@@ -20,18 +43,15 @@ def _attend(
     def attend(x: Array, query: Array, grouping: Grouping) -> Array:
         if 0 in x.shape:
             return jnp.zeros(shape, dtype)
-        heads = x.astype(dtypes.working(dtype)).reshape(*x.shape[:-1], *query.shape)
-        groups = RowGroups(grouping, heads, how)
-        heads = groups.zeroed(heads)
-        logits = (heads * lax.broadcast_to_rank(query.astype(heads.dtype), heads.ndim)).sum(
-            -1, keepdims=True
-        )
-        weights = formulas.softmax(
-            groups, logits / jnp.sqrt(jnp.asarray(query.shape[-1], heads.dtype))
-        )
-        return groups.sum(heads * weights).reshape(shape).astype(dtype)
+        heads = x.astype(dtype).reshape(*x.shape[:-1], *query.shape)
+        groups, wide = RowGroups(grouping, heads, how), dtypes.working(dtype)
+        query = query.astype(wide) / jnp.sqrt(jnp.asarray(query.shape[-1], wide))
+        each = jnp.zeros_like(axiswise.resize(heads, -3, 1), wide)
+        logits = groups.dot(heads, each + lax.broadcast_to_rank(query, heads.ndim))
+        pooled = groups.weighted_sum(heads, formulas.softmax(groups, logits))
+        return pooled.reshape(shape).astype(dtype)
 
-    x, grouping, _ = padded.as_rows(x, x.ndim - 2, lengths, mask, None)
+    grouping = _grouping(x, lengths, mask)
     split = sharding.without(sharding.entries(x), [-2])
     return sharding.pooling(
         attend, x, jnp.atleast_2d(query), grouping, pooled=(-2, -1), result=split
@@ -70,5 +90,4 @@ def attention_pool(
         )
     for name, array in (("inputs", x), ("query", q)):
         dtypes.require_real(name, array.dtype, "attention")
-    _, sizes, present = padded.check(x, -2, lengths, mask)
-    return _attend(x, q, sizes, present, how=checks.implementation(implementation))
+    return _attend(x, q, *_checked(x, lengths, mask), how=checks.implementation(implementation))

@@ -1,164 +1,109 @@
-"""Groups of rows as `Groups`: the one meaning behind the padded, packed and segmented forms."""
+"""Applies modes to groups of rows."""
 
-import dataclasses
-import functools
+from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
-from jaxpool._core import axiswise, checks, dtypes, formulas, modes, pooling, sharding
+from jaxpool._core import checks, dtypes, formulas, pooling, sharding
 from jaxpool._core.compiling import Constant, Scalar
 from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.modes import Mode
-from jaxpool._core.types import Implementation, WithIndices
-from jaxpool._kernels import membership
-from jaxpool._kernels.problems import Segments
+from jaxpool._core.types import Implementation
+from jaxpool._kernels.problems.links import STATISTICS
 from jaxpool._primitives import steps
+from jaxpool._sequence.gathered import GatheredGroups, arrange
+from jaxpool._sequence.options import Elements, Options, Pooled, Results, result_dtype
+from jaxpool._sequence.row_groups import Grouping, RowGroups
 
 
-@functools.partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["array"],
-    meta_fields=["groups", "by_offsets", "is_sorted"],
-)
-@dataclasses.dataclass(frozen=True)
-class Grouping:
-    """Which rows belong together: `groups + 1` offsets, or one id for each row."""
-
-    array: Array
-    groups: int
-    by_offsets: bool = False
-    is_sorted: bool = False
-
-    def problem(
-        self,
-        rows: int,
-        mode: Reduction = Reduction.SUM,
-        dtype: DTypeLike = np.int32,
-        position: int = -1,
-    ) -> Segments:
-        return Segments(
-            mode=mode, dtype=np.dtype(dtype), rows=rows, groups=self.groups, position=position,
-            by_offsets=self.by_offsets, is_sorted=self.is_sorted,
-        )  # fmt: skip
+def operand(mode: Mode, x: Array, dtype: np.dtype, is_weighted: bool) -> np.dtype:
+    """What `x` becomes before it is pooled into `dtype`."""
+    if mode.selects or dtype == mode.result_dtype(x.dtype, is_weighted):
+        return x.dtype
+    is_sum = mode.method is Reduction.SUM and not is_weighted
+    return dtypes.widened(x.dtype, dtype if is_sum else dtypes.working(dtype))
 
 
-class RowGroups(Groups):
-    """The groups of the rows of arrays `[..., rows, *features]` of the rank of `like`."""
+def _summary(groups: Groups, x: Array, options: Options) -> dict[str, Array]:
+    """The statistics that one pass over `x` gives, where that beats taking each by itself."""
+    rows = None
+    if isinstance(groups, GatheredGroups) and groups.mask is None:
+        rows = groups.rows
+    elif not isinstance(groups, RowGroups):
+        return {}
+    wanted = tuple(name for name in STATISTICS if any(m.name == name for m in options.modes))
+    alone = ("var", "std") if rows is None else ("var", "std", "max", "min")
+    wide = dtypes.widened(x.dtype, options.dtype or x.dtype)
+    if not (
+        (len(wanted) > 1 or any(name in alone for name in wanted))
+        and dtypes.is_inexact(x.dtype)
+        and dtypes.working(wide) == np.float32
+        and steps.has_primitives(options.implementation)
+    ):
+        return {}
+    return (groups.groups if isinstance(groups, GatheredGroups) else groups).summary(
+        x, rows, groups.count(), statistics=wanted, with_winners=options.indices,
+        ddof=options.ddof, eps=options.eps,
+    )  # fmt: skip
 
-    def __init__(self, grouping: Grouping, like: Array, implementation: Implementation) -> None:
-        self.grouping, self.implementation, self.ndim = grouping, implementation, like.ndim
-        self.position = grouping.array.ndim - 1 - like.ndim
-        self.rows = like.shape[self.position]
 
-    def _problem(self, reduction: Reduction, dtype: DTypeLike) -> Segments:
-        divides = reduction in (Reduction.MEAN, Reduction.SQRT)
-        carrier = dtypes.carrier(dtypes.of_mean(dtype) if divides else dtype)
-        return self.grouping.problem(self.rows, reduction, carrier, self.position)
+def _pool(
+    x: Array, grouping: Grouping, given: Elements, empty: Scalar, options: Options,
+    results: list[np.dtype],
+) -> list[Pooled]:  # fmt: skip
+    groups = arrange(x, grouping, given.rows, given.mask, options.implementation)
+    known = {} if given.is_weighted else _summary(groups, x, options)
+    fill = None if isinstance(empty, Constant) and empty.value == 0 else empty  # as kernels leave
+    poolers: dict[np.dtype, pooling.Pooler] = {}
 
-    def reduce(self, reduction: Reduction, x: Array) -> Array:
-        problem = self._problem(reduction, x.dtype)
-        return steps.pool(
-            problem, self.implementation, x.astype(problem.dtype), self.grouping.array
-        )
-
-    def select(self, reduction: Reduction, x: Array) -> WithIndices:
-        problem = self._problem(reduction, x.dtype)
-        if reduction in (Reduction.MAX, Reduction.MIN):
-            return steps.pool_with_winners(
-                problem, self.implementation, x.astype(problem.dtype), self.grouping.array
+    def pool(mode: Mode, dtype: np.dtype) -> Pooled:
+        wide = operand(mode, x, dtype, given.is_weighted)
+        # These paths accumulate in the working dtype anyway, and a cast would copy the values.
+        widens = given.is_weighted or given.rows is not None
+        if widens and dtypes.is_inexact(x.dtype) and wide == dtypes.working(x.dtype):
+            wide = x.dtype
+        if wide not in poolers:
+            poolers[wide] = pooling.Pooler(
+                groups, x.astype(wide), given.weights, given.scores, options.ddof, options.eps
             )
-        values = self.reduce(reduction, x)
-        numbers = self._of_integers(
-            reduction, axiswise.positions(self.rows, -1, self.grouping.array.ndim) + 1
-        )
-        return values, jnp.zeros_like(values, jnp.int32) + numbers - 1
+        if mode.name not in known:
+            return poolers[wide].pool(mode, dtype, fill, options.indices)
+        values = poolers[wide].finish(mode, known[mode.name], dtype, fill)
+        return (values, known[f"arg{mode.name}"]) if options.indices else values
 
-    def count(self) -> Array:
-        if self.grouping.by_offsets or self.grouping.groups == 1:
-            counts = membership.counts(self.grouping.problem(self.rows), self.grouping.array)
-            return axiswise.with_trailing_axes(counts, self.ndim)
-        return self._of_integers(Reduction.SUM, jnp.ones((), jnp.int32))
-
-    def _of_integers(self, reduction: Reduction, per_row: Array) -> Array:
-        """As a step, the scatter that this takes is split like the grouping."""
-        marks = self.grouping.array
-        per_row = jnp.zeros_like(axiswise.resize(marks, -1, self.rows)) + per_row
-        how = self.implementation if self.implementation == "reference" else None
-        pooled = steps.pool(self.grouping.problem(self.rows, reduction), how, per_row, marks)
-        return axiswise.with_trailing_axes(pooled, self.ndim)
-
-    def expand(self, pooled: Array) -> Array:
-        if self.grouping.groups == 1:
-            return pooled
-        problem = self._problem(Reduction.SUM, pooled.dtype)
-        return steps.spread(problem, self.implementation, pooled, self.grouping.array)
-
-    def zeroed(self, x: Array) -> Array:
-        present = membership.present(self.grouping.problem(self.rows), self.grouping.array)
-        return jnp.where(axiswise.with_trailing_axes(present, self.ndim), x, 0)
+    return list(map(pool, options.modes, results))
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The arguments that every sequence function has, checked."""
-
-    mode: Mode
-    indices: bool
-    dtype: np.dtype | None
-    implementation: Implementation
-
-
-def options(
-    mode: object,
-    return_indices: object,
-    dtype: DTypeLike | None = None,
-    implementation: object = None,
-) -> Options:
-    found = modes.named(mode, modes.Over.ROWS)
-    indices = modes.check_indices(found, modes.Over.ROWS, return_indices)
-    return Options(found, indices, dtypes.requested(dtype), checks.implementation(implementation))
-
-
-def pool(
-    x: Array, grouping: Grouping, weights: Array | None, empty: Scalar, options: Options
-) -> Array | WithIndices:
-    """Pools the rows of `x`, which lie along the last axis of the grouping and the weights."""
-    mode, position = options.mode, grouping.array.ndim - 1 - x.ndim
-    natural = mode.result_dtype(x.dtype, weights is not None)
-    dtype = natural if options.dtype is None else options.dtype
-    shape = resized(x.shape, {position: grouping.groups})
-    modes.check_dtypes(mode, x.dtype, dtype, weights)
+def checked(
+    pool: Callable[..., list[Pooled]], x: Array, position: int, count: int, given: Elements,
+    options: Options,
+) -> Callable[..., Results]:  # fmt: skip
+    """`pool`, for `count` groups of the rows at `position`, with its checks and its empty case."""
+    results = [result_dtype(mode, x.dtype, given, options) for mode in options.modes]
+    shape, gathered = resized(x.shape, {position: count}), given.shape(x, x.ndim + position)
     checks.indexable("The sequence axis", x.shape[position])
-    checks.growth("num_segments", x.shape, shape)
+    checks.indexable("`rows`", gathered[position])
+    checks.growth("num_segments", gathered, shape)
 
-    def run(
-        x: Array, grouping: Grouping, weights: Array | None, empty: Scalar
-    ) -> Array | WithIndices:
-        if 0 in x.shape or 0 in shape:
-            return pooling.pool_nothing(shape, dtype, empty, options.indices)
-        if dtype != natural:
-            is_sum = mode.method is Reduction.SUM and weights is None
-            x = x.astype(dtypes.widened(x.dtype, dtype if is_sum else dtypes.working(dtype)))
-        return pooling.pool(
-            mode,
-            RowGroups(grouping, x, options.implementation),
-            x,
-            dtype,
-            None
-            if isinstance(empty, Constant) and empty.value == 0
-            else empty,  # the kernels leave 0 there
-            options.indices,
-            None if weights is None else axiswise.with_trailing_axes(weights, x.ndim),
-        )
+    def run(x: Array, marks: object, given: Elements, empty: Scalar) -> Results:
+        if 0 in (*x.shape, *gathered, *shape):
+            nothing = (pooling.pool_nothing(shape, d, empty, options.indices) for d in results)
+            return options.packed(list(nothing))
+        return options.packed(pool(x, marks, given, empty, options, results))
 
+    return run
+
+
+def pool(x: Array, grouping: Grouping, given: Elements, empty: Scalar, options: Options) -> Results:
+    """Pools the elements, which lie along the grouping's last axis. `given` is fitted."""
+    position = grouping.array.ndim - 1 - x.ndim
+    run = checked(_pool, x, position, grouping.groups, given, options)
     split = list(sharding.entries(x))
     split[position] = None
-    return sharding.pooling(run, x, grouping, weights, empty, pooled=[position], result=split)
+    return sharding.pooling(run, x, grouping, given, empty, pooled=[position], result=split)
 
 
 def softmax(logits: Array, grouping: Grouping, implementation: Implementation) -> Array:

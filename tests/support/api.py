@@ -112,6 +112,13 @@ CALLS = {
     "ragged_pool": lambda x: jp.ragged_pool(x, offsets(x), "mean", empty=1),
     "segment_pool-min": lambda x: jp.segment_pool(x, ids(x), 3, "min"),
     "segment_pool-many": lambda x: jp.segment_pool(x, ids(x, x.shape[2]), x.shape[2], "logsumexp"),
+    "segment_pool-rows": lambda x: jp.segment_pool(
+        x, ids(x), 3, rows=ids(x, 2), scores=ids(x, 4), mask=mask(x)
+    ),
+    "ragged_pool-several": lambda x: sum(
+        jp.ragged_pool(x, offsets(x), ("max", "std"), rows=ids(x, 2), eps=1.0)
+    ),
+    "span_pool": lambda x: jp.span_pool(x, offsets(x)[:, :2] // 2, offsets(x)[:, 1:]),
     "segment_softmax": lambda x: jp.segment_softmax(x, ids(x), 3),
     "attention_pool": lambda x: jp.attention_pool(x, _numbers(x.shape[3]).astype(x.dtype)),
     "pack-unpack": _repacked,

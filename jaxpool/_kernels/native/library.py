@@ -21,6 +21,8 @@ _HANDLERS = (
     "regions",
     "regions_winners",
     "regions_route",
+    "links",
+    "summary",
 )
 _lock = threading.Lock()
 

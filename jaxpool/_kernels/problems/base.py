@@ -26,6 +26,8 @@ class Step(enum.StrEnum):
     NORM = "norm"  # (x): an Lp norm; or a variance or its root, which has no rule for derivatives
     NORM_TANGENT = "norm_tangent"  # (tangent, x, norms): its derivative
     NORM_GRADIENT = "norm_gradient"  # (cotangent, x, norms): the transpose of that
+    DOT = "dot"  # (x, *grouping, cotangent, guards): the transpose of `total` for its weights
+    SUMMARY = "summary"  # (x, *grouping, counts): several statistics
 
     @property
     def is_backward(self) -> bool:
@@ -33,7 +35,7 @@ class Step(enum.StrEnum):
         return self in (Step.SPREAD, Step.ROUTE, Step.NORM_GRADIENT)
 
 
-Results: TypeAlias = Array | tuple[Array, Array]
+Results: TypeAlias = Array | tuple[Array, ...]
 Kernel: TypeAlias = Callable[..., Results]
 
 

@@ -1,6 +1,8 @@
 // Lists the widths of loops that a library holds. Compiled with each library's own flags.
+#include "links.h"
 #include "loops.h"
 #include "regions.h"
+#include "loops/simd.h"
 
 namespace jaxpool {
 
@@ -27,5 +29,8 @@ const RegionWidth kRegionWidths[] = {
     bytes16::RegionLoopsFor,
     scalar::RegionLoopsFor,
 };
+const LinkLoops& WidestLinkLoops(Type type, int64_t length) {
+  return JAXPOOL_WIDTH::LinkLoopsFor(type, length);
+}
 
 }  // namespace jaxpool
