@@ -111,6 +111,29 @@ def test_long_windows(backend, rng, data):
 
 
 @native_only
+@settings(max_examples=2 * EXAMPLES)
+@given(rng=RANDOM, is_narrow=st.booleans())
+def test_flat_rows_and_shared_taps(backend, rng, is_narrow):
+    mode, dtype, channels, strides = "max", "float32", pick(rng, [16, 19, 40, 300]), (1, 1)
+    window = tuple(rng.integers(1 if is_narrow else 4, 9, 2).tolist())
+    sizes = [side + pick(rng, [0, 3, 9]) for side in window]
+    if is_narrow:
+        mode, dtype = pick(rng, ["max", "min", "mean", "sum"]), pick(rng, [*FLOATS, "int8"])
+        channels = pick(rng, [1, 1, 1, 3])
+        strides = pick(rng, [1, 2, 3]), pick(rng, [1, 2, 2, 4, 8] if channels == 1 else [1])
+        sizes[1] += 8 * strides[1]
+    if rng.random() < 0.3:  # several tiles
+        long = rng.integers(2)
+        sizes[long] += 3300 // channels if is_narrow and long else 70
+        sizes[1 - long] = window[1 - long] + 3 if long else sizes[1]
+    padding = [(rng.integers(-1, side), rng.integers(side)) for side in window]
+    shape = (pick(rng, [1, 2, 11]), sizes[0] + 1, sizes[1] + 1, channels)
+    x = random_values(rng, shape, dtype, special=rng.random() < 0.3)
+    with enable_x64(x.dtype == np.float64):
+        check(mode, x, backend, window_shape=window, strides=strides, padding=padding)
+
+
+@native_only
 @settings(max_examples=EXAMPLES)
 @given(rng=RANDOM, mode=st.sampled_from(["max", "min", "mean", "sum", "std", "var"]))
 def test_boundaries_footprints_and_variances(backend, rng, mode):

@@ -28,6 +28,7 @@ GROUPS = {
     "shapes": other_shapes,
     "statistics": window_rows.statistics,
     "sequences": sequences,
+    "groups": groups.rows,
     "family": family,
     "fractional": fractional.rows,
     "boxes": lambda: (Row(*fields) for fields in boxes.rows()),
@@ -36,7 +37,6 @@ GROUPS = {
 }
 DTYPES = ("float32", "bfloat16")
 _SLACK_BYTES = 4e6  # of temporaries: counts, ids and alignment
-GROUPS["groups"] = groups.rows
 
 
 @dataclasses.dataclass(frozen=True)

@@ -52,13 +52,13 @@ class Pooler:
     ) -> Array | WithIndices:
         method = mode.method
         if not isinstance(method, Reduction):
-            return self.finish(mode, self._formula(method), dtype, _or_zero(empty))
+            return self.finish(mode, self._formula(method), dtype, or_zero(empty))
         if indices:
             values, found = self.groups.select(method, self.x)
             return self.finish(mode, values, dtype, empty), found
         values = self._mean if method is Reduction.MEAN else self.counted.reduce(method, self.x)
         if self.may_cancel and method is not Reduction.SUM:
-            empty = _or_zero(empty)
+            empty = or_zero(empty)
         return self.finish(mode, values, dtype, empty)
 
     def finish(self, mode: Mode, values: Array, dtype: np.dtype, empty: Scalar | None) -> Array:
@@ -75,21 +75,22 @@ class Pooler:
         return self.counted.mean(self.x)
 
     @functools.cached_property
-    def _values(self) -> Array:
+    def values(self) -> Array:
+        """As a formula gets them."""
         x = self.groups.values(self.x)
         return self.counted.elements().zeroed(x.astype(dtypes.working(x.dtype)))
 
     def _formula(self, formula: Formula) -> Array:
         groups = self.counted.elements()
         if formula not in DEVIATIONS:
-            return formula(groups, self._values)
+            return formula(groups, self.values)
         # Only a weighted mean is sure to be in range, and in the working dtype.
         mean = None if self.counted is self.groups else self._mean
         deviation = formulas.std if formula is formulas.std else formulas.variance
-        return deviation(groups, self._values, mean, self.ddof, self.eps)
+        return deviation(groups, self.values, mean, self.ddof, self.eps)
 
 
-def _or_zero(empty: Scalar | None) -> Scalar:
+def or_zero(empty: Scalar | None) -> Scalar:
     return Constant(0) if empty is None else empty
 
 

@@ -69,7 +69,7 @@ class Plan:
             )
         if isinstance(method, Reduction):
             return method is Reduction.MEDIAN
-        return not self.is_whole or bool(self.ddof or self.eps)
+        return not self.is_whole
 
     def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
         if self.dtype == "same" and dtype != bool:

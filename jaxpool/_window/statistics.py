@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxpool._core import dtypes, pooling, scaling
+from jaxpool._core import dtypes, formulas, pooling, scaling
 from jaxpool._core.compiling import Constant, Scalar
 from jaxpool._core.geometry import pooled_shape, resized
-from jaxpool._core.groups import Groups, Reduction
+from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Implementation, WithIndices
 from jaxpool._kernels import divisors, merges, stages
 from jaxpool._kernels.problems import Windows
@@ -139,15 +139,14 @@ def _spread(root: bool, windows: WindowGroups, x: Array, weights: Array | None) 
         own = [windows.present.astype(x.dtype)]
     axes = tuple(dataclasses.replace(axis, include_pad=False) for axis in problem.axes)
     problem = dataclasses.replace(problem, axes=axes, weighted=bool(own))
-    if plan.implementation != "reference":
+    if steps.has_primitives(plan.implementation):
         result = _variance_kernel(problem, plan.implementation, x, *own)
     else:
         result = stages.variance(problem, x, *own)
     if plan.ddof:
-        mass = windows.count().astype(x.dtype) if weights is None else windows.sum(weights)
-        enough = mass > plan.ddof
-        factor = jnp.where(enough, mass, 1) / jnp.where(enough, mass - plan.ddof, 1)
-        result = jnp.where(enough, result * (jnp.sqrt(factor) if root else factor), 0)
+        mass = windows.count() if weights is None else windows.sum(weights)
+        factor = formulas.corrected(jnp.ones((), x.dtype), mass, plan.ddof)
+        result *= scaling.power(factor, 0.5) if root else factor
     if plan.eps:
         return jnp.hypot(result, math.sqrt(plan.eps)) if root else result + plan.eps
     return result
@@ -189,11 +188,9 @@ def pool_groups(
         spanning = resized(weights.shape, {at: x.shape[at] for at in plan.positions})
         real = jnp.finfo(dtypes.working(x.dtype)).dtype
         weights = groups.zeroed(jnp.broadcast_to(weights, spanning).astype(real))
+    pooler = pooling.Pooler(groups, x, weights, ddof=plan.ddof, eps=plan.eps)
     is_weighted_mean = weights is not None and mode.method is Reduction.MEAN
     if plan.is_sliced or (is_weighted_mean and (plan.divisor or not plan.is_whole)):
-
-        def formula(_: Groups, x: Array) -> Array:
-            return _STATISTICS[plan.mode.name](groups, x, weights)
-
-        mode = dataclasses.replace(mode, method=formula)
-    return pooling.pool(mode, groups, x, dtype, empty, indices, weights)
+        values = _STATISTICS[mode.name](groups, pooler.values, weights)
+        return pooler.finish(mode, values, dtype, pooling.or_zero(empty))
+    return pooler.pool(mode, dtype, empty, indices)

@@ -42,8 +42,6 @@ def _statistic(mode, x, w, counted, ddof, p):
             return value, w * np.exp(x - value), 0
         case "prod":
             return x.prod(), [np.delete(x, n).prod() for n in range(len(x))], 0
-    if w.sum() <= ddof:
-        return 0, 0 * x, 0
     centred = (x - x[0]) - np.average(x - x[0], weights=w)
     value, slope = (w * centred**2).sum() / (w.sum() - ddof), 2 * w * centred / (w.sum() - ddof)
     if mode == "var":
@@ -76,7 +74,7 @@ def pool(
         taps = taps[taps.min(1) >= 0]
         for n, c in np.ndindex(shape[0], shape[-1]):
             own = taps[present[n, *taps.T, c]].T
-            if not own.size:
+            if not own.size or (ddof and w[n, *own, c].sum() <= ddof):
                 continue
             with np.errstate(all="ignore"):
                 found = _statistic(mode, x[n, *own, c], w[n, *own, c], padded, ddof, p)

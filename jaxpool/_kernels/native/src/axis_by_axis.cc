@@ -1,19 +1,15 @@
-#include "axis_by_axis.h"
-
+// Long windows: one pass over the whole array for each axis, at a cost that no window changes.
 #include <atomic>
 #include <thread>
 
 #include "axis_pass.h"
+#include "methods.h"
 
 namespace jaxpool {
 namespace {
 
 // What a pass costs for each element, in the taps of a tile.
-constexpr double kTapsOfAPass = 14;
-
-bool IsIdentity(const Axis& a) {
-  return a.window == 1 && a.stride == 1 && a.low == 0 && a.out == a.size && a.stop == a.size;
-}
+constexpr double kTapsOfAPass = 15, kTapsOfAScatter = 28;
 
 // The passes, with what lies between them.
 class Passes {
@@ -24,7 +20,7 @@ class Passes {
     int64_t outer = w.batch * w.depth.size * w.height.size * w.width.size, inner = w.channels;
     for (const Axis* axis : {&w.width, &w.height, &w.depth}) {
       outer /= axis->size;
-      if (!IsIdentity(*axis)) {
+      if (!axis->is_identity()) {
         passes_.emplace_back(dispatch_, *axis, DividesByCount(operands, w), outer, inner);
       }
       inner *= axis->out;
@@ -73,9 +69,7 @@ class Passes {
   std::atomic<bool> failed_{false};
 };
 
-}  // namespace
-
-bool GoesAxisByAxis(const Dispatch& dispatch, const Windows& w) {
+bool Suits(const Dispatch& dispatch, const Windows& w) {
   const Operands& operands = dispatch.operands();
   int passes = 0;
   double taps = 0;  // that a tile would read for each element
@@ -83,7 +77,7 @@ bool GoesAxisByAxis(const Dispatch& dispatch, const Windows& w) {
     if (a->adaptive || a->binomial || a->boundary != Boundary::kNone) return false;
     // A pass writes the padding out.
     if (a->extent() + (a->out - 1) * a->stride > 8 * a->size) return false;
-    if (IsIdentity(*a)) continue;
+    if (a->is_identity()) continue;
     ++passes;
     taps += 1.0 * std::min(a->window, CeilDiv(a->size, a->dilation)) * a->out / a->size;
   }
@@ -91,12 +85,16 @@ bool GoesAxisByAxis(const Dispatch& dispatch, const Windows& w) {
   const bool rounds = dispatch.widest().target_bytes == 1 && operands.mode == Mode::kMean;
   if (passes == 0 || !w.footprint.empty() || (rounds && passes > 1)) return false;
   const bool lone_narrow_axis = passes == 1 && FoldsAcross(dispatch.widest(), w.width, w.channels);
-  return lone_narrow_axis || taps > kTapsOfAPass * passes;
+  const double cost = operands.step == Step::kRoute ? kTapsOfAScatter : kTapsOfAPass;
+  return lone_narrow_axis || taps > cost * passes;
 }
 
-Job AxisByAxisJob(const Dispatch& dispatch, const Windows& windows) {
+}  // namespace
+
+std::optional<Job> AxisByAxisJob(const Dispatch& dispatch, const Windows& windows) {
+  if (!Suits(dispatch, windows)) return std::nullopt;
   const auto passes = std::make_shared<Passes>(dispatch, windows);
-  return {passes->tasks(), [passes](Range tasks) { passes->Run(tasks); }};
+  return Job{passes->tasks(), [passes](Range tasks) { passes->Run(tasks); }};
 }
 
 }  // namespace jaxpool

@@ -1,6 +1,9 @@
 // The three ways to make a tile of a pass: sliding, folding across, and scattering.
 #include "axis_pass.h"
 
+#include <cstring>
+#include <numeric>
+
 namespace jaxpool {
 namespace {
 
@@ -74,7 +77,8 @@ class TileMaker {
   template <class Visit>
   void ForEachDivisor(Range windows, Visit visit) const {
     const auto& all = p_.windows;
-    ForEachKind(windows, [&](int64_t a, int64_t b) { return all.Divisor(a) == all.Divisor(b); }, visit);
+    ForEachKind(
+        windows, [&](int64_t a, int64_t b) { return all.Divisor(a) == all.Divisor(b); }, visit);
   }
 
   // The windows that reach the tile's elements.
@@ -197,17 +201,32 @@ class TileMaker {
       Sweep spans{AllOf(taps_), source, width_, span * width_, count, from.row_step, slot};
       spans.from_ahead = kAheadBytes / loops_.source_bytes;
       p_.Load(spans, scratch_);
-      if (!rest_.empty()) p_.Load({AllOf(rest_), source, 0, width_, count, from.row_step, slot}, scratch_);
+      if (!rest_.empty())
+        p_.Load({AllOf(rest_), source, 0, width_, count, from.row_step, slot}, scratch_);
       int64_t at = width_, left = span;
       for (; left > kRadix; at += left * width_, left /= kRadix) {
         Tap parts[kRadix];
-        for (int64_t n = 0; n < kRadix; ++n) parts[n] = p_.TapAt(n * left / kRadix * width_, n * left / kRadix);
-        p_.Within({{parts, parts + kRadix}, at, at + left * width_, left / kRadix * width_, count, slot, slot}, scratch_);
+        for (int64_t n = 0; n < kRadix; ++n)
+          parts[n] = p_.TapAt(n * left / kRadix * width_, n * left / kRadix);
+        p_.Within({{parts, parts + kRadix},
+                   at,
+                   at + left * width_,
+                   left / kRadix * width_,
+                   count,
+                   slot,
+                   slot},
+                  scratch_);
       }
       Tap last[kRadix + 1];
       for (int64_t n = 0; n < left; ++n) last[n] = p_.TapAt(at + n * width_, n);
       last[left] = copy_[0];
-      Sweep out{{last, last + left + !rest_.empty()}, 0, to.first + time * to.line_step, width_, count, slot, to.row_step};
+      Sweep out{{last, last + left + !rest_.empty()},
+                0,
+                to.first + time * to.line_step,
+                width_,
+                count,
+                slot,
+                to.row_step};
       out.divisor = divisor;
       p_.Store(out, scratch_);
     }
@@ -224,38 +243,39 @@ class TileMaker {
     StoreElements(copy_, line);
   }
 
+  // Among windows that share elements, the winner never moves back. So each element's windows
+  // follow one another, and their total can stay in a register, where it is wider than a float.
+  // They agree on the other axes' taps, which go on to the next pass.
   template <class Lane, class Code>
-  void AddAtWinners(Range windows, int64_t all) {
+  void AddAtWinners(Range windows, int64_t all) const {
     Lane* const values = static_cast<Lane*>(scratch_.values);
     Code* const codes = static_cast<Code*>(scratch_.codes);
-    std::fill_n(codes, all, 0);
-    // One running total in float would round many small terms away.
-    if (sizeof(Lane) == 8 || a_.window <= 64 * a_.stride) {
-      std::fill_n(values, all, 0);
-      return AddAtWinners(windows, values + all, codes + all, values, codes);
-    }
-    totals_.assign(all, 0);
-    AddAtWinners(windows, values + all, codes + all, totals_.data(), codes);
-    std::copy_n(totals_.data(), all, values);
-  }
-
-  // Windows that chose one element agree on the other axes' taps, which go on to the next pass.
-  template <class Lane, class Code, class Total>
-  void AddAtWinners(Range windows, const Lane* cotangent, const Code* winner, Total* totals,
-                    Code* codes) const {
+    std::memset(values, 0, all * sizeof(Lane)), std::memset(codes, 0, all * sizeof(Code));
     const uint64_t rows = t_.targets.size(), window = a_.window;
     const int64_t width = width_, field = a_.field, shift = a_.shift, dilation = a_.dilation;
+    const int64_t apart = std::min(dilation / std::gcd(dilation, a_.stride), windows.size());
+    const int64_t step = apart * a_.stride, size = windows.size() * width;
     for (int64_t line = 0; line < t_.lines.size(); ++line) {
-      int64_t start = windows.begin * a_.stride - a_.low - t_.targets.begin;
-      for (int64_t left = windows.size(); left > 0; --left, start += a_.stride) {
-        for (int64_t at = 0; at < width; ++at, ++cotangent, ++winner) {
-          const uint64_t tap = (*winner & field) >> shift, row = start + tap * dilation;
-          if (tap >= window || row >= rows) continue;
-          totals[row * width + at] += *cotangent;
-          codes[row * width + at] = *winner;
+      const int64_t from = all + line * size;
+      for (int64_t first = 0; first < apart; ++first) {
+        for (int64_t lane = 0; lane < width; ++lane) {
+          int64_t start = (windows.begin + first) * a_.stride - a_.low - t_.targets.begin;
+          uint64_t latest = rows;
+          double total = 0;
+          const int64_t to = line * rows * width + lane;
+          for (int64_t at = from + first * width + lane; at < from + size;
+               at += apart * width, start += step) {
+            const uint64_t tap = (codes[at] & field) >> shift, row = start + tap * dilation;
+            if (row != latest) {
+              if (tap >= window || row >= rows) continue;
+              if (latest < rows) values[to + latest * width] += total;
+              codes[to + row * width] = codes[at], latest = row, total = 0;
+            }
+            total += values[at];
+          }
+          if (latest < rows) values[to + latest * width] += total;
         }
       }
-      totals += rows * width, codes += rows * width;
     }
   }
 
@@ -271,7 +291,6 @@ class TileMaker {
   ScratchBuffer scratch_;
   int64_t reserved_ = 0;
   Taps taps_, rest_;
-  std::vector<double> totals_;
 };
 
 }  // namespace

@@ -76,7 +76,8 @@ void Carry(Carries&, int64_t row);
 struct Scatter {
   Range links;
   void* target;
-  int32_t *counts, *winners;  // `winners` may be null
+  int32_t *counts, *winners;  // `winners` may be null, and for a sum `counts` too
+  uint8_t* ticks;             // in its place: they wrap round when a carry is due
   Carries* carries;
 };
 constexpr int kScatterBytes = 64;  // of a row, at most
@@ -97,8 +98,8 @@ constexpr int kSummaryBytes = 64;
 // The widest loops whose vectors fit in `length` elements.
 const LinkLoops& WidestLinkLoops(Type, int64_t length);
 
-#define JAXPOOL_DECLARE_LINK_LOOPS(width)             \
-  namespace width {                                   \
+#define JAXPOOL_DECLARE_LINK_LOOPS(width)              \
+  namespace width {                                    \
   const LinkLoops& LinkLoopsFor(Type, int64_t length); \
   }
 JAXPOOL_DECLARE_LINK_LOOPS(bytes64)

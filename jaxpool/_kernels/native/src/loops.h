@@ -58,6 +58,16 @@ struct Sweep {
 // What a sweep reads, and what it writes.
 enum Pass { kSourceToTarget, kSourceToScratch, kScratchToScratch, kScratchToTarget, kPasses };
 
+// A max of stride 1 makes this many neighbouring results at once, which share most of their taps.
+constexpr int kNeighbours = 4;
+
+// The first result reads all but the last three taps, and each next one moves on by a tap. A tap
+// may repeat another.
+struct SharedSweep : Sweep {
+  int64_t to_next;    // from one result to its neighbour
+  int32_t code_step;  // by how much a tap's code is lower in the neighbour
+};
+
 // Folds every `window` consecutive rows of scratch, at a cost that does not depend on `window`.
 struct Slide {
   Scratch scratch;
@@ -110,6 +120,10 @@ struct Loops {
   // Puts element i of line j, of `lanes` lines that are `pitch` long, in lane j of vector i.
   void (*transpose)(Scratch lines, int64_t pitch, Scratch vectors);
   void (*write_lane_rows)(const Operands&, Scratch, const LaneRows&);
+  // Of `count` elements, a multiple of two vectors: the even ones, then the odd; and the reverse.
+  void (*deal)(Scratch, int64_t from, int64_t to, int64_t count);
+  void (*interleave)(Scratch, int64_t from, int64_t to, int64_t count);
+  void (*shared_sweep[kPasses])(const Operands&, const SharedSweep&);  // where there is one
   void (*slide)(const Operands&, const Slide&);  // but for the gradient of max and min
 
   // For floats only. Both need at least `lanes` features.

@@ -37,6 +37,9 @@ struct Axis {
   Boundary boundary;               // if there is one, all the taps that count are elements
 
   int64_t extent() const { return (window - 1) * dilation + 1; }
+  bool is_identity() const {
+    return window == 1 && stride == 1 && low == 0 && out == size && stop == size;
+  }
 };
 
 // [batch, depth, height, width, channels]

@@ -22,6 +22,12 @@ void DivideRows(void* data, const std::vector<int32_t>& counts, int64_t features
   }
 }
 
+template <class A>
+void AddTo(void* totals, const void* more, int64_t count) {
+  for (int64_t at = 0; at < count; ++at)
+    static_cast<A*>(totals)[at] += static_cast<const A*>(more)[at];
+}
+
 bool Divides(Mode mode) { return mode == Mode::kMean || mode == Mode::kSqrt; }
 
 void Divide(const Links& links, Mode mode, const std::vector<int32_t>& counts, void* data) {
@@ -45,7 +51,10 @@ class Parts {
     void* const own = at > 0 ? part.values.get() : target;
     std::memset(own, 0, PooledBytes(links));
     if (winners) std::fill_n(winners, links.to.rows * links.features(), -1);
-    part.counts.resize(links.to.rows);
+    // Counts would double the memory that a plain sum touches.
+    const bool is_plain =
+        mode == Mode::kSum && !links.weights && !links.from.marks && links.from.rows >= links.count;
+    is_plain ? part.ticks.resize(links.to.rows) : part.counts.resize(links.to.rows);
     const int64_t count = parts_.size();
     const Range share{links.count * at / count, links.count * (at + 1) / count};
     Add(links, mode, share, own, winners, part);
@@ -56,27 +65,41 @@ class Parts {
   struct Part {
     std::unique_ptr<char[]> values;
     std::vector<int32_t> counts;
+    std::vector<uint8_t> ticks;
   };
 
   static void Add(const Links& links, Mode mode, Range own, void* target, int32_t* winners,
                   Part& part) {
     Carries carries(links, target);
     WidestLinkLoops(links.type, links.width)
-        .scatter(links, mode, {own, target, part.counts.data(), winners, &carries});
+        .scatter(links, mode,
+                 {own, target, part.counts.data(), winners, part.ticks.data(), &carries});
     carries.Settle();
   }
 
   void Merge(const Links& links, Mode mode, void* target) {
     const int64_t rows = links.to.rows;
     for (size_t at = 1; at < parts_.size(); ++at) {
+      if (parts_[at].counts.empty()) {
+        (links.type == Type::kF64 ? AddTo<double> : AddTo<float>)(target, parts_[at].values.get(),
+                                                                  rows * links.features());
+        continue;
+      }
       std::vector<int32_t>& ids = parts_[at].counts;
       std::vector<int32_t> counts = parts_[0].counts;
       for (int64_t row = 0; row < rows; ++row) {
         counts[row] += ids[row], ids[row] = ids[row] ? row : -1;
       }
-      const Links results{1, rows, 1, links.features(), {rows, nullptr, false},
-                          {rows, ids.data(), false}, links.type, parts_[at].values.get(),
-                          nullptr, nullptr};
+      const Links results{1,
+                          rows,
+                          1,
+                          links.features(),
+                          {rows, nullptr, false},
+                          {rows, ids.data(), false},
+                          links.type,
+                          parts_[at].values.get(),
+                          nullptr,
+                          nullptr};
       Add(results, mode, {0, rows}, target, nullptr, parts_[0]);
       parts_[0].counts = std::move(counts);
     }
@@ -133,8 +156,11 @@ Job Backward(const Links& links, const Operands& o) {
       example.source = Advanced<const void>(shares ? shares.get() : o.source, at * bytes);
       const int64_t results = at * links.to.rows * links.features();
       const Scatter own{{begin, std::min(begin + kTaskLinks, links.count)},
-                        Advanced(o.target, at * links.count * row_bytes), nullptr,
-                        Advanced(static_cast<int32_t*>(o.winner), 4 * results), nullptr};
+                        Advanced(o.target, at * links.count * row_bytes),
+                        nullptr,
+                        Advanced(static_cast<int32_t*>(o.winner), 4 * results),
+                        nullptr,
+                        nullptr};
       WidestLinkLoops(links.type, links.width).gather(example, own);
     }
   };

@@ -123,7 +123,8 @@ class SourceRows {
       Taps& taps = listing.taps;
       AppendProduct(row_taps_, columns_.TapsOf(run), taps);
       const auto unread = [&](const Tap& tap) { return !t_.Reads(tap); };
-      taps.erase(std::remove_if(taps.begin() + listing.starts.back(), taps.end(), unread), taps.end());
+      taps.erase(std::remove_if(taps.begin() + listing.starts.back(), taps.end(), unread),
+                 taps.end());
       listing.starts.push_back(taps.size());
     }
   }

@@ -58,7 +58,8 @@ class AxisTaps {
 
   // Forward: the numbers of the taps of `target` that are elements.
   Range TapsInside(int64_t target) const {
-    if (has_boundary()) return {TapsBefore(target, a_.count_begin), TapsBefore(target, a_.count_end)};
+    if (has_boundary())
+      return {TapsBefore(target, a_.count_begin), TapsBefore(target, a_.count_end)};
     return {TapsBefore(target, 0), TapsBefore(target, a_.stop)};
   }
   // The tap along this axis that a winner names.
@@ -130,7 +131,8 @@ class AxisTaps {
     const int64_t begin = std::max<int64_t>(CeilDiv(a_.low, a_.stride), 0);
     const int64_t end = std::min(FloorDiv(a_.stop + a_.low - extent(), a_.stride) + 1, a_.out);
     if (!backward_) return {std::min(begin, a_.out), end};
-    const int64_t copied = has_boundary() ? std::max(-a_.count_begin, a_.count_end - a_.size) + 1 : 0;
+    const int64_t copied =
+        has_boundary() ? std::max(-a_.count_begin, a_.count_end - a_.size) + 1 : 0;
     return {std::max<int64_t>({Start(begin - 1) + extent(), copied, 0}),
             std::min({Start(end), a_.stop, a_.size - copied})};
   }

@@ -1,6 +1,5 @@
 // Window pooling and its gradients, as tiles of target rows. tiling.h describes the methods.
-#include "axis_by_axis.h"
-#include "jobs.h"
+#include "methods.h"
 #include "source_rows.h"
 
 namespace jaxpool {
@@ -163,7 +162,9 @@ class Tile {
 
 Job WindowJob(const Operands& operands, const Windows& windows) {
   const Dispatch dispatch(operands);
-  if (GoesAxisByAxis(dispatch, windows)) return AxisByAxisJob(dispatch, windows);
+  for (const auto method : {NeighboursJob, AxisByAxisJob, FlatRowsJob}) {
+    if (std::optional<Job> job = method(dispatch, windows)) return *std::move(job);
+  }
   const Tiling tiling(operands, windows, dispatch.widest());
   return {tiling.tasks(), [dispatch, tiling](Range tasks) {
             while (tasks.size() > 0) {

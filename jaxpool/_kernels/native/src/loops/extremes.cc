@@ -18,9 +18,11 @@ const Loops& MaxOrMinLoops(const Operands& operands) {
     using From = ExtremeSource<T, A, /*kFlips=*/true>;
     using To = ExtremeTarget<T, A, /*kFlips=*/true, kWinner>;
     if constexpr (kSpecialised && std::is_same_v<T, float>) {
-      static constexpr Loops kMax = WithForwardGroups<Fold, From, To>(
-          WindowLoops<Fold, ExtremeSource<T, A, false>, ExtremeTarget<T, A, false, kWinner>,
-                      /*kUnrolls=*/true>());
+      using MaxFrom = ExtremeSource<T, A, false>;
+      using MaxTo = ExtremeTarget<T, A, false, kWinner>;
+      static constexpr Loops kMax =
+          WithSharedSweeps<Fold, MaxFrom, MaxTo>(WithForwardGroups<Fold, From, To>(
+              WindowLoops<Fold, MaxFrom, MaxTo, /*kUnrolls=*/true>()));
       if (operands.mode == Mode::kMax) return kMax;
     }
     static constexpr Loops kEither =

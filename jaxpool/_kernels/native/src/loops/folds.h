@@ -136,8 +136,8 @@ struct Max {
       const auto find_winner = [&](const Tap& tap) INLINE_LAMBDA {
         EACH_SLOT({
           const State<A> next = read(tap, slot);
-          const auto loses = (Code)(next.value != best[slot].value);
-          best[slot].code = LeastCode(best[slot].code, loses | next.code | CodeOf(tap));
+          best[slot].code = LeastCodeIfEqual(best[slot].code, next.code | CodeOf(tap), next.value,
+                                             best[slot].value);
         });
       };
       find_winner(taps[0]), ForRest(taps, find_winner);
@@ -236,11 +236,22 @@ struct Sum {
     EACH_SLOT(sum[slot] = Term(read(taps[0], slot), taps[0]));
     ForRest(taps, [&](const Tap& tap) INLINE_LAMBDA {
       read.Ahead(tap);
-      EACH_SLOT({
-        const State<A> next = Term(read(tap, slot), tap);
-        sum[slot] = {sum[slot].value + next.value, sum[slot].code | next.code};
-      });
+      EACH_SLOT(AddTerm(sum[slot], read(tap, slot), tap));
     });
+  }
+
+  INLINE static void AddTerm(State<A>& sum, State<A> state, const Tap& tap) {
+#ifdef __AVX512F__
+    if constexpr (kRouted && std::is_same_v<Value, Vec<float, 16>>) {
+      const __mmask16 hit =
+          _mm512_testn_epi32_mask((__m512i)(state.code ^ tap.code), _mm512_set1_epi32(tap.field));
+      sum.value = _mm512_mask_add_ps(sum.value, hit, sum.value, state.value);
+      sum.code = (Code)_mm512_mask_mov_epi32((__m512i)sum.code, hit, (__m512i)state.code);
+      return;
+    }
+#endif
+    const State<A> term = Term(state, tap);
+    sum = {sum.value + term.value, sum.code | term.code};
   }
 
   // One running total in float would round many small terms away.

@@ -25,8 +25,11 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, bool 
         if constexpr (kWeighted) {
           const int64_t own = chunk.numbers[link] * heads + head;
           const A weight = static_cast<const A*>(links.weights)[own];
-          const auto limit = LimitOf(static_cast<const A*>(links.guards)[own]);
-          EACH_OF(K, totals[k] += weight * Guarded(Load<A, N>(row + at[k]), limit));
+          if (UNLIKELY(static_cast<const A*>(links.guards)[own] == 0)) {
+            EACH_OF(K, totals[k] += weight * Guarded(Load<A, N>(row + at[k]), LimitOf(A{0})));
+          } else {
+            EACH_OF(K, totals[k] += weight * Load<A, N>(row + at[k]));
+          }
         } else {
           EACH_OF(K, totals[k] += Load<A, N>(row + at[k]));
         }
@@ -58,8 +61,10 @@ void Fold(const Links& links, const LinkList& list, Range rows, void* target, Ca
     const auto fold = links.weights ? FoldRows<T, K, true> : FoldRows<T, K, false>;
     fold(links, list, rows, static_cast<Lane<T>*>(target), carries);
   };
-  if constexpr (!kIsCommon<T>) return run(std::integral_constant<int, 2>());
-  else WithBlock<kLanes<Lane<T>>>(links.width, run);
+  if constexpr (!kIsCommon<T>)
+    return run(std::integral_constant<int, 2>());
+  else
+    WithBlock<kLanes<Lane<T>>>(links.width, run);
 }
 
 template <class A, int N>
@@ -98,12 +103,13 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
     const int64_t soon = std::min(link + kChunkLinks / 2, links.count - 1);
     const int64_t next_from = row_of(links.from, soon), next_to = row_of(links.to, soon);
     for (int64_t head = 0; head < heads; ++head) {
-      const auto limit = LimitOf(guards[link * heads + head]);
+      const bool is_guarded = guards[link * heads + head] == 0;
       const auto product = [&](int64_t at) INLINE_LAMBDA {
         WillRead<1>(source + at, next_from * features);
-        WillRead<1>(others + at, next_to * features);
-        return Guarded(Load<A, N>(source + from * features + at), limit) *
-               Guarded(Load<A, N>(others + to * features + at), limit);
+        if (next_to != to) WillRead<1>(others + at, next_to * features);
+        const auto a = Load<A, N>(source + from * features + at),
+                   b = Load<A, N>(others + to * features + at);
+        return UNLIKELY(is_guarded) ? Guarded(a, LimitOf(A{0})) * Guarded(b, LimitOf(A{0})) : a * b;
       };
       Lanes<A> total{};
       int64_t at = head * width;

@@ -9,11 +9,24 @@ constexpr int64_t kScatterAhead = 32;  // links
 
 enum class Update { kSum, kWeightedSum, kExtreme };
 
-template <class A, int K, Update kUpdate>
+// As `WithBlock`. Rows of three, such as points and colours, are common enough for their own loop.
+template <class A, class Run>
+INLINE void WithRowBlock(int64_t width, Run run) {
+  if constexpr (kLanes<A> == 1) {
+    if (width == 3) return run(std::integral_constant<int, 3>());
+  }
+  WithBlock<kLanes<A>>(width, run);
+}
+
+// Whether K vectors are exactly a row.
+template <class A, int K>
+constexpr bool kFits = K == 1 || (kLanes<A> == 1 && K < 4);
+
+template <class A, int K, Update kUpdate, bool kPlain = false>
 NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
   constexpr int N = kLanes<A>;
   using Numbers = Vec<int32_t, N>;
-  const int64_t width = K == 1 ? N : links.width, last = links.count - 1;
+  const int64_t width = kFits<A, K> ? K * N : links.width, last = links.count - 1;
   const A* const source = static_cast<const A*>(links.source);
   A* const target = static_cast<A*>(s.target);
   const A sign = largest ? 1 : -1;
@@ -21,15 +34,17 @@ NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
   EACH_OF(K, at[k] = std::min<int64_t>(k * N, width - N));
   for (int64_t link = s.links.begin; link < s.links.end; ++link) {
     const int64_t to = static_cast<uint32_t>(links.to.marks[link]);
-    const int64_t from = links.from.marks ? static_cast<uint32_t>(links.from.marks[link]) : link;
+    const bool gathers = !kPlain && links.from.marks;
+    const int64_t from = gathers ? static_cast<uint32_t>(links.from.marks[link]) : link;
     if constexpr (K * N > 1) {
       const int64_t soon = std::min(link + kScatterAhead, last);
       WillRead<1>(target, links.to.marks[soon] * width);
-      WillRead<1>(source, (links.from.marks ? links.from.marks[soon] : soon) * width);
+      if (gathers || K * N > 4)
+        WillRead<1>(source, (gathers ? links.from.marks[soon] : soon) * width);
     }
-    if (UNLIKELY(to >= links.to.rows || from >= links.from.rows)) continue;
+    if (UNLIKELY(to >= links.to.rows || (!kPlain && from >= links.from.rows))) continue;
     A* const row = target + to * width;
-    const int32_t count = ++s.counts[to];
+    const int32_t count = kPlain ? s.ticks[to] += 256 / kCarryAfter : ++s.counts[to];
     Lanes<A> held[K], values[K];
     EACH_OF(K, held[k] = Load<A, N>(row + at[k]));
     EACH_OF(K, values[k] = Load<A, N>(source + from * width + at[k]));
@@ -53,28 +68,29 @@ NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
         EACH_OF(K, values[k] = weight * Guarded(values[k], limit));
       }
       EACH_OF(K, Store<N>(row + at[k], held[k] + values[k]));
-      if (UNLIKELY(count % kCarryAfter == 0)) Carry(*s.carries, to);
+      if (UNLIKELY((kPlain ? count : count % kCarryAfter) == 0)) Carry(*s.carries, to);
     }
   }
 }
 
 template <class A>
 void ScatterAll(const Links& links, Mode mode, const Scatter& scatter) {
-  WithBlock<kLanes<A>>(links.width, [&](auto block) {
+  WithRowBlock<A>(links.width, [&](auto block) {
     constexpr int K = decltype(block)::value;
     const auto run = mode == Mode::kMax || mode == Mode::kMin ? ScatterRows<A, K, Update::kExtreme>
-                     : links.weights ? ScatterRows<A, K, Update::kWeightedSum>
-                                     : ScatterRows<A, K, Update::kSum>;
+                     : !scatter.counts ? ScatterRows<A, K, Update::kSum, /*kPlain=*/true>
+                     : links.weights   ? ScatterRows<A, K, Update::kWeightedSum>
+                                       : ScatterRows<A, K, Update::kSum>;
     run(links, mode == Mode::kMax, scatter);
   });
 }
 
 // Each row gets its group's cotangent; with winners, only where it won.
-template <class A, int K>
+template <class A, int K, bool kWinners>
 NOINLINE void GatherRows(const Links links, const Scatter s) {
   constexpr int N = kLanes<A>;
   using Bits = Vec<IntLike<A>, N>;
-  const int64_t width = K == 1 ? N : links.width, last = links.count - 1;
+  const int64_t width = kFits<A, K> ? K * N : links.width, last = links.count - 1;
   const A* const pooled = static_cast<const A*>(links.source);
   for (int64_t link = s.links.begin; link < s.links.end; ++link) {
     if constexpr (K * N > 1) {
@@ -86,7 +102,7 @@ NOINLINE void GatherRows(const Links links, const Scatter s) {
       Bits values{};
       if (id < links.to.rows) {
         values = Read<Bits>(pooled + id * width + at);
-        if (s.winners) {
+        if constexpr (kWinners) {
           const auto winners = Read<Vec<int32_t, N>>(s.winners + id * width + at);
           values &= __builtin_convertvector(winners == static_cast<int32_t>(link), Bits);
         }
@@ -98,8 +114,10 @@ NOINLINE void GatherRows(const Links links, const Scatter s) {
 
 template <class A>
 void GatherAll(const Links& links, const Scatter& scatter) {
-  WithBlock<kLanes<A>>(links.width,
-                       [&](auto block) { GatherRows<A, decltype(block)::value>(links, scatter); });
+  WithRowBlock<A>(links.width, [&](auto block) {
+    constexpr int K = decltype(block)::value;
+    (scatter.winners ? GatherRows<A, K, true> : GatherRows<A, K, false>)(links, scatter);
+  });
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH::linked

@@ -16,7 +16,7 @@ struct Moments {
   using Divisor = double;
   using Divisors = Value;
   static constexpr bool kCoded = true, kDivides = true, kSlides = true;
-  static constexpr int kFewestUnrolledTaps = 2;
+  static constexpr int kFewestUnrolledTaps = 3;
   static constexpr int64_t kMostPlainTaps = 8;
 
   INLINE static State<double> OfNoTaps() { return {Value{}}; }
@@ -28,7 +28,9 @@ struct Moments {
   // Kahan's summation. An infinity makes it NaN, as it does the variance.
   struct Running {
     INLINE explicit Running(State<double> first) : totals{first.value, (Value)first.code} {}
-    INLINE void Append(State<double> state, int64_t = 0) { Add(0, state.value), Add(1, (Value)state.code); }
+    INLINE void Append(State<double> state, int64_t = 0) {
+      Add(0, state.value), Add(1, (Value)state.code);
+    }
     INLINE void Prepend(State<double> state, int64_t) { Append(state); }
     INLINE State<double> state() const { return {totals[0], (Code)totals[1]}; }
     INLINE void Add(int at, Value term) {
@@ -122,8 +124,8 @@ struct MomentTarget : Access {
     const Bits half = (Bits)variance >> 53 << 52;  // half the biased exponent
     const auto down = (Value)((uint64_t{2045} << 52) - 2 * half);
     const auto up = (Value)(half + (uint64_t{512} << 52));
-    const Vec<float, N> narrow = __builtin_convertvector(variance * down, Vec<float, N>);
-    return __builtin_convertvector(SquareRoot(narrow), Value) * up;
+    const auto root = SquareRoot(__builtin_convertvector(variance * down, Vec<float, N>));
+    return Load<double, N>(reinterpret_cast<const float*>(&root)) * up;
   }
 
   float* target;

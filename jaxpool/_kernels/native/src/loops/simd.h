@@ -121,6 +121,18 @@ INLINE V LeastCode(V a, V b) {
   return (V)((U)a < (U)b ? (U)a : (U)b);
 }
 
+// `LeastCode(code, other)` where `a` equals `b`, and elsewhere `code`.
+template <class Code, class V>
+INLINE Code LeastCodeIfEqual(Code code, Code other, V a, V b) {
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<V, Vec<float, 16>>) {
+    const __mmask16 equal = _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ);
+    return (Code)_mm512_mask_min_epu32((__m512i)code, equal, (__m512i)code, (__m512i)other);
+  }
+#endif
+  return LeastCode(code, (Code)(a != b) | other);
+}
+
 template <class V>
 INLINE bool HasNaN(V value) {
   const auto odd = value != value;
@@ -135,11 +147,12 @@ INLINE bool HasNaN(V value) {
   return any;
 }
 
-// Lanes of A from narrower integers. GCC splits the portable form into scalar moves.
+// Lanes of A from narrower numbers. GCC splits the portable form into scalar moves.
 template <class A, int N, class T>
 INLINE Vec<A, N> Widen(const T* from) {
   using V = Vec<A, N>;
 #ifdef __AVX512F__
+  if constexpr (N == 8 && std::is_same_v<T, float>) return _mm512_cvtps_pd(Read<__m256>(from));
   if constexpr (N == 16 && sizeof(A) == 4) {
     if constexpr (std::is_same_v<T, uint8_t>) return (V)_mm512_cvtepu8_epi32(Read<__m128i>(from));
     if constexpr (std::is_same_v<T, int8_t>) return (V)_mm512_cvtepi8_epi32(Read<__m128i>(from));
@@ -147,6 +160,7 @@ INLINE Vec<A, N> Widen(const T* from) {
   }
 #endif
 #ifdef __AVX2__
+  if constexpr (N == 4 && std::is_same_v<T, float>) return _mm256_cvtps_pd(Read<__m128>(from));
   if constexpr (N == 8 && sizeof(A) == 4) {
     if constexpr (std::is_same_v<T, uint8_t>) return (V)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
     if constexpr (std::is_same_v<T, int8_t>) return (V)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));

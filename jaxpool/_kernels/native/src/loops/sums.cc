@@ -31,7 +31,8 @@ const Loops& FloatLoops(Step step) {
 }
 
 const Loops& SumLoops(const Operands& operands) {
-  static constexpr Loops kMoments = WindowLoops<Moments, MomentSource, MomentTarget>();
+  static constexpr Loops kMoments =
+      WindowLoops<Moments, MomentSource, MomentTarget, /*kUnrolls=*/true>();
   if (operands.moment != Moment::kNone) return kMoments;
   if (operands.type == Type::kS8) return ByteLoops<int8_t>(operands.mode);
   if (operands.type == Type::kU8) return ByteLoops<uint8_t>(operands.mode);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "groups.h"
+#include "shared_sweep.h"
 #include "slide.h"
 #include "sweep.h"
 #include "transpose.h"
@@ -34,9 +35,20 @@ constexpr Loops WindowLoops() {
   SetSweeps<Fold, From, Between, kSide>(loops, kSourceToScratch);
   SetSweeps<Fold, Between, Between, kSide>(loops, kScratchToScratch);
   SetSweeps<Fold, Between, To, kSide>(loops, kScratchToTarget);
-  if constexpr (kLanes<A> > 1) loops.transpose = TransposeLines<IntLike<A>, Fold::kCoded>;
+  if constexpr (kLanes<A> > 1) {
+    loops.transpose = TransposeLines<IntLike<A>, Fold::kCoded>;
+    loops.deal = Deal<IntLike<A>, Fold::kCoded>;
+    loops.interleave = Interleave<IntLike<A>, Fold::kCoded>;
+  }
   loops.write_lane_rows = WriteLaneRows<Fold, To>;
   if constexpr (Fold::kSlides) loops.slide = RunSlide<Fold>;
+  return loops;
+}
+
+template <class Fold, class From, class To>
+constexpr Loops WithSharedSweeps(Loops loops) {
+  loops.shared_sweep[kSourceToScratch] = RunSharedSweep<Fold, From, InScratch<Fold>>;
+  loops.shared_sweep[kScratchToTarget] = RunSharedSweep<Fold, InScratch<Fold>, To>;
   return loops;
 }
 

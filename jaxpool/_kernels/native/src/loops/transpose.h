@@ -1,4 +1,4 @@
-// The loops that put one row in each lane, and take it out again.
+// The loops that put one row in each lane, and take it out again; and those that part strides.
 #pragma once
 
 #include <utility>
@@ -61,6 +61,41 @@ template <class I, bool kCoded>
 void TransposeLines(Scratch lines, int64_t pitch, Scratch vectors) {
   for (int64_t at = 0; at < pitch; at += kLanes<I>) {
     TransposeStates<I, kCoded>(lines, at, pitch, vectors, at * kLanes<I>);
+  }
+}
+
+template <int kOdd, class V, size_t... I>
+INLINE V EverySecond(V a, V b, std::index_sequence<I...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (2 * I + kOdd)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a == b){(2 * I + kOdd)...});
+#endif
+}
+
+template <class I, bool kCoded>
+void Deal(Scratch scratch, int64_t from, int64_t to, int64_t count) {
+  constexpr int N = kLanes<I>;
+  for (int part = 0; part <= kCoded; ++part) {
+    I* const array = static_cast<I*>(part ? scratch.codes : scratch.values);
+    for (int64_t at = 0; at < count / 2; at += N) {
+      const auto a = Load<I, N>(array + from + 2 * at), b = Load<I, N>(array + from + 2 * at + N);
+      Write(array + to + at, EverySecond<0>(a, b, std::make_index_sequence<N>()));
+      Write(array + to + count / 2 + at, EverySecond<1>(a, b, std::make_index_sequence<N>()));
+    }
+  }
+}
+
+template <class I, bool kCoded>
+void Interleave(Scratch scratch, int64_t from, int64_t to, int64_t count) {
+  constexpr int N = kLanes<I>;
+  for (int part = 0; part <= kCoded; ++part) {
+    I* const array = static_cast<I*>(part ? scratch.codes : scratch.values);
+    for (int64_t at = 0; at < count / 2; at += N) {
+      const auto a = Load<I, N>(array + from + at), b = Load<I, N>(array + from + count / 2 + at);
+      Write(array + to + 2 * at, Zip<1, N, 0>(a, b, std::make_index_sequence<N>()));
+      Write(array + to + 2 * at + N, Zip<1, N, 1>(a, b, std::make_index_sequence<N>()));
+    }
   }
 }
 

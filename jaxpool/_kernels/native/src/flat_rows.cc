@@ -1,0 +1,206 @@
+// Windows over few channels, as in the channels-first layout, with vectors that lie along the rows.
+//
+// The height folds into rows of scratch that have their padding written out, so that the width has
+// no borders. For a stride, the rows are then dealt out into one array for each phase.
+#include "methods.h"
+#include "runs.h"
+#include "scratch.h"
+
+namespace jaxpool {
+namespace {
+
+constexpr int64_t kScratchBytes = 12 << 10;  // of a tile's rows; they and their phases stay in L1
+constexpr int64_t kLongestStride = 16;
+
+class FlatRows {
+ public:
+  FlatRows(const Dispatch& dispatch, const Windows& w)
+      : dispatch_(dispatch),
+        backward_(dispatch.operands().backward()),
+        a_(w.width),
+        channels_(w.channels),
+        planes_(w.batch * w.depth.size),
+        height_(w.height, backward_, DividesByCount(dispatch.operands(), w)),
+        width_(w.width, backward_, false) {
+    if (dispatch.operands().mode == Mode::kMean) divisor_ = w.divisor ? w.divisor : a_.window;
+    const Loops& loops = dispatch.widest();
+    const int64_t room = kScratchBytes / loops.lane_bytes / channels_;
+    const int64_t step = width_.source_step(), phases = width_.target_step();
+    const int64_t widest = std::max(room, 8 * a_.extent()) / step;
+    across_ = CeilDiv(width_.targets(), widest);
+    columns_ = RoundUp(CeilDiv(width_.targets(), across_), phases);
+    across_ = CeilDiv(width_.targets(), columns_);
+    pitch_ = backward_ ? columns_ / phases + CeilDiv(a_.extent(), phases) + 1
+                       : RoundUp((columns_ - 1) * step + a_.extent(), step);
+    const int64_t lines = std::max<int64_t>(room / (pitch_ * phases), 1);
+    down_ = CeilDiv(height_.targets(), lines);
+    rows_ = CeilDiv(height_.targets(), down_);
+    down_ = CeilDiv(height_.targets(), rows_);
+    together_ = std::min(std::max<int64_t>(lines / rows_, 1), planes_);
+    region_ = RoundUp(together_ * rows_ * pitch_ * channels_, 2 * loops.lanes) * phases;
+  }
+
+  int64_t tasks() const { return CeilDiv(tiles(), kTilesInATask); }
+
+  void Run(Range tasks) const {
+    ScratchBuffer scratch(dispatch_.widest(), 3 * region_);
+    scratch.Clear();
+    std::vector<std::optional<Runs>> heights(std::min(down_, kMostListings));
+    std::vector<Taps> phases;
+    const int64_t sets = CeilDiv(planes_, together_);
+    int64_t strip = -1;
+    for (int64_t tile = tasks.begin * kTilesInATask;
+         tile < std::min(tasks.end * kTilesInATask, tiles()); ++tile) {
+      const int64_t band = tile % down_, plane = tile / down_ % sets * together_;
+      if (strip != tile / down_ / sets) {
+        strip = tile / down_ / sets;
+        Within({{}, 0, 0, region_}, scratch);
+        phases = ListWidth(strip * columns_);
+      }
+      const Range rows{band * rows_, std::min((band + 1) * rows_, height_.targets())};
+      auto& runs = heights[band % kMostListings];
+      if (!runs || runs->runs[0].target != rows.begin) {
+        runs.emplace(height_, rows, false);
+        for (Tap& tap : runs->taps) tap.offset *= source_row();
+      }
+      const Tile t{{plane, std::min(plane + together_, planes_)},
+                   rows,
+                   {strip * columns_, std::min((strip + 1) * columns_, width_.targets())}};
+      FoldHeight(t, *runs, scratch);
+      FoldWidth(t, phases, scratch);
+    }
+    dispatch_.Finish();
+  }
+
+ private:
+  static constexpr int64_t kTilesInATask = 8, kMostListings = 64;
+
+  struct Tile {
+    Range planes, rows, columns;
+  };
+
+  int64_t tiles() const { return CeilDiv(planes_, together_) * down_ * across_; }
+  int64_t source_row() const { return width_.sources() * channels_; }
+  int64_t target_row() const { return width_.targets() * channels_; }
+  // The source column at the start of a row of scratch.
+  int64_t Origin(int64_t column) const {
+    if (!backward_) return column * a_.stride - a_.low;
+    return FloorDiv(column + a_.low - a_.extent() + 1, a_.stride);
+  }
+  void Within(Sweep sweep, Scratch scratch) const {
+    sweep.from_scratch = sweep.to_scratch = scratch;
+    dispatch_.Run(kScratchToScratch, sweep);
+  }
+
+  // Forward, the taps of every target, in the dealt rows. Backward, those of each phase.
+  std::vector<Taps> ListWidth(int64_t column) const {
+    std::vector<Taps> phases(width_.target_step());
+    for (int64_t tap = 0; tap < a_.window; ++tap) {
+      const int64_t distance = tap * a_.dilation;
+      int64_t phase = 0, offset = distance % a_.stride * (region_ / a_.stride) +
+                                  distance / a_.stride * channels_;
+      if (backward_) {
+        const int64_t window = CeilDiv(column + a_.low - distance, a_.stride);
+        phase = window * a_.stride - a_.low + distance - column;
+        offset = (window - Origin(column)) * channels_;
+      }
+      phases[phase].push_back({offset, static_cast<int32_t>(tap << a_.shift),
+                               static_cast<int32_t>(a_.field), 1, 1, false});
+    }
+    return phases;
+  }
+
+  void FoldHeight(const Tile& t, const Runs& runs, Scratch scratch) const {
+    const int64_t origin = Origin(t.columns.begin), line = pitch_ * channels_;
+    const Range read{std::max<int64_t>(origin, 0),
+                     std::min(origin + pitch_, backward_ ? a_.out : a_.stop)};
+    const int64_t source_plane = height_.sources() * source_row(), lines = t.rows.size() * line;
+    for (const auto& run : runs.runs) {
+      Sweep sweep{
+          runs.TapsOf(run),
+          t.planes.begin * source_plane + runs.first_source * source_row() + read.begin * channels_,
+          (run.target - t.rows.begin) * line + (read.begin - origin) * channels_,
+          read.size() * channels_};
+      sweep.to_scratch = scratch, sweep.divisor = run.divisor;
+      sweep.from_ahead = 2 * kAheadBytes / dispatch_.widest().source_bytes;
+      int64_t times = t.planes.size(), from_next = source_plane, to_next = lines;
+      sweep.count = run.count;
+      sweep.from_step = height_.source_step() * source_row(),
+      sweep.to_step = height_.target_step() * line;
+      if (run.count < times) {
+        std::swap(sweep.count, times), std::swap(sweep.from_step, from_next),
+            std::swap(sweep.to_step, to_next);
+      }
+      for (; times > 0; --times, sweep.from += from_next, sweep.to += to_next) {
+        Sweep own = sweep;
+        dispatch_.Run(kSourceToScratch, own);
+      }
+    }
+  }
+
+  void FoldWidth(const Tile& t, const std::vector<Taps>& phases, Scratch scratch) const {
+    const Loops& loops = dispatch_.widest();
+    const Tap copy{0, 0, 0, 1, 1, false};
+    const int64_t to = (t.planes.begin * height_.targets() + t.rows.begin) * target_row() +
+                       t.columns.begin * channels_;
+    Sweep sweep{AllOf(phases[0]),
+                0,
+                to,
+                t.columns.size() * channels_,
+                t.planes.size() * t.rows.size(),
+                pitch_ * channels_,
+                target_row()};
+    sweep.from_scratch = scratch, sweep.divisor = divisor_;
+    sweep.to_ahead = kAheadBytes / loops.target_bytes;
+    if (backward_ && a_.stride > 1) {
+      const int64_t part = region_ / a_.stride;
+      for (int64_t phase = 0; phase < a_.stride; ++phase) {
+        Within(
+            {AllOf(phases[phase]), 0, region_ + phase * part, part - pitch_ + columns_ / a_.stride},
+            scratch);
+      }
+      sweep.taps = {&copy, &copy + 1}, sweep.from = region_;
+    }
+    for (int64_t dealt = 1; dealt < a_.stride; dealt *= 2) {
+      const int64_t next = sweep.from == region_ ? 2 * region_ : region_;
+      (backward_ ? loops.interleave : loops.deal)(scratch, sweep.from, next, region_);
+      sweep.from = next, sweep.from_step = backward_ ? sweep.from_step * 2 : sweep.from_step / 2;
+    }
+    dispatch_.Run(kScratchToTarget, sweep);
+  }
+
+  Dispatch dispatch_;
+  bool backward_;
+  Axis a_;  // the width
+  int64_t channels_, planes_;
+  AxisTaps height_, width_;
+  double divisor_ = 1;
+  int64_t together_, rows_, columns_;  // of a tile: its planes, and their rows and columns
+  int64_t down_, across_;              // how many tiles
+  int64_t pitch_, region_;             // of scratch: a row in pixels, and a tile in elements
+};
+
+}  // namespace
+
+std::optional<Job> FlatRowsJob(const Dispatch& dispatch, const Windows& w) {
+  const Operands& operands = dispatch.operands();
+  const Loops& loops = dispatch.widest();
+  const Axis& a = w.width;
+  const bool deals = w.channels == 1 && a.stride <= kLongestStride && !(a.stride & (a.stride - 1));
+  const int64_t reach = (a.out - 1) * a.stride - a.low + a.extent();
+  const bool counts_alike = a.count_begin <= -a.low && reach <= a.count_end;
+  // A mean of bytes may round only once.
+  const bool divides_well = operands.mode != Mode::kMean || w.divisor != 0 ||
+                            (counts_alike && (loops.target_bytes > 1 || w.height.is_identity()));
+  const bool is_plain = !a.adaptive && !a.binomial && a.boundary == Boundary::kNone &&
+                        w.footprint.empty() && w.depth.is_identity() && a.stop == a.size;
+  const bool fills_vectors = 2 * a.out * w.channels >= loops.lanes && a.extent() <= a.size;
+  if (w.channels >= loops.lanes || !(a.stride == 1 || deals) || !is_plain || !divides_well ||
+      !fills_vectors) {
+    return std::nullopt;
+  }
+  const FlatRows rows(dispatch, w);
+  return Job{rows.tasks(), [rows](Range tasks) { rows.Run(tasks); }};
+}
+
+}  // namespace jaxpool
