@@ -65,7 +65,7 @@ def _contenders(case: Case) -> dict[str, dict[str, Contender]]:
             f"{case.label}, {name}", run(), expected, _TOLERANCE.get(case.dtype, 5e-3)
         )
     if case.torch and peers.load("torch"):
-        tensors = [peers.tensor(array) for array in others]
+        tensors = [peers.tensor(a.astype(int) if a.dtype.kind == "i" else a) for a in case.others]
         views = (case.torch_view(peers.tensor(array)) for array in (x, cotangent))
         runs = peers.torch_contenders(lambda x: case.torch(x, *tensors), *views)
         for title, run in zip(passes, runs, strict=True):
@@ -106,7 +106,8 @@ def main(arguments: Sequence[str]) -> int:
         for title, contenders in _contenders(case).items():
             times = rows[f"{number}: {case.label}, {title}"] = _measure(contenders)
             if _is_behind(times):
-                print(f"{number}: {case.label}, {title}: {_ratio(times):.2f}x", flush=True)
+                shown = ", ".join(f"{name} {time:.3g}" for name, time in times.items())
+                print(f"{number}: {case.label}, {title}: {_ratio(times):.2f}x;", shown, flush=True)
         jax.clear_caches()
     timed = {
         label: times for label, times in rows.items() if options.only or times["jaxpool"] > LEAST_MS

@@ -4,14 +4,20 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._kernels import taps
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.sizes import ceil_div
+from jaxpool._kernels import taps, winners
 from jaxpool._kernels.problems import Kernel, Results, Step, Windows
+from jaxpool._kernels.xla import one_pass
 from jaxpool._kernels.xla.windows import Operands, Pass, WindowsInPasses, is_short
+
+Result = TypeVar("Result")
 
 _CACHED_ELEMENTS = 2**20
 
@@ -39,13 +45,19 @@ class CpuWindows(WindowsInPasses):
 
     def kernel(self, step: Step) -> Kernel:
         kernel = super().kernel(step)
-        loops = self.is_local and step in (Step.EXTREME_AND_WINNER, Step.SPREAD, Step.ROUTE)
-        return functools.partial(_sample_by_sample, kernel) if loops else kernel
 
-    def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
+        def run(problem: Windows, *operands: Array) -> Results:
+            if step is not Step.SPREAD and one_pass.suits(problem):
+                return kernel(problem, *operands)
+            return _sample_by_sample(kernel, problem, *operands)
+
+        loops = self.is_local and step in (Step.EXTREME_AND_WINNER, Step.SPREAD, Step.ROUTE)
+        return run if loops else kernel
+
+    def fence(self, function: Callable[[Operands], Result], operands: Operands) -> Result:
         """XLA's CPU compiler may drop a barrier before it fuses, but never fuses into a branch."""
 
-        def never(operands: Operands) -> Operands:
+        def never(operands: Operands) -> Result:
             return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, operands))
 
         return lax.cond(lax.optimization_barrier(jnp.array(True)), function, never, operands)
@@ -55,3 +67,39 @@ class CpuWindows(WindowsInPasses):
             combine = lax.max if problem.largest else lax.min
             return functools.reduce(combine, taps.each(x, axes, problem.identity))
         return super().extreme_along(problem, axes, x)
+
+    def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        """Padding is written out first: inside a loop, it stops the loop from being vectorised."""
+        if not one_pass.suits(problem):
+            return super().extreme_and_winner(problem, x)
+
+        def slices(padded: Array) -> list[Array]:
+            found = [padded]
+            for axis in problem.axes:
+                offsets = range(0, axis.extent, axis.dilation)
+                found = [taps.from_padded(array, axis, at) for array in found for at in offsets]
+            return found
+
+        def both(padded: Array) -> tuple[Array, Array]:
+            best = functools.reduce(lax.max if problem.largest else lax.min, slices(padded))
+            winner = self.fence(
+                lambda o: one_pass.first_equal(problem, slices(o[0]), o[1]), (padded, best)
+            )
+            return best, winners.without_padding(problem, best, winner)
+
+        for axis in problem.axes:
+            x = taps.padded(x, axis, problem.identity)
+        return self.fence(both, x)
+
+    def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
+        if not one_pass.suits(problem):
+            return super().route(problem, cotangent, winner)
+        arrays, margins = [cotangent.astype(dtypes.accumulator(problem.dtype)), winner], []
+        for axis in problem.axes:
+            low = max(ceil_div(axis.extent - 1 - axis.low, axis.stride), 0)
+            high = max(
+                ceil_div(axis.size, axis.stride) + ceil_div(axis.low, axis.stride) - axis.out, 0
+            )
+            arrays = [axiswise.pad(array, axis.position, low, high, 0) for array in arrays]
+            margins.append(low)
+        return self.fence(lambda padded: one_pass.interleaved(problem, margins, *padded), arrays)
