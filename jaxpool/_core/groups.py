@@ -70,6 +70,10 @@ class Groups(abc.ABC):
         """Each element's value, for `elements`."""
         return x
 
+    def own_softmax(self, logits: Array) -> tuple[Array, Array] | None:
+        """`formulas.softmax_and_mass`, where these groups have a faster one."""
+        return None
+
     def weighted_sum(self, x: Array, weights: Array) -> Array:
         """In at least float32. Absent elements have the weight 0."""
         x = x.astype(dtypes.working(x.dtype))

@@ -4,16 +4,16 @@ import dataclasses
 import functools
 import importlib.util
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from jax import Array, lax
 from jax.sharding import AbstractMesh
 
 from jaxpool._core import compat
 from jaxpool._core.groups import Reduction
-from jaxpool._core.types import Implementation
+from jaxpool._core.types import Implementation, Shape
 from jaxpool._kernels.boundaries import Extending
-from jaxpool._kernels.native import library, links, regions, rows, whole_axes, windows
+from jaxpool._kernels.native import library, links, regions, rows, slower, whole_axes, windows
 from jaxpool._kernels.problems import (
     Kernel,
     Kernels,
@@ -46,6 +46,7 @@ from jaxpool._kernels.xla.windows_tpu import TpuWindows
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 Result = TypeVar("Result")
+Work: TypeAlias = tuple[Step, Shape]  # a step, and the shape of its first operand
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,7 +161,9 @@ def _native(problem: Problem, others: Kernels, target: Target) -> Kernels | str:
     return obstacle or library.load().failure or _Native(own, others)
 
 
-def choose(problem: Problem, implementation: Implementation, target: Target) -> Choice:
+def choose(
+    problem: Problem, implementation: Implementation, target: Target, work: Work | None = None
+) -> Choice:
     """The kernels that run. An implementation that was asked for runs, or raises."""
     asked = "it was asked for"
     if implementation == "reference":
@@ -178,6 +181,8 @@ def choose(problem: Problem, implementation: Implementation, target: Target) -> 
         return Choice("xla", portable, native)
     if not target.is_local:
         return Choice("xla", portable, "the program is exported, or XLA splits it across devices")
+    if work and (why := slower.reason(work[0], problem, work[1])):
+        return Choice("xla", portable, why)
     return Choice("native", native, "the native kernels cover this case")
 
 
@@ -221,7 +226,7 @@ def run(
     inputs: Sequence[Array] = (),
 ) -> Results:
     """Does a step. `inputs` are the operands of the forward step, if they were kept."""
-    kernels = choose(problem, implementation, target).kernels
+    kernels = choose(problem, implementation, target, (step, operands[0].shape)).kernels
     if step is Step.ROUTE and inputs and (route := _route_from_input(problem, kernels)):
         return route(problem, operands[0], *inputs)
     return kernels.kernel(step)(problem, *operands)

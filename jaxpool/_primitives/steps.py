@@ -87,11 +87,14 @@ def has_primitives(implementation: Implementation) -> bool:
 
 
 def choose(
-    problem: Problem, implementation: Implementation, target: registry.Target
+    problem: Problem,
+    implementation: Implementation,
+    target: registry.Target,
+    work: registry.Work | None = None,
 ) -> registry.Choice:
     """`registry.choose`, but for "reference" where the primitives do not work."""
     if implementation == "reference" or not (breakage := _breakage()):
-        return registry.choose(problem, implementation, target)
+        return registry.choose(problem, implementation, target, work)
     if implementation is not None:
         raise ValueError(
             f'`implementation`="{implementation}" cannot run: {breakage}. Leave it as None.'

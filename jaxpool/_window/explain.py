@@ -8,6 +8,7 @@ from jax.typing import DTypeLike
 from jaxpool._core import checks, dtypes
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels import registry
+from jaxpool._kernels.reference.listed_taps import ListedTaps
 from jaxpool._primitives import steps
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
@@ -41,9 +42,13 @@ def explain(
         platform = platform if platform in registry.PLATFORMS else "gpu"
     target = registry.Target(checks.choice("platform", platform, registry.PLATFORMS, _GPUS))
     # A formula is made of sums.
-    reduction = plan.mode.method if isinstance(plan.mode.method, Reduction) else Reduction.SUM
+    own = plan.mode.method if isinstance(plan.mode.method, Reduction) else Reduction.SUM
+    is_variance = plan.mode.name in (Reduction.VAR, Reduction.STD) and plan.is_sliced
+    reduction = Reduction(plan.mode.name) if is_variance else own
     problem = plan.problem(reduction, plan.operand_dtype(dtype))
-    choice = steps.choose(problem, spec.implementation, target)
+    choice = steps.choose(problem, spec.implementation, target, (problem.first_step, shape))
+    if plan.is_sliced and not is_variance:
+        choice = registry.Choice("xla", ListedTaps(), "this statistic is plain JAX everywhere")
     how = choice.kernels.description
     if choice.implementation == "native" and spec.implementation is None:
         how += " (but portable kernels when exported, or split over automatic mesh axes)"

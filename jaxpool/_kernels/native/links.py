@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
+from jaxpool._kernels.native.rows import wants_float32
 from jaxpool._kernels.problems import Kernel, Step
 from jaxpool._kernels.problems.links import STATISTICS, Links, Summary
 
@@ -43,6 +44,9 @@ def _or_empty(rows: Array | None) -> Array:
 
 def _links(step: Step, problem: Links, data: Array, grouping: Array, *rest: Array) -> Array:
     rows, factors = problem.split(rest)
+    # A table may be far larger than what is read of it.
+    if not problem.gathers and wants_float32(problem, data):
+        data = data.astype(jnp.float32)
     factor, guards = factors or [jnp.zeros(0, problem.result_dtype)] * 2
     heads = math.prod(guards.shape[data.ndim + problem.position + 1 :])
     resized = problem.input_shape if step.is_backward else problem.pooled_shape

@@ -1,5 +1,6 @@
 """Describes groups of rows, and unpooling, to the C++ kernels."""
 
+import dataclasses
 import functools
 import math
 
@@ -10,6 +11,7 @@ from jaxpool._core.types import Shape
 from jaxpool._kernels.native import calls
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.problems import Kernel, Results, RowProblem, Segments, Step
+from jaxpool._kernels.problems.links import Links
 
 
 def obstacle(problem: RowProblem) -> str | None:
@@ -22,7 +24,20 @@ def kernel(step: Step) -> Kernel | None:
     return functools.partial(_call, step) if step in calls.STEPS else None
 
 
+def wants_float32(problem: Segments | Links, data: Array) -> bool:
+    """Short rows of 16-bit floats would be converted lane by lane, and sorted if out of order."""
+    features = math.prod(data.shape[data.ndim + problem.position + 1 :])
+    in_order = problem.by_offsets or problem.is_sorted
+    return problem.dtype.itemsize == 2 and features <= (4 if in_order else 32)
+
+
 def _call(step: Step, problem: RowProblem, data: Array, *rest: Array) -> Results:
+    if isinstance(problem, Segments) and wants_float32(problem, data):
+        wide = dataclasses.replace(problem, dtype=np.dtype(np.float32))
+        results = _call(step, wide, data.astype(wide.dtype), *rest)
+        if isinstance(results, tuple):
+            return results[0].astype(problem.dtype), results[1]
+        return results.astype(problem.dtype)
     handler = "segments" if isinstance(problem, Segments) else "placement"
     attributes = _attributes(problem, calls.input_shape(step, problem, data))
     return calls.call(handler, attributes, step, problem, data, *rest)

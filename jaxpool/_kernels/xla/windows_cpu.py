@@ -80,11 +80,12 @@ class CpuWindows(WindowsInPasses):
                 found = [taps.from_padded(array, axis, at) for array in found for at in offsets]
             return found
 
+        def first_equal(arrays: tuple[Array, Array]) -> Array:
+            return one_pass.first_equal(problem, slices(arrays[0]), arrays[1])
+
         def both(padded: Array) -> tuple[Array, Array]:
             best = functools.reduce(lax.max if problem.largest else lax.min, slices(padded))
-            winner = self.fence(
-                lambda o: one_pass.first_equal(problem, slices(o[0]), o[1]), (padded, best)
-            )
+            winner = self.fence(first_equal, (padded, best))
             return best, winners.without_padding(problem, best, winner)
 
         for axis in problem.axes:
@@ -97,9 +98,8 @@ class CpuWindows(WindowsInPasses):
         arrays, margins = [cotangent.astype(dtypes.accumulator(problem.dtype)), winner], []
         for axis in problem.axes:
             low = max(ceil_div(axis.extent - 1 - axis.low, axis.stride), 0)
-            high = max(
-                ceil_div(axis.size, axis.stride) + ceil_div(axis.low, axis.stride) - axis.out, 0
-            )
+            reached = ceil_div(axis.size, axis.stride) + ceil_div(axis.low, axis.stride)
+            high = max(reached - axis.out, 0)
             arrays = [axiswise.pad(array, axis.position, low, high, 0) for array in arrays]
             margins.append(low)
         return self.fence(lambda padded: one_pass.interleaved(problem, margins, *padded), arrays)

@@ -84,7 +84,13 @@ bool Suits(const Dispatch& dispatch, const Windows& w) {
   // A mean of bytes may round only once.
   const bool rounds = dispatch.widest().target_bytes == 1 && operands.mode == Mode::kMean;
   if (passes == 0 || !w.footprint.empty() || (rounds && passes > 1)) return false;
-  const bool lone_narrow_axis = passes == 1 && FoldsAcross(dispatch.widest(), w.width, w.channels);
+  // Backward, a tile would list each phase of such a window apart.
+  const bool has_many_phases = w.channels < dispatch.widest().lanes && w.width.stride >= 64;
+  const bool folds_across = FoldsAcross(dispatch.widest(), w.width, w.channels);
+  const bool is_wide = w.channels >= dispatch.widest().lanes;
+  const bool lone_narrow_axis =
+      passes == 1 &&
+      (operands.backward() ? has_many_phases || (folds_across && !is_wide) : folds_across);
   const double cost = operands.step == Step::kRoute ? kTapsOfAScatter : kTapsOfAPass;
   return lone_narrow_axis || taps > cost * passes;
 }

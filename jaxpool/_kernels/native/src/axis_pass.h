@@ -11,8 +11,10 @@ namespace jaxpool {
 // Whether each window is best folded by itself, with vectors that lie along it.
 inline bool FoldsAcross(const Loops& loops, const Axis& a, int64_t inner) {
   const bool overlaps_little = a.out == 1 || (a.stride > 1 && a.window <= 8 * a.stride);
-  return inner < loops.lanes && a.dilation == 1 && a.window * inner >= 2 * loops.lanes &&
-         overlaps_little;
+  // Long ones fill four vectors at once.
+  const bool is_long = a.window * inner >= 64 * loops.lanes && inner <= 2 * loops.lanes;
+  const bool is_narrow = inner < loops.lanes && a.window * inner >= 2 * loops.lanes;
+  return (is_narrow || is_long) && a.dilation == 1 && overlaps_little && loops.lanes > 1;
 }
 
 class AxisPass {

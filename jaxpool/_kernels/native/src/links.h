@@ -41,8 +41,8 @@ Job FoldJob(const Links&, void* target);
 Job DotJob(const Links&, const void* pooled, void* dots);
 Job SummaryJob(const Links&, const Summary&);
 
-// Narrow rows in no order go straight to their groups, which is quicker than sorting them.
-bool ShouldScatter(const Links&);
+// Rows in no order go straight to their groups, where that is quicker than sorting them.
+bool ShouldScatter(const Links&, bool backward = false);
 Job ScatterJob(const Links&, const Operands&);
 
 struct Link {
@@ -80,8 +80,7 @@ struct Scatter {
   uint8_t* ticks;             // in its place: they wrap round when a carry is due
   Carries* carries;
 };
-constexpr int kScatterBytes = 64;  // of a row, at most
-constexpr int kCarryAfter = 64;    // additions
+constexpr int kCarryAfter = 64;  // additions
 
 // The inner loops, for one type. Each takes `Links` of one example.
 struct LinkLoops {
@@ -89,7 +88,7 @@ struct LinkLoops {
   void (*dot)(const Links&, Range links, const void* pooled, void* dots);
   // Not for float64. `state` has kSummaryBytes for each feature, and for 16 more.
   void (*summarise)(const Links&, const LinkList&, Range rows, const Summary&, void* state);
-  // These are for float32 and float64, and rows of up to kScatterBytes.
+  // These are for float32 and float64.
   void (*scatter)(const Links&, Mode, const Scatter&);
   void (*gather)(const Links&, const Scatter&);  // its transpose, without weights
 };

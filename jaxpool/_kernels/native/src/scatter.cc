@@ -1,4 +1,4 @@
-// Pools narrow rows that come in no order by adding each to its group, with no sort.
+// Pools rows that come in no order by adding each to its group, with no sort.
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -10,8 +10,13 @@
 namespace jaxpool {
 namespace {
 
-constexpr int64_t kTaskLinks = 16 << 10;
 constexpr int64_t kMostParts = 8;
+constexpr int64_t kLineBytes = 64, kCachedBytes = 768 << 10;
+
+int64_t RowBytes(const Links& links) { return links.features() * LaneBytes(links.type); }
+int64_t TaskLinks(const Links& links) {
+  return CeilDiv(16 << 10, CeilDiv(RowBytes(links), kLineBytes));
+}
 
 template <class A>
 void DivideRows(void* data, const std::vector<int32_t>& counts, int64_t features, Mode mode) {
@@ -112,28 +117,30 @@ class Parts {
 };
 
 Job Forward(const Links& links, const Operands& o) {
+  const int64_t task_links = TaskLinks(links);
   // A part must be worth its own copy of the result.
-  const int64_t worthwhile = links.count / std::max(4 * links.to.rows, 2 * kTaskLinks);
+  const int64_t worthwhile = links.count / std::max(4 * links.to.rows, 2 * task_links);
   const int64_t parts = o.winner ? 1 : std::clamp<int64_t>(worthwhile, 1, kMostParts);
   const std::shared_ptr<Parts[]> examples(new Parts[links.batch]);
   for (int64_t at = 0; at < links.batch; ++at) examples[at].Resize(parts);
   // The scheduler judges a job by its number of tasks. A part belongs to the task where it starts.
   const int64_t size = CeilDiv(links.count + links.to.rows, parts), all = links.batch * parts;
   const auto run = [=](Range tasks) {
-    const int64_t end = std::min(CeilDiv(tasks.end * kTaskLinks, size), all);
-    for (int64_t part = CeilDiv(tasks.begin * kTaskLinks, size); part < end; ++part) {
+    const int64_t end = std::min(CeilDiv(tasks.end * task_links, size), all);
+    for (int64_t part = CeilDiv(tasks.begin * task_links, size); part < end; ++part) {
       const int64_t at = part / parts, results = at * links.to.rows * links.features();
       examples[at].Run(Example(links, at), o.mode, part % parts,
                        Advanced(o.target, at * PooledBytes(links)),
                        Advanced(static_cast<int32_t*>(o.winner), 4 * results));
     }
   };
-  return {CeilDiv(all * size, kTaskLinks), run};
+  return {CeilDiv(all * size, task_links), run};
 }
 
 // `source` is the cotangent, which has a row for each group.
 Job Backward(const Links& links, const Operands& o) {
   const int64_t bytes = PooledBytes(links), row_bytes = links.features() * LaneBytes(links.type);
+  const int64_t task_links = TaskLinks(links);
   std::shared_ptr<char[]> shares;
   if (Divides(o.mode)) {
     shares.reset(new char[links.batch * bytes]);
@@ -147,15 +154,15 @@ Job Backward(const Links& links, const Operands& o) {
       Divide(links, o.mode, counts, shares.get() + at * bytes);
     }
   }
-  const int64_t per_example = CeilDiv(links.count, kTaskLinks);
+  const int64_t per_example = CeilDiv(links.count, task_links);
   const auto run = [=](Range tasks) {
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-      const int64_t at = task / per_example, begin = task % per_example * kTaskLinks;
+      const int64_t at = task / per_example, begin = task % per_example * task_links;
       Links example = links;
       example.to.marks += at * links.count;
       example.source = Advanced<const void>(shares ? shares.get() : o.source, at * bytes);
       const int64_t results = at * links.to.rows * links.features();
-      const Scatter own{{begin, std::min(begin + kTaskLinks, links.count)},
+      const Scatter own{{begin, std::min(begin + task_links, links.count)},
                         Advanced(o.target, at * links.count * row_bytes),
                         nullptr,
                         Advanced(static_cast<int32_t*>(o.winner), 4 * results),
@@ -169,10 +176,13 @@ Job Backward(const Links& links, const Operands& o) {
 
 }  // namespace
 
-bool ShouldScatter(const Links& links) {
-  const int64_t bytes = SourceBytes(links.type);
-  if (links.heads > 1 || bytes < 4 || links.width * bytes > kScatterBytes) return false;
-  if (links.to.rows == 0 || links.from.rows == 0) return false;
+bool ShouldScatter(const Links& links, bool backward) {
+  if (links.heads > 1 || SourceBytes(links.type) < 4 || links.width == 0) return false;
+  if (links.to.rows == 0 || links.from.rows == 0 || !links.to.marks || links.to.by_offsets)
+    return false;
+  // Wide rows are better read out of order than written so, unless the results stay in cache.
+  if (!backward && RowBytes(links) > kLineBytes && PooledBytes(links) > kCachedBytes) return false;
+  if (RowBytes(links) <= 16 && links.weights) return true;
   for (int64_t at = 0; at < links.batch; ++at) {
     if (!InOrder(Example(links, at).to, links.count)) return true;
   }

@@ -63,12 +63,19 @@ void FoldLongGroup(LongGroups& groups, RowTaps rows, int64_t to, double divisor)
 
 Job SegmentJob(const Operands& operands, const Segments& segments) {
   // Backward, no row of the source is read through these.
-  const Links links{segments.batch, segments.rows, 1, segments.features,
+  const Links links{segments.batch,
+                    segments.rows,
+                    1,
+                    segments.features,
                     {segments.rows, nullptr, false},
                     {segments.groups, segments.ids_or_offsets, segments.by_offsets},
-                    operands.type, operands.source, nullptr, nullptr};
+                    operands.type,
+                    operands.source,
+                    nullptr,
+                    nullptr};
   const bool uses_all_rows = operands.mode != Mode::kFirst && operands.mode != Mode::kLast;
-  if (uses_all_rows && ShouldScatter(links)) return ScatterJob(links, operands);
+  if (uses_all_rows && ShouldScatter(links, operands.backward()))
+    return ScatterJob(links, operands);
   const Dispatch dispatch(operands);
   const auto groups = std::make_shared<const Groups>(segments);
   const int64_t task_work = CeilDiv(kTaskBytes, segments.features * dispatch.widest().source_bytes);

@@ -1,4 +1,4 @@
-// Narrow rows, visited in their own order. K vectors, of which the last may overlap, cover a row.
+// Rows, visited in their own order, in blocks of K vectors, of which the last may overlap.
 #pragma once
 
 #include "linked_rows.h"
@@ -30,8 +30,6 @@ NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
   const A* const source = static_cast<const A*>(links.source);
   A* const target = static_cast<A*>(s.target);
   const A sign = largest ? 1 : -1;
-  int64_t at[K];
-  EACH_OF(K, at[k] = std::min<int64_t>(k * N, width - N));
   for (int64_t link = s.links.begin; link < s.links.end; ++link) {
     const int64_t to = static_cast<uint32_t>(links.to.marks[link]);
     const bool gathers = !kPlain && links.from.marks;
@@ -45,31 +43,37 @@ NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
     if (UNLIKELY(to >= links.to.rows || (!kPlain && from >= links.from.rows))) continue;
     A* const row = target + to * width;
     const int32_t count = kPlain ? s.ticks[to] += 256 / kCarryAfter : ++s.counts[to];
-    Lanes<A> held[K], values[K];
-    EACH_OF(K, held[k] = Load<A, N>(row + at[k]));
-    EACH_OF(K, values[k] = Load<A, N>(source + from * width + at[k]));
-    if constexpr (kUpdate == Update::kExtreme) {
-      Vec<IntLike<A>, N> wins[K];
-      const IntLike<A> is_first = -(count == 1);
-      EACH_OF(K, wins[k] = Beats<true>(sign * values[k], sign * held[k]) | is_first);
-      // As bits, since a choice between single lanes would become a branch.
-      using Bits = Vec<IntLike<A>, N>;
-      EACH_OF(K, Write(row + at[k], (wins[k] & (Bits)values[k]) | (~wins[k] & (Bits)held[k])));
-      if (!s.winners) continue;
-      for (int k = 0; k < K; ++k) {
-        int32_t* const winners = s.winners + to * width + at[k];
-        const Numbers won = __builtin_convertvector(wins[k], Numbers);
-        Write(winners, (won & static_cast<int32_t>(link)) | (~won & Read<Numbers>(winners)));
+    for (int64_t begin = 0, end; begin < width; begin = end) {
+      // Vectors overlap within a block only, so the last block needs room for a whole one.
+      end = K < 4 || width - begin <= K * N ? width : std::min(begin + K * N, width - N);
+      int64_t at[K];
+      EACH_OF(K, at[k] = std::min<int64_t>(begin + k * N, end - N));
+      Lanes<A> held[K], values[K];
+      EACH_OF(K, held[k] = Load<A, N>(row + at[k]));
+      EACH_OF(K, values[k] = Load<A, N>(source + from * width + at[k]));
+      if constexpr (kUpdate == Update::kExtreme) {
+        Vec<IntLike<A>, N> wins[K];
+        const IntLike<A> is_first = -(count == 1);
+        EACH_OF(K, wins[k] = Beats<true>(sign * values[k], sign * held[k]) | is_first);
+        // As bits, since a choice between single lanes would become a branch.
+        using Bits = Vec<IntLike<A>, N>;
+        EACH_OF(K, Write(row + at[k], (wins[k] & (Bits)values[k]) | (~wins[k] & (Bits)held[k])));
+        for (int k = 0; s.winners && k < K; ++k) {
+          int32_t* const winners = s.winners + to * width + at[k];
+          const Numbers won = __builtin_convertvector(wins[k], Numbers);
+          Write(winners, (won & static_cast<int32_t>(link)) | (~won & Read<Numbers>(winners)));
+        }
+      } else {
+        if constexpr (kUpdate == Update::kWeightedSum) {
+          const A weight = static_cast<const A*>(links.weights)[link];
+          const auto limit = LimitOf(static_cast<const A*>(links.guards)[link]);
+          EACH_OF(K, values[k] = weight * Guarded(values[k], limit));
+        }
+        EACH_OF(K, Store<N>(row + at[k], held[k] + values[k]));
       }
-    } else {
-      if constexpr (kUpdate == Update::kWeightedSum) {
-        const A weight = static_cast<const A*>(links.weights)[link];
-        const auto limit = LimitOf(static_cast<const A*>(links.guards)[link]);
-        EACH_OF(K, values[k] = weight * Guarded(values[k], limit));
-      }
-      EACH_OF(K, Store<N>(row + at[k], held[k] + values[k]));
-      if (UNLIKELY((kPlain ? count : count % kCarryAfter) == 0)) Carry(*s.carries, to);
     }
+    if (kUpdate != Update::kExtreme && UNLIKELY((kPlain ? count : count % kCarryAfter) == 0))
+      Carry(*s.carries, to);
   }
 }
 
@@ -97,8 +101,8 @@ NOINLINE void GatherRows(const Links links, const Scatter s) {
       WillRead<1>(pooled, links.to.marks[std::min(link + kScatterAhead, last)] * width);
     }
     const int64_t id = static_cast<uint32_t>(links.to.marks[link]);
-    UNROLL for (int k = 0; k < K; ++k) {
-      const int64_t at = std::min<int64_t>(k * N, width - N);
+    for (int64_t next = 0; next < (K < 4 ? K * N : width); next += N) {
+      const int64_t at = std::min<int64_t>(next, width - N);
       Bits values{};
       if (id < links.to.rows) {
         values = Read<Bits>(pooled + id * width + at);
