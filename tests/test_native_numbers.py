@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, special
 from support.conformance import assert_same
 
 import jaxpool
@@ -131,3 +131,17 @@ def test_two_long_axes_that_threads_share():
     x = values("noise", (2, 150, 170, 20))
     found = jaxpool.max_pool(x, (45, 61), 1, "SAME", implementation="native")
     assert_same(found, ndimage.maximum_filter(x, (1, 45, 61, 1), mode="nearest"))
+
+
+@pytest.mark.parametrize("heads", [1, 3, 70])
+def test_a_softmax_over_the_whole_range(heads):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(-1, 40, (2, 5000), np.int32)
+    x = np.float32(rng.uniform(-40, 40, (2, 5000, heads)) + 1000 * ids[..., None])
+    x[ids < 0], x[ids == 3], x[:, ::7] = np.nan, -np.inf, -np.inf
+    expected = np.zeros(x.shape)
+    for example, group in np.ndindex(2, 40):
+        own = example, ids[example] == group
+        expected[own] = 0 if group == 3 else special.softmax(np.float64(x[own]), 0)
+    found = jaxpool.segment_softmax(x, ids, 40, implementation="native")
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-37)

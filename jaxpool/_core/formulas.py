@@ -21,10 +21,8 @@ def _shifted(groups: Groups, x: Array) -> tuple[Array, Array]:
 
 def softmax_and_mass(groups: Groups, logits: Array) -> tuple[Array, Array]:
     """The softmax, and its sum: 1, or 0 for a group that is empty or all -inf."""
-    return groups.own_softmax(logits) or plain_softmax(groups, logits)
-
-
-def plain_softmax(groups: Groups, logits: Array) -> tuple[Array, Array]:
+    if own := groups.own_softmax(logits):
+        return own
     terms = jnp.exp(_shifted(groups, logits)[0])
     total = groups.sum(terms)
     shares = groups.zeroed(terms / scaling.nonzero(groups.expand(total)))

@@ -155,7 +155,7 @@ def _native(problem: Problem, others: Kernels, target: Target) -> Kernels | str:
         case Links():
             obstacle, own = links.obstacle(problem), functools.partial(links.kernel, problem)
         case RowProblem():
-            obstacle, own = rows.obstacle(problem), rows.kernel
+            obstacle, own = rows.obstacle(problem), functools.partial(rows.kernel, problem)
         case Regions():
             obstacle, own = regions.obstacle(problem), regions.kernel
     return obstacle or library.load().failure or _Native(own, others)

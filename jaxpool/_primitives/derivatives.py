@@ -110,6 +110,19 @@ def _slopes_jvp(
     return [result], [bind(step, call, change + data * before, x, norms)[0] + result * after]
 
 
+def _softmax_jvp(
+    bind: Bind, step: Step, primals: Sequence[Array], tangents: Tangents, call: Call
+) -> Jvp:
+    from jax.interpreters import ad
+
+    (shares, mass), grouping = bind(step, call, *primals), primals[1]
+    # Padding has no share, and a NaN in its tangent or cotangent must reach nothing.
+    weighted = jnp.where(shares == 0, 0, shares * _dense(tangents[0]))
+    (means,) = bind(Step.SPREAD, call, *bind(Step.TOTAL, call, weighted, grouping), grouping)
+    change = jnp.where(shares == 0, 0, weighted - shares * means)
+    return [shares, mass], [change, ad.Zero(jax.typeof(mass).to_tangent_aval())]
+
+
 def _transpose(
     bind: Bind, step: Step, cotangents: Tangents, *operands: Array, call: Call
 ) -> Tangents:
@@ -124,6 +137,7 @@ _JVPS = {
     **dict.fromkeys((Step.EXTREME, Step.EXTREME_AND_WINNER), _extreme_jvp),
     **dict.fromkeys((Step.NORM_TANGENT, Step.NORM_GRADIENT), _slopes_jvp),
     Step.NORM: _norm_jvp,
+    Step.SOFTMAX: _softmax_jvp,
     Step.SUMMARY: link_derivatives.summary_jvp,
 }
 

@@ -82,6 +82,14 @@ def summarise(
     return dict(zip(problem.results, results, strict=True))
 
 
+def softmax(
+    problem: Problem, implementation: Implementation, x: Array, grouping: Array
+) -> tuple[Array, Array]:
+    """Needs primitives."""
+    shares, mass = _apply(Step.SOFTMAX, Call(problem, implementation), x, grouping)
+    return shares, mass
+
+
 def has_primitives(implementation: Implementation) -> bool:
     return not (implementation == "reference" or compat.exporting_to_onnx() or _breakage())
 
@@ -131,6 +139,8 @@ def _abstract(
         shapes = problem.input_shapes(data.shape)
         return [data.update(shape=shape, dtype=problem.dtype, weak_type=False) for shape in shapes]
     shape, dtypes = problem.pooled_shape(data.shape), [problem.result_dtype]
+    if step is Step.SOFTMAX:
+        return [data.update(shape=each, weak_type=False) for each in (data.shape, shape)]
     if step is Step.DOT:
         shape = call.split(rest)[0][-1].shape
     elif isinstance(problem, Summary):

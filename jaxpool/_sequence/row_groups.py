@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxpool._core import axiswise, dtypes, formulas, scaling, sharding
+from jaxpool._core import axiswise, dtypes, scaling, sharding
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.types import Implementation, WithIndices
 from jaxpool._kernels import membership
@@ -112,7 +112,8 @@ class RowGroups(Groups):
     def own_softmax(self, logits: Array) -> tuple[Array, Array] | None:
         if self.grouping.groups == 1 or not steps.has_primitives(self.implementation):
             return None
-        return _softmax(self.implementation, logits, self.grouping)
+        problem = self._problem(Reduction.SUM, logits.dtype)
+        return steps.softmax(problem, self.implementation, logits, self.grouping.array)
 
     def weighted_sum(self, x: Array, weights: Array) -> Array:
         if self.can_link(x, weights):
@@ -175,30 +176,6 @@ class RowGroups(Groups):
             "by_offsets": grouping.by_offsets, "is_sorted": grouping.is_sorted,
             "gathers": rows is not None,
         }  # fmt: skip
-
-
-class _FusedExpansion(RowGroups):
-    """XLA's own gather fuses with the arithmetic that reads it, and so is never stored."""
-
-    def expand(self, pooled: Array) -> Array:
-        portable = "xla" if self.implementation in (None, "native") else self.implementation
-        problem = self._problem(Reduction.SUM, pooled.dtype)
-        return steps.spread(problem, portable, pooled, self.grouping.array)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _softmax(how: Implementation, logits: Array, grouping: Grouping) -> tuple[Array, Array]:
-    return formulas.plain_softmax(_FusedExpansion(grouping, logits, how), logits)
-
-
-@_softmax.defjvp
-def _softmax_jvp(
-    how: Implementation, primals: tuple[Array, Grouping], tangents: tuple[Array, object]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    (shares, mass), groups = _softmax(how, *primals), RowGroups(primals[1], primals[0], how)
-    weighted = groups.zeroed(shares * tangents[0])
-    change = groups.zeroed(weighted - shares * groups.expand(groups.sum(weighted)))
-    return (shares, mass), (change, jnp.zeros_like(mass))
 
 
 def divided(reduction: Reduction, total: Array, groups: Groups) -> Array:

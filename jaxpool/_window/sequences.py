@@ -103,8 +103,10 @@ def _gathered(plan: Plan, array: Array, positions: Array) -> Array:
     batch = jnp.broadcast_shapes(array.shape[:at], positions.shape[:at])
     ids = jnp.broadcast_to(lax.squeeze(positions, range(at + 1, 0)), (*batch, positions.shape[at]))
     dtype = array.dtype if array.dtype.itemsize > 1 else dtypes.accumulator(array.dtype)
-    sizes = {"rows": positions.shape[at], "groups": array.shape[at], "position": at}
-    sums = Segments(mode=Reduction.SUM, dtype=dtypes.of_sum(dtype), by_offsets=False, **sizes)
+    sums = Segments(
+        mode=Reduction.SUM, dtype=dtypes.of_sum(dtype), position=at, by_offsets=False,
+        rows=positions.shape[at], groups=array.shape[at],
+    )  # fmt: skip
     rows = jnp.broadcast_to(array, (*batch, *array.shape[at:])).astype(sums.dtype)
     how = None if plan.implementation == "native" else plan.implementation
     return steps.spread(sums, how, rows, ids).astype(array.dtype)

@@ -17,6 +17,7 @@ _HANDLERS = (
     "segments",
     "segments_winners",
     "segments_route",
+    "by_group",
     "placement",
     "regions",
     "regions_winners",

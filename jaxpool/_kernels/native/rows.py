@@ -3,12 +3,17 @@
 import dataclasses
 import functools
 import math
+from typing import cast
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpool._core import scaling
+from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
-from jaxpool._kernels.native import calls
+from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.problems import Kernel, Results, RowProblem, Segments, Step
 from jaxpool._kernels.problems.links import Links
@@ -20,7 +25,10 @@ def obstacle(problem: RowProblem) -> str | None:
     return calls.dtype_obstacle(problem, covered)
 
 
-def kernel(step: Step) -> Kernel | None:
+def kernel(problem: RowProblem, step: Step) -> Kernel | None:
+    if step is Step.SOFTMAX:
+        by_ids = isinstance(problem, Segments) and not problem.by_offsets
+        return _softmax if by_ids and problem.dtype == np.float32 else None
     return functools.partial(_call, step) if step in calls.STEPS else None
 
 
@@ -41,6 +49,24 @@ def _call(step: Step, problem: RowProblem, data: Array, *rest: Array) -> Results
     handler = "segments" if isinstance(problem, Segments) else "placement"
     attributes = _attributes(problem, calls.input_shape(step, problem, data))
     return calls.call(handler, attributes, step, problem, data, *rest)
+
+
+def _softmax(problem: Segments, x: Array, ids: Array) -> tuple[Array, Array]:
+    def by_group(operation: str, rows: Array, pooled: Array) -> Array:
+        kernels = library.load()
+        run = jax.ffi.ffi_call(
+            kernels.target("by_group"), jax.ShapeDtypeStruct(x.shape, x.dtype),
+            input_output_aliases={0: 0} if operation == "over" else None,
+        )  # fmt: skip
+        attributes = _attributes(problem, x.shape)
+        return run(rows, ids, pooled, digest=kernels.digest, operation=operation, **attributes)
+
+    peak = cast(
+        Array, _call(Step.EXTREME, dataclasses.replace(problem, mode=Reduction.MAX), x, ids)
+    )
+    terms = by_group("exp_above", x, jnp.where(jnp.isfinite(peak), peak, 0))
+    total = cast(Array, _call(Step.TOTAL, problem, terms, ids))
+    return by_group("over", terms, scaling.nonzero(total)), (total != 0).astype(x.dtype)
 
 
 def _attributes(problem: RowProblem, shape: Shape) -> Attributes:

@@ -28,6 +28,7 @@ class Step(enum.StrEnum):
     NORM_GRADIENT = "norm_gradient"  # (cotangent, x, norms): the transpose of that
     DOT = "dot"  # (x, *grouping, cotangent, guards): the transpose of `total` for its weights
     SUMMARY = "summary"  # (x, *grouping, counts): several statistics
+    SOFTMAX = "softmax"  # (x, *grouping): within each group; and its sum there, 1 or 0
 
     @property
     def is_backward(self) -> bool:

@@ -1,12 +1,13 @@
 """Groups of rows by JAX's own scatters; gradients as a look-up by each row."""
 
+import dataclasses
 import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import axiswise, dtypes
+from jaxpool._core import axiswise, dtypes, scaling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._kernels import extremes, membership
@@ -106,6 +107,15 @@ class ReferenceSegments:
         ids = membership.ids(problem, grouping)
         first = jax.ops.segment_min(rows, ids, problem.groups, problem.by_offsets)
         return best, jnp.where(first == extremes.LAST, -1, first)
+
+    def softmax(self, problem: Segments, x: Array, grouping: Array) -> tuple[Array, Array]:
+        present = per_row(membership.present(problem, grouping), x)
+        peak = self.best(dataclasses.replace(problem, mode=Reduction.MAX), x, grouping)
+        shift = self.of_rows(problem, jnp.where(jnp.isfinite(peak), peak, 0), grouping)
+        terms = jnp.exp(x - shift)
+        total = self.sum(problem, terms, grouping)
+        shares = terms / self.of_rows(problem, scaling.nonzero(total), grouping)
+        return jnp.where(present, shares, 0), (total != 0).astype(x.dtype)
 
     def pick(self, problem: Segments, tangent: Array, winner: Array, grouping: Array) -> Array:
         picked = jnp.take_along_axis(tangent, winner.clip(0), 0, mode="clip")

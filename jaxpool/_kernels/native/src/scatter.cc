@@ -189,6 +189,36 @@ bool ShouldScatter(const Links& links, bool backward) {
   return false;
 }
 
+Job ByGroupJob(const Links& links, ByGroup operation, const float* pooled, float* target) {
+  constexpr int64_t kBlock = 2048, kSpare = 16;  // elements
+  const int64_t width = links.width, rows = CeilDiv(kBlock, width), task_links = TaskLinks(links);
+  const int64_t per_example = CeilDiv(links.count, task_links);
+  const auto run = [=](Range tasks) {
+    std::vector<float> block(rows * width + kSpare);
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      const int64_t at = task / per_example,
+                    begin = at * links.count + task % per_example * task_links;
+      const int64_t end = std::min(begin + task_links, (at + 1) * links.count);
+      for (int64_t first = begin; first < end; first += rows) {
+        const int64_t count = std::min(rows, end - first);
+        Links own = links;
+        own.to.marks += first, own.count = end - first,
+                               own.source = pooled + at * links.to.rows * width;
+        WidestLinkLoops(Type::kF32, width)
+            .gather(own, {{0, count}, block.data(), nullptr, nullptr, nullptr, nullptr});
+        const float* const values = static_cast<const float*>(links.source) + first * width;
+        WidestLinkLoops(Type::kF32, kBlock)
+            .by_group(operation, values, block.data(), count * width);
+        for (int64_t row = 0; row < count; ++row) {
+          if (!IsRow(own.to.marks[row], links.to.rows)) std::fill_n(&block[row * width], width, 0);
+        }
+        std::copy_n(block.data(), count * width, target + first * width);
+      }
+    }
+  };
+  return {links.batch * per_example, run};
+}
+
 Job ScatterJob(const Links& links, const Operands& operands) {
   return operands.backward() ? Backward(links, operands) : Forward(links, operands);
 }

@@ -1,4 +1,5 @@
 // The table of the loops over links.
+#include "by_group.h"
 #include "link_folds.h"
 #include "link_scatters.h"
 #include "link_summaries.h"
@@ -8,7 +9,8 @@ namespace jaxpool::JAXPOOL_WIDTH {
 template <class T>
 const LinkLoops& LinkLoopsOf() {
   static constexpr LinkLoops kLoops = [] {
-    LinkLoops loops{linked::Fold<T>, linked::Dot<T>, nullptr, nullptr, nullptr};
+    LinkLoops loops{linked::Fold<T>, linked::Dot<T>, nullptr,
+                    nullptr,         nullptr,        linked::CombineByGroup};
     if constexpr (sizeof(T) <= 4) loops.summarise = linked::Summarise<T>;
     if constexpr (sizeof(T) >= 4) {
       loops.scatter = linked::ScatterAll<T>, loops.gather = linked::GatherAll<T>;
