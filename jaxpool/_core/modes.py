@@ -13,7 +13,7 @@ from jaxpool._core.groups import Reduction
 
 
 class Over(enum.Flag):
-    """What a mode can pool. Windows overlap, so a formula that calls `expand` cannot pool them."""
+    """What a mode can pool. A formula that calls `expand` cannot pool windows, which overlap."""
 
     WINDOWS = enum.auto()
     BINS = enum.auto()  # of a pyramid
@@ -30,6 +30,7 @@ class Mode:
     over: Over
     takes_complex: bool = False
     takes_weights: bool = False
+    merges: bool = False  # over windows, it takes its form in `_window/statistics.py`
 
     @property
     def selects(self) -> bool:
@@ -44,8 +45,7 @@ class Mode:
 
 
 _SUMS = {"takes_complex": True, "takes_weights": True}
-# Where windows overlap, these take the forms in `_window/statistics.py`.
-_NOT_BINS = Over.DISJOINT | Over.WINDOWS
+_MERGED = Over.DISJOINT | Over.WINDOWS
 MODES = (
     Mode("max", Reduction.MAX, Over.ALL),
     Mode("min", Reduction.MIN, Over.ALL),
@@ -55,10 +55,10 @@ MODES = (
     Mode("sqrt", Reduction.SQRT, Over.DISJOINT, **_SUMS),
     Mode("first", Reduction.FIRST, Over.ROWS, takes_complex=True),
     Mode("last", Reduction.LAST, Over.ROWS, takes_complex=True),
-    Mode("logsumexp", formulas.logsumexp, _NOT_BINS, takes_weights=True),
-    Mode("std", formulas.std, _NOT_BINS, takes_weights=True),
-    Mode("var", formulas.variance, _NOT_BINS, takes_weights=True),
-    Mode("prod", formulas.product, _NOT_BINS),
+    Mode("logsumexp", formulas.logsumexp, _MERGED, takes_weights=True, merges=True),
+    Mode("std", formulas.std, _MERGED, takes_weights=True, merges=True),
+    Mode("var", formulas.variance, _MERGED, takes_weights=True, merges=True),
+    Mode("prod", formulas.product, _MERGED, merges=True),
     Mode("median", Reduction.MEDIAN, Over.WINDOWS),
 )
 

@@ -67,9 +67,7 @@ class Plan:
             return bool(self.footprint) or any(
                 surely_less(_LONGEST_NORM, axis.window) and axis.out != 1 for axis in self.axes
             )
-        if isinstance(method, Reduction):
-            return method is Reduction.MEDIAN
-        return not self.is_whole
+        return method is Reduction.MEDIAN or (self.mode.merges and not self.is_whole)
 
     def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
         if self.dtype == "same" and dtype != bool:
