@@ -50,7 +50,9 @@ _QUICK_FILES = (
 
 _EXTENDED_TESTS = (
     "test_a_mesh_that_is_manual_in_part",
+    "test_every_size_may_be_symbolic",
     "test_first_and_second_derivatives_match_finite_differences",
+    "test_layer_equals_its_function_under_jit_grad_vmap_scan_and_remat",
     "test_narrow_floats_promote_nothing",
     "test_one_export_is_right_at_every_length",
     "test_shapes_that_change_the_tiling",
@@ -65,6 +67,8 @@ def _is_extended(item):
     """`pytest -m extended`: the wider grids, which would take the default run past ten minutes."""
     grid = getattr(getattr(item, "callspec", None), "params", {})
     runs_on = grid.get("formulation") or grid.get("backend")
+    if item.originalname == "test_the_batch_and_the_channels_stay_split":
+        return grid["kind"].name == "Auto"
     return runs_on in ("xla:gpu", "xla:tpu", "baseline") or item.originalname in _EXTENDED_TESTS
 
 

@@ -66,6 +66,8 @@ class Pooler:
         # Weights that cancel still have a sum.
         counted = self.groups if mode.method is Reduction.SUM else self.counted
         ddof = self.ddof if mode.method in DEVIATIONS else 0
+        if empty is not None:
+            dtypes.fill_value(empty, dtype)  # refuses one that does not fit, even if it is unused
         if empty is None or not (ddof or counted.may_be_empty()):
             return dtypes.cast(values, dtype)
         return filled(values, counted.count(), dtype, empty, ddof)
