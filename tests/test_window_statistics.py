@@ -62,6 +62,16 @@ def test_named_paddings_are_those_of_flaxs_convolution(padding):
     assert_close(jaxpool.sum_pool(x, (4,), dilation=2, **options), expected)
 
 
+def test_the_rest_of_the_family_reads_a_boundary():
+    options = {"window_shape": 3, "strides": 2, "padding": "CIRCULAR", "axes": 0}
+    drawn = jaxpool.stochastic_pool(
+        np.float32([0, 0, 0, 5]), key=jax.random.key(0), return_indices=True, **options
+    )
+    assert [array.tolist() for array in drawn] == [[5, 5], [3, 3]]
+    steps = np.uint8([10, 20, 30, 60])
+    assert jaxpool.quantized_avg_pool(steps, scale=1, zero_point=4, **options).tolist() == [30, 37]
+
+
 def test_an_index_names_the_element_that_was_copied():
     x = jnp.array([1.0, 0.0, 2.0, 5.0])
     _, indices = jaxpool.max_pool(x, 3, 1, "CIRCULAR", axes=0, return_indices=True)
@@ -200,6 +210,7 @@ def test_blur_is_scipys_correlation(formulation, sides, boundary):
         ({"weights": np.ones(4)}, "`weights` of shape"),
         ({"ddof": 1, "mode": "mean"}, "`ddof` applies to std and var"),
         ({"eps": -1}, "`eps` must be 0 or more"),
+        ({"mode": "median", "implementation": "native"}, "no native kernel for median"),
         ({"lengths": 3}, "`lengths` needs one pooled axis"),
         ({"mode": "median", "window_shape": 300, "padding": "SAME"}, "a median's at most"),
     ],

@@ -194,17 +194,20 @@ def _saturated(values: jax.Array) -> jax.Array:
     return values.astype(jnp.int32)
 
 
-def lengths(value: object, longest: int = MAX_INDEX) -> jax.Array:
-    """An int32 array, whose values are checked if they are concrete."""
-    found, host = integer_array("lengths", value), concrete(value)
+def lengths_within(host: np.ndarray | None, longest: int) -> None:
     if host is not None and host.size:
         least, most = int(host.min()), int(host.max())
         if least < 0 or surely_less(longest, most):
             raise ValueError(
                 f"`lengths` must be from 0 to {longest}, the padded length, got "
                 f"{least if least < 0 else most}. Count each sequence's real elements, and check "
-                "which axis is pooled."
+                "`axis` or `axes`."
             )
+
+
+def lengths(value: object, longest: int = MAX_INDEX) -> jax.Array:
+    found = integer_array("lengths", value)
+    lengths_within(concrete(value), longest)
     return found
 
 

@@ -12,7 +12,7 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.geometry import pooled_shape, resized
 from jaxpool._core.sizes import surely_less
 from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values
-from jaxpool._window.execute import WindowGroups
+from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 

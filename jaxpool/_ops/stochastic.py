@@ -12,7 +12,7 @@ from jaxpool._core.compiling import Constant, compiled
 from jaxpool._core.geometry import pooled_shape
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values, WithIndices
-from jaxpool._kernels import taps, winners
+from jaxpool._kernels import boundaries, taps, winners
 from jaxpool._kernels.problems import Windows
 from jaxpool._primitives import steps
 from jaxpool._window.groups import WindowGroups
@@ -22,6 +22,7 @@ from jaxpool._window.spec import PoolSpec, resolve
 
 def _draw(problem: Windows, weights: Array, threshold: Array) -> Array:
     """Each window's winner: the element at which the running weight reaches `threshold`."""
+    weights, problem = boundaries.extend(weights, problem.axes), problem.extended
     for axis in problem.axes:
         weights = taps.padded(weights, axis, 0)
 

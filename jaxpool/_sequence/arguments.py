@@ -27,14 +27,7 @@ def integers(name: str, value: object, least_rank: int = 0) -> Integers:
 
 def lengths(value: object, longest: int = checks.MAX_INDEX) -> Integers:
     found = integers("lengths", value)
-    if found.host is not None and found.host.size:
-        least, most = int(found.host.min()), int(found.host.max())
-        if least < 0 or surely_less(longest, most):
-            raise ValueError(
-                f"`lengths` must be from 0 to {longest}, the padded length, got "
-                f"{least if least < 0 else most}. Count each sequence's real elements, and check "
-                "`axis`."
-            )
+    checks.lengths_within(found.host, longest)
     return found
 
 

@@ -10,10 +10,9 @@ from jaxpool._core import checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import WithIndices
 from jaxpool._window import sequences
-from jaxpool._window.groups import Tile as Tile
-from jaxpool._window.groups import WindowGroups as WindowGroups
+from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
-from jaxpool._window.statistics import pool_groups as pool_groups
+from jaxpool._window.statistics import pool_groups
 
 
 @functools.lru_cache(maxsize=4096)

@@ -43,11 +43,10 @@ def explain(
     target = registry.Target(checks.choice("platform", platform, registry.PLATFORMS, _GPUS))
     # A formula is made of sums.
     own = plan.mode.method if isinstance(plan.mode.method, Reduction) else Reduction.SUM
-    is_variance = plan.mode.name in (Reduction.VAR, Reduction.STD) and plan.is_sliced
-    reduction = Reduction(plan.mode.name) if is_variance else own
+    reduction = Reduction(plan.mode.name) if plan.is_variance else own
     problem = plan.problem(reduction, plan.operand_dtype(dtype))
     choice = steps.choose(problem, spec.implementation, target, (problem.first_step, shape))
-    if plan.is_sliced and not is_variance:
+    if plan.is_sliced and not plan.is_variance:
         choice = registry.Choice("xla", ListedTaps(), "this statistic is plain JAX everywhere")
     how = choice.kernels.description
     if choice.implementation == "native" and spec.implementation is None:

@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxpool._core import sharding
 from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import is_symbolic
 from jaxpool._kernels import boundaries, listed, winners
 from jaxpool._kernels.listed import Tap
 from jaxpool._kernels.problems import Windows
@@ -52,6 +53,10 @@ def _by_network(problem: Windows, x: Array, ranks: Sequence[Array | int]) -> lis
         )
 
     return list(map(at, ranks))
+
+
+def _is_odd(problem: Windows) -> bool:
+    return problem.tap_count % 2 == 1
 
 
 def _ordered(bits: Array) -> Array:
@@ -120,8 +125,8 @@ def _first_equal(problem: Windows, x: Array, present: Array, value: Array) -> Ar
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _middle(problem: Windows, x: Array, present: Array, count: Array | None) -> list[Array]:
     """The lower and the upper middle value. Without a `count`, every tap is an element."""
-    is_small = isinstance(problem.area, int) and len(listed.numbers(problem)) <= _LARGEST_NETWORK
-    size = len(problem.footprint or ()) or problem.area if count is None else count
+    is_small = not is_symbolic(problem.area) and problem.tap_count <= _LARGEST_NETWORK
+    size = problem.tap_count if count is None else count
     select = _by_network if is_small else _by_counting
     return select(problem, jnp.where(present, x, jnp.inf), [(size - 1) // 2, size // 2])
 
@@ -137,7 +142,7 @@ def _middle_jvp(
     def change(value: Array) -> Array:
         return steps.pick(drawn, None, tangents[0], _first_equal(problem, x, present, value))
 
-    if count is None and (len(problem.footprint or ()) or problem.area) % 2 == 1:
+    if count is None and _is_odd(problem):
         return middle, [change(middle[0])] * 2
     return middle, list(map(change, middle))
 
@@ -152,6 +157,6 @@ def median(windows: WindowGroups, x: Array, _: Array | None = None) -> Array:
     problem = problem.extended
     is_full = windows.present is None and not any(axis.is_padded for axis in problem.axes)
     low, high = _middle(problem, x, present, None if is_full else windows.count())
-    if is_full and isinstance(problem.area, int) and len(listed.numbers(problem)) % 2:
+    if is_full and _is_odd(problem):
         return low
     return low / 2 + high / 2

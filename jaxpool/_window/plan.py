@@ -61,13 +61,18 @@ class Plan:
 
     @property
     def is_sliced(self) -> bool:
-        """Whether the mode reads the taps itself, in plain JAX, rather than through a kernel."""
+        """Whether the mode reads the windows' taps itself, as `statistics.py` has it."""
         method = self.mode.method
         if method is Reduction.LP and self.p not in (1, math.inf):
             return bool(self.footprint) or any(
                 surely_less(_LONGEST_NORM, axis.window) and axis.out != 1 for axis in self.axes
             )
         return method is Reduction.MEDIAN or (self.mode.merges and not self.is_whole)
+
+    @property
+    def is_variance(self) -> bool:
+        """Of overlapping windows, which has a kernel of its own."""
+        return self.mode.name in (Reduction.VAR, Reduction.STD) and self.is_sliced
 
     def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
         if self.dtype == "same" and dtype != bool:
@@ -121,6 +126,11 @@ class Plan:
         result = self.result_dtype(dtype)
         modes.check_dtypes(self.mode, dtype, result, weights)
         modes.check_indices(self.mode, modes.Over.WINDOWS, indices)
+        if self.implementation == "native" and self.is_sliced and not self.is_variance:
+            raise ValueError(
+                f'`implementation`="native" cannot run: there is no native kernel for '
+                f"{self.mode.name} pooling. Leave it as None."
+            )
         slides_median = self.mode.method is Reduction.MEDIAN and not self.is_whole
         if slides_median and surely_less(_MAX_MEDIAN_TAPS, self.area):
             raise ValueError(

@@ -46,6 +46,10 @@ class Windows(Problem):
         return geometry.area(self.axes)
 
     @property
+    def tap_count(self) -> int:
+        return len(self.footprint) if self.footprint else self.area
+
+    @property
     def is_whole(self) -> bool:
         return geometry.are_whole(self.axes) and self.is_uniform
 
