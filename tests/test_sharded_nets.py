@@ -176,6 +176,8 @@ def test_comparisons_broadcasting_and_totals():
     assert_same(
         np.asarray(~(split > 9) & (split > 3) | (split == 0)), (x <= 9) & (x > 3) | (x == 0)
     )
+    assert [column, split].index(split or None) == 1
+    assert split.map(jnp.equal, column).sum() == 3
     assert_same(np.asarray(column - split), x[:, :1] - x)
     assert (x[0] - split).partition == split.partition
     assert_same(split.mean(0).unpad(), [5, 6, 7, 8, 9])
@@ -192,7 +194,6 @@ def test_errors():
         (lambda: x.map(jnp.add, ones((6, 2))), "does not broadcast"),
         (lambda: x.map(lambda data: data.sum(-1)), "must keep the rank"),
         (lambda: x + "1", "unsupported operand"),
-        (lambda: bool(x == x), "no truth value"),
         (lambda: x @ ones(2), "takes a matrix"),
         (lambda: x.concatenate(x, axis=0), "`axis` 0 is split"),
         (lambda: x.concatenate(longer), "differ outside `axis`"),

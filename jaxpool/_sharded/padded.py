@@ -93,11 +93,6 @@ class PaddedArray(Operators):
         """The true elements, on the host."""
         return np.array(np.asarray(self.data)[tuple(map(slice, self.shape))], dtype, copy=copy)
 
-    def __bool__(self) -> bool:
-        if self.size != 1:
-            raise ValueError(f"{self} has no truth value. Compare `.sum()`, or use `is None`.")
-        return bool(self.unpad())
-
     def unpad(self) -> Array:
         """An ordinary array. Axes that do not divide by the mesh are gathered."""
         if self.data.shape == self.shape:
