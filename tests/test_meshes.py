@@ -127,7 +127,7 @@ def test_the_gradient_of_split_tokens_is_split(pool):
     assert_close(gradient, with_gradient(pool)(X)[1])
 
 
-@pytest.mark.parametrize("name", ["max_pool", "global_pool-mean", "ragged_pool", "max_unpool"])
+@pytest.mark.parametrize("name", ["max_pool", "global_pool-max", "ragged_pool", "max_unpool"])
 def test_native_kernels_run_where_explicit_axes_split_nothing_that_is_pooled(native, name):
     with jax.set_mesh(make_mesh(AxisType.Explicit)):
         x = jax.device_put(X, P("a"))

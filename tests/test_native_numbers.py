@@ -145,3 +145,20 @@ def test_a_softmax_over_the_whole_range(heads):
         expected[own] = 0 if group == 3 else special.softmax(np.float64(x[own]), 0)
     found = jaxpool.segment_softmax(x, ids, 40, implementation="native")
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-37)
+
+
+@pytest.mark.parametrize("window", [(3, 3, 3), (5, 4, 3), (40, 33, 31)])
+def test_a_gradient_finds_its_winner_along_all_three_axes(window):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((1, 41, 35, 33, 16), np.float32)
+    pool = functools.partial(
+        jaxpool.max_pool, window_shape=window, padding="SAME", implementation="native"
+    )
+    peaks, indices = pool(x, return_indices=True)
+    assert_same(
+        peaks,
+        np.take_along_axis(x.reshape(-1, 16), np.reshape(indices, (-1, 16)), 0).reshape(x.shape),
+    )
+    expected = np.zeros((x.size // 16, 16))
+    np.add.at(expected, (np.reshape(indices, (-1, 16)), np.arange(16)), 1)
+    assert_same(jax.vjp(pool, x)[1](np.ones_like(x))[0], expected.reshape(x.shape))

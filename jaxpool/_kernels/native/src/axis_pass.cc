@@ -245,7 +245,8 @@ class TileMaker {
 
   // Among windows that share elements, the winner never moves back. So each element's windows
   // follow one another, and their total can stay in a register, where it is wider than a float.
-  // They agree on the other axes' taps, which go on to the next pass.
+  // They agree on the other axes' taps, which go on to the next pass. What no window chose in
+  // the last pass has the code 0.
   template <class Lane, class Code>
   void AddAtWinners(Range windows, int64_t all) const {
     Lane* const values = static_cast<Lane*>(scratch_.values);
@@ -269,9 +270,10 @@ class TileMaker {
             if (row != latest) {
               if (tap >= window || row >= rows) continue;
               if (latest < rows) values[to + latest * width] += total;
-              codes[to + row * width] = codes[at], latest = row, total = 0;
+              latest = row, total = 0;
             }
             total += values[at];
+            codes[to + row * width] |= codes[at];
           }
           if (latest < rows) values[to + latest * width] += total;
         }

@@ -196,7 +196,10 @@ std::optional<Job> FlatRowsJob(const Dispatch& dispatch, const Windows& w) {
                         w.footprint.empty() && w.depth.is_identity() && a.stop == a.size;
   const bool fills_vectors = 2 * a.out * w.channels >= loops.lanes && a.extent() <= a.size;
   // Such rows are one stretch as they lie.
-  if (w.height.is_identity() && a.stride == 1 && a.out >= 64 * a.window) return std::nullopt;
+  const bool has_borders = operands.backward() || a.low > 0;
+  if (w.height.is_identity() && a.stride == 1 && !has_borders && a.out >= 64 * a.window) {
+    return std::nullopt;
+  }
   if (w.channels >= loops.lanes || !(a.stride == 1 || deals) || !is_plain || !divides_well ||
       !fills_vectors) {
     return std::nullopt;

@@ -246,7 +246,8 @@ struct Sum {
       const __mmask16 hit =
           _mm512_testn_epi32_mask((__m512i)(state.code ^ tap.code), _mm512_set1_epi32(tap.field));
       sum.value = _mm512_mask_add_ps(sum.value, hit, sum.value, state.value);
-      sum.code = (Code)_mm512_mask_mov_epi32((__m512i)sum.code, hit, (__m512i)state.code);
+      const auto code = (__m512i)sum.code;
+      sum.code = (Code)_mm512_mask_or_epi32(code, hit, code, (__m512i)state.code);
       return;
     }
 #endif
