@@ -87,6 +87,13 @@ class AxisPass {
   int64_t tile_lines_, tile_targets_, tile_inner_;
 };
 
-void RunAxisPass(const AxisPass&, Range tasks);
+void SlideAlong(const AxisPass&, Range tasks);
+void FoldAcross(const AxisPass&, Range tasks);
+void ScatterToWinners(const AxisPass&, Range tasks);
+
+inline void RunAxisPass(const AxisPass& pass, Range tasks) {
+  if (pass.dispatch->operands().step == Step::kRoute) return ScatterToWinners(pass, tasks);
+  pass.folds_across() ? FoldAcross(pass, tasks) : SlideAlong(pass, tasks);
+}
 
 }  // namespace jaxpool

@@ -1,0 +1,95 @@
+// A pass that folds each window by itself, with vectors that lie along it.
+#include "axis_tile.h"
+
+namespace jaxpool {
+namespace {
+
+class Folding : public AxisTile {
+ public:
+  using AxisTile::AxisTile;
+
+  void FoldAcross() {
+    const auto same = [&](int64_t a, int64_t b) {
+      const Range first = p_.windows.TapsInside(a), other = p_.windows.TapsInside(b);
+      return first.begin == other.begin && first.end == other.end &&
+             p_.windows.Divisor(a) == p_.windows.Divisor(b);
+    };
+    ForEachKind(t_.targets, same, [&](Range windows, double divisor) {
+      const Rows from = InArray(a_.size, windows.begin * a_.stride - a_.low);
+      const Rows to = InArray(a_.out, windows.begin);
+      const Range taps = p_.windows.TapsInside(windows.begin);
+      const Rows lines[2] = {{from.first, from.line_step, a_.stride * width_},
+                             {to.first, to.line_step, width_}};
+      const Rows along[2] = {{from.first, a_.stride * width_, from.line_step},
+                             {to.first, width_, to.line_step}};
+      if (windows.size() < t_.lines.size()) {
+        FoldAlike(taps, lines[0], lines[1], t_.lines.size(), windows.size(), divisor);
+      } else {
+        FoldAlike(taps, along[0], along[1], windows.size(), t_.lines.size(), divisor);
+      }
+    });
+  }
+
+ private:
+  // Folds `times` batches of `count` windows. Each is cut into spans that fill vectors; the spans
+  // are folded onto one another, and then that span onto itself.
+  void FoldAlike(Range taps, Rows from, Rows to, int64_t count, int64_t times, double divisor) {
+    const int64_t wanted = (a_.window * width_ >= 64 * loops_.lanes ? 4 : 1) * loops_.lanes;
+    int64_t span = 1;
+    while (span * width_ < wanted) span *= 2;
+    const int64_t begin = std::min(RoundUp(taps.begin, span), taps.end);
+    const int64_t end = std::max(taps.end / span * span, begin);
+    taps_.clear(), rest_.clear();
+    for (int64_t n = taps.begin; n < taps.end; n += n >= begin && n < end ? span : 1) {
+      (n >= begin && n < end ? taps_ : rest_).push_back(p_.TapAt(n * width_, n));
+    }
+    // A window's slot holds the taps that are left over, and then each ever shorter span.
+    const int64_t slot = (2 * span + 1) * width_;
+    Reserve(count * slot);
+    for (int64_t time = 0; time < times; ++time) {
+      const int64_t source = from.first + time * from.line_step;
+      Sweep spans{AllOf(taps_), source, width_, span * width_, count, from.row_step, slot};
+      spans.from_ahead = kAheadBytes / loops_.source_bytes;
+      p_.Load(spans, scratch_);
+      if (!rest_.empty())
+        p_.Load({AllOf(rest_), source, 0, width_, count, from.row_step, slot}, scratch_);
+      int64_t at = width_, left = span;
+      for (; left > kRadix; at += left * width_, left /= kRadix) {
+        Tap parts[kRadix];
+        for (int64_t n = 0; n < kRadix; ++n)
+          parts[n] = p_.TapAt(n * left / kRadix * width_, n * left / kRadix);
+        p_.Within({{parts, parts + kRadix},
+                   at,
+                   at + left * width_,
+                   left / kRadix * width_,
+                   count,
+                   slot,
+                   slot},
+                  scratch_);
+      }
+      Tap last[kRadix + 1];
+      for (int64_t n = 0; n < left; ++n) last[n] = p_.TapAt(at + n * width_, n);
+      last[left] = copy_[0];
+      Sweep out{{last, last + left + !rest_.empty()},
+                0,
+                to.first + time * to.line_step,
+                width_,
+                count,
+                slot,
+                to.row_step};
+      out.divisor = divisor;
+      p_.Store(out, scratch_);
+    }
+  }
+
+  Taps taps_, rest_;  // members only to keep their memory
+};
+
+}  // namespace
+
+void FoldAcross(const AxisPass& pass, Range tasks) {
+  Folding tile(pass);
+  tile.ForEachTile(tasks, [&] { tile.FoldAcross(); });
+}
+
+}  // namespace jaxpool
