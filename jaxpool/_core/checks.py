@@ -180,7 +180,7 @@ def integer_array(name: str, value: object) -> jax.Array:
     host = None if isinstance(value, jax.Array) else concrete(value)
     if host is not None and (host.size == 0 or host.dtype.kind in "iu"):
         clipped = np.asarray(host.astype(np.float64).clip(-MAX_INDEX, MAX_INDEX), np.int32)
-        return jnp.asarray(clipped)
+        return jax.device_put(clipped)
     result = array(name, value)
     if not jnp.issubdtype(result.dtype, jnp.integer):
         raise TypeError(f"`{name}` must hold integers, got {result.dtype}. Cast it to int32.")
