@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpool._core import axiswise, checks, masks
-from jaxpool._core.compiling import Scalar
+from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import Axis, pooled_shape
 from jaxpool._core.types import Partition, Values, WithIndices
 from jaxpool._ops import unpool as unpooling
@@ -23,9 +23,10 @@ from jaxpool._window.spec import PoolSpec, require_spec, resolve
 from jaxpool._window.statistics import pool_groups
 
 
+@compiled
 def pool(
-    plan: Plan, source: Split, x: Array, mask: Array | None, weights: Array | None,
-    empty: Scalar | None, indices: bool,
+    x: Array, mask: Array | None, weights: Array | None, empty: Scalar | None,
+    *, plan: Plan, source: Split, indices: bool,
 ) -> Array | WithIndices:  # fmt: skip
     def pool_tile(
         tile: Tile | None, x: Array, mask: Array | None, weights: Array | None
@@ -135,4 +136,4 @@ def pool_block(
     empty = None if spec.empty is None else checks.scalar("empty", spec.empty)
     present = masks.for_axes(mask, x.shape, plan.positions)
     counts = masks.weights_for_axes(weights, x.shape, plan.positions)
-    return pool(plan, source, x, present, counts, empty, indices)
+    return pool(x, present, counts, empty, plan=plan, source=source, indices=indices)

@@ -9,11 +9,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool._core import checks, dtypes
+from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import Axis
 from jaxpool._core.sharding import Entry, mesh_axes
 from jaxpool._core.types import Boundaries, Boundary, Ints
 from jaxpool._sharded import place, tiles
-from jaxpool._sharded.halos import pooling_halo
+from jaxpool._sharded.halos import Halo, pooling_halo
 from jaxpool._sharded.split import split_of_block
 from jaxpool._window import arguments
 
@@ -23,6 +24,12 @@ def _names(entry: object, manual: Sequence[str]) -> tuple[str, ...]:
     if any(name not in manual for name in names):
         raise ValueError(f"`axis_name` {entry!r} is not manual here. Use one of {list(manual)}.")
     return names
+
+
+@compiled
+def _widened(x: Array, fill: Scalar, *, halos: tuple[Halo, ...]) -> Array:
+    present = functools.reduce(jnp.logical_and, (place.present(h, x.ndim) for h in halos))
+    return jnp.where(present, tiles.fetch(x, halos), dtypes.fill_value(fill, x.dtype, "fill"))
 
 
 def halo_exchange(
@@ -82,6 +89,4 @@ def halo_exchange(
             boundary=cast(Boundary | None, arguments.boundary(kind, 1, None)),
         )  # fmt: skip
         halos.append(pooling_halo(stencil, source))
-    beyond = dtypes.fill_value(checks.scalar("fill", fill), x.dtype, "fill")
-    present = functools.reduce(jnp.logical_and, (place.present(h, x.ndim) for h in halos))
-    return jnp.where(present, tiles.fetch(x, halos), beyond)
+    return _widened(x, checks.scalar("fill", fill), halos=tuple(halos))

@@ -38,7 +38,7 @@ def _pool(
         how = None if other is None else source.of_mask(other.shape)
         splits.append(how)
         arrays.append(None if other is None or how is None else padded_data(other, how))
-    pool = functools.partial(blocks.pool, plan, source, empty=empty, indices=indices)
+    pool = functools.partial(blocks.pool, empty=empty, plan=plan, source=source, indices=indices)
     pooled = on_blocks(pool, mesh, splits, result, *arrays)
     return jax.tree.map(lambda data: arguments.finish(data, result, mesh, padded), pooled)
 
