@@ -1,5 +1,6 @@
 """Settings shared by the tests and the docstring examples."""
 
+import collections
 import gc
 import importlib.metadata
 import importlib.util
@@ -8,7 +9,7 @@ import os
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 # The suite's time goes into compiling thousands of small programs, most of it in LLVM.
 _QUICK = "--xla_backend_optimization_level=0"
-if importlib.metadata.version("jaxlib") == "0.10.2":
+if importlib.metadata.version("jaxlib") in ("0.7.2", "0.10.2"):
     _QUICK += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK)
 
@@ -46,41 +47,49 @@ _QUICK_FILES = (
     "test_sequence_arguments",
     "test_spec",
 )
+_THIRDS = ("first", "second", "third")
 
 
-_EXTENDED_TESTS = (
-    "test_a_mesh_that_is_manual_in_part",
-    "test_every_size_may_be_symbolic",
-    "test_first_and_second_derivatives_match_finite_differences",
-    "test_layer_equals_its_function_under_jit_grad_vmap_scan_and_remat",
-    "test_narrow_floats_promote_nothing",
-    "test_one_export_is_right_at_every_length",
-    "test_shapes_that_change_the_tiling",
-    "test_shard_map",
-    "test_sharded_input_gives_the_one_device_result",
-    "test_ten_million_rows",
-    "test_vmap",
-)
+def pytest_addoption(parser):
+    parser.addoption(
+        "--grids",
+        choices=[*_THIRDS, "whole"],
+        default="first",
+        help="which third of its cases a test that is marked `sampled` runs",
+    )
 
 
 def _is_extended(item):
-    """`pytest -m extended`: the wider grids, which would take the default run past ten minutes."""
+    """Other platforms' kernels, and instruction sets that are rare or that other tests get."""
     grid = getattr(getattr(item, "callspec", None), "params", {})
     runs_on = grid.get("formulation") or grid.get("backend")
-    if item.originalname == "test_the_batch_and_the_channels_stay_split":
-        return grid["kind"].name == "Auto"
-    return runs_on in ("xla:gpu", "xla:tpu", "baseline") or item.originalname in _EXTENDED_TESTS
+    return runs_on in ("xla:gpu", "xla:tpu", "baseline", "avx512")
+
+
+def _left_out(items, third):
+    """Steps of the golden ratio keep time with no axis of a grid."""
+    seen = collections.Counter()
+    for item in sorted(items, key=lambda item: item.nodeid):
+        if item.get_closest_marker("sampled"):
+            grid = item.function, bool(item.get_closest_marker("extended"))
+            if int(seen[grid] * 0.618034 % 1 * 3) != third:
+                yield item
+            seen[grid] += 1
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "torch" in getattr(item, "fixturenames", ()):
             item.add_marker("torch")
         if item.path.stem in _QUICK_FILES or isinstance(item, pytest.DoctestItem):
             item.add_marker("quick")
-        elif isinstance(item, pytest.Function) and _is_extended(item):
+        elif _is_extended(item):
             item.add_marker("extended")
+    if (grids := config.getoption("grids")) != "whole":
+        left_out = set(_left_out(items, _THIRDS.index(grids)))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)

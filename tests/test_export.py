@@ -39,6 +39,8 @@ def test_the_table_of_calls_has_every_public_function():
             assert f"jp.{name}(" in source
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 @pytest.mark.parametrize("name", api.CALLS)
 def test_every_size_may_be_symbolic(name):
     both, x = with_gradient(api.CALLS[name]), distinct_values((4, 8, 6, 2))
@@ -53,6 +55,8 @@ def test_a_length_that_is_a_multiple():
     assert_close(gradient.ravel(), np.sin([0, 3, 0, 4, 6, 0]))
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize(
     "options",

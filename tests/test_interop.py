@@ -133,6 +133,7 @@ def test_paddle_attributes_as_paddle_writes_them():
     assert_same(pool(np.float32([1, 3, 2]), [[0, 2, 3]])[0], [4, 2])
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(not DLPRIMITIVES.exists(), reason="dlprimitives' test vectors are not here")
 @pytest.mark.parametrize(("name", "count"), [("pooling2d", 96), ("global_pooling", 8)])
 def test_dlprimitives_vectors(name, count):

@@ -118,6 +118,8 @@ def under_every_transform(pool):
     return jax.grad(loss, has_aux=True)
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer_equals_its_function_under_jit_grad_vmap_scan_and_remat(name):
     stack = np.stack([X, 1.2 - X])[:, None]

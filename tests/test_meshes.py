@@ -52,6 +52,7 @@ def assert_split(array, mesh, *entries):
     assert array.sharding.is_equivalent_to(NamedSharding(mesh, P(*entries)), array.ndim)
 
 
+@pytest.mark.sampled
 @each_kind
 def test_the_batch_and_the_channels_stay_split(name, kind):
     mesh = make_mesh(kind)
@@ -66,6 +67,8 @@ def test_the_batch_and_the_channels_stay_split(name, kind):
         assert_split(gradient, mesh, "a", None, None, "b")
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 def test_a_mesh_that_is_manual_in_part(name):
     """The channels are manual, and a pooled axis is split over the axis that stays explicit."""
     pool = api.CALLS[name]

@@ -40,6 +40,7 @@ def in_two_halves(x, mode, **options):
     return pooled
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(dtype):
     @jax.jit
@@ -93,6 +94,7 @@ def test_extreme_magnitudes(seed, mode, magnitude, weight_magnitude, implementat
     np.testing.assert_allclose(pull_back(jnp.ones_like(y))[0], gradient, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("values", "modes"),
     [

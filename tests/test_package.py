@@ -93,6 +93,7 @@ def test_a_jax_that_breaks_the_primitives_gets_the_reference_and_one_warning():
     assert done.stderr.count("RuntimeWarning") == 1
 
 
+@pytest.mark.extended
 def test_demo_learns_as_flax_does(capsys):
     with lenient_promotion():
         demo.main(["--epochs", "2"])

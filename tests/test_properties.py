@@ -215,6 +215,7 @@ def test_unpooling(backend, rng, dtype, rows, features):
         assert_same(pull_back(y)[0], np.where(stays, x, 0))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("mode", "shape", "dtype"),
     [

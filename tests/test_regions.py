@@ -33,6 +33,7 @@ def in_runtime(node, x, *rest):
     return run_node(node, np.moveaxis(x, -1, 1).copy(), *rest)[0].transpose(0, 2, 3, 1)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["avg", "max"])
 @pytest.mark.parametrize(
     ("ratio", "formulation"), [(0, None), (3, "reference"), (2, "xla:gpu"), (0, "xla:tpu")]
@@ -73,6 +74,7 @@ def test_max_sample_is_the_largest_of_the_finer_bins():
     )
 
 
+@pytest.mark.sampled
 @each_variant
 def test_derivatives_match_finite_differences(pool):
     with enable_x64():
@@ -83,6 +85,7 @@ def test_derivatives_match_finite_differences(pool):
         np.testing.assert_allclose(found, [expected] * 2, rtol=1e-6)
 
 
+@pytest.mark.sampled
 @each_variant
 def test_padding_and_absurd_boxes_give_zeros_and_no_gradient(pool):
     x = jnp.full((1, 4, 4, 2), jnp.nan, jnp.bfloat16)

@@ -115,6 +115,7 @@ QUICK = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("form", "modes", "given"), QUICK, ids=str)
 def test_the_common_jobs(form, modes, given):
     check(form, modes, given)

@@ -70,6 +70,7 @@ def check(rng, form, mode, implementation, dtype="float32", weighted=False):
     assert_close(found[3], gradient.reshape(x.shape))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", CHOOSING + WEIGHTED)
 @pytest.mark.parametrize("forms", [("ids", "lengths"), ("offsets", "mask")], ids="-".join)
 def test_every_mode_in_every_form(implementation, forms, mode):
@@ -77,12 +78,14 @@ def test_every_mode_in_every_form(implementation, forms, mode):
         check(np.random.default_rng(list((form + mode).encode())), form, mode, implementation)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", WEIGHTED)
 @pytest.mark.parametrize(("form", "implementation"), [("offsets", None), ("mask", "reference")])
 def test_weights(form, implementation, mode):
     check(np.random.default_rng(len(mode)), form, mode, implementation, weighted=True)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
 def test_float_dtypes(implementation, dtype, mode):
@@ -97,6 +100,7 @@ def test_accelerator_formulations(formulation, form, mode):
     check(np.random.default_rng(len(form)), form, mode, formulation)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", WEIGHTED)
 def test_gradient_of_weights_matches_finite_differences(mode):
     rng = np.random.default_rng(0)
@@ -114,6 +118,7 @@ def test_weightless_rows_and_groups():
         assert_same(ragged_pool(x, [0, 4, 6], mode, weights=w, empty=-1), [1, -1])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", recorded.cases("paddle"), ids=lambda c: c["config"]["pooltype"])
 def test_paddle_in_all_three_forms(case):
     mode, empty = case["config"]["pooltype"], case["config"]["pad_value"]

@@ -36,6 +36,7 @@ def check_sharded(mode, x, split, **options):
     check(mode, x, pool=pool, **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(30))
 def test_random_windows(seed):
     rng, mode = np.random.default_rng(seed), ["max", "mean", "min", "sum", "max", "lp"][seed % 6]
@@ -43,6 +44,7 @@ def test_random_windows(seed):
     check_sharded(mode, x, random_split(rng, x.ndim, pooled_axes(x, options)), **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("mode", "dtype"),
     [
@@ -58,6 +60,7 @@ def test_global_windows(mode, dtype, masked):
     check_sharded(mode, x, random_split(rng, 4, (1, 2)), window_shape=(7, 6), **more)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["sqrt", "logsumexp", "std", "var", "prod"])
 def test_global_statistics(mode):
     x, mask = distinct_values((2, 7, 5, 3)), np.random.default_rng(0).random((2, 7, 1, 1)) < 0.7
@@ -79,6 +82,7 @@ def test_global_integer_mean_and_infinity_norm():
     assert sharded_pool(np.float32([1, 2, -7, 3, 0]), peak, **split) == 7
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(8))
 def test_unpooling(seed):
     rng = np.random.default_rng(50 + seed)
@@ -146,6 +150,7 @@ def compiled_text(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().as_text()
 
 
+@pytest.mark.extended
 @each_kind
 def test_a_stack_on_an_odd_volume_never_gathers(kind):
     mesh, host = make_mesh(2, 2, 2, kind=kind), distinct_values((1, 31, 24, 23, 2))

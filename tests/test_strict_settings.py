@@ -14,6 +14,7 @@ import jaxpool as jp
 X = distinct_values((4, 8, 6, 2))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", api.CALLS)
 def test_checkify_finds_no_index_out_of_bounds(name):
     gradient = jax.grad(lambda x: api.CALLS[name](x).sum())
@@ -21,6 +22,8 @@ def test_checkify_finds_no_index_out_of_bounds(name):
     assert error.get() is None
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 @pytest.mark.parametrize("name", api.CALLS)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_narrow_floats_promote_nothing(name, dtype):

@@ -41,6 +41,8 @@ def assert_all_close(actual, expected):
     jax.tree.map(assert_close, actual, jax.tree.map(np.asarray, expected))
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 def test_first_and_second_derivatives_match_finite_differences(pool):
     loss = loss_of(pool)
 
@@ -65,6 +67,8 @@ def test_first_and_second_derivatives_match_finite_differences(pool):
     np.testing.assert_allclose([curvature, reverse_twice], [expected[1]] * 2, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 def test_vmap(pool):
     both, stack = on_one_device(pool), np.stack([X, X[::-1], 1 - X], axis=2)
     expected = jax.tree.map(
@@ -73,6 +77,8 @@ def test_vmap(pool):
     assert_all_close(jax.jit(jax.vmap(both, 2))(stack), expected)
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
 def test_sharded_input_gives_the_one_device_result(pool, kind):
     mesh = jax.make_mesh((2, 4), ("batch", "rows"), (kind, kind))
@@ -82,6 +88,8 @@ def test_sharded_input_gives_the_one_device_result(pool, kind):
         assert_all_close(both(jax.device_put(X, PartitionSpec("batch", "rows"))), expected)
 
 
+@pytest.mark.sampled
+@pytest.mark.extended
 def test_shard_map(pool):
     mesh, split = jax.make_mesh((2,), ("batch",), (AxisType.Auto,)), PartitionSpec("batch")
     mapped = jax.shard_map(pool, mesh=mesh, in_specs=split, out_specs=split)
@@ -92,6 +100,7 @@ def test_shard_map(pool):
     assert_all_close(jax.jit(value_and_gradient(mapped))(stack), expected)
 
 
+@pytest.mark.sampled
 def test_export_for_every_platform(pool):
     """This also traces each platform's kernels, under the suite's strict promotion."""
     both = on_one_device(pool)
@@ -144,6 +153,7 @@ def test_gradient_across_a_shard_border(kind, implementation):
         assert_same(jax.jit(gradient)(x), [0, 1, 1, 1])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "options",
     [

@@ -8,6 +8,7 @@ from support.versions import enable_x64
 MODES = ["max", "min", "mean", "sum"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("mode", MODES)
 def test_random_geometry(formulation, mode, seed):
@@ -15,6 +16,7 @@ def test_random_geometry(formulation, mode, seed):
     check(mode, x, formulation, **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("formulation", PORTABLE)
 @pytest.mark.parametrize("p", [0.5, 1, 1.5, 2, 3])
 def test_norms(formulation, p):
@@ -22,6 +24,7 @@ def test_norms(formulation, p):
     check("lp", x, formulation, **options | {"p": p})
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int8", "uint8", "bool"])
 def test_dtypes(formulation, dtype, mode):
@@ -39,6 +42,7 @@ def test_wider_integers(implementation, dtype, mode):
     check(mode, x, implementation, **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "mean", "lp"])
 @pytest.mark.parametrize("implementation", [None, "reference"])
 def test_four_axes(implementation, mode):
@@ -46,6 +50,7 @@ def test_four_axes(implementation, mode):
     check(mode, x, implementation, window_shape=(2, 2, 1, 3), strides=(1, 2, 2, 1), padding="SAME")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize(
     ("shape", "options"),
@@ -82,6 +87,7 @@ def test_far_reaching_norms(formulation, options):
     check("lp", random_values(np.random.default_rng(1), (90, 2)), formulation, p=3, **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "min"])
 @pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2), (3, 1), (9, 1), (4, 7)])
 @pytest.mark.parametrize("masked", [False, True], ids=["plain", "masked"])

@@ -34,6 +34,7 @@ def test_linear_modes_save_nothing(implementation, mode):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "min", "mean", "sum", "lp"])
 @pytest.mark.parametrize("window", [2, 3, 40])
 @pytest.mark.parametrize("implementation", ["xla", "reference"])

@@ -25,6 +25,7 @@ SEEDS = int(os.environ.get("JAXPOOL_EXAMPLES", 12)) // 12
 sliding = np.lib.stride_tricks.sliding_window_view
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     "how",
