@@ -143,16 +143,15 @@ def _report_group(
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks accelerators", description=__doc__)
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
-    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS)
-    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
+    parser.add_argument("--targets", nargs="+", choices=TARGETS)
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES)
     parser.add_argument("--rows", default="", metavar="TEXT", help="only rows whose name has this")
     parser.add_argument("--quick", action="store_true", help="a few rows, and no compile times")
     options = parser.parse_args(arguments)
     print(f"Compilers' estimates from jax {jax.__version__}, not timings.")
     print("The cost is cycles on the H100, and bytes accessed on a TPU.")
-    targets, dtypes = (
-        (["h100", "v5e"], ["bfloat16"]) if options.quick else (options.targets, options.dtypes)
-    )
+    targets = options.targets or (["h100", "v5e"] if options.quick else TARGETS)
+    dtypes = options.dtypes or (["bfloat16"] if options.quick else DTYPES)
     behind = []
     for group in options.groups:
         rows = [
