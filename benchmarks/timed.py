@@ -46,7 +46,7 @@ def main() -> None:
 
     machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
     print(f"jax {jax.__version__} on {machine}; {peers.versions()}")
-    print(jaxpool.explain(jaxpool.PoolSpec("max", (2, 2)), (1, 2, 2, 1), "float32").splitlines()[0])
+    print(jaxpool.explain(jaxpool.PoolSpec("max", (2, 2)), (8, 56, 56, 64)).splitlines()[0])
     if not peers.ON_CPU:
         conformance()
     for suite in SUITES if options.all else options.suites or ["windows"]:

@@ -1,6 +1,7 @@
 """Interleaved timing, and the tables that report it."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -30,17 +31,19 @@ def with_backward(function: Callable) -> Callable:
 
 
 def _turn(run: Contender) -> float:
-    """The mean time of a call. A contender may bring a `clock` that counts just its kernel."""
+    """The median time of a call. A contender may bring a `clock` that counts just its kernel."""
     clock = getattr(run, "clock", time.perf_counter)
     time.sleep(0.03)  # lets the previous library's threads stop spinning
     deadline = time.perf_counter() + WARM_UP_SECONDS
     while time.perf_counter() < deadline:
         run()
-    start, deadline, calls = clock(), time.perf_counter() + SECONDS_PER_TURN, 0
+    # On a shared host, a mean would mostly count the time that the host gave to others.
+    deadline, times = time.perf_counter() + SECONDS_PER_TURN, []
     while time.perf_counter() < deadline:
+        start = clock()
         run()
-        calls += 1
-    return 1e3 * (clock() - start) / calls
+        times.append(clock() - start)
+    return 1e3 * statistics.median_low(times)
 
 
 def glance(run: Contender) -> float:

@@ -99,27 +99,6 @@ def test_footprints_and_moments(change, message):
         windows(**change)
 
 
-def by_group(operands=(X, IDS, X[2:]), results=((4, "float32"),), **changes):
-    attributes = ROWS | {"step": None, "mode": None, "by_offsets": False, "operation": "over"}
-    return call("by_group", operands, results, attributes | changes)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"groups": 3}, "do not match the groups"),
-        ({"results": [(5, "float32")]}, "do not match the result"),
-        ({"operands": (X, IDS[:3], X[2:])}, "ids have the wrong shape"),
-        ({"operands": (X, IDS, np.float16([1, 2]))}, "element type"),
-        ({"operation": "under"}, "unknown operation"),
-    ],
-)
-def test_a_softmaxs_arithmetic(change, message):
-    assert_same(by_group(), X / np.float32([2, 2, 3, 3]))
-    with pytest.raises(Exception, match=f"jaxpool: .*{message}"):
-        by_group(**change)
-
-
 INTEGER_GRADIENT = {"step": "spread", "mode": "sum", "operands": [np.int8([1, 2])]}
 SHORT_WINNERS = {"step": "route", "operands": [X[:2], np.uint8([0])], "results": [(4, "float32")]}
 SEGMENT_WINNERS = {"handler": "segments_winners", "step": "extreme_and_winner", "mode": "max"}

@@ -139,17 +139,22 @@ def test_two_long_axes_that_threads_share():
 
 
 @pytest.mark.parametrize("heads", [1, 3, 70])
-def test_a_softmax_over_the_whole_range(heads):
+@pytest.mark.parametrize(("low", "apart"), [(-40, 1000), (-20, 0)], ids=["shifted", "moderate"])
+def test_a_softmax_over_the_whole_range(heads, low, apart):
     rng = np.random.default_rng(0)
     ids = rng.integers(-1, 40, (2, 5000), np.int32)
-    x = np.float32(rng.uniform(-40, 40, (2, 5000, heads)) + 1000 * ids[..., None])
-    x[ids < 0], x[ids == 3], x[:, ::7] = np.nan, -np.inf, -np.inf
+    x = np.float32(rng.uniform(low, 40, (2, 5000, heads)) + apart * ids[..., None])
+    x[ids < 0], x[ids == 3], x[:, ::7] = np.nan if apart else 0, -np.inf, -np.inf
     expected = np.zeros(x.shape)
     for example, group in np.ndindex(2, 40):
         own = example, ids[example] == group
         expected[own] = 0 if group == 3 else special.softmax(np.float64(x[own]), 0)
     found = jaxpool.segment_softmax(x, ids, 40, implementation="native")
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-37)
+    x[ids == 5] = np.nan
+    beside_nan = np.asarray(jaxpool.segment_softmax(x, ids, 40, implementation="native"))
+    assert np.isnan(beside_nan[ids == 5]).all()
+    assert_same(beside_nan[ids != 5], np.asarray(found)[ids != 5])
 
 
 @pytest.mark.parametrize("window", [(3, 3, 3), (5, 4, 3), (40, 33, 31)])

@@ -17,7 +17,6 @@ _HANDLERS = (
     "segments",
     "segments_winners",
     "segments_route",
-    "by_group",
     "placement",
     "regions",
     "regions_winners",

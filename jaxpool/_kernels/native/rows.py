@@ -5,15 +5,13 @@ import functools
 import math
 from typing import cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxpool._core import scaling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
-from jaxpool._kernels.native import calls, library
+from jaxpool._kernels.native import calls
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.problems import Kernel, Results, RowProblem, Segments, Step
 from jaxpool._kernels.problems.links import Links
@@ -51,22 +49,28 @@ def _call(step: Step, problem: RowProblem, data: Array, *rest: Array) -> Results
     return calls.call(handler, attributes, step, problem, data, *rest)
 
 
-def _softmax(problem: Segments, x: Array, ids: Array) -> tuple[Array, Array]:
-    def by_group(operation: str, rows: Array, pooled: Array) -> Array:
-        kernels = library.load()
-        run = jax.ffi.ffi_call(
-            kernels.target("by_group"), jax.ShapeDtypeStruct(x.shape, x.dtype),
-            input_output_aliases={0: 0} if operation == "over" else None,
-        )  # fmt: skip
-        attributes = _attributes(problem, x.shape)
-        return run(rows, ids, pooled, digest=kernels.digest, operation=operation, **attributes)
+def _needs_no_shift(logits: Array) -> Array:
+    """Their exponentials are far from both ends of float32, as are any sums of those."""
+    return ((logits >= -20) & (logits <= 40)) | (logits == -jnp.inf)
 
-    peak = cast(
-        Array, _call(Step.EXTREME, dataclasses.replace(problem, mode=Reduction.MAX), x, ids)
-    )
-    terms = by_group("exp_above", x, jnp.where(jnp.isfinite(peak), peak, 0))
-    total = cast(Array, _call(Step.TOTAL, problem, terms, ids))
-    return by_group("over", terms, scaling.nonzero(total)), (total != 0).astype(x.dtype)
+
+def _softmax(problem: Segments, x: Array, ids: Array) -> tuple[Array, Array]:
+    # Rows stay flat, since XLA does not vectorise along a short last axis.
+    def of_rows(pooled: Array) -> Array:
+        return cast(Array, _call(Step.SPREAD, problem, pooled, ids)).ravel()
+
+    def shifted(logits: Array) -> Array:
+        maxima = dataclasses.replace(problem, mode=Reduction.MAX)
+        peak = cast(Array, _call(Step.EXTREME, maxima, logits.reshape(x.shape), ids))
+        # So a group gets the same bits whether or not another one needs this branch.
+        stays = _needs_no_shift(peak) | ~jnp.isfinite(peak)
+        return jnp.exp(logits - of_rows(jnp.where(stays, 0, peak)))
+
+    terms = lax.cond(_needs_no_shift(x.ravel()).all(), jnp.exp, shifted, x.ravel())
+    total = cast(Array, _call(Step.TOTAL, problem, terms.reshape(x.shape), ids))
+    divisors = of_rows(total)  # 0 for padding
+    shares = jnp.where(divisors == 0, 0, terms / divisors)
+    return shares.reshape(x.shape), (total != 0).astype(x.dtype)
 
 
 def _attributes(problem: RowProblem, shape: Shape) -> Attributes:

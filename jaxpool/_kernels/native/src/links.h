@@ -45,11 +45,6 @@ Job SummaryJob(const Links&, const Summary&);
 bool ShouldScatter(const Links&, bool backward = false);
 Job ScatterJob(const Links&, const Operands&);
 
-// Each row of float32 with its group's row of `pooled`: exp(row - pooled), or row / pooled.
-// Padding gives 0. `target` may be the source.
-enum class ByGroup { kExpAbove, kOver };
-Job ByGroupJob(const Links&, ByGroup, const float* pooled, float* target);
-
 struct Link {
   int32_t number, from;
 };
@@ -96,8 +91,6 @@ struct LinkLoops {
   // These are for float32 and float64.
   void (*scatter)(const Links&, Mode, const Scatter&);
   void (*gather)(const Links&, const Scatter&);  // its transpose, without weights
-  // For float32. `others` has room for a vector more, and is overwritten with the results.
-  void (*by_group)(ByGroup, const float* values, float* others, int64_t count);
 };
 constexpr int kSummaryBytes = 64;
 

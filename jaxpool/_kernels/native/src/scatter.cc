@@ -34,6 +34,16 @@ void AddTo(void* totals, const void* more, int64_t count) {
 }
 
 bool Divides(Mode mode) { return mode == Mode::kMean || mode == Mode::kSqrt; }
+bool Selects(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
+
+void Fill(const Links& links, void* data, Range rows, double value) {
+  const int64_t first = rows.begin * links.features(), count = rows.size() * links.features();
+  if (links.type == Type::kF64) {
+    std::fill_n(static_cast<double*>(data) + first, count, value);
+  } else {
+    std::fill_n(static_cast<float*>(data) + first, count, value);
+  }
+}
 
 void Divide(const Links& links, Mode mode, const std::vector<int32_t>& counts, void* data) {
   const auto divide = links.type == Type::kF64 ? DivideRows<double> : DivideRows<float>;
@@ -54,7 +64,11 @@ class Parts {
     Part& part = parts_[at];
     if (at > 0) part.values.reset(new char[PooledBytes(links)]);
     void* const own = at > 0 ? part.values.get() : target;
-    std::memset(own, 0, PooledBytes(links));
+    if (Selects(mode)) {
+      Fill(links, own, {0, links.to.rows}, mode == Mode::kMax ? -INFINITY : INFINITY);
+    } else {
+      std::memset(own, 0, PooledBytes(links));
+    }
     if (winners) std::fill_n(winners, links.to.rows * links.features(), -1);
     // Counts would double the memory that a plain sum touches.
     const bool is_plain =
@@ -109,6 +123,9 @@ class Parts {
       parts_[0].counts = std::move(counts);
     }
     Divide(links, mode, parts_[0].counts, target);
+    for (int64_t row = 0; Selects(mode) && row < rows; ++row) {
+      if (parts_[0].counts[row] == 0) Fill(links, target, {row, row + 1}, 0);
+    }
     parts_.clear();
   }
 
@@ -187,36 +204,6 @@ bool ShouldScatter(const Links& links, bool backward) {
     if (!InOrder(Example(links, at).to, links.count)) return true;
   }
   return false;
-}
-
-Job ByGroupJob(const Links& links, ByGroup operation, const float* pooled, float* target) {
-  constexpr int64_t kBlock = 2048, kSpare = 16;  // elements
-  const int64_t width = links.width, rows = CeilDiv(kBlock, width), task_links = TaskLinks(links);
-  const int64_t per_example = CeilDiv(links.count, task_links);
-  const auto run = [=](Range tasks) {
-    std::vector<float> block(rows * width + kSpare);
-    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-      const int64_t at = task / per_example,
-                    begin = at * links.count + task % per_example * task_links;
-      const int64_t end = std::min(begin + task_links, (at + 1) * links.count);
-      for (int64_t first = begin; first < end; first += rows) {
-        const int64_t count = std::min(rows, end - first);
-        Links own = links;
-        own.to.marks += first, own.count = end - first,
-                               own.source = pooled + at * links.to.rows * width;
-        WidestLinkLoops(Type::kF32, width)
-            .gather(own, {{0, count}, block.data(), nullptr, nullptr, nullptr, nullptr});
-        const float* const values = static_cast<const float*>(links.source) + first * width;
-        WidestLinkLoops(Type::kF32, kBlock)
-            .by_group(operation, values, block.data(), count * width);
-        for (int64_t row = 0; row < count; ++row) {
-          if (!IsRow(own.to.marks[row], links.to.rows)) std::fill_n(&block[row * width], width, 0);
-        }
-        std::copy_n(block.data(), count * width, target + first * width);
-      }
-    }
-  };
-  return {links.batch * per_example, run};
 }
 
 Job ScatterJob(const Links& links, const Operands& operands) {

@@ -1,7 +1,6 @@
 // The entry points for groups of rows, and for unpooling.
 #pragma once
 
-#include "../links.h"
 #include "common.h"
 
 namespace jaxpool {
@@ -44,45 +43,6 @@ Job CheckPlacement(Attributes& attributes, const Arrays& arrays, const Int32s& i
   return PlacementJob(o, p);
 }
 
-Job CheckByGroup(Attributes& attributes, const Arrays& arrays, const Int32s& ids,
-                 const Buffer& pooled) {
-  const auto operation = Named<ByGroup>(
-      attributes.Text("operation"),
-      "unknown operation: ", {{"exp_above", ByGroup::kExpAbove}, {"over", ByGroup::kOver}});
-  const int64_t batch = attributes.Integer("batch"), rows = attributes.Integer("rows");
-  const int64_t groups = attributes.Integer("groups"), features = attributes.Integer("features");
-  Require(!attributes.Flag("by_offsets"), "this takes ids");
-  Require(rows <= kMaxIndex && groups <= kMaxIndex && features <= kMaxIndex,
-          "a size is out of range");
-  for (const Buffer& buffer : {arrays.source, arrays.target, pooled}) {
-    Require(buffer.element_type() == ffi::F32, "unsupported element type");
-  }
-  RequireView(arrays.source.element_count(), {batch, rows, features},
-              "the shapes do not match the input");
-  RequireView(arrays.target.element_count(), {batch, rows, features},
-              "the shapes do not match the result");
-  RequireView(pooled.element_count(), {batch, groups, features},
-              "the shapes do not match the groups");
-  RequireView(ids.element_count(), {batch, rows}, "the ids have the wrong shape");
-  const Links links{batch,
-                    rows,
-                    1,
-                    features,
-                    {rows, nullptr, false},
-                    {groups, ids.typed_data(), false},
-                    Type::kF32,
-                    arrays.source.untyped_data(),
-                    nullptr,
-                    nullptr};
-  return ByGroupJob(links, operation, pooled.typed_data<float>(),
-                    arrays.target.typed_data<float>());
-}
-
-ffi::Future CombineByGroup(ffi::ThreadPool pool, Attributes attributes, Buffer source, Int32s ids,
-                           Buffer pooled, Result<Buffer> target) {
-  return Run(pool, CheckByGroup, attributes, {source, *target}, ids, pooled);
-}
-
 ffi::Future PoolSegments(ffi::ThreadPool pool, Attributes attributes, Buffer source,
                          Int32s ids_or_offsets, Result<Buffer> target) {
   return Run(pool, CheckSegments, attributes, {source, *target}, ids_or_offsets);
@@ -115,8 +75,6 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_segments_winners, FindSegmentWinners,
                               Bind().Arg<Int32s>().Ret<Buffer>().Ret<Int32s>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_segments_route, RouteSegments,
                               Bind().Arg<Int32s>().Arg<Int32s>().Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_by_group, CombineByGroup,
-                              Bind().Arg<Int32s>().Arg<Buffer>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_placement, Place, Bind().Arg<Int32s>().Ret<Buffer>());
 
 #pragma GCC visibility pop

@@ -104,16 +104,26 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
     const int64_t next_from = row_of(links.from, soon), next_to = row_of(links.to, soon);
     for (int64_t head = 0; head < heads; ++head) {
       const bool is_guarded = guards[link * heads + head] == 0;
+      const T* const row = source + from * features;
+      const A* const other = others + to * features;
       const auto product = [&](int64_t at) INLINE_LAMBDA {
         WillRead<1>(source + at, next_from * features);
         if (next_to != to) WillRead<1>(others + at, next_to * features);
-        const auto a = Load<A, N>(source + from * features + at),
-                   b = Load<A, N>(others + to * features + at);
+        const auto a = Load<A, N>(row + at), b = Load<A, N>(other + at);
         return UNLIKELY(is_guarded) ? Guarded(a, LimitOf(A{0})) * Guarded(b, LimitOf(A{0})) : a * b;
       };
       Lanes<A> total{};
       int64_t at = head * width;
       const int64_t last = at + width - N;
+      // A sequence's rows share one query, which stays in cache.
+      if (kIsCommon<T> && !is_guarded && next_to == to) {
+        for (; at + 3 * N <= last; at += 4 * N) {
+          WillRead<4 * N>(source + at, next_from * features);
+          Lanes<A> parts[4];
+          EACH_OF(4, parts[k] = Load<A, N>(row + at + k * N) * Load<A, N>(other + at + k * N));
+          total += (parts[0] + parts[1]) + (parts[2] + parts[3]);
+        }
+      }
       for (; at <= last; at += N) total += product(at);
       if (at < last + N) total += is_new ? product(last) : Lanes<A>{};
       dots[head] = SumOfLanes<A, N>(total);

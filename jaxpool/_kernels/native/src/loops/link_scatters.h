@@ -7,7 +7,7 @@ namespace jaxpool::JAXPOOL_WIDTH::linked {
 
 constexpr int64_t kScatterAhead = 32;  // links
 
-enum class Update { kSum, kWeightedSum, kExtreme };
+enum class Update { kSum, kWeightedSum, kExtreme, kExtremeAndWinner };
 
 // As `WithBlock`. Rows of three, such as points and colours, are common enough for their own loop.
 template <class A, class Run>
@@ -21,6 +21,19 @@ INLINE void WithRowBlock(int64_t width, Run run) {
 // Whether K vectors are exactly a row.
 template <class A, int K>
 constexpr bool kFits = K == 1 || (kLanes<A> == 1 && K < 4);
+
+// `held` stays on a tie, and any NaN stays.
+template <class A>
+INLINE Lanes<A> Extreme(bool largest, Lanes<A> value, Lanes<A> held) {
+  if constexpr (kLanes<A> == 1) {
+    // As plain numbers, for which the compiler has an instruction.
+    const A own = value[0], other = held[0];
+    if (UNLIKELY(own != own)) return value;
+    return Lanes<A>{largest ? std::max(other, own) : std::min(other, own)};
+  } else {
+    return value != value ? value : largest ? Larger(value, held) : value < held ? value : held;
+  }
+}
 
 template <class A, int K, Update kUpdate, bool kPlain = false>
 NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
@@ -52,13 +65,15 @@ NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
       EACH_OF(K, held[k] = Load<A, N>(row + at[k]));
       EACH_OF(K, values[k] = Load<A, N>(source + from * width + at[k]));
       if constexpr (kUpdate == Update::kExtreme) {
+        EACH_OF(K, Store<N>(row + at[k], Extreme<A>(largest, values[k], held[k])));
+      } else if constexpr (kUpdate == Update::kExtremeAndWinner) {
         Vec<IntLike<A>, N> wins[K];
         const IntLike<A> is_first = -(count == 1);
         EACH_OF(K, wins[k] = Beats<true>(sign * values[k], sign * held[k]) | is_first);
         // As bits, since a choice between single lanes would become a branch.
         using Bits = Vec<IntLike<A>, N>;
         EACH_OF(K, Write(row + at[k], (wins[k] & (Bits)values[k]) | (~wins[k] & (Bits)held[k])));
-        for (int k = 0; s.winners && k < K; ++k) {
+        for (int k = 0; k < K; ++k) {
           int32_t* const winners = s.winners + to * width + at[k];
           const Numbers won = __builtin_convertvector(wins[k], Numbers);
           Write(winners, (won & static_cast<int32_t>(link)) | (~won & Read<Numbers>(winners)));
@@ -72,8 +87,8 @@ NOINLINE void ScatterRows(const Links links, bool largest, const Scatter s) {
         EACH_OF(K, Store<N>(row + at[k], held[k] + values[k]));
       }
     }
-    if (kUpdate != Update::kExtreme && UNLIKELY((kPlain ? count : count % kCarryAfter) == 0))
-      Carry(*s.carries, to);
+    constexpr bool kAdds = kUpdate == Update::kSum || kUpdate == Update::kWeightedSum;
+    if (kAdds && UNLIKELY((kPlain ? count : count % kCarryAfter) == 0)) Carry(*s.carries, to);
   }
 }
 
@@ -81,7 +96,9 @@ template <class A>
 void ScatterAll(const Links& links, Mode mode, const Scatter& scatter) {
   WithRowBlock<A>(links.width, [&](auto block) {
     constexpr int K = decltype(block)::value;
-    const auto run = mode == Mode::kMax || mode == Mode::kMin ? ScatterRows<A, K, Update::kExtreme>
+    const auto run = scatter.winners ? ScatterRows<A, K, Update::kExtremeAndWinner>
+                     : mode == Mode::kMax || mode == Mode::kMin
+                         ? ScatterRows<A, K, Update::kExtreme>
                      : !scatter.counts ? ScatterRows<A, K, Update::kSum, /*kPlain=*/true>
                      : links.weights   ? ScatterRows<A, K, Update::kWeightedSum>
                                        : ScatterRows<A, K, Update::kSum>;

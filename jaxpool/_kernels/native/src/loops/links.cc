@@ -1,5 +1,4 @@
 // The table of the loops over links.
-#include "by_group.h"
 #include "link_folds.h"
 #include "link_scatters.h"
 #include "link_summaries.h"
@@ -9,8 +8,7 @@ namespace jaxpool::JAXPOOL_WIDTH {
 template <class T>
 const LinkLoops& LinkLoopsOf() {
   static constexpr LinkLoops kLoops = [] {
-    LinkLoops loops{linked::Fold<T>, linked::Dot<T>, nullptr,
-                    nullptr,         nullptr,        linked::CombineByGroup};
+    LinkLoops loops{linked::Fold<T>, linked::Dot<T>, nullptr, nullptr, nullptr};
     if constexpr (sizeof(T) <= 4) loops.summarise = linked::Summarise<T>;
     if constexpr (sizeof(T) >= 4) {
       loops.scatter = linked::ScatterAll<T>, loops.gather = linked::GatherAll<T>;
