@@ -46,7 +46,7 @@ from jaxpool._kernels.xla.windows_tpu import TpuWindows
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 Result = TypeVar("Result")
-Work: TypeAlias = tuple[Step, Shape]  # a step, and the shape of its first operand
+Work: TypeAlias = tuple[Step, Sequence[Shape]]  # a step, and the shapes of its operands
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,7 +226,8 @@ def run(
     inputs: Sequence[Array] = (),
 ) -> Results:
     """Does a step. `inputs` are the operands of the forward step, if they were kept."""
-    kernels = choose(problem, implementation, target, (step, operands[0].shape)).kernels
+    work = step, [operand.shape for operand in operands]
+    kernels = choose(problem, implementation, target, work).kernels
     if step is Step.ROUTE and inputs and (route := _route_from_input(problem, kernels)):
         return route(problem, operands[0], *inputs)
     return kernels.kernel(step)(problem, *operands)

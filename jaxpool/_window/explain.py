@@ -45,7 +45,7 @@ def explain(
     own = plan.mode.method if isinstance(plan.mode.method, Reduction) else Reduction.SUM
     reduction = Reduction(plan.mode.name) if plan.is_variance else own
     problem = plan.problem(reduction, plan.operand_dtype(dtype))
-    choice = steps.choose(problem, spec.implementation, target, (problem.first_step, shape))
+    choice = steps.choose(problem, spec.implementation, target, (problem.first_step, [shape]))
     if plan.is_sliced and not plan.is_variance:
         choice = registry.Choice("xla", ListedTaps(), "this statistic is plain JAX everywhere")
     how = choice.kernels.description

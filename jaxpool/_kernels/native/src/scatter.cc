@@ -199,7 +199,8 @@ bool ShouldScatter(const Links& links, bool backward) {
     return false;
   // Wide rows are better read out of order than written so, unless the results stay in cache.
   if (!backward && RowBytes(links) > kLineBytes && PooledBytes(links) > kCachedBytes) return false;
-  if (RowBytes(links) <= 16 && links.weights) return true;
+  // Even in order, such short rows cost less than a loop for each group does.
+  if (RowBytes(links) <= 16) return true;
   for (int64_t at = 0; at < links.batch; ++at) {
     if (!InOrder(Example(links, at).to, links.count)) return true;
   }
