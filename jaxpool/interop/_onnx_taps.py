@@ -134,5 +134,6 @@ def add_taps(chain: Chain, plan: Plan, dtype: np.dtype, empty: np.ndarray) -> No
             _median(taps)
     if mode == "std":
         chain.add("Sqrt")
-    if not (counts := taps.counts()).all():
-        chain.add("Where", counts > 0, ..., empty)
+    is_enough = np.asarray(taps.counts() > (plan.ddof if mode in ("var", "std") else 0))
+    if not is_enough.all():
+        chain.add("Where", is_enough, ..., empty)
