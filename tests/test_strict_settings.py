@@ -8,6 +8,7 @@ from jax.experimental import checkify
 from support import api
 from support.conformance import assert_close
 from support.transformed import distinct_values
+from support.versions import enable_x64
 
 import jaxpool as jp
 
@@ -29,6 +30,16 @@ def test_checkify_finds_no_index_out_of_bounds(name):
 def test_narrow_floats_promote_nothing(name, dtype):
     gradient = jax.grad(lambda x: api.CALLS[name](x).astype("float32").sum())
     assert jax.jit(gradient).lower(X.astype(jnp.dtype(dtype))).out_info.dtype == dtype
+
+
+@pytest.mark.extended
+@pytest.mark.sampled
+@pytest.mark.parametrize("name", api.CALLS)
+def test_accelerators_kernels_trace_with_64_bits_enabled(name):
+    gradient = jax.jit(jax.grad(lambda x: api.CALLS[name](x).sum()))
+    with enable_x64():
+        exported = jax.export.export(gradient, platforms=["cuda", "tpu"])(X)
+    assert exported.out_avals[0].dtype == np.float32
 
 
 def test_an_average_with_padding_that_is_not_counted():

@@ -8,6 +8,7 @@ import functools
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import axiswise
@@ -42,8 +43,10 @@ def _fitted(problem: Placement, array: Array, before: list[int], after: list[int
 def in_own_blocks(problem: Placement, indices: Array) -> Array:
     row, slot = axiswise.positions(problem.rows, problem.position, indices.ndim), indices
     own = jnp.ones_like(indices, bool)
-    for rows, slots in reversed(problem.sides):
-        own &= lax.div(lax.rem(slot, slots), _block(rows, slots)) == lax.rem(row, rows)
+    for side in reversed(problem.sides):
+        # Under `jax_enable_x64`, `lax` would take Python's integers as int64.
+        rows, slots, block = map(np.int32, (*side, _block(*side)))
+        own &= lax.div(lax.rem(slot, slots), block) == lax.rem(row, rows)
         row, slot = lax.div(row, rows), lax.div(slot, slots)
     return (own | (indices < 0) | (indices >= problem.groups)).all()
 
