@@ -1,8 +1,8 @@
 """What pooling costs besides its kernels: compilation, dispatch, and growth with size."""
 
-import dataclasses
-import functools
 import time
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,34 +13,32 @@ from benchmarks.timing import jitted, print_table, race, with_backward
 IMPLEMENTATIONS = {"jaxpool": None, "xla": "xla", "reference": "reference"}
 
 
-def _compiled(spec: jaxpool.PoolSpec, shape: tuple[int, ...]) -> jax.stages.Compiled:
-    shapes = (jax.ShapeDtypeStruct(s, jnp.float32) for s in (shape, spec.output_shape(shape)))
-    return jax.jit(with_backward(spec)).lower(*shapes).compile()
+def _compiled(pool: Callable, shape: tuple[int, ...]) -> jax.stages.Compiled:
+    x = jax.ShapeDtypeStruct(shape, jnp.float32)
+    return jax.jit(with_backward(pool)).lower(x, jax.eval_shape(pool, x)).compile()
 
 
 def compilation() -> None:
+    wide = partial(jaxpool.window_pool, window_shape=(31, 31), padding="SAME")
+    uncounted = partial(jaxpool.avg_pool, window_shape=(3, 3), padding=1, count_include_pad=False)
+    adaptive = partial(jaxpool.adaptive_max_pool, output_shape=(97, 97))
     cases = {
-        "max 31x31 on 2x64x64x32": (jaxpool.PoolSpec("max", (31, 31), 1, "SAME"), (2, 64, 64, 32)),
-        "mean 31x31 on 2x64x64x32": (
-            jaxpool.PoolSpec("mean", (31, 31), 1, "SAME"),
-            (2, 64, 64, 32),
-        ),
-        "mean 3x3 on 2048x2048, padding not counted": (
-            jaxpool.PoolSpec("mean", (3, 3), 1, "SAME", count_include_pad=False),
-            (1, 2048, 2048, 1),
-        ),
+        "max 31x31 on 2x64x64x32": (partial(wide, mode="max"), (2, 64, 64, 32)),
+        "mean 31x31 on 2x64x64x32": (partial(wide, mode="mean"), (2, 64, 64, 32)),
+        "mean 3x3 on 2048x2048, padding not counted": (uncounted, (1, 2048, 2048, 1)),
+        "adaptive max, 2x224x224x16 to 97x97": (adaptive, (2, 224, 224, 16)),
     }
     rows: dict[str, dict[str, float]] = {label: {} for label in cases}
-    for label, (spec, shape) in cases.items():
+    for label, (pool, shape) in cases.items():
         for name, implementation in IMPLEMENTATIONS.items():
             start = time.perf_counter()
-            _compiled(dataclasses.replace(spec, implementation=implementation), shape)
+            _compiled(partial(pool, implementation=implementation), shape)
             rows[label][name] = time.perf_counter() - start
     print_table("Tracing and compiling forward with backward, s", rows)
 
 
 def dispatch() -> None:
-    pool, rows = functools.partial(jaxpool.max_pool, window_shape=(2, 2), strides=(2, 2)), {}
+    pool, rows = partial(jaxpool.max_pool, window_shape=(2, 2), strides=(2, 2)), {}
     for shape in ((1, 8, 8, 16), (16, 56, 56, 128)):
         x = jnp.ones(shape)
         calls = {"eager": lambda x=x: jax.block_until_ready(pool(x)), "jitted": jitted(pool, x)}

@@ -72,6 +72,7 @@ def extended(*values):
     return pytest.param(*values, marks=pytest.mark.extended)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("case", "formulation"),
     [

@@ -146,6 +146,7 @@ def test_vmap_over_an_explicit_axis_with_a_shared_input():
     assert_same(y, [X[0, :n].max(0) for n in lengths])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("formulation", ["xla:gpu", "xla:tpu"])
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize(("window", "stride"), [(2, 1), (3, 2), (9, 1)])

@@ -123,6 +123,7 @@ def test_a_rolling_window_of_ten_thousand(shape):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shape", [(1, 301, 1000, 1), (2, 70, 30, 65), (300, 7, 7, 1)])
 def test_whole_axes_in_pieces(shape):
     x = np.round(values("noise", shape))

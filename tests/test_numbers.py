@@ -94,6 +94,7 @@ def test_extreme_magnitudes(seed, mode, magnitude, weight_magnitude, implementat
     np.testing.assert_allclose(pull_back(jnp.ones_like(y))[0], gradient, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("values", "modes"),
@@ -202,6 +203,7 @@ def test_a_narrower_dtype_saturates():
         assert (total.dtype, total.tolist()) == ("int8", [127, -2])
 
 
+@pytest.mark.sampled
 def test_products_and_their_gradients(implementation):
     inf, nan = np.inf, np.nan
     x = np.float32(

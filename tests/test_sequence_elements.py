@@ -121,6 +121,7 @@ def test_the_common_jobs(form, modes, given):
     check(form, modes, given)
 
 
+@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("form", "modes", "given", "implementation"),

@@ -268,6 +268,7 @@ def test_a_new_batch_does_not_compile_again(caplog):
         assert ("Compiling" in caplog.text) == compiles
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["mean", "sum", "sqrt", *CHOOSING])
 def test_backward_keeps_only_offsets_and_winners(implementation, mode):
     pool = functools.partial(ragged_pool, mode=mode, implementation=implementation)

@@ -150,6 +150,7 @@ def compiled_text(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().as_text()
 
 
+@pytest.mark.sampled
 @pytest.mark.extended
 @each_kind
 def test_a_stack_on_an_odd_volume_never_gathers(kind):

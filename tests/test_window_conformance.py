@@ -34,6 +34,7 @@ def test_dtypes(formulation, dtype, mode):
         check(mode, x, formulation, **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("dtype", ["int16", "int32"])
 @pytest.mark.parametrize("implementation", [None, "reference"])
@@ -77,6 +78,7 @@ def test_nan_survives_in_a_large_array(formulation, window):
     check("min", x, formulation, window_shape=(window,), strides=window)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("formulation", PORTABLE)
 @pytest.mark.parametrize(
     "options",

@@ -121,6 +121,7 @@ def test_a_median_with_a_nan_is_nan_and_an_even_one_is_the_mean_of_the_middle():
         assert_same(window_pool(own, "median", window, axes=0), np.median(sliding(own, window), 1))
 
 
+@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize("mode", ["lp", "std", "logsumexp", "prod", "median", "max", "mean"])
 def test_long_windows_and_large_footprints(mode):
@@ -134,6 +135,7 @@ def test_long_windows_and_large_footprints(mode):
         filter_oracle.check(mode, x, window_shape=(11, 9), footprint=footprint, **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["std", "mean"])
 def test_weights_have_their_derivatives_and_no_scale(mode):
     x, weights = np.float64(IMAGE[0]), np.float64(np.abs(IMAGE[1]))
@@ -181,6 +183,7 @@ def test_adaptive_bins_take_a_mask():
     assert [array.tolist() for array in found] == [[1, 2, -math.inf], [0, 2, -1]]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("sides", "boundary"), [((3, 3), "reflect"), ((4, 5), None)])
 def test_blur_is_scipys_correlation(formulation, sides, boundary):
     def plain(x):
