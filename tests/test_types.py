@@ -64,7 +64,7 @@ def program(x: Array, spec: PoolSpec, flag: bool) -> None:
     MaxPool(1.5)  # type: ignore
     MaxPool((2, 2), stride=2)  # type: ignore
     MaxPool((2, 2))("x")  # type: ignore
-    AvgPool((2, 2))(x, lengths=x)  # type: ignore
+    AvgPool((2, 2))(x, weights=x)  # type: ignore
     GlobalPool(implementation="fast")  # type: ignore
     GeM(eps="small")  # type: ignore
     ShardedPool(spec, mesh="x")  # type: ignore
