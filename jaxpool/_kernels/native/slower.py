@@ -49,8 +49,8 @@ def _groups(step: Step, problem: Segments | Links, inner: int) -> str | None:
         is_fused = problem.is_weighted and not is_lone and inner <= 4
         return "XLA fuses the weights of such short rows into its scatter" if is_fused else None
     selects = step in (Step.EXTREME, Step.EXTREME_AND_WINNER, Step.ROUTE)
-    if is_lone and by_ids and selects and inner <= 2:
-        return "XLA's vectors lie along a masked sequence of such short rows"
+    if is_lone and inner <= (2 if by_ids and selects else 1):
+        return "XLA's vectors lie along a sequence of such short rows"
     if by_ids and step is Step.EXTREME and inner <= 4 and problem.rows < 2 * problem.groups:
         return "the groups are too small to pay for the native kernels' counts"
     return None
