@@ -43,6 +43,14 @@ def _bytes(types: str) -> int:
     )
 
 
+def _cycles(attributes: str, moved: int) -> float:
+    """A tiled kernel has a model of its own: the one for loops can overcharge it 10,000 times."""
+    listed = re.findall(r'end_to_end_cycles":"?([\d.e+]+)[^}]*"name":"([\w-]*)"', attributes)
+    models = {name: float(cycles) for cycles, name in listed}
+    # Both leave out library calls, sorts and some scatters, which cost their bytes.
+    return models.get("indexing-cost-model", models.get("", moved / _H100_BYTES_PER_CYCLE))
+
+
 def _gpu_kernels(program: str, name: str) -> Iterator[tuple[float, int]]:
     """The cycles and bytes of each launch in a computation. An unbounded loop counts once."""
     body = re.search(rf"^(?:ENTRY )?{re.escape(name)} .*?\n(.*?)^}}", program, re.M | re.S)
@@ -62,9 +70,7 @@ def _gpu_kernels(program: str, name: str) -> Iterator[tuple[float, int]]:
         elif operation not in _FREE:
             operands = set(re.findall(r"%[\w.-]+", rest.partition(")")[0]))
             moved = _bytes(kind) + sum(_bytes(types[operand]) for operand in operands)
-            modelled = re.search(r'end_to_end_cycles":"?([\d.e+]+)', rest)
-            # The model leaves out library calls, sorts and some scatters: they cost their bytes.
-            yield float(modelled[1]) if modelled else moved / _H100_BYTES_PER_CYCLE, moved
+            yield _cycles(rest, moved), moved
 
 
 def estimate(lowered: jax.stages.Lowered, target: str) -> Estimate:

@@ -5,12 +5,13 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import numpy as np
 from jax.sharding import AxisType
 
-from benchmarks.accelerators import boxes, compilers, fractional, groups, window_rows
+from benchmarks.accelerators import boxes, compilers, drawn, fractional, groups, window_rows
 from benchmarks.accelerators.compilers import TARGETS, Estimate
 from benchmarks.accelerators.rows import (
     Row,
@@ -106,16 +107,13 @@ def _report_group(
     for target, dtype in itertools.product(targets, dtypes):
         both = {}
         for row in rows:
-            if row.partition is not None and target == "h100":
+            if (row.partition is not None and target == "h100") or row.dtype not in (None, dtype):
                 continue
-            passes = (
-                {"with backward": True}
-                if row.is_step
-                else {"forward": False, "with backward": True}
-            )
+            passes = {"forward": not row.is_step, "with backward": row.has_backward}
             found = {
-                name: compare(row, target, dtype, backward, is_timed)
-                for name, backward in passes.items()
+                name: compare(row, target, dtype, name != "forward", is_timed)
+                for name, applies in passes.items()
+                if applies
             }
             table[row.name][f"{target} {dtype}"] = " / ".join(
                 f"{c.ratio:.2f}" for c in found.values()
@@ -125,7 +123,8 @@ def _report_group(
                 for name, comparison in found.items()
                 if comparison.shortfalls()
             ]
-            both[row.name] = found["with backward"]
+            if row.has_backward:
+                both[row.name] = found["with backward"]
         if both:
             mean = geometric_mean(comparison.ratio for comparison in both.values())
             summary.append(f"- {target} {dtype}: {mean:.2f}x with backward, as a geometric mean")
@@ -147,16 +146,22 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES)
     parser.add_argument("--rows", default="", metavar="TEXT", help="only rows whose name has this")
     parser.add_argument("--quick", action="store_true", help="a few rows, and no compile times")
+    parser.add_argument(
+        "--seed", type=int, help="compile the sweep's cases, in place of the groups"
+    )
+    parser.add_argument("--cases", type=int, default=100, help="how many of those")
     options = parser.parse_args(arguments)
     print(f"Compilers' estimates from jax {jax.__version__}, not timings.")
     print("The cost is cycles on the H100, and bytes accessed on a TPU.")
     targets = options.targets or (["h100", "v5e"] if options.quick else TARGETS)
     dtypes = options.dtypes or (["bfloat16"] if options.quick else DTYPES)
+    chosen = {group: GROUPS[group] for group in options.groups}
+    if options.seed is not None:
+        chosen = {f"seed {options.seed}": partial(drawn.rows, options.seed, options.cases)}
+        dtypes = options.dtypes or drawn.DTYPES
     behind = []
-    for group in options.groups:
-        rows = [
-            r for r in GROUPS[group]() if options.rows in r.name and (r.quick or not options.quick)
-        ]
+    for group, listed in chosen.items():
+        rows = [r for r in listed() if options.rows in r.name and (r.quick or not options.quick)]
         behind += _report_group(group, rows, targets, dtypes, not options.quick) if rows else []
     print("\nBehind the peer:" if behind else "\nNo row is behind its peer.", *behind, sep="\n- ")
     return 1 if behind else 0

@@ -33,6 +33,8 @@ class Row:
     explicit: bool = False  # the kind of mesh
     tpu_backward_peer: Callable[..., object] | None = None
     quick: bool = False
+    dtype: str | None = None  # the only one that it is compiled in
+    has_backward: bool = True
 
 
 def _ints(*shape: int) -> jax.ShapeDtypeStruct:

@@ -43,12 +43,12 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float) -> int:
     return round(math.exp(rng.uniform(math.log(low), math.log(high))))
 
 
-def _image(rng: np.random.Generator, rank: int, least: int = 2) -> tuple[int, int, int]:
-    """A batch, a side and channels, which hold about 10^5 to 4 * 10^6 elements."""
+def _image(rng: np.random.Generator, rank: int, scale: int, least: int = 2) -> tuple[int, int, int]:
+    """A batch, a side and channels, which hold `scale` times 10^5 to 4 * 10^6 elements."""
     total = _log_uniform(rng, 1e5, 4e6)
     channels = _pick(rng, [c for c in _CHANNELS if c == 1 or c * least**rank <= total])
     side = _log_uniform(rng, least, max((total / channels) ** (1 / rank), least))
-    return max(total // (channels * side**rank), 1), side, channels
+    return scale * max(total // (channels * side**rank), 1), side, channels
 
 
 def _label(*words: object, **facts: object) -> str:
@@ -73,7 +73,7 @@ def _lowest(x: Array) -> np.ndarray:
     return np.array(-np.inf if jnp.issubdtype(x.dtype, jnp.floating) else 0, x.dtype)
 
 
-def windows(rng: np.random.Generator) -> Case:
+def windows(rng: np.random.Generator, scale: int) -> Case:
     rank, mode = _pick(rng, [1, 1, 2, 2, 2, 3]), _pick(rng, ["max", "mean"])
     window = _pick(
         rng,
@@ -84,7 +84,7 @@ def windows(rng: np.random.Generator) -> Case:
     dilation = _pick(rng, [1] * 5 + [2 if rank > 1 or window > 8 else _log_uniform(rng, 2, 1000)])
     extent = (window - 1) * dilation + 1
     pad = _pick(rng, [0, window // 2])
-    batch, side, channels = _image(rng, rank, 2 * extent)
+    batch, side, channels = _image(rng, rank, scale, 2 * extent)
     first, dtype, extra = rng.random() < 0.35, _pick(rng, _DTYPES), rng.random()
     kind = "mask" if extra < 0.12 else "weights" if extra < 0.2 and mode == "mean" else None
 
@@ -141,7 +141,7 @@ def windows(rng: np.random.Generator) -> Case:
     def torch_view(x: Any) -> Any:
         return x if first else (x[:, None] if rank == 1 else x).movedim(-1, 1)
 
-    is_feasible = math.prod(shape) * (window / stride) ** rank < MOST_TAPS
+    is_feasible = math.prod(shape) * (window / stride) ** rank < scale * MOST_TAPS
     plain = {"Flax": flax} if is_feasible else {}
     if stride == window and dilation == 1 and not (pad or kind):
         plain["JAX"] = reshaped
@@ -163,9 +163,9 @@ def windows(rng: np.random.Generator) -> Case:
     )
 
 
-def whole_axes(rng: np.random.Generator) -> Case:
+def whole_axes(rng: np.random.Generator, scale: int) -> Case:
     rank, mode, dtype = _pick(rng, [1, 2, 2]), _pick(rng, ["max", "mean"]), _pick(rng, _DTYPES)
-    (batch, side, channels), first = _image(rng, rank), rng.random() < 0.4
+    (batch, side, channels), first = _image(rng, rank, scale), rng.random() < 0.4
     shape = (batch, channels, *[side] * rank) if first else (batch, *[side] * rank, channels)
     axes = tuple(range(1 + first, 1 + first + rank))
 
@@ -180,9 +180,9 @@ def whole_axes(rng: np.random.Generator) -> Case:
     return Case(label, shape, dtype, (), ours, {"JAX": plain}, None if dtype == "uint8" else torch)
 
 
-def padded(rng: np.random.Generator) -> Case:
+def padded(rng: np.random.Generator, scale: int) -> Case:
     mode, dtype = _pick(rng, ["max", "mean", "mean"]), _pick(rng, _DTYPES[:-1])
-    shape = _image(rng, 1)
+    shape = _image(rng, 1, scale)
     kind = _pick(rng, ["lengths", "mask"] + ["weights"] * (mode == "mean"))
     given = {
         "lengths": rng.integers(1, shape[1] + 1, shape[0], np.int32),
@@ -204,10 +204,10 @@ def padded(rng: np.random.Generator) -> Case:
     return Case(label, shape, dtype, (given,), ours, {"JAX": plain}, None)
 
 
-def segments(rng: np.random.Generator) -> Case:
+def segments(rng: np.random.Generator, scale: int) -> Case:
     mode, dtype = _pick(rng, ["max", "mean", "sum", "sum"]), _pick(rng, _DTYPES[:-1])
     width = _pick(rng, _CHANNELS)
-    rows = _log_uniform(rng, 1e5, 4e6) // width
+    rows = scale * _log_uniform(rng, 1e5, 4e6) // width
     count = _log_uniform(rng, 1, rows)
     order, skewed = _pick(rng, ["sorted", "shuffled", "shuffled"]), rng.random() < 0.3
     ids = np.int32(count * rng.random(rows) ** (6 if skewed else 1))
@@ -260,6 +260,6 @@ def segments(rng: np.random.Generator) -> Case:
 _KINDS = (windows,) * 6 + (whole_axes, padded, segments, segments)
 
 
-def draw(seed: int, number: int) -> Case:
+def draw(seed: int, number: int, scale: int = 1) -> Case:
     rng = np.random.default_rng([seed, number])
-    return _pick(rng, _KINDS)(rng)
+    return _pick(rng, _KINDS)(rng, scale)
