@@ -102,3 +102,26 @@ def test_select_and_scatter_keeps_the_rules(mode, window, stride, masked):
     mask = rng.random((11, 10, 1)) < 0.6 if masked else None
     options = {"window_shape": (window,) * 2, "strides": stride, "padding": "SAME", "mask": mask}
     check(mode, x, "xla:tpu", **options)
+
+
+@pytest.mark.parametrize(
+    ("mode", "shape", "options"),
+    [
+        ("max", (400, 24), {"window_shape": (17,), "padding": "SAME"}),
+        ("min", (700, 24), {"window_shape": (301,), "strides": 2, "padding": ((310, 40),)}),
+        ("max", (300, 24), {"window_shape": (70,), "strides": 6, "dilation": 3, "padding": -2}),
+        ("max", (999, 24), {"window_shape": (410,), "strides": 20, "ceil_mode": True}),
+        ("max", (25, 45, 24), {"window_shape": (18, 32), "padding": ((2, 3), (9, 0))}),
+        ("max", (20, 23, 24), {"window_shape": (7, 5), "strides": (7, 6), "padding": 3}),
+    ],
+    ids=["just-long", "two-splits", "dilated", "long-parts", "both-axes", "tiles"],
+)
+@pytest.mark.parametrize("masked", [False, True], ids=["plain", "masked"])
+def test_large_windows_on_a_gpu_keep_the_rules(mode, shape, options, masked):
+    """Each channel has another share of ties, NaN and infinities."""
+    rng = np.random.default_rng(shape)
+    odd = rng.choice(np.float32([np.nan, np.inf, -np.inf, 1]), shape)
+    x = np.where(rng.random(shape) < np.geomspace(1e-4, 1, 24), odd, rng.normal(size=shape))
+    x[..., 0], x[..., 1], x[..., 2] = -np.inf, np.inf, x[..., 2].round()
+    mask = rng.random(shape) < np.geomspace(0.01, 1, 24) if masked else None
+    check(mode, np.float32(x), "xla:gpu", mask=mask, **options)

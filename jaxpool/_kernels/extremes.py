@@ -1,6 +1,6 @@
 """The tie and NaN rules, in the forms that reductions need."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +18,16 @@ def beats(largest: bool, challenger: Array, holder: Array) -> Array:
     if not dtypes.is_inexact(holder.dtype):
         return challenger > holder if largest else challenger < holder
     return ~(challenger <= holder if largest else challenger >= holder) & (holder == holder)
+
+
+def first_best(largest: bool, candidates: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Of values, each with its winner, in the order that settles ties."""
+    (best, winner), *others = candidates
+    winner = jnp.broadcast_to(winner, best.shape)
+    for values, code in others:
+        wins = beats(largest, values, best)
+        best, winner = jnp.where(wins, values, best), jnp.where(wins, code, winner)
+    return best, winner
 
 
 def better_of(largest: bool) -> Callable[[Array, Array], Array]:

@@ -87,6 +87,10 @@ class Windows(Problem):
     def shifts(self) -> tuple[int, ...]:
         return tuple(place.bit_length() - 1 for place in self.places)
 
+    def shift(self, axis: Axis) -> int:
+        """Where the bit field for the axis at that position starts."""
+        return self.shifts[list(self.sizes).index(axis.position)]
+
     @property
     def winner_dtype(self) -> np.dtype:
         # One more value than the first axis needs, so that `no_winner` names none of its taps.

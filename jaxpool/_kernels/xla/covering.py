@@ -42,21 +42,25 @@ def by_taps(
     axes: Sequence[Axis], pooled: Sequence[Array], inputs: Sequence[Array], share: Share
 ) -> Shares:
     """One padded array for each tap. A GPU fuses them all into one kernel."""
-
-    def term(numbers: Sequence[int]) -> Shares:
-        offsets = [(axis, n * axis.dilation) for axis, n in zip(axes, numbers, strict=True)]
-        read = list(inputs)
-        for axis, offset in offsets:
-            read = [taps.one(array, axis, offset, 0) for array in read]
-        shares = share([np.int32(n) for n in numbers], *pooled, *read)
-        for axis, offset in offsets:
-            shares = tuple(_to_elements(array, axis, offset) for array in shares)
-        return shares
-
     real = [[n for n in range(a.window) if taps.reaching(a, n * a.dilation)] for a in axes]
     if not all(real):
         return by_phases(axes, pooled, inputs, share)
-    return functools.reduce(_add, map(term, itertools.product(*real)))
+
+    def of_remaining_axes(numbers: Sequence[np.int32], read: Sequence[Array]) -> Shares:
+        """Taps that agree on the earlier axes share their padding, which shortens compilation."""
+        if len(numbers) == len(axes):
+            return share(numbers, *pooled, *read)
+        axis = axes[len(numbers)]
+
+        def term(number: int) -> Shares:
+            offset = number * axis.dilation
+            own = [taps.one(array, axis, offset, 0) for array in read]
+            shares = of_remaining_axes([*numbers, np.int32(number)], own)
+            return tuple(_to_elements(array, axis, offset) for array in shares)
+
+        return functools.reduce(_add, map(term, real[len(numbers)]))
+
+    return of_remaining_axes([], inputs)
 
 
 def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:

@@ -136,12 +136,14 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return reduce(x, problem.identity, combine, axes)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
-        def run(axes: Pass, operands: Shares) -> Shares:
-            return (_best_of_slices if is_short(axes) else _best_of_long)(problem, axes, *operands)
-
         start: Shares = (x,)
+        run = functools.partial(self.best_along, problem)
         values, winner = self.through(self.passes(problem)[::-1], run, start)
         return values, winners.without_padding(problem, values, winner)
+
+    def best_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
+        """From values, and any winners along the axes that earlier passes pooled."""
+        return (_best_of_slices if is_short(axes) else _best_of_long)(problem, axes, *operands)
 
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
         passes = self.passes(problem)
@@ -150,12 +152,12 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
             if math.prod(axis.depth for axis in problem.axes) > UNROLL_LIMIT:
                 return super().route(problem, cotangent, winner)
             passes = [problem.axes]
-
-        def run(axes: Pass, operands: Shares) -> Shares:
-            return self.collect(axes, operands, [], functools.partial(_if_won, problem, axes))
-
         start: Shares = (cotangent.astype(dtypes.accumulator(problem.dtype)), winner)
+        run = functools.partial(self.route_along, problem)
         return self.through(passes, run, start)[0].astype(problem.dtype)
+
+    def route_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
+        return self.collect(axes, operands, [], functools.partial(_if_won, problem, axes))
 
     def norm(self, problem: Windows, x: Array) -> Array:
         """The norm of norms is the norm."""
@@ -175,22 +177,13 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return self.through(passes, run, (cotangent, norms, *inputs))[0]
 
 
-def _shift(problem: Windows, axis: Axis) -> int:
-    return problem.shifts[problem.axes.index(axis)]
-
-
 def _best_of_slices(problem: Windows, axes: Pass, x: Array, inner: Array | None = None) -> Shares:
-    """`inner` are the winners along the axes that earlier passes pooled."""
-    fields = [[tap << _shift(problem, axis) for tap in range(axis.window)] for axis in axes]
+    fields = [[tap << problem.shift(axis) for tap in range(axis.window)] for axis in axes]
     codes = [jnp.array(sum(tap), problem.winner_dtype) for tap in itertools.product(*fields)]
     if inner is not None:
         codes = [tap | code for tap, code in zip(taps.each(inner, axes, 0), codes, strict=True)]
-    best, *others = taps.each(x, axes, problem.identity)
-    winner = jnp.broadcast_to(codes[0], best.shape)
-    for values, code in zip(others, codes[1:], strict=True):
-        wins = extremes.beats(problem.largest, values, best)
-        best, winner = jnp.where(wins, values, best), jnp.where(wins, code, winner)
-    return best, winner
+    slices = taps.each(x, axes, problem.identity)
+    return extremes.first_best(problem.largest, zip(slices, codes, strict=True))
 
 
 def _best_of_long(problem: Windows, axes: Pass, x: Array, inner: Array | None = None) -> Shares:
@@ -202,18 +195,18 @@ def _best_of_long(problem: Windows, axes: Pass, x: Array, inner: Array | None = 
     best, found, inner = reduce((x, coordinate, inner), fills, combine, axes)
     (at,) = divisors.output_positions(axes, x.ndim)
     tap = ((found - axis.start(at)) // axis.dilation).clip(0, axis.window - 1)
-    return best, (tap << _shift(problem, axis)).astype(inner.dtype) | inner
+    return best, (tap << problem.shift(axis)).astype(inner.dtype) | inner
 
 
 def _if_won(
     problem: Windows, axes: Pass, numbers: Sequence[Array], cotangent: Array, winner: Array
 ) -> Shares:
     """All windows that chose an element agree on the remaining axes' taps, which carry over."""
-    lowest = _shift(problem, axes[-1])
-    code = sum(n << _shift(problem, a) - lowest for a, n in zip(axes, numbers, strict=True))
+    lowest = problem.shift(axes[-1])
+    code = sum(n << problem.shift(a) - lowest for a, n in zip(axes, numbers, strict=True))
     won = winner >> lowest == jnp.asarray(code).astype(winner.dtype)
     share = jnp.where(won, cotangent, 0)
-    if axes[-1] is problem.axes[-1]:
+    if axes[-1].position == problem.axes[-1].position:
         return (share,)
     return share, jnp.where(won, winner & ((1 << lowest) - 1), 0)
 

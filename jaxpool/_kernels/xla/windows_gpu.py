@@ -1,11 +1,15 @@
 """Windows on a GPU, which is short of bandwidth: small ones write nothing but their result."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 from jax import Array, lax
 
+from jaxpool._core.geometry import area
+from jaxpool._core.groups import Reduction
 from jaxpool._kernels.problems import Windows
-from jaxpool._kernels.xla import covering
+from jaxpool._kernels.reference.windows import ReferenceWindows
+from jaxpool._kernels.xla import covering, long_sides
 from jaxpool._kernels.xla.covering import Share, Shares
 from jaxpool._kernels.xla.windows import (
     Operands,
@@ -18,6 +22,11 @@ from jaxpool._kernels.xla.windows import (
 )
 
 
+def _are_tiles(problem: Windows) -> bool:
+    """Without overlap, more passes would save no reads. Huge windows need them for parallelism."""
+    return problem.area <= 1024 and not overlap(problem.axes)
+
+
 class GpuWindows(WindowsInPasses):
     description = "shifted slices, fused into one kernel for windows of up to 27 elements"
     single_pass_area = 27
@@ -27,10 +36,27 @@ class GpuWindows(WindowsInPasses):
         return function(lax.optimization_barrier(operands))
 
     def passes(self, problem: Windows) -> list[Pass]:
-        # Without overlap, more passes would save no reads.
-        if problem.area <= 64 and is_short(problem.axes) and not overlap(problem.axes):
+        if problem.mode is not Reduction.LP and _are_tiles(problem):
             return [problem.axes]
         return super().passes(problem)
+
+    def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        if problem.area > self.single_pass_area and _are_tiles(problem):
+            # Unrolled, so many taps would take seconds to compile.
+            return ReferenceWindows().extreme_and_winner(problem, x)
+        return super().extreme_and_winner(problem, x)
+
+    def best_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
+        if split := long_sides.split(axes[0]):
+            of_parts = self.best_along(problem, [split.part], operands)
+            return self.fence(functools.partial(split.best, problem), of_parts)
+        return super().best_along(problem, axes, operands)
+
+    def route_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
+        if split := long_sides.split(axes[0]):
+            of_parts = split.route(problem, operands)
+            return self.fence(functools.partial(self.route_along, problem, [split.part]), of_parts)
+        return super().route_along(problem, axes, operands)
 
     def spread_along(self, axes: Pass, shares: Array) -> Array:
         if max(axis.depth for axis in axes) > covering.UNROLL_LIMIT and can_transpose(axes):
@@ -40,6 +66,8 @@ class GpuWindows(WindowsInPasses):
     def collect(
         self, axes: Pass, pooled: Sequence[Array], inputs: Sequence[Array], share: Share
     ) -> Shares:
-        if overlap(axes) and is_short(axes):
+        # Without strides, phases are plain shifts, which cost less but are slower to compile.
+        are_shifts = area(axes) <= 16 and all(a.stride == a.dilation == 1 for a in axes)
+        if overlap(axes) and is_short(axes) and not are_shifts:
             return covering.by_taps(axes, pooled, inputs, share)
         return super().collect(axes, pooled, inputs, share)
