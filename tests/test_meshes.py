@@ -169,3 +169,17 @@ def test_accelerator_formulations_on_an_automatic_mesh(formulation, mode, window
     )
     if split[0]:
         assert not gathers(with_gradient(spec).lower(jax.device_put(x, sharding)).compile())
+
+
+@each_kind
+def test_spans_by_a_product_stay_split(kind):
+    mesh, starts, ends = make_mesh(kind), np.int32([0, 2, 5]), np.int32([4, 8, 5])
+    bounds = [np.tile(marks, (len(X), 1)) for marks in (starts, ends)]
+    both = with_gradient(lambda x: jaxpool.span_pool(x, *bounds, "sum", implementation="xla:gpu"))
+    with jax.set_mesh(mesh):
+        x = jax.device_put(X, P("a", None, None, "b"))
+        program = both.lower(x).compile()
+        y, gradient = program(x)
+    assert not gathers(program)
+    assert_split(gradient, mesh, "a", None, None, "b")
+    assert_close(y, np.stack([X[:, a:b].sum(1) for a, b in zip(starts, ends, strict=True)], 1))

@@ -137,6 +137,7 @@ def test_the_common_jobs(form, modes, given):
         ("ids", ("max", "last"), {"rows": 0, "mask": 2}, "reference"),
         ("ids", WEIGHTED, {"mask": 2, "weights": 1, "scores": 0}, None),
         ("padded", ("mean", "std"), {"rows": 0, "mask": 0, "scores": 2}, None),
+        ("spans", ("mean", "sqrt", "std"), {}, "xla:gpu"),
         ("spans", CHOOSING, {"mask": 1}, None),
         ("spans", ("sqrt", "var"), {"rows": 0}, "reference"),
         ("spans", WEIGHTED, {"weights": 0, "scores": 1}, None),
@@ -307,6 +308,30 @@ def test_many_traced_spans_in_a_batch():
     found = jax.jit(functools.partial(span_pool, mode="sum"))(x, starts, ends)
     inside = (starts[..., None] <= np.arange(50)) & (np.arange(50) < ends[..., None])
     assert_close(found, inside @ np.float64(x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("odd", [1.0, np.nan, np.inf])
+def test_spans_by_a_product_keep_odd_values_to_themselves(dtype, odd):
+    rng = np.random.default_rng(0)
+    x, cotangent = (random_values(rng, (2, rows, 3, 2), dtype) for rows in (30, 5))
+    x[0, 4, 1, 0], x[1, 29], cotangent[1, 2, 0, 1] = odd, odd, -odd
+    starts, ends = np.array([[0, 3, 9, 9, 5], [2, 2, 20, -4, 8]]), np.array([[5, 30, 9, 4, 6]] * 2)
+    ends[1] = 12, 3, 28, 7, 29
+    inside = (starts[..., None] <= np.arange(30)) & (np.arange(30) < ends[..., None])
+
+    @jax.jit
+    def run(x, starts, ends):
+        pool = jax.vmap(functools.partial(span_pool, mode="sum", implementation="xla:gpu"))
+        values, pull_back = jax.vjp(lambda x: pool(x, starts, ends), x)
+        return values, *pull_back(cotangent)
+
+    assert "dot_general" in run.lower(x, starts, ends).as_text()
+    values, gradient = run(x, starts, ends)
+    assert values.dtype == gradient.dtype == x.dtype
+    inside = inside[..., None, None]
+    assert_close(values, np.where(inside, np.float64(x)[:, None], 0).sum(2))
+    assert_close(gradient, np.where(inside, np.float64(cotangent)[:, :, None], 0).sum(1))
 
 
 X = jnp.ones((4, 2))

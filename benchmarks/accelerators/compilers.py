@@ -44,11 +44,10 @@ def _bytes(types: str) -> int:
 
 
 def _cycles(attributes: str, moved: int) -> float:
-    """A tiled kernel has a model of its own: the one for loops can overcharge it 10,000 times."""
-    listed = re.findall(r'end_to_end_cycles":"?([\d.e+]+)[^}]*"name":"([\w-]*)"', attributes)
-    models = {name: float(cycles) for cycles, name in listed}
+    """A tiled kernel is listed under two models, of which either can overcharge it many times."""
+    listed = re.findall(r'end_to_end_cycles":"?([\d.e+]+)[^}]*"name":"(?!sol")', attributes)
     # Both leave out library calls, sorts and some scatters, which cost their bytes.
-    return models.get("indexing-cost-model", models.get("", moved / _H100_BYTES_PER_CYCLE))
+    return min(map(float, listed), default=moved / _H100_BYTES_PER_CYCLE)
 
 
 def _gpu_kernels(program: str, name: str) -> Iterator[tuple[float, int]]:

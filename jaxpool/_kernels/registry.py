@@ -6,11 +6,13 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import AbstractMesh
 
 from jaxpool._core import compat
 from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import Implementation, Shape
 from jaxpool._kernels.boundaries import Extending
 from jaxpool._kernels.native import library, links, regions, rows, slower, whole_axes, windows
@@ -24,6 +26,7 @@ from jaxpool._kernels.problems import (
     Results,
     RowProblem,
     Segments,
+    Spans,
     Step,
     Windows,
 )
@@ -39,6 +42,7 @@ from jaxpool._kernels.stages import Variances
 from jaxpool._kernels.xla.placement import PlacementInBlocks
 from jaxpool._kernels.xla.regions import RegionsAtOnce, RegionsByMasks
 from jaxpool._kernels.xla.segments import LoneSegment
+from jaxpool._kernels.xla.spans import SpansByProducts
 from jaxpool._kernels.xla.windows_cpu import CpuWindows
 from jaxpool._kernels.xla.windows_gpu import GpuWindows
 from jaxpool._kernels.xla.windows_onnx import OnnxWindows
@@ -86,6 +90,8 @@ def _reference(problem: Problem, target: Target) -> Kernels:
             return ReferenceSegments()
         case Links():
             return ReferenceLinks(ReferenceSegments())
+        case Spans():
+            return SpansByProducts()
         case Placement():
             return ReferencePlacement()
         case Regions():
@@ -154,6 +160,8 @@ def _native(problem: Problem, others: Kernels, target: Target) -> Kernels | str:
             obstacle, own = windows.obstacle(problem), windows.kernel
         case Links():
             obstacle, own = links.obstacle(problem), functools.partial(links.kernel, problem)
+        case Spans():
+            return "the native kernels take spans in stages"
         case RowProblem():
             obstacle, own = rows.obstacle(problem), functools.partial(rows.kernel, problem)
         case Regions():
@@ -197,6 +205,15 @@ def by_platform(
     if implementation in (None, "xla") and not compat.exporting_to_onnx():
         return lax.platform_dependent(x, cpu=cpu, default=accelerator)
     return accelerator(x) if implementation in ("xla:gpu", "xla:tpu") else cpu(x)
+
+
+def prefers_product(problem: Spans, features: int) -> bool:
+    """Whether an accelerator should sum these spans by a matrix product, and not in stages."""
+    if is_symbolic(problem.rows, features) or not jnp.issubdtype(problem.dtype, jnp.floating):
+        return False
+    # The matrix is no larger than twice the values, and a running total stays accurate.
+    is_small = problem.groups <= min(128, 2 * features) and problem.rows <= 4096
+    return is_small and problem.dtype.itemsize >= 2
 
 
 @functools.cache

@@ -2,9 +2,11 @@
 
 The spans' ends cut the elements into pieces. Aligned runs of 1, 2, 4, ... pieces are blocks, and a
 span is at most two blocks of each size. So each element is read once, and nothing is subtracted.
+An accelerator sums a few spans by a matrix product instead.
 """
 
 import copy
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -14,6 +16,9 @@ from jax import Array, lax
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.types import Implementation, WithIndices
+from jaxpool._kernels import registry
+from jaxpool._kernels.problems import Spans
+from jaxpool._primitives import steps
 from jaxpool._sequence.gathered import arrange
 from jaxpool._sequence.options import Elements
 from jaxpool._sequence.row_groups import Grouping, RowGroups, divided
@@ -24,15 +29,13 @@ def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
 
     `levels` holds the number of blocks of each size.
     """
-    rising, falling = [], []
-    for before in np.cumsum([0, *levels[:-1]]).tolist():
-        left = (first % 2 == 1) & (first < stop)
-        rising.append(jnp.where(left, before + first, -1))
-        first = first + left.astype(jnp.int32)
-        right = (stop % 2 == 1) & (first < stop)
-        falling.append(jnp.where(right, before + stop - 1, -1))
-        first, stop = first // 2, (stop - right.astype(jnp.int32)) // 2
-    return jnp.stack(rising + falling[::-1], -1)
+    level = axiswise.positions(len(levels), -1, first.ndim + 1)
+    before = axiswise.along(np.cumsum([0, *levels[:-1]], dtype=np.int32), -1, level.ndim)
+    # The whole blocks of each size within a span. One at an odd end has no partner to join.
+    first, stop = -(-first[..., None] >> level), stop[..., None] >> level
+    rising = jnp.where((first % 2 == 1) & (first < stop), before + first, -1)
+    falling = jnp.where((stop % 2 == 1) & (first < stop), before + stop - 1, -1)
+    return jnp.concatenate([rising, jnp.flip(falling, -1)], -1)
 
 
 def _runs(counts: Sequence[int], sizes: Sequence[int], batch: tuple[int, ...]) -> Grouping:
@@ -58,6 +61,8 @@ class SpanGroups(Groups):
     ) -> None:
         batch, spans = starts.shape[:-1], starts.shape[-1]
         self.position, pieces = len(batch) - x.ndim, 2 * spans - 1
+        self.bounds, self.implementation = (starts, ends), how
+        self.is_plain = given.rows is None and given.mask is None
         cuts = jnp.concatenate([starts, ends], -1)
         order = jnp.argsort(cuts, -1, stable=True)
         first, stop = jnp.split(jnp.argsort(order, -1).astype(jnp.int32), 2, -1)
@@ -89,11 +94,27 @@ class SpanGroups(Groups):
             for stage in self.stages:
                 x = stage.reduce(reduction, x)
             return x
-        if reduction is not Reduction.SUM or dtypes.is_inexact(x.dtype):
+        if reduction is not Reduction.SUM:
+            x = x.astype(dtypes.of_mean(x.dtype))
+        problem = Spans(
+            dtype=x.dtype, rows=x.shape[self.position], groups=self.bounds[0].shape[-1],
+            position=self.position,
+        )  # fmt: skip
+        features = math.prod(x.shape[x.ndim + self.position + 1 :])
+        if not (self.is_plain and registry.prefers_product(problem, features)):
+            return divided(reduction, self._sum_in_stages(x), self)
+        total = registry.by_platform(
+            self.implementation, x, cpu=self._sum_in_stages,
+            accelerator=lambda x: steps.pool(problem, self.implementation, x, *self.bounds),
+        )  # fmt: skip
+        return divided(reduction, total, self)
+
+    def _sum_in_stages(self, x: Array) -> Array:
+        if dtypes.is_inexact(x.dtype):
             x = x.astype(dtypes.working(x.dtype))
         for stage in self.stages:
             x = stage.sum(x)
-        return divided(reduction, x, self)
+        return x
 
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
         x, found = self.stages[0].select(reduction, x)
@@ -106,7 +127,10 @@ class SpanGroups(Groups):
         return x, found
 
     def count(self) -> Array:
-        return self.counts[-1]
+        if not self.is_plain:
+            return self.counts[-1]
+        lengths = (self.bounds[1] - self.bounds[0]).astype(self.counts[-1].dtype)
+        return axiswise.with_trailing_axes(lengths, self.counts[-1].ndim)
 
     def zeroed(self, x: Array) -> Array:
         return self.stages[0].zeroed(jnp.where(self.covered, x, 0))

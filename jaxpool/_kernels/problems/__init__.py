@@ -2,7 +2,7 @@
 
 from jaxpool._kernels.problems.base import Kernel, Kernels, Problem, Rerouting, Results, Step
 from jaxpool._kernels.problems.regions import Regions, Sampling
-from jaxpool._kernels.problems.rows import Placement, RowProblem, Segments
+from jaxpool._kernels.problems.rows import Placement, RowProblem, Segments, Spans
 from jaxpool._kernels.problems.windows import Windows
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "RowProblem",
     "Sampling",
     "Segments",
+    "Spans",
     "Step",
     "Windows",
 ]

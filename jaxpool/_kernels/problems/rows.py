@@ -2,6 +2,9 @@
 
 import dataclasses
 
+import numpy as np
+
+from jaxpool._core import dtypes
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.problems.base import Problem
 
@@ -30,6 +33,20 @@ class Segments(RowProblem):
     by_offsets: bool
     is_sorted: bool = False  # the ids, padding aside
     zeroes_empty: bool = True  # if not, `extreme` may leave the identity, which saves counting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spans(RowProblem):
+    """Sums of floats over runs of rows that may overlap, in work that follows `rows * groups`.
+
+    The grouping is the starts and the ends, both int32 `[..., groups]`.
+    """
+
+    mode: Reduction = Reduction.SUM
+
+    @property
+    def result_dtype(self) -> np.dtype:
+        return dtypes.accumulator(self.dtype)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
