@@ -233,3 +233,19 @@ def test_second_derivatives_of_a_product_at_zeros():
     for a, b, c in ([2, 3, 4], [2, 0, 3], [0, 5, 0]):
         expected = [[0, c, b], [c, 0, a], [b, a, 0]]
         assert_near(hessian(jnp.float32([a, b, c])), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["var", "std"])
+def test_a_weighted_deviation_has_all_its_second_derivatives(mode):
+    """The first ones leave out the change of the mean, which these need."""
+
+    def plain(x, weights):
+        variance = jnp.average((x - jnp.average(x, weights=weights)) ** 2, weights=weights)
+        return variance if mode == "var" else jnp.sqrt(variance)
+
+    def ours(x, weights):
+        return jp.global_pool(x, mode, axes=0, weights=weights)
+
+    at = jnp.float32([1, 4, -2, 3]), jnp.float32([1, 2, 0.5, 0])
+    found, expected = (np.array(jax.jit(jax.hessian(f, (0, 1)))(*at)) for f in (ours, plain))
+    assert_near(found, expected, atol=1e-5)

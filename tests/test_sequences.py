@@ -284,3 +284,15 @@ def test_packed_input_is_never_padded(implementation):
     x, offsets = jnp.ones((4000, 16)), jnp.zeros(2001, jnp.int32)
     memory = jax.jit(jax.grad(loss)).lower(x, offsets).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 6 * x.nbytes
+
+
+@pytest.mark.parametrize("mode", ["max", "min"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("padding", [0, 400], ids=["by-counts", "by-keys"])
+def test_a_gpu_tells_an_empty_segment_from_an_infinite_one(mode, dtype, padding):
+    groups = [[-np.inf], [np.inf], [], [-2, -3], [1, np.nan, -1], [-np.nan, 2], [0.5, -4], []]
+    ids = [number for number, group in enumerate(groups) for _ in group] + [-1, -9] * padding
+    x = jnp.array([value for group in groups for value in group] + [np.nan] * 2 * padding, dtype)
+    found = segment_pool(x, np.int32(ids), 8, mode, implementation="xla:gpu")
+    assert found.dtype == dtype
+    assert_same(found, [getattr(np, mode)(group or 0) for group in groups])

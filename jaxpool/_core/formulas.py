@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -46,11 +47,24 @@ def corrected(variance: Array, count: Array, ddof: float) -> Array:
     return variance * (count / jnp.where(count > ddof, count - ddof, 1))
 
 
+@jax.custom_jvp
+def _about_the_mean(x: Array, mean: Array) -> Array:
+    """`x - mean`, for a sum of squares: that is least at the mean, whose change can be left out."""
+    return x - mean
+
+
+@_about_the_mean.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # Not by a call to itself: a second derivative needs the mean's change.
+    deviations = primals[0] - primals[1]
+    return deviations, jnp.broadcast_to(tangents[0], deviations.shape)
+
+
 def variance(
     groups: Groups, x: Array, mean: Array | None = None, ddof: float = 0, eps: float = 0
 ) -> Array:
     mean = groups.mean(x) if mean is None else mean
-    result = groups.mean(groups.zeroed(x - groups.expand(mean)) ** 2)
+    result = groups.mean(groups.zeroed(_about_the_mean(x, groups.expand(mean))) ** 2)
     result = corrected(result, groups.count(), ddof) if ddof else result
     return result + eps if eps else result
 
@@ -75,8 +89,8 @@ def std(
 ) -> Array:
     """Any `mean` must not have overflowed."""
     unit = unit_for_squares(groups.max(jnp.abs(lax.stop_gradient(x))))
-    scaled = groups.zeroed(x / scaling.nonzero(groups.expand(unit)))
-    centre = None if mean is None else mean / scaling.nonzero(unit)
+    scaled = x * groups.expand(1 / unit)
+    centre = None if mean is None else mean * (1 / unit)
     return root(variance(groups, scaled, centre, ddof), unit, eps)
 
 

@@ -3,9 +3,12 @@
 import abc
 import copy
 import enum
+import functools
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpool._core import dtypes, scaling
 
@@ -27,13 +30,21 @@ class Reduction(enum.StrEnum):
     DRAWN = "drawn"  # the caller chooses the winners
 
 
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def only_where(present: Array, x: Array, fill: ArrayLike) -> Array:
+    """`jnp.where`, but the backward pass keeps `present` as it is, and not broadcast."""
+    return jnp.where(present, x, fill)
+
+
 def guarded(x: Array, weights: Array) -> Array:
     """`x` with 0 for huge values and NaN of weight 0.
 
     A moderate value stays, as the derivative of its weight needs it. Its square is finite.
     """
     limits = jnp.finfo(dtypes.working(x.dtype))
-    return jnp.where((weights != 0) | (jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)), x, 0)
+    is_moderate = jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)
+    # Not `is_moderate | (weights != 0)`, for which XLA stores that comparison and reads it too.
+    return jnp.where(jnp.where(is_moderate, 1, weights) != 0, x, 0)
 
 
 class Groups(abc.ABC):
@@ -110,7 +121,7 @@ class Weighted(Groups):
         # Relative to their total, tiny weights lose no digits and have finite derivatives, and
         # the sum is no larger than the mean.
         unit = scaling.binade(self.mass)
-        shares = self.weights / scaling.nonzero(self.expand(unit)) * 0.5
+        shares = self.weights * self.expand(1 / unit) * 0.5
         total = self.groups.weighted_sum(x, shares)
         mean = total / scaling.nonzero(self.mass / unit * 0.5).astype(total.dtype)
         if reduction is Reduction.MEAN:

@@ -9,7 +9,7 @@ from jax import Array
 from jaxpool._core import dtypes, formulas
 from jaxpool._core.compiling import Constant, Scalar
 from jaxpool._core.formulas import Formula
-from jaxpool._core.groups import Groups, Reduction, Weighted
+from jaxpool._core.groups import Groups, Reduction, Weighted, only_where
 from jaxpool._core.modes import Mode
 from jaxpool._core.types import WithIndices
 
@@ -99,7 +99,7 @@ def or_zero(empty: Scalar | None) -> Scalar:
 def filled(values: Array, count: Array, dtype: np.dtype, empty: Scalar, ddof: float = 0) -> Array:
     """`values` in `dtype`, with `empty` where `count` is 0, or no more than a `ddof`."""
     is_enough = count.astype(dtypes.of_mean(count.dtype)) > ddof if ddof else count != 0
-    return jnp.where(is_enough, dtypes.cast(values, dtype), dtypes.fill_value(empty, dtype))
+    return only_where(is_enough, dtypes.cast(values, dtype), dtypes.fill_value(empty, dtype))
 
 
 def pool_nothing(

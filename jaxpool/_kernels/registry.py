@@ -42,6 +42,7 @@ from jaxpool._kernels.stages import Variances
 from jaxpool._kernels.xla.placement import PlacementInBlocks
 from jaxpool._kernels.xla.regions import RegionsAtOnce, RegionsByMasks
 from jaxpool._kernels.xla.segments import LoneSegment
+from jaxpool._kernels.xla.segments_gpu import GpuSegments
 from jaxpool._kernels.xla.spans import SpansByProducts
 from jaxpool._kernels.xla.windows_cpu import CpuWindows
 from jaxpool._kernels.xla.windows_gpu import GpuWindows
@@ -91,7 +92,7 @@ def _reference(problem: Problem, target: Target) -> Kernels:
         case Links():
             return ReferenceLinks(ReferenceSegments())
         case Spans():
-            return SpansByProducts()
+            return SpansByProducts(target.platform == "cpu")
         case Placement():
             return ReferencePlacement()
         case Regions():
@@ -119,6 +120,8 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
             return by_platform[tuned_for]
         case Segments(groups=1):
             return LoneSegment(may_drop_nan)
+        case Segments() if tuned_for == "gpu":
+            return GpuSegments()
         case Placement() if tuned_for in ("gpu", "tpu") and target.is_local and problem.sides:
             return PlacementInBlocks()
         case Links():

@@ -1,6 +1,7 @@
 """Derivative rules for weighted rows, whose steps are linear in two operands, and for summaries."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import cast
 
@@ -85,7 +86,8 @@ def summary_jvp(
     ]
 
 
-@jax.checkpoint  # so that the backward pass keeps `x`, and no copy of it
+# So that the backward pass keeps `x`, and no copy of it.
+@functools.partial(jax.checkpoint, prevent_cse=False)
 def _finite_product(x: Array, change: Array) -> Array:
     """Padding may hold NaN."""
     return jnp.where(jnp.isfinite(x), x, 0).astype(jnp.float32) * change.astype(jnp.float32)

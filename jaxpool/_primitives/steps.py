@@ -6,9 +6,9 @@ they fail, "reference" runs instead.
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import jax
 import numpy as np
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from jax.extend.core import Primitive
     from jax.interpreters.mlir import LoweringRuleContext
     from jaxlib.mlir.ir import Value
+
+Result = TypeVar("Result")
 
 
 def pool(problem: Problem, implementation: Implementation, x: Array, *grouping: Array) -> Array:
@@ -88,6 +90,19 @@ def softmax(
     """Needs primitives."""
     shares, mass = _apply(Step.SOFTMAX, Call(problem, implementation), x, grouping)
     return shares, mass
+
+
+def saving_only_pooled(
+    implementation: Implementation, formula: Callable[[Array], Result]
+) -> Callable[[Array], Result]:
+    """The backward pass keeps the formula's argument and what it pooled, and redoes the rest."""
+    if not has_primitives(implementation):
+        return formula
+    from jax.extend.core.primitives import custom_jvp_call_p
+
+    # Statistics over windows have derivatives of their own.
+    kept = [custom_jvp_call_p, *(_primitives()[step] for step in Step if not step.is_backward)]
+    return jax.checkpoint(formula, prevent_cse=False, policy=lambda made, *_, **__: made in kept)
 
 
 def has_primitives(implementation: Implementation) -> bool:

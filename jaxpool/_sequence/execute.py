@@ -92,7 +92,13 @@ def checked(
         if 0 in (*x.shape, *gathered, *shape):
             nothing = (pooling.pool_nothing(shape, d, empty, options.indices) for d in results)
             return options.packed(list(nothing))
-        return options.packed(pool(x, marks, given, empty, options, results))
+
+        def formula(x: Array) -> list[Pooled]:
+            return pool(x, marks, given, empty, options, results)
+
+        if all(isinstance(mode.method, Reduction) for mode in options.modes):
+            return options.packed(formula(x))
+        return options.packed(steps.saving_only_pooled(options.implementation, formula)(x))
 
     return run
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpool._core import axiswise, dtypes
-from jaxpool._core.groups import Groups, Reduction
+from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.types import WithIndices
 from jaxpool._primitives import steps
 from jaxpool._sequence.row_groups import RowGroups, divided
@@ -68,4 +68,4 @@ class MaskedGroups(Groups):
         return self.groups.expand(pooled)
 
     def zeroed(self, x: Array) -> Array:
-        return self.groups.zeroed(jnp.where(self.mask, x, 0))
+        return self.groups.zeroed(only_where(self.mask, x, 0))

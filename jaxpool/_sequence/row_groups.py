@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 
 from jaxpool._core import axiswise, dtypes, scaling, sharding
-from jaxpool._core.groups import Groups, Reduction
+from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.types import Implementation, WithIndices
 from jaxpool._kernels import membership
 from jaxpool._kernels.problems import Segments, Step
@@ -107,7 +107,7 @@ class RowGroups(Groups):
 
     def zeroed(self, x: Array) -> Array:
         present = membership.present(self.grouping.problem(self.rows), self.grouping.array)
-        return jnp.where(axiswise.with_trailing_axes(present, self.ndim), x, 0)
+        return only_where(axiswise.with_trailing_axes(present, self.ndim), x, 0)
 
     def own_softmax(self, logits: Array) -> tuple[Array, Array] | None:
         if self.grouping.groups == 1 or not steps.has_primitives(self.implementation):
@@ -140,7 +140,7 @@ class RowGroups(Groups):
                 for at in range(-x.ndim, 0)
             ]
             weights = jnp.broadcast_to(weights.astype(dtypes.working(x.dtype)), shape)
-            factors = [weights, lax.stop_gradient(weights)]
+            factors = [weights, weights]  # as guards, they have no derivative
         return self._link(Step.TOTAL, x, rows, *factors)
 
     def dot(self, x: Array, pooled: Array) -> Array:

@@ -8,7 +8,9 @@ from jax import Array
 
 from jaxpool._core import checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
+from jaxpool._core.groups import Reduction
 from jaxpool._core.types import WithIndices
+from jaxpool._primitives import steps
 from jaxpool._window import sequences
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
@@ -22,7 +24,12 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
     def run(
         x: Array, mask: Array | None, empty: Scalar | None, weights: Array | None
     ) -> Array | WithIndices:
-        return pool_groups(WindowGroups(plan, x.ndim, mask), x, empty, indices, weights)
+        def formula(x: Array) -> Array | WithIndices:
+            return pool_groups(WindowGroups(plan, x.ndim, mask), x, empty, indices, weights)
+
+        if isinstance(plan.mode.method, Reduction) and plan.mode.method is not Reduction.LP:
+            return formula(x)
+        return steps.saving_only_pooled(plan.implementation, formula)(x)
 
     @compiled
     def pool_windows(

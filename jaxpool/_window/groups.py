@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxpool._core import dtypes
 from jaxpool._core.geometry import Axis
-from jaxpool._core.groups import Groups, Reduction
+from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels import divisors, winners
 from jaxpool._kernels.masked import spanning
@@ -109,7 +109,7 @@ class WindowGroups(Groups):
         return jnp.maximum(counted, 1)
 
     def zeroed(self, x: Array) -> Array:
-        return x if self.present is None else jnp.where(self.present, x, jnp.zeros((), x.dtype))
+        return x if self.present is None else only_where(self.present, x, jnp.zeros((), x.dtype))
 
     def expand(self, pooled: Array) -> Array:
         return pooled if self.plan.is_whole else super().expand(pooled)

@@ -1,5 +1,7 @@
 """Sums over a few spans as a product with a matrix of zeros and ones."""
 
+import dataclasses
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,14 +15,6 @@ def _inside(problem: Spans, starts: Array, ends: Array) -> Array:
     return (starts[..., None] <= rows) & (rows < ends[..., None])
 
 
-def _product(problem: Spans, chosen: Array, x: Array) -> Array:
-    batch = tuple(range(chosen.ndim - 2))
-    axes = ((chosen.ndim - 1,), (len(batch),)), (batch, batch)
-    # A TPU and a GPU would otherwise round float32 to fewer bits.
-    precision = lax.Precision.HIGHEST if x.dtype.itemsize >= 4 else None
-    return lax.dot_general(chosen.astype(x.dtype), x, axes, precision, problem.result_dtype)
-
-
 def _row_by_row(problem: Spans, inside: Array, x: Array, like: Array) -> Array:
     """The product with no `0 * nan`. For a reduction, XLA would hold a transposed copy of `x`."""
 
@@ -32,14 +26,25 @@ def _row_by_row(problem: Spans, inside: Array, x: Array, like: Array) -> Array:
     return lax.fori_loop(0, problem.rows, add, jnp.zeros_like(like), unroll=8)
 
 
+@dataclasses.dataclass(frozen=True)
 class SpansByProducts:
+    on_cpu: bool  # where XLA lacks some products of 16-bit floats
+
     description = "a matrix product, or masked sums if that meets NaN or an infinity"
 
     def kernel(self, step: Step) -> Kernel:
         return getattr(self, step)
 
+    def _product(self, problem: Spans, chosen: Array, x: Array) -> Array:
+        x = x.astype(problem.result_dtype) if self.on_cpu else x
+        batch = tuple(range(chosen.ndim - 2))
+        axes = ((chosen.ndim - 1,), (len(batch),)), (batch, batch)
+        # A TPU and a GPU would otherwise round float32 to fewer bits.
+        precision = lax.Precision.HIGHEST if x.dtype.itemsize >= 4 else None
+        return lax.dot_general(chosen.astype(x.dtype), x, axes, precision, problem.result_dtype)
+
     def total(self, problem: Spans, x: Array, starts: Array, ends: Array) -> Array:
-        sums = _product(problem, _inside(problem, starts, ends), x)
+        sums = self._product(problem, _inside(problem, starts, ends), x)
         # Any row's NaN or infinity shows in the sums, which are quicker to search.
         return lax.cond(
             jnp.isfinite(sums).all(),
@@ -58,6 +63,6 @@ class SpansByProducts:
 
         return lax.cond(
             jnp.isfinite(shares).all(),
-            lambda: _product(problem, inside.mT, shares).astype(problem.dtype),
+            lambda: self._product(problem, inside.mT, shares).astype(problem.dtype),
             masked_sums,
         )
