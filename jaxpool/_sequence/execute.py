@@ -96,7 +96,7 @@ def checked(
         def formula(x: Array) -> list[Pooled]:
             return pool(x, marks, given, empty, options, results)
 
-        if all(isinstance(mode.method, Reduction) for mode in options.modes):
+        if not given.is_weighted and all(isinstance(m.method, Reduction) for m in options.modes):
             return options.packed(formula(x))
         return options.packed(steps.saving_only_pooled(options.implementation, formula)(x))
 

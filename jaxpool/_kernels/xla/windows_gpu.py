@@ -7,7 +7,9 @@ from jax import Array, lax
 
 from jaxpool._core.geometry import area
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels.problems import Windows
+from jaxpool._kernels import divisors
+from jaxpool._kernels.bins import with_bins
+from jaxpool._kernels.problems import Kernel, Step, Windows
 from jaxpool._kernels.reference.windows import ReferenceWindows
 from jaxpool._kernels.xla import covering, long_sides
 from jaxpool._kernels.xla.covering import Share, Shares
@@ -21,6 +23,8 @@ from jaxpool._kernels.xla.windows import (
     transposed_sum,
 )
 
+_FEW_BINS = 6  # along an axis; with more, a term for each bin costs more than gathers
+
 
 def _are_tiles(problem: Windows) -> bool:
     """Without overlap, more passes would save no reads. Huge windows need them for parallelism."""
@@ -30,7 +34,12 @@ def _are_tiles(problem: Windows) -> bool:
 class GpuWindows(WindowsInPasses):
     description = "shifted slices, fused into one kernel for windows of up to 27 elements"
     single_pass_area = 27
-    sliced_bins = covering.UNROLL_LIMIT
+
+    def kernel(self, step: Step) -> Kernel:
+        """XLA fuses the gather of bins into their reduction. A sum's gradient needs none."""
+        if step is Step.SPREAD:
+            return with_bins(step, self.spread, _FEW_BINS)
+        return super().kernel(step)
 
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
         return function(lax.optimization_barrier(operands))
@@ -57,6 +66,14 @@ class GpuWindows(WindowsInPasses):
             of_parts = split.route(problem, operands)
             return self.fence(functools.partial(self.route_along, problem, [split.part]), of_parts)
         return super().route_along(problem, axes, operands)
+
+    def spread(self, problem: Windows, cotangent: Array) -> Array:
+        if not any(axis.adaptive for axis in problem.axes):
+            return super().spread(problem, cotangent)
+        shares = divisors.start_spread(problem, cotangent)
+        for axis in problem.axes:  # with no fence, they become one kernel
+            shares = self.spread_along([axis], shares)
+        return shares.astype(problem.dtype)
 
     def spread_along(self, axes: Pass, shares: Array) -> Array:
         if max(axis.depth for axis in axes) > covering.UNROLL_LIMIT and can_transpose(axes):
