@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import scaling
+from jaxpool._kernels import fences
 
 State: TypeAlias = tuple[Array, ...]
 
@@ -38,7 +39,8 @@ def _with_slopes(
     @joined.defjvp
     def _(primals: tuple[Sequence[Array]], tangents: tuple[Sequence[Array]]) -> tuple[Array, Array]:
         result, pairs = joined(*primals), zip(primals[0], tangents[0], strict=True)
-        return result, _sum(change * slope(value, result) for value, change in pairs)
+        stored = fences.on_any_platform(lambda same: same, result)
+        return result, _sum(change * slope(value, stored) for value, change in pairs)
 
     return Merge((nothing,), lambda parts: (joined([value for (value,) in parts]),))
 

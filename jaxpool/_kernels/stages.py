@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxpool._core.geometry import Axis, resized
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels import boundaries, listed, merges, taps
+from jaxpool._kernels import boundaries, fences, listed, merges, taps
 from jaxpool._kernels.merges import Merge, State
 from jaxpool._kernels.problems import Windows
 
@@ -23,9 +23,10 @@ def _slices(merge: Merge, state: State, axis: Axis, offsets: range) -> list[Stat
     return [tuple(taps.one(a, axis, at, fill) for a, fill in pairs) for at in offsets]
 
 
-def _stage(function: Callable[..., State], *states: object) -> State:
+def _stage(function: Callable[..., State], *states: object, follows: bool) -> State:
     """The backward pass saves the stage's operands, and not their slices."""
-    return jax.checkpoint(function)(*states)
+    run = jax.checkpoint(lambda operands: function(*operands))
+    return fences.on_any_platform(run, states) if follows else run(states)
 
 
 def _last_stage(merge: Merge, axis: Axis, state: State, rests: Sequence[State] = ()) -> State:
@@ -34,7 +35,7 @@ def _last_stage(merge: Merge, axis: Axis, state: State, rests: Sequence[State] =
     )
 
 
-def _along(merge: Merge, later: Merge, axis: Axis, state: State) -> State:
+def _along(merge: Merge, later: Merge, axis: Axis, state: State, follows: bool) -> State:
     """Each stage joins `_RADIX` taps into one. Those left over are set aside, already pooled."""
     rests: list[State] = []
     if axis.window > _LONGEST_STAGE:
@@ -49,12 +50,11 @@ def _along(merge: Merge, later: Merge, axis: Axis, state: State) -> State:
         step = _RADIX if spacing == 1 and (axis.stride % _RADIX == 0 or axis.out == 1) else 1
         size = (axis.size - (_RADIX - 1) * spacing - 1) // step + 1
         groups = Axis(axis.position, axis.size, size, _RADIX, step, spacing)
-        state = _stage(functools.partial(_last_stage, merge, groups), state)
-        state, rests = lax.optimization_barrier((state, rests))
-        merge = later
+        state = _stage(functools.partial(_last_stage, merge, groups), state, follows=follows)
+        merge, follows = later, True
         stride = max(axis.stride // step, 1)
         axis = Axis(axis.position, size, axis.out, whole, stride, spacing * _RADIX // step)
-    return _stage(functools.partial(_last_stage, merge, axis), state, rests)
+    return _stage(functools.partial(_last_stage, merge, axis), state, rests, follows=follows)
 
 
 def merged(problem: Windows, merge: Merge, state: State, at_once: int = _LONGEST_STAGE) -> State:
@@ -65,11 +65,11 @@ def merged(problem: Windows, merge: Merge, state: State, at_once: int = _LONGEST
     problem = problem.extended
     first = merge.first or merge
     if problem.footprint or problem.area <= at_once:
-        return _stage(functools.partial(_tap_by_tap, problem, first, merge), state)
+        return _stage(functools.partial(_tap_by_tap, problem, first, merge), state, follows=False)
     last, *others = (axis for axis in reversed(problem.axes) if not axis.is_identity)
-    state = _along(first, merge, last, state)
+    state = _along(first, merge, last, state, False)
     for axis in others:
-        state = _along(merge, merge, axis, lax.optimization_barrier(state))
+        state = _along(merge, merge, axis, state, True)
     return state
 
 

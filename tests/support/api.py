@@ -85,6 +85,7 @@ CALLS = {
     "max_pool-wrap": lambda x: jp.max_pool(x, (3, 2), 2, "CIRCULAR"),
     "avg_pool-lengths": lambda x: jp.avg_pool(x, 3, 2, "SAME", axes=1, lengths=lengths(x)),
     "window_pool-std": lambda x: jp.window_pool(x, "std", (3, 2), 2, "SAME", mask=mask(x)),
+    "window_pool-stages": lambda x: jp.window_pool(x, "logsumexp", (5, 2), 2, "SAME"),
     "window_pool-median": lambda x: jp.window_pool(
         x, "median", (2, 2), 2, "SAME", footprint=[[1, 1], [0, 1]]
     ),

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.sizes import ceil_div
-from jaxpool._kernels import taps, winners
+from jaxpool._kernels import fences, taps, winners
 from jaxpool._kernels.problems import Kernel, Results, Step, Windows
 from jaxpool._kernels.xla import one_pass
 from jaxpool._kernels.xla.windows import Operands, Pass, WindowsInPasses, is_short
@@ -55,12 +54,7 @@ class CpuWindows(WindowsInPasses):
         return run if loops else kernel
 
     def fence(self, function: Callable[[Operands], Result], operands: Operands) -> Result:
-        """XLA's CPU compiler may drop a barrier before it fuses, but never fuses into a branch."""
-
-        def never(operands: Operands) -> Result:
-            return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, operands))
-
-        return lax.cond(lax.optimization_barrier(jnp.array(True)), function, never, operands)
+        return fences.in_a_branch(function, operands)
 
     def extreme_along(self, problem: Windows, axes: Pass, x: Array) -> Array:
         if is_short(axes) and not all(axis.is_whole for axis in axes):

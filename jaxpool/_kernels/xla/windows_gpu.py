@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from jax import Array, lax
+from jax import Array
 
 from jaxpool._core.geometry import area
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels import divisors
+from jaxpool._kernels import divisors, fences
 from jaxpool._kernels.bins import with_bins
 from jaxpool._kernels.problems import Kernel, Step, Windows
 from jaxpool._kernels.reference.windows import ReferenceWindows
@@ -42,7 +42,7 @@ class GpuWindows(WindowsInPasses):
         return super().kernel(step)
 
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
-        return function(lax.optimization_barrier(operands))
+        return fences.after_a_barrier(function, operands)
 
     def passes(self, problem: Windows) -> list[Pass]:
         if problem.mode is not Reduction.LP and _are_tiles(problem):
