@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from scipy import ndimage
 
 import jaxpool
@@ -64,6 +64,11 @@ def _plain_ways() -> None:
     rows["blur_pool on the stem; depthwise convolution"] = _beside(
         stem, jaxpool.blur_pool, filters.blur
     )
+    smooth = partial(jaxpool.window_pool, window_shape=(15, 15))
+    rows["logsumexp k15 on 8x56x56x64; the log of a sum, which can overflow"] = _beside(
+        _noise(8, 56, 56, 64), partial(smooth, mode="logsumexp"),
+        lambda x: jnp.log(lax.reduce_window(jnp.exp(x), 0.0, lax.add, (1, 15, 15, 1))),
+    )  # fmt: skip
     image = _noise(1, 1024, 1024, 1)
     median = partial(jaxpool.window_pool, mode="median", window_shape=(3, 3), padding="REFLECT")
     scipys = partial(ndimage.median_filter, np.asarray(image), (1, 3, 3, 1), mode="mirror")

@@ -24,8 +24,9 @@ SUITES = (
 def conformance() -> None:
     """CI has no accelerator, so the kernels are checked here before they are timed."""
     tests = Path(__file__).parents[1] / "tests"
-    files = [tests / f"test_{name}.py" for name in ("window_conformance", "sequences")]
-    own = ["-m", "", "--grids=whole", "-k", f"xla:{jax.default_backend()}"]
+    names = "window_conformance", "sequences", "sequence_elements", "family_formulations"
+    files = [tests / f"test_{name}.py" for name in names]
+    own = ["-m", "", "--grids=whole", "-k", jax.default_backend()]
     optimised = os.environ | {"XLA_FLAGS": os.environ.get("XLA_FLAGS", "")}
     command = [sys.executable, "-m", "pytest", "-q", "-n4", *own, *files]
     subprocess.run(command, check=True, env=optimised)

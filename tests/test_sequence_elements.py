@@ -312,7 +312,7 @@ def test_many_traced_spans_in_a_batch():
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("odd", [1.0, np.nan, np.inf])
-def test_spans_by_a_product_keep_odd_values_to_themselves(dtype, odd):
+def test_spans_on_a_gpu_or_tpu_keep_odd_values_to_themselves(dtype, odd):
     rng = np.random.default_rng(0)
     x, cotangent = (random_values(rng, (2, rows, 3, 2), dtype) for rows in (30, 5))
     x[0, 4, 1, 0], x[1, 29], cotangent[1, 2, 0, 1] = odd, odd, -odd

@@ -63,8 +63,18 @@ def test_four_axes(implementation, mode):
         ((6, 7, 6, 9), {"window_shape": (4, 5, 3), "padding": 1}),
         ((5, 6, 3, 7, 2), {"window_shape": (3, 2), "strides": (2, 1), "axes": (3, 1)}),
         ((2, 2, 6, 7, 4), {"window_shape": (3, 3), "strides": 2, "axes": (2, 3)}),
+        ((70, 140, 2), {"window_shape": (20, 64), "strides": (20, 64), "padding": "SAME"}),
     ],
-    ids=["long", "wide-winner", "long-outer", "16x16", "deep", "scattered-axes", "blocked"],
+    ids=[
+        "long",
+        "wide-winner",
+        "long-outer",
+        "16x16",
+        "deep",
+        "scattered-axes",
+        "blocked",
+        "coarse",
+    ],
 )
 def test_special_shapes(formulation, mode, shape, options):
     check(mode, random_values(np.random.default_rng(1), shape), formulation, **options)
@@ -113,8 +123,19 @@ def test_select_and_scatter_keeps_the_rules(mode, window, stride, masked):
         ("max", (999, 24), {"window_shape": (410,), "strides": 20, "ceil_mode": True}),
         ("max", (25, 45, 24), {"window_shape": (18, 32), "padding": ((2, 3), (9, 0))}),
         ("max", (20, 23, 24), {"window_shape": (7, 5), "strides": (7, 6), "padding": 3}),
+        ("max", (41, 6, 24), {"window_shape": (20, 1), "strides": (20, 2)}),
+        ("min", (333, 24), {"window_shape": (70,), "strides": 70, "padding": ((75, 3),)}),
     ],
-    ids=["just-long", "two-splits", "dilated", "long-parts", "both-axes", "tiles"],
+    ids=[
+        "just-long",
+        "two-splits",
+        "dilated",
+        "long-parts",
+        "both-axes",
+        "tiles",
+        "strips",
+        "blocks",
+    ],
 )
 @pytest.mark.parametrize("masked", [False, True], ids=["plain", "masked"])
 def test_large_windows_on_a_gpu_keep_the_rules(mode, shape, options, masked):

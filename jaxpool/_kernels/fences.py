@@ -6,7 +6,9 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
+
+from jaxpool._core import sharding
 
 Operands = TypeVar("Operands")
 Result = TypeVar("Result")
@@ -16,7 +18,11 @@ def in_a_branch(function: Callable[[Operands], Result], operands: Operands) -> R
     """XLA's CPU compiler may drop a barrier before it fuses, but never fuses into a branch."""
 
     def never(operands: Operands) -> Result:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, operands))
+        def zeros(like: Array) -> Array:
+            fresh = jnp.zeros(like.shape, like.dtype)
+            return sharding.vary_together(fresh, *jax.tree.leaves(operands))[0]
+
+        return jax.tree.map(zeros, jax.eval_shape(function, operands))
 
     return lax.cond(lax.optimization_barrier(jnp.array(True)), function, never, operands)
 
@@ -27,8 +33,9 @@ def after_a_barrier(function: Callable[[Operands], Result], operands: Operands) 
 
 def on_any_platform(function: Callable[[Operands], Result], operands: Operands) -> Result:
     """For plain JAX, which does not know where it will run."""
+    arrays, tree = jax.tree.flatten(operands)
     return lax.platform_dependent(
-        operands,
+        jax.tree.unflatten(tree, sharding.vary_together(*arrays)),
         cpu=functools.partial(in_a_branch, function),
         default=functools.partial(after_a_barrier, function),
     )

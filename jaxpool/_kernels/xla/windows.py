@@ -97,6 +97,11 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
             return covering.by_bins(axes[0], pooled, share)
         return covering.by_phases(axes, pooled, inputs, share)
 
+    def reduce(
+        self, operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
+    ) -> Operands:
+        return reduce(operands, fills, combine, axes)
+
     def passes(self, problem: Windows) -> list[Pass]:
         """Groups of axes, first axis first."""
         if problem.area <= self.single_pass_area and is_short(problem.axes):
@@ -114,7 +119,7 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     def total(self, problem: Windows, x: Array) -> Array:
         x = x.astype(dtypes.accumulator(x.dtype))
         for axes in self.passes(problem):
-            x = reduce(x, np.zeros((), x.dtype), lax.add, axes)
+            x = self.reduce(x, np.zeros((), x.dtype), lax.add, axes)
         return divisors.finish_total(problem, x)
 
     def spread(self, problem: Windows, cotangent: Array) -> Array:
@@ -133,7 +138,7 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
             return extremes.extreme_over(x, problem.largest, at, self.may_drop_nan)
         own = lax.max if problem.largest else lax.min
         combine = extremes.better_of(problem.largest) if self.may_drop_nan else own
-        return reduce(x, problem.identity, combine, axes)
+        return self.reduce(x, problem.identity, combine, axes)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
         start: Shares = (x,)
@@ -143,7 +148,20 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
 
     def best_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
         """From values, and any winners along the axes that earlier passes pooled."""
-        return (_best_of_slices if is_short(axes) else _best_of_long)(problem, axes, *operands)
+        return (_best_of_slices if is_short(axes) else self._best_of_long)(problem, axes, *operands)
+
+    def _best_of_long(
+        self, problem: Windows, axes: Pass, x: Array, inner: Array | None = None
+    ) -> Shares:
+        (axis,) = axes
+        inner = jnp.zeros(x.shape, problem.winner_dtype) if inner is None else inner
+        coordinate = lax.broadcasted_iota(jnp.int32, x.shape, x.ndim + axis.position)
+        fills = (problem.identity, extremes.LAST, np.zeros((), inner.dtype))
+        combine = extremes.earliest_best(problem.largest, keys=1)
+        best, found, inner = self.reduce((x, coordinate, inner), fills, combine, axes)
+        (at,) = divisors.output_positions(axes, x.ndim)
+        tap = ((found - axis.start(at)) // axis.dilation).clip(0, axis.window - 1)
+        return best, (tap << problem.shift(axis)).astype(inner.dtype) | inner
 
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
         passes = self.passes(problem)
@@ -184,18 +202,6 @@ def _best_of_slices(problem: Windows, axes: Pass, x: Array, inner: Array | None 
         codes = [tap | code for tap, code in zip(taps.each(inner, axes, 0), codes, strict=True)]
     slices = taps.each(x, axes, problem.identity)
     return extremes.first_best(problem.largest, zip(slices, codes, strict=True))
-
-
-def _best_of_long(problem: Windows, axes: Pass, x: Array, inner: Array | None = None) -> Shares:
-    (axis,) = axes
-    inner = jnp.zeros(x.shape, problem.winner_dtype) if inner is None else inner
-    coordinate = lax.broadcasted_iota(jnp.int32, x.shape, x.ndim + axis.position)
-    fills = (problem.identity, extremes.LAST, np.zeros((), inner.dtype))
-    combine = extremes.earliest_best(problem.largest, keys=1)
-    best, found, inner = reduce((x, coordinate, inner), fills, combine, axes)
-    (at,) = divisors.output_positions(axes, x.ndim)
-    tap = ((found - axis.start(at)) // axis.dilation).clip(0, axis.window - 1)
-    return best, (tap << problem.shift(axis)).astype(inner.dtype) | inner
 
 
 def _if_won(

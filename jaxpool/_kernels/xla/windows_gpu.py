@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from jax import Array
+import jax
+from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxpool._core.geometry import area
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels import divisors, fences
+from jaxpool._kernels import divisors, fences, taps
 from jaxpool._kernels.bins import with_bins
 from jaxpool._kernels.problems import Kernel, Step, Windows
 from jaxpool._kernels.reference.windows import ReferenceWindows
@@ -31,8 +33,13 @@ def _are_tiles(problem: Windows) -> bool:
     return problem.area <= 1024 and not overlap(problem.axes)
 
 
+def _are_long_blocks(axes: Pass) -> bool:
+    axis, *others = axes
+    return not (others or axis.adaptive) and axis.window == axis.extent == axis.period >= 64
+
+
 class GpuWindows(WindowsInPasses):
-    description = "shifted slices, fused into one kernel for windows of up to 27 elements"
+    description = "one fused kernel for windows that are small or do not overlap, else passes"
     single_pass_area = 27
 
     def kernel(self, step: Step) -> Kernel:
@@ -44,14 +51,31 @@ class GpuWindows(WindowsInPasses):
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
         return fences.after_a_barrier(function, operands)
 
+    def reduce(
+        self, operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
+    ) -> Operands:
+        """`reduce_window` gives a window one thread, and a plain reduction gives it many."""
+        if not _are_long_blocks(axes):
+            return super().reduce(operands, fills, combine, axes)
+        (axis,) = axes
+        at = jax.tree.leaves(operands)[0].ndim + axis.position
+
+        def in_blocks(x: Array, fill: ArrayLike) -> Array:
+            x = taps.padded(x, axis, fill)
+            return x.reshape(*x.shape[:at], axis.out, axis.window, *x.shape[at + 1 :])
+
+        return lax.reduce(jax.tree.map(in_blocks, operands, fills), fills, combine, [at + 1])
+
     def passes(self, problem: Windows) -> list[Pass]:
-        if problem.mode is not Reduction.LP and _are_tiles(problem):
+        # A norm's taps are unrolled.
+        fits = problem.mode is not Reduction.LP or (problem.area <= 64 and is_short(problem.axes))
+        if fits and _are_tiles(problem):
             return [problem.axes]
         return super().passes(problem)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
-        if problem.area > self.single_pass_area and _are_tiles(problem):
-            # Unrolled, so many taps would take seconds to compile.
+        unrolls = problem.area <= self.single_pass_area and is_short(problem.axes)
+        if _are_tiles(problem) and not (unrolls or _are_long_blocks(problem.axes)):
             return ReferenceWindows().extreme_and_winner(problem, x)
         return super().extreme_and_winner(problem, x)
 
