@@ -55,7 +55,9 @@ class Comparison:
         ours, peer = self.ours, self.peer
         spare = ours.temporary - peer.temporary - self.winners
         found = {
-            f"costs {self.ratio:.2f}x": self.ratio > 1.1,
+            f"costs {self.ratio:.2f}x, and moves {ours.moved / peer.moved:.2f}x the bytes": (
+                self.ratio > 1.1
+            ),
             f"holds {spare / 1e6:.0f} MB more": spare > _SLACK_BYTES,
             f"compiles in {ours.seconds:.0f} s against {peer.seconds:.0f}": (
                 self.is_timed and ours.seconds > 3 * peer.seconds + 2

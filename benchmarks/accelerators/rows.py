@@ -77,6 +77,8 @@ def other_shapes() -> Iterator[Row]:
     yield _window_row(Layer("1 channel", "max", (64, 511, 509, 1), 3, 2))
     yield _window_row(Layer("Video", "max", (8, 16, 56, 56, 64), 3, 2, 1))
     yield _window_row(Layer("Patches", "max", (64, 224, 224, 32), 7, 7))
+    yield _window_row(Layer("Envelope", "max", (16, 32000, 8), 384, 2))
+    yield _window_row(Layer("Frames", "max", (64, 160_000, 1), 400, 400))
     yield _window_row(Layer("Smoothing", "mean", (32, 16000, 80), 101, 1, 50))
     yield _window_row(Layer("Coarsening", "mean", (16, 720, 1440, 3), 24, 24))
 

@@ -27,14 +27,10 @@ def quotient(numerator: Array, denominator: Array) -> Array:
     return (numerator * scale) / (denominator * scale)
 
 
-def shrink(total: Array) -> Array:
-    """A factor for `total`, without which its reciprocal could flush to 0."""
-    return jnp.where(total > 2.0**64, 2.0**-8, 1.0).astype(total.dtype)
-
-
 def fraction(part: Array, total: Array) -> Array:
-    """`part / total`, even where XLA multiplies by a reciprocal."""
-    return (part * shrink(total)) / (total * shrink(total))
+    """`part / total`. XLA may multiply by a reciprocal, which for a huge `total` flushes to 0."""
+    shrink = jnp.where(total > 2.0**64, 2.0**-8, 1.0).astype(total.dtype)
+    return (part * shrink) / (total * shrink)
 
 
 def power(base: Array, exponent: float) -> Array:

@@ -61,12 +61,13 @@ LOGSUMEXP = _with_slopes(-float("inf"), _logsumexp, _softmax)
 def norm_of(p: float, magnitudes: Sequence[Array]) -> Array:
     """Powers are taken relative to the peak, which keeps them in range."""
     peak = functools.reduce(jnp.maximum, magnitudes)
-    shrink = scaling.shrink(peak)
-    scale = 1 / (scaling.norm_scale(peak) * shrink)
-    total = _sum((size * shrink * scale) ** (int(p) if p % 1 == 0 else p) for size in magnitudes)
-    # The peak's own ratio is 1 only to rounding, which a huge `p` magnifies.
-    root = scaling.power(total.clip(1, len(magnitudes)), 1 / p)
-    return jnp.where(peak < jnp.inf, peak * root, peak)
+    if p == 2:  # a power of two will do, and spares each tap a division
+        scale = scaling.binade(peak)
+        total = _sum((size * (1 / scale)) ** 2 for size in magnitudes)
+    else:
+        scale = scaling.norm_scale(peak)
+        total = _sum(scaling.power(scaling.fraction(size, scale), p) for size in magnitudes)
+    return jnp.where(peak < jnp.inf, scale * scaling.power(total, 1 / p), peak)
 
 
 def norm(p: float) -> Merge:
