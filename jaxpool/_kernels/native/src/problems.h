@@ -10,6 +10,7 @@ namespace jaxpool {
 enum class Type { kF32, kF64, kBF16, kF16, kS8, kU8 };
 enum class Step { kTotal, kSpread, kExtreme, kExtremeAndWinner, kRoute };
 enum class Mode { kMax, kMin, kSum, kMean, kSqrt, kFirst, kLast };
+constexpr bool Selects(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
 enum class Boundary { kNone, kWrap, kReflect, kSymmetric, kEdge };
 // What a window's mean of float32 gives in its place.
 enum class Moment { kNone, kVariance, kDeviation };

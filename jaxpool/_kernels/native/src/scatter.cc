@@ -34,7 +34,6 @@ void AddTo(void* totals, const void* more, int64_t count) {
 }
 
 bool Divides(Mode mode) { return mode == Mode::kMean || mode == Mode::kSqrt; }
-bool Selects(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
 
 void Fill(const Links& links, void* data, Range rows, double value) {
   const int64_t first = rows.begin * links.features(), count = rows.size() * links.features();

@@ -59,7 +59,6 @@ Type TypeOf(const Buffer& buffer) {
 }
 
 bool IsByte(Type type) { return type == Type::kS8 || type == Type::kU8; }
-bool Selects(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
 
 // Operands keep the caller's shapes, since XLA copies bfloat16 arrays to reshape them. Attributes
 // say how to view them.

@@ -96,9 +96,8 @@ template <class A>
 void ScatterAll(const Links& links, Mode mode, const Scatter& scatter) {
   WithRowBlock<A>(links.width, [&](auto block) {
     constexpr int K = decltype(block)::value;
-    const auto run = scatter.winners ? ScatterRows<A, K, Update::kExtremeAndWinner>
-                     : mode == Mode::kMax || mode == Mode::kMin
-                         ? ScatterRows<A, K, Update::kExtreme>
+    const auto run = scatter.winners   ? ScatterRows<A, K, Update::kExtremeAndWinner>
+                     : Selects(mode)   ? ScatterRows<A, K, Update::kExtreme>
                      : !scatter.counts ? ScatterRows<A, K, Update::kSum, /*kPlain=*/true>
                      : links.weights   ? ScatterRows<A, K, Update::kWeightedSum>
                                        : ScatterRows<A, K, Update::kSum>;
