@@ -130,6 +130,7 @@ def test_the_common_jobs(form, modes, given):
         (*QUICK[1], "xla"),
         (*QUICK[2], "xla:gpu"),
         ("padded", SUMMARY, {}, "xla"),
+        ("padded", ("mean", "std"), {"mask": 0}, "xla:gpu"),
         ("offsets", ("max", "std"), {"rows": 0, "mask": 0}, "xla"),
         ("offsets", CHOOSING, {"mask": 1}, None),
         ("offsets", ("max", "min"), {"rows": 0}, None),

@@ -103,7 +103,12 @@ def test_a_tpu_gets_its_native_operations():
 
 @pytest.mark.parametrize(
     ("platform", "words"),
-    [("cpu", "axis by axis"), ("GPU", "one fused kernel"), ("cuda", "fused"), ("tpu", "select-and")],
+    [
+        ("cpu", "axis by axis"),
+        ("GPU", "one fused kernel"),
+        ("cuda", "fused"),
+        ("tpu", "select-and"),
+    ],
 )
 def test_explain_for_another_platform(platform, words):
     spec = PoolSpec("max", (2, 2), implementation="xla")

@@ -132,7 +132,8 @@ class Weighted(Groups):
         return self.mass
 
     def zeroed(self, x: Array) -> Array:
-        return self.groups.zeroed(guarded(x, self.weights))
+        # With the weights themselves, XLA would store a mask to share it with the weighted sum.
+        return self.groups.zeroed(guarded(x, (self.weights != 0).astype(jnp.int32)))
 
     def expand(self, pooled: Array) -> Array:
         return self.groups.expand(pooled)

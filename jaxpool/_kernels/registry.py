@@ -42,7 +42,7 @@ from jaxpool._kernels.stages import Variances
 from jaxpool._kernels.xla.placement import PlacementInBlocks
 from jaxpool._kernels.xla.regions import RegionsAtOnce, RegionsByMasks
 from jaxpool._kernels.xla.segments import LoneSegment
-from jaxpool._kernels.xla.segments_gpu import GpuSegments
+from jaxpool._kernels.xla.segments_gpu import GpuLoneSegment, GpuSegments
 from jaxpool._kernels.xla.spans import SpansByProducts
 from jaxpool._kernels.xla.windows_cpu import CpuWindows
 from jaxpool._kernels.xla.windows_gpu import GpuWindows
@@ -124,6 +124,8 @@ def _xla(problem: Problem, tuned_for: str, target: Target) -> Kernels:
             return GpuSegments()
         case Placement() if tuned_for in ("gpu", "tpu") and target.is_local and problem.sides:
             return PlacementInBlocks()
+        case Links(groups=1) if tuned_for == "gpu" and target.is_local:
+            return ReferenceLinks(GpuLoneSegment(may_drop_nan))
         case Links():
             segments = LoneSegment(may_drop_nan) if problem.groups == 1 else ReferenceSegments()
             return ReferenceLinks(segments, tuned_for == "cpu" and target.is_local)

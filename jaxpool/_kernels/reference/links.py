@@ -1,6 +1,7 @@
 """Gathered and weighted rows as JAX's own gather and product, around the kernels for segments."""
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -126,6 +127,8 @@ class ReferenceLinks:
     def _moments(
         self, problem: Summary, x: Array, grouping: Array, count: Array, found: dict[str, Array]
     ) -> dict[str, Array]:
+        together = functools.partial(self.segments.together, problem.segments(), grouping)
+
         def total(values: Array) -> Array:
             return self.segments.sum(problem.segments(), values, grouping)
 
@@ -134,23 +137,24 @@ class ReferenceLinks:
 
         size, unit = scaling.nonzero(count), jnp.ones((), x.dtype)
         if "std" in problem.statistics:
+            peak, sums = together((Reduction.MAX, jnp.abs(x)), (Reduction.SUM, x))
             if "max" in found and "min" in found:
                 peak = jnp.maximum(found["max"], -found["min"])
-            else:
-                peak = self.segments.best(problem.segments(Reduction.MAX), jnp.abs(x), grouping)
             unit = formulas.unit_for_squares(peak)
         scale = 1 / unit  # XLA would merge two divisions into a product that overflows
         scaled = x * expand(scale) if unit.ndim else x
         if unit.ndim and problem.groups == 1:
-            # The sum shares the peak's pass. Where it overflows, the next pass corrects a guess.
-            sums = total(x)
+            # The sum shared the peak's pass. Where it overflows, the next pass corrects a guess.
             fits = jnp.isfinite(sums) | ~jnp.isfinite(peak)
             centre = jnp.where(fits, sums / size, jnp.sign(jnp.nan_to_num(sums)) * peak) * scale
-            error = jnp.where(fits, 0, total(scaled - centre))
+            off = scaled - centre
+            error, squares = together((Reduction.SUM, off), (Reduction.SUM, off**2))
+            error = jnp.where(fits, 0, error)
         else:
             sums = total(scaled)
             centre, error, sums = sums / size, jnp.zeros((), x.dtype), sums * unit
-        squares = total((scaled - expand(centre)) ** 2) - error * (error / size)
+            squares = total((scaled - expand(centre)) ** 2)
+        squares -= error * (error / size)
         freedom = count - problem.ddof
         variance = jnp.where(squares < 0, 0, squares) / jnp.where(freedom > 0, freedom, 1)
         return {

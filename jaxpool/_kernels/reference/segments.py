@@ -90,6 +90,18 @@ class ReferenceSegments:
         reduce = jax.ops.segment_max if problem.largest else jax.ops.segment_min
         return reduce(x, membership.ids(problem, grouping), problem.groups, problem.by_offsets)
 
+    def together(
+        self, problem: Segments, grouping: Array, *parts: tuple[Reduction, Array]
+    ) -> list[Array]:
+        """Sums and maxima of arrays of one shape, which could share a pass."""
+        peak = dataclasses.replace(problem, mode=Reduction.MAX)
+        return [
+            self.best(peak, x, grouping)
+            if mode is Reduction.MAX
+            else self.sum(problem, x, grouping)
+            for mode, x in parts
+        ]
+
     def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
         best = self.best(problem, x, grouping)
         if not problem.zeroes_empty:

@@ -1,16 +1,20 @@
-"""Segments' extremes on a GPU, with the cheaper of two ways to leave 0 in the empty ones."""
+"""Where a GPU departs from the other platforms' kernels for segments."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import dtypes
+from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_less
 from jaxpool._kernels import membership
 from jaxpool._kernels.problems import Segments
 from jaxpool._kernels.reference.segments import ReferenceSegments, per_row
+from jaxpool._kernels.xla.segments import LoneSegment
 
 
 def _flipped(bits: Array) -> Array:
@@ -30,6 +34,7 @@ def _by_keys(problem: Segments, x: Array, ids: Array) -> Array:
 
 class GpuSegments(ReferenceSegments):
     def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
+        """In the cheaper of two ways to leave 0 in the empty groups."""
         if not problem.zeroes_empty:
             return self.best(problem, x, grouping)
         # Counting scatters a number for each row, and the keys take a pass over the result.
@@ -43,3 +48,19 @@ class GpuSegments(ReferenceSegments):
         return (at.max if problem.largest else at.min)(
             x, mode="drop", indices_are_sorted=problem.by_offsets, wrap_negative_indices=False
         )
+
+
+class GpuLoneSegment(LoneSegment):
+    def together(
+        self, problem: Segments, grouping: Array, *parts: tuple[Reduction, Array]
+    ) -> list[Array]:
+        """As one reduction, since XLA does not always fuse two of them."""
+        present = per_row(membership.present(problem, grouping), parts[0][1])
+        fills = [np.array(-np.inf if mode is Reduction.MAX else 0, x.dtype) for mode, x in parts]
+        steps = [lax.max if mode is Reduction.MAX else lax.add for mode, _ in parts]
+
+        def combine(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
+            return [step(a, b) for step, a, b in zip(steps, left, right, strict=True)]
+
+        arrays = [jnp.where(present, x, fill) for (_, x), fill in zip(parts, fills, strict=True)]
+        return [result[None] for result in lax.reduce(arrays, fills, combine, [0])]
