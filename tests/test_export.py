@@ -118,6 +118,18 @@ for how in (None, "reference", None):
     session = onnxruntime.InferenceSession(model.SerializeToString())
     (found,) = session.run(None, {session.get_inputs()[0].name: x})
     np.testing.assert_allclose([found, ours(x)], [expected] * 2, rtol=1e-5, atol=1e-5)
+present = x[..., :1] > 0
+for ours, expected in (
+    (partial(jaxpool.global_pool, mask=present), np.mean(x, (1, 2), where=present)),
+    (
+        partial(jaxpool.window_pool, mode="logsumexp", window_shape=(5, 3)),
+        np.log(15 * nn.avg_pool(np.exp(x), (5, 3))),
+    ),
+):
+    model = jax2onnx.to_onnx(lambda x: ours(x), [x.shape])
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    (found,) = session.run(None, {session.get_inputs()[0].name: x})
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
 x, tangent = np.float32([[1, 2], [3, 4]])
 print(jax.jvp(lambda x: jaxpool.max_pool(x, 2, axes=0), (x,), (tangent,))[1])
 """

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import sharding
+from jaxpool._core import compat, sharding
 
 Operands = TypeVar("Operands")
 Result = TypeVar("Result")
@@ -33,6 +33,8 @@ def after_a_barrier(function: Callable[[Operands], Result], operands: Operands) 
 
 def on_any_platform(function: Callable[[Operands], Result], operands: Operands) -> Result:
     """For plain JAX, which does not know where it will run."""
+    if compat.exporting_to_onnx():
+        return function(operands)
     arrays, tree = jax.tree.flatten(operands)
     return lax.platform_dependent(
         jax.tree.unflatten(tree, sharding.vary_together(*arrays)),
