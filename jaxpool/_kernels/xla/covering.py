@@ -24,7 +24,7 @@ Shares: TypeAlias = tuple[Array, ...]
 Share: TypeAlias = Callable[..., Shares]
 
 
-def _add(so_far: Shares, more: Shares) -> Shares:
+def added(so_far: Shares, more: Shares) -> Shares:
     pairs = zip(so_far, more, strict=True)
     return tuple(a + b if dtypes.is_inexact(a.dtype) else a | b for a, b in pairs)
 
@@ -58,7 +58,7 @@ def by_taps(
             shares = of_remaining_axes([*numbers, np.int32(number)], own)
             return tuple(_to_elements(array, axis, offset) for array in shares)
 
-        return functools.reduce(_add, map(term, real[len(numbers)]))
+        return functools.reduce(added, map(term, real[len(numbers)]))
 
     return of_remaining_axes([], inputs)
 
@@ -75,7 +75,7 @@ def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:
             axiswise.pad(jnp.broadcast_to(s, shape), axis.position, *margins, 0) for s in shares
         )
 
-    return functools.reduce(_add, (term(n, *bin_) for n, bin_ in enumerate(axis.bins)))
+    return functools.reduce(added, (term(n, *bin_) for n, bin_ in enumerate(axis.bins)))
 
 
 def by_phases(
@@ -132,11 +132,13 @@ def by_phases(
 
     reached = [np.unique(np.arange(0, a.extent, a.dilation) // a.period) for a in axes]
     if max(map(len, reached)) <= UNROLL_LIMIT:
-        total = functools.reduce(_add, map(term, itertools.product(*(r.tolist() for r in reached))))
+        total = functools.reduce(
+            added, map(term, itertools.product(*(r.tolist() for r in reached)))
+        )
     else:
         (backs,) = reached
         total, _ = lax.scan(
-            lambda so_far, back: (_add(so_far, term([back])), None),
+            lambda so_far, back: (added(so_far, term([back])), None),
             term([0]),
             jnp.asarray(backs[1:], jnp.int32),
         )

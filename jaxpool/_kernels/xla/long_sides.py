@@ -16,7 +16,7 @@ from jaxpool._core.geometry import Axis
 from jaxpool._core.sizes import ceil_div
 from jaxpool._kernels import extremes
 from jaxpool._kernels.problems import Windows
-from jaxpool._kernels.xla.covering import UNROLL_LIMIT, Shares
+from jaxpool._kernels.xla.covering import UNROLL_LIMIT, Shares, added
 
 _MOST_PARTS = 8
 
@@ -56,7 +56,7 @@ class Split:
             )
 
         terms = map(term, self.firsts, (*self.firsts[1:], self.whole.window))
-        return functools.reduce(lambda a, b: (a[0] + b[0], a[1] | b[1]), terms)
+        return functools.reduce(added, terms)
 
 
 def split(axis: Axis) -> Split | None:

@@ -10,7 +10,7 @@ from jaxpool._kernels.problems import Segments
 from jaxpool._kernels.reference.segments import ReferenceSegments, per_row, row_numbers
 
 
-def _present(problem: Segments, grouping: Array, like: Array) -> Array:
+def present_rows(problem: Segments, grouping: Array, like: Array) -> Array:
     return per_row(membership.present(problem, grouping), like)
 
 
@@ -21,22 +21,24 @@ class LoneSegment(ReferenceSegments):
     description = "masked reductions"
 
     def sum(self, problem: Segments, values: Array, grouping: Array) -> Array:
-        present = _present(problem, grouping, values)
+        present = present_rows(problem, grouping, values)
         return jnp.where(present, values, 0).sum(0, values.dtype, keepdims=True)
 
     def of_rows(self, problem: Segments, pooled: Array, grouping: Array) -> Array:
         return pooled
 
     def best(self, problem: Segments, x: Array, grouping: Array) -> Array:
-        x = jnp.where(_present(problem, grouping, x), x, problem.identity)
+        x = jnp.where(present_rows(problem, grouping, x), x, problem.identity)
         return extremes.extreme_over(x, problem.largest, [0], self.may_drop_nan)
 
     def extreme(self, problem: Segments, x: Array, grouping: Array) -> Array:
-        return jnp.where(_present(problem, grouping, x).any(), self.best(problem, x, grouping), 0)
+        return jnp.where(
+            present_rows(problem, grouping, x).any(), self.best(problem, x, grouping), 0
+        )
 
     def extreme_and_winner(
         self, problem: Segments, x: Array, grouping: Array
     ) -> tuple[Array, Array]:
-        rows, present = row_numbers(problem, x.ndim), _present(problem, grouping, x)
+        rows, present = row_numbers(problem, x.ndim), present_rows(problem, grouping, x)
         best, winner = extremes.first_extreme_over(x, rows, present, problem.largest, [0])
         return jnp.where(present.any(), best, 0), winner

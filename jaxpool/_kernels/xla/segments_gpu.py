@@ -14,7 +14,7 @@ from jaxpool._core.sizes import surely_less
 from jaxpool._kernels import membership
 from jaxpool._kernels.problems import Segments
 from jaxpool._kernels.reference.segments import ReferenceSegments, per_row
-from jaxpool._kernels.xla.segments import LoneSegment
+from jaxpool._kernels.xla.segments import LoneSegment, present_rows
 
 
 def _flipped(bits: Array) -> Array:
@@ -55,7 +55,7 @@ class GpuLoneSegment(LoneSegment):
         self, problem: Segments, grouping: Array, *parts: tuple[Reduction, Array]
     ) -> list[Array]:
         """As one reduction, since XLA does not always fuse two of them."""
-        present = per_row(membership.present(problem, grouping), parts[0][1])
+        present = present_rows(problem, grouping, parts[0][1])
         fills = [np.array(-np.inf if mode is Reduction.MAX else 0, x.dtype) for mode, x in parts]
         steps = [lax.max if mode is Reduction.MAX else lax.add for mode, _ in parts]
 
