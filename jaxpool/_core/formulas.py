@@ -108,17 +108,21 @@ def _product_of_normal(groups: Groups, x: Array) -> Array:
     return jnp.where(fractions == 0, jnp.round(size), size) * (1 - 2 * (negatives % 2))
 
 
+def product_of_zeros(zeros: Array, count: Array, total: Callable[[Array], Array]) -> Array:
+    """Of each group's `count` zeros: a polynomial, so that its first two derivatives are right."""
+    one = total(zeros)
+    two = jnp.where(count == 2, (one**2 - total(zeros**2)) / 2, 0)
+    return jnp.where(count == 0, 1, jnp.where(count == 1, one, two))
+
+
 def product(groups: Groups, x: Array) -> Array:
     is_zero, is_finite = x == 0, jnp.isfinite(x)
     normal = jnp.where(is_zero | ~is_finite, 1, x)
     fixed = lax.stop_gradient(normal)
     # This factor is 1, and has the derivatives of the others' product.
     change = jnp.exp(groups.sum(jnp.log1p((normal - fixed) / fixed)))
-    # The product of one zero or two, as polynomials, so that their derivatives are right.
-    zeros, count = jnp.where(is_zero, x, 0), groups.sum(is_zero.astype(x.dtype))
-    one = groups.sum(zeros)
-    two = (one**2 - groups.sum(zeros**2)) / 2
-    of_zeros = jnp.select([count == 0, count == 1, count == 2], [jnp.ones_like(one), one, two])
+    count = groups.sum(is_zero.astype(x.dtype))
+    of_zeros = product_of_zeros(jnp.where(is_zero, x, 0), count, groups.sum)
     product = _product_of_normal(groups, fixed)
     # A zero beats finite factors whose product overflows, but not an infinity or NaN.
     product = jnp.where(count > 0, jnp.nan_to_num(product), product) * (change * of_zeros)

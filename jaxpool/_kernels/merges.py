@@ -81,10 +81,11 @@ def _factors(x: Array) -> State:
     """`x` as a mantissa and a power of two, whose products cannot overflow on the way."""
     limits = jnp.finfo(x.dtype)
     bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{limits.bits}"))
-    bias, field = limits.maxexp - 1, (bits >> limits.nmant) & (2 * limits.maxexp - 1)
-    exponent = jnp.where(field == 0, 0, jnp.minimum(field - bias, bias - 1))
-    scale = lax.bitcast_convert_type((bias - exponent) << limits.nmant, x.dtype)
-    return x * scale, exponent.astype(jnp.int32)
+    field = (bits >> limits.nmant) & (2 * limits.maxexp - 1)
+    is_normal = (field != 0) & (field != 2 * limits.maxexp - 1)
+    exponent = jnp.where(is_normal, field - (limits.maxexp - 1), 0)
+    mantissa = lax.bitcast_convert_type(bits - (exponent << limits.nmant), x.dtype)
+    return mantissa, exponent.astype(jnp.int32)
 
 
 def product_of(state: State) -> Array:
@@ -113,8 +114,10 @@ def _unit(pivot: Array) -> Array:
     return jnp.where(size > far, far**2, jnp.where(is_tiny, far**-2, 1)).astype(pivot.dtype)
 
 
-def _largest(values: Iterable[Array]) -> Array:
-    return functools.reduce(lambda a, b: jnp.where(jnp.abs(b) > jnp.abs(a), b, a), values)
+def _largest(values: Sequence[Array]) -> Array:
+    """In size."""
+    high, low = (functools.reduce(better, values) for better in (jnp.maximum, jnp.minimum))
+    return jnp.where(high >= -low, high, low)
 
 
 def _about_their_mean(weights: Sequence[Array], offsets: Sequence[Array]) -> State:
@@ -130,7 +133,7 @@ def _about_their_mean(weights: Sequence[Array], offsets: Sequence[Array]) -> Sta
 
 def _moments_of_elements(elements: Sequence[State]) -> State:
     values, weights = zip(*elements, strict=True)
-    pivot = _largest(lax.stop_gradient(jnp.where(w == 0, 0, x)) for x, w in elements)
+    pivot = _largest([lax.stop_gradient(jnp.where(w == 0, 0, x)) for x, w in elements])
     scale = 1 / _unit(pivot)
     # Only an element of weight 0 can reach the limit.
     limit = float(jnp.finfo(pivot.dtype).max) ** 0.5

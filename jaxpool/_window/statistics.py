@@ -39,6 +39,17 @@ def _logsumexp(windows: WindowGroups, x: Array, weights: Array | None) -> Array:
     return _merged(windows, merges.LOGSUMEXP, (x,))[0]
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _zero_sum(problem: Windows, zeros: Array) -> Array:
+    """A sum of zeros, which takes a pass only for its derivative."""
+    return jnp.zeros_like(steps.pool(problem, None, zeros))
+
+
+@_zero_sum.defjvp
+def _(problem: Windows, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _zero_sum(problem, *primals), steps.pool(problem, None, *tangents)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _product_kernel(problem: Windows, has_zeros: bool, x: Array) -> Array:
     return merges.product_of(stages.merged(problem, merges.PRODUCT, (x,)))
@@ -51,12 +62,8 @@ def _product_jvp(
     total = functools.partial(steps.pool, problem, None)
 
     def zeros_apart(x: Array) -> Array:
-        """The product of one zero or two is a polynomial, so that its derivatives are right."""
         zeros, count = jnp.where(x == 0, x, 0), total((x == 0).astype(x.dtype))
-        one = total(zeros)
-        of_zeros = jnp.where(
-            count == 1, one, jnp.where(count == 2, (one**2 - total(zeros**2)) / 2, 0)
-        )
+        of_zeros = formulas.product_of_zeros(zeros, count, functools.partial(_zero_sum, problem))
         others = _product_kernel(problem, False, scaling.nonzero(x))
         return jnp.where(count == 0, others, jnp.nan_to_num(others) * of_zeros)
 
