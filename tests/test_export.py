@@ -7,9 +7,10 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pytest
 from jax import export
-from support import api, oracle
+from support import api, onnx_exports, oracle
 from support.conformance import assert_close, assert_same, random_values
 from support.transformed import distinct_values
 
@@ -141,3 +142,22 @@ def test_jax2onnx_exports_a_network_before_and_after_other_calls(jax2onnx):
     assert done.returncode == 0, done.stderr[-3000:]
     assert done.stdout.endswith("[4.]\n")
     assert "jaxpool's primitives" not in done.stderr
+
+
+@pytest.fixture(scope="module")
+def onnx_models(jax2onnx, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx")
+    command = [sys.executable, "-P", onnx_exports.__file__, folder]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return folder
+
+
+@pytest.mark.parametrize("name", onnx_exports.CASES)
+def test_what_jax2onnx_exports_agrees_with_numpy(onnx_models, name):
+    case = onnx_exports.CASES[name]
+    session = onnxruntime.InferenceSession(onnx_models / f"{name}.onnx")
+    names = [given.name for given in session.get_inputs()]
+    (found,) = session.run(None, dict(zip(names, case.arguments, strict=True)))
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, case.expected, rtol=1e-5, atol=1e-6)

@@ -1,7 +1,9 @@
 """The differences between the supported versions of JAX, and between JAX and jax2onnx's JAX."""
 
+import contextlib
+import contextvars
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import jax
 import jax.export
@@ -27,6 +29,23 @@ def mark_varying(x: Array, names: Collection[str]) -> Array:
     return vars(lax)["pvary"](x, tuple(names))
 
 
+_JAX_NUMPY = dict(vars(jnp))
+_is_restored = contextvars.ContextVar("is_restored", default=False)
+
+
 def exporting_to_onnx() -> bool:
     """jax2onnx reads only JAX's primitives. While it traces, it replaces `jnp`'s functions."""
-    return "jax2onnx" in sys.modules and not jnp.where.__module__.startswith("jax.")
+    is_replaced = "jax2onnx" in sys.modules and not jnp.where.__module__.startswith("jax.")
+    return is_replaced or _is_restored.get()
+
+
+@contextlib.contextmanager
+def own_jax_numpy() -> Iterator[None]:
+    """jax2onnx's functions take fewer arguments than `jnp`'s, and promote `0` to float64."""
+    replaced, token = dict(vars(jnp)), _is_restored.set(True)
+    vars(jnp).update(_JAX_NUMPY)
+    try:
+        yield
+    finally:
+        vars(jnp).update(replaced)
+        _is_restored.reset(token)

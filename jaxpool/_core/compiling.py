@@ -28,7 +28,7 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
         if not compat.exporting_to_onnx():
             return jitted(*arrays, **options)
         # jax2onnx needs another trace than XLA, and neither may get the other's from the cache.
-        with jax.disable_jit():
+        with jax.disable_jit(), compat.own_jax_numpy():
             return function(*arrays, **options)
 
     return call

@@ -1,7 +1,11 @@
 """Powers and quotients that stay in range wherever their results do."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxpool._core import compat
 
 
 def nonzero(x: Array) -> Array:
@@ -16,6 +20,8 @@ def binade(x: Array) -> Array:
     """
     limits, x = jnp.finfo(x.dtype), jnp.abs(lax.stop_gradient(x))
     x = jnp.where((x >= limits.tiny) & (x <= limits.max), jnp.minimum(x, 1 / limits.tiny), 1)
+    if compat.exporting_to_onnx():  # which has no bit casts before opset 26
+        return 2.0 ** jnp.floor(jnp.log(x) / math.log(2))
     bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{limits.bits}"))
     return lax.bitcast_convert_type(bits >> limits.nmant << limits.nmant, x.dtype)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import axiswise
+from jaxpool._core import axiswise, compat
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._kernels.problems import Segments
@@ -20,7 +20,10 @@ def _each(function: Callable[[Array], Array], grouping: Array) -> Array:
 
 def clamped(offsets: Array, rows: int) -> Array:
     """Offsets that never fall and stay within the rows, whatever they were."""
-    return lax.cummax(offsets.clip(0, rows), offsets.ndim - 1)
+    # jax2onnx takes running maxima of floats alone.
+    carrier = jnp.float32 if compat.exporting_to_onnx() and surely_at_most(rows, 2**24) else None
+    clipped = jnp.asarray(offsets.clip(0, rows), carrier)
+    return lax.cummax(clipped, offsets.ndim - 1).astype(offsets.dtype)
 
 
 def present(problem: Segments, grouping: Array) -> Array:

@@ -5,10 +5,11 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._core import axiswise
+from jaxpool._core import axiswise, compat
 from jaxpool._core.geometry import Axis, pooled_shape
 from jaxpool._core.sizes import ceil_div, larger
 
@@ -46,7 +47,19 @@ def reaching(axis: Axis, offset: int) -> range:
     return range(max(first, 0), min(stop, axis.out))
 
 
+def _gathered(x: Array, axis: Axis, offset: int, fill: ArrayLike) -> Array:
+    at = axis.start(np.arange(axis.out, dtype=np.int32)) + offset
+    index = (..., at.clip(0, axis.size - 1), *[slice(None)] * (-1 - axis.position))
+    taken = x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    inside = (at >= 0) & (at < axis.stop)
+    if inside.all():
+        return taken
+    return jnp.where(axiswise.along(inside, axis.position, x.ndim), taken, fill)
+
+
 def one(x: Array, axis: Axis, offset: int, fill: ArrayLike) -> Array:
+    if compat.exporting_to_onnx():  # which has no slices of a symbolic batch
+        return _gathered(x, axis, offset, fill)
     if axis.is_symbolic or reaching(axis, offset):
         return from_padded(padded(x, axis, fill), axis, offset)
     # A slice of nothing but padding can abort XLA's partitioner.

@@ -63,7 +63,7 @@ def pick(
 
 def link(step: Step, problem: Links, implementation: Implementation, *operands: Array) -> Array:
     """`total` or `dot`."""
-    if has_primitives(implementation):
+    if has_primitives(implementation) or compat.exporting_to_onnx():
         return cast(Array, _apply(step, Call(problem, implementation), *operands))
 
     def run(x: Array, *rest: Array) -> Results:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import axiswise, checks, sharding
+from jaxpool._core import axiswise, checks, compat, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._sequence import arguments, execute
 from jaxpool._sequence.gathered import is_per_element
@@ -52,6 +52,11 @@ def as_rows(
     if given.mask is not None and is_per_element(given.mask, rank):
         ids = lax.squeeze(given.mask, range(rank, x.ndim)).astype(jnp.int32) - 1
         return x, Grouping(ids, 1), given._replace(mask=None)
+    if compat.exporting_to_onnx():  # which cannot slice offsets with a symbolic batch
+        ids = jnp.zeros((*batch, shape[axis]), jnp.int32)
+        if lengths is not None:
+            ids = jnp.where(axiswise.positions(shape[axis], -1, rank) < lengths[..., None], ids, -1)
+        return x, Grouping(ids, 1), given
     ends = jnp.full(batch, shape[axis], jnp.int32) if lengths is None else lengths
     return x, Grouping(axiswise.pad(ends[..., None], -1, 1, 0, 0), 1, by_offsets=True), given
 
