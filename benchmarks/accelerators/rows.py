@@ -117,7 +117,7 @@ def sequences() -> Iterator[Row]:
 
 def family() -> Iterator[Row]:
     head = (256, 14, 14, 1024)
-    for mode in ("max", "mean"):
+    for mode in ("max", "mean", "std"):
         ours, peer = (
             partial(jaxpool.global_pool, mode=mode),
             partial(getattr(jnp, mode), axis=(1, 2)),
