@@ -101,19 +101,20 @@ def compare(row: Row, target: str, dtype: str, backward: bool, is_timed: bool) -
 
 
 def _report_group(
-    group: str, rows: Sequence[Row], targets: Sequence[str], dtypes: Sequence[str], is_timed: bool
+    group: str, rows: Sequence[Row], targets: Sequence[str], dtypes: Sequence[str], quick: bool
 ) -> list[str]:
     """Prints a table, and returns what falls behind."""
     table: dict[str, dict[str, str]] = {row.name: {} for row in rows}
     behind, summary = [], []
     for target, dtype in itertools.product(targets, dtypes):
         both = {}
-        for row in rows:
+        chosen = [row for row in rows if row.is_quick(target) or not quick]
+        for row in chosen:
             if (row.partition is not None and target == "h100") or row.dtype not in (None, dtype):
                 continue
             passes = {"forward": not row.is_step, "with backward": row.has_backward}
             found = {
-                name: compare(row, target, dtype, name != "forward", is_timed)
+                name: compare(row, target, dtype, name != "forward", is_timed=not quick)
                 for name, applies in passes.items()
                 if applies
             }
@@ -130,7 +131,7 @@ def _report_group(
         if both:
             mean = geometric_mean(comparison.ratio for comparison in both.values())
             summary.append(f"- {target} {dtype}: {mean:.2f}x with backward, as a geometric mean")
-        small = [both[row.name].ours for row in rows if row.window and row.window <= 5]
+        small = [both[row.name].ours for row in chosen if row.window and row.window <= 5]
         if small and target == "h100":
             worst = max(ours.moved / ours.floor for ours in small)
             summary.append(
@@ -163,7 +164,9 @@ def main(arguments: Sequence[str]) -> int:
         dtypes = options.dtypes or drawn.DTYPES
     behind = []
     for group, listed in chosen.items():
-        rows = [r for r in listed() if options.rows in r.name and (r.quick or not options.quick)]
-        behind += _report_group(group, rows, targets, dtypes, not options.quick) if rows else []
+        rows = [row for row in listed() if options.rows in row.name]
+        if options.quick:
+            rows = [row for row in rows if any(map(row.is_quick, targets))]
+        behind += _report_group(group, rows, targets, dtypes, options.quick) if rows else []
     print("\nBehind the peer:" if behind else "\nNo row is behind its peer.", *behind, sep="\n- ")
     return 1 if behind else 0

@@ -33,8 +33,12 @@ class Row:
     explicit: bool = False  # the kind of mesh
     tpu_backward_peer: Callable[..., object] | None = None
     quick: bool = False
+    quick_on_gpu: bool = False  # it stands for a kernel that only GPUs run
     dtype: str | None = None  # the only one that it is compiled in
     has_backward: bool = True
+
+    def is_quick(self, target: str) -> bool:
+        return self.quick or (self.quick_on_gpu and target == "h100")
 
 
 def _ints(*shape: int) -> jax.ShapeDtypeStruct:
@@ -76,8 +80,8 @@ def windows() -> Iterator[Row]:
 def other_shapes() -> Iterator[Row]:
     yield _window_row(Layer("1 channel", "max", (64, 511, 509, 1), 3, 2))
     yield _window_row(Layer("Video", "max", (8, 16, 56, 56, 64), 3, 2, 1))
-    yield _window_row(Layer("Patches", "max", (64, 224, 224, 32), 7, 7))
-    yield _window_row(Layer("Envelope", "max", (16, 32000, 8), 384, 2))
+    yield _window_row(Layer("Patches", "max", (64, 224, 224, 32), 7, 7), quick_on_gpu=True)
+    yield _window_row(Layer("Envelope", "max", (16, 32000, 8), 384, 2), quick_on_gpu=True)
     yield _window_row(Layer("Frames", "max", (64, 160_000, 1), 400, 400))
     yield _window_row(Layer("Smoothing", "mean", (32, 16000, 80), 101, 1, 50))
     yield _window_row(Layer("Coarsening", "mean", (16, 720, 1440, 3), 24, 24))
