@@ -24,7 +24,7 @@ LAYERS = [
     ["_layers"],
     ["nnx", "linen"],
     ["__init__"],
-    ["demo"],
+    ["demo", "check"],
 ]
 GRADIENT = """
 import jax, jaxpool
