@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import box_oracle, recorded
+from support import recorded
 from support.conformance import assert_close, random_values
 from support.transformed import distinct_values
 from support.versions import enable_x64
 
 import jaxpool
+from jaxpool.check.oracles import boxes as box_oracle
 
 PYRAMID = {"canonical_size": 5, "canonical_level": 1}
 ADAPTIVE = {"sampling_ratio": 0}

@@ -12,6 +12,7 @@ from support.runtime import make_node, run_node
 from support.versions import enable_x64
 
 import jaxpool as jp
+from jaxpool.check.oracles.windows import adaptive_bins
 
 KEY = jax.random.key(0)
 
@@ -173,7 +174,7 @@ def test_pyramid(sizes, bins, mode):
         padding = (window * count - size + 1) // 2
         return oracle.windows_along(size, window, window, 1, padding, False)[:count]
 
-    x, along = random_values(np.random.default_rng(0), (2, *sizes, 3)), oracle.adaptive_bins
+    x, along = random_values(np.random.default_rng(0), (2, *sizes, 3)), adaptive_bins
     along = caffe_bins if bins == "caffe" else along
     levels = [
         oracle.pool_groups(mode, x, [1, 2], [along(n, level) for n in sizes], empty=0)

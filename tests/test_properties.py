@@ -16,6 +16,7 @@ from support.versions import enable_x64
 
 import jaxpool
 from jaxpool._kernels.native import library
+from jaxpool.check.oracles.windows import adaptive_bins
 
 EXAMPLES = int(os.environ.get("JAXPOOL_EXAMPLES", 12))
 FLOATS = ["float32", "float32", "float64", "bfloat16", "float16"]
@@ -188,7 +189,7 @@ def test_sequences(backend, rng, mode, dtype, lengths, features, shuffled):
 def test_adaptive_bins(backend, rng, mode, dtype, bins, channels):
     sizes, counts = zip(*bins, strict=True)
     x, cotangent = (random_values(rng, (2, *shape, channels), dtype) for shape in (sizes, counts))
-    groups = [oracle.adaptive_bins(*pair) for pair in bins]
+    groups = [adaptive_bins(*pair) for pair in bins]
     values, _, gradient = oracle.pool_groups(
         mode, x, range(1, len(bins) + 1), groups, cotangent=cotangent
     )

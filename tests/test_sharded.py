@@ -23,6 +23,7 @@ from support.transformed import distinct_values
 
 import jaxpool as jp
 from jaxpool import PoolSpec, sharded_pool
+from jaxpool.check.oracles.windows import unpool
 
 
 def pooled_axes(x, options):
@@ -100,7 +101,7 @@ def test_unpooling(seed):
         return y, *pull_back(cotangent)
 
     values, cotangent = random_values(rng, indices.shape), random_values(rng, x.shape)
-    expected = oracle.unpool(values, indices, x.shape, axes, cotangent)
+    expected = unpool(values, indices, x.shape, axes, cotangent)
     jax.tree.map(assert_same, both(values, cotangent), expected)
 
 
@@ -165,9 +166,7 @@ def test_a_stack_on_an_odd_volume_never_gathers(kind):
     def by_hand():
         pool = functools.partial(oracle.pool, "max", host, (3,) * 3, 2, 1)
         y, indices, _ = pool()
-        shares = oracle.unpool(
-            y, indices, host.shape, (1, 2, 3), np.full(host.shape, 2e4 / host.size)
-        )
+        shares = unpool(y, indices, host.shape, (1, 2, 3), np.full(host.shape, 2e4 / host.size))
         smoothed = oracle.pool("mean", y, (3,) * 3, 1, "SAME", cotangent=shares[1])[2]
         return pool(cotangent=-np.sin(y) * smoothed)[2]
 

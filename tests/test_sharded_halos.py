@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
-from support import filter_oracle, oracle
+from support import filter_oracle
 from support.conformance import assert_close, assert_same, pick, random_geometry, random_values
 from support.meshes import extended, make_mesh, random_split, seeds
 
 import jaxpool as jp
 from jaxpool import PoolSpec, sharded_pool
+from jaxpool.check.oracles.windows import unpool
 
 BOUNDARIES = ["wrap", "reflect", "symmetric", "edge"]
 
@@ -118,7 +119,7 @@ def test_unpooling_finds_the_elements_that_a_boundary_copied(seed):
     values = random_values(rng, spec.output_shape(shape))
     indices = np.int32(filter_oracle.pool("max", random_values(rng, shape), values, **options)[1])
     found = jp.sharded_max_unpool(values, indices, shape[1:3], spec, **split)
-    assert_same(found, oracle.unpool(values, indices, shape, (1, 2), np.zeros(shape))[0])
+    assert_same(found, unpool(values, indices, shape, (1, 2), np.zeros(shape))[0])
 
 
 @pytest.mark.parametrize(

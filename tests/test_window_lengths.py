@@ -10,6 +10,7 @@ from support.conformance import assert_close, assert_same, random_values
 
 import jaxpool
 from jaxpool import PoolSpec
+from jaxpool.check.oracles.windows import adaptive_bins
 
 LENGTHS = np.arange(12)
 PRESENT = (np.arange(11) < LENGTHS[:, None])[..., None]
@@ -83,7 +84,7 @@ def test_adaptive_bins(mode, bins):
     pool = jaxpool.adaptive_max_pool if mode == "max" else jaxpool.adaptive_avg_pool
     found = on_the_batch(functools.partial(pool, output_shape=(bins,), empty=7), mode == "max")
     for n in LENGTHS.tolist():
-        arguments = X[n : n + 1, :n], [1], [oracle.adaptive_bins(n, bins)]
+        arguments = X[n : n + 1, :n], [1], [adaptive_bins(n, bins)]
         expected = oracle.pool_groups(mode, *arguments, empty=7, cotangent=found[2][n : n + 1])
         check_sequence(found, n, expected)
 

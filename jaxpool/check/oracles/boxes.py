@@ -2,11 +2,16 @@
 
 import itertools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+# The pixels that a sample reads along one axis, each with its weight.
+Taps = list[tuple[int, float]]
 
-def _taps(at, size):
+
+def _taps(at: float, size: int) -> Taps:
     if not -1 <= at <= size:
         return [(0, 0.0), (0, 0.0)]
     at = min(max(at, 0), size - 1)
@@ -14,21 +19,23 @@ def _taps(at, size):
     return [(low, 1 - (at - low)), (min(low + 1, size - 1), at - low)]
 
 
-def _points(begin, end, size, bins, place, ratio, aligned):
+def _points(
+    ratio: int, aligned: bool, begin: float, end: float, size: int, bins: int, place: int
+) -> list[Taps]:
     width = (end - begin if aligned else max(end - begin, 1)) / bins
     count = ratio if ratio > 0 else math.ceil(width)
     start = begin - 0.5 * aligned + place * width
     return [_taps(start + (i + 0.5) * width / count, size) for i in range(count)]
 
 
-def _pixels(begin, end, size, bins, place):
+def _pixels(begin: float, end: float, size: int, bins: int, place: int) -> list[Taps]:
     begin, end = (int(math.copysign(math.floor(abs(edge) + 0.5), edge)) for edge in (begin, end))
     width = np.float32(max(end - begin + 1, 1)) / np.float32(bins)
     low, high = math.floor(np.float32(place) * width), math.ceil(np.float32(place + 1) * width)
     return [[(at, 1.0)] for at in range(max(begin + low, 0), min(begin + high, size))]
 
 
-def _candidates(axes, mode):
+def _candidates(axes: list[list[Taps]], mode: str) -> list[Any]:
     """Each is a list of pixels and weights. A bin's result is the largest candidate."""
     samples = [
         [
@@ -42,7 +49,7 @@ def _candidates(axes, mode):
     return [[corner] for sample in samples for corner in sample] if mode == "max" else samples
 
 
-def level_of(box, scales, canonical_size, canonical_level):
+def level_of(box: Any, scales: Any, canonical_size: float, canonical_level: int) -> int:
     rank = len(box) // 2
     side = max(math.prod(box[rank:] - box[:rank]), 1e-30) ** (1 / rank)
     wanted = math.floor(canonical_level + math.log2(side / canonical_size) + 1e-6)
@@ -51,15 +58,16 @@ def level_of(box, scales, canonical_size, canonical_level):
 
 
 def pool(
-    levels, boxes, images, bins, scales, *, mode="mean", sampling_ratio=2, aligned=True,
-    position_sensitive=False, canonical_size=224, canonical_level=4,
-):  # fmt: skip
+    levels: Sequence[Any], boxes: Any, images: Any, bins: tuple[int, ...], scales: Any, *,
+    mode: str = "mean", sampling_ratio: int = 2, aligned: bool = True,
+    position_sensitive: bool = False, canonical_size: float = 224, canonical_level: int = 4,
+) -> tuple[np.ndarray, list[np.ndarray]]:  # fmt: skip
     """The result, and the levels' gradients for `cotangent(result)`. `mode` may also be "pool"."""
     levels, rank = [np.asarray(level, np.float64) for level in levels], len(bins)
     groups = math.prod(bins) if position_sensitive else 1
     result = np.zeros((len(boxes), *bins, levels[0].shape[-1] // groups))
     shares, gradients = cotangent(result), [np.zeros_like(level) for level in levels]
-    for number, (box, image) in enumerate(zip(np.float64(boxes), images, strict=True)):
+    for number, (box, image) in enumerate(zip(np.asarray(boxes, np.float64), images, strict=True)):
         if image < 0:
             continue
         level = level_of(box, scales, canonical_size, canonical_level)
@@ -68,7 +76,7 @@ def pool(
         for group, place in enumerate(np.ndindex(bins)):
             geometry = zip(*edges, x.shape[:-1], bins, place, strict=True)
             axes = [
-                _pixels(*axis) if mode == "pool" else _points(*axis, sampling_ratio, aligned)
+                _pixels(*axis) if mode == "pool" else _points(sampling_ratio, aligned, *axis)
                 for axis in geometry
             ]
             if not all(axes):
@@ -84,6 +92,6 @@ def pool(
     return result, gradients
 
 
-def cotangent(result):
+def cotangent(result: Any) -> np.ndarray:
     """Eighths, which every float type holds."""
     return np.round(8 * np.sin(np.arange(result.size))).reshape(result.shape) / 8

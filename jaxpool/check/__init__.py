@@ -1,0 +1,1 @@
+"""`python -m jaxpool.check`. The command is public, and the modules behind it are not."""
