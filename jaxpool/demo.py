@@ -15,15 +15,12 @@ import numpy as np
 from jax import Array
 
 import jaxpool
+from jaxpool._core import extras
 
-try:
+with extras.importing("demo", "flax", "optax", "sklearn"):
     import optax
     from flax import linen as nn
     from sklearn.datasets import load_digits
-except ImportError as error:
-    raise ImportError(
-        f"The demo needs {error.name}. Install jaxpool with its `demo` extra."
-    ) from error
 
 BATCH = 64
 HELD_OUT = 360

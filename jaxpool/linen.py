@@ -11,15 +11,13 @@ from typing import Literal, overload
 from jax import Array
 
 from jaxpool import _layers as layers
-from jaxpool._core import checks
+from jaxpool._core import checks, extras
 from jaxpool._core.types import IntArray, Values
 from jaxpool._layers import __all__ as __all__
 from jaxpool._layers.base import WithIndices
 
-try:
+with extras.importing("flax", "flax"):
     from flax import linen as nn
-except ImportError as error:
-    raise ImportError("`jaxpool.linen` needs Flax. Install it with `pip install flax`.") from error
 
 
 class MaxPool(layers.MaxPool[WithIndices], nn.Module):

@@ -14,14 +14,13 @@ import jax
 from jax import Array
 
 from jaxpool import _layers as layers
+from jaxpool._core import extras
 from jaxpool._core.types import IntArray, Values
 from jaxpool._layers import __all__ as __all__
 from jaxpool._layers.base import WithIndices
 
-try:
+with extras.importing("flax", "flax"):
     from flax import nnx
-except ImportError as error:
-    raise ImportError("`jaxpool.nnx` needs Flax. Install it with `pip install flax`.") from error
 
 _Streams = nnx.Rngs | nnx.RngStream
 

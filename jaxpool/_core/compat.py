@@ -2,8 +2,10 @@
 
 import contextlib
 import contextvars
+import functools
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.export
@@ -15,6 +17,14 @@ Inconclusive: type[Exception] = (
     vars(jax.errors).get("InconclusiveDimensionOperation")
     or vars(jax.core)["InconclusiveDimensionOperation"]
 )
+
+
+@functools.cache
+def failure_of(probe: Callable[[], object]) -> BaseException | None:
+    """Tries a use of JAX's unstable names, once. Its caller has a stable way to fall back on."""
+    # A new thread is outside whatever transforms and meshes the first caller is in.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(probe).exception()
 
 
 def varying_axes(x: Array) -> frozenset[str]:

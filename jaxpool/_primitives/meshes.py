@@ -1,5 +1,6 @@
 """Batch axes and devices: `vmap`, and whether a kernel gets one device's block or a split array."""
 
+import contextlib
 import functools
 import zlib
 from collections.abc import Callable, Sequence
@@ -74,15 +75,19 @@ def _on_each_block(run: Run, problem: Problem, mesh: AbstractMesh, *arrays: Arra
 
 
 def _split_alike(first: "Value", second: "Value", call: Call) -> None:
-    """Tells the partitioner so, at no cost. Nothing but memory is lost where it cannot be told."""
-    from jaxlib.mlir import ir
-    from jaxlib.mlir.dialects import sdy
+    """Asks XLA to shard a gradient like the forward input.
 
-    if jax.config.values.get("jax_use_shardy_partitioner", True) and hasattr(
-        sdy, "ShardingGroupOp"
-    ):
-        # The same in every process, for the sake of the compilation cache.
-        number = zlib.crc32(f"{call.problem} {first.type}".encode())
+    jaxlib does not promise to keep this operation. Without it, results stay right but take more
+    memory.
+    """
+    if not jax.config.values.get("jax_use_shardy_partitioner", True):
+        return
+    # The same in every process, for the sake of the compilation cache.
+    number = zlib.crc32(f"{call.problem} {first.type}".encode())
+    with contextlib.suppress(ImportError, AttributeError, TypeError):
+        from jaxlib.mlir import ir
+        from jaxlib.mlir.dialects import sdy
+
         for value in (first, second):
             sdy.ShardingGroupOp(value, ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number))
 

@@ -7,7 +7,6 @@ they fail, "reference" runs instead.
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import jax
@@ -98,11 +97,12 @@ def saving_only_pooled(
     """The backward pass keeps the formula's argument and what it pooled, and redoes the rest."""
     if not has_primitives(implementation):
         return formula
-    from jax.extend.core.primitives import custom_jvp_call_p
-
-    # Statistics over windows have derivatives of their own.
-    kept = [custom_jvp_call_p, *(_primitives()[step] for step in Step if not step.is_backward)]
-    return jax.checkpoint(formula, prevent_cse=False, policy=lambda made, *_, **__: made in kept)
+    # Statistics over windows have derivatives of their own. Primitives go by their names, so a
+    # JAX that renames one costs some recomputation and breaks nothing.
+    kept = {"custom_jvp_call", *(f"jaxpool_{step}" for step in Step if not step.is_backward)}
+    return jax.checkpoint(
+        formula, prevent_cse=False, policy=lambda made, *_, **__: str(made) in kept
+    )
 
 
 def has_primitives(implementation: Implementation) -> bool:
@@ -218,9 +218,7 @@ def _try_primitives() -> None:
 @functools.cache
 def _breakage() -> str | None:
     """Why the primitives fail on this JAX, if they do."""
-    # A new thread is outside whatever transforms and meshes the first caller is in.
-    with ThreadPoolExecutor(1) as thread:
-        error = thread.submit(_try_primitives).exception()
+    error = compat.failure_of(_try_primitives)
     if error is None:
         return None
     reason = f"jaxpool's primitives do not work with jax {jax.__version__} ({error!r})"

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from jaxpool._core import axiswise, dtypes
+from jaxpool._core import axiswise, compat, dtypes
+from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels import divisors, taps
 from jaxpool._kernels.problems import Kernel, Problem, Windows
@@ -48,13 +49,19 @@ def _select_and_scatter(x: Array, cotangent: Array, axes: Pass, select: Select) 
     )  # fmt: skip
 
 
+def _try_select_and_scatter() -> None:
+    x = jax.ShapeDtypeStruct((2,), np.float32)
+    axes = [Axis(-1, size=2, out=2, window=1)]
+    jax.jit(functools.partial(_select_and_scatter, axes=axes, select=lax.ge)).lower(x, x)
+
+
 def _has_bins(axes: Pass) -> bool:
     return any(axis.adaptive for axis in axes)
 
 
 def _can_select(problem: Windows) -> bool:
-    """Whether select-and-scatter has these windows."""
-    return not any(
+    """Whether select-and-scatter has these windows. Otherwise the saved winners serve."""
+    return not compat.failure_of(_try_select_and_scatter) and not any(
         axis.dilation > 1 or axis.adaptive or axis.low < 0 or axis.high < 0 or axis.may_be_empty
         for axis in problem.axes
     )
