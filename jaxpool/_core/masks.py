@@ -1,67 +1,86 @@
-"""The `mask` and `weights` arguments: what they may hold, and their two spellings."""
+"""Arrays with an entry for each element: `mask`, `weights` and `scores`. One rule fits them all."""
 
-import inspect
-import warnings
 from collections.abc import Sequence
 
-import numpy as np
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
-from jaxpool._core import axiswise, checks
-
-
-def _warn(message: str) -> None:
-    """Blames the first caller outside jaxpool, so that each such line is warned of once."""
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] == "jaxpool":
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, UserWarning, stacklevel=level)
+from jaxpool._core import checks
+from jaxpool._core.types import Shape
 
 
 def booleans(value: object) -> Array:
-    """The mask as a bool array. Concrete ones that were meant as something else are caught."""
+    """The mask as a bool array. Its dtype alone says what it means, so `jit` changes nothing."""
     mask = checks.array("mask", value)
-    host = None if mask.dtype == bool else checks.concrete(value)
-    if host is not None:
-        host = host.real.astype(np.float64)
-        if not (host >= 0).all():
-            raise ValueError(
-                f"`mask` holds {host.min():g}, and any number but 0 would mark a real element. "
-                "For an additive mask, which is 0 for real elements, pass `mask == 0`."
-            )
-        if (host != np.floor(host)).any():
-            _warn(
-                "`mask` holds fractions, and each counts as True. To weigh elements, pass them as "
-                "`weights`; to silence this, pass `mask != 0`."
-            )
-    return mask if mask.dtype == bool else mask.astype(bool)
-
-
-def _aligned(name: str, array: Array, shape: Sequence[int], pooled: Sequence[int]) -> Array:
-    """`array` at the rank of `shape`. It broadcasts against it, or ends at the last pooled axis."""
-    rank = len(shape) + max(pooled) + 1
-    of_positions = (
-        array.ndim == rank < len(shape)
-        and checks.broadcasts(array.shape, shape[:rank])
-        and all(array.shape[len(shape) + at] == shape[at] for at in pooled)
-    )
-    if of_positions and not checks.broadcasts(array.shape, shape):
-        return axiswise.with_trailing_axes(array, len(shape))
-    if of_positions and array.size != 1:
-        added = ", ".join(["None"] * (len(shape) - rank))
-        _warn(
-            f"`{name}` of shape {array.shape} fits `inputs` of shape {tuple(shape)} in two ways, "
-            f"and is matched with the last axes. Write `{name}[{added}]` for that, or "
-            f"`{name}[..., {added}]` for one to each position, as `sequence_pool` has it."
+    if mask.dtype == bool:
+        return mask
+    if not jnp.issubdtype(mask.dtype, jnp.integer):
+        raise TypeError(
+            f"`mask` must hold booleans or integers, got {mask.dtype}. If 1 marks the real "
+            "elements, pass `mask != 0`. If it is additive, with 0 for them, pass `mask == 0`. "
+            "If it says how much each counts, pass it as `weights`."
         )
-    return checks.broadcastable(name, array, shape)
+    host = checks.concrete(value)
+    if host is not None and (host < 0).any():
+        raise ValueError(
+            f"`mask` holds {host.min()}, and any number but 0 would mark a real element. "
+            "For an additive mask, which is 0 for real elements, pass `mask == 0`."
+        )
+    return mask.astype(bool)
 
 
-def for_axes(value: object, shape: Sequence[int], pooled: Sequence[int]) -> Array | None:
-    return None if value is None else _aligned("mask", booleans(value), shape, pooled)
+def added_axes(name: str, own: Shape, shape: Shape, pooled: Sequence[int]) -> Shape:
+    """The axes of values of `shape` that an array of shape `own` lacks, and is shared along.
+
+    `pooled` counts from the end. NumPy's broadcasting would match a short array with whichever
+    axes happen to have its sizes. Here it has one of three forms, and no shape fits two of them
+    with different meanings, so equal sizes cannot move it to another axis.
+    """
+    rank = len(shape)
+    along = sorted(rank + at for at in pooled)
+
+    def fits(axes: Sequence[int], whole: Sequence[int] = (), shared: Sequence[int] = ()) -> bool:
+        return len(axes) == len(own) and all(
+            (size == shape[at] and at not in shared) or (size == 1 and at not in whole)
+            for at, size in zip(axes, own, strict=True)
+        )
+
+    first, last = range(len(own)), range(rank - len(own), rank)
+    others = [at for at in range(rank) if at not in along] if len(own) < rank else []
+    if along[-1] < len(own) < rank and fits(first, whole=[a for a in along if shape[a] != 1]):
+        return tuple(range(len(own), rank))
+    if len(own) <= rank and fits(last, shared=others):
+        return tuple(range(rank - len(own)))
+    if fits(along, whole=[at for at in along if shape[at] != 1]):
+        return tuple(others)
+    raise ValueError(_misfit(name, own, shape, along))
 
 
-def weights_for_axes(value: object, shape: Sequence[int], pooled: Sequence[int]) -> Array | None:
+def _misfit(name: str, own: Shape, shape: Shape, along: Sequence[int]) -> str:
+    forms = dict.fromkeys([shape[: along[-1] + 1], tuple(shape[at] for at in along)])
+    missing = len(shape) - len(own)
+    advice = f"Give it the shape {' or '.join(map(str, forms))}, or all {len(shape)} axes"
+    advice += " with size 1 where it is shared"
+    if missing > 0:
+        added = ", ".join(["None"] * missing)
+        advice += f": `{name}[{added}]` matches it with the last axes"
+        advice += f", and `{name}[:, {added}]` keeps its first axis first"
+    return (
+        f"`{name}` of shape {own} does not fit values of shape {shape}, which are pooled along "
+        f"{'axis' if len(along) == 1 else 'axes'} {', '.join(map(str, along))}. {advice}."
+    )
+
+
+def aligned(name: str, array: Array, shape: Shape, pooled: Sequence[int]) -> Array:
+    """`array` at the rank of `shape`, with size 1 along the axes that share it."""
+    return lax.expand_dims(array, added_axes(name, array.shape, shape, pooled))
+
+
+def for_axes(value: object, shape: Shape, pooled: Sequence[int]) -> Array | None:
+    return None if value is None else aligned("mask", booleans(value), shape, pooled)
+
+
+def weights_for_axes(value: object, shape: Shape, pooled: Sequence[int]) -> Array | None:
     if value is None:
         return None
-    return _aligned("weights", checks.array("weights", value), shape, pooled)
+    return aligned("weights", checks.array("weights", value), shape, pooled)

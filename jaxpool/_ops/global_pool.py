@@ -81,8 +81,9 @@ def global_pool(
         mode: Any of `sequence_pool`'s but "first" and "last", with its formulas and gradients.
         axes: The pooled axes. The default, all but the first and last, takes one batch axis for
             granted: for one image, as under `jax.vmap`, pass `axes=(-3, -2)`.
-        mask: Broadcasts against `inputs`, or has its shape up to the last pooled axis. Elements
-            where it is false are absent.
+        mask: Booleans or integers; elements where it is false are absent. It has the shape of
+            `inputs` up to the last pooled axis, or the pooled axes alone, or every axis with size
+            1 where it is shared.
         keepdims: Keep the pooled axes, at size 1.
         empty: The result where all is masked. Default: the identity for max and min, else 0.
         dtype: The result's, but for max and min. Sums are taken in it, if it is the wider.

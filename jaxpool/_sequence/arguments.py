@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import axiswise, checks
+from jaxpool._core import axiswise, checks, masks
 from jaxpool._core.sizes import surely_at_most, surely_less
 from jaxpool._core.types import Shape
 
@@ -139,41 +139,26 @@ def leading(name: str, value: Array, wanted: Sequence[int], rows_at: int | None,
     return jnp.broadcast_to(value, tuple(wanted))
 
 
-def without_features(value: Array, shape: Shape, rows_at: int) -> Array:
-    """A mask, if spelled to broadcast against `shape`, as its first axes instead."""
-    if (
-        value.ndim < len(shape)
-        and _fits(value.shape, shape[: value.ndim], rows_at)
-        and value.ndim > rows_at
-    ):
-        return value
-    spelled = (1,) * (len(shape) - value.ndim) + value.shape
-    rank = max([rows_at, *(axis for axis, size in enumerate(spelled) if size != 1)]) + 1
-    if len(spelled) == len(shape) and _fits(spelled[:rank], shape[:rank], rows_at):
-        return value.reshape(spelled[:rank])
-    return value
-
-
 def shared(value: Array, rank: int) -> Array:
     """With the batch axes that it lacks."""
     return value.reshape((1,) * (rank - value.ndim) + value.shape)
 
 
 def per_element(name: str, value: Array, shape: Shape, axis: int) -> Array:
-    """A mask, weights or scores at the rank of `shape`. Only its feature axes may have size 1.
+    """A mask, weights or scores at the rank of `shape`. Only its feature axes keep a size of 1."""
+    value = masks.aligned(name, value, shape, [axis - len(shape)])
+    return jnp.broadcast_to(value, shape[: axis + 1] + value.shape[axis + 1 :])
 
-    It starts at the first axis, or ends at the elements' `axis`, or else ends at the last axis.
-    """
-    starts = [0 if value.ndim > axis else axis + 1 - value.ndim, len(shape) - value.ndim]
-    for start in (start for start in starts if start >= 0):
-        spelled = ((1,) * start + value.shape + (1,) * len(shape))[: len(shape)]
-        if value.ndim <= len(shape) and _fits(spelled, shape, axis):
-            return jnp.broadcast_to(value.reshape(spelled), shape[: axis + 1] + spelled[axis + 1 :])
-    raise ValueError(
-        f"`{name}` has shape {value.shape}, which does not fit values of shape {shape} with "
-        f"sequences along axis {axis}. Give it the shape {shape[: axis + 1]}, followed by any of "
-        "the values' next axes."
-    )
+
+def per_whole_row(mask: Array, shape: Shape, axis: int, purpose: str) -> Array:
+    """A mask with the axes of `shape` up to `axis`, where it may not differ between features."""
+    fitted = per_element("mask", mask, shape, axis)
+    if any(size != 1 for size in fitted.shape[axis + 1 :]):
+        raise ValueError(
+            f"`mask` of shape {mask.shape} differs between features, and {purpose} whole rows. "
+            f"Give it the shape {shape[: axis + 1]}."
+        )
+    return fitted.reshape(shape[: axis + 1])
 
 
 def per_row(name: str, value: Array, shape: Shape, rank: int, rows_at: int) -> Array:

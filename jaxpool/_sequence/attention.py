@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxpool._core import axiswise, checks, dtypes, formulas, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
-from jaxpool._sequence import padded
+from jaxpool._sequence import arguments, padded
 from jaxpool._sequence.options import Elements
 from jaxpool._sequence.row_groups import Grouping, RowGroups
 
@@ -19,13 +19,9 @@ def _checked(
 
 
 def _grouping(x: Array, lengths: Array | None, mask: Array | None) -> Grouping:
-    _, grouping, given = padded.as_rows(x, x.ndim - 2, lengths, Elements(mask=mask))
-    if given.mask is not None:
-        raise ValueError(
-            f"`mask` differs between features, and attention weighs whole rows. Give it the shape "
-            f"{x.shape[:-1]}."
-        )
-    return grouping
+    if mask is not None:
+        mask = arguments.per_whole_row(mask, x.shape, x.ndim - 2, "attention weighs")
+    return padded.as_rows(x, x.ndim - 2, lengths, Elements(mask=mask))[1]
 
 
 def without_padding(x: Array, lengths: IntArray | None, mask: Values | None) -> Array:

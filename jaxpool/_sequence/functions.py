@@ -70,9 +70,9 @@ def sequence_pool(
         mode: One of the above, in any letter case; "avg" and "average" are "mean". A tuple of
             modes gives a tuple of results, which share their passes over the values.
         lengths: `[...]`, for sequences padded on the right. Traced ones are clamped to `0..T`.
-        mask: `[..., T]`, true for real elements: padded left or right, or with holes. It may
-            go on with the next axes of `inputs`, to differ between heads or features; be `[T]`,
-            for the whole batch; or broadcast against `inputs`, as `[..., T, 1]`.
+        mask: `[..., T]`, booleans or integers, true for real elements: padded left or right, or
+            with holes. It may go on with the next axes of `inputs`, to differ between heads or
+            features; or be `[T]`, for the whole batch. Any axis but `T` may have size 1.
         axis: The sequence axis. For time-major `[T, B, D]`, pass 0, with lengths `[B]` or a mask
             `[T, B]`.
         weights: Shaped like `mask`, and differentiable. A weight of w counts an element w times.

@@ -37,8 +37,7 @@ def _pack(x: Array, lengths: Array | None, mask: Array | None, *, size: int) -> 
         return _rows_or_fill(lax.collapse(x, 0, 2), rows, rows >= 0, Constant(0)), offsets
 
     if mask is not None:
-        mask = arguments.without_features(mask, x.shape, 1)
-        mask = arguments.leading("mask", mask, x.shape[:2], 1, f"`padded` of shape {x.shape}")
+        mask = arguments.per_whole_row(mask, x.shape, 1, "`pack` moves")
     splits = [(None, *sharding.entries(x)[2:]), (None,)]
     return sharding.automatically(run, x, lengths, mask, result=splits)
 

@@ -3,7 +3,7 @@
 from typing import TypeAlias, TypeVar
 
 import jax
-from jax import Array
+from jax import Array, lax
 
 from jaxpool._core import checks, masks
 from jaxpool._core.types import AnyMesh, Shape, Values
@@ -20,16 +20,15 @@ def array(name: str, value: Sharded) -> Either:
     return value if isinstance(value, PaddedArray) else checks.array(name, value)
 
 
-def _broadcasting(name: str, value: PaddedArray, shape: Shape) -> PaddedArray:
-    if value.ndim != len(shape) or not checks.broadcasts(value.shape, shape):
-        raise ValueError(f"`{name}` of shape {value.shape} needs each axis of {shape}, or size 1.")
-    return value
+def _aligned(name: str, value: PaddedArray, shape: Shape, plan: Plan) -> PaddedArray:
+    added = masks.added_axes(name, value.shape, shape, plan.positions)
+    return PaddedArray(lax.expand_dims(value.data, added), value.split.expanded(added), value.mesh)
 
 
 def mask(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
     if not isinstance(value, PaddedArray):
         return masks.for_axes(value, shape, plan.positions)
-    return jax.tree.map(masks.booleans, _broadcasting("mask", value, shape))
+    return jax.tree.map(masks.booleans, _aligned("mask", value, shape, plan))
 
 
 def weights(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
@@ -37,7 +36,7 @@ def weights(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
         plan.check_weights(value.data if isinstance(value, PaddedArray) else value)
     if not isinstance(value, PaddedArray):
         return masks.weights_for_axes(value, shape, plan.positions)
-    return _broadcasting("weights", value, shape)
+    return _aligned("weights", value, shape, plan)
 
 
 def stays_padded(padded: bool | None, x: Either) -> bool:

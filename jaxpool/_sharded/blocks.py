@@ -119,7 +119,7 @@ def pool_block(
     Args:
         partition: How the full array is split, as in `shard_map`'s `in_specs`.
         shape: The full array's true shape, if its blocks end in padding.
-        mask, weights: Broadcast against `block`.
+        mask, weights: This device's parts, which fit `block` as they do `inputs` in `window_pool`.
 
     >>> mesh, spec = jax.make_mesh((2,), ("x",)), PoolSpec("max", 3, 1, "SAME", axes=0)
     >>> rows = jax.P("x")

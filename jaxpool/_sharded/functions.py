@@ -101,7 +101,7 @@ def sharded_pool(
         mesh: Default: the mesh of `inputs`, or else the one set with `jax.set_mesh`.
         partition: A `PartitionSpec`. Default: that of `inputs`. Under `jit` or `grad`, an array on
             an automatic mesh does not know its own.
-        mask, weights: Broadcast against `inputs`; each may be a `PaddedArray`.
+        mask, weights: As for `window_pool`; each may be a `PaddedArray`.
         padded: Return a `PaddedArray`, which stays split at any size. Default: if `inputs` is one.
             An ordinary array is gathered along axes that do not divide.
 

@@ -54,6 +54,15 @@ class Split:
             tuple(self.shards[at] for at in kept),
         )
 
+    def expanded(self, axes: Sequence[int]) -> "Split":
+        """With new axes of size 1, which lie at `axes` in the result. Those are in order."""
+        shape, names, shards = list(self.shape), list(self.names), list(self.shards)
+        for at in axes:
+            shape.insert(at, 1)
+            names.insert(at, ())
+            shards.insert(at, 1)
+        return Split(tuple(shape), tuple(names), tuple(shards))
+
     def of_mask(self, shape: Sequence[int]) -> "Split":
         return self.resized(shape).replicated([at for at, size in enumerate(shape) if size == 1])
 

@@ -99,8 +99,9 @@ def max_pool(
         ceil_mode: Round the number of windows up. True drops a last window that starts past the
             input, as PyTorch does; "keep" keeps it.
         axes: The pooled axes. `(-2, -1)` is channels-first.
-        mask: Broadcasts against `inputs`, or has its shape up to the last pooled axis. Elements
-            where it is false are absent.
+        mask: Booleans or integers; elements where it is false are absent. It has the shape of
+            `inputs` up to the last pooled axis, or the pooled axes alone, or every axis with size
+            1 where it is shared.
         empty: The result of a window with no element. Default: -inf, or the dtype's least value.
         implementation: "native", "xla" or "reference"; None chooses for the platform.
         boundary: What the padding holds: None for nothing, or "wrap", "reflect", "symmetric" or
