@@ -111,6 +111,11 @@ def scalar(name: str, value: object) -> Scalar:
     return cast(jax.Array, value) if is_traced(value) else Constant(number(name, value))
 
 
+def empty(value: object) -> Scalar | None:
+    """The `empty` argument. None stands for the mode's default."""
+    return None if value is None else scalar("empty", value)
+
+
 def all_positive(name: str, value: object) -> None:
     """Checks an array that may be traced, if it is not."""
     host = concrete(value)

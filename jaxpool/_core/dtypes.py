@@ -53,7 +53,7 @@ def carrier(dtype: DTypeLike) -> np.dtype:
 
 
 def accumulator(dtype: DTypeLike) -> np.dtype:
-    """What sums of `dtype` are added in."""
+    """What kernels add values of `dtype` in. Callers widen integers whose sum may outgrow it."""
     dtype = jnp.dtype(dtype)
     if dtype.itemsize >= 4:
         return dtype
@@ -61,11 +61,17 @@ def accumulator(dtype: DTypeLike) -> np.dtype:
 
 
 def of_sum(dtype: DTypeLike) -> np.dtype:
-    return jnp.dtype(dtype) if is_inexact(dtype) else accumulator(dtype)
+    """That of `jnp.sum`: integers become the widest of their kind that JAX has turned on."""
+    if is_inexact(dtype):
+        return jnp.dtype(dtype)
+    return canonical(np.uint64 if jnp.issubdtype(dtype, jnp.unsignedinteger) else np.int64)
 
 
 def of_mean(dtype: DTypeLike) -> np.dtype:
-    return jnp.dtype(dtype if is_inexact(dtype) else jnp.float32)
+    """That of `jnp.mean`."""
+    if is_inexact(dtype):
+        return jnp.dtype(dtype)
+    return jnp.dtype(jnp.float64 if jnp.dtype(dtype).itemsize == 8 else jnp.float32)
 
 
 def working(dtype: DTypeLike) -> np.dtype:
@@ -76,11 +82,11 @@ def working(dtype: DTypeLike) -> np.dtype:
 def widened(dtype: DTypeLike, result: DTypeLike) -> np.dtype:
     """What an input of `dtype` becomes before it is summed into `result`."""
     dtype, result = jnp.dtype(dtype), jnp.dtype(result)
-    if dtype == result:
+    if dtype == result and is_inexact(dtype):
         return dtype
     if is_inexact(dtype) or is_inexact(result):
         return np.promote_types(working(dtype), working(result))
-    return result if result.itemsize >= 4 and np.can_cast(dtype, result) else dtype
+    return result if result.itemsize >= 4 and np.can_cast(dtype, result) else of_sum(dtype)
 
 
 def require_real(name: str, dtype: DTypeLike, purpose: str) -> None:
@@ -102,6 +108,13 @@ def identity(dtype: DTypeLike, largest: bool) -> np.ndarray:
     if np.isinf(infinity):
         return infinity
     return np.array(jnp.finfo(dtype).min if largest else jnp.finfo(dtype).max, dtype)
+
+
+def missing(dtype: DTypeLike) -> np.ndarray:
+    """What `jnp.take` reads past an array's end: NaN, or else an integer at a limit."""
+    if is_inexact(dtype):
+        return np.array(np.nan).astype(dtype)
+    return identity(dtype, largest=jnp.issubdtype(dtype, jnp.signedinteger))
 
 
 def fill_value(empty: Scalar, dtype: DTypeLike, name: str = "empty") -> np.ndarray | jax.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +31,7 @@ class Mode:
     over: Over
     takes_complex: bool = False
     takes_weights: bool = False
+    empty: float = 0  # the default result of a group with no element
     merges: bool = False  # over windows, it takes its form in `_window/statistics.py`
 
     @property
@@ -55,10 +57,12 @@ MODES = (
     Mode("sqrt", Reduction.SQRT, Over.DISJOINT, **_SUMS),
     Mode("first", Reduction.FIRST, Over.ROWS, takes_complex=True),
     Mode("last", Reduction.LAST, Over.ROWS, takes_complex=True),
-    Mode("logsumexp", formulas.logsumexp, _MERGED, takes_weights=True, merges=True),
+    Mode(
+        "logsumexp", formulas.logsumexp, _MERGED, takes_weights=True, empty=-math.inf, merges=True
+    ),
     Mode("std", formulas.std, _MERGED, takes_weights=True, merges=True),
     Mode("var", formulas.variance, _MERGED, takes_weights=True, merges=True),
-    Mode("prod", formulas.product, _MERGED, merges=True),
+    Mode("prod", formulas.product, _MERGED, empty=1, merges=True),
     Mode("median", Reduction.MEDIAN, Over.WINDOWS),
 )
 

@@ -52,13 +52,13 @@ class Pooler:
     ) -> Array | WithIndices:
         method = mode.method
         if not isinstance(method, Reduction):
-            return self.finish(mode, self._formula(method), dtype, or_zero(empty))
+            return self.finish(mode, self._formula(method), dtype, or_default(mode, empty))
         if indices:
             values, found = self.groups.select(method, self.x)
             return self.finish(mode, values, dtype, empty), found
         values = self._mean if method is Reduction.MEAN else self.counted.reduce(method, self.x)
         if self.may_cancel and method is not Reduction.SUM:
-            empty = or_zero(empty)
+            empty = or_default(mode, empty)
         return self.finish(mode, values, dtype, empty)
 
     def finish(self, mode: Mode, values: Array, dtype: np.dtype, empty: Scalar | None) -> Array:
@@ -92,8 +92,8 @@ class Pooler:
         return deviation(groups, self.values, mean, self.ddof, self.eps)
 
 
-def or_zero(empty: Scalar | None) -> Scalar:
-    return Constant(0) if empty is None else empty
+def or_default(mode: Mode, empty: Scalar | None) -> Scalar:
+    return Constant(mode.empty) if empty is None else empty
 
 
 def filled(values: Array, count: Array, dtype: np.dtype, empty: Scalar, ddof: float = 0) -> Array:

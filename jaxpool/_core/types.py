@@ -13,6 +13,7 @@ Ints: TypeAlias = int | np.integer | Sequence[int] | np.ndarray
 OutputSizes: TypeAlias = Ints | Sequence[int | None]
 Padding: TypeAlias = str | Ints | Sequence[int | Sequence[int]]
 CeilMode: TypeAlias = bool | Literal["keep"]
+CountPadding: TypeAlias = bool | Sequence[bool] | None
 Boundary: TypeAlias = Literal["wrap", "reflect", "symmetric", "edge"]
 Boundaries: TypeAlias = str | Sequence[str | None] | None
 

@@ -29,7 +29,7 @@ class EmbeddingBag(Layer):
     features: int
     mode: str = "mean"
     _: KW_ONLY
-    empty: float = 0.0
+    empty: float | None = None
     embedding_init: Callable[..., Array] = _NORMAL
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32

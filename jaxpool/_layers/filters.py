@@ -40,7 +40,7 @@ class WindowPool(Layer, Generic[WithIndices]):
     ceil_mode: CeilMode = False
     axes: Ints | None = None
     empty: float | None = None
-    count_include_pad: bool | Sequence[bool] = True
+    count_include_pad: bool | Sequence[bool] = False
     divisor: float | None = None
     dtype: DTypeLike | None = None
     p: float = 2

@@ -51,7 +51,7 @@ class RoIAlign(RoIPool):
     aligned: bool = True
     mode: str = "mean"
     position_sensitive: bool = False
-    differentiable_boxes: bool = False
+    differentiable_boxes: bool = True
 
     _function = staticmethod(roi.roi_align)
 
@@ -72,7 +72,7 @@ class MultiScaleRoIAlign(Layer):
     aligned: bool = True
     mode: str = "mean"
     position_sensitive: bool = False
-    differentiable_boxes: bool = False
+    differentiable_boxes: bool = True
     implementation: Implementation = None
 
     _function = staticmethod(roi.multiscale_roi_align)

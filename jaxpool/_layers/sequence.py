@@ -28,7 +28,7 @@ class _RowLayer(Layer, Generic[WithIndices]):
 
     ddof: float = 0
     eps: float = 0.0
-    empty: float = 0.0
+    empty: float | None = None
     return_indices: WithIndices = False  # type: ignore[assignment]
     dtype: DTypeLike | None = None
     implementation: Implementation = None

@@ -1,7 +1,6 @@
 """Layers that pool sliding windows."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import ClassVar, Generic, Literal, overload
 
@@ -11,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxpool._core.types import (
     Boundaries,
     CeilMode,
+    CountPadding,
     Implementation,
     IntArray,
     Ints,
@@ -85,7 +85,7 @@ class MinPool(MaxPool[WithIndices]):
 class AvgPool(_Windowed):
     """The arguments of `jaxpool.avg_pool`."""
 
-    count_include_pad: bool | Sequence[bool] = True
+    count_include_pad: CountPadding = None
     _: KW_ONLY
     divisor: float | None = None
     dtype: DTypeLike | None = None

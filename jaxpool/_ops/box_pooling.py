@@ -4,10 +4,11 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._core import checks, dtypes, sharding
+from jaxpool._core import axiswise, checks, dtypes, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
@@ -25,6 +26,14 @@ _LAYOUTS = {
 }
 
 
+@jax.custom_jvp
+def _spoiled(pooled: Array, is_stray: Array) -> Array:
+    return jnp.where(is_stray, dtypes.missing(pooled.dtype), pooled)
+
+
+_spoiled.defjvps(lambda change, *_: change, None)
+
+
 def _pool_boxes(
     binning: Binning, how: Implementation, levels: list[Array], boxes: Array, images: Array | None
 ) -> Array:
@@ -38,6 +47,7 @@ def _pool_boxes(
     levels = [level.astype(dtypes.carrier(dtype)) for level in levels]
     if boxes.ndim == 3:  # each image is a batch of its own
         levels = [level[:, None] for level in levels]
+    is_stray = None if images is None else images >= x.shape[0]
     images = jnp.zeros(boxes.shape[:-1], jnp.int32) if images is None else images
     corners = boxes.astype(dtypes.working(dtype))
     spans, maps = box_bins.place(binning, corners, images, levels[0].shape[-2 - rank])
@@ -54,7 +64,11 @@ def _pool_boxes(
         corner_bits = rank * (binning.mode is Reduction.MAX)
         samples = math.prod(map(problem.most, range(rank)))
         checks.indexable("One map's sampling grid", 2**corner_bits * samples)
-    return steps.pool(problem, how, *levels, spans, maps).astype(dtype)
+    pooled = steps.pool(problem, how, *levels, spans, maps).astype(dtype)
+    if is_stray is None:
+        return pooled
+    # A box on no image passes no derivative back as it is, so the gradient needs no second pass.
+    return _spoiled(pooled, axiswise.with_trailing_axes(is_stray, pooled.ndim))
 
 
 @compiled

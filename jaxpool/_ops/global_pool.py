@@ -85,7 +85,8 @@ def global_pool(
             `inputs` up to the last pooled axis, or the pooled axes alone, or every axis with size
             1 where it is shared.
         keepdims: Keep the pooled axes, at size 1.
-        empty: The result where all is masked. Default: the identity for max and min, else 0.
+        empty: The result where all is masked. Default: -inf for "max" and "logsumexp", inf for
+            "min", 1 for "prod", and otherwise 0.
         dtype: The result's, but for max and min. Sums are taken in it, if it is the wider.
         weights: Spelt as `mask` is. An element of weight w counts w times.
         return_indices: For max and min, also each winner's flat position over the pooled axes.
@@ -101,7 +102,7 @@ def global_pool(
     return _global(
         x,
         masks.for_axes(mask, x.shape, plan.positions),
-        None if empty is None else checks.scalar("empty", empty),
+        checks.empty(empty),
         masks.weights_for_axes(weights, x.shape, plan.positions),
         plan=plan,
         indices=checks.flag("return_indices", return_indices),

@@ -11,7 +11,7 @@ from jaxpool._core import checks, dtypes, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.geometry import pooled_shape, resized
 from jaxpool._core.sizes import surely_less
-from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values
+from jaxpool._core.types import CeilMode, CountPadding, Implementation, Ints, Padding, Values
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
@@ -77,7 +77,7 @@ def quantized_avg_pool(
     out_scale: Values | None = None,
     out_zero_point: Values | None = None,
     dtype: DTypeLike | None = None,
-    count_include_pad: bool | Sequence[bool] = True,
+    count_include_pad: CountPadding = None,
     divisor: float | None = None,
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
@@ -113,7 +113,7 @@ def quantized_avg_pool(
         divisor=divisor, dilation=dilation, ceil_mode=ceil_mode, axes=axes,
         implementation=implementation,
     )  # fmt: skip
-    plan = resolve(spec, x.shape)
+    plan = resolve(spec, x.shape, mask is not None)
     if surely_less(_MAX_AREA, plan.area):
         raise ValueError(
             f"`window_shape` holds {plan.area} elements, and an int32 sum of bytes at most "

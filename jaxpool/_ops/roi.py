@@ -33,8 +33,8 @@ def roi_pool(
             Where the batch is split across devices, use the second form: it sends nothing.
             A box lists the last axis first: x1, x2 in 1-D, and x1, y1, z1, x2, y2, z2 in 3-D.
         output_shape: The bins along each pooled axis, in the array's order, or one int for all.
-        batch_indices: `[boxes]`: each box's image. Padding gives zeros: a negative index, a
-            traced one that is too large, or a box that is not finite.
+        batch_indices: `[boxes]`: each box's image. Padding gives zeros: a negative index, or a
+            box that is not finite. A traced index past the last image gives NaN, as in `jnp.take`.
         spatial_scale: Turns the boxes' coordinates into those of `inputs`. One for each axis
             follows the array's order, as `output_shape` does: z, y, x.
         implementation: "native", "xla" or "reference". None picks the fastest.
@@ -62,7 +62,7 @@ def roi_align(
     aligned: bool = True,
     mode: str = "mean",
     position_sensitive: bool = False,
-    differentiable_boxes: bool = False,
+    differentiable_boxes: bool = True,
     implementation: Implementation = None,
 ) -> Array:
     """Pools bilinear samples on a grid in each bin of each box, as in Mask R-CNN (He et al., 2017).
@@ -71,7 +71,7 @@ def roi_align(
     image gives 0. The gradient goes to each point's pixels by their weights. Samples are linear in
     1-D and trilinear in 3-D. Shapes and the other arguments are those of `roi_pool`.
 
-    Two defaults differ from torchvision's, which are `sampling_ratio=-1` and `aligned=False`.
+    For torchvision's defaults, pass `sampling_ratio=-1, aligned=False, differentiable_boxes=False`.
 
     Args:
         sampling_ratio: Points per bin and axis. 0 or -1 adapts it to each box: `ceil(bin size)`.
@@ -80,12 +80,14 @@ def roi_align(
             the samples' weighted corners, `max(w * x)`. Only "mean" has native kernels.
         position_sensitive: Each bin has its own channels, as in R-FCN (Dai et al., 2016) and
             torchvision's `ps_roi_align`: of `n` bins, number `b` reads `inputs[..., b::n]`.
-        differentiable_boxes: The boxes get derivatives too, as their points move over the map.
+        differentiable_boxes: Whether the boxes have derivatives, as their points move over the map.
+            False makes them constants, as torchvision does. Boxes that are not differentiated
+            cost nothing either way.
 
     >>> x = jnp.arange(16.0).reshape(1, 4, 4, 1)
     >>> roi_align(x, jnp.array([[0, 0, 4, 4]]), 2).squeeze().tolist()
     [[2.5, 4.5], [10.5, 12.5]]
-    >>> total = lambda boxes: roi_align(x, boxes, 1, differentiable_boxes=True).sum()
+    >>> total = lambda boxes: roi_align(x, boxes, 1).sum()
     >>> jax.grad(total)(jnp.array([[1.0, 1.0, 3.0, 3.0]])).tolist()
     [[0.5, 2.0, 0.5, 2.0]]
     """
@@ -110,7 +112,7 @@ def multiscale_roi_align(
     aligned: bool = True,
     mode: str = "mean",
     position_sensitive: bool = False,
-    differentiable_boxes: bool = False,
+    differentiable_boxes: bool = True,
     implementation: Implementation = None,
 ) -> Array:
     """`roi_align` on the level of a feature pyramid that suits each box (Lin et al., 2017).

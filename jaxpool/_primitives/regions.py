@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from jaxpool._core import sharding
 from jaxpool._kernels import registry
@@ -108,10 +109,11 @@ def _pool(step: Step, problem: Regions, *operands: Array) -> list[Array]:
 
 
 def _forward(
-    step: Step, problem: Regions, *operands: Array
+    step: Step, problem: Regions, *primals: CustomVJPPrimal
 ) -> tuple[list[Array], tuple[Sequence[Array], Sequence[Array]]]:
+    operands = [primal.value for primal in primals]
     results = _pool(step if step is Step.TOTAL else Step.EXTREME_AND_WINNER, problem, *operands)
-    levels = operands[:-2] if problem.differentiable_spans else ()
+    levels = operands[:-2] if primals[-2].perturbed else ()
     saved = levels, (*results[1:], *operands[-2:])
     return results[:1] if step is Step.EXTREME else results, saved
 
@@ -124,16 +126,18 @@ def _backward(
 ) -> tuple[Array | None, ...]:
     (levels, rest), linear = saved, step if step is Step.TOTAL else Step.PICK
     spans, cotangent = rest[-2], cotangents[0]
+    if isinstance(cotangent, SymbolicZero):
+        cotangent = jnp.zeros(cotangent.shape, cotangent.dtype)
     products = (
         _run(linear, slope, *levels, *rest)[0].astype(spans.dtype) * cotangent.astype(spans.dtype)
-        for slope in problem.derivatives().values()
+        for slope in (problem.derivatives().values() if levels else ())
     )
     columns = [product.sum(range(spans.ndim - 1, product.ndim)) for product in products]
     by_spans = jnp.stack(columns, -1) if columns else None
     return *_run(TRANSPOSES[linear], problem, cotangent, *rest), by_spans, None
 
 
-_pool.defvjp(_forward, _backward)
+_pool.defvjp(_forward, _backward, symbolic_zeros=True)
 
 
 def apply_reference(step: Step, problem: Regions, *operands: Array) -> Array:

@@ -1,27 +1,31 @@
 """Applies modes to groups of rows."""
 
 from collections.abc import Callable
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import checks, dtypes, formulas, pooling, sharding
-from jaxpool._core.compiling import Constant, Scalar
+from jaxpool._core import axiswise, checks, dtypes, formulas, pooling, sharding
+from jaxpool._core.compiling import Scalar
 from jaxpool._core.geometry import resized
-from jaxpool._core.groups import Groups, Reduction
+from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.modes import Mode
+from jaxpool._core.sizes import surely_less
 from jaxpool._core.types import Implementation
 from jaxpool._kernels.problems.links import STATISTICS
 from jaxpool._primitives import steps
-from jaxpool._sequence.gathered import GatheredGroups, arrange
+from jaxpool._sequence.gathered import GatheredGroups, arrange, taken
 from jaxpool._sequence.options import Elements, Options, Pooled, Results, result_dtype
+from jaxpool._sequence.options import options as chosen_options
 from jaxpool._sequence.row_groups import Grouping, RowGroups
 
 
 def operand(mode: Mode, x: Array, dtype: np.dtype, is_weighted: bool) -> np.dtype:
     """What `x` becomes before it is pooled into `dtype`."""
-    if mode.selects or dtype == mode.result_dtype(x.dtype, is_weighted):
+    is_natural = dtype == mode.result_dtype(x.dtype, is_weighted)
+    if mode.selects or (is_natural and dtypes.is_inexact(dtype)):
         return x.dtype
     is_sum = mode.method is Reduction.SUM and not is_weighted
     return dtypes.widened(x.dtype, dtype if is_sum else dtypes.working(dtype))
@@ -51,12 +55,11 @@ def _summary(groups: Groups, x: Array, options: Options) -> dict[str, Array]:
 
 
 def _pool(
-    x: Array, grouping: Grouping, given: Elements, empty: Scalar, options: Options,
+    x: Array, grouping: Grouping, given: Elements, empty: Scalar | None, options: Options,
     results: list[np.dtype],
 ) -> list[Pooled]:  # fmt: skip
     groups = arrange(x, grouping, given.rows, given.mask, options.implementation)
     known = {} if given.is_weighted else _summary(groups, x, options)
-    fill = None if isinstance(empty, Constant) and empty.value == 0 else empty  # as kernels leave
     poolers: dict[np.dtype, pooling.Pooler] = {}
 
     def pool(mode: Mode, dtype: np.dtype) -> Pooled:
@@ -70,8 +73,8 @@ def _pool(
                 groups, x.astype(wide), given.weights, given.scores, options.ddof, options.eps
             )
         if mode.name not in known:
-            return poolers[wide].pool(mode, dtype, fill, options.indices)
-        values = poolers[wide].finish(mode, known[mode.name], dtype, fill)
+            return poolers[wide].pool(mode, dtype, empty, options.indices)
+        values = poolers[wide].finish(mode, known[mode.name], dtype, empty)
         return (values, known[f"arg{mode.name}"]) if options.indices else values
 
     return list(map(pool, options.modes, results))
@@ -88,22 +91,68 @@ def checked(
     checks.indexable("`rows`", gathered[position])
     checks.growth("num_segments", gathered, shape)
 
-    def run(x: Array, marks: object, given: Elements, empty: Scalar) -> Results:
+    def pooled(x: Array, marks: object, given: Elements, empty: Scalar | None) -> list[Pooled]:
         if 0 in (*x.shape, *gathered, *shape):
-            nothing = (pooling.pool_nothing(shape, d, empty, options.indices) for d in results)
-            return options.packed(list(nothing))
+            return [
+                pooling.pool_nothing(shape, dtype, pooling.or_default(mode, empty), options.indices)
+                for mode, dtype in zip(options.modes, results, strict=True)
+            ]
 
         def formula(x: Array) -> list[Pooled]:
-            return pool(x, marks, given, empty, options, results)
+            table, own = _narrowed(x, position, given, options, results)
+            return pool(table, marks, own, empty, options, results)
 
         if not given.is_weighted and all(isinstance(m.method, Reduction) for m in options.modes):
-            return options.packed(formula(x))
-        return options.packed(steps.saving_only_pooled(options.implementation, formula)(x))
+            return formula(x)
+        return steps.saving_only_pooled(options.implementation, formula)(x)
+
+    def run(x: Array, marks: object, given: Elements, empty: Scalar | None) -> Results:
+        found = pooled(x, marks, given, empty)
+        if given.rows is None or 0 in (*gathered, *shape):
+            return options.packed(found)
+        strays = _strays(x, position, given)
+        counting = chosen_options("sum", implementation=options.implementation)
+        (count,) = pool(strays, marks, Elements(), None, counting, [strays.dtype])
+        return options.packed([_spoiled(cast(Array, count) != 0, one) for one in found])
 
     return run
 
 
-def pool(x: Array, grouping: Grouping, given: Elements, empty: Scalar, options: Options) -> Results:
+def _narrowed(
+    x: Array, position: int, given: Elements, options: Options, results: list[np.dtype]
+) -> tuple[Array, Elements]:
+    """Only the rows that are read, where the whole table would otherwise be converted."""
+    if given.rows is None or not surely_less(given.rows.shape[-1], x.shape[position]):
+        return x, given
+    is_read_in_place = x.dtype.itemsize > 1 and all(
+        dtypes.is_inexact(x.dtype) and dtypes.working(dtype) == dtypes.working(x.dtype)
+        for dtype in results
+    )
+    if is_read_in_place:
+        return x, given
+    numbers = axiswise.positions(given.rows.shape[-1], -1, given.rows.ndim)
+    is_row = (given.rows >= 0) & (given.rows < x.shape[position])
+    return taken(x, given.rows, position), given._replace(rows=jnp.where(is_row, numbers, -1))
+
+
+def _strays(x: Array, position: int, given: Elements) -> Array:
+    """1 for each element that is present and whose row lies past the table's end, else 0."""
+    strays = axiswise.with_trailing_axes(cast(Array, given.rows) >= x.shape[position], x.ndim)
+    for array, absent in ((given.mask, False), (given.weights, 0), (given.scores, -np.inf)):
+        if array is not None and (absent != -np.inf or dtypes.is_inexact(array.dtype)):
+            strays &= array != absent
+    return strays.astype(jnp.float32)
+
+
+def _spoiled(has_stray: Array, pooled: Pooled) -> Pooled:
+    if isinstance(pooled, tuple):
+        return cast(Array, _spoiled(has_stray, pooled[0])), jnp.where(has_stray, -1, pooled[1])
+    return only_where(~has_stray, pooled, dtypes.missing(pooled.dtype))
+
+
+def pool(
+    x: Array, grouping: Grouping, given: Elements, empty: Scalar | None, options: Options
+) -> Results:
     """Pools the elements, which lie along the grouping's last axis. `given` is fitted."""
     position = grouping.array.ndim - 1 - x.ndim
     run = checked(_pool, x, position, grouping.groups, given, options)

@@ -48,7 +48,7 @@ def sequence_pool(
     scores: Values | None = None,
     ddof: float = 0,
     eps: float = 0.0,
-    empty: ArrayLike = 0.0,
+    empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
@@ -77,14 +77,15 @@ def sequence_pool(
             `[T, B]`.
         weights: Shaped like `mask`, and differentiable. A weight of w counts an element w times.
             Not for "prod", or the modes that choose an element.
-        rows: `[..., T]`. Element t is row `rows[..., t]` along `axis`; a negative row is padding,
-            as is a traced one out of range. Everything else then counts elements. If `axis` is
-            the first, all sequences share the table `inputs`.
+        rows: `[..., T]`. Element t is row `rows[..., t]` along `axis`; a negative row is padding.
+            Everything else then counts elements. If `axis` is the first, all sequences share the
+            table `inputs`. A traced row past its end makes the result NaN, as in `jnp.take`.
         scores: Shaped like `mask`, and differentiable. Their softmax over each sequence's real
             elements multiplies the weights.
         ddof: "var" and "std" divide by `n - ddof`, and give `empty` where that is not positive.
         eps: It is added to the variance, under the root of "std".
         empty: The result for a sequence with no element, or (but for "sum") no total weight.
+            Default: 1 for "prod", -inf for "logsumexp", and otherwise 0.
         dtype: The result's, but for a lone mode that chooses an element. Sums are taken in it,
             if it is the wider.
         return_indices: Also return the chosen element's position in `T`, or -1.
@@ -106,7 +107,7 @@ def sequence_pool(
     given = elements(x.shape[axis], rows, mask, weights, scores)
     sizes = padded.lengths_of(lengths, x, axis, given)
     chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
-    return padded.pool(x, sizes, given, checks.scalar("empty", empty), axis=axis, options=chosen)
+    return padded.pool(x, sizes, given, checks.empty(empty), axis=axis, options=chosen)
 
 
 @overload
@@ -140,7 +141,7 @@ def ragged_pool(
     scores: Values | None = None,
     ddof: float = 0,
     eps: float = 0.0,
-    empty: ArrayLike = 0.0,
+    empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
@@ -172,7 +173,7 @@ def ragged_pool(
     arguments.require_rows(bounds, given.shape(x, axis)[axis])
     grouping = Grouping(bounds.array, bounds.array.shape[-1] - 1, by_offsets=True)
     chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
-    return packed.pool(x, grouping, given, checks.scalar("empty", empty), options=chosen)
+    return packed.pool(x, grouping, given, checks.empty(empty), options=chosen)
 
 
 def _by_ids(segment_ids: IntArray, num_segments: int, indices_are_sorted: bool) -> Grouping:
@@ -217,7 +218,7 @@ def segment_pool(
     scores: Values | None = None,
     ddof: float = 0,
     eps: float = 0.0,
-    empty: ArrayLike = 0.0,
+    empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
@@ -246,7 +247,7 @@ def segment_pool(
     x, axis = packed.values("values", values, "segment_ids", grouping.array)
     given = elements(x.shape[axis], rows, mask, weights, scores)
     chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
-    return packed.pool(x, grouping, given, checks.scalar("empty", empty), options=chosen)
+    return packed.pool(x, grouping, given, checks.empty(empty), options=chosen)
 
 
 def segment_softmax(

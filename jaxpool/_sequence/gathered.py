@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +11,25 @@ from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.types import Implementation, WithIndices
 from jaxpool._sequence.masked import MaskedGroups
 from jaxpool._sequence.row_groups import Grouping, RowGroups, divided
+
+
+def taken(x: Array, rows: Array, position: int) -> Array:
+    """`x[rows]` along one axis, with any row for padding. Its gradient adds in at least float32."""
+
+    def take(x: Array, rows: Array) -> Array:
+        at = axiswise.with_trailing_axes(rows.clip(0), x.ndim)
+        return jnp.take_along_axis(x, at, position, mode="clip")
+
+    def take_wide(x: Array, rows: Array) -> Array:
+        return take(x.astype(dtypes.accumulator(x.dtype)), rows).astype(x.dtype)
+
+    # Only the derivative is widened, since that would copy the whole table.
+    narrow = jax.custom_jvp(take)
+    narrow.defjvps(lambda change, _, x, rows: take_wide(change, rows), None)
+    is_narrow = dtypes.is_inexact(x.dtype) and x.dtype.itemsize < 4
+    return sharding.automatically(
+        narrow if is_narrow else take, x, rows, result=sharding.entries(x)
+    )
 
 
 class GatheredGroups(Groups):
@@ -25,12 +45,7 @@ class GatheredGroups(Groups):
         return self.present
 
     def values(self, x: Array) -> Array:
-        def take(x: Array, rows: Array) -> Array:
-            wide = x.astype(dtypes.accumulator(x.dtype))  # which gradients are added in
-            at = axiswise.with_trailing_axes(rows.clip(0), x.ndim)
-            return jnp.take_along_axis(wide, at, self.groups.position, mode="clip").astype(x.dtype)
-
-        return sharding.automatically(take, x, self.rows, result=sharding.entries(x))
+        return taken(x, self.rows, self.groups.position)
 
     def reduce(self, reduction: Reduction, x: Array) -> Array:
         if reduction not in (Reduction.SUM, Reduction.MEAN, Reduction.SQRT):

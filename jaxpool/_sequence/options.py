@@ -29,7 +29,7 @@ class Common(TypedDict, total=False):
     scores: Values | None
     ddof: float
     eps: float
-    empty: ArrayLike
+    empty: ArrayLike | None
     dtype: DTypeLike | None
     implementation: Implementation
 

@@ -35,7 +35,7 @@ def _fitted(grouping: Grouping, shape: Shape) -> Grouping:
 
 @compiled
 def pool(
-    x: Array, grouping: Grouping, given: Elements, empty: Scalar, *, options: Options
+    x: Array, grouping: Grouping, given: Elements, empty: Scalar | None, *, options: Options
 ) -> Results:
     axis = grouping.array.ndim - 1
     shape = given.shape(x, axis)

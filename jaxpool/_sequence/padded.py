@@ -62,7 +62,7 @@ def as_rows(
 
 
 def _look_up(
-    table: Array, rows: Array, lengths: Array | None, given: Elements, empty: Scalar,
+    table: Array, rows: Array, lengths: Array | None, given: Elements, empty: Scalar | None,
     options: Options,
 ) -> Results:  # fmt: skip
     """Sequences of rows of one table, which are packed end to end."""
@@ -73,7 +73,7 @@ def _look_up(
             "lengths", lengths, batch, None, f"`rows` of shape {rows.shape}"
         )
 
-    def run(table: Array, lengths: Array | None, given: Elements, empty: Scalar) -> Results:
+    def run(table: Array, lengths: Array | None, given: Elements, empty: Scalar | None) -> Results:
         if lengths is not None:
             real = axiswise.positions(size, -1, axis + 1) < lengths[..., None]
             given = given._replace(mask=axiswise.with_trailing_axes(real, axis + table.ndim))
@@ -96,7 +96,13 @@ def _look_up(
 
 @compiled
 def pool(
-    x: Array, lengths: Array | None, given: Elements, empty: Scalar, *, axis: int, options: Options
+    x: Array,
+    lengths: Array | None,
+    given: Elements,
+    empty: Scalar | None,
+    *,
+    axis: int,
+    options: Options,
 ) -> Results:
     if axis == 0 and given.rows is not None and given.rows.ndim > 1:
         return _look_up(x, given.rows, lengths, given, empty, options)

@@ -14,7 +14,7 @@ from jaxpool._sequence.options import Common, Elements, Modes, Options, Results,
 
 @compiled
 def _pool(
-    x: Array, starts: Array, ends: Array, given: Elements, empty: Scalar, *, options: Options
+    x: Array, starts: Array, ends: Array, given: Elements, empty: Scalar | None, *, options: Options
 ) -> Results:
     axis, count, of = starts.ndim - 1, starts.shape[-1], f"`values` of shape {x.shape}"
     wanted = (*x.shape[:axis], count)
@@ -57,7 +57,7 @@ def span_pool(
     scores: Values | None = None,
     ddof: float = 0,
     eps: float = 0.0,
-    empty: ArrayLike = 0.0,
+    empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
     implementation: Implementation = None,
@@ -83,4 +83,4 @@ def span_pool(
     given = elements(x.shape[axis], rows, mask, weights, scores)
     arguments.require_ends(last, given.shape(x, axis)[axis])
     chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
-    return _pool(x, first.array, last.array, given, checks.scalar("empty", empty), options=chosen)
+    return _pool(x, first.array, last.array, given, checks.empty(empty), options=chosen)

@@ -133,7 +133,7 @@ class _Statistics:
 
 
 def pool(
-    x: Array, bounds: tuple[Array, Array], given: Elements, empty: Scalar, options: Options,
+    x: Array, bounds: tuple[Array, Array], given: Elements, empty: Scalar | None, options: Options,
     results: list[np.dtype],
 ) -> list[Pooled]:  # fmt: skip
     size = given.shape(x, bounds[0].ndim - 1)[bounds[0].ndim - 1]
@@ -143,14 +143,15 @@ def pool(
     statistics = functools.cache(lambda wide: _Statistics(spans, x.astype(wide), given, options))
     pooled: list[Pooled] = []
     for mode, dtype in zip(options.modes, results, strict=True):
+        fill = pooling.or_default(mode, empty)
         wide = execute.operand(mode, x, dtype, given.is_weighted)
         is_reduction = isinstance(mode.method, Reduction)
         if not mode.takes_weights or (is_reduction and not given.is_weighted):
-            pooled.append(pooling.pool(mode, spans, x.astype(wide), dtype, empty, options.indices))
+            pooled.append(pooling.pool(mode, spans, x.astype(wide), dtype, fill, options.indices))
             continue
         # Weights that cancel still have a sum.
         count = spans.count() if mode.method is Reduction.SUM else statistics(wide).masses[-1]
         ddof = options.ddof if mode.method in pooling.DEVIATIONS else 0
         values = getattr(statistics(wide), mode.name)()
-        pooled.append(pooling.filled(values, count, dtype, empty, ddof))
+        pooled.append(pooling.filled(values, count, dtype, fill, ddof))
     return pooled

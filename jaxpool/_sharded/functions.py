@@ -112,8 +112,8 @@ def sharded_pool(
     """
     x = arguments.array("inputs", inputs)
     mesh, source = locate(x, mesh, partition)
-    plan = resolve(require_spec(spec), x.shape)
-    empty = None if spec.empty is None else checks.scalar("empty", spec.empty)
+    plan = resolve(require_spec(spec), x.shape, mask is not None)
+    empty = checks.empty(spec.empty)
     counted = arguments.mask(mask, x.shape, plan), arguments.weights(weights, x.shape, plan)
     return _pool(
         x, *counted, empty, plan=plan, mesh=mesh, source=source,
@@ -149,7 +149,7 @@ def sharded_global_pool(
     x = arguments.array("inputs", inputs)
     plan = plan_whole_axes(mode, x.shape, axes, implementation, dtype)
     mesh, source = locate(x, mesh, partition)
-    fill = None if empty is None else checks.scalar("empty", empty)
+    fill = checks.empty(empty)
     counted = arguments.mask(mask, x.shape, plan), arguments.weights(weights, x.shape, plan)
     values = cast(Array, _pool(x, *counted, fill, plan=plan, mesh=mesh, source=source))
     return values if checks.flag("keepdims", keepdims) else lax.squeeze(values, plan.positions)

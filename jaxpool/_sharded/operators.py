@@ -22,15 +22,6 @@ def _binary(
     return method
 
 
-def _equality(function: Callable[..., Any]) -> Callable[[Own, object], Own]:
-    """Two of these compare by identity, which programs that keep them in lists rely on."""
-
-    def method(self: Own, other: object) -> Own:
-        return NotImplemented if isinstance(other, Operators) else _binary(function)(self, other)
-
-    return method
-
-
 class Operators(abc.ABC):
     @abc.abstractmethod
     def _apply(self, function: Callable[..., Array], operands: Sequence[Any], safe: bool) -> Self:
@@ -59,7 +50,7 @@ class Operators(abc.ABC):
     __le__ = _binary(operator.le)
     __gt__ = _binary(operator.gt)
     __ge__ = _binary(operator.ge)
-    __eq__ = _equality(operator.eq)  # type: ignore[assignment]
-    __ne__ = _equality(operator.ne)  # type: ignore[assignment]
-    __hash__ = object.__hash__
+    __eq__ = _binary(operator.eq)  # type: ignore[assignment]
+    __ne__ = _binary(operator.ne)  # type: ignore[assignment]
+    __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 100  # so that NumPy's operators leave the work to these

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._core import checks, dtypes
 from jaxpool._core.geometry import resized
 from jaxpool._core.types import AnyMesh, Ints
-from jaxpool._sharded import mapping
+from jaxpool._sharded import mapping, positionwise
 from jaxpool._sharded.operators import Operators
 from jaxpool._sharded.split import Split
 
@@ -93,6 +93,14 @@ class PaddedArray(Operators):
         """The true elements, on the host."""
         return np.array(np.asarray(self.data)[tuple(map(slice, self.shape))], dtype, copy=copy)
 
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                f"The truth value of a PaddedArray of shape {self.shape} is ambiguous. "
+                "Count its true elements with `.sum()`, or use `.unpad().any()` or `.all()`."
+            )
+        return bool(self.unpad())
+
     def unpad(self) -> Array:
         """An ordinary array. Axes that do not divide by the mesh are gathered."""
         if self.data.shape == self.shape:
@@ -100,12 +108,25 @@ class PaddedArray(Operators):
         return mapping.resized(self.data, shape=self.shape)
 
     def map(self, function: Callable[..., Array], *others: Operand) -> "PaddedArray":
-        """`function(self, *others)`, which must mix nothing along split axes, as dense layers do.
+        """`function(self, *others)`, as on ordinary arrays. It must keep the split axes.
 
-        It gets each array with padding, and must keep the rank. Along the split axes, `others`
-        have this array's sizes or 1.
+        A function that treats each position along the split axes by itself, as a dense layer does,
+        sends nothing. Any other, such as a normalisation, gets the true elements alone, and may
+        gather them. Along the split axes, `others` have this array's sizes or 1.
         """
-        return _combine(function, [self, *others], safe=False)
+        lead = _lead([self, *others])
+        how, mesh = lead.split, lead.mesh
+        padded = [at for at in range(lead.ndim) if how.shape[at] != how.padded_shape[at]]
+        arrays = [_aligned(x, lead, safe=False) for x in (self, *others)]
+        if not padded:
+            return _rewrapped(function(*arrays), lead, how.padded_shape)
+        # Inside `jit`, XLA keeps uneven sizes split over automatic mesh axes by itself.
+        if mesh.explicit_axes or not positionwise.is_under_jit():
+            data = positionwise.call(function, arrays, padded)
+            if data is not None:
+                return _rewrapped(data, lead, how.padded_shape)
+        whole = (_unpadded(x, lead) for x in (self, *others))
+        return _rewrapped(function(*whole), lead, how.shape)
 
     def astype(self, dtype: DTypeLike) -> "PaddedArray":
         return _combine(lambda data: data.astype(dtype), [self])
@@ -160,24 +181,42 @@ def padded_data(x: Array | PaddedArray, how: Split) -> Array:
     return x if x.shape == how.padded_shape else mapping.resized(x, shape=how.padded_shape)
 
 
-def _combine(
-    function: Callable[..., Array], operands: Sequence[Operand], safe: bool = True
-) -> PaddedArray:
-    """Calls `function` on operands that are padded alike: as the most finely split one is."""
-    lead = max(
+def _lead(operands: Sequence[Operand]) -> PaddedArray:
+    """The most finely split operand, whose padding the others get."""
+    return max(
         (x for x in operands if isinstance(x, PaddedArray)),
         key=lambda x: (x.ndim, sum(map(bool, x.split.names))),
     )
+
+
+def _combine(
+    function: Callable[..., Array], operands: Sequence[Operand], safe: bool = True
+) -> PaddedArray:
+    """Calls `function`, which mixes nothing along split axes, on operands that are padded alike."""
+    lead = _lead(operands)
+    data = function(*(_aligned(x, lead, safe) for x in operands))
+    return _rewrapped(data, lead, lead.split.padded_shape)
+
+
+def _rewrapped(data: Array, lead: PaddedArray, given: tuple[int, ...]) -> PaddedArray:
+    """What a function made of arrays of shape `given`, split as `lead` is."""
     how, mesh = lead.split, lead.mesh
     split_at = [at for at, names in enumerate(how.names) if names]
-    data = function(*(_aligned(x, lead, safe) for x in operands))
-    if data.ndim != lead.ndim or any(data.shape[at] != how.padded_shape[at] for at in split_at):
+    if data.ndim != lead.ndim or any(data.shape[at] != given[at] for at in split_at):
         raise ValueError(
-            f"`function` turned shape {how.padded_shape} into {data.shape}. "
+            f"`function` turned shape {given} into {data.shape}. "
             f"It must keep the rank, and the sizes of the split axes {split_at}."
         )
     result = how.resized([how.shape[at] if how.names[at] else n for at, n in enumerate(data.shape)])
-    return PaddedArray(mapping.cleared(data, result, mesh), result, mesh)
+    return PaddedArray(mapping.cleared(padded_data(data, result), result, mesh), result, mesh)
+
+
+def _unpadded(operand: Operand, lead: PaddedArray) -> ArrayLike:
+    """With the rank of `lead`."""
+    if not isinstance(operand, PaddedArray) and np.ndim(operand) == 0:
+        return operand
+    x = operand.unpad() if isinstance(operand, PaddedArray) else jnp.asarray(operand)
+    return jnp.expand_dims(mapping.on_mesh(x, lead.mesh), range(lead.ndim - x.ndim))
 
 
 def _aligned(operand: Operand, lead: PaddedArray, safe: bool) -> ArrayLike:

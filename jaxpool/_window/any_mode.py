@@ -71,7 +71,7 @@ def window_pool(
     mask: Values | None = None,
     lengths: IntArray | None = None,
     empty: ArrayLike | None = None,
-    count_include_pad: bool | Sequence[bool] = True,
+    count_include_pad: bool | Sequence[bool] = False,
     divisor: float | None = None,
     dtype: DTypeLike | None = None,
     p: float = 2,
@@ -81,9 +81,10 @@ def window_pool(
 ) -> Array | WithIndices:
     """Any statistic of each window's elements.
 
-    Padding without a `boundary` holds no elements, so only an unweighted mean can count it. A NaN,
-    an infinity or a huge value affects only the windows that hold it. Shapes and the other
-    arguments are those of `max_pool`, `avg_pool` and `lp_pool`.
+    Padding without a `boundary` holds no elements, so every statistic leaves it out, unless
+    `count_include_pad` asks an unweighted mean to count it. A NaN, an infinity or a huge value
+    affects only the windows that hold it. Shapes and the other arguments are those of `max_pool`,
+    `avg_pool` and `lp_pool`.
 
     Args:
         mode: "max", "min", "mean", "sum", "lp", "std", "var", "logsumexp", "prod" or "median".

@@ -1,6 +1,6 @@
 """The arguments of a window pooling, each checked and brought to its one normal form."""
 
-from typing import TypeAlias, cast, get_args
+from typing import TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 from jax.typing import DTypeLike
@@ -8,6 +8,7 @@ from jax.typing import DTypeLike
 from jaxpool._core import checks, dtypes
 from jaxpool._core.types import Boundary, CeilMode, Shape
 
+Flags = TypeVar("Flags")
 NestedFlags: TypeAlias = tuple["bool | NestedFlags", ...]
 
 MAX_FOOTPRINT = 2**16
@@ -62,10 +63,17 @@ def dtype(value: DTypeLike | None) -> str | None:
     return dtypes.named(value).name
 
 
-def include_pad(value: object, rank: int) -> bool | tuple[bool, ...]:
+def include_pad(value: object, rank: int) -> bool | tuple[bool, ...] | None:
+    if value is None:
+        return None
     entries = checks.one_per_axis("count_include_pad", value, rank)
     flags = tuple(checks.flag("count_include_pad", entry) for entry in entries)
     return flags[0] if len(set(flags)) == 1 else flags
+
+
+def counts_padding(asked: Flags | None, has_mask: bool) -> Flags | bool:
+    """Flax counts padding. It has no masks, and a mask says that only real elements count."""
+    return not has_mask if asked is None else asked
 
 
 def boundary(

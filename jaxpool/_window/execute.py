@@ -79,7 +79,7 @@ def pool(
     return _program(plan, checks.flag("return_indices", indices))(
         x,
         masks.for_axes(mask, x.shape, plan.positions),
-        None if empty is None else checks.scalar("empty", empty),
+        checks.empty(empty),
         masks.weights_for_axes(weights, x.shape, plan.positions),
         None if lengths is None else sequences.checked_lengths(lengths, plan, x.shape),
     )

@@ -1,7 +1,6 @@
 """The window functions. Their positional arguments and defaults are Flax's."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 from jax import Array
@@ -11,6 +10,7 @@ from jaxpool._core import checks
 from jaxpool._core.types import (
     Boundaries,
     CeilMode,
+    CountPadding,
     Implementation,
     IntArray,
     Ints,
@@ -19,14 +19,14 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
-from jaxpool._window import execute
+from jaxpool._window import arguments, execute
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _checked_plan(shape: Shape, *arguments: Any, **options: Any) -> Plan:
-    return resolve(PoolSpec(*arguments, **options), shape)
+def _checked_plan(shape: Shape, *given: Any, **options: Any) -> Plan:
+    return resolve(PoolSpec(*given, **options), shape)
 
 
 def _is_key(value: object, nested: bool = False) -> bool:
@@ -36,10 +36,10 @@ def _is_key(value: object, nested: bool = False) -> bool:
     return not nested and type(value) in (int, str, bool, float, type(None))
 
 
-def cached_plan(shape: Shape, *arguments: object, **options: object) -> Plan:
+def cached_plan(shape: Shape, *given: object, **options: object) -> Plan:
     """Skips the checks for arguments that passed before, which keeps an eager call cheap."""
-    cached = all(map(_is_key, arguments)) and all(map(_is_key, options.values()))
-    return (_checked_plan if cached else _checked_plan.__wrapped__)(shape, *arguments, **options)
+    cached = all(map(_is_key, given)) and all(map(_is_key, options.values()))
+    return (_checked_plan if cached else _checked_plan.__wrapped__)(shape, *given, **options)
 
 
 @overload
@@ -188,7 +188,7 @@ def avg_pool(
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
-    count_include_pad: bool | Sequence[bool] = True,
+    count_include_pad: CountPadding = None,
     *,
     divisor: float | None = None,
     dtype: DTypeLike | None = None,
@@ -208,8 +208,9 @@ def avg_pool(
     defaults to 0.
 
     Args:
-        count_include_pad: Whether `n` counts padding: a bool, or one per axis. It never counts
-            masked elements, or the overhang that `ceil_mode` adds.
+        count_include_pad: Whether `n` counts padding: a bool, or one per axis. By default it does,
+            as in Flax, unless there is a `mask`. It never counts masked elements, or the overhang
+            that `ceil_mode` adds.
         divisor: A fixed `n`.
         dtype: The result's dtype. By default floats keep theirs and others give float32;
             with "same" integers keep theirs too. Integers round half to even and saturate.
@@ -218,6 +219,7 @@ def avg_pool(
     [1.5, 3.5, 5.0]
     """
     x = checks.array("inputs", inputs)
+    count_include_pad = arguments.counts_padding(count_include_pad, mask is not None)
     plan = cached_plan(
         x.shape, "mean", window_shape, strides, padding,
         count_include_pad=count_include_pad, divisor=divisor, dtype=dtype,
@@ -246,8 +248,8 @@ def sum_pool(
     """The sum of each window: `y[o] = sum_j x[o * stride - low + j * dilation]`.
 
     Each element's gradient is the sum of the cotangents of the windows that cover it. Arguments
-    and shapes are those of `max_pool`; `empty` defaults to 0. Floats keep their dtype; bool and
-    integers of under 32 bits give int32, which more than 32,768 16-bit values can overflow.
+    and shapes are those of `max_pool`; `empty` defaults to 0. The result has the dtype that
+    `jnp.sum` gives.
 
     Args:
         dtype: The result's. The sum is taken in it, if it is wider than the default.

@@ -81,11 +81,19 @@ class Plan:
             return self.mode.result_dtype(dtype, weighted)
         return dtypes.canonical(self.dtype)
 
-    def operand_dtype(self, dtype: np.dtype) -> np.dtype:
-        """What the input is cast to, for the sake of a result `dtype`. A mean sees to its own."""
-        if self.dtype is None or self.mode.method is Reduction.MEAN:
+    def operand_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
+        """What the input is cast to, for the sake of its result. A mean sees to its own."""
+        result = self.result_dtype(dtype, weighted)
+        if self.mode.selects or self.mode.method is Reduction.MEAN:
             return dtype
-        return dtypes.widened(dtype, self.result_dtype(dtype))
+        if dtypes.is_inexact(result):
+            return dtype if self.dtype is None else dtypes.widened(dtype, result)
+        # Narrow integers stay so where int32 holds their sums, since bytes have native kernels.
+        is_narrow = not dtypes.is_inexact(dtype) and self._fits_int32(dtype)
+        return dtype if is_narrow else dtypes.widened(dtype, result)
+
+    def _fits_int32(self, dtype: np.dtype) -> bool:
+        return surely_at_most(self.area * 256**dtype.itemsize, checks.MAX_INDEX)
 
     def problem(self, reduction: Reduction, dtype: np.dtype, plain: bool = True) -> Windows:
         """The kernel's part in a reduction of `dtype`. A `plain` mean can divide in the kernel."""
@@ -107,8 +115,7 @@ class Plan:
         exact = dtype.itemsize == 1 and few and (self.divisor or 0) <= _EXACT_BYTE_DIVISOR
         if plain and result == dtype == carrier and (dtypes.is_inexact(dtype) or exact):
             return windows(mode=reduction, dtype=dtype, divisor=self.divisor)
-        fits = surely_at_most(self.area * 256**dtype.itemsize, checks.MAX_INDEX)
-        if dtypes.is_inexact(dtype) or (dtypes.is_inexact(result) and not fits):
+        if dtypes.is_inexact(dtype) or (dtypes.is_inexact(result) and not self._fits_int32(dtype)):
             carrier = np.promote_types(dtypes.working(dtype), dtypes.working(result))
         return windows(mode=Reduction.SUM, dtype=carrier)
 

@@ -102,9 +102,10 @@ def _gathered(plan: Plan, array: Array, positions: Array) -> Array:
     (at,) = plan.positions
     batch = jnp.broadcast_shapes(array.shape[:at], positions.shape[:at])
     ids = jnp.broadcast_to(lax.squeeze(positions, range(at + 1, 0)), (*batch, positions.shape[at]))
-    dtype = array.dtype if array.dtype.itemsize > 1 else dtypes.accumulator(array.dtype)
+    is_carried = dtypes.is_inexact(array.dtype) and array.dtype.itemsize > 1
+    dtype = array.dtype if is_carried else dtypes.accumulator(array.dtype)
     sums = Segments(
-        mode=Reduction.SUM, dtype=dtypes.of_sum(dtype), position=at, by_offsets=False,
+        mode=Reduction.SUM, dtype=dtype, position=at, by_offsets=False,
         rows=positions.shape[at], groups=array.shape[at],
     )  # fmt: skip
     rows = jnp.broadcast_to(array, (*batch, *array.shape[at:])).astype(sums.dtype)

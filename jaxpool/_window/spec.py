@@ -17,6 +17,7 @@ from jaxpool._core.types import (
     Boundaries,
     Boundary,
     CeilMode,
+    CountPadding,
     Implementation,
     IntArray,
     Ints,
@@ -28,11 +29,7 @@ from jaxpool._core.types import (
 from jaxpool._window import arguments, execute, sequences
 from jaxpool._window.plan import Plan
 
-FORMAT_VERSION = 2
-# What version 2 added. A spec that needs none of it is still written as version 1.
-_ADDED_FIELDS = {"boundary": None, "footprint": None, "ddof": 0, "eps": 0}
-_FIRST_MODES = ("max", "min", "mean", "sum", "lp")
-_ADDED_PADDINGS = ("CIRCULAR", "REFLECT", "CAUSAL")
+FORMAT_VERSION = 3
 
 
 def _as_typed(name: str, value: object) -> object:
@@ -55,7 +52,8 @@ def _as_typed(name: str, value: object) -> object:
 class PoolSpec:
     """A window pooling as a value: frozen, hashable, callable and storable.
 
-    The arguments are those of `window_pool`, less the arrays, which go to the call.
+    The arguments are those of `window_pool`, less the arrays, which go to the call. But a mean
+    counts padding as `avg_pool` does: by default it does, unless the call has a `mask`.
     `window_shape=None` pools the whole of `axes` (by default all but the first and last) and keeps
     them at size 1.
 
@@ -72,7 +70,7 @@ class PoolSpec:
     padding: str | tuple[tuple[int, int], ...]
     dilation: tuple[int, ...] | int
     ceil_mode: CeilMode
-    count_include_pad: bool | tuple[bool, ...]
+    count_include_pad: bool | tuple[bool, ...] | None
     divisor: float | None
     axes: tuple[int, ...] | None
     p: float
@@ -93,7 +91,7 @@ class PoolSpec:
         *,
         dilation: Ints = 1,
         ceil_mode: CeilMode = False,
-        count_include_pad: bool | Sequence[bool] = True,
+        count_include_pad: CountPadding = None,
         divisor: float | None = None,
         axes: Ints | None = None,
         p: float = 2,
@@ -186,7 +184,7 @@ class PoolSpec:
     ) -> Array | WithIndices:
         """Pools `inputs`."""
         x = checks.array("inputs", inputs)
-        plan = resolve(self, x.shape)
+        plan = resolve(self, x.shape, mask is not None)
         return execute.pool(
             plan, x, mask, self.empty, return_indices, weights=weights, lengths=lengths
         )
@@ -259,18 +257,14 @@ class PoolSpec:
         return f"{self.mode} pooling, window {window}{rest}"
 
     def to_dict(self) -> dict[str, Any]:
-        """Every argument as strict JSON data, in the oldest format version that holds them."""
+        """Every argument as strict JSON data."""
 
         def plain(value: object) -> object:
             if isinstance(value, tuple):
                 return [plain(entry) for entry in value]
             return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
-        fields = {name: plain(value) for name, value in vars(self).items()}
-        is_plain = all(fields[name] == default for name, default in _ADDED_FIELDS.items())
-        if is_plain and self.mode in _FIRST_MODES and self.padding not in _ADDED_PADDINGS:
-            return {"version": 1} | {k: v for k, v in fields.items() if k not in _ADDED_FIELDS}
-        return {"version": FORMAT_VERSION} | fields
+        return {"version": FORMAT_VERSION} | {name: plain(v) for name, v in vars(self).items()}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, object]) -> "PoolSpec":
@@ -292,7 +286,13 @@ class PoolSpec:
             raise ValueError(
                 f"The stored PoolSpec has unknown keys {sorted(unknown)}. Remove them."
             )
-        return cls(**fields)
+        spec = cls(**fields)
+        # Versions 1 and 2 wrote True for the default. Where that changes no result, it becomes
+        # today's default, so that the spec equals one that is built with the same arguments.
+        has_no_effect = spec.mode != "mean" or spec.padding == "VALID"
+        if version < 3 and spec.count_include_pad is True and has_no_effect:
+            return dataclasses.replace(spec, count_include_pad=None)
+        return spec
 
 
 def require_spec(spec: object) -> PoolSpec:
@@ -316,7 +316,7 @@ def _boundary(spec: PoolSpec, index: int) -> Boundary | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def resolve(spec: PoolSpec, shape: Shape) -> Plan:
+def resolve(spec: PoolSpec, shape: Shape, has_mask: bool = False) -> Plan:
     """Places the spec's windows on an input of `shape`."""
     rank = None if spec.window_shape is None else len(spec.window_shape)
     positions = checks.positions(spec.axes, rank, shape)
@@ -324,7 +324,7 @@ def resolve(spec: PoolSpec, shape: Shape) -> Plan:
     def axis(index: int, at: int) -> geometry.Axis:
         if spec.window_shape is None or spec.strides is None:
             return geometry.whole_axis(at, shape[at])
-        counted = spec.count_include_pad
+        counted = arguments.counts_padding(spec.count_include_pad, has_mask)
         counts = counted if isinstance(counted, bool) else counted[index]
         tiling, boundary = _tiling(spec, index), _boundary(spec, index)
         return geometry.window_axis(at, shape[at], tiling, counts, boundary)

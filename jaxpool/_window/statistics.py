@@ -171,7 +171,7 @@ _STATISTICS: dict[str, Statistic] = {
 
 
 def default_empty(plan: Plan) -> Constant:
-    return Constant({"max": -math.inf, "min": math.inf}.get(plan.mode.name, 0))
+    return Constant({"max": -math.inf, "min": math.inf}.get(plan.mode.name, plan.mode.empty))
 
 
 def pool_groups(
@@ -190,7 +190,7 @@ def pool_groups(
     # In an empty window, kernels leave the default for their own dtype and reduction.
     if empty is None and (dtypes.carrier(dtype) != dtype or plan.p == math.inf):
         empty = default_empty(plan)
-    x = x.astype(plan.operand_dtype(x.dtype))
+    x = x.astype(plan.operand_dtype(x.dtype, weights is not None))
     if weights is not None:
         spanning = resized(weights.shape, {at: x.shape[at] for at in plan.positions})
         real = jnp.finfo(dtypes.working(x.dtype)).dtype
@@ -199,5 +199,5 @@ def pool_groups(
     is_weighted_mean = weights is not None and mode.method is Reduction.MEAN
     if plan.is_sliced or (is_weighted_mean and (plan.divisor or not plan.is_whole)):
         values = _STATISTICS[mode.name](groups, pooler.values, weights)
-        return pooler.finish(mode, values, dtype, pooling.or_zero(empty))
+        return pooler.finish(mode, values, dtype, pooling.or_default(mode, empty))
     return pooler.pool(mode, dtype, empty, indices)

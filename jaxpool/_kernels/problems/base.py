@@ -91,7 +91,8 @@ class Problem(abc.ABC):
 
     @property
     def result_dtype(self) -> np.dtype:
-        return dtypes.of_sum(self.dtype) if self.mode is Reduction.SUM else self.dtype
+        sums_integers = self.mode is Reduction.SUM and not dtypes.is_inexact(self.dtype)
+        return dtypes.accumulator(self.dtype) if sums_integers else self.dtype
 
     @property
     def winner_dtype(self) -> np.dtype:
