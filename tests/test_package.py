@@ -1,11 +1,13 @@
 """The package as a whole: what importing it does, how its modules depend, and its fallbacks."""
 
 import ast
+import importlib
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 from support.versions import lenient_promotion
 
@@ -91,6 +93,45 @@ def test_a_jax_that_breaks_the_primitives_gets_the_reference_and_one_warning():
     assert done.stdout.startswith("[0. 2. 0.]")
     assert "reference: jaxpool's primitives do not work" in done.stdout
     assert done.stderr.count("RuntimeWarning") == 1
+
+
+@pytest.mark.parametrize(
+    ("removal", "implementation"),
+    [
+        ("from jax.extend.core import primitives as p; del p.custom_jvp_call_p", None),
+        ("from jax.extend.core import primitives as p; del p.select_and_scatter_p", "xla:tpu"),
+        ("from jaxlib.mlir.dialects import sdy; sdy.ShardingGroupOp = lambda: None", None),
+    ],
+    ids=["custom_jvp_call_p", "select_and_scatter_p", "ShardingGroupOp"],
+)
+def test_a_jax_that_changes_another_unstable_name_gives_the_same_gradient(removal, implementation):
+    code = f"""
+import jax, jaxpool, numpy as np
+jax.config.update("jax_num_cpu_devices", 2)
+{removal}
+mesh = jax.make_mesh((2,), ("b",), (jax.sharding.AxisType.Auto,))
+x = jax.device_put(np.float32([[1, 5], [4, 2]])[..., None], jax.NamedSharding(mesh, jax.P("b")))
+def loss(x):
+    pool = lambda side: jaxpool.max_pool(x, (side,), side, implementation={implementation!r})
+    stds = jaxpool.global_pool(x, "std") + jaxpool.sequence_pool(x)
+    return stds.sum() + pool(2).sum() + pool(1).sum()
+print(jax.jit(jax.grad(loss))(x).ravel().tolist())
+"""
+    assert python(code).stdout.strip() == "[1.0, 3.0, 3.0, 1.0]"
+
+
+@pytest.mark.parametrize("module", ["jaxpool.nnx", "jaxpool.linen", "jaxpool.demo"])
+def test_a_failed_import_shows_its_real_cause(module, tmp_path, monkeypatch):
+    for name in [name for name in sys.modules if name.split(".")[0] == "flax"] + [module]:
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    (tmp_path / "flax.py").write_text("from jax import no_such_name")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError, match="no_such_name") as raised:
+        importlib.import_module(module)
+    assert f"beside jax {jax.__version__}" in raised.value.__notes__[0]
+    monkeypatch.setitem(sys.modules, "flax", None)
+    with pytest.raises(ImportError, match=r"flax is not installed.*pip install"):
+        importlib.import_module(module)
 
 
 @pytest.mark.extended

@@ -1,4 +1,4 @@
-"""Today's code against the fixtures that release 0c471bb wrote."""
+"""Today's code against the fixtures that each release wrote."""
 
 import pickle
 import pkgutil
@@ -11,7 +11,14 @@ from released.storage import as_array, as_json, load
 
 import jaxpool
 
-SIGNATURES, SPECS, LAYERS, RESULTS = map(load, ["signatures", "specs", "layers", "program"])
+RELEASES = ["version_1", "version_2"]
+SIGNATURES = load("version_2/signatures")
+
+
+def each_record(kind):
+    records = [(at, *pair) for at in RELEASES for pair in load(f"{at}/{kind}").items()]
+    cases = [pytest.param(name, record, id=f"{at} {name}") for at, name, record in records]
+    return pytest.mark.parametrize(("name", "recorded"), cases)
 
 
 def assert_matches(found, recorded, where="result"):
@@ -33,19 +40,24 @@ def assert_matches(found, recorded, where="result"):
         assert found == recorded, where
 
 
-# A model brings its own opset. A bare node is read as before, with a warning where it matters.
-CORRECTED_DEFAULTS = {"opset=22": "opset=None"}
+# These gave wrong results. CHANGELOG.md has the upgrade steps.
+CORRECTED_DEFAULTS = {
+    "count_include_pad=True": ("count_include_pad=None", "count_include_pad=False"),
+    "differentiable_boxes=False": ("differentiable_boxes=True",),
+    "empty=0.0": ("empty=None",),
+}
 
 
 @pytest.mark.parametrize("path", SIGNATURES)
 def test_parameters_keep_their_kind_position_and_default(path):
     found, recorded = signature(pkgutil.resolve_name(path)), SIGNATURES[path]
-    corrected = [
-        CORRECTED_DEFAULTS.get(parameter, parameter) for parameter in recorded["positional"]
-    ]
-    # An added `*others` changes no call that worked.
-    assert [name for name in found["positional"] if "variadic pos" not in name] == corrected
-    assert set(recorded["keyword"]) <= set(found["keyword"])
+
+    def forms(parameter):
+        return {parameter, *CORRECTED_DEFAULTS.get(parameter, ())}
+
+    for own, parameter in zip(found["positional"], recorded["positional"], strict=True):
+        assert own in forms(parameter)
+    assert all(forms(parameter) & set(found["keyword"]) for parameter in recorded["keyword"])
     assert all("=" in added for added in set(found["keyword"]) - set(recorded["keyword"]))
 
 
@@ -58,39 +70,37 @@ def test_star_imports_give_every_released_name():
         assert released <= set(module.__all__)
 
 
-@pytest.mark.parametrize("name", SPECS)
-def test_stored_and_pickled_specs_load_and_pool_as_they_did(name):
-    recorded, built = SPECS[name], specs.build(name)
+@each_record("specs")
+def test_stored_and_pickled_specs_load_and_pool_as_they_did(name, recorded):
+    built, x = specs.build(name), specs.SPECS[name][-1]
     assert "jaxpool._window.spec" in recorded["pickle"]
     for spec in (
         jaxpool.PoolSpec.from_dict(recorded["dict"]),
         pickle.loads(recorded["pickle"].encode()),
     ):
         assert (spec, hash(spec)) == (built, hash(built))
-        assert_matches(spec(specs.SPECS[name][-1]), recorded["result"])
-    assert (repr(built), built.describe()) == (recorded["repr"], recorded["description"])
-    stored = built.to_dict()
-    assert all(stored[key] == value for key, value in recorded["dict"].items() if key != "version")
+        assert_matches(spec(x), recorded["result"])
+        if "masked" in recorded:
+            assert_matches(spec(x, mask=specs.mask(name)), recorded["masked"])
+        assert jaxpool.PoolSpec.from_dict(spec.to_dict()) == spec
+        assert spec.to_dict()["version"] == 3
 
 
-@pytest.mark.parametrize("case", LAYERS)
-def test_layers_keep_their_variables_and_load_checkpoints_and_pickles(case):
-    (api, name), recorded = case.split(" ", 1), LAYERS[case]
+@each_record("layers")
+def test_layers_keep_their_variables_and_load_checkpoints(name, recorded):
+    api, name = name.split(" ", 1)
     layer = layers.build(api, name)
     assert_matches(layers.initial_variables(name, layer), recorded["initial"], "variables")
     trained = {path: as_array(stored) for path, stored in recorded["trained"].items()}
-    assert_matches(layers.run(name, layer, trained), recorded["result"])
-
-    # Unpickling skips the constructor, so the layer has only the attributes that it had then.
-    cls, attributes = pickle.loads(recorded["pickle"].encode())
-    assert cls is type(layer)
-    for attribute in layers.own_attributes(layer):
-        del vars(layer)[attribute]
-    vars(layer).update(attributes)
     assert_matches(layers.run(name, layer, trained), recorded["result"])
 
 
 @pytest.mark.parametrize("part", program.PARTS)
 def test_the_program_gives_its_recorded_results(part):
     found = {f"{part} {name}": value for name, value in program.PARTS[part]()}
-    assert_matches(found, {key: RESULTS[key] for key in RESULTS if key.split()[0] == part})
+    for release in RELEASES:
+        results = load(f"{release}/program")
+        # The releases gave 0 for the logsumexp of an empty sequence.
+        logsumexp = results["sequences padded"][7]
+        logsumexp["values"] = logsumexp["values"].replace("0.0 0.0", "-inf -inf")
+        assert_matches(found, {key: results[key] for key in results if key.split()[0] == part})

@@ -138,9 +138,10 @@ def _narrowed(
 def _strays(x: Array, position: int, given: Elements) -> Array:
     """1 for each element that is present and whose row lies past the table's end, else 0."""
     strays = axiswise.with_trailing_axes(cast(Array, given.rows) >= x.shape[position], x.ndim)
-    for array, absent in ((given.mask, False), (given.weights, 0), (given.scores, -np.inf)):
-        if array is not None and (absent != -np.inf or dtypes.is_inexact(array.dtype)):
-            strays &= array != absent
+    for array in (given.mask, given.weights):
+        strays &= True if array is None else array.astype(bool)
+    if given.scores is not None:
+        strays &= ~jnp.isneginf(given.scores)
     return strays.astype(jnp.float32)
 
 

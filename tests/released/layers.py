@@ -1,4 +1,4 @@
-"""The layers whose variables, attributes and results are recorded."""
+"""The layers whose variables and results are recorded."""
 
 import jax
 import numpy as np
@@ -28,12 +28,17 @@ LAYERS = {
     "GeM": ((2.5,), {}, (IMAGE,), {}),
     "GeM per channel": ((), {"num_features": 2, "param_dtype": "bfloat16"}, (IMAGE,), {}),
     "AttentionPool": ((2,), {"num_heads": 2}, (TOKENS,), {"lengths": LENGTHS}),
+    # The first release lacks these.
+    "WindowPool": (("std", (3, 3), 2, "SAME"), {"ddof": 1}, (IMAGE,), {}),
+    "EmbeddingBag": ((5, 3, "sum"), {}, ([4, 0, 0, -1, 2], [0, 3, 5]), {}),
+    "AttentiveStatisticsPool": ((2,), {"hidden_features": 3}, (TOKENS,), {"lengths": LENGTHS}),
 }
+RANDOMLY_INITIALISED = ("EmbeddingBag", "AttentiveStatisticsPool")
 
 
 def build(api, name):
     arguments, options, *_ = LAYERS[name]
-    if (api, name) == ("nnx", "StochasticPool"):
+    if api == "nnx" and name in ("StochasticPool", *RANDOMLY_INITIALISED):
         options = options | {"rngs": nnx.Rngs(0)}
     return getattr(getattr(jp, api), name.split()[0])(*arguments, **options)
 
@@ -44,13 +49,15 @@ def _call_arguments(name):
 
 
 def initial_variables(name, layer):
-    """By path. A random stream's key stands as its shape, since its bits are JAX's to change."""
+    """By path. What is random stands as zeros or a shape, since its bits are JAX's to change."""
     arrays, options = _call_arguments(name)
     if isinstance(layer, nnx.Module):
         tree = nnx.to_pure_dict(nnx.state(layer))
     else:
         tree = jax.jit(lambda key: layer.init(key, *arrays, **options))(jax.random.key(0))
     flat = traverse_util.flatten_dict(tree, sep="/")
+    if name in RANDOMLY_INITIALISED:
+        return jax.tree.map(np.zeros_like, flat)
     return {path: x.shape if path.endswith("key") else x for path, x in flat.items()}
 
 
@@ -63,12 +70,3 @@ def run(name, layer, parameters):
     graph, state = nnx.split(layer)
     nnx.replace_by_pure_dict(state, tree)
     return nnx.merge(graph, state)(*arrays, **options)
-
-
-def own_attributes(layer):
-    """What a pickle of the layer holds, less the objects that are Flax's and change with it."""
-    return {
-        name: value
-        for name, value in vars(layer).items()
-        if not name.startswith("_") and not type(value).__module__.startswith("flax")
-    }

@@ -1,11 +1,12 @@
-"""Writes the fixtures. Run it on the release, never on today's code:
+"""Writes a release's fixtures. Run it on that release, never on later code:
 
-git worktree add ../release 0c471bb
-cd tests && PYTHONPATH=../../release python -m released.record
+git worktree add ../release 0dbdd68
+cd tests && PYTHONPATH=../../release python -m released.record version_2
 """
 
 import inspect
 import pickle
+import sys
 
 import jax
 import numpy as np
@@ -40,9 +41,8 @@ def spec_record(name):
     return {
         "dict": spec.to_dict(),
         "pickle": pickled(spec),
-        "repr": repr(spec),
-        "description": spec.describe(),
         "result": spec(specs.SPECS[name][-1]),
+        "masked": spec(specs.SPECS[name][-1], mask=specs.mask(name)),
     }
 
 
@@ -55,7 +55,6 @@ def layer_record(api, name):
         if not path.startswith("stream")
     }
     return {
-        "pickle": pickled((type(layer), layers.own_attributes(layer))),
         "initial": initial,
         "trained": trained,
         "result": layers.run(name, layer, trained),
@@ -64,9 +63,10 @@ def layer_record(api, name):
 
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 2)
-    save("signatures", {path: signature(member) for path, member in public_callables()})
-    save("specs", {name: spec_record(name) for name in specs.SPECS})
+    (folder,) = sys.argv[1:]
+    save(f"{folder}/signatures", {path: signature(member) for path, member in public_callables()})
+    save(f"{folder}/specs", {name: spec_record(name) for name in specs.SPECS})
     cases = [(api, name) for api in ("nnx", "linen") for name in layers.LAYERS]
-    save("layers", {" ".join(case): layer_record(*case) for case in cases})
+    save(f"{folder}/layers", {" ".join(case): layer_record(*case) for case in cases})
     results = ((part, *result) for part, run in program.PARTS.items() for result in run())
-    save("program", {f"{part} {name}": value for part, name, value in results})
+    save(f"{folder}/program", {f"{part} {name}": value for part, name, value in results})

@@ -23,7 +23,20 @@ SPECS = {
     ),
     "lp": (("lp", (3, 3), 2), {"p": 1.5, "implementation": "xla"}, IMAGE),
     "lp-infinite": (("lp", None), {"p": np.inf, "axes": (1,)}, IMAGE),
+    # The first release lacks these.
+    "mean-padded": (("mean", (3, 3), 1, "SAME"), {"count_include_pad": True}, IMAGE),
+    "max-wrapped": (("max", (3, 3), 2, 1), {"boundary": (None, "wrap")}, IMAGE),
+    "min-cross": (("min", (3, 3), 1, "REFLECT"), {"footprint": np.eye(3, dtype=bool)}, IMAGE),
+    "std-causal": (("std", 3, 1, "CAUSAL"), {"axes": 1, "ddof": 1, "eps": 0.5}, IMAGE),
+    "median": (("median", (2, 2), 1, "CIRCULAR"), {}, IMAGE),
+    "prod": (("prod", (2, 2), 2, "SAME"), {}, IMAGE),
+    "logsumexp": (("logsumexp", None), {}, IMAGE),
 }
+
+
+def mask(name):
+    x = SPECS[name][-1]
+    return np.arange(x.size).reshape(x.shape) % 7 != 0
 
 
 def build(name):
