@@ -10,8 +10,8 @@ from scipy.special import logsumexp, softmax
 from support.conformance import assert_same, random_values
 
 import jaxpool as jp
-from jaxpool._kernels.problems import Placement
-from jaxpool._kernels.xla.placement import in_own_blocks
+from jaxpool._kernels.placement.blocks import in_own_blocks
+from jaxpool._kernels.rows.problem import Placement
 
 
 @pytest.mark.parametrize(

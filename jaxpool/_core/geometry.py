@@ -8,14 +8,7 @@ from typing import TypeAlias, TypeVar, cast
 import numpy as np
 from jax import Array
 
-from jaxpool._core.sizes import (
-    ceil_div,
-    is_symbolic,
-    larger,
-    smaller,
-    surely_at_most,
-    surely_less,
-)
+from jaxpool._core.sizes import ceil_div, is_symbolic, larger, smaller, surely_at_most, surely_less
 from jaxpool._core.types import Boundary, CeilMode, Shape
 
 Positions = TypeVar("Positions", np.ndarray, Array)

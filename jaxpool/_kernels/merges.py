@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import scaling
-from jaxpool._kernels import fences
+from jaxpool._kernels.common import fences
 
 State: TypeAlias = tuple[Array, ...]
 

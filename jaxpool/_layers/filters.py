@@ -8,7 +8,6 @@ from typing import Generic, Literal, overload
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxpool._core import modes
 from jaxpool._core.types import (
     Boundaries,
     CeilMode,
@@ -20,6 +19,7 @@ from jaxpool._core.types import (
 )
 from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._ops import blur
+from jaxpool._statistics import table as modes
 from jaxpool._window.any_mode import window_pool
 from jaxpool._window.spec import PoolSpec
 

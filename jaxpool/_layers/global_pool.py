@@ -7,10 +7,11 @@ from typing import Generic, Literal, overload
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxpool._core import dtypes, modes
+from jaxpool._core import dtypes
 from jaxpool._core.types import Implementation, Ints, Values
 from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._ops.global_pool import global_pool
+from jaxpool._statistics import table as modes
 
 
 @dataclasses.dataclass(eq=False, repr=False)

@@ -6,7 +6,7 @@ from typing import Literal, overload
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool._core import checks, geometry, modes
+from jaxpool._core import checks, geometry
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import (
     Implementation,
@@ -17,6 +17,7 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
+from jaxpool._statistics import table as modes
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxpool._core import checks
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
-from jaxpool._kernels.problems import Sampling
+from jaxpool._kernels.boxes.problem import Sampling
 
 MAX_SAMPLING_RATIO = 1024
 MAX_LEVELS = 16

@@ -13,7 +13,7 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import Implementation
-from jaxpool._kernels.problems import Regions
+from jaxpool._kernels.boxes.problem import Regions
 from jaxpool._ops import box_bins
 from jaxpool._ops.box_bins import Binning
 from jaxpool._primitives import steps

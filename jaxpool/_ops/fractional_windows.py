@@ -16,8 +16,8 @@ from jax import Array, lax
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels import extremes
-from jaxpool._kernels.problems import Segments
+from jaxpool._kernels.common import extremes
+from jaxpool._kernels.rows.problem import Segments
 from jaxpool._primitives import steps
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan

@@ -11,8 +11,8 @@ from jaxpool._core import checks, dtypes, masks, scaling, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.geometry import pooled_shape
 from jaxpool._core.types import Implementation, Ints, Values
-from jaxpool._kernels import registry
-from jaxpool._kernels.xla import power_sums
+from jaxpool._kernels import tables as registry
+from jaxpool._kernels.windows import power_sums
 from jaxpool._ops.global_pool import plan_whole_axes
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan

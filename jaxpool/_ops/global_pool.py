@@ -6,10 +6,11 @@ import jax
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, dtypes, masks, modes
+from jaxpool._core import checks, dtypes, masks
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import whole_axis
 from jaxpool._core.types import Implementation, Ints, Shape, Values, WithIndices
+from jaxpool._statistics import table as modes
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, geometry, modes, sharding
+from jaxpool._core import checks, geometry, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import Implementation, Ints, Values
 from jaxpool._ops.adaptive import plan_bins
+from jaxpool._statistics import table as modes
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, dtypes, masks, pooling, scaling, sharding
+from jaxpool._core import checks, dtypes, masks, scaling, sharding
 from jaxpool._core.compiling import Constant, compiled
 from jaxpool._core.geometry import pooled_shape
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values, WithIndices
-from jaxpool._kernels import boundaries, taps, winners
-from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.windows import boundaries, taps, winners
+from jaxpool._kernels.windows.problem import Windows
 from jaxpool._primitives import steps
+from jaxpool._statistics import pooling
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve

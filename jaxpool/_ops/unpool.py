@@ -10,7 +10,7 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.geometry import resized
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import Implementation, IntArray, Ints, Shape, Values
-from jaxpool._kernels.problems import Placement
+from jaxpool._kernels.rows.problem import Placement
 from jaxpool._primitives import steps
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 from jax import Array
 
 from jaxpool._core.types import Implementation
-from jaxpool._kernels.problems import Problem
+from jaxpool._kernels.common.problem import Problem
 
 Operand = TypeVar("Operand")
 

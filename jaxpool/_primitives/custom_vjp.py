@@ -7,8 +7,8 @@ import jax
 from jax import Array
 
 from jaxpool._core import sharding
-from jaxpool._kernels import registry
-from jaxpool._kernels.problems import Problem, Results, Step
+from jaxpool._kernels import tables as registry
+from jaxpool._kernels.common.problem import Problem, Results, Step
 
 _BACKWARD = {
     Step.TOTAL: Step.SPREAD,

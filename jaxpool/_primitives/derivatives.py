@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import scaling
-from jaxpool._kernels import registry
-from jaxpool._kernels.problems import Segments, Step, Windows
-from jaxpool._kernels.problems.links import Links
+from jaxpool._kernels import tables as registry
+from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.rows.problem import Segments
+from jaxpool._kernels.rows.summary import Links
+from jaxpool._kernels.windows.problem import Windows
 from jaxpool._primitives import link_derivatives
 from jaxpool._primitives.call import Bind, Call, Jvp, Tangents
 

@@ -11,8 +11,8 @@ from jax import Array, lax
 
 from jaxpool._core import scaling
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels.problems import Step
-from jaxpool._kernels.problems.links import Summary
+from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.rows.summary import Summary
 from jaxpool._primitives.call import Bind, Call, Jvp, Tangents
 
 # Of the input, the weights and the pooled array: which are a step's data, factor and result.

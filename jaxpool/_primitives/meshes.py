@@ -12,9 +12,9 @@ from jax import Array
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxpool._core import sharding
-from jaxpool._kernels.problems import Problem, Step
-from jaxpool._kernels.registry import Target
-from jaxpool._primitives import shared_tables
+from jaxpool._kernels.common.problem import Problem, Step
+from jaxpool._kernels.rows import shared_tables
+from jaxpool._kernels.tables import Target
 from jaxpool._primitives.call import Bind, Call
 
 if TYPE_CHECKING:

@@ -11,8 +11,9 @@ from jax import Array
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from jaxpool._core import sharding
-from jaxpool._kernels import registry
-from jaxpool._kernels.problems import Regions, Step
+from jaxpool._kernels import tables as registry
+from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.common.problem import Step
 from jaxpool._primitives.call import Bind, Call
 from jaxpool._primitives.derivatives import TRANSPOSES
 

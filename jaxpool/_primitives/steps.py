@@ -18,9 +18,11 @@ from jaxpool._core.geometry import whole_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sharding import automatically, entries, vary_together
 from jaxpool._core.types import Implementation
-from jaxpool._kernels import registry
-from jaxpool._kernels.problems import Problem, Regions, Results, Step, Windows
-from jaxpool._kernels.problems.links import Links, Summary
+from jaxpool._kernels import tables as registry
+from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.common.problem import Problem, Results, Step
+from jaxpool._kernels.rows.summary import Links, Summary
+from jaxpool._kernels.windows.problem import Windows
 from jaxpool._primitives import custom_vjp, derivatives, meshes, regions
 from jaxpool._primitives.call import Call
 

@@ -6,9 +6,9 @@ from jax import Array, lax
 from jaxpool._core import axiswise, checks, dtypes, formulas, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
+from jaxpool._kernels.rows.groups import Grouping, RowGroups
 from jaxpool._sequence import arguments, padded
 from jaxpool._sequence.options import Elements
-from jaxpool._sequence.row_groups import Grouping, RowGroups
 
 
 def _checked(

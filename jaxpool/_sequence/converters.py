@@ -9,10 +9,10 @@ from jax import Array, lax
 from jaxpool._core import axiswise, checks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray
-from jaxpool._kernels import membership
+from jaxpool._kernels.rows import membership
+from jaxpool._kernels.rows.groups import Grouping, RowGroups
 from jaxpool._primitives import steps
 from jaxpool._sequence import arguments
-from jaxpool._sequence.row_groups import Grouping, RowGroups
 
 
 def running_total(lengths: Array) -> Array:

@@ -7,19 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import axiswise, checks, dtypes, formulas, pooling, sharding
+from jaxpool._core import axiswise, checks, dtypes, formulas, sharding
 from jaxpool._core.compiling import Scalar
 from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Groups, Reduction, only_where
-from jaxpool._core.modes import Mode
 from jaxpool._core.sizes import surely_less
 from jaxpool._core.types import Implementation
-from jaxpool._kernels.problems.links import STATISTICS
+from jaxpool._kernels.rows.groups import Grouping, RowGroups
+from jaxpool._kernels.rows.summary import STATISTICS
 from jaxpool._primitives import steps
 from jaxpool._sequence.gathered import GatheredGroups, arrange, taken
 from jaxpool._sequence.options import Elements, Options, Pooled, Results, result_dtype
 from jaxpool._sequence.options import options as chosen_options
-from jaxpool._sequence.row_groups import Grouping, RowGroups
+from jaxpool._statistics import pooling
+from jaxpool._statistics.table import Mode
 
 
 def operand(mode: Mode, x: Array, dtype: np.dtype, is_weighted: bool) -> np.dtype:

@@ -7,9 +7,9 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes
 from jaxpool._core.types import Implementation, IntArray, Values, WithIndices
+from jaxpool._kernels.rows.groups import Grouping
 from jaxpool._sequence import arguments, packed, padded
 from jaxpool._sequence.options import Common, Modes, Results, elements, options
-from jaxpool._sequence.row_groups import Grouping
 
 
 @overload

@@ -9,8 +9,8 @@ from jax import Array
 from jaxpool._core import axiswise, dtypes, sharding
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.types import Implementation, WithIndices
+from jaxpool._kernels.rows.groups import Grouping, RowGroups, divided
 from jaxpool._sequence.masked import MaskedGroups
-from jaxpool._sequence.row_groups import Grouping, RowGroups, divided
 
 
 def taken(x: Array, rows: Array, position: int) -> Array:

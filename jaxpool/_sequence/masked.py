@@ -8,8 +8,8 @@ from jax import Array
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.types import WithIndices
+from jaxpool._kernels.rows.groups import RowGroups, divided
 from jaxpool._primitives import steps
-from jaxpool._sequence.row_groups import RowGroups, divided
 
 
 class MaskedGroups(Groups):

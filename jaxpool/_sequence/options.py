@@ -9,10 +9,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, dtypes, masks, modes, pooling
-from jaxpool._core.modes import Mode
+from jaxpool._core import checks, dtypes, masks
 from jaxpool._core.types import Implementation, IntArray, Values, WithIndices
 from jaxpool._sequence import arguments
+from jaxpool._statistics import pooling
+from jaxpool._statistics import table as modes
+from jaxpool._statistics.table import Mode
 
 Modes: TypeAlias = tuple[str, ...] | list[str]
 Pooled: TypeAlias = Array | WithIndices

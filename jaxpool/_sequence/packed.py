@@ -7,9 +7,9 @@ from jax import Array
 from jaxpool._core import checks
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import Implementation, Shape, Values
+from jaxpool._kernels.rows.groups import Grouping
 from jaxpool._sequence import arguments, execute
 from jaxpool._sequence.options import Elements, Options, Results
-from jaxpool._sequence.row_groups import Grouping
 
 
 def values(name: str, value: Values, marks_name: str, marks: Array) -> tuple[Array, int]:

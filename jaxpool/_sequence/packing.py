@@ -9,7 +9,7 @@ from jaxpool._core import axiswise, checks, dtypes, masks, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import IntArray, Values
-from jaxpool._kernels import membership
+from jaxpool._kernels.rows import membership
 from jaxpool._sequence import arguments
 from jaxpool._sequence.converters import mask_of, running_total
 

@@ -8,10 +8,10 @@ from jax import Array, lax
 
 from jaxpool._core import axiswise, checks, compat, sharding
 from jaxpool._core.compiling import Scalar, compiled
+from jaxpool._kernels.rows.groups import Grouping
 from jaxpool._sequence import arguments, execute
 from jaxpool._sequence.gathered import is_per_element
 from jaxpool._sequence.options import Elements, Options, Results
-from jaxpool._sequence.row_groups import Grouping
 
 
 def sequence_axis(x: Array, axis: object) -> int:

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import dtypes, formulas, pooling, scaling
+from jaxpool._core import dtypes, formulas, scaling
 from jaxpool._core.compiling import Scalar
 from jaxpool._core.groups import Groups, Reduction, guarded
 from jaxpool._sequence import execute
 from jaxpool._sequence.options import Elements, Options, Pooled
 from jaxpool._sequence.spans import SpanGroups
+from jaxpool._statistics import pooling
 
 # For each stage, its elements' weights, or None for all 1.
 Factors = Sequence[Array | None]

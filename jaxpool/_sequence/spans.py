@@ -16,12 +16,12 @@ from jax import Array, lax
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.types import Implementation, WithIndices
-from jaxpool._kernels import registry
-from jaxpool._kernels.problems import Spans
+from jaxpool._kernels import tables as registry
+from jaxpool._kernels.rows.groups import Grouping, RowGroups, divided
+from jaxpool._kernels.rows.problem import Spans
 from jaxpool._primitives import steps
 from jaxpool._sequence.gathered import arrange
 from jaxpool._sequence.options import Elements
-from jaxpool._sequence.row_groups import Grouping, RowGroups, divided
 
 
 def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:

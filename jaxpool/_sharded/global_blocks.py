@@ -12,8 +12,8 @@ from jaxpool._core.geometry import whole_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sharding import vary_over, vary_together
 from jaxpool._core.types import WithIndices
-from jaxpool._kernels import winners
-from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.windows import winners
+from jaxpool._kernels.windows.problem import Windows
 from jaxpool._sharded import place
 from jaxpool._sharded.split import Split
 from jaxpool._window.groups import Tile, WindowGroups

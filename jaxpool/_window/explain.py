@@ -7,8 +7,8 @@ from jax.typing import DTypeLike
 
 from jaxpool._core import checks, dtypes
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels import registry
-from jaxpool._kernels.reference.listed_taps import ListedTaps
+from jaxpool._kernels import tables as registry
+from jaxpool._kernels.windows.listed_taps import ListedTaps
 from jaxpool._primitives import steps
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 

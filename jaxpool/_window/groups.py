@@ -11,9 +11,9 @@ from jaxpool._core import dtypes
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.types import WithIndices
-from jaxpool._kernels import divisors, winners
-from jaxpool._kernels.masked import spanning
-from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.windows import divisors, winners
+from jaxpool._kernels.windows.masked import spanning
+from jaxpool._kernels.windows.problem import Windows
 from jaxpool._primitives import steps
 from jaxpool._window.integer_mean import exact_mean
 from jaxpool._window.plan import Plan

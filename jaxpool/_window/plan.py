@@ -7,13 +7,14 @@ import math
 import numpy as np
 from jax import Array
 
-from jaxpool._core import checks, dtypes, geometry, modes
+from jaxpool._core import checks, dtypes, geometry
 from jaxpool._core.geometry import Axis, Footprint, Tiling
 from jaxpool._core.groups import Reduction
-from jaxpool._core.modes import Mode
 from jaxpool._core.sizes import is_symbolic, surely_at_most, surely_less
 from jaxpool._core.types import Boundary, Implementation
-from jaxpool._kernels.problems import Windows
+from jaxpool._kernels.windows.problem import Windows
+from jaxpool._statistics import table as modes
+from jaxpool._statistics.table import Mode
 
 # Up to here, dividing a sum of bytes in float32 rounds as exact arithmetic does.
 _EXACT_BYTE_DIVISOR = 2**14

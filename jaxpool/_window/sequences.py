@@ -16,8 +16,8 @@ from jaxpool._core.geometry import Axis, Tiling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import ceil_div
 from jaxpool._core.types import Boundary, Shape, WithIndices
-from jaxpool._kernels import taps
-from jaxpool._kernels.problems import Segments
+from jaxpool._kernels.rows.problem import Segments
+from jaxpool._kernels.windows import taps
 from jaxpool._primitives import steps
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, dtypes, geometry, modes
+from jaxpool._core import checks, dtypes, geometry
 from jaxpool._core.types import (
     Boundaries,
     Boundary,
@@ -26,6 +26,7 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
+from jaxpool._statistics import table as modes
 from jaxpool._window import arguments, execute, sequences
 from jaxpool._window.plan import Plan
 

@@ -10,16 +10,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxpool._core import dtypes, formulas, pooling, scaling
+from jaxpool._core import dtypes, formulas, scaling
 from jaxpool._core.compiling import Constant, Scalar
 from jaxpool._core.geometry import pooled_shape, resized
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Implementation, WithIndices
-from jaxpool._kernels import divisors, merges, stages
-from jaxpool._kernels.problems import Windows
+from jaxpool._kernels import merges
+from jaxpool._kernels.windows import divisors, stages
+from jaxpool._kernels.windows.median import median
+from jaxpool._kernels.windows.problem import Windows
 from jaxpool._primitives import steps
+from jaxpool._statistics import pooling
 from jaxpool._window.groups import WindowGroups
-from jaxpool._window.median import median
 from jaxpool._window.plan import Plan
 
 # `(windows, x, weights) -> values`, as `formulas.Formula`. Absent elements have weight 0.

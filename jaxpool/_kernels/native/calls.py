@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxpool._core.types import Shape
+from jaxpool._kernels.common.problem import Problem, Results, Step
 from jaxpool._kernels.native import library
-from jaxpool._kernels.problems import Problem, Results, Step
 
 Attributes: TypeAlias = dict[str, Any]
 

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 
 from jaxpool._core.types import Shape
-from jaxpool._kernels.problems import Problem, Segments, Step, Windows
-from jaxpool._kernels.problems.links import Links
+from jaxpool._kernels.common.problem import Problem, Step
+from jaxpool._kernels.rows.problem import Segments
+from jaxpool._kernels.rows.summary import Links
+from jaxpool._kernels.windows.problem import Windows
 
 
 def reason(step: Step, problem: Problem, shapes: Sequence[Shape]) -> str | None:

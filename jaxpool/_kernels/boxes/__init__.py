@@ -1,0 +1,1 @@
+"""The bins of boxes: their problem, its table, and its kernels."""

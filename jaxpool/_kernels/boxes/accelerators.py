@@ -1,0 +1,138 @@
+"""Boxes on an accelerator: every sample of every box at once, in no loop."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._core import dtypes
+from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import surely_at_most
+from jaxpool._kernels.boxes import pixels as table
+from jaxpool._kernels.boxes import samples as sampling
+from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.boxes.reference import RegionsInChunks
+from jaxpool._kernels.boxes.samples import Term, weighed
+from jaxpool._kernels.common.extremes import extreme_over, first_extreme_over
+from jaxpool._kernels.common.problem import Kernel, Step
+
+_MOST_POINTS = 2  # per bin and axis; more would take too much memory
+# Masks read a whole axis for each bin, and keep a row's result for each.
+_LONGEST_MASK, _MOST_PIXELS_PER_BIN = 128, 16
+
+
+def _corners(problem: Regions, spans: Array, maps: Array) -> list[Term]:
+    """Each corner's pixels and weights, as `[boxes, bins, samples, bins, samples, ..., 1]`."""
+    after_boxes = range(1, 2 * problem.rank + 2)
+    axes, indices = [], []
+    for axis, samples in enumerate(sampling.locate(problem, spans, maps)):
+        others = [at for at in after_boxes if at != 2 * axis + 1]
+        axes.append(jax.tree.map(functools.partial(jnp.expand_dims, axis=others), samples))
+        others = [at for at in (0, *after_boxes) if at != 2 * axis + 2]
+        indices.append(jnp.expand_dims(lax.iota(jnp.int32, problem.ratio), others))
+    origins = jnp.expand_dims(table.origins(problem, maps), after_boxes)
+    return [
+        ((origins + at)[..., 0], weight / problem.ratio**problem.rank)
+        for at, weight in sampling.terms(problem, axes, indices)
+    ]
+
+
+def _sample_axes(problem: Regions) -> range:
+    return range(2, 2 * problem.rank + 1, 2)
+
+
+def _by_group(problem: Regions, pixels: Array) -> Array:
+    if not problem.position_sensitive:
+        return pixels
+    return pixels.reshape(pixels.shape[0], -1, problem.channel_groups)
+
+
+def _index(problem: Regions, at: Array) -> Array | tuple[Array, slice, Array]:
+    """Into `_by_group`: the channels that each bin reads of the pixels `at`."""
+    if not problem.position_sensitive:
+        return at
+    return at, slice(None), table.bin_numbers(problem, (0, *_sample_axes(problem)))
+
+
+class RegionsAtOnce:
+    """A mean of few points."""
+
+    description = "a gather for each corner"
+
+    @staticmethod
+    def suits(problem: Regions) -> bool:
+        return problem.mode is Reduction.MEAN and 0 < problem.ratio <= _MOST_POINTS
+
+    def kernel(self, step: Step) -> Kernel:
+        return table.over_pixels(step, getattr(self, step))
+
+    def total(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
+        terms = [
+            weighed(_by_group(problem, pixels).at[_index(problem, at)].get(mode="clip"), weight)
+            for at, weight in _corners(problem, *grouping)
+        ]
+        return jax.tree.reduce(jnp.add, terms).sum(_sample_axes(problem)).astype(pixels.dtype)
+
+    def spread(self, problem: Regions, cotangent: Array, *grouping: Array) -> Array:
+        shape = table.level_rows(problem)[-1], cotangent.shape[-1] * problem.channel_groups
+        pixels = _by_group(problem, jnp.zeros(shape, dtypes.accumulator(problem.dtype)))
+        share = jnp.expand_dims(cotangent, _sample_axes(problem))
+        for at, weight in _corners(problem, *grouping):
+            pixels = pixels.at[_index(problem, at)].add(weighed(share, weight))
+        return pixels.reshape(shape)
+
+
+def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
+    """From the last axis to the first: where it lies, counted from the end, and each bin's pixels.
+
+    A mask is `[boxes, ..., bins, pixels, ...]`, with an axis of size 1 for each of the others.
+    """
+    found = []
+    for axis, samples in enumerate(sampling.locate(problem, *grouping)):
+        pixel = lax.iota(jnp.int32, problem.levels[0][axis])[None, None]
+        first = samples.first.astype(jnp.int32)[..., None]
+        mask = (pixel >= first) & (pixel < first + samples.number[..., None])
+        others = [at for at in range(1, problem.rank + 3) if at not in (axis + 1, axis + 2)]
+        found.append((axis - problem.rank - 1, jnp.expand_dims(mask, others)))
+    return found[::-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class RegionsByMasks(RegionsInChunks):
+    """A max over the pixels of one small map."""
+
+    may_drop_nan: bool
+
+    description = "a masked reduction along each axis"
+
+    @staticmethod
+    def suits(problem: Regions) -> bool:
+        limits = (min(_MOST_PIXELS_PER_BIN * bins, _LONGEST_MASK) for bins in problem.bins)
+        is_small = all(map(surely_at_most, problem.levels[0], limits))
+        return problem.sampling == "pixels" and problem.images == 1 and is_small
+
+    def extreme(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
+        best, filled = pixels.reshape(1, *problem.levels[0], pixels.shape[-1]), jnp.array(True)
+        for at, mask in _masks(problem, *grouping):
+            masked = jnp.where(mask, jnp.expand_dims(best, at - 1), problem.identity)
+            best = extreme_over(masked, True, [at], self.may_drop_nan).squeeze(at)
+            filled &= mask.any(at)
+        return jnp.where(filled, best, jnp.zeros((), best.dtype))
+
+    def extreme_and_winner(
+        self, problem: Regions, pixels: Array, *grouping: Array
+    ) -> tuple[Array, Array]:
+        best = pixels.reshape(1, *problem.levels[0], pixels.shape[-1])
+        winner = lax.iota(jnp.int32, pixels.shape[0]).reshape(*best.shape[:-1], 1)
+        for at, mask in _masks(problem, *grouping):
+            best, winner = (jnp.expand_dims(array, at - 1) for array in (best, winner))
+            found = first_extreme_over(best, winner, mask, True, [at])
+            best, winner = (array.squeeze(at) for array in found)
+        return jnp.where(winner >= 0, best, jnp.zeros((), best.dtype)), winner
+
+    def route(self, problem: Regions, cotangent: Array, winner: Array, *grouping: Array) -> Array:
+        wide = dtypes.accumulator(cotangent.dtype)
+        blank = jnp.zeros((table.level_rows(problem)[-1], cotangent.shape[-1]), wide)
+        return self._add_by_channel(blank, cotangent.astype(wide), (winner.clip(0), winner >= 0))

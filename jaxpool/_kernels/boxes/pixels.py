@@ -1,0 +1,65 @@
+"""All the maps of a `Regions` problem as one table of pixels, `[pixels, channels]`."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.boxes.samples import of_level
+from jaxpool._kernels.common.batches import over_batch
+from jaxpool._kernels.common.problem import Kernel, Results, Step
+
+
+def level_rows(problem: Regions) -> list[int]:
+    """Where each level starts in the table of pixels, and where the last one ends."""
+    return [0, *itertools.accumulate(problem.images * math.prod(size) for size in problem.levels)]
+
+
+def origins(problem: Regions, maps: Array) -> Array:
+    """Where each box's map starts in the table of pixels."""
+    starts = of_level(problem, maps, level_rows(problem)[:-1])
+    pixels = of_level(problem, maps, [math.prod(size) for size in problem.levels])
+    return starts + maps.clip(0) % problem.images * pixels
+
+
+def bin_numbers(problem: Regions, new_axes: Sequence[int]) -> Array:
+    numbers = lax.iota(jnp.int32, math.prod(problem.bins))
+    return jnp.expand_dims(numbers.reshape(problem.bins), new_axes)
+
+
+def group_by_bin(problem: Regions, x: Array) -> Array:
+    """Puts each position-sensitive bin's channels side by side."""
+    return _transpose_channels(x, x.shape[-1] // problem.channel_groups, problem.channel_groups)
+
+
+def ungroup(problem: Regions, x: Array) -> Array:
+    return _transpose_channels(x, problem.channel_groups, x.shape[-1] // problem.channel_groups)
+
+
+def _transpose_channels(x: Array, rows: int, columns: int) -> Array:
+    if 1 in (rows, columns):
+        return x
+    return x.reshape(*x.shape[:-1], rows, columns).swapaxes(-1, -2).reshape(x.shape)
+
+
+def over_pixels(step: Step, kernel: Kernel) -> Kernel:
+    """Lets a kernel see one example, with the table in place of its levels."""
+
+    def forward(problem: Regions, *operands: Array) -> Results:
+        count = len(problem.levels)
+        tables = [lax.collapse(level, 0, -1) for level in operands[:count]]
+        return kernel(problem, lax.concatenate(tables, 0), *operands[count:])
+
+    def backward(problem: Regions, cotangent: Array, *rest: Array) -> list[Array]:
+        pixels = cast(Array, kernel(problem, cotangent, *rest))
+        rows = itertools.pairwise(level_rows(problem))
+        return [
+            lax.slice_in_dim(pixels, *own).reshape(shape).astype(problem.dtype)
+            for own, shape in zip(rows, problem.input_shapes(cotangent.shape), strict=True)
+        ]
+
+    return over_batch(cast(Kernel, backward) if step.is_backward else forward)

@@ -1,0 +1,114 @@
+"""Where the bins of boxes sample a feature map, one axis at a time."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._kernels.boxes.problem import Regions
+
+Term: TypeAlias = tuple[Array, Array]  # pixels, and their weights
+
+
+class Samples(NamedTuple):
+    """Along one axis, for each `[box, bin]`: sample `i < number` lies at `first + i * spacing`."""
+
+    first: Array
+    spacing: Array
+    number: Array
+    weight: Array  # of one sample in a mean
+    last: Array  # the map's last pixel
+    # For a derivative along this axis: sample `i` moves at the rate `rates[0] + i * rates[1]`.
+    rates: tuple[Array, Array] | None = None
+
+
+def _pixel_samples(start: Array, width: Array, size: Array, bins: int) -> Samples:
+    """Fast R-CNN's bins, in its float32 arithmetic."""
+    start, width, end = (array.astype(jnp.float32) for array in (start, width, size))
+    edges = jnp.arange(bins + 1.0, dtype=jnp.float32)[None] * width
+    first = (jnp.floor(edges[:, :-1]) + start).clip(0, end)
+    number = (jnp.ceil(edges[:, 1:]) + start).clip(0, end) - first
+    one, last = jnp.ones_like(first), jnp.broadcast_to(size - 1, first.shape)
+    return Samples(first, one, number.astype(jnp.int32), one, last)
+
+
+def _point_samples(problem: Regions, axis: int, start: Array, width: Array, size: Array) -> Samples:
+    bins = jnp.arange(problem.bins[axis], dtype=width.dtype)[None]
+    starts = start + bins * width
+    grid = jnp.full_like(width, problem.ratio) if problem.ratio else jnp.ceil(width).clip(0)
+    spacing = width / jnp.maximum(grid, 1)
+    skipped, number = jnp.zeros_like(starts), grid
+    if not problem.ratio:
+        # Samples outside the map are 0. Keeping only a few bounds the work for any box.
+        step = jnp.where(grid > 1, spacing, 1)
+        skipped = jnp.clip(jnp.floor((-1 - starts) / step - 1), 0, jnp.maximum(grid - 1, 0))
+        useful = jnp.ceil((size.astype(width.dtype) - starts) / step + 1) - skipped
+        number = jnp.minimum(grid - skipped, useful.clip(1, problem.most(axis)))
+    fields = starts + (skipped + 0.5) * spacing, spacing, number, 1 / jnp.maximum(grid, 1), size - 1
+    first, spacing, number, weight, last = (jnp.broadcast_to(a, starts.shape) for a in fields)
+    rates = None
+    if axis in problem.slopes:
+        rates = jnp.ones_like(first), jnp.zeros_like(first)
+    elif axis + problem.rank in problem.slopes:
+        rates = bins + (skipped + 0.5) * weight, weight
+    return Samples(first, spacing, number.astype(jnp.int32), weight, last, rates)
+
+
+def of_level(problem: Regions, maps: Array, values: Sequence[int]) -> Array:
+    """Each box's entry of `values`, which has one for each level."""
+    found = jnp.full_like(maps, values[0])
+    for level, value in enumerate(values[1:], 1):
+        found = jnp.where(maps >= level * problem.images, value, found)
+    return found
+
+
+def locate(problem: Regions, spans: Array, maps: Array) -> list[Samples]:
+    """The samples along each axis. Padding gets none."""
+    columns, found = jnp.split(spans, 2 * problem.rank, axis=1), []
+    for axis, sizes in enumerate(zip(*problem.levels, strict=True)):
+        (start, width), size = columns[axis :: problem.rank], of_level(problem, maps, sizes)
+        if problem.sampling == "pixels":
+            samples = _pixel_samples(start, width, size[:, None], problem.bins[axis])
+        else:
+            samples = _point_samples(problem, axis, start, width, size[:, None])
+        found.append(samples._replace(number=jnp.where(maps[:, None] >= 0, samples.number, 0)))
+    return found
+
+
+def _taps(problem: Regions, samples: Samples, index: Array) -> list[Term]:
+    """The coordinates and weights that make up sample `index`. One outside the map weighs 0."""
+    steps, last = (array.astype(samples.first.dtype) for array in (index, samples.last))
+    exact = samples.first + steps * samples.spacing
+    inside = (index < samples.number) & (exact >= -1) & (exact <= last + 1)
+    at = exact.clip(0, last)
+    low = at.astype(jnp.int32)
+    if problem.sampling == "pixels":
+        return [(low, inside)]
+    high = jnp.minimum(low + 1, samples.last)
+    if samples.rates is None:
+        part = at - low.astype(at.dtype)
+        return [(low, jnp.where(inside, 1 - part, 0)), (high, jnp.where(inside, part, 0))]
+    moves = inside & (exact >= 0) & (exact < last)
+    rate = jnp.where(moves, samples.rates[0] + steps * samples.rates[1], 0)
+    return [(low, -rate), (high, rate)]
+
+
+def terms(problem: Regions, axes: Sequence[Samples], indices: Sequence[Array]) -> list[Term]:
+    """A sample's corners in row-major order: their pixels' numbers within the map, and weights."""
+    found = _taps(problem, axes[0], indices[0])
+    for samples, index in zip(axes[1:], indices[1:], strict=True):
+        found = [
+            (at * (samples.last + 1) + own, weight & more if more.dtype == bool else weight * more)
+            for (at, weight), (own, more) in itertools.product(
+                found, _taps(problem, samples, index)
+            )
+        ]
+    return found
+
+
+def weighed(values: Array, weight: Array) -> Array:
+    """A weight of 0 gives 0, even for a NaN."""
+    scaled = values if weight.dtype == bool else values.astype(weight.dtype) * weight
+    return jnp.where(weight.astype(bool), scaled, jnp.zeros((), scaled.dtype))

@@ -1,0 +1,1 @@
+"""Unpooling: its problem, its table, and its kernels."""

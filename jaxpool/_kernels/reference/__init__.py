@@ -1,1 +1,0 @@
-"""The plainest correct kernels, on the stable public API of JAX."""

@@ -1,0 +1,1 @@
+"""Groups of rows: their problems, their tables, and their kernels."""

@@ -1,0 +1,1 @@
+"""Windows and bins: their problems, their tables, and their kernels."""

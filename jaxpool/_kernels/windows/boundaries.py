@@ -1,0 +1,71 @@
+"""Boundaries, added once on top of kernels that know none: the input is extended with copies."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.geometry import Axis
+from jaxpool._kernels.common.problem import Kernel, Kernels, Problem, Rerouting, Results, Step
+from jaxpool._kernels.windows.problem import Windows
+
+
+def _extend_along(x: Array, axis: Axis) -> Array:
+    if axis.boundary is None:
+        return x
+    # `jnp.pad` makes one slice for each time that the axis repeats.
+    if axis.is_symbolic or (max(axis.low, axis.high) >= axis.size and axis.boundary != "edge"):
+        at = axis.source(lax.iota(jnp.int32, axis.extended.size) - axis.low)
+        return jnp.take(x, at, axis.position, mode="clip")
+    widths = [(0, 0)] * x.ndim
+    widths[axis.position] = max(axis.low, 0), max(axis.high, 0)
+    x = jnp.pad(x, widths, axis.boundary)
+    return axiswise.pad(x, axis.position, min(axis.low, 0), min(axis.high, 0), 0)
+
+
+def extend(x: Array, axes: Sequence[Axis]) -> Array:
+    """`x` as the axes' `extended` forms want it. Where `x` broadcasts, it still does."""
+    own = (axis for axis in axes if x.shape[axis.position] == axis.size)
+    return functools.reduce(_extend_along, own, x)
+
+
+def _forward(kernel: Kernel, inputs: int, problem: Windows, *operands: Array) -> Results:
+    """The first `inputs` operands have the input's shape."""
+    extended = (extend(operand, problem.axes) for operand in operands[:inputs])
+    return kernel(problem.extended, *extended, *operands[inputs:])
+
+
+def _backward(
+    kernel: Kernel, inputs: int, problem: Windows, cotangent: Array, *operands: Array
+) -> Results:
+    wide = dataclasses.replace(problem.extended, dtype=dtypes.accumulator(problem.dtype))
+    extended = (extend(operand, problem.axes) for operand in operands[:inputs])
+    copies = kernel(wide, cotangent.astype(wide.dtype), *extended, *operands[inputs:])
+    shape = jax.ShapeDtypeStruct(problem.input_shape(cotangent.shape), wide.dtype)
+    (gradient,) = jax.linear_transpose(lambda x: extend(x, problem.axes), shape)(copies)
+    return gradient.astype(problem.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Extending:
+    kernels: Kernels  # for the extended problem
+
+    @property
+    def description(self) -> str:
+        return f"{self.kernels.description}, on a padded copy"
+
+    def kernel(self, step: Step) -> Kernel:
+        if step.is_backward:
+            inputs = int(step is Step.NORM_GRADIENT)
+            return functools.partial(_backward, self.kernels.kernel(step), inputs)
+        return functools.partial(_forward, self.kernels.kernel(step), 1 if step is Step.PICK else 2)
+
+    def route_from_input(self, problem: Problem) -> Kernel | None:
+        if not (isinstance(self.kernels, Rerouting) and isinstance(problem, Windows)):
+            return None
+        kernel = self.kernels.route_from_input(problem.extended)
+        return kernel and functools.partial(_backward, kernel, 2)

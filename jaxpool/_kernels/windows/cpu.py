@@ -1,0 +1,100 @@
+"""Windows on a CPU, which is short of arithmetic, and the workarounds that its compiler needs."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+from jax import Array, lax
+
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.sizes import ceil_div
+from jaxpool._kernels.common import fences
+from jaxpool._kernels.common.problem import Kernel, Results, Step
+from jaxpool._kernels.windows import one_pass, taps, winners
+from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, is_short
+from jaxpool._kernels.windows.problem import Windows
+
+Result = TypeVar("Result")
+
+_CACHED_ELEMENTS = 2**20
+
+
+def _sample_by_sample(kernel: Kernel, problem: Windows, data: Array, *rest: Array) -> Results:
+    """Loops over the batch, so that what lies between the passes stays in the cache."""
+    run = functools.partial(kernel, problem)
+    batch, larger = data.shape[0], max(data.size, math.prod(problem.input_shape(data.shape)))
+    overlaps = any(axis.window * axis.out > axis.size for axis in problem.axes)
+    has_batch = problem.axes[0].position > -data.ndim and all(len(a) == batch for a in rest)
+    if not (has_batch and overlaps) or batch == 1 or larger <= 2 * _CACHED_ELEMENTS:
+        return run(data, *rest)
+    most = max(_CACHED_ELEMENTS * batch // larger, 1)
+    size = max(n for n in range(1, most + 1) if batch % n == 0)
+    pieces = [array.reshape(-1, size, *array.shape[1:]) for array in (data, *rest)]
+    return jax.tree.map(lambda r: lax.collapse(r, 0, 2), lax.map(lambda p: run(*p), pieces))
+
+
+@dataclasses.dataclass(frozen=True)
+class CpuWindows(WindowsInPasses):
+    is_local: bool  # a loop over a batch that XLA splits would gather it
+
+    description = "shifted slices, axis by axis"
+    single_pass_area = 8
+
+    def kernel(self, step: Step) -> Kernel:
+        kernel = super().kernel(step)
+
+        def run(problem: Windows, *operands: Array) -> Results:
+            if step is not Step.SPREAD and one_pass.suits(problem):
+                return kernel(problem, *operands)
+            return _sample_by_sample(kernel, problem, *operands)
+
+        loops = self.is_local and step in (Step.EXTREME_AND_WINNER, Step.SPREAD, Step.ROUTE)
+        return run if loops else kernel
+
+    def fence(self, function: Callable[[Operands], Result], operands: Operands) -> Result:
+        return fences.in_a_branch(function, operands)
+
+    def extreme_along(self, problem: Windows, axes: Pass, x: Array) -> Array:
+        if is_short(axes) and not all(axis.is_whole for axis in axes):
+            combine = lax.max if problem.largest else lax.min
+            return functools.reduce(combine, taps.each(x, axes, problem.identity))
+        return super().extreme_along(problem, axes, x)
+
+    def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        """Padding is written out first: inside a loop, it stops the loop from being vectorised."""
+        if not one_pass.suits(problem):
+            return super().extreme_and_winner(problem, x)
+
+        def slices(padded: Array) -> list[Array]:
+            found = [padded]
+            for axis in problem.axes:
+                offsets = range(0, axis.extent, axis.dilation)
+                found = [taps.from_padded(array, axis, at) for array in found for at in offsets]
+            return found
+
+        def first_equal(arrays: tuple[Array, Array]) -> Array:
+            return one_pass.first_equal(problem, slices(arrays[0]), arrays[1])
+
+        def both(padded: Array) -> tuple[Array, Array]:
+            best = functools.reduce(lax.max if problem.largest else lax.min, slices(padded))
+            winner = self.fence(first_equal, (padded, best))
+            return best, winners.without_padding(problem, best, winner)
+
+        for axis in problem.axes:
+            x = taps.padded(x, axis, problem.identity)
+        return self.fence(both, x)
+
+    def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
+        if not one_pass.suits(problem):
+            return super().route(problem, cotangent, winner)
+        arrays, margins = [cotangent.astype(dtypes.accumulator(problem.dtype)), winner], []
+        for axis in problem.axes:
+            low = max(ceil_div(axis.extent - 1 - axis.low, axis.stride), 0)
+            reached = ceil_div(axis.size, axis.stride) + ceil_div(axis.low, axis.stride)
+            high = max(reached - axis.out, 0)
+            arrays = [axiswise.pad(array, axis.position, low, high, 0) for array in arrays]
+            margins.append(low)
+        return self.fence(lambda padded: one_pass.interleaved(problem, margins, *padded), arrays)

@@ -1,0 +1,73 @@
+"""A long side of a max or min as a few shorter windows, so that its winners cost its logarithm.
+
+The parts may overlap, and each lies wholly within the window. So all windows whose winner is in a
+part agree on it, and their gradients can be added before they go further. Nothing is scattered.
+"""
+
+import dataclasses
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._core import axiswise
+from jaxpool._core.geometry import Axis
+from jaxpool._core.sizes import ceil_div
+from jaxpool._kernels.common import extremes
+from jaxpool._kernels.windows.covering import UNROLL_LIMIT, Shares, added
+from jaxpool._kernels.windows.problem import Windows
+
+_MOST_PARTS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    whole: Axis
+    part: Axis  # the shorter windows, which have the same stride
+    firsts: tuple[int, ...]  # the tap of the whole at which each part starts
+
+    def _ahead(self, first: int) -> int:
+        """How many windows further on a part lies."""
+        return first * self.whole.dilation // self.whole.stride
+
+    def best(self, problem: Windows, of_parts: Shares) -> Shares:
+        """The values and winners of the whole."""
+        axis, shift = self.whole, problem.shift(self.whole)
+
+        def candidate(first: int) -> tuple[Array, Array]:
+            place = axis.position, self._ahead(first), axis.out
+            values, winner = (axiswise.stretch(array, *place) for array in of_parts)
+            return values, winner + jnp.asarray(first << shift, winner.dtype)
+
+        return extremes.first_best(problem.largest, map(candidate, self.firsts))
+
+    def route(self, problem: Windows, of_whole: Shares) -> Shares:
+        """The cotangents and winners of the parts."""
+        (cotangent, winner), shift = of_whole, problem.shift(self.whole)
+
+        def term(first: int, stop: int) -> Shares:
+            low, high = (jnp.asarray(tap << shift, winner.dtype) for tap in (first, stop))
+            won, ahead = (winner >= low) & (winner < high), self._ahead(first)
+            margins = ahead, self.part.out - self.whole.out - ahead
+            return tuple(
+                axiswise.pad(jnp.where(won, array, 0), self.whole.position, *margins, 0)
+                for array in (cotangent, winner - low)
+            )
+
+        terms = map(term, self.firsts, (*self.firsts[1:], self.whole.window))
+        return functools.reduce(added, terms)
+
+
+def split(axis: Axis) -> Split | None:
+    """None where few windows overlap."""
+    # Parts start a multiple of this many taps apart, which is where other windows start.
+    unit = axis.stride // math.gcd(axis.stride, axis.dilation)
+    units, rest = divmod(axis.window, unit)
+    if axis.adaptive or axis.out == 1 or units <= UNROLL_LIMIT:
+        return None
+    length = ceil_div(units, min(ceil_div(units, _MOST_PARTS), _MOST_PARTS))
+    firsts = (*range(0, (units - length) * unit, length * unit), (units - length) * unit)
+    more = firsts[-1] * axis.dilation // axis.stride
+    part = dataclasses.replace(axis, window=length * unit + rest, out=axis.out + more)
+    return Split(axis, part, firsts)

@@ -1,0 +1,35 @@
+"""Masks for max and min over windows, added once on top of kernels that know none."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpool._core.geometry import resized
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.common.problem import Kernel, Results, Step
+from jaxpool._kernels.windows.problem import Windows
+
+
+def spanning(mask: Array, problem: Windows) -> Array:
+    """The mask as bytes, expanded along the pooled axes only."""
+    sizes = {axis.position: axis.size for axis in problem.axes}
+    return jnp.broadcast_to(mask, resized(mask.shape, sizes)).astype(jnp.uint8)
+
+
+def with_mask(step: Step, kernel: Kernel) -> Kernel:
+    def masked(problem: Windows, x: Array, mask: Array | None = None) -> Results:
+        if mask is None:
+            return kernel(problem, x)
+        result = kernel(problem, jnp.where(mask, x, problem.identity))
+        if step is Step.EXTREME:
+            return result
+        # A masked element can only have won a tie at the identity; the first present one should.
+        values, winner = result
+        presence = dataclasses.replace(problem, mode=Reduction.MAX, dtype=np.dtype(np.uint8))
+        present, first = kernel(presence, spanning(mask, problem))
+        first = jnp.where(present > 0, first, problem.no_winner)
+        return values, jnp.where(values == problem.identity, first, winner)
+
+    return masked if step in (Step.EXTREME, Step.EXTREME_AND_WINNER) else kernel

@@ -1,0 +1,70 @@
+"""Whole axes on the native window kernels: as one flat axis, in pieces that threads can share."""
+
+import dataclasses
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._core.geometry import Axis, Tiling, whole_axis, window_axis
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.common import extremes
+from jaxpool._kernels.common.problem import Kernel, Results, Step
+from jaxpool._kernels.windows import divisors, winners
+from jaxpool._kernels.windows import native as windows
+from jaxpool._kernels.windows.masked import with_mask
+from jaxpool._kernels.windows.problem import Windows
+
+_PIECE = 2**16  # elements
+_FEWEST_ROWS = 256  # of a piece, so that the pieces' own results stay small
+
+
+def applies(problem: Windows) -> bool:
+    first, last = problem.axes[0].position, problem.axes[-1].position
+    is_plain = problem.first_step is not Step.NORM
+    return problem.is_whole and is_plain and last - first < len(problem.axes)
+
+
+def flattened(problem: Windows) -> Windows:
+    return dataclasses.replace(problem, axes=(whole_axis(problem.axes[-1].position, problem.area),))
+
+
+def kernel(step: Step) -> Kernel | None:
+    """Gradients are left to XLA, which fuses a broadcast into whatever reads it."""
+    if step in (Step.TOTAL, Step.EXTREME, Step.EXTREME_AND_WINNER):
+        return with_mask(step, functools.partial(_forward, step))
+    return None
+
+
+def _forward(step: Step, problem: Windows, x: Array) -> Results:
+    at, shape = problem.axes[-1].position, problem.pooled_shape(x.shape)
+    x = lax.collapse(x, x.ndim + problem.axes[0].position, x.ndim + at + 1)
+    rows = max(_PIECE // math.prod(x.shape[x.ndim + at + 1 :]), _FEWEST_ROWS)
+    # Narrow floats would round the pieces' sums.
+    if problem.area <= 2 * rows or (step is Step.TOTAL and x.dtype.itemsize == 2):
+        results = windows.call(step, flattened(problem), x)
+    else:
+        results = _in_pieces(
+            step, problem, window_axis(at, problem.area, Tiling(rows, rows, ceil_mode=True)), x
+        )
+    if not isinstance(results, tuple):
+        return results.reshape(shape)
+    values, rows_won = (array.reshape(shape) for array in results)
+    taps = jnp.unravel_index(rows_won.astype(jnp.int32), [axis.size for axis in problem.axes])
+    return values, winners.pack(problem, taps)
+
+
+def _in_pieces(step: Step, problem: Windows, axis: Axis, x: Array) -> Results:
+    mode = Reduction.SUM if step is Step.TOTAL else problem.mode
+    pieces = windows.call(step, dataclasses.replace(problem, axes=(axis,), mode=mode), x)
+    if isinstance(pieces, tuple):
+        (numbers,) = divisors.output_positions([axis], x.ndim)
+        rows_won = axis.start(numbers) + pieces[1].astype(jnp.int32)
+        return extremes.first_extreme_over(
+            pieces[0], rows_won, None, problem.largest, [axis.position]
+        )
+    if step is Step.EXTREME:
+        return extremes.extreme_over(pieces, problem.largest, [axis.position], may_drop_nan=True)
+    total = pieces.sum(axis.position, pieces.dtype, keepdims=True)
+    return divisors.finish_total(flattened(problem), total)

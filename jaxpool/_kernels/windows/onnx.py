@@ -1,0 +1,37 @@
+"""Windows for jax2onnx, from the few operations that it exports with a symbolic batch."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxpool._core import dtypes
+from jaxpool._kernels import merges
+from jaxpool._kernels.windows import divisors, taps
+from jaxpool._kernels.windows.problem import Windows
+from jaxpool._kernels.windows.reference import ReferenceWindows
+
+
+def _by_axis(
+    problem: Windows, x: Array, fill: ArrayLike, combine: Callable[[Sequence[Array]], Array]
+) -> Array:
+    for axis in problem.axes:
+        x = combine(taps.each(x, [axis], fill))
+    return x
+
+
+class OnnxWindows(ReferenceWindows):
+    description = "a gather for each tap, axis by axis"
+
+    def total(self, problem: Windows, x: Array) -> Array:
+        x, add = x.astype(dtypes.accumulator(x.dtype)), functools.partial(functools.reduce, lax.add)
+        return divisors.finish_total(problem, _by_axis(problem, x, 0, add))
+
+    def extreme(self, problem: Windows, x: Array) -> Array:
+        best = functools.partial(functools.reduce, lax.max if problem.largest else lax.min)
+        return _by_axis(problem, x, problem.identity, best)
+
+    def norm(self, problem: Windows, x: Array) -> Array:
+        return _by_axis(problem, jnp.abs(x), 0, functools.partial(merges.norm_of, problem.p))

@@ -1,0 +1,236 @@
+"""Windows in passes over groups of axes, from shifted slices.
+
+A pass for each axis costs the sum of the window's sides, not their product. One pass over all axes
+writes no intermediate array. The last axis goes first, which keeps the row-major tie rule.
+"""
+
+import abc
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._core import axiswise, dtypes, scaling
+from jaxpool._core.geometry import Axis, resized
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels import merges
+from jaxpool._kernels.common import extremes
+from jaxpool._kernels.common.problem import Kernel, Step
+from jaxpool._kernels.windows import covering, divisors, taps, winners
+from jaxpool._kernels.windows.bins import with_bins
+from jaxpool._kernels.windows.covering import UNROLL_LIMIT, Share, Shares
+from jaxpool._kernels.windows.masked import with_mask
+from jaxpool._kernels.windows.problem import Windows
+from jaxpool._kernels.windows.reference import ReferenceWindows
+
+Pass: TypeAlias = Sequence[Axis]
+Operands = TypeVar("Operands")
+
+
+def is_short(axes: Pass) -> bool:
+    return all(axis.window <= UNROLL_LIMIT and not axis.adaptive for axis in axes)
+
+
+def overlap(axes: Pass) -> bool:
+    return any(axis.adaptive or axis.depth > 1 for axis in axes)
+
+
+def can_transpose(axes: Pass) -> bool:
+    return not any(axis.adaptive or axis.dilation > 1 or axis.out == 1 for axis in axes)
+
+
+def transposed_sum(axes: Pass, shares: Array) -> Array:
+    """JAX's own gradient of a sum, which is another `reduce_window`."""
+    shape = resized(shares.shape, {axis.position: axis.size for axis in axes})
+    zero = np.zeros((), shares.dtype)
+    total = functools.partial(taps.reduce_window, fills=zero, combine=lax.add, axes=axes)
+    return jax.linear_transpose(total, jax.ShapeDtypeStruct(shape, shares.dtype))(shares)[0]
+
+
+def reduce(
+    operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
+) -> Operands:
+    """Whole axes and bins get plain reductions, which XLA runs in parallel, as a tree."""
+    at = [jax.tree.leaves(operands)[0].ndim + axis.position for axis in axes]
+
+    def at_once(part: Operands) -> Operands:
+        return jax.tree.map(lambda r: jnp.expand_dims(r, at), lax.reduce(part, fills, combine, at))
+
+    def of_bin(start: int, length: int) -> Operands:
+        return at_once(
+            jax.tree.map(lambda x: axiswise.stretch(x, axes[0].position, start, length), operands)
+        )
+
+    if axes[0].adaptive:
+        bins = itertools.starmap(of_bin, axes[0].bins)
+        return jax.tree.map(lambda *parts: lax.concatenate(parts, at[0]), *bins)
+    if all(axis.is_whole for axis in axes):
+        return at_once(operands)
+    return taps.reduce_window(operands, fills, combine, axes)
+
+
+@dataclasses.dataclass(frozen=True)
+class WindowsInPasses(ReferenceWindows, abc.ABC):
+    """What the platforms share. Each subclass says how to group the axes, and what suits it."""
+
+    may_drop_nan: bool  # XLA's own max, on this platform
+
+    single_pass_area: ClassVar[int]  # larger windows take a pass for each axis
+    sliced_bins: ClassVar[int] = 0  # up to this many along an axis are read in place, one by one
+
+    def kernel(self, step: Step) -> Kernel:
+        return with_mask(step, with_bins(step, getattr(self, step), self.sliced_bins))
+
+    @abc.abstractmethod
+    def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
+        """Calls a pass so that XLA cannot fuse the previous one into it, once for every tap."""
+
+    def collect(
+        self, axes: Pass, pooled: Sequence[Array], inputs: Sequence[Array], share: Share
+    ) -> Shares:
+        if axes[0].adaptive:
+            return covering.by_bins(axes[0], pooled, share)
+        return covering.by_phases(axes, pooled, inputs, share)
+
+    def reduce(
+        self, operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
+    ) -> Operands:
+        return reduce(operands, fills, combine, axes)
+
+    def passes(self, problem: Windows) -> list[Pass]:
+        """Groups of axes, first axis first."""
+        if problem.area <= self.single_pass_area and is_short(problem.axes):
+            return [problem.axes]
+        return [[axis] for axis in problem.axes]
+
+    def through(
+        self, passes: Sequence[Pass], run: Callable[[Pass, Operands], Operands], operands: Operands
+    ) -> Operands:
+        operands = run(passes[0], operands)
+        for axes in passes[1:]:
+            operands = self.fence(functools.partial(run, axes), operands)
+        return operands
+
+    def total(self, problem: Windows, x: Array) -> Array:
+        x = x.astype(dtypes.accumulator(x.dtype))
+        for axes in self.passes(problem):
+            x = self.reduce(x, np.zeros((), x.dtype), lax.add, axes)
+        return divisors.finish_total(problem, x)
+
+    def spread(self, problem: Windows, cotangent: Array) -> Array:
+        shares = divisors.start_spread(problem, cotangent)
+        return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
+
+    def spread_along(self, axes: Pass, shares: Array) -> Array:
+        return self.collect(axes, [shares], [], lambda _, share: (share,))[0]
+
+    def extreme(self, problem: Windows, x: Array) -> Array:
+        return self.through(self.passes(problem), functools.partial(self.extreme_along, problem), x)
+
+    def extreme_along(self, problem: Windows, axes: Pass, x: Array) -> Array:
+        if all(axis.is_whole for axis in axes):
+            at = [axis.position for axis in axes]
+            return extremes.extreme_over(x, problem.largest, at, self.may_drop_nan)
+        own = lax.max if problem.largest else lax.min
+        combine = extremes.better_of(problem.largest) if self.may_drop_nan else own
+        return self.reduce(x, problem.identity, combine, axes)
+
+    def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        start: Shares = (x,)
+        run = functools.partial(self.best_along, problem)
+        values, winner = self.through(self.passes(problem)[::-1], run, start)
+        return values, winners.without_padding(problem, values, winner)
+
+    def best_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
+        """From values, and any winners along the axes that earlier passes pooled."""
+        return (_best_of_slices if is_short(axes) else self._best_of_long)(problem, axes, *operands)
+
+    def _best_of_long(
+        self, problem: Windows, axes: Pass, x: Array, inner: Array | None = None
+    ) -> Shares:
+        (axis,) = axes
+        inner = jnp.zeros(x.shape, problem.winner_dtype) if inner is None else inner
+        coordinate = lax.broadcasted_iota(jnp.int32, x.shape, x.ndim + axis.position)
+        fills = (problem.identity, extremes.LAST, np.zeros((), inner.dtype))
+        combine = extremes.earliest_best(problem.largest, keys=1)
+        best, found, inner = self.reduce((x, coordinate, inner), fills, combine, axes)
+        (at,) = divisors.output_positions(axes, x.ndim)
+        tap = ((found - axis.start(at)) // axis.dilation).clip(0, axis.window - 1)
+        return best, (tap << problem.shift(axis)).astype(inner.dtype) | inner
+
+    def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
+        passes = self.passes(problem)
+        if problem.mode is Reduction.DRAWN:
+            # Unlike a max's, these winners need not agree from one axis to the next.
+            if math.prod(axis.depth for axis in problem.axes) > UNROLL_LIMIT:
+                return super().route(problem, cotangent, winner)
+            passes = [problem.axes]
+        start: Shares = (cotangent.astype(dtypes.accumulator(problem.dtype)), winner)
+        run = functools.partial(self.route_along, problem)
+        return self.through(passes, run, start)[0].astype(problem.dtype)
+
+    def route_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
+        return self.collect(axes, operands, [], functools.partial(_if_won, problem, axes))
+
+    def norm(self, problem: Windows, x: Array) -> Array:
+        """The norm of norms is the norm."""
+        return self.through(self.passes(problem)[::-1], functools.partial(_norm, problem.p), x)
+
+    def norm_gradient(self, problem: Windows, cotangent: Array, x: Array, norms: Array) -> Array:
+        def share(_: object, cotangent: Array, norms: Array, x: Array) -> Shares:
+            return (cotangent * scaling.norm_slope(x, norms, problem.p),)
+
+        def run(axes: Pass, arrays: Shares) -> Shares:
+            gradient, norms, inner, *rest = arrays
+            return *self.collect(axes, [gradient, norms], [inner], share), inner, *rest
+
+        passes, inputs = self.passes(problem), [x]
+        for axes in passes[:0:-1]:
+            inputs.insert(0, _norm(problem.p, axes, inputs[0]))
+        return self.through(passes, run, (cotangent, norms, *inputs))[0]
+
+
+def _best_of_slices(problem: Windows, axes: Pass, x: Array, inner: Array | None = None) -> Shares:
+    fields = [[tap << problem.shift(axis) for tap in range(axis.window)] for axis in axes]
+    codes = [jnp.array(sum(tap), problem.winner_dtype) for tap in itertools.product(*fields)]
+    if inner is not None:
+        codes = [tap | code for tap, code in zip(taps.each(inner, axes, 0), codes, strict=True)]
+    slices = taps.each(x, axes, problem.identity)
+    return extremes.first_best(problem.largest, zip(slices, codes, strict=True))
+
+
+def _if_won(
+    problem: Windows, axes: Pass, numbers: Sequence[Array], cotangent: Array, winner: Array
+) -> Shares:
+    """All windows that chose an element agree on the remaining axes' taps, which carry over."""
+    lowest = problem.shift(axes[-1])
+    code = sum(n << problem.shift(a) - lowest for a, n in zip(axes, numbers, strict=True))
+    won = winner >> lowest == jnp.asarray(code).astype(winner.dtype)
+    share = jnp.where(won, cotangent, 0)
+    if axes[-1].position == problem.axes[-1].position:
+        return (share,)
+    return share, jnp.where(won, winner & ((1 << lowest) - 1), 0)
+
+
+def _norm(p: float, axes: Pass, x: Array) -> Array:
+    """Powers are taken relative to each window's peak, which keeps them in range."""
+
+    def relative(magnitude: Array, peak: Array) -> Array:
+        return scaling.power(scaling.fraction(magnitude, scaling.norm_scale(peak)), p)
+
+    def combine(left: Shares, right: Shares) -> Shares:
+        peak = jnp.maximum(left[0], right[0])
+        return peak, left[1] * relative(left[0], peak) + right[1] * relative(right[0], peak)
+
+    if is_short(axes):
+        return merges.norm_of(p, taps.each(jnp.abs(x), axes, 0))
+    zero = np.zeros((), x.dtype)
+    peak, total = reduce((jnp.abs(x), jnp.ones_like(x)), (zero, zero), combine, axes)
+    return jnp.where(peak < jnp.inf, peak * scaling.power(total, 1 / p), peak)

@@ -1,0 +1,103 @@
+"""Pooling over windows and bins."""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+
+from jaxpool._core import geometry
+from jaxpool._core.geometry import Axis, Footprint
+from jaxpool._core.sizes import is_symbolic
+from jaxpool._kernels.common.problem import Problem
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Windows(Problem):
+    """Max, min, sum, mean, Lp or variance over windows. Max and min may have a mask as grouping.
+
+    A mean divides by `divisor` if there is one, and otherwise by each window's count. A mean of
+    integers keeps their dtype, rounding half to even.
+
+    A winner has one digit for each axis, the number of the winning tap. The first axis has the
+    highest, so that winners compare in row-major order.
+    """
+
+    axes: tuple[Axis, ...]
+    divisor: float | None = None
+    p: float = 2
+    footprint: Footprint | None = None  # for max, min and sums
+    binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
+    weighted: bool = False  # a variance has its elements' weights as grouping
+
+    routes_by_grouping = False
+
+    def __post_init__(self) -> None:
+        # A lone window's stride means nothing, and XLA's partitioner misreads any but 1.
+        axes = (dataclasses.replace(a, stride=1) if a.out == 1 else a for a in self.axes)
+        object.__setattr__(self, "axes", tuple(axes))
+
+    @property
+    def sizes(self) -> dict[int, tuple[int, int]]:
+        return {axis.position: (axis.size, axis.out) for axis in self.axes}
+
+    @property
+    def area(self) -> int:
+        return geometry.area(self.axes)
+
+    @property
+    def tap_count(self) -> int:
+        return len(self.footprint) if self.footprint else self.area
+
+    @property
+    def is_whole(self) -> bool:
+        return geometry.are_whole(self.axes) and self.is_uniform
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all of a window's taps count, and count alike."""
+        return self.footprint is None and not self.binomial
+
+    @property
+    def has_boundary(self) -> bool:
+        return any(axis.boundary for axis in self.axes)
+
+    @property
+    def extended(self) -> "Windows":
+        return dataclasses.replace(self, axes=tuple(axis.extended for axis in self.axes))
+
+    @functools.cached_property
+    def has_bit_fields(self) -> bool:
+        """Whether a winner's digits are bit fields, as they are wherever those fit."""
+        windows = [axis.window for axis in self.axes]
+        if is_symbolic(*windows):
+            return False
+        return (windows[0] + 1) << sum((w - 1).bit_length() for w in windows[1:]) <= 2**31
+
+    @functools.cached_property
+    def places(self) -> tuple[int, ...]:
+        """What one tap along each axis adds to a winner."""
+        bases = [
+            1 << (axis.window - 1).bit_length() if self.has_bit_fields else axis.window
+            for axis in self.axes
+        ]
+        return tuple(math.prod(bases[index + 1 :]) for index in range(len(bases)))
+
+    @property
+    def shifts(self) -> tuple[int, ...]:
+        return tuple(place.bit_length() - 1 for place in self.places)
+
+    def shift(self, axis: Axis) -> int:
+        """Where the bit field for the axis at that position starts."""
+        return self.shifts[list(self.sizes).index(axis.position)]
+
+    @property
+    def winner_dtype(self) -> np.dtype:
+        # One more value than the first axis needs, so that `no_winner` names none of its taps.
+        bound = (self.axes[0].window + 1) * self.places[0] if self.has_bit_fields else 2**31
+        return np.dtype(np.uint8 if bound <= 2**8 else np.uint16 if bound <= 2**16 else np.int32)
+
+    @property
+    def no_winner(self) -> np.ndarray:
+        """All bits set."""
+        return np.asarray(~np.zeros((), self.winner_dtype))

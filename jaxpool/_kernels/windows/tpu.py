@@ -1,0 +1,166 @@
+"""Windows on a TPU, where `reduce_window` and select-and-scatter are native, and slices copy."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+from jaxpool._core import axiswise, compat, dtypes
+from jaxpool._core.geometry import Axis
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.common.problem import Kernel, Problem
+from jaxpool._kernels.windows import divisors, taps
+from jaxpool._kernels.windows.covering import UNROLL_LIMIT
+from jaxpool._kernels.windows.passes import (
+    Operands,
+    Pass,
+    WindowsInPasses,
+    can_transpose,
+    overlap,
+    transposed_sum,
+)
+from jaxpool._kernels.windows.problem import Windows
+from jaxpool._kernels.windows.reference import ReferenceWindows
+
+Select = Callable[[Array, Array], Array]
+
+
+def _select_and_scatter(x: Array, cotangent: Array, axes: Pass, select: Select) -> Array:
+    """Adds each window's cotangent at the element that `select(holder, next)` keeps."""
+    from jax.extend.core.primitives import select_and_scatter_p
+
+    window, strides, padding = [1] * x.ndim, [1] * x.ndim, [(0, 0)] * x.ndim
+    for axis in axes:
+        at = axis.position
+        window[at], strides[at], padding[at] = axis.window, axis.period, taps.padding_of(axis)
+        # XLA also makes the windows that would fit after the last one.
+        count = (axis.size + sum(padding[at]) - axis.window) // axis.period + 1
+        cotangent = axiswise.resize(cotangent, at, count)
+    scalar = jax.ShapeDtypeStruct((), x.dtype)
+    return select_and_scatter_p.bind(
+        x, cotangent, np.zeros((), x.dtype),
+        select_jaxpr=jax.make_jaxpr(select)(scalar, scalar).jaxpr, select_consts=(),
+        scatter_jaxpr=jax.make_jaxpr(lax.add)(scalar, scalar).jaxpr, scatter_consts=(),
+        window_dimensions=tuple(window), window_strides=tuple(strides), padding=tuple(padding),
+    )  # fmt: skip
+
+
+def _try_select_and_scatter() -> None:
+    x = jax.ShapeDtypeStruct((2,), np.float32)
+    axes = [Axis(-1, size=2, out=2, window=1)]
+    jax.jit(functools.partial(_select_and_scatter, axes=axes, select=lax.ge)).lower(x, x)
+
+
+def _has_bins(axes: Pass) -> bool:
+    return any(axis.adaptive for axis in axes)
+
+
+def _can_select(problem: Windows) -> bool:
+    """Whether select-and-scatter has these windows. Otherwise the saved winners serve."""
+    return not compat.failure_of(_try_select_and_scatter) and not any(
+        axis.dilation > 1 or axis.adaptive or axis.low < 0 or axis.high < 0 or axis.may_be_empty
+        for axis in problem.axes
+    )
+
+
+def _gradient_dtype(problem: Windows) -> np.dtype:
+    """Where windows do not overlap, nothing is added, and a wider dtype would only cost bytes."""
+    return dtypes.accumulator(problem.dtype) if overlap(problem.axes) else problem.dtype
+
+
+def _holds(largest: bool, holder: Array, challenger: Array) -> Array:
+    return (holder >= challenger if largest else holder <= challenger) | (holder != holder)
+
+
+def _ranks(problem: Windows, x: Array, mask: Array | None) -> Array:
+    """Numbers without NaN whose first max is the winner.
+
+    Each magnitude moves one step down, which frees the infinities for NaN and masked elements.
+    """
+    x = x if problem.largest else -x
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
+    ranks = jnp.where(x == 0, 0, lax.bitcast_convert_type(bits - 1, x.dtype))
+    ranks = jnp.where(x != x, jnp.inf, ranks)
+    return ranks if mask is None else jnp.where(mask, ranks, -jnp.inf)
+
+
+@dataclasses.dataclass(frozen=True)
+class TpuWindows(WindowsInPasses):
+    mesh: AbstractMesh | None  # over which XLA may split the arrays itself
+    on_tpu: bool
+
+    description = "`reduce_window` and select-and-scatter"
+    single_pass_area = 64  # compile time grows steeply beyond
+    sliced_bins = UNROLL_LIMIT
+
+    def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
+        return function(operands)
+
+    def extreme(self, problem: Windows, x: Array) -> Array:
+        # Forward, one pass compiles quickly for larger windows too.
+        if problem.area <= 4 * self.single_pass_area and not _has_bins(problem.axes):
+            return self.extreme_along(problem, problem.axes, x)
+        return super().extreme(problem, x)
+
+    def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        if _has_bins(problem.axes):
+            return super().extreme_and_winner(problem, x)
+        # Apart, so that the winners drop out of a program that needs only the gradient.
+        return self.extreme(problem, x), ReferenceWindows().extreme_and_winner(problem, x)[1]
+
+    def spread(self, problem: Windows, cotangent: Array) -> Array:
+        shares = cotangent.astype(dtypes.accumulator(problem.dtype))
+        if problem.mode is Reduction.MEAN:
+            # Shared with the forward pass, the divisor would force one layout on both.
+            shares /= lax.optimization_barrier(divisors.of_mean(problem, shares.ndim))
+        shares = shares.astype(_gradient_dtype(problem))
+        return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
+
+    def spread_along(self, axes: Pass, shares: Array) -> Array:
+        if not can_transpose(axes):
+            return super().spread_along(axes, shares)
+        return transposed_sum(axes, shares)
+
+    def norm(self, problem: Windows, x: Array) -> Array:
+        return ReferenceWindows().norm(problem, x)
+
+    def route_from_input(self, problem: Problem) -> Kernel | None:
+        return self._route if isinstance(problem, Windows) and _can_select(problem) else None
+
+    def _route(
+        self, problem: Windows, cotangent: Array, x: Array, mask: Array | None = None
+    ) -> Array:
+        select: Select = functools.partial(_holds, problem.largest)
+        ordering, passes = problem, self.passes(problem)
+        if mask is not None or self.mesh is not None:
+            # XLA splits only a select-and-scatter that does one comparison, and gathers any other.
+            # The barrier keeps the ranks from being written in a wider dtype.
+            x, select = lax.optimization_barrier(_ranks(problem, x, mask)), lax.ge
+            ordering = dataclasses.replace(problem, mode=Reduction.MAX)
+        if not self.on_tpu and any(axis.is_padded for axis in problem.axes):
+            # Elsewhere XLA emulates the operation, and scans a padded window column by column.
+            passes = [[axis] for axis in problem.axes]
+        inputs = [x]
+        for axes in passes[:0:-1]:
+            inputs.insert(0, self.extreme_along(ordering, axes, inputs[0]))
+        # The constraints stay outside the conversions, which XLA then folds into the operation.
+        inputs = [self._unsplit(problem, values) for values in inputs]
+        gradient = self._unsplit(problem, cotangent).astype(_gradient_dtype(problem))
+        for axes, values in zip(passes, inputs, strict=True):
+            gradient = _select_and_scatter(values.astype(gradient.dtype), gradient, axes, select)
+            gradient = gradient.astype(problem.dtype) if axes is passes[-1] else gradient
+            gradient = self._unsplit(problem, gradient)
+        return gradient if mask is None else jnp.where(mask, gradient, 0)
+
+    def _unsplit(self, problem: Windows, x: Array) -> Array:
+        """XLA's select-and-scatter is wrong where a pooled axis is split."""
+        if self.mesh is None:
+            return x
+        free = PartitionSpec.UNCONSTRAINED
+        split = (None if at in problem.sizes else free for at in range(-x.ndim, 0))
+        return lax.with_sharding_constraint(x, NamedSharding(self.mesh, PartitionSpec(*split)))

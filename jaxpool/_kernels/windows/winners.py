@@ -1,0 +1,58 @@
+"""Writes and reads the winners of windows."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._core import axiswise
+from jaxpool._core.geometry import Axis
+from jaxpool._kernels.windows import divisors
+from jaxpool._kernels.windows.problem import Windows
+
+
+def pack(problem: Windows, taps: Sequence[Array]) -> Array:
+    digits = (tap * place for tap, place in zip(taps, problem.places, strict=True))
+    return functools.reduce(operator.add, digits).astype(problem.winner_dtype)
+
+
+def unpack(problem: Windows, winner: Array) -> list[Array]:
+    """The tap's number along each axis. It means nothing where there is no winner."""
+    rest, taps = winner.astype(jnp.uint32), []
+    for place in problem.places:
+        divisor = jnp.asarray(place).astype(jnp.uint32)
+        taps.append(lax.div(rest, divisor).astype(jnp.int32))
+        rest = lax.rem(rest, divisor)
+    return taps
+
+
+def of_whole_axes(problem: Windows, ndim: int) -> Array:
+    """The winner that names each element, as int32, where one window reads them all."""
+    digits = (
+        axiswise.positions(axis.size, axis.position, ndim) * place
+        for axis, place in zip(problem.axes, problem.places, strict=True)
+    )
+    return sum(digits, jnp.zeros((), jnp.int32))
+
+
+def flat_indices(
+    problem: Windows, winner: Array, axes: Sequence[Axis], at: Sequence[Array]
+) -> Array:
+    """Winners as row-major positions over `axes`, or -1. `at` are the windows' positions."""
+    flat = jnp.zeros((), jnp.int32)
+    for axis, position, tap in zip(axes, at, unpack(problem, winner), strict=True):
+        flat = flat * axis.size + axis.source(axis.start(position) + tap * axis.dilation)
+    return jnp.where(winner == problem.no_winner, -1, flat)
+
+
+def without_padding(problem: Windows, values: Array, winner: Array) -> Array:
+    """Padding holds the identity, so it wins only where all tie: there the first element does."""
+    if not any(axis.is_padded for axis in problem.axes):
+        return winner
+    at = divisors.output_positions(problem.axes, winner.ndim)
+    first = pack(problem, [a.taps_before(o, 0) for a, o in zip(problem.axes, at, strict=True)])
+    if any(axis.may_be_empty for axis in problem.axes):
+        first = jnp.where(divisors.counts(problem.axes, at) > 0, first, problem.no_winner)
+    return jnp.where(values == problem.identity, first, winner)

@@ -1,1 +1,0 @@
-"""Tuned portable kernels: what GPUs, TPUs and CPUs without the native library run."""

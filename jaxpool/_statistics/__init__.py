@@ -1,0 +1,1 @@
+"""Each statistic's mathematics, written once against `Groups`, which every grouping offers."""
