@@ -4,13 +4,13 @@ from jaxpool._core.types import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, lookup, repeated, spatial_axes
 from jaxpool.interop._models import by_name, is_pooling, only_layer
-from jaxpool.interop._sources import Description, from_json
+from jaxpool.interop._sources import Description, from_json5
 
 _FORMAT = "dlprimitives' JSON"
 
 
 def find_layers(model: object) -> dict[str, object]:
-    operators = lookup(from_json(model, _FORMAT), "operators")
+    operators = lookup(from_json5(model, _FORMAT), "operators")
     if operators is None:
         raise ValueError(
             "`model` has no `operators`, so it is no dlprimitives net. "
@@ -29,7 +29,7 @@ def from_dlprimitives(layer: Description, *, axes: Ints | None = None) -> PoolSp
     >>> from_dlprimitives({"type": "Pooling2D", "options": {"kernel": 2, "stride": 2}})
     PoolSpec('max', (2, 2), strides=(2, 2), count_include_pad=False, axes=(2, 3))
     """
-    operator = from_json(layer, _FORMAT)
+    operator = from_json5(layer, _FORMAT)
     if lookup(operator, "operators") is not None:
         operator = only_layer("dlprimitives", find_layers(operator))
     fields = Fields("dlprimitives", operator, nested=["options"])

@@ -7,7 +7,7 @@ from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, lookup, repeated, spatial_axes
 from jaxpool.interop._models import by_name, only_layer
 from jaxpool.interop._prototext import parse_prototext
-from jaxpool.interop._sources import Description, parse_json, parsed
+from jaxpool.interop._sources import Description, as_text, parse_json, parsed
 
 _MODES = {"max": ("max", True), "average": ("mean", True), "average_no_pad": ("mean", False)}
 _KEYS = ("pool_dims", "pool_strides", "pool_pads")
@@ -19,7 +19,7 @@ _UNUSED = (
 
 
 def _parse(content: bytes | str) -> object:
-    text = content.decode("utf-8-sig") if isinstance(content, bytes) else content
+    text = as_text(content)
     return parse_json(text) if text.lstrip().startswith("{") else parse_prototext(text)
 
 

@@ -1,25 +1,23 @@
 """Protobuf's text format as dicts, from protobuf's own tokens.
 
-`text_format.Parse` needs the writer's schema. Given part of one, it drops misspelt keys unseen.
+`text_format.Parse` needs the writer's schema. Given part of one, it drops misspelt keys unseen, and
+it refuses one of the two ways in which LBANN's versions write a list.
 """
 
-import importlib
+from jaxpool.interop._sources import import_parser
 
 _CLOSING = {"{": "}", "<": ">"}
 
 
 def parse_prototext(text: str) -> dict[str, object]:
-    """A key that is repeated gives a list. Numbers and names of enumerations stay strings."""
-    try:
-        text_format = importlib.import_module("google.protobuf.text_format")
-    except ImportError as error:
-        raise ImportError("Reading prototext needs protobuf. Install it with pip.") from error
+    """A key that is repeated gives a list. Quoted values are bytes, and the others strings."""
+    text_format = import_parser("google.protobuf.text_format", "lbann")
     tokens = text_format.Tokenizer(text.splitlines())
 
     def values() -> list[object]:
         token = tokens.token
         if token[:1] in ("'", '"'):
-            return [tokens.ConsumeString()]
+            return [tokens.ConsumeByteString()]
         if tokens.AtEnd() or token in ("}", ">", "]", ":", ","):
             raise tokens.ParseError("Expected a value.")
         tokens.NextToken()
@@ -34,8 +32,9 @@ def parse_prototext(text: str) -> dict[str, object]:
     def message(closing: str | None) -> dict[str, object]:
         found: dict[str, list[object]] = {}
         while not (tokens.TryConsume(closing) if closing else tokens.AtEnd()):
-            key = tokens.ConsumeIdentifier()
-            if tokens.token not in _CLOSING:
+            # The key of an extension or of an `Any` is a type's name in brackets.
+            key = str(values()) if tokens.token == "[" else tokens.ConsumeIdentifier()
+            if tokens.token not in (*_CLOSING, "["):
                 tokens.Consume(":")
             found.setdefault(key, []).extend(values())
             if tokens.token in (",", ";"):

@@ -1,9 +1,11 @@
 """A path, text or bytes, handed to its format's parser. What is parsed already passes through."""
 
+import importlib
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Protocol, runtime_checkable
 from xml.etree import ElementTree
 
@@ -17,6 +19,15 @@ class Message(Protocol):
 
 Source = str | bytes | os.PathLike[str]
 Description = Source | Mapping[str, object] | ElementTree.Element | Message
+
+
+def import_parser(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This format needs {module}, which jaxpool's `{extra}` extra installs: {error}"
+        ) from error
 
 
 def is_path(source: object) -> bool:
@@ -44,6 +55,11 @@ def parsed(source: object, expected: str, parse: Callable[[bytes | str], object]
         raise unreadable(source, expected, error) from None
 
 
+def as_text(content: bytes | str) -> str:
+    """Decodes as `json.loads` does, which takes UTF-8 with or without a BOM, and UTF-16."""
+    return content if isinstance(content, str) else content.decode(json.detect_encoding(content))
+
+
 def _without_conflicts(pairs: list[tuple[str, object]]) -> dict[str, object]:
     found = dict(pairs)
     for key, value in pairs:
@@ -58,6 +74,16 @@ def parse_json(content: bytes | str) -> object:
 
 def from_json(source: object, expected: str) -> object:
     return parsed(source, expected, parse_json)
+
+
+def from_json5(source: object, expected: str) -> object:
+    """JSON that may have comments and trailing commas. This parser is too slow for large files."""
+
+    def parse(content: bytes | str) -> object:
+        json5 = import_parser("json5", "dlprimitives")
+        return json5.loads(as_text(content), object_pairs_hook=_without_conflicts)
+
+    return parsed(source, expected, parse)
 
 
 def from_xml(source: object, expected: str) -> object:
