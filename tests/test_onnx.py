@@ -95,14 +95,56 @@ def test_roi_align_takes_its_models_opset(opset):
         from_onnx(model, 12)
 
 
-def test_a_bare_node_warns_only_if_it_depends_on_the_opset():
-    with pytest.warns(UserWarning, match="Pass `opset`") as caught:
+def test_a_bare_node_needs_an_opset_only_if_it_depends_on_it():
+    with pytest.raises(ValueError, match="Pass `opset`"):
         from_onnx(make_node("RoiAlign", 3))
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        from_onnx(make_node("RoiAlign", 3), 10)
-        from_onnx(make_node("RoiAlign", 3, coordinate_transformation_mode="half_pixel"))
-        from_onnx(make_node("MaxPool", 1, kernel_shape=[2], ceil_mode=1))
+    node = make_node("RoiAlign", 3, coordinate_transformation_mode="half_pixel")
+    inputs = [X[..., 0].copy(), ROIS[:, 1:].copy(), np.array([1, 0])]
+    assert_close(from_onnx(node)(*inputs)[0], run_node(node, *inputs)[0])
+
+
+@pytest.mark.parametrize(
+    ("auto_pad", "size", "stride", "expected", "in_onnxruntime"),
+    [
+        # Worked from the specification's `pad_shape`, which is -3, -2, -1 and -1 here.
+        ("SAME_UPPER", 8, 4, [1, 5], [1, 5]),
+        ("SAME_UPPER", 7, 4, [1, 5], [1, 5]),
+        ("SAME_UPPER", 6, 4, [0, 4], [0, 4]),
+        ("SAME_UPPER", 4, 2, [0, 2], [0, 2]),
+        ("SAME_LOWER", 8, 4, [2, 6], [1, 5]),
+        ("SAME_LOWER", 7, 4, [1, 5], [0, 4]),
+        ("SAME_LOWER", 6, 4, [1, 5], [0, 4]),
+        ("SAME_LOWER", 4, 2, [1, 3], [0, 2]),
+    ],
+)
+def test_same_padding_crops_where_the_stride_skips(
+    auto_pad, size, stride, expected, in_onnxruntime
+):
+    x = np.arange(size, dtype=np.float32).reshape(1, 1, size)
+    window = {"kernel_shape": [1], "strides": [stride], "auto_pad": auto_pad}
+    for node in (
+        make_node("AveragePool", 1, **window),
+        make_node("AveragePool", 1, count_include_pad=1, ceil_mode=1, **window),
+        make_node("LpPool", 1, **window),
+        make_node("MaxPool", 1, 2, **window),
+    ):
+        for output in from_onnx(node)(x):
+            assert_close(output.ravel(), expected)
+    assert_same(run_node(make_node("AveragePool", 1, **window), x)[0].ravel(), in_onnxruntime)
+
+
+def test_same_padding_covers_a_dilated_window():
+    node = make_node("MaxPool", 1, kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER")
+    assert_same(from_onnx(node)(np.float32([[range(5)]]))[0], [[[1, 2, 3, 4, 3]]])
+
+
+def test_same_padding_may_crop_one_axis_and_pad_another():
+    x, window = X[..., 0].copy(), {"kernel_shape": [3, 2], "auto_pad": "SAME_UPPER"}
+    node = make_node("AveragePool", 1, strides=[2, 6], **window)
+    assert_close(jax.jit(from_onnx(node))(x)[0], run_node(node, x)[0])
+    assert from_onnx(node).spec is None
+    node = make_node("AveragePool", 1, strides=[2, 3], **window)
+    assert_close(from_onnx(node).spec(x), run_node(node, x)[0])
 
 
 def declared_shape(value):

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -37,7 +36,7 @@ _SINCE = {
 
 @dataclasses.dataclass(frozen=True)
 class Node:
-    """`node(*inputs)` is the tuple of outputs. Window nodes also have a `spec`."""
+    """`node(*inputs)` is the tuple of outputs. Most window nodes also have a `spec`."""
 
     function: Callable[..., Array | tuple[Array, ...]]
     spec: PoolSpec | None = None
@@ -80,6 +79,13 @@ def _with_indices(spec: PoolSpec, column_major: bool, x: Array) -> tuple[Array, 
     return values, jnp.where(found < 0, -1, planes * math.prod(plane) + flat.astype(wide))
 
 
+def _same_pads(named: str, size: int, extent: int, stride: int) -> tuple[int, int]:
+    """Unlike XLA's, ONNX's total is negative where the windows need less than the whole axis."""
+    total = (-(-size // stride) - 1) * stride + extent - size
+    half = int(total / 2)
+    return (half, total - half) if named == "SAME" else (total - half, half)
+
+
 def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) -> Node:
     window, strides, pairs = _geometry(fields)
     named = fields.choice("auto_pad", _PADDINGS, "NOTSET")
@@ -87,15 +93,28 @@ def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) ->
         raise fields.error("pads", pairs, "and `auto_pad` is set too. Keep one")
     counted = op != "AveragePool" or fields.flag("count_include_pad")
     full_kernel = op == "AveragePool" and counted and full_kernel_divisor
-    spec = PoolSpec(
-        _WINDOWS[op], window, strides, named or pairs,
-        dilation=fields.integers("dilations", len(window), 1), ceil_mode=fields.flag("ceil_mode"),
+    dilation = fields.integers("dilations", len(window), 1)
+    padded = functools.partial(
+        PoolSpec, _WINDOWS[op], window, strides,
+        dilation=dilation, ceil_mode=fields.flag("ceil_mode"),
         count_include_pad=counted, divisor=math.prod(window) if full_kernel else None,
         p=fields.number("p", 2) if op == "LpPool" else 2, axes=spatial_axes(len(window), None),
     )  # fmt: skip
     column_major = op == "MaxPool" and fields.flag("storage_order")
-    pool = functools.partial(_with_indices, spec, column_major) if outputs > 1 else spec
-    return Node(lambda x: pool(_with_rank(x, len(window))), spec)
+    tilings = [((k - 1) * d + 1, s) for k, d, s in zip(window, dilation, strides, strict=True)]
+    # The most is cropped from an axis whose size is a multiple of the stride.
+    crops = named in ("SAME", "SAME_LOWER") and any(
+        _same_pads(str(named), stride, extent, stride)[0] < 0 for extent, stride in tilings
+    )
+    fixed = None if crops else padded(named or pairs)
+
+    def pool(x: ArrayLike) -> Array | tuple[Array, Array]:
+        x = _with_rank(x, len(window))
+        axes = zip(x.shape[2:], tilings, strict=True)
+        spec = fixed or padded([_same_pads(str(named), size, *tiling) for size, tiling in axes])
+        return _with_indices(spec, column_major, x) if outputs > 1 else spec(x)
+
+    return Node(pool, fixed)
 
 
 def _global(op: str, fields: Fields) -> Node:
@@ -188,10 +207,9 @@ def read_layer(layer: "tuple[NodeProto, int | None]", *, full_kernel_divisor: bo
             f"`node` is a {node.domain or 'standard'} {op}. jaxpool reads {', '.join(readers)}."
         )
     if op == "RoiAlign" and opset is None and "coordinate_transformation_mode" not in fields:
-        warnings.warn(
-            "This RoiAlign node is read as of opset 16 or later. Before that, its boxes lie half "
-            "a pixel further on. Pass `opset`, or read the model with `pooling_layers`.",
-            stacklevel=3,
+        raise ValueError(
+            "This RoiAlign node has no `coordinate_transformation_mode`, whose default moved the "
+            "boxes by half a pixel in opset 16. Pass `opset`, or the whole model."
         )
     result = readers[op]()
     fields.finish()
@@ -207,12 +225,14 @@ def from_onnx(
     """An ONNX pooling node, as `f(*node_inputs) -> a tuple of outputs`.
 
     It reads MaxPool, AveragePool, LpPool, their Global forms, MaxUnpool, RoiAlign and MaxRoiPool.
-    For the first three, `f.spec` is the `PoolSpec`. Indices are int32 unless JAX has 64 bits on.
+    For the first three, `f.spec` is the `PoolSpec`, or None where `auto_pad` and a stride longer
+    than the window make the first window's place depend on the input's size. Indices are int32
+    unless JAX has 64 bits on.
 
     Args:
         node: An `onnx.NodeProto`; or a model of one node, or its path, text or bytes.
-        opset: The version of the default domain. A model brings its own. A bare node is read as
-            of the newest, with a warning where that matters: in RoiAlign's default alignment.
+        opset: The version of the default domain. A model brings its own. A bare node needs it
+            only if it is a RoiAlign that does not state its alignment.
         full_kernel_divisor: With `count_include_pad`, also count what `ceil_mode` overhangs, as
             ONNX's Python evaluator and one of its node tests do. onnxruntime does not.
 
