@@ -9,6 +9,7 @@ import pytest
 from support.conformance import assert_close, assert_same
 from support.recorded import cases
 
+from jaxpool import sequence_pool
 from jaxpool.interop import from_sentence_transformers
 
 RECORDED = cases("sentence_transformers")
@@ -66,6 +67,30 @@ def test_every_source(tmp_path):
     (tmp_path / "listed/modules.json").write_text(json.dumps(modules[:1]))
     with pytest.raises(ValueError, match="lists 0 Pooling modules"):
         from_sentence_transformers(tmp_path / "listed")
+
+
+def test_a_mean_after_word_weights_is_refused_with_a_call_that_works(tmp_path):
+    def save(mode, *kinds):
+        modules = [
+            {"path": f"{kind}_folder", "type": f"sentence_transformers.models.{kind}"}
+            for kind in kinds
+        ]
+        (tmp_path / "modules.json").write_text(json.dumps(modules))
+        config.write_text(json.dumps({"pooling_mode": mode}))
+
+    (config := tmp_path / "Pooling_folder/config.json").parent.mkdir()
+    for mode in ("mean", "mean_sqrt_len_tokens", "weightedmean", ["max", "mean"]):
+        save(mode, "WordEmbeddings", "WordWeights", "Pooling")
+        for source in (tmp_path, config.parent, config, str(config)):
+            with pytest.raises(ValueError, match=r"WordWeights.*`sequence_pool\(.*weights="):
+                from_sentence_transformers(source)
+    tokens = np.float32([[[2], [6]]])
+    assert_same(sequence_pool(tokens, mask=[[1, 1]], weights=np.float32([[1, 3]])), [[5]])
+    # A max takes the weighted tokens as they come, and has no divisor.
+    save("max", "WordEmbeddings", "WordWeights", "Pooling")
+    assert_same(from_sentence_transformers(tmp_path)(tokens), [[6]])
+    save("mean", "WordEmbeddings", "Pooling")
+    assert_same(from_sentence_transformers(tmp_path)(tokens), [[4]])
 
 
 @pytest.mark.parametrize(

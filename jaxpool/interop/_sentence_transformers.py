@@ -1,8 +1,8 @@
 """The `Pooling` module of sentence-transformers."""
 
 import functools
+import itertools
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -14,7 +14,7 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray, Values
 from jaxpool._sequence.functions import sequence_pool
 from jaxpool.interop._fields import Fields, lookup, repeated
-from jaxpool.interop._sources import Description, from_json
+from jaxpool.interop._sources import Description, from_json, is_path
 
 # Each mode's flag in older files, and what it is here. Flagged modes are joined in this order.
 _MODES = {
@@ -83,21 +83,39 @@ def _pool(
     return _joined(x, mask, jnp.zeros_like(skipped) if include_prompt else skipped, modes=modes)
 
 
+def _modules(folder: Path) -> list[tuple[str, str]]:
+    """The class and the subfolder of each module that a model's folder lists."""
+    listing = folder / "modules.json"
+    modules = repeated(from_json(listing, "a list of modules in JSON")) if listing.is_file() else []
+    return [
+        (str(lookup(module, "type")).rpartition(".")[2], str(lookup(module, "path") or ""))
+        for module in modules
+    ]
+
+
+def _require_no_word_weights(config: Path) -> None:
+    """After `WordWeights`, the package divides by the sum of those weights, not by the count."""
+    own = Path(os.path.abspath(config)).parent
+    before = itertools.takewhile(lambda module: module[1] != own.name, _modules(own.parent))
+    for kind, place in before:
+        if kind == "WordWeights":
+            raise ValueError(
+                f"The model has the module WordWeights, in {place!r}, before its Pooling, which "
+                "therefore needs each token's weight. Use `sequence_pool(tokens, mask=mask, "
+                "weights=word_weights[input_ids])` on the tokens as they are before that module."
+            )
+
+
 def _config_in(folder: Path) -> Path:
     """The pooling's file, in a model's folder or in the module's own."""
-    places: Sequence[object] = ["1_Pooling"] if (folder / "1_Pooling").is_dir() else [""]
+    places = ["1_Pooling"] if (folder / "1_Pooling").is_dir() else [""]
     if (listing := folder / "modules.json").is_file():
-        modules = repeated(from_json(listing, "a list of modules in JSON"))
-        places = [
-            lookup(module, "path") or ""
-            for module in modules
-            if str(lookup(module, "type")).rpartition(".")[2] == "Pooling"
-        ]
+        places = [place for kind, place in _modules(folder) if kind == "Pooling"]
         if len(places) != 1:
             raise ValueError(
                 f"{listing} lists {len(places)} Pooling modules. Pass the `config.json` of one."
             )
-    if not (config := folder / str(places[0]) / "config.json").is_file():
+    if not (config := folder / places[0] / "config.json").is_file():
         raise ValueError(f"{config} does not exist. Pass the model's `1_Pooling/config.json`.")
     return config
 
@@ -108,6 +126,7 @@ def from_sentence_transformers(config: Description | PoolingModule) -> SentenceP
     It turns `[..., tokens, width]` into `[..., modes * width]`. Padding may be on either side.
     Where `include_prompt` is false, the first `prompt_length` tokens after it are left out: an
     int, or one per sentence. The model's later modules, such as `Normalize`, are not applied.
+    A saved model whose mean follows `WordWeights` is refused.
 
     Args:
         config: `1_Pooling/config.json` as a path, text or dict; the model's folder; or the
@@ -133,4 +152,6 @@ def from_sentence_transformers(config: Description | PoolingModule) -> SentenceP
     modes = fields.choices("pooling_mode", {mode: mode for mode in _MODES}, flagged or "mean")
     include_prompt = fields.flag("include_prompt", True)
     fields.finish(*_WIDTHS)
+    if is_path(source) and any(_MODES[mode][1] in ("mean", "sqrt") for mode in modes):
+        _require_no_word_weights(Path(str(source)))
     return functools.partial(_pool, modes, include_prompt)
