@@ -21,6 +21,7 @@ from jaxpool.interop import (
     from_openvino,
     from_paddle,
     from_torch,
+    pooling_layers,
 )
 
 # The test vectors of artyom-beilis/dlprimitives, which are not part of this repository.
@@ -185,6 +186,10 @@ def test_lbann_warns_of_padding_that_lbann_ignores():
         assert from_lbann(LBANN | {"pool_pads": [1, 1]}) == from_lbann(LBANN)
 
 
+def channels_last(array):
+    return np.moveaxis(np.asarray(array), 1, -1)
+
+
 def test_torch_modules(torch):
     nn = torch.nn
     x = torch.tensor(random_values(np.random.default_rng(0), (2, 3, 7, 8, 9)))
@@ -208,6 +213,9 @@ def test_torch_modules(torch):
         sample = x[(0,) * (3 - rank)]
         expected = jax.tree.map(torch.Tensor.numpy, module(sample))
         jax.tree.map(assert_close, from_torch(module)(sample.numpy()), expected)
+        pool = from_torch(module, axes=range(1, rank + 1))
+        found = pool(channels_last(sample.numpy()))
+        jax.tree.map(assert_close, found, jax.tree.map(channels_last, expected))
     cubic = nn.LPPool3d(3, 2)
     assert_close(from_torch(cubic, nonnegative=True)(x.abs().numpy()), cubic(x.abs()).numpy())
 
@@ -224,7 +232,29 @@ def test_torch_unpooling(torch, output_size):
     values, indices = torch.nn.MaxPool2d((2, 3), 2, (0, 1), return_indices=True)(x)
     module = torch.nn.MaxUnpool2d((2, 3), 2, (0, 1))
     found = from_torch(module)(values.numpy(), indices.numpy(), output_size)
-    assert_same(found, module(values, indices, output_size).numpy())
+    expected = module(values, indices, output_size).numpy()
+    assert_same(found, expected)
+    size = (2, 8, 9, 3) if output_size == x.shape else output_size
+    found = from_torch(module, axes=(1, 2))(channels_last(values), channels_last(indices), size)
+    assert_same(found, channels_last(expected))
+
+
+def test_a_torch_model_on_channels_last_arrays(torch):
+    nn, x = torch.nn, torch.tensor(random_values(np.random.default_rng(0), (2, 3, 12, 14)))
+    samples = torch.tensor(np.random.default_rng(0).random((2, 3, 2), np.float32))
+    model = nn.Sequential(
+        nn.FractionalMaxPool2d(2, output_ratio=(0.6, 0.8), _random_samples=samples),
+        nn.MaxPool2d(3, 2, 1),
+        nn.AdaptiveAvgPool2d((3, 2)),
+    )
+    y = channels_last(x)
+    for pool in pooling_layers(model, "torch", axes=(1, 2)).values():
+        y = pool(y)
+    assert_close(y, channels_last(model(x)))
+    with pytest.raises(ValueError, match="`axes` has 1 entries"):
+        from_torch(model[2], axes=1)
+    with pytest.raises(ValueError, match="in the layout of `x`"):
+        from_torch(nn.MaxUnpool2d(2), axes=(1, 2))(y, np.zeros(y.shape, int), (2, 3, 6, 4))
 
 
 def test_torch_modules_that_cannot_be_reproduced(torch):

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
+from google.protobuf import any_pb2, text_format, wrappers_pb2
 from support import oracle
 from support.conformance import assert_close, assert_same, random_values
 
@@ -67,6 +68,8 @@ def test_whole_net(framework, form):
     ("framework", "parse"),
     [
         ("dlprimitives", json.loads),
+        ("dlprimitives", lambda text: text.encode("utf-16")),
+        ("lbann", lambda text: text.encode("utf-16")),
         ("mnn", lambda text: text.encode("utf-16")),
         ("openvino", ElementTree.fromstring),
         ("openvino", lambda text: text.encode("utf-16")),
@@ -105,6 +108,52 @@ def test_a_reader_takes_a_net_with_one_pooling_layer_and_names_those_of_others(f
 def test_lbann_as_json():
     layer = {"pooling": {"poolMode": "max", "poolDims": ["3", "3"], "poolStridesI": "2"}}
     assert from_lbann(json.dumps({"model": {"layer": [layer]}})) == from_lbann(LAYERS["lbann"])
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        "parameters { [type.googleapis.com/lbann_data.AddOperator] {} }",
+        "parameters: < [type.googleapis.com/lbann_data.ClampOperator]: { min: -inf max: 1e+3 } >",
+        r'parameters { type_url: "type.googleapis.com/lbann_data.ScaleOperator" value: "\t\360?" }',
+        "[lbann_data.note]: -1; steps [{ size: 1 }, { size: 2 }]",
+    ],
+)
+def test_lbann_with_operator_layers(operator):
+    layer = f'layer {{ name: "sum" operator_layer {{ ops {{ {operator} }} }} }}'
+    net = NETS["lbann"].read_text().replace("model {", f"model {{ {layer}")
+    assert_is_the_sample_net(pooling_layers(net, "lbann"))
+
+
+@pytest.mark.parametrize("as_one_line", [False, True])
+def test_lbann_with_an_any_as_protobuf_writes_it(as_one_line):
+    packed = any_pb2.Any()
+    packed.Pack(wrappers_pb2.DoubleValue(value=-0.5))
+    written = text_format.MessageToString(packed, as_one_line=as_one_line)
+    assert written.startswith("[type.googleapis.com/")
+    net = f"layer {{ operator_layer {{ ops {{ parameters {{ {written} }} }} }} }} {LAYERS['lbann']}"
+    assert_same(from_lbann(net)(X), oracle.pool("max", X, (3, 3), 2, axes=(2, 3))[0])
+
+
+def test_dlprimitives_with_the_comments_and_trailing_commas_that_it_accepts():
+    net = NETS["dlprimitives"].read_text().replace('"pad": 1}', '"pad": 1, // "ceil_mode": true\n}')
+    net = net.replace('"inputs": [{', '"doc": "a//b", "inputs": [{')
+    assert_is_the_sample_net(pooling_layers(f"// A small net.\n{net} // The end.", "dlprimitives"))
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("suffix", [".textproto", ".onnxtxt", ".json"])
+def test_onnx_text_as_editors_save_it(suffix, encoding, tmp_path):
+    node = helper.make_node("MaxPool", ["x"], ["y"], kernel_shape=[2])
+    onnx.save(onnx_model([node]), path := tmp_path / f"net{suffix}")
+    text = path.read_text()
+    path.write_text(text, encoding, newline="\r\n")
+    path = path.rename(path.with_suffix(suffix.upper()))
+    for source in (path, *([f"\ufeff{text}"] if suffix == ".textproto" else [])):
+        assert_same(from_onnx(source)(np.float32([[[1, 3, 2]]]))[0], [[[3, 3]]])
+    with pytest.raises(ValueError, match=r"pass the path of a \.textproto"):
+        from_onnx(path.rename(tmp_path / "net.txt"))
 
 
 def test_onnx_model(tmp_path):
@@ -162,6 +211,28 @@ def test_torch_model(torch):
     with pytest.raises(ValueError, match=r"layer '0'.*`norm_type`"):
         pooling_layers(nn.Sequential(nn.LPPool1d(3, 2)), "torch")
     assert pooling_layers(nn.Sequential(nn.LPPool1d(3, 2)), "torch", nonnegative=True)["0"].p == 3
+
+
+def test_a_torch_forward_that_calls_a_pooling_is_named(torch):
+    functional = torch.nn.functional
+
+    class Held(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.max_pool2d = torch.nn.MaxPool2d(2)
+
+        def forward(self, x):
+            return functional.relu(self.max_pool2d(x))
+
+    class Called(Held):
+        def forward(self, x):
+            return [functional.max_pool2d(x, k) for k in (2, 3)], functional.avg_pool2d(x, 2)
+
+    assert list(pooling_layers(Held(), "torch")) == ["max_pool2d"]
+    with pytest.raises(ValueError, match=r"layer '0\.forward'.*`avg_pool2d`, `max_pool2d`"):
+        pooling_layers(torch.nn.Sequential(Called()), "torch")
+    with pytest.warns(UserWarning, match="'forward' is left out"):
+        assert list(pooling_layers(Called(), "torch", strict=False)) == ["max_pool2d"]
 
 
 def test_a_layer_that_cannot_be_read_is_an_error_or_a_warning():

@@ -1,11 +1,7 @@
 """Keras's pooling layers, read through their configs."""
 
 import functools
-import io
-import os
-import re
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jax import Array
@@ -16,114 +12,57 @@ from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._ops.global_pool import global_pool
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import REQUIRED, Fields, lookup
-from jaxpool.interop._models import by_name, is_pooling, only_layer
-from jaxpool.interop._sources import from_json, is_path, unreadable
+from jaxpool.interop._keras_files import load_config
+from jaxpool.interop._keras_models import NAME, class_name, inner_layers, is_live, walk
+from jaxpool.interop._models import Unreadable, by_name, is_pooling, only_layer
 
 KerasPool = PoolSpec | Callable[..., Array]
 
-_FORMAT = "Keras's JSON or a .keras archive"
-_NAME = re.compile(r"(Global|Adaptive|)(Max|Average|Avg)Pool(?:ing)?([123])D", re.IGNORECASE)
-_OWN_MODULE = re.compile(r"(keras|tf_keras|tensorflow)(\.|$)")
 _UNUSED = (
     "trainable", "dtype", "autocast", "activity_regularizer", "build_config", "inbound_nodes",
     "shared_object_id", "batch_input_shape", "input_shape", "keras_version", "backend",
 )  # fmt: skip
 
 
-def _parsed(source: object) -> object:
-    """Nothing in an archive is run, and only its config is read."""
-    file = io.BytesIO(source) if isinstance(source, bytes) else source if is_path(source) else None
-    if isinstance(file, (io.BytesIO, str, os.PathLike)) and zipfile.is_zipfile(file):
-        try:
-            with zipfile.ZipFile(file) as archive:
-                source = archive.read("config.json")
-        except (KeyError, zipfile.BadZipFile) as error:
-            raise unreadable(source, _FORMAT, error) from None
-    return from_json(source, _FORMAT)
-
-
-def _is_live(layer: object) -> bool:
-    return hasattr(layer, "get_config") and not isinstance(layer, type)
-
-
-def _class_name(layer: object) -> str:
-    """That of the Keras layer whose `call` a live one has, or else its own."""
-    if not _is_live(layer):
-        return str(lookup(layer, "class_name"))
-    for ancestor in type(layer).__mro__:
-        if _OWN_MODULE.match(ancestor.__module__) and _NAME.fullmatch(ancestor.__name__):
-            return ancestor.__name__
-        if "call" in vars(ancestor):
-            break
-    return f"{type(layer).__module__}.{type(layer).__name__}"
-
-
-def _inner(layer: Any) -> list[object]:
-    """The layers of a model, or what a wrapper such as `TimeDistributed` holds."""
-    if _is_live(layer):
-        flatten = getattr(layer, "_flatten_layers", None)
-        return list(flatten(include_self=False, recursive=False)) if flatten else []
-    config = lookup(layer, "config") or layer
-    values = config.values() if isinstance(config, Mapping) else [config]
-    entries = (e for value in values for e in (value if isinstance(value, list) else [value]))
-    return [
-        entry
-        for entry in entries
-        if isinstance(entry, Mapping)
-        and lookup(entry, "class_name")
-        and lookup(entry, "class_name") not in ("DTypePolicy", "Policy", "__tuple__")
-    ]
-
-
-def _name(layer: Any) -> object:
-    if _is_live(layer):
-        return layer.name
-    config = lookup(layer, "config")
-    own = lookup(config, "name") if isinstance(config, Mapping) else None
-    return own or lookup(layer, "name") or _class_name(layer)
-
-
-def _walk(model: object, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for layer in _inner(model):
-        name = f"{prefix}{_name(layer)}"
-        inside = list(_walk(layer, f"{name}/"))
-        ancestors = [kind.__name__ for kind in type(layer).__mro__]
-        kind = _class_name(layer).rpartition(".")[2]
-        if inside:
-            yield from inside
-        elif is_pooling(kind) or any(map(_NAME.fullmatch, ancestors)):
-            yield name, layer
-
-
 def find_layers(model: object) -> dict[str, object]:
-    parsed = _parsed(model)
-    if not _inner(parsed):
+    parsed = load_config(model)
+    found = by_name(walk(parsed))
+    if not found and not inner_layers(parsed):
         raise ValueError(
             "`model` has no `layers`, so it is no Keras model. "
             "Check `framework`, or read a single layer with `from_keras`."
         )
-    return by_name(_walk(parsed))
+    return found
 
 
-def _kind(layer: object) -> re.Match[str]:
-    name, module, registered = _class_name(layer), None, None
-    if not _is_live(layer):
-        if lookup(layer, "class_name") is None:
-            raise ValueError(
-                "`layer` has no `class_name`, and `get_config()` does not tell a max from an "
-                'average. Pass the layer, or {"class_name": "MaxPooling2D", "config": config}.'
-            )
-        module, registered = lookup(layer, "module"), lookup(layer, "registered_name")
-    if module and not _OWN_MODULE.match(str(module)):
-        name = f"{module}.{name}"
-    elif registered and ">" in str(registered):
-        name = str(registered)
-    if not (match := _NAME.fullmatch(name)):
+def _operation_rank(operation: Any) -> int:
+    """A call of `keras.ops` has no rank in its name, and pools all but two axes of its input."""
+    try:
+        if is_live(operation):
+            return len(operation.input.shape) - 2
+        return len(operation["inbound_nodes"][0]["args"][0]["config"]["shape"]) - 2
+    except (AttributeError, LookupError, TypeError):
         raise ValueError(
-            f"`layer` is a {name}, which jaxpool cannot reproduce. Pass one of Keras's own "
-            "MaxPooling, AveragePooling, or their Global and Adaptive forms, in 1D, 2D or 3D."
+            f"`layer` is a {class_name(operation)} with no input to tell its number of axes. "
+            "Pass its whole model, or a layer such as MaxPooling2D."
+        ) from None
+
+
+def _kind(layer: object) -> tuple[str, str, int]:
+    """The scope, which is "global", "adaptive" or empty, the mode and the rank."""
+    if not is_live(layer) and lookup(layer, "class_name") is None:
+        raise ValueError(
+            "`layer` has no `class_name`, and `get_config()` does not tell a max from an "
+            'average. Pass the layer, or {"class_name": "MaxPooling2D", "config": config}.'
         )
-    return match
+    if not (match := NAME.fullmatch(class_name(layer))):
+        raise ValueError(
+            f"`layer` is a {class_name(layer)}, which jaxpool cannot reproduce. Pass one of "
+            "Keras's own MaxPooling, AveragePooling, or their Global and Adaptive forms, in 1D, 2D "
+            "or 3D."
+        )
+    rank = int(match[3]) if match[3] else _operation_rank(layer)
+    return match[1].lower(), "max" if match[2].lower() == "max" else "mean", rank
 
 
 def _untagged(value: object) -> object:
@@ -160,12 +99,14 @@ def from_keras(layer: object) -> KerasPool:
     >>> from_keras({"class_name": "AveragePooling1D", "config": config})
     PoolSpec('mean', (3,), strides=(3,), padding='SAME', count_include_pad=False)
     """
-    layer = _parsed(layer)
-    if (inside := by_name(_walk(layer))) or (_inner(layer) and not is_pooling(_class_name(layer))):
-        layer = only_layer("keras", inside)
-    scope, statistic, digit = _kind(layer).groups()
-    scope, mode, rank = scope.lower(), "max" if statistic.lower() == "max" else "mean", int(digit)
-    config = layer.get_config() if _is_live(layer) else layer  # type: ignore[attr-defined]
+    layer = load_config(layer)
+    if not is_pooling(class_name(layer)) or inner_layers(layer):
+        inside = by_name(walk(layer))
+        layer = only_layer("keras", inside) if inside or inner_layers(layer) else layer
+    if isinstance(layer, Unreadable):
+        raise ValueError(layer.reason)
+    scope, mode, rank = _kind(layer)
+    config = layer.get_config() if is_live(layer) else layer  # type: ignore[attr-defined]
     fields = Fields("Keras", _untagged(config), nested=["config"])
     last = fields.choice(
         "data_format", {"channels_last": True, "channels_first": False}, "channels_last"

@@ -12,6 +12,7 @@ from jaxpool._core.types import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop import _dlprimitives, _keras, _lbann, _mnn, _onnx_import, _openvino, _torch
 from jaxpool.interop._keras import KerasPool
+from jaxpool.interop._models import Unreadable
 from jaxpool.interop._onnx_import import Node
 from jaxpool.interop._sources import Description
 from jaxpool.interop._torch import TorchPool
@@ -67,6 +68,7 @@ def pooling_layers(
     framework: Literal["torch", "pytorch"],
     *,
     strict: bool = True,
+    axes: Ints | None = None,
     nonnegative: bool = False,
 ) -> dict[str, TorchPool]: ...
 def pooling_layers(
@@ -78,8 +80,8 @@ def pooling_layers(
         model: A path, the file's text or bytes, or what its parser made of it. For "torch", a
             module; for "keras", also the model itself.
         framework: "onnx", "openvino", "mnn", "dlprimitives", "lbann", "keras" or "torch".
-        strict: A pooling layer that jaxpool cannot reproduce is an error. If false, it is left
-            out with a warning.
+        strict: A pooling that jaxpool cannot reproduce is an error, and so is a custom layer in a
+            Keras file, which may hide one. If false, these are left out with a warning.
         options: Those of the framework's reader, such as `axes` for `from_mnn`.
 
     >>> net = '{"operators": [{"name": "head", "type": "GlobalPooling"}, {"type": "Softmax"}]}'
@@ -92,6 +94,8 @@ def pooling_layers(
     strict, layers = checks.flag("strict", strict), {}
     for name, layer in find(model).items():
         try:
+            if isinstance(layer, Unreadable):
+                raise ValueError(layer.reason)
             layers[name] = read(layer, **options)
         except ValueError as error:
             if strict:

@@ -1,10 +1,18 @@
 """The pooling layers of a whole model: which they are, and what they are called."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Unreadable:
+    """Stands in a listing for code that pools, or may, and that no reader can follow."""
+
+    reason: str
 
 
 def is_pooling(kind: object) -> bool:

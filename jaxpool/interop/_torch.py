@@ -1,4 +1,4 @@
-"""PyTorch's pooling modules, read through their attributes."""
+"""The pooling modules of PyTorch and timm, read through their attributes."""
 
 import functools
 import math
@@ -11,10 +11,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool._core import checks
+from jaxpool._core.types import Ints
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._ops.fractional import fractional_max_pool
 from jaxpool._ops.unpool import max_unpool
 from jaxpool._window.spec import PoolSpec
+from jaxpool.interop import _timm
+from jaxpool.interop._calls import pooling_in_code
 from jaxpool.interop._models import is_pooling, not_one_layer
 
 TorchPool = PoolSpec | Callable[..., Array] | Callable[..., tuple[Array, Array]]
@@ -37,14 +40,21 @@ def find_layers(model: object) -> dict[str, object]:
             f"Pass a torch.nn.Module, not a {type(model).__name__}. A checkpoint holds no pooling "
             "layers, and a pickled model runs code: build or load the module yourself."
         )
-    modules = model.named_modules(remove_duplicate=False)
-    return {name: module for name, module in modules if _pools(module)}
+    found: dict[str, object] = {}
+    for name, module in model.named_modules(remove_duplicate=False):
+        if _pools(module):
+            found[name] = module
+        elif hidden := pooling_in_code(module, "forward"):
+            found[f"{name}.forward".lstrip(".")] = hidden
+    return found
 
 
 def _kind(module: object) -> tuple[str, int]:
     for ancestor in type(module).__mro__:
         if match := _NAME.fullmatch(ancestor.__name__):
             return match[1], int(match[2])
+        if ancestor.__name__ in _timm.READERS:
+            return ancestor.__name__, 2
         if "forward" in vars(ancestor):
             break
     inner = find_layers(module) if hasattr(module, "named_modules") else {}
@@ -53,7 +63,7 @@ def _kind(module: object) -> tuple[str, int]:
     raise ValueError(
         f"`module` is a {type(module).__name__}, which jaxpool cannot reproduce. Pass an instance "
         "of MaxPool, AvgPool, AdaptiveMaxPool, AdaptiveAvgPool, FractionalMaxPool, LPPool or "
-        "MaxUnpool with PyTorch's `forward`."
+        "MaxUnpool with PyTorch's `forward`, or timm's MaxPool2dSame, AvgPool2dSame or BlurPool2d."
     )
 
 
@@ -65,11 +75,21 @@ def _unpool(
     geometry: PoolSpec, x: ArrayLike, indices: ArrayLike, output_size: Sequence[int] | None = None
 ) -> Array:
     x, window = checks.array("x", x), geometry.window_shape or ()
+    positions = checks.positions(geometry.axes, None, x.shape)
     if output_size is None:
         pairs = [(0, 0)] * len(window) if isinstance(geometry.padding, str) else geometry.padding
-        axes = zip(x.shape[-len(window) :], window, geometry.strides or (), pairs, strict=True)
+        axes = zip(
+            [x.shape[at] for at in positions], window, geometry.strides or (), pairs, strict=True
+        )
         output_size = [(n - 1) * s + k - sum(pair) for n, k, s, pair in axes]
-    return max_unpool(x, indices, tuple(output_size)[-len(window) :], axes=geometry.axes)
+    elif len(output_size) > len(window):
+        if -1 not in positions and output_size[-1] != x.shape[-1]:
+            raise ValueError(
+                f"`output_size` is {tuple(output_size)}, and `x` has shape {x.shape}. "
+                "Give it in the layout of `x`, or for the pooled axes alone."
+            )
+        output_size = [output_size[at] for at in checks.positions(geometry.axes, None, output_size)]
+    return max_unpool(x, indices, tuple(output_size), axes=geometry.axes)
 
 
 def _fractional(
@@ -110,14 +130,15 @@ def _require_true_norm(p: float, ceil_mode: bool, nonnegative: bool) -> None:
         )
 
 
-def from_torch(module: Any, *, nonnegative: bool = False) -> TorchPool:
-    """A PyTorch pooling or unpooling module, on `[..., C, *spatial]`.
+def from_torch(module: Any, *, axes: Ints | None = None, nonnegative: bool = False) -> TorchPool:
+    """A pooling or unpooling module of PyTorch or timm, by default on `[..., C, *spatial]`.
 
-    The result is a `PoolSpec`, but for adaptive modules, those with `return_indices`,
+    The result is a `PoolSpec`, but for adaptive modules, `BlurPool2d`, those with `return_indices`,
     `MaxUnpool`, which gives `f(x, indices, output_size=None)`, and `FractionalMaxPool`, which gives
     `f(x, key=None, samples=None)` and falls back on the module's `_random_samples`.
 
     Args:
+        axes: The spatial axes in another layout, such as `(1, 2)` for `[N, H, W, C]`.
         nonnegative: Promises that no input is negative. PyTorch's `LPPool` takes no absolute
             values, so an odd or fractional `norm_type` other than 1 needs this.
 
@@ -125,7 +146,11 @@ def from_torch(module: Any, *, nonnegative: bool = False) -> TorchPool:
     `PoolSpec("max", (3, 3), 2, 1, axes=(-2, -1))`.
     """
     kind, rank = _kind(module)
-    axes, indices = tuple(range(-rank, 0)), bool(getattr(module, "return_indices", False))
+    axes = checks.axes(axes) or tuple(range(-rank, 0))
+    checks.one_per_axis("axes", axes, rank)
+    indices = bool(getattr(module, "return_indices", False))
+    if kind in _timm.READERS:
+        return _timm.READERS[kind](module, axes)
     if kind.startswith("Adaptive"):
         sizes = _per_axis(module.output_size)
         if kind == "AdaptiveAvgPool":
