@@ -61,6 +61,12 @@ def test_padding_of_every_kind(spec):
     assert_close(exported(spec), spec(X))
 
 
+@pytest.mark.parametrize(("mode", "empty"), [("prod", 1), ("logsumexp", -np.inf), ("sum", 0)])
+def test_an_empty_window_gives_the_identity(mode, empty):
+    found = exported(PoolSpec(mode, (1,), 1, [(1, 0)]), np.float32([[[3]]]))
+    assert found.ravel().tolist() == [empty, 3]
+
+
 def test_a_boundary_is_a_pad_node():
     model = to_onnx(PoolSpec("max", (3,), 1, "REFLECT", axes=-1), (1, 2, 8))
     assert [node.op_type for node in model.graph.node] == ["Pad", "MaxPool"]

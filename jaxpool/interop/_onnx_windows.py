@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxpool._core import checks, dtypes
+from jaxpool._core import checks, dtypes, modes
 from jaxpool._core.geometry import Axis, Tiling, adaptive_axis, window_axis
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._onnx_graph import Chain
@@ -115,7 +115,8 @@ def add_boundaries(chain: Chain, axes: Sequence[Axis]) -> list[Axis]:
 
 
 def empty_value(spec: PoolSpec, dtype: np.dtype) -> np.ndarray:
-    default = dtypes.identity(dtype, spec.mode == "max") if spec.mode in ("max", "min") else 0
+    selects, mode = spec.mode in ("max", "min"), modes.named(spec.mode, modes.Over.WINDOWS)
+    default = dtypes.identity(dtype, spec.mode == "max") if selects else mode.empty
     empty = checks.scalar("empty", default if spec.empty is None else spec.empty)
     return np.asarray(dtypes.fill_value(empty, dtype))
 
