@@ -107,5 +107,5 @@ def test_a_mean_after_word_weights_is_refused_with_a_call_that_works(tmp_path):
     ],
 )
 def test_errors(config, arguments, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         from_sentence_transformers(config)(*arguments)

@@ -128,7 +128,7 @@ def from_keras(layer: object) -> KerasPool:
         pool = PoolSpec(
             mode, window, fields.integers("strides", rank, window),
             fields.choice("padding", {"valid": "VALID", "same": "SAME"}, "valid"),
-            count_include_pad=mode == "max", axes=None if last else axes,
+            count_include_pad=None if mode == "max" else False, axes=None if last else axes,
         )  # fmt: skip
     fields.finish("class_name", "module", "registered_name", *_UNUSED)
     return pool

@@ -9,7 +9,7 @@ from jaxpool.interop._models import by_name, only_layer
 from jaxpool.interop._prototext import parse_prototext
 from jaxpool.interop._sources import Description, as_text, parse_json, parsed
 
-_MODES = {"max": ("max", True), "average": ("mean", True), "average_no_pad": ("mean", False)}
+_MODES = {"max": ("max", None), "average": ("mean", True), "average_no_pad": ("mean", False)}
 _KEYS = ("pool_dims", "pool_strides", "pool_pads")
 # Where and in what precision the layer runs.
 _UNUSED = (

@@ -120,7 +120,7 @@ def _pooling(
         [axis.stride for axis in geometry],
         named or [(axis.low, axis.high) for axis in geometry],
         ceil_mode="keep" if ceil else False,
-        count_include_pad=counted or mode == "max",
+        count_include_pad=None if mode == "max" else counted,
         axes=axes,
     )
 

@@ -91,8 +91,8 @@ def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) ->
     named = fields.choice("auto_pad", _PADDINGS, "NOTSET")
     if named and any(map(any, pairs)):
         raise fields.error("pads", pairs, "and `auto_pad` is set too. Keep one")
-    counted = op != "AveragePool" or fields.flag("count_include_pad")
-    full_kernel = op == "AveragePool" and counted and full_kernel_divisor
+    counted = fields.flag("count_include_pad") if op == "AveragePool" else None
+    full_kernel = counted and full_kernel_divisor
     dilation = fields.integers("dilations", len(window), 1)
     padded = functools.partial(
         PoolSpec, _WINDOWS[op], window, strides,

@@ -9,7 +9,7 @@ from typing import Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._core import checks, masks
+from jaxpool._core import checks, dtypes, masks
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray, Values
 from jaxpool._sequence.functions import sequence_pool
@@ -67,6 +67,12 @@ def _pool(
     if x.ndim < 2:
         raise ValueError(f"`token_embeddings` must be [..., tokens, width], got shape {x.shape}.")
     mask = jnp.ones(x.shape[:-1], bool) if attention_mask is None else attention_mask
+    mask = checks.array("attention_mask", mask)
+    if dtypes.is_inexact(mask.dtype):
+        raise TypeError(
+            f"`attention_mask` must hold booleans or integers, got {mask.dtype}. If 1 marks the "
+            "real tokens, pass `attention_mask != 0`; for an additive mask, `attention_mask == 0`."
+        )
     mask = masks.booleans(mask)
     checks.same_shape("attention_mask", mask.shape, "the tokens", x.shape[:-1])
     host, skipped = (
