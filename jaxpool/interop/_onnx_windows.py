@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxpool._core import checks, dtypes, modes
+from jaxpool._core import checks, dtypes
 from jaxpool._core.geometry import Axis, Tiling, adaptive_axis, window_axis
+from jaxpool._statistics import table as modes
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._onnx_graph import Chain
 

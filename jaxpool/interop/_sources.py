@@ -9,6 +9,8 @@ from types import ModuleType
 from typing import Protocol, runtime_checkable
 from xml.etree import ElementTree
 
+from jaxpool._core import extras
+
 
 @runtime_checkable
 class Message(Protocol):
@@ -22,12 +24,8 @@ Description = Source | Mapping[str, object] | ElementTree.Element | Message
 
 
 def import_parser(module: str, extra: str) -> ModuleType:
-    try:
+    with extras.importing(extra, module.split(".")[0], module):
         return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(
-            f"This format needs {module}, which jaxpool's `{extra}` extra installs: {error}"
-        ) from error
 
 
 def is_path(source: object) -> bool:
@@ -80,7 +78,8 @@ def from_json5(source: object, expected: str) -> object:
     """JSON that may have comments and trailing commas. This parser is too slow for large files."""
 
     def parse(content: bytes | str) -> object:
-        json5 = import_parser("json5", "dlprimitives")
+        import json5
+
         return json5.loads(as_text(content), object_pairs_hook=_without_conflicts)
 
     return parsed(source, expected, parse)
