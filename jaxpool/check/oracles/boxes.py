@@ -61,12 +61,14 @@ def pool(
     levels: Sequence[Any], boxes: Any, images: Any, bins: tuple[int, ...], scales: Any, *,
     mode: str = "mean", sampling_ratio: int = 2, aligned: bool = True,
     position_sensitive: bool = False, canonical_size: float = 224, canonical_level: int = 4,
+    shares: Any = None,
 ) -> tuple[np.ndarray, list[np.ndarray]]:  # fmt: skip
-    """The result, and the levels' gradients for `cotangent(result)`. `mode` may also be "pool"."""
+    """The result, and the levels' gradients for the cotangent `shares`. `mode` may be "pool"."""
     levels, rank = [np.asarray(level, np.float64) for level in levels], len(bins)
     groups = math.prod(bins) if position_sensitive else 1
     result = np.zeros((len(boxes), *bins, levels[0].shape[-1] // groups))
-    shares, gradients = cotangent(result), [np.zeros_like(level) for level in levels]
+    shares = cotangent(result) if shares is None else shares
+    gradients = [np.zeros_like(level) for level in levels]
     for number, (box, image) in enumerate(zip(np.asarray(boxes, np.float64), images, strict=True)):
         if image < 0:
             continue

@@ -1,0 +1,89 @@
+"""Is it right here? Holds a small case's values, indices and gradient to the host's oracle."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpool.check.jobs.base import Case, Job, as_pass
+
+# Relative to an element's size plus the typical one's. In bfloat16 that is two roundings.
+TOLERANCES = {"float32": 2e-5, "bfloat16": 2**-7}
+# A race in a scatter shows only now and then.
+REPEATS = 20
+
+
+def _inputs(case: Case) -> Iterator[tuple[str, np.ndarray]]:
+    """Eighths, which bfloat16 holds exactly, so that both dtypes get the same numbers."""
+    random = np.random.default_rng(0)
+    x = random.integers(-16, 16, case.shape) / 8
+    yield "ordinary values", x
+    yield "ties", random.integers(-1, 2, case.shape) / 2
+    if case.job.takes_nan:
+        # They keep to the first half, so that some large groups stay finite.
+        special = [np.nan] * 16 + [np.inf, -np.inf, -np.inf] * 4 * case.job.has_winners
+        x = x.copy()
+        x.flat[random.choice(x.size // 2, len(special), replace=False)] = special
+        yield "NaN", x
+
+
+def _results(job: Job, x: Array, cotangent: Array, others: dict[str, Any]) -> dict[str, Array]:
+    """Other kernels may run when a gradient or indices are asked for, so each call counts."""
+    found = {"values": job.call(x, **others)}
+    both = as_pass(job.call, "with backward")(x, cotangent, others)
+    found["values under grad"], found["gradient"] = both
+    if job.has_winners:
+        found["values with indices"], found["indices"] = job.call(x, **others, return_indices=True)
+    return found
+
+
+def _fault(part: str, found: np.ndarray, expected: Any, dtype: str) -> str | None:
+    if (found.shape, found.dtype) != (expected.shape, "int32" if part == "indices" else dtype):
+        return f"are {found.dtype}{list(found.shape)}"
+    tolerance, finite = TOLERANCES[dtype] * (part != "indices"), np.isfinite(expected)
+    typical = np.abs(expected[finite]).sum() / max(np.count_nonzero(expected[finite]), 1)
+    agrees = np.isclose(
+        found.astype(float), expected, tolerance, tolerance * typical, equal_nan=True
+    )
+    if part == "gradient":
+        agrees |= ~finite
+    if agrees.all():
+        return None
+    at = tuple(np.argwhere(~agrees)[0].tolist())
+    first = f"{float(found[at]):.6g} at {list(at)} should be {expected[at]:.6g}"
+    return f"{(~agrees).sum()} of {agrees.size} differ; {first}"
+
+
+def faults(case: Case) -> list[str]:
+    """What is wrong, in words: the first fault for each dtype and kind of input."""
+    job, found_faults = case.job, []
+    _, drawn, others = jax.jit(case.arguments)()
+    cotangent = np.round(8 * np.asarray(drawn, float)) / 8
+    on_host = {
+        name: np.asarray(a, float if a.dtype.kind == "f" else None) for name, a in others.items()
+    }
+    # Arrays from the host are placed wherever the program needs them, on one device or several.
+    others, run = jax.device_get(others), jax.jit(partial(_results, job))
+    for kind, x in _inputs(case):
+        with np.errstate(all="ignore"):
+            values, indices, gradient = job.host(x, cotangent, **on_host)
+            if np.isnan(values).any() and not job.has_winners:
+                # The rules leave open the gradient of the elements that share a group with a NaN.
+                gradient = job.host(x, np.where(np.isnan(values), np.nan, cotangent), **on_host)[2]
+        expected = {"indices": indices, "gradient": gradient}
+        for dtype in TOLERANCES:
+            arguments = x.astype(jnp.dtype(dtype)), cotangent.astype(jnp.dtype(dtype)), others
+            runs = jax.device_get([run(*arguments) for _ in range(REPEATS)])
+            described = (
+                f"{dtype}, {kind}, {part}{f' in run {number + 1}' if number else ''}: {fault}"
+                for number, results in enumerate(runs)
+                for part, found in results.items()
+                if (fault := _fault(part, found, expected.get(part, values), dtype))
+            )
+            if first := next(described, None):
+                found_faults.append(first)
+    return found_faults
