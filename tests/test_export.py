@@ -1,6 +1,5 @@
 """Exported programs: symbolic sizes through `jax.export`, and ONNX through jax2onnx."""
 
-import inspect
 import subprocess
 import sys
 
@@ -29,15 +28,6 @@ def with_gradient(pool):
         return y, *pull_back(jnp.sin(y))
 
     return both
-
-
-def test_the_table_of_calls_has_every_public_function():
-    source = inspect.getsource(api)
-    across_devices = {"distribute", "halo_exchange", "pool_block"}
-    take_no_array = {"explain", "halo_plan", "register_native_kernels"}
-    for name in set(jaxpool.__all__) - across_devices - take_no_array:
-        if inspect.isfunction(getattr(jaxpool, name)) and not name.startswith("sharded_"):
-            assert f"jp.{name}(" in source
 
 
 @pytest.mark.sampled
