@@ -1,98 +1,117 @@
-"""One pooling layer in OpenVINO and in onnxruntime, in each layout that they offer."""
+"""Times the nine layers on a CPU, and their forward pass beside OpenVINO and onnxruntime."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
+import importlib
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
-from benchmarks import peers
-from benchmarks.layers import Layer
-from benchmarks.timing import Contender
-
-# A contender, and what turns its result into channels-last.
-Variant = tuple[Contender, Callable[[np.ndarray], np.ndarray]]
+from jaxpool.check import cases, report, speed
+from jaxpool.check.jobs.base import Case
 
 
-def _first(x: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(np.moveaxis(x, -1, 1))
-
-
-def _last(y: np.ndarray) -> np.ndarray:
-    return np.moveaxis(y, 1, -1)
-
-
-class _PoolingNode:
-    """A model's run, clocked by OpenVINO's own counter for the pooling node.
-
-    OpenVINO reorders into its best layout and back. A whole network would not, so that is left out.
-    """
-
-    def __init__(self, request: Any, data: np.ndarray) -> None:
-        self.request, self.data, self.calls = request, data, 0
+@dataclasses.dataclass(eq=False)
+class _Engine:
+    run: Callable[[], np.ndarray]
+    to_channels_last: Callable[[np.ndarray], np.ndarray] = lambda y: np.moveaxis(y, 1, -1)
+    clock: Callable[[], float] = time.perf_counter
 
     def __call__(self) -> np.ndarray:
-        self.calls += 1
-        return self.request.infer([self.data], share_inputs=True, share_outputs=True)[0]
+        return self.run()
 
-    def clock(self) -> float:
-        (node,) = (node for node in self.request.profiling_info if "Pool" in node.node_type)
-        return node.real_time.total_seconds() * self.calls  # the counter holds the mean
+    def restore(self, y: np.ndarray) -> tuple[np.ndarray]:
+        return (self.to_channels_last(y),)
 
 
-def openvino(layer: Layer, x: np.ndarray) -> Iterator[Variant]:
-    ov = peers.load("openvino")
-    if not ov or not peers.ON_CPU or layer.dtype not in ("float32", "int8", "uint8"):
-        return
-    ops = peers.load("openvino.opset1")
-    window, strides, pads = ([n] * layer.rank for n in (layer.window, layer.stride, layer.pad))
-    data = _first(x)
-    parameter = ops.parameter(data.shape, data.dtype)
-    if layer.mode == "max":
-        node = ops.max_pool(parameter, strides, pads, pads, window)
-    else:
-        node = ops.avg_pool(parameter, strides, pads, pads, window, False)
+def _without_telemetry(name: str) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, HOME=home):
+        Path(home, "intel").mkdir()
+        Path(home, "intel/openvino_telemetry").write_text("0")
+        return importlib.import_module(name)
+
+
+def _openvino(planes: np.ndarray, spec: Any) -> _Engine:
+    """Its own counter times the pooling alone, without the reordering that a network would skip."""
+    openvino, ops = map(_without_telemetry, ("openvino", "openvino.opset1"))
+    strides, pads = ([size] * len(spec.window) for size in (spec.stride, spec.padding))
+    x, geometry = ops.parameter(planes.shape, planes.dtype), (strides, pads, pads, spec.window)
+    node = ops.max_pool(x, *geometry) if spec.mode == "max" else ops.avg_pool(x, *geometry, False)
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERF_COUNT": True, "ENABLE_CPU_PINNING": False}
-    model = ov.Core().compile_model(ov.Model([node], [parameter]), "CPU", settings)
-    yield _PoolingNode(model.create_infer_request(), data), _last
+    model = openvino.Core().compile_model(openvino.Model([node], [x]), "CPU", settings)
+    request, calls = model.create_infer_request(), []
+
+    def run() -> np.ndarray:
+        calls.append(None)
+        return request.infer([planes], share_inputs=True, share_outputs=True)[0]
+
+    def clock() -> float:
+        (pooling,) = (node for node in request.profiling_info if "Pool" in node.node_type)
+        return pooling.real_time.total_seconds() * len(calls)  # the counter holds the mean
+
+    return _Engine(run, clock=clock)
 
 
-def onnxruntime(layer: Layer, x: np.ndarray) -> Iterator[Variant]:
-    onnx = peers.load("onnx")
-    if not (onnx and peers.load("onnxruntime") and peers.ON_CPU):
-        return
-    if layer.dtype != "float32" and (layer.mode, layer.dtype[-4:]) != ("max", "int8"):
-        return
-    rank = layer.rank
-    options = {
-        "kernel_shape": [layer.window] * rank,
-        "strides": [layer.stride] * rank,
-        "pads": [layer.pad] * 2 * rank,
-    }
-    options |= {} if layer.mode == "max" else {"count_include_pad": 1}
-    name = "MaxPool" if layer.mode == "max" else "AveragePool"
+def _onnx_node(name: str, x: np.ndarray, domain: str = "", **attributes: Any) -> Callable:
+    """Runs one node in onnxruntime, into a buffer that is reused."""
+    onnx, runtime = map(_without_telemetry, ("onnx", "onnxruntime"))
+    helper = onnx.helper
+    node = helper.make_node(name, ["x"], ["y"], domain=domain, **attributes)
+    source = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)
+    graph = helper.make_graph([node], name, [source], [helper.make_empty_tensor_value_info("y")])
+    opsets = [helper.make_opsetid(domain, 1 if domain else 21)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+    runtime.set_default_logger_severity(4)
+    session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    (y,), binding = session.run(None, {"x": x}), session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y", "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+    return lambda: session.run_with_iobinding(binding) or y
 
-    def session(name: str, data: np.ndarray, domain: str = "") -> Contender:
-        node = onnx.helper.make_node(name, ["x"], ["y"], domain=domain, **options)
-        return peers.onnx_session([node], {"x": data}, (domain,) if domain else ())
 
-    yield session(name, _first(x)), _last
-    if layer.channels_first:
-        return
-    if layer.dtype != "float32":
-        yield session("NhwcMaxPool", x, "com.microsoft"), np.asarray
-    elif rank == 2 and x.shape[-1] % 16 == 0:
-        # Its blocked layout, as it runs between convolutions: no reordering is timed.
-        n, channels = x.shape[0], x.shape[-1]
-        reorder = onnx.helper.make_node("ReorderInput", ["x"], ["y"], domain="com.microsoft.nchwc")
-        probe = np.broadcast_to(
-            np.arange(16, dtype=np.float32)[:, None, None], (1, 16, 1, 2)
-        ).copy()
-        order = peers.onnx_session([reorder], {"x": probe}, (reorder.domain,))().ravel()
-        block = int(np.flatnonzero(order == 0)[1])
-        blocked = x.reshape(*x.shape[:3], -1, block).transpose(0, 3, 1, 2, 4).copy()
+def _onnxruntime(planes: np.ndarray, spec: Any) -> _Engine:
+    """Images go in its blocked layout, as they would between two convolutions."""
+    name, rank = "MaxPool" if spec.mode == "max" else "AveragePool", len(spec.window)
+    options = {"kernel_shape": spec.window, "strides": [spec.stride] * rank}
+    options |= {"pads": [spec.padding] * 2 * rank}
+    options |= {} if spec.mode == "max" else {"count_include_pad": 1}
+    (batch, channels, *sides), domain = planes.shape, "com.microsoft.nchwc"
+    if len(sides) != 2 or channels % 16:
+        return _Engine(_onnx_node(name, planes, **options))
+    # The block's size depends on the processor, so a reordering of numbered channels reveals it.
+    numbered = np.arange(16, dtype=np.float32).repeat(2).reshape(1, 16, 1, 2)
+    block = int(np.flatnonzero(_onnx_node("ReorderInput", numbered, domain)() == 0)[1])
+    blocked = planes.reshape(batch, -1, block, *sides).transpose(0, 1, 3, 4, 2)
 
-        def unblock(y: np.ndarray) -> np.ndarray:
-            planes = y.reshape(n, -1, *y.shape[2:], block)
-            return planes.transpose(0, 2, 3, 1, 4).reshape(n, *y.shape[2:], channels)
+    def unblock(y: np.ndarray) -> np.ndarray:
+        blocks = y.reshape(batch, -1, *y.shape[2:], block).transpose(0, 2, 3, 1, 4)
+        return blocks.reshape(batch, *y.shape[2:], channels)
 
-        yield session(name, blocked.reshape(n, channels, *x.shape[1:3]), reorder.domain), unblock
+    return _Engine(_onnx_node(name, blocked.reshape(planes.shape), domain, **options), unblock)
+
+
+def _engines(case: Case, x: Any) -> dict[str, _Engine]:
+    spec, planes = case.job.spec, np.ascontiguousarray(np.moveaxis(x, -1, 1))
+    return {"OpenVINO": _openvino(planes, spec), "onnxruntime": _onnxruntime(planes, spec)}
+
+
+def main() -> None:
+    rows = [
+        {"name": case.name, "shape": case.shape, "passes": speed.measure(case, engines=_engines)}
+        for case in cases.layers()
+    ]
+    times = ({name: one["ms"] for name, one in row["passes"]["forward"].items()} for row in rows)
+    ratios = [min(ms["OpenVINO"], ms["onnxruntime"]) / ms["jaxpool"] for ms in times]
+    print(report.timings(rows))
+    print(f"\nThe faster engine's time over jaxpool's: {statistics.geometric_mean(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()

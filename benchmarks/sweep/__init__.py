@@ -1,1 +1,0 @@
-"""Seeded cases far from the benchmark's layers, to find where the default is the slow choice."""
