@@ -112,7 +112,7 @@ def _one_pass(
             failures[rival] = {"failed": summary(error)}
     contenders.pop("judge", None)
     shares_cores = jax.default_backend() == "cpu" and (more or contenders.keys() & peers.IN_TORCH)
-    times = race((contender.run for contender in contenders.values()), 0.02 * bool(shares_cores))
+    times = race((contender.run for contender in contenders.values()), 0.05 * bool(shares_cores))
     return failures | {rival: {"ms": times[c.run], **c.facts} for rival, c in contenders.items()}
 
 

@@ -59,7 +59,8 @@ def between(starts: Any, ends: Any, size: int) -> Any:
 def _in_modes(function: Function, modes: str) -> Function:
     if "+" not in modes:
         return partial(function, mode=modes)
-    return lambda *arrays, **more: sum(function(*arrays, mode=tuple(modes.split("+")), **more))
+    several = partial(function, mode=tuple(modes.split("+")))
+    return lambda x, **more: jnp.asarray(sum(map(wide, several(x, **more))), x.dtype)
 
 
 def _elements(given: Names, shape: Shape, elements: Shape) -> dict[str, Array]:
