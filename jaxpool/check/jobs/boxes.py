@@ -73,14 +73,17 @@ def boxes(
 ) -> Job:
     """`count` boxes on each image, whose sides lie between `sides`.
 
-    `mode` is one of `roi_align`'s, or "pool" for `roi_pool`. Each further level has every second
-    pixel of the one before. Flat boxes come in one list, with `batch_indices`.
+    `mode` is one of `roi_align`'s, or "pool" for `roi_pool`. Each further level is the top left
+    quarter of the one before. Flat boxes come in one list, with `batch_indices`.
     """
     scales = [0.5**level for level in range(levels)]
+    # Each level's gradient is rounded alone. If two large ones cancelled, only that would be left.
+    gains = [1] + [1 / 8] * (levels - 1)
     pyramid: dict[str, Any] = {"canonical_size": 2 * sides[0], "canonical_level": 1}
 
     def levels_of(x: Any) -> list[Any]:
-        return [x[..., :: 2**level, :: 2**level, :] for level in range(levels)]
+        sizes = ([(n - 1) // 2**level + 1 for n in x.shape[-3:-1]] for level in range(levels))
+        return [x[..., :h, :w, :] * gain for (h, w), gain in zip(sizes, gains, strict=True)]
 
     def others(shape: Shape) -> dict[str, Array]:
         each = shape[0], count(shape), 2
@@ -106,8 +109,8 @@ def boxes(
             levels_of(x), boxes.reshape(-1, 4), images, (bins, bins), scales, mode=mode,
             shares=cotangent.reshape(len(images), bins, bins, -1), **pyramid, **options,
         )  # fmt: skip
-        for view, part in zip(levels_of(gradient), parts, strict=True):
-            view += part
+        for part, gain in zip(parts, gains, strict=True):
+            gradient[:, : part.shape[1], : part.shape[2]] += part * gain
         return values.reshape(cotangent.shape), None, gradient
 
     def one_image(x: Array, boxes: Array) -> Array:
