@@ -11,7 +11,7 @@ from support.conformance import assert_same, random_values
 
 import jaxpool as jp
 from jaxpool._kernels.placement.blocks import in_own_blocks
-from jaxpool._kernels.rows.problem import Placement
+from jaxpool._kernels.placement.problem import Placement
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ ROOT = Path(jaxpool.__file__).parent
 # A module may import from its own entry and from earlier rows.
 LAYERS = [
     ["_core"],
+    ["_statistics"],
     ["_kernels"],
     ["_primitives"],
     ["_window", "_sequence"],
@@ -63,7 +64,7 @@ def test_imports_point_one_way():
                 assert other == own or level[other] < level[own], f"{path} imports {name}"
             assert not name.startswith("jax._src")
             unstable = name.startswith(("jax.extend", "jax.interpreters", "jax.experimental"))
-            assert not unstable or own == "_primitives" or path.name == "windows_tpu.py"
+            assert not unstable or own == "_primitives" or path.name == "tpu.py"
             assert own in ("nnx", "linen", "demo") or not name.startswith("flax")
 
 

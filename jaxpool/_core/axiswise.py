@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxpool._core import jax2onnx
 from jaxpool._core.sizes import is_symbolic
 
 
@@ -43,6 +44,12 @@ def pad(x: Array, position: int, low: int, high: int, fill: ArrayLike, between: 
 def resize(x: Array, position: int, size: int) -> Array:
     """Crops the end of the axis, or pads it with zeros."""
     return x if size == x.shape[position] else pad(x, position, 0, size - x.shape[position], 0)
+
+
+@jax2onnx.exported_as(jax2onnx.every)
+def every(x: Array, position: int, start: int, count: int, step: int = 1) -> Array:
+    """`count` elements that lie `step` apart."""
+    return lax.slice_in_dim(x, start, start + (count - 1) * step + 1, step, x.ndim + position)
 
 
 def stretch(x: Array, position: int, start: int | Array, size: int) -> Array:

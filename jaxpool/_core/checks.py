@@ -123,14 +123,6 @@ def all_positive(name: str, value: object) -> None:
         raise ValueError(f"`{name}` must be positive and finite, got {host.tolist()}.")
 
 
-def none_negative(name: str, value: object, purpose: str) -> None:
-    host = concrete(value)
-    if host is not None and host.dtype.kind != "c" and (host < 0).any():
-        raise ValueError(
-            f"`{name}` holds {host.min()}, and {purpose} takes none below 0. Clip them."
-        )
-
-
 def positive(name: str, value: object, *, infinite: bool = False) -> float:
     value = number(name, value)
     if not value > 0 or (math.isinf(value) and not infinite):

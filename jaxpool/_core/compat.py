@@ -1,15 +1,11 @@
-"""The differences between the supported versions of JAX, and between JAX and jax2onnx's JAX."""
+"""The differences between the supported versions of JAX."""
 
-import contextlib
-import contextvars
 import functools
-import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.export
-import jax.numpy as jnp
 from jax import Array, lax
 
 # What comparing symbolic sizes raises.
@@ -37,25 +33,3 @@ def mark_varying(x: Array, names: Collection[str]) -> Array:
     if hasattr(lax, "pcast"):
         return lax.pcast(x, tuple(names), to="varying")
     return vars(lax)["pvary"](x, tuple(names))
-
-
-_JAX_NUMPY = dict(vars(jnp))
-_is_restored = contextvars.ContextVar("is_restored", default=False)
-
-
-def exporting_to_onnx() -> bool:
-    """jax2onnx reads only JAX's primitives. While it traces, it replaces `jnp`'s functions."""
-    is_replaced = "jax2onnx" in sys.modules and not jnp.where.__module__.startswith("jax.")
-    return is_replaced or _is_restored.get()
-
-
-@contextlib.contextmanager
-def own_jax_numpy() -> Iterator[None]:
-    """jax2onnx's functions take fewer arguments than `jnp`'s, and promote `0` to float64."""
-    replaced, token = dict(vars(jnp)), _is_restored.set(True)
-    vars(jnp).update(_JAX_NUMPY)
-    try:
-        yield
-    finally:
-        vars(jnp).update(replaced)
-        _is_restored.reset(token)

@@ -1,7 +1,6 @@
 """Compiles each public computation once, so that an eager call is a single dispatch."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeAlias, TypeVar
@@ -9,7 +8,7 @@ from typing import ParamSpec, TypeAlias, TypeVar
 import jax
 from jax import Array
 
-from jaxpool._core import compat
+from jaxpool._core import jax2onnx
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -21,17 +20,12 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     static = [
         parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY
     ]
-    jitted = jax.jit(function, static_argnames=static)
 
-    @functools.wraps(function)
-    def call(*arrays: Arguments.args, **options: Arguments.kwargs) -> Result:
-        if not compat.exporting_to_onnx():
-            return jitted(*arrays, **options)
-        # jax2onnx needs another trace than XLA, and neither may get the other's from the cache.
-        with jax.disable_jit(), compat.own_jax_numpy():
+    def plainly(*arrays: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with jax2onnx.plain_tracing():
             return function(*arrays, **options)
 
-    return call
+    return jax2onnx.exported_as(plainly)(jax.jit(function, static_argnames=static))
 
 
 @jax.tree_util.register_static

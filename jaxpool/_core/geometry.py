@@ -90,6 +90,13 @@ class Axis:
         return not (surely_at_most(self.low, 0) and surely_at_most(self.reach, self.stop))
 
     @property
+    def reads_all(self) -> bool:
+        """Whether every element surely lies in some window."""
+        has_no_gaps = self.dilation == 1 and surely_at_most(self.period, self.window)
+        spans = surely_at_most(0, self.low) and surely_at_most(self.size, self.reach)
+        return self.adaptive or (has_no_gaps and spans and self.stop == self.size)
+
+    @property
     def is_identity(self) -> bool:
         plain = self.window == self.stride == 1 and self.low == 0
         return plain and self.out == self.stop == self.size
@@ -275,11 +282,11 @@ def adaptive_axis(position: int, size: int, out: int) -> Axis:
     return dataclasses.replace(bins, window=int(lengths[-1]))
 
 
-def caffe_axis(position: int, size: int, bins: int) -> Axis:
+def caffe_axis(position: int, size: int, bins: int, include_pad: bool) -> Axis:
     """The bins of Caffe's spatial pyramid: equal windows on a symmetrically padded axis."""
     window = ceil_div(size, bins)
     padding = (window * bins - size + 1) // 2
-    return Axis(position, size, bins, window, window, 1, padding, padding, include_pad=True)
+    return Axis(position, size, bins, window, window, 1, padding, padding, include_pad)
 
 
 def resized(shape: Sequence[int], sizes: Mapping[int, int]) -> Shape:

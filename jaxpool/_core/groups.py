@@ -1,16 +1,18 @@
-"""What a mode may ask of its elements. Windows, whole axes, sequences and shards all answer it."""
+"""What a statistic may ask of its elements. Every grouping answers it, on one device or many."""
 
 import abc
-import copy
+import dataclasses
 import enum
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._core import dtypes, scaling
+from jaxpool._core import dtypes, merging
+from jaxpool._core.merging import Frame, Merge, Partial, Sums, Totals
 
 
 class Reduction(enum.StrEnum):
@@ -23,10 +25,6 @@ class Reduction(enum.StrEnum):
     SQRT = "sqrt"  # the sum, over the root of the count
     FIRST = "first"
     LAST = "last"
-    LP = "lp"
-    VAR = "var"
-    STD = "std"
-    MEDIAN = "median"
     DRAWN = "drawn"  # the caller chooses the winners
 
 
@@ -45,6 +43,16 @@ def guarded(x: Array, weights: Array) -> Array:
     is_moderate = jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)
     # Not `is_moderate | (weights != 0)`, for which XLA stores that comparison and reads it too.
     return jnp.where(jnp.where(is_moderate, 1, weights) != 0, x, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The numbers that the caller gave for the statistics."""
+
+    p: float = 2
+    ddof: float = 0
+    eps: float = 0
+    min_count: int = 1
 
 
 class Groups(abc.ABC):
@@ -66,9 +74,21 @@ class Groups(abc.ABC):
         """Each group's chosen element, and its index."""
         raise NotImplementedError(f"{type(self).__name__} gives no indices")
 
+    @property
+    def overlap(self) -> bool:
+        """Whether an element may lie in several groups. Those have `in_stages`, not `expand`."""
+        return False
+
     def expand(self, pooled: Array) -> Array:
-        """Each element's group's value. Groups that overlap have none."""
-        raise NotImplementedError(f"{type(self).__name__} may overlap")
+        """Each element's group's value."""
+        raise NotImplementedError(
+            "Windows and spans may overlap, so an element has no one group to read from. "
+            "Write the statistic with `merged`."
+        )
+
+    def in_stages(self, merge: Merge, elements: Partial) -> Partial:
+        """Joins elements into parts that several groups share, and those into the groups."""
+        raise NotImplementedError(f"{type(self).__name__} needs no stages")
 
     def may_be_empty(self) -> bool:
         return True
@@ -81,8 +101,17 @@ class Groups(abc.ABC):
         """Each element's value, for `elements`."""
         return x
 
-    def own_softmax(self, logits: Array) -> tuple[Array, Array] | None:
-        """`formulas.softmax_and_mass`, where these groups have a faster one."""
+    def shortcuts(
+        self, names: Sequence[str], x: Array, settings: Settings, indices: bool
+    ) -> dict[str, Array]:
+        """Those of the statistics `names` that these groups have a kernel for.
+
+        With `indices`, the winners of "max" and "min" come as "argmax" and "argmin".
+        """
+        return {}
+
+    def own_softmax(self, logits: Array) -> Sequence[Array] | None:
+        """The shares and their sum in each group, where these groups have a kernel for them."""
         return None
 
     def weighted_sum(self, x: Array, weights: Array) -> Array:
@@ -97,51 +126,30 @@ class Groups(abc.ABC):
         return self.reduce(Reduction.MEAN, x)
 
     def max(self, x: Array) -> Array:
+        """Anything for an empty group, as for `min`."""
         return self.reduce(Reduction.MAX, x)
 
+    def min(self, x: Array) -> Array:
+        return self.reduce(Reduction.MIN, x)
 
-class Weighted(Groups):
-    """Groups in which an element of weight w counts w times, and so not at all for 0.
+    def merged(self, merge: Merge, x: Array) -> Totals:
+        """The sums of `merge` over each group."""
+        if self.overlap:
+            return merging.totals(self.in_stages(merge, merging.elements(merge, x)))
+        frame, terms = self.framed(merge, x)
+        return Totals(frame, tuple(map(self.sum, terms)), self.count().astype(x.dtype))
 
-    `mass` says that the weights are a softmax: it is 1 for each group, or 0 where they all are.
-    """
-
-    def __init__(self, groups: Groups, weights: Array, mass: Array | None = None) -> None:
-        self.groups, self.is_softmax = groups, mass is not None
-        self.weights = weights if self.is_softmax else groups.elements().zeroed(weights)
-        self.mass = groups.elements().sum(self.weights) if mass is None else mass
-
-    def reduce(self, reduction: Reduction, x: Array) -> Array:
-        if reduction is Reduction.MAX:
-            return self.groups.max(jnp.where(self.weights == 0, -jnp.inf, x))
-        if reduction not in (Reduction.SUM, Reduction.MEAN, Reduction.SQRT):
-            raise NotImplementedError(f"There is no weighted {reduction}")
-        if reduction is Reduction.SUM or self.is_softmax:
-            return self.groups.weighted_sum(x, self.weights)
-        # Relative to their total, tiny weights lose no digits and have finite derivatives, and
-        # the sum is no larger than the mean.
-        unit = scaling.binade(self.mass)
-        shares = self.weights * self.expand(1 / unit) * 0.5
-        total = self.groups.weighted_sum(x, shares)
-        mean = total / scaling.nonzero(self.mass / unit * 0.5).astype(total.dtype)
-        if reduction is Reduction.MEAN:
-            return mean
-        return mean * jnp.sqrt(scaling.nonzero(self.mass)).astype(mean.dtype)
-
-    def count(self) -> Array:
-        return self.mass
-
-    def zeroed(self, x: Array) -> Array:
-        # With the weights themselves, XLA would store a mask to share it with the weighted sum.
-        return self.groups.zeroed(guarded(x, (self.weights != 0).astype(jnp.int32)))
-
-    def expand(self, pooled: Array) -> Array:
-        return self.groups.expand(pooled)
-
-    def elements(self) -> Groups:
-        same = copy.copy(self)
-        same.groups = self.groups.elements()
-        return same
-
-    def values(self, x: Array) -> Array:
-        return self.groups.values(x)
+    def framed(self, merge: Merge, x: Array) -> tuple[Frame, Sums]:
+        """For groups that do not overlap: their frames, and each element's terms."""
+        fixed, fields = lax.stop_gradient(x), {}
+        high = functools.cache(lambda: self.max(fixed))
+        low = functools.cache(lambda: self.min(fixed))
+        if "peak" in merge.needs:
+            fields["peak"] = high()
+        if "size" in merge.needs:
+            fields["size"] = jnp.maximum(jnp.maximum(high(), -low()), 0)
+        if "centre" in merge.needs:
+            mean = lax.stop_gradient(self.mean(fixed))
+            fields["centre"] = merging.centre_between(mean, low(), high())
+        frame = Frame(**fields)
+        return frame, merge.terms(x, jax.tree.map(self.expand, merge.reference(frame)))

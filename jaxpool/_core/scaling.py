@@ -1,16 +1,21 @@
 """Powers and quotients that stay in range wherever their results do."""
 
-import math
-
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import compat
+from jaxpool._core import jax2onnx
 
 
 def nonzero(x: Array) -> Array:
     """A safe divisor, where the quotient by 0 is not used."""
     return jnp.where(x == 0, 1, x)
+
+
+@jax2onnx.exported_as(jax2onnx.power_of_two_below)
+def _power_of_two_below(x: Array) -> Array:
+    limits = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{limits.bits}"))
+    return lax.bitcast_convert_type(bits >> limits.nmant << limits.nmant, x.dtype)
 
 
 def binade(x: Array) -> Array:
@@ -19,11 +24,17 @@ def binade(x: Array) -> Array:
     Dividing by it is exact, and its reciprocal is a normal number too.
     """
     limits, x = jnp.finfo(x.dtype), jnp.abs(lax.stop_gradient(x))
-    x = jnp.where((x >= limits.tiny) & (x <= limits.max), jnp.minimum(x, 1 / limits.tiny), 1)
-    if compat.exporting_to_onnx():  # which has no bit casts before opset 26
-        return 2.0 ** jnp.floor(jnp.log(x) / math.log(2))
-    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{limits.bits}"))
-    return lax.bitcast_convert_type(bits >> limits.nmant << limits.nmant, x.dtype)
+    is_normal = (x >= limits.tiny) & (x <= limits.max)
+    return _power_of_two_below(jnp.where(is_normal, jnp.minimum(x, 1 / limits.tiny), 1))
+
+
+def unit_for_squares(size: Array) -> Array:
+    """What values up to `size` are divided by, so that their squares fit.
+
+    It is a power of two, and as near to 1 as it can be, since it scales cotangents too.
+    """
+    size = binade(size)
+    return size / size.clip(2.0**-30, 2.0**30)
 
 
 def quotient(numerator: Array, denominator: Array) -> Array:
@@ -53,9 +64,3 @@ def power(base: Array, exponent: float) -> Array:
 def norm_scale(peak: Array) -> Array:
     """What magnitudes are divided by, to keep their powers in range. It does not change a norm."""
     return jnp.where((peak > 0) & (peak < jnp.inf), peak, 1)
-
-
-def norm_slope(x: Array, norm: Array, p: float) -> Array:
-    """The derivative of an Lp norm for its element `x`."""
-    ratio = fraction(jnp.where(x == 0, 1, jnp.abs(x)), nonzero(norm))
-    return jnp.where(x == 0, 0, jnp.sign(x) * ratio ** (int(p) - 1 if p % 1 == 0 else p - 1))

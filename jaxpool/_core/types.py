@@ -22,6 +22,9 @@ _Row: TypeAlias = ArrayLike | Sequence[ArrayLike]
 Values: TypeAlias = _Row | Sequence[_Row | Sequence[_Row | Sequence[_Row]]]
 IntArray: TypeAlias = Values
 WithIndices: TypeAlias = tuple[Array, Array]
+Pooled: TypeAlias = Array | WithIndices
+# One result, or for a tuple of modes a tuple of them.
+Results: TypeAlias = Pooled | tuple[Array, ...] | tuple[WithIndices, ...]
 
 AnyMesh: TypeAlias = Mesh | AbstractMesh
 Partition: TypeAlias = PartitionSpec | Sequence[str | tuple[str, ...] | None]

@@ -88,5 +88,5 @@ class PyramidPool(Layer):
     def _check(self) -> None:
         pyramid.check_pyramid(self.levels, self.mode, self.bins)
 
-    def __call__(self, inputs: Values) -> Array:
-        return self._run(inputs)
+    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
+        return self._run(inputs, mask=mask)

@@ -23,6 +23,7 @@ else:  # `default` needs Python 3.13
 
 _CHECKS: dict[str, Callable[..., object]] = {
     "axes": checks.axes,
+    "axis": lambda axis: checks.integer("axis", axis, -64, 63),
     "implementation": checks.implementation,
     "return_indices": functools.partial(checks.flag, "return_indices"),
     "keepdims": functools.partial(checks.flag, "keepdims"),

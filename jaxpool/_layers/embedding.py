@@ -14,8 +14,10 @@ from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._layers.base import Layer
 from jaxpool._layers.learned import check_float_dtypes
 from jaxpool._sequence import arguments
+from jaxpool._sequence.elements import Common
 from jaxpool._sequence.functions import ragged_pool, sequence_pool
-from jaxpool._sequence.options import Common, options
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
 
 # That of Flax's `Embed`.
 _NORMAL = jax.nn.initializers.variance_scaling(1.0, "fan_in", "normal", out_axis=0)
@@ -39,7 +41,7 @@ class EmbeddingBag(Layer):
 
     def _check(self) -> None:
         check_float_dtypes(self.dtype, self.param_dtype)
-        if options(self.mode).is_tuple:
+        if options.checked(Over.ROWS, self.mode).is_tuple:
             raise ValueError(f"`mode` must be one name, got {self.mode!r}. Use `RaggedPool`.")
         self._shape()
 

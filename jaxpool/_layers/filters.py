@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Generic, Literal, overload
+from typing import Any, Generic, Literal, overload
 
 from jax import Array
 from jax.typing import DTypeLike
@@ -19,7 +19,9 @@ from jaxpool._core.types import (
 )
 from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._ops import blur
-from jaxpool._statistics import table as modes
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Modes
 from jaxpool._window.any_mode import window_pool
 from jaxpool._window.spec import PoolSpec
 
@@ -28,7 +30,7 @@ from jaxpool._window.spec import PoolSpec
 class WindowPool(Layer, Generic[WithIndices]):
     """The arguments of `jaxpool.window_pool`."""
 
-    mode: str
+    mode: str | Modes
     window_shape: Ints | None
     strides: Ints | None = None
     padding: Padding = "VALID"
@@ -46,13 +48,18 @@ class WindowPool(Layer, Generic[WithIndices]):
     p: float = 2
     ddof: float = 0
     eps: float = 0
+    min_count: int = 1
     implementation: Implementation = None
 
     _function = staticmethod(window_pool)
 
     def _check(self) -> None:
-        mode = modes.named(PoolSpec(**self._arguments(PoolSpec)).mode, modes.Over.WINDOWS)
-        modes.check_indices(mode, modes.Over.WINDOWS, self.return_indices)
+        chosen = options.checked(Over.WINDOWS, **self._arguments(options.checked) | {"dtype": None})
+        # As in `window_pool`, a mean stands for several modes, since it takes all that they do.
+        several: dict[str, Any] = (
+            {"mode": "mean", "p": 2, "ddof": 0, "eps": 0} if chosen.is_tuple else {}
+        )
+        PoolSpec(**self._arguments(PoolSpec) | several)
 
     @overload
     def __call__(
@@ -108,5 +115,5 @@ class BlurPool(Layer):
     def _check(self) -> None:
         blur.blur_spec(**self._arguments(blur.blur_spec))
 
-    def __call__(self, inputs: Values) -> Array:
-        return self._run(inputs)
+    def __call__(self, inputs: Values, *, mask: Values | None = None) -> Array:
+        return self._run(inputs, mask=mask)

@@ -7,18 +7,19 @@ from typing import Generic, Literal, overload
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxpool._core import dtypes
 from jaxpool._core.types import Implementation, Ints, Values
 from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._ops.global_pool import global_pool
-from jaxpool._statistics import table as modes
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Modes
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GlobalPool(Layer, Generic[WithIndices]):
     """The arguments of `jaxpool.global_pool`."""
 
-    mode: str = "mean"
+    mode: str | Modes = "mean"
     _: KW_ONLY
     axes: Ints | None = None
     keepdims: bool = False
@@ -26,13 +27,15 @@ class GlobalPool(Layer, Generic[WithIndices]):
     dtype: DTypeLike | None = None
     implementation: Implementation = None
     return_indices: WithIndices = False  # type: ignore[assignment]
+    p: float = 2
+    ddof: float = 0
+    eps: float = 0
+    min_count: int = 1
 
     _function = staticmethod(global_pool)
 
     def _check(self) -> None:
-        mode = modes.named(self.mode, modes.Over.AXES)
-        modes.check_indices(mode, modes.Over.AXES, self.return_indices)
-        dtypes.requested(self.dtype)
+        options.checked(Over.AXES, **self._arguments(options.checked))
 
     @overload
     def __call__(

@@ -16,7 +16,6 @@ from jaxpool._layers.base import Layer
 from jaxpool._ops.gem import gem_pool
 from jaxpool._sequence.attention import attention_pool, without_padding
 from jaxpool._sequence.functions import sequence_pool
-from jaxpool._sequence.options import options
 
 _LECUN_NORMAL = jax.nn.initializers.lecun_normal()
 
@@ -120,7 +119,7 @@ class AttentiveStatisticsPool(Layer):
         _check_learned(self)
         checks.integer("hidden_features", self.hidden_features)
         checks.flag("per_feature", self.per_feature)
-        options("std", eps=self.eps)
+        checks.not_negative("eps", self.eps)
 
     def _layout(self, features: int) -> dict[str, tuple[Callable[..., Array], tuple[int, ...]]]:
         """Each one's initialiser and shape. A bias of the scores would cancel in their softmax."""

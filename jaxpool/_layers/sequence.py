@@ -12,7 +12,9 @@ from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._layers.base import Layer, WithIndices
 from jaxpool._sequence import arguments
 from jaxpool._sequence.functions import ragged_pool, segment_pool, sequence_pool
-from jaxpool._sequence.options import Modes, options
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Modes
 
 
 class _PerElement(TypedDict, total=False):
@@ -26,15 +28,17 @@ class _PerElement(TypedDict, total=False):
 class _RowLayer(Layer, Generic[WithIndices]):
     """A tuple of modes gives a tuple of results, which a type checker does not see."""
 
+    p: float = 2
     ddof: float = 0
     eps: float = 0.0
+    min_count: int = 1
     empty: float | None = None
     return_indices: WithIndices = False  # type: ignore[assignment]
     dtype: DTypeLike | None = None
     implementation: Implementation = None
 
-    def _check_options(self, mode: object) -> None:
-        options(mode, self.return_indices, self.dtype, None, self.ddof, self.eps)
+    def _check(self) -> None:
+        options.checked(Over.ROWS, **self._arguments(options.checked))
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -46,10 +50,6 @@ class SequencePool(_RowLayer[WithIndices]):
     axis: int = -2
 
     _function = staticmethod(sequence_pool)
-
-    def _check(self) -> None:
-        checks.integer("axis", self.axis, -64, 63)
-        self._check_options(self.mode)
 
     @overload
     def __call__(
@@ -81,11 +81,10 @@ class RaggedPool(_RowLayer[WithIndices]):
     """The arguments of `jaxpool.ragged_pool`."""
 
     mode: str | Modes = "mean"
+    _: KW_ONLY
+    axis: int | None = None
 
     _function = staticmethod(ragged_pool)
-
-    def _check(self) -> None:
-        self._check_options(self.mode)
 
     @overload
     def __call__(
@@ -118,6 +117,7 @@ class SegmentPool(_RowLayer[WithIndices]):
     mode: str | Modes = "mean"
     _: KW_ONLY
     indices_are_sorted: bool = False
+    axis: int | None = None
 
     _function = staticmethod(segment_pool)
 
@@ -127,7 +127,7 @@ class SegmentPool(_RowLayer[WithIndices]):
         if self.num_segments is not None:
             arguments.count("num_segments", self.num_segments)
         checks.flag("indices_are_sorted", self.indices_are_sorted)
-        self._check_options(self.mode)
+        super()._check()
 
     @overload
     def __call__(

@@ -17,7 +17,8 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
-from jaxpool._statistics import table as modes
+from jaxpool._statistics import table
+from jaxpool._statistics.mode import Over
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 
@@ -38,7 +39,7 @@ def plan_bins(
             checks.integer("output_shape", size, 1, geometry.MAX_COMPUTED_BINS)
     axes = tuple(make_axis(at, shape[at], size) for at, size in sizes.items())
     how = checks.implementation(implementation)
-    return Plan(modes.named(mode, modes.Over.BINS), axes, implementation=how)
+    return Plan(table.named(mode, Over.BINS), axes, implementation=how)
 
 
 def _plan(

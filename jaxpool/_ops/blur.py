@@ -2,11 +2,15 @@
 
 import dataclasses
 
+import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._core import checks, dtypes
+from jaxpool._core import checks, dtypes, masks, scaling
+from jaxpool._core.compiling import compiled
+from jaxpool._core.geometry import resized
 from jaxpool._core.types import Boundaries, Implementation, Ints, Values
 from jaxpool._window import execute
+from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 
 MAX_SIDE = 64
@@ -27,6 +31,14 @@ def blur_spec(
     )
 
 
+@compiled
+def _masked(x: Array, mask: Array, *, plan: Plan) -> Array:
+    wide = dataclasses.replace(plan, dtype=dtypes.working(x.dtype).name)
+    spanning = resized(mask.shape, {at: x.shape[at] for at in plan.positions})
+    weight = execute.pool(wide, jnp.broadcast_to(mask, spanning))
+    return (execute.pool(wide, x, mask) / scaling.nonzero(weight)).astype(plan.dtype)
+
+
 def blur_pool(
     inputs: Values,
     window_shape: Ints = (3, 3),
@@ -35,6 +47,7 @@ def blur_pool(
     boundary: Boundaries = "reflect",
     axes: Ints | None = None,
     implementation: Implementation = None,
+    mask: Values | None = None,
 ) -> Array:
     """Blurs with a binomial filter, then subsamples (Zhang, 2019).
 
@@ -45,6 +58,8 @@ def blur_pool(
         inputs: `[..., *spatial, channels]`, unless `axes` says otherwise. Integers give float32.
         window_shape: The filter's size `k` along each axis, up to 64.
         boundary: As for `max_pool`; None pads with zeros.
+        mask: As for `max_pool`. The filter's weights are scaled to add up to 1 over the elements
+            that are present, and a result with none is 0.
 
     Returns:
         `[..., *ceil(spatial / strides), channels]`.
@@ -55,4 +70,6 @@ def blur_pool(
     x = checks.array("inputs", inputs)
     plan = resolve(blur_spec(window_shape, strides, boundary, axes, implementation), x.shape)
     result = dtypes.of_mean(x.dtype).name
-    return execute.pool(dataclasses.replace(plan, binomial=True, dtype=result), x)
+    plan = dataclasses.replace(plan, binomial=True, dtype=result)
+    present = masks.for_axes(mask, x.shape, plan.positions)
+    return execute.pool(plan, x) if present is None else _masked(x, present, plan=plan)

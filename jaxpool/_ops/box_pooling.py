@@ -16,7 +16,7 @@ from jaxpool._core.types import Implementation
 from jaxpool._kernels.boxes.problem import Regions
 from jaxpool._ops import box_bins
 from jaxpool._ops.box_bins import Binning
-from jaxpool._primitives import steps
+from jaxpool._primitives.steps import Runner
 
 # By rank: the pooled axes, and a box.
 _LAYOUTS = {
@@ -56,7 +56,6 @@ def _pool_boxes(
         levels=tuple(level.shape[-1 - rank : -1] for level in levels), boxes=maps.shape[-1],
         bins=bins, sampling=binning.sampling, ratio=binning.ratio,
         position_sensitive=binning.position_sensitive,
-        differentiable_spans=binning.differentiable_boxes,
     )  # fmt: skip
     pixels = problem.images * sum(map(math.prod, problem.levels))
     checks.indexable("`inputs`", pixels * problem.channel_groups)
@@ -64,7 +63,7 @@ def _pool_boxes(
         corner_bits = rank * (binning.mode is Reduction.MAX)
         samples = math.prod(map(problem.most, range(rank)))
         checks.indexable("One map's sampling grid", 2**corner_bits * samples)
-    pooled = steps.pool(problem, how, *levels, spans, maps).astype(dtype)
+    pooled = problem.pool(Runner(how), *levels, spans, maps).astype(dtype)
     if is_stray is None:
         return pooled
     # A box on no image passes no derivative back as it is, so the gradient needs no second pass.

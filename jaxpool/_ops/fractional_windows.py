@@ -17,8 +17,9 @@ from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
-from jaxpool._kernels.rows.problem import Segments
-from jaxpool._primitives import steps
+from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.rows.problem import Rows
+from jaxpool._primitives.steps import Runner
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 
@@ -39,11 +40,12 @@ def _take_load(load: Array, at: Array, axis: Axis) -> Array:
     planes = [n for n in range(load.ndim) if n != pooled and n not in lines]
     order = [*planes, pooled, *lines]
     ids = lax.squeeze(at.transpose(order), range(len(planes) + 1, load.ndim))
-    problem = Segments(
+    problem = Rows(
         mode=Reduction.SUM, dtype=load.dtype, rows=at.shape[pooled], groups=axis.size,
-        position=-1 - len(lines), by_offsets=False,
+        elements=at.shape[pooled], position=-1 - len(lines), by_offsets=False,
     )  # fmt: skip
-    return steps.spread(problem, None, load.transpose(order), ids).transpose(np.argsort(order))
+    (taken,) = Runner()(Step.SPREAD, problem, load.transpose(order), ids)
+    return taken.transpose(np.argsort(order))
 
 
 def _along(dense: Plan, axis: Axis, starts: Array, x: Array, load: Array) -> tuple[Array, Array]:

@@ -10,10 +10,12 @@ from jax import Array, lax
 from jaxpool._core import checks, dtypes, masks, scaling, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.geometry import pooled_shape
+from jaxpool._core.groups import Settings
 from jaxpool._core.types import Implementation, Ints, Values
-from jaxpool._kernels import tables as registry
 from jaxpool._kernels.windows import power_sums
 from jaxpool._ops.global_pool import plan_whole_axes
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 
@@ -32,27 +34,18 @@ def _floored(groups: WindowGroups, x: Array, eps: float) -> Array:
     return jnp.where(wide < eps, eps, wide)
 
 
-def _powers(groups: WindowGroups, floored: Array, p: Scalar, scale: Array) -> Array:
-    if isinstance(exponent := _exponent(p), int):
-        return scaling.fraction(groups.zeroed(floored), scale) ** exponent
-    return jnp.exp(exponent * groups.zeroed(jnp.log(floored) - jnp.log(scale)))
-
-
-def _peak_first(groups: WindowGroups, p: Scalar, floored: Array) -> Pair:
-    scale = scaling.norm_scale(groups.max(lax.stop_gradient(floored)))
-    return scale, groups.sum(_powers(groups, floored, p, scale))
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _scale_and_sum(plan: Plan, eps: float, x: Array, p: Scalar, mask: Array | None) -> Pair:
     """Relative to the peak, on which the result does not depend, no power can overflow."""
-    groups = WindowGroups(plan, x.ndim, mask)
-    return registry.by_platform(
-        plan.implementation,
-        _floored(groups, x, eps),
-        cpu=functools.partial(_peak_first, groups, p),
-        accelerator=lambda x: power_sums.scale_and_sum(x, _exponent(p), mask, plan.positions),
-    )
+    groups, exponent = WindowGroups(plan, x.ndim, mask), _exponent(p)
+    floored = _floored(groups, x, eps)
+    present = jnp.ones((1,) * x.ndim, bool) if mask is None else mask
+    if isinstance(exponent, int):
+        scale, total = groups.summary("powers", floored, present, settings=Settings(p=exponent))
+    else:
+        exponent = lax.broadcast_to_rank(jnp.asarray(exponent, floored.dtype), x.ndim)
+        scale, total = groups.summary("powers", floored, present, exponent)
+    return scale, total
 
 
 @_scale_and_sum.defjvp
@@ -61,18 +54,21 @@ def _at_a_fixed_scale(
 ) -> tuple[Pair, Pair]:
     x, p, mask = primals
     groups = WindowGroups(plan, x.ndim, mask)
-    if isinstance(_exponent(p), int):
-        scale, total = _scale_and_sum(plan, eps, x, p, mask)
-    else:  # a large `p` would magnify the rounding of a peak that came from its logarithm
-        scale, total = _peak_first(groups, p, _floored(groups, x, eps))
 
     # The backward pass takes the powers again, so that nothing but the input is saved.
     @functools.partial(jax.checkpoint, prevent_cse=False)
-    def summed(x: Array, p: Scalar) -> Array:
-        powers = _powers(groups, _floored(groups, x, eps), p, scale)
+    def summed(x: Array, p: Scalar, scale: Array) -> Array:
+        floored = _floored(groups, x, eps)
+        floored = floored if mask is None else jnp.where(mask, floored, scale)
+        powers = power_sums.powers(floored, _exponent(p), scale)
         return groups.zeroed(powers).sum(plan.positions, keepdims=True)
 
-    change = jax.jvp(summed, (x, p), tuple(tangents[:2]))[1]
+    if isinstance(_exponent(p), int):
+        scale, total = _scale_and_sum(plan, eps, x, p, mask)
+    else:  # a large `p` would magnify the rounding of a peak that came from its logarithm
+        scale = scaling.norm_scale(groups.max(lax.stop_gradient(_floored(groups, x, eps))))
+        total = summed(x, p, scale)
+    change = jax.jvp(lambda x, p: summed(x, p, scale), (x, p), tuple(tangents[:2]))[1]
     return (scale, total), (jnp.zeros_like(scale), change)
 
 
@@ -121,7 +117,8 @@ def gem_pool(
     """
     x = checks.array("inputs", inputs)
     dtypes.require_real("inputs", x.dtype, "GeM pooling")
-    plan = plan_whole_axes("mean", x.shape, axes, implementation)
+    chosen = options.checked(Over.AXES, "mean", implementation=implementation)
+    (plan,) = plan_whole_axes(chosen, x.shape, axes)
     exponent: Scalar
     if type(p) in (int, float):
         exponent = checks.scalar("p", p)

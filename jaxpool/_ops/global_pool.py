@@ -1,70 +1,79 @@
 """Pooling of whole axes."""
 
-from typing import Literal, overload
+from typing import Literal, TypedDict, Unpack, overload
 
 import jax
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, dtypes, masks
+from jaxpool._core import checks, masks
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import whole_axis
-from jaxpool._core.types import Implementation, Ints, Shape, Values, WithIndices
-from jaxpool._statistics import table as modes
+from jaxpool._core.types import Implementation, Ints, Pooled, Results, Shape, Values, WithIndices
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Modes, Options
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 
 
-def plan_whole_axes(
-    mode: object, shape: Shape, axes: object, implementation: object, dtype: DTypeLike | None = None
-) -> Plan:
-    result = dtypes.requested(dtype)
-    return Plan(
-        modes.named(mode, modes.Over.AXES),
-        tuple(whole_axis(at, shape[at]) for at in checks.whole_axes(axes, shape)),
-        dtype=None if result is None else result.name,
-        implementation=checks.implementation(implementation),
-    )
+def plan_whole_axes(chosen: Options, shape: Shape, axes: object) -> tuple[Plan, ...]:
+    """One plan for each mode."""
+    whole = tuple(whole_axis(at, shape[at]) for at in checks.whole_axes(axes, shape))
+    dtype = None if chosen.dtype is None else chosen.dtype.name
+    plan = Plan(chosen.modes[0], whole, dtype=dtype, implementation=chosen.implementation)
+    return plan.for_each(chosen)
 
 
 @compiled
 def _global(
-    x: Array,
-    mask: Array | None,
-    empty: Scalar | None,
-    weights: Array | None,
-    *,
-    plan: Plan,
-    keepdims: bool,
-    indices: bool,
-) -> Array | WithIndices:
-    pooled = execute.pool(plan, x, mask, empty, indices, weights=weights)
-    return pooled if keepdims else jax.tree.map(lambda a: lax.squeeze(a, plan.positions), pooled)
+    x: Array, mask: Array | None, empty: Scalar | None, weights: Array | None,
+    *, plans: tuple[Plan, ...], keepdims: bool, indices: bool,
+) -> list[Pooled]:  # fmt: skip
+    pooled = [execute.pool(plan, x, mask, empty, indices, weights=weights) for plan in plans]
+    squeezed = () if keepdims else plans[0].positions
+    return jax.tree.map(lambda result: lax.squeeze(result, squeezed), pooled)
+
+
+class Keywords(TypedDict, total=False):
+    """For the overloads of `global_pool` and its sharded form."""
+
+    axes: Ints | None
+    keepdims: bool
+    empty: ArrayLike | None
+    dtype: DTypeLike | None
+    implementation: Implementation
+    p: float
+    ddof: float
+    eps: float
+    min_count: int
+
+
+class _Keywords(Keywords, total=False):
+    mask: Values | None
+    weights: Values | None
 
 
 @overload
 def global_pool(
-    inputs: Values, mode: str = ..., *, axes: Ints | None = ..., mask: Values | None = ...,
-    keepdims: bool = ..., empty: ArrayLike | None = ..., dtype: DTypeLike | None = ...,
-    implementation: Implementation = ..., weights: Values | None = ...,
-    return_indices: Literal[False] = ...,
+    inputs: Values, mode: str = ..., *, return_indices: Literal[False] = ...,
+    **more: Unpack[_Keywords],
 ) -> Array: ...  # fmt: skip
 @overload
 def global_pool(
-    inputs: Values, mode: str = ..., *, axes: Ints | None = ..., mask: Values | None = ...,
-    keepdims: bool = ..., empty: ArrayLike | None = ..., dtype: DTypeLike | None = ...,
-    implementation: Implementation = ..., weights: Values | None = ...,
-    return_indices: Literal[True],
-) -> WithIndices: ...  # fmt: skip
+    inputs: Values, mode: str = ..., *, return_indices: Literal[True], **more: Unpack[_Keywords]
+) -> WithIndices: ...
 @overload
 def global_pool(
-    inputs: Values, mode: str = ..., *, axes: Ints | None = ..., mask: Values | None = ...,
-    keepdims: bool = ..., empty: ArrayLike | None = ..., dtype: DTypeLike | None = ...,
-    implementation: Implementation = ..., weights: Values | None = ..., return_indices: bool,
-) -> Array | WithIndices: ...  # fmt: skip
+    inputs: Values, mode: Modes, *, return_indices: Literal[False] = ..., **more: Unpack[_Keywords]
+) -> tuple[Array, ...]: ...
+@overload
+def global_pool(
+    inputs: Values, mode: str | Modes = ..., *, return_indices: bool, **more: Unpack[_Keywords]
+) -> Results: ...
 def global_pool(
     inputs: Values,
-    mode: str = "mean",
+    mode: str | Modes = "mean",
     *,
     axes: Ints | None = None,
     mask: Values | None = None,
@@ -74,12 +83,17 @@ def global_pool(
     implementation: Implementation = None,
     weights: Values | None = None,
     return_indices: bool = False,
-) -> Array | WithIndices:
+    p: float = 2,
+    ddof: float = 0,
+    eps: float = 0,
+    min_count: int = 1,
+) -> Results:
     """Pools whole axes: `y[n, c] = pool(x[n, ..., c])`.
 
     Args:
         inputs: `[batch, *spatial, channels]`.
         mode: Any of `sequence_pool`'s but "first" and "last", with its formulas and gradients.
+            A tuple of modes gives a tuple of results.
         axes: The pooled axes. The default, all but the first and last, takes one batch axis for
             granted: for one image, as under `jax.vmap`, pass `axes=(-3, -2)`.
         mask: Booleans or integers; elements where it is false are absent. It has the shape of
@@ -89,8 +103,10 @@ def global_pool(
         empty: The result where all is masked. Default: -inf for "max" and "logsumexp", inf for
             "min", 1 for "prod", and otherwise 0.
         dtype: The result's, but for max and min. Sums are taken in it, if it is the wider.
-        weights: Spelt as `mask` is. An element of weight w counts w times.
+        weights: One number for each element, in any shape that `mask` may have. An element of
+            weight w counts w times.
         return_indices: For max and min, also each winner's flat position over the pooled axes.
+        p, ddof, eps, min_count: As for `sequence_pool`.
 
     Returns:
         `[batch, channels]`.
@@ -99,13 +115,16 @@ def global_pool(
     [[6.0, 7.0]]
     """
     x = checks.array("inputs", inputs)
-    plan = plan_whole_axes(mode, x.shape, axes, implementation, dtype)
-    return _global(
-        x,
-        masks.for_axes(mask, x.shape, plan.positions),
-        checks.empty(empty),
-        masks.weights_for_axes(weights, x.shape, plan.positions),
-        plan=plan,
-        indices=checks.flag("return_indices", return_indices),
-        keepdims=checks.flag("keepdims", keepdims),
+    chosen = options.checked(
+        Over.AXES, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
     )
+    plans = plan_whole_axes(chosen, x.shape, axes)
+    present = masks.for_axes(mask, x.shape, plans[0].positions)
+    counts = masks.weights_for_axes(weights, x.shape, plans[0].positions)
+    keeps = checks.flag("keepdims", keepdims)
+    return chosen.packed(
+        _global(
+            x, present, checks.empty(empty), counts, plans=plans, keepdims=keeps,
+            indices=chosen.indices,
+        )
+    )  # fmt: skip

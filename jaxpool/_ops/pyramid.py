@@ -1,37 +1,40 @@
 """Spatial pyramid pooling."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, geometry, sharding
+from jaxpool._core import checks, geometry, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import Implementation, Ints, Values
 from jaxpool._ops.adaptive import plan_bins
-from jaxpool._statistics import table as modes
+from jaxpool._statistics import table
+from jaxpool._statistics.mode import Over
 from jaxpool._window import execute
 from jaxpool._window.plan import Plan
 
-_BINS = {"adaptive": geometry.adaptive_axis, "caffe": geometry.caffe_axis}
-
 
 @compiled
-def _pyramid(x: Array, *, levels: tuple[Plan, ...]) -> Array:
+def _pyramid(x: Array, mask: Array | None, *, levels: tuple[Plan, ...]) -> Array:
     positions = levels[0].positions
     first = x.ndim + positions[0]
     together = range(first, first + len(positions))
 
-    def pool(x: Array) -> Array:
+    def pool(x: Array, mask: Array | None) -> Array:
         pooled = (
-            jnp.moveaxis(execute.pool(level, x, empty=0), positions, together) for level in levels
+            jnp.moveaxis(execute.pool(level, x, mask, empty=0), positions, together)
+            for level in levels
         )
         return lax.concatenate([lax.collapse(y, first, together.stop) for y in pooled], first)
 
     kept = sharding.without(sharding.entries(x), positions)
-    return sharding.pooling(pool, x, pooled=positions, result=(*kept[:first], None, *kept[first:]))
+    return sharding.pooling(
+        pool, x, mask, pooled=positions, result=(*kept[:first], None, *kept[first:])
+    )
 
 
 def pyramid_pool(
@@ -42,6 +45,7 @@ def pyramid_pool(
     axes: Ints | None = None,
     bins: str = "adaptive",
     implementation: Implementation = None,
+    mask: Values | None = None,
 ) -> Array:
     """Spatial pyramid pooling (He et al., 2014): the bins of every level, side by side.
 
@@ -53,7 +57,8 @@ def pyramid_pool(
         levels: Each level's number of bins: an int, or one per pooled axis.
         mode: "max", "min", "mean" or "sum".
         bins: "adaptive", or "caffe": equal windows of `ceil(n / level)` on an evenly padded axis.
-            There a mean counts the padding, and a bin of nothing but padding gives 0.
+            There a mean without a `mask` counts the padding.
+        mask: As for `max_pool`. A bin with no element gives 0.
 
     Returns:
         `[batch, all bins, channels]`: the bins take the place of the pooled axes.
@@ -69,8 +74,10 @@ def pyramid_pool(
     checks.growth("levels", x.shape, (sum(math.prod(level.values()) for level in sizes), *kept))
     if bins == "caffe" and is_symbolic(*(x.shape[at] for at in positions)):
         raise TypeError('`bins`="caffe" needs pooled axes of static size. Use "adaptive".')
-    plans = tuple(plan_bins(mode, x.shape, level, implementation, _BINS[bins]) for level in sizes)
-    return _pyramid(x, levels=plans)
+    caffe_axis = functools.partial(geometry.caffe_axis, include_pad=mask is None)
+    make_axis = caffe_axis if bins == "caffe" else geometry.adaptive_axis
+    plans = tuple(plan_bins(mode, x.shape, level, implementation, make_axis) for level in sizes)
+    return _pyramid(x, masks.for_axes(mask, x.shape, positions), levels=plans)
 
 
 def check_pyramid(levels: object, mode: object, bins: object) -> tuple[str, str]:
@@ -81,4 +88,4 @@ def check_pyramid(levels: object, mode: object, bins: object) -> tuple[str, str]
     for level in levels:
         for size in level if checks.is_sequence(level) else [level]:
             checks.integer("levels", size)
-    return modes.named(mode, modes.Over.BINS).name, checks.choice("bins", bins, _BINS)
+    return table.named(mode, Over.BINS).name, checks.choice("bins", bins, ("adaptive", "caffe"))

@@ -12,9 +12,9 @@ from jaxpool._core.compiling import Constant, compiled
 from jaxpool._core.geometry import pooled_shape
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values, WithIndices
+from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.windows import boundaries, taps, winners
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._primitives import steps
 from jaxpool._statistics import pooling
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
@@ -46,7 +46,7 @@ def _sampled(windows: WindowGroups, x: Array, key: Array, indices: bool) -> Arra
     problem = dataclasses.replace(windows.problem(Reduction.MAX, x.dtype), mode=Reduction.DRAWN)
     threshold = total * (1 - jax.random.uniform(key, total.shape, total.dtype))
     winner = _draw(problem, weights, threshold)
-    values = steps.pick(problem, windows.plan.implementation, x.astype(problem.dtype), winner)
+    (values,) = windows.run(Step.PICK, problem, x.astype(problem.dtype), winner)
     if not indices:
         return values.astype(x.dtype)
     return values.astype(x.dtype), windows.indices(problem, winner)
@@ -54,7 +54,7 @@ def _sampled(windows: WindowGroups, x: Array, key: Array, indices: bool) -> Arra
 
 def _expected(windows: WindowGroups, x: Array) -> Array:
     """Squares can leave the range of floats, so each window uses one of three scales."""
-    wide = windows.zeroed(x.astype(dtypes.working(x.dtype)))
+    wide = windows.zeroed(windows.only_read(x).astype(dtypes.working(x.dtype)))
     far = 2.0 ** (jnp.finfo(wide.dtype).maxexp * 5 // 8)
     bounded = wide.clip(-(far**0.6), far**0.6)
     usual = windows.sum(bounded * bounded)

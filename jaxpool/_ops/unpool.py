@@ -10,8 +10,8 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.geometry import resized
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import Implementation, IntArray, Ints, Shape, Values
-from jaxpool._kernels.rows.problem import Placement
-from jaxpool._primitives import steps
+from jaxpool._kernels.placement.problem import Placement
+from jaxpool._primitives.steps import Runner
 
 
 def check(shape: Shape, indices_shape: Shape, output_shape: object, axes: object) -> dict[int, int]:
@@ -44,7 +44,7 @@ def place(
             lax.collapse(jnp.moveaxis(array, pooled, together), first, together.stop)
             for array in arrays
         )
-        placed = steps.pool(problem, implementation, values.astype(problem.dtype), indices)
+        placed = problem.pool(Runner(implementation), values.astype(problem.dtype), indices)
         placed = placed.reshape(*shape[:first], *dict(sizes).values(), *placed.shape[first + 1 :])
         return jnp.moveaxis(placed, together, pooled).astype(x.dtype)
 

@@ -24,8 +24,5 @@ class Call:
         return operands[:own], operands[own:]
 
 
-# `(step, call, *operands) -> results`
+# `(implementation, kept_inputs, step, problem, *operands) -> results`
 Bind: TypeAlias = Callable[..., list[Array]]
-# A tangent may be JAX's symbolic zero.
-Tangents: TypeAlias = Sequence[object]
-Jvp: TypeAlias = tuple[Sequence[Array], Tangents]

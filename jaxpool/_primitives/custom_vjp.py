@@ -2,57 +2,55 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from jax import Array
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from jaxpool._core import sharding
-from jaxpool._kernels import tables as registry
-from jaxpool._kernels.common.problem import Problem, Results, Step
-
-_BACKWARD = {
-    Step.TOTAL: Step.SPREAD,
-    Step.SPREAD: Step.TOTAL,
-    Step.EXTREME: Step.ROUTE,
-    Step.EXTREME_AND_WINNER: Step.ROUTE,
-    Step.PICK: Step.ROUTE,
-    Step.NORM: Step.NORM_GRADIENT,
-}
+from jaxpool._kernels import tables
+from jaxpool._kernels.common.choice import Target
+from jaxpool._kernels.common.problem import Problem, Step
 
 
-def _run(step: Step, problem: Problem, *operands: Array) -> Results:
-    def run(*arrays: Array) -> Results:
-        # The platform is not known yet, and what is right on a CPU is right anywhere.
-        return registry.run(step, problem, "reference", registry.Target("cpu", False), arrays)
+def run(step: Step, problem: Problem, *operands: Array) -> list[Array]:
+    """JAX itself differentiates a step that has no backward rule, through any that it calls."""
+    operands = tuple(sharding.vary_together(*operands))
+    if problem.has_backward(step):
+        return _with_backward(step, problem, *operands)
+    return _kernel(step, problem, *operands)
 
-    return sharding.automatically(run, *operands, result=sharding.entries(operands[0]))
+
+def _kernel(step: Step, problem: Problem, *operands: Array) -> list[Array]:
+    kernel = functools.partial(KERNELS, step, problem)
+    if problem.is_plain(step):
+        return kernel(*operands)
+    return sharding.automatically(kernel, *operands, result=sharding.entries(operands[0]))
+
+
+KERNELS = tables.Kernels("reference", Target(None, is_local=False), run)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _pool(step: Step, problem: Problem, x: Array, grouping: Sequence[Array]) -> Results:
-    return _run(step, problem, x, *grouping)
+def _with_backward(step: Step, problem: Problem, *operands: Array) -> list[Array]:
+    return _kernel(step, problem, *operands)
 
 
-def _forward(
-    step: Step, problem: Problem, x: Array, grouping: Sequence[Array]
-) -> tuple[Results, Sequence[Results]]:
-    if problem.first_step is not Step.EXTREME:
-        values = _pool(step, problem, x, grouping)
-        return values, (x, values) if step is Step.NORM else grouping
-    values, winner = _pool(Step.EXTREME_AND_WINNER, problem, x, grouping)
-    saved = (winner, *grouping) if problem.routes_by_grouping else (winner,)
-    return values if step is Step.EXTREME else (values, winner), saved
+def _forward(step: Step, problem: Problem, *primals: CustomVJPPrimal) -> tuple[list[Array], Any]:
+    operands, vary = [p.value for p in primals], [p.perturbed for p in primals]
+    results, saved = problem.forward(step, _with_backward, operands, vary)
+    return results, (saved, [None] * len(operands))
 
 
 def _backward(
-    step: Step, problem: Problem, saved: Sequence[Array], cotangents: Results
-) -> tuple[Results, None]:
-    cotangent = cotangents[0] if isinstance(cotangents, tuple) else cotangents
-    return _run(_BACKWARD[step], problem, cotangent, *saved), None
+    step: Step, problem: Problem, residuals: Any, cotangents: Sequence[Any]
+) -> tuple[Array | None, ...]:
+    (saved, nothing), cotangent = residuals, cotangents[0]
+    if isinstance(cotangent, SymbolicZero):
+        return tuple(nothing)
+    gradients = problem.backward(step, _kernel, saved, cotangent)
+    return *gradients, *nothing[len(gradients) :]
 
 
-_pool.defvjp(_forward, _backward)
-
-
-def apply(step: Step, problem: Problem, x: Array, *grouping: Array) -> Results:
-    return _pool(step, problem, x, grouping)
+_with_backward.defvjp(_forward, _backward, symbolic_zeros=True)

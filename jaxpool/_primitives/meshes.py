@@ -12,9 +12,8 @@ from jax import Array
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxpool._core import sharding
+from jaxpool._kernels.common.choice import Target
 from jaxpool._kernels.common.problem import Problem, Step
-from jaxpool._kernels.rows import shared_tables
-from jaxpool._kernels.tables import Target
 from jaxpool._primitives.call import Bind, Call
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from jaxlib.mlir.ir import Value
 
 # `(target, *operands) -> results`
-Run: TypeAlias = Callable[..., list[Array]]
+Lower: TypeAlias = Callable[..., list[Array]]
 
 
 class MappedAxis(Protocol):
@@ -38,12 +37,14 @@ def batch(
     call: Call,
 ) -> tuple[list[Array], Sequence[int | None]]:
     """Problems count axes from the end, so a new leading axis changes nothing."""
+    run = functools.partial(bind, call.implementation)
+    (own, kept), (own_dims, _) = call.split(operands), call.split(dims)
     if all(dim is None for dim in dims):
-        results = bind(*operands, call=call)
+        results = run(kept, step, call.problem, *own)
         return results, [None] * len(results)
-    if shared_tables.applies(step, call, operands, dims):
-        results = shared_tables.batch(bind, step, axis.size, operands, dims, call)
-        return results, [0] * len(results)
+    alone = functools.partial(run, ())
+    if joined := call.problem.vmapped(step, alone, axis.size, own, own_dims):
+        return joined, [0] * len(joined)
     data, *rest = (
         jnp.broadcast_to(operand, (axis.size, *operand.shape))
         if dim is None
@@ -56,7 +57,8 @@ def batch(
     ):
         spec = PartitionSpec(sharding.entries(split)[0], *sharding.entries(data)[1:])
         data = jax.sharding.reshard(data, NamedSharding(jax.typeof(split).sharding.mesh, spec))
-    results = bind(data, *rest, call=call)
+    own, kept = call.split([data, *rest])
+    results = run(kept, step, call.problem, *own)
     return results, [0] * len(results)
 
 
@@ -67,7 +69,7 @@ def _spec_beside(data: Array, operand: Array, problem: Problem) -> PartitionSpec
     return PartitionSpec(*(entry if own == size else None for entry, own, size in split))
 
 
-def _on_each_block(run: Run, problem: Problem, mesh: AbstractMesh, *arrays: Array) -> list[Array]:
+def _on_each_block(run: Lower, problem: Problem, mesh: AbstractMesh, *arrays: Array) -> list[Array]:
     specs = tuple(_spec_beside(arrays[0], array, problem) for array in arrays)
     mapped = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
     placements = (NamedSharding(mesh, spec) for spec in specs)
@@ -93,7 +95,7 @@ def _split_alike(first: "Value", second: "Value", call: Call) -> None:
 
 
 def lower(
-    run: Run,
+    run: Lower,
     step: Step,
     call: Call,
     platform: str,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxpool._core import axiswise, checks, masks
+from jaxpool._core import checks, masks
 from jaxpool._core.sizes import surely_at_most, surely_less
 from jaxpool._core.types import Shape
 
@@ -139,9 +139,11 @@ def leading(name: str, value: Array, wanted: Sequence[int], rows_at: int | None,
     return jnp.broadcast_to(value, tuple(wanted))
 
 
-def shared(value: Array, rank: int) -> Array:
-    """With the batch axes that it lacks."""
-    return value.reshape((1,) * (rank - value.ndim) + value.shape)
+def per_example(name: str, marks: Array, shape: Shape, axis: int) -> Array:
+    """Ids, offsets, spans or rows with the batch axes of values of `shape`, which may share one."""
+    own = lax.broadcast_to_rank(marks, axis + 1) if marks.ndim == 1 else marks
+    of = f"values of shape {shape} with sequences along axis {axis}"
+    return leading(name, own, (*shape[:axis], marks.shape[-1]), axis, of)
 
 
 def per_element(name: str, value: Array, shape: Shape, axis: int) -> Array:
@@ -161,12 +163,14 @@ def per_whole_row(mask: Array, shape: Shape, axis: int, purpose: str) -> Array:
     return fitted.reshape(shape[: axis + 1])
 
 
-def per_row(name: str, value: Array, shape: Shape, rank: int, rows_at: int) -> Array:
-    """Ids with the first `rank` axes of values of `shape`."""
-    if rows_at < value.ndim < rank:
-        value = axiswise.with_trailing_axes(value, rank)
-    of = f"values of shape {shape} with sequences along axis {rows_at}"
-    return leading(name, value, shape[:rank], rows_at, of)
+def sequence_axis(name: str, x: Array, axis: object) -> int:
+    """Counted from the start."""
+    if not -x.ndim <= (at := checks.integer("axis", axis, -64, 63)) < x.ndim:
+        raise ValueError(
+            f"`axis`={at} is out of range for `{name}` of shape {x.shape}. "
+            "Pass the axis that the sequences run along."
+        )
+    return at % x.ndim
 
 
 def one_of(lengths: object, mask: object) -> None:

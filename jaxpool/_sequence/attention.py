@@ -3,12 +3,14 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import axiswise, checks, dtypes, formulas, masks, sharding
+from jaxpool._core import axiswise, checks, dtypes, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._kernels.rows.groups import Grouping, RowGroups
+from jaxpool._primitives.steps import Runner
 from jaxpool._sequence import arguments, padded
-from jaxpool._sequence.options import Elements
+from jaxpool._sequence.elements import Elements
+from jaxpool._statistics import logsumexp
 
 
 def _checked(
@@ -26,7 +28,7 @@ def _grouping(x: Array, lengths: Array | None, mask: Array | None) -> Grouping:
 
 def without_padding(x: Array, lengths: IntArray | None, mask: Values | None) -> Array:
     """`[..., T, D]` with 0 for its padding, whose NaN would reach the gradient of a product."""
-    return RowGroups(_grouping(x, *_checked(x, lengths, mask)), x, None).zeroed(x)
+    return RowGroups.of(Runner(), x, _grouping(x, *_checked(x, lengths, mask))).zeroed(x)
 
 
 @compiled
@@ -40,11 +42,11 @@ def _attend(
         if 0 in x.shape:
             return jnp.zeros(shape, dtype)
         heads = x.astype(dtype).reshape(*x.shape[:-1], *query.shape)
-        groups, wide = RowGroups(grouping, heads, how), dtypes.working(dtype)
+        groups, wide = RowGroups.of(Runner(how), heads, grouping), dtypes.working(dtype)
         query = query.astype(wide) / jnp.sqrt(jnp.asarray(query.shape[-1], wide))
         each = jnp.zeros_like(axiswise.resize(heads, -3, 1), wide)
         logits = groups.dot(heads, each + lax.broadcast_to_rank(query, heads.ndim))
-        pooled = groups.weighted_sum(heads, formulas.softmax(groups, logits))
+        pooled = groups.weighted_sum(heads, logsumexp.softmax(groups, logits)[0])
         return pooled.reshape(shape).astype(dtype)
 
     grouping = _grouping(x, lengths, mask)

@@ -9,9 +9,10 @@ from jax import Array, lax
 from jaxpool._core import axiswise, checks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray
+from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.rows import membership
 from jaxpool._kernels.rows.groups import Grouping, RowGroups
-from jaxpool._primitives import steps
+from jaxpool._primitives.steps import Runner
 from jaxpool._sequence import arguments
 
 
@@ -40,7 +41,7 @@ def _counts(grouping: Grouping) -> Array:
     def count(grouping: Grouping) -> Array:
         if grouping.by_offsets:
             return membership.counts(grouping.problem(checks.MAX_INDEX), grouping.array)
-        return RowGroups(grouping, grouping.array, None).count()
+        return RowGroups.of(Runner(), grouping.array, grouping).count()
 
     return _along_last_axis(count, grouping)
 
@@ -52,7 +53,7 @@ def _ids(grouping: Grouping, *, rows: int) -> Array:
         if count == 0:
             return jnp.full((*batch, rows), -1, jnp.int32)
         numbers = lax.broadcasted_iota(jnp.int32, (*batch, count), len(batch)) + 1
-        return steps.spread(grouping.problem(rows), None, numbers, grouping.array) - 1
+        return Runner()(Step.SPREAD, grouping.problem(rows), numbers, grouping.array)[0] - 1
 
     return _along_last_axis(ids, grouping)
 

@@ -5,11 +5,14 @@ from typing import Literal, Unpack, overload
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, dtypes
-from jaxpool._core.types import Implementation, IntArray, Values, WithIndices
+from jaxpool._core import checks, dtypes, masks
+from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
 from jaxpool._kernels.rows.groups import Grouping
 from jaxpool._sequence import arguments, packed, padded
-from jaxpool._sequence.options import Common, Modes, Results, elements, options
+from jaxpool._sequence.elements import Common, elements
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Modes
 
 
 @overload
@@ -46,8 +49,10 @@ def sequence_pool(
     weights: Values | None = None,
     rows: IntArray | None = None,
     scores: Values | None = None,
+    p: float = 2,
     ddof: float = 0,
     eps: float = 0.0,
+    min_count: int = 1,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
@@ -64,6 +69,8 @@ def sequence_pool(
     | "std" | `sqrt(mean((x - mean(x))^2))` | `(x - mean(x)) / (n * std)`; 0 if `std` is |
     | "var" | `mean((x - mean(x))^2)` | `2 * (x - mean(x)) / n` |
     | "prod" | `prod(x)` | The product of the others, also at zeros |
+    | "lp" | `sum(abs(x)^p)^(1/p)` | `sign(x) * (abs(x) / norm)^(p - 1)`; 0 at 0 |
+    | "median" | The middle element, or the mean of the two | 1 or 1/2 for the first such element |
 
     Args:
         inputs: `[..., T, *features]`, with `T` at `axis`.
@@ -76,14 +83,17 @@ def sequence_pool(
         axis: The sequence axis. For time-major `[T, B, D]`, pass 0, with lengths `[B]` or a mask
             `[T, B]`.
         weights: Shaped like `mask`, and differentiable. A weight of w counts an element w times.
-            Not for "prod", or the modes that choose an element.
+            For "mean", "sum", "sqrt", "std", "var" and "logsumexp".
         rows: `[..., T]`. Element t is row `rows[..., t]` along `axis`; a negative row is padding.
-            Everything else then counts elements. If `axis` is the first, all sequences share the
-            table `inputs`. A traced row past its end makes the result NaN, as in `jnp.take`.
+            Everything else then counts elements. With more axes, several sequences share each
+            table: `[B, N, C]` with rows `[B, M, T]` gives `[B, M, C]`. A traced row past the
+            table's end makes the result NaN, as in `jnp.take`.
         scores: Shaped like `mask`, and differentiable. Their softmax over each sequence's real
             elements multiplies the weights.
+        p: The power of "lp": a positive number, or `math.inf`.
         ddof: "var" and "std" divide by `n - ddof`, and give `empty` where that is not positive.
         eps: It is added to the variance, under the root of "std".
+        min_count: A sequence with fewer elements gives `empty`. Weights do not change the count.
         empty: The result for a sequence with no element, or (but for "sum") no total weight.
             Default: 1 for "prod", -inf for "logsumexp", and otherwise 0.
         dtype: The result's, but for a lone mode that chooses an element. Sums are taken in it,
@@ -103,44 +113,49 @@ def sequence_pool(
     [[[1.5], [7.0]], [[0.5], [2.0]]]
     """
     x = checks.array("inputs", inputs)
-    axis = padded.sequence_axis(x, axis)
+    axis = arguments.sequence_axis("inputs", x, axis)
     given = elements(x.shape[axis], rows, mask, weights, scores)
     sizes = padded.lengths_of(lengths, x, axis, given)
-    chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
-    return padded.pool(x, sizes, given, checks.empty(empty), axis=axis, options=chosen)
+    chosen = options.checked(
+        Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
+    )
+    return padded.pool(x, sizes, given, checks.empty(empty), axis=axis, chosen=chosen)
 
 
 @overload
 def ragged_pool(
     values: Values, offsets: IntArray, mode: str = ..., *,
-    return_indices: Literal[False] = ..., **common: Unpack[Common],
+    axis: int | None = ..., return_indices: Literal[False] = ..., **common: Unpack[Common],
 ) -> Array: ...  # fmt: skip
 @overload
 def ragged_pool(
     values: Values, offsets: IntArray, mode: str = ..., *,
-    return_indices: Literal[True], **common: Unpack[Common],
+    axis: int | None = ..., return_indices: Literal[True], **common: Unpack[Common],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def ragged_pool(
     values: Values, offsets: IntArray, mode: Modes, *,
-    return_indices: Literal[False] = ..., **common: Unpack[Common],
+    axis: int | None = ..., return_indices: Literal[False] = ..., **common: Unpack[Common],
 ) -> tuple[Array, ...]: ...  # fmt: skip
 @overload
 def ragged_pool(
     values: Values, offsets: IntArray, mode: str | Modes = ..., *,
-    return_indices: bool, **common: Unpack[Common],
+    axis: int | None = ..., return_indices: bool, **common: Unpack[Common],
 ) -> Results: ...  # fmt: skip
 def ragged_pool(
     values: Values,
     offsets: IntArray,
     mode: str | Modes = "mean",
     *,
+    axis: int | None = None,
     weights: Values | None = None,
     mask: Values | None = None,
     rows: IntArray | None = None,
     scores: Values | None = None,
+    p: float = 2,
     ddof: float = 0,
     eps: float = 0.0,
+    min_count: int = 1,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
@@ -156,6 +171,7 @@ def ragged_pool(
         values: `[..., rows, *features]`. Rows outside the offsets are ignored.
         offsets: `[..., n + 1]`, never falling. Traced ones are clamped to the rows, and one that
             falls is raised to the one before it.
+        axis: That of the rows, if the axes before it share one list of offsets.
         rows: `[..., elements]`: the elements are `values[rows]`, as in an embedding bag.
         mask, weights, scores: `[..., elements]`, and optionally the values' next axes.
 
@@ -168,12 +184,14 @@ def ragged_pool(
     [60.0, 10.0]
     """
     bounds = arguments.offsets(offsets)
-    x, axis = packed.values("values", values, "offsets", bounds.array)
+    x, axis = packed.values("values", values, "offsets", bounds.array, axis)
     given = elements(x.shape[axis], rows, mask, weights, scores)
     arguments.require_rows(bounds, given.shape(x, axis)[axis])
     grouping = Grouping(bounds.array, bounds.array.shape[-1] - 1, by_offsets=True)
-    chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
-    return packed.pool(x, grouping, given, checks.empty(empty), options=chosen)
+    chosen = options.checked(
+        Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
+    )
+    return packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
 
 
 def _by_ids(segment_ids: IntArray, num_segments: int, indices_are_sorted: bool) -> Grouping:
@@ -186,24 +204,26 @@ def _by_ids(segment_ids: IntArray, num_segments: int, indices_are_sorted: bool) 
 @overload
 def segment_pool(
     values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
-    indices_are_sorted: bool = ..., return_indices: Literal[False] = ...,
+    axis: int | None = ..., indices_are_sorted: bool = ..., return_indices: Literal[False] = ...,
     **common: Unpack[Common],
 ) -> Array: ...  # fmt: skip
 @overload
 def segment_pool(
     values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
-    indices_are_sorted: bool = ..., return_indices: Literal[True], **common: Unpack[Common],
+    axis: int | None = ..., indices_are_sorted: bool = ..., return_indices: Literal[True],
+    **common: Unpack[Common],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def segment_pool(
     values: Values, segment_ids: IntArray, num_segments: int, mode: Modes, *,
-    indices_are_sorted: bool = ..., return_indices: Literal[False] = ...,
+    axis: int | None = ..., indices_are_sorted: bool = ..., return_indices: Literal[False] = ...,
     **common: Unpack[Common],
 ) -> tuple[Array, ...]: ...  # fmt: skip
 @overload
 def segment_pool(
     values: Values, segment_ids: IntArray, num_segments: int, mode: str | Modes = ..., *,
-    indices_are_sorted: bool = ..., return_indices: bool, **common: Unpack[Common],
+    axis: int | None = ..., indices_are_sorted: bool = ..., return_indices: bool,
+    **common: Unpack[Common],
 ) -> Results: ...  # fmt: skip
 def segment_pool(
     values: Values,
@@ -212,12 +232,15 @@ def segment_pool(
     mode: str | Modes = "mean",
     *,
     indices_are_sorted: bool = False,
+    axis: int | None = None,
     weights: Values | None = None,
     mask: Values | None = None,
     rows: IntArray | None = None,
     scores: Values | None = None,
+    p: float = 2,
     ddof: float = 0,
     eps: float = 0.0,
+    min_count: int = 1,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
@@ -234,6 +257,8 @@ def segment_pool(
         num_segments: A static int.
         indices_are_sorted: Promises that the ids never fall, padding aside. It saves a sort on
             accelerators.
+        axis: That of the rows, if the axes before it share one list of ids: `[2, 365, 37]` with ids
+            `[365]` and `axis=1` gives `[2, num_segments, 37]`.
         rows: Shaped like the ids: the elements are `values[rows]`, as the messages of a graph are.
         mask, weights, scores: Shaped like the ids, and optionally the values' next axes.
 
@@ -244,10 +269,12 @@ def segment_pool(
     [-1.0, 0.0, 5.0]
     """
     grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
-    x, axis = packed.values("values", values, "segment_ids", grouping.array)
+    x, axis = packed.values("values", values, "segment_ids", grouping.array, axis)
     given = elements(x.shape[axis], rows, mask, weights, scores)
-    chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
-    return packed.pool(x, grouping, given, checks.empty(empty), options=chosen)
+    chosen = options.checked(
+        Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
+    )
+    return packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
 
 
 def segment_softmax(
@@ -257,17 +284,22 @@ def segment_softmax(
     *,
     indices_are_sorted: bool = False,
     implementation: Implementation = None,
+    axis: int | None = None,
+    mask: Values | None = None,
 ) -> Array:
     """The softmax within each segment: `y[r] = exp(x[r]) / sum(exp(x[segment_ids == ids[r]]))`.
 
-    `logits` is `[..., rows, *features]`, and so is the result; the ids are those of `segment_pool`.
-    Padding, and a segment that is all -inf, give 0. The gradient is
+    `logits` is `[..., rows, *features]`, and so is the result; the other arguments are those of
+    `segment_pool`. Padding, masked logits and a segment that is all -inf give 0. The gradient is
     `y * (cotangent - sum(y * cotangent))`, summed within the segment.
 
     >>> segment_softmax(jnp.array([1.0, 1.0, 7.0, 3.0]), [0, 0, 1, -1], 2).tolist()
     [0.5, 0.5, 1.0, 0.0]
     """
     grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
-    x, _ = packed.values("logits", logits, "segment_ids", grouping.array)
+    x, axis = packed.values("logits", logits, "segment_ids", grouping.array, axis)
     dtypes.require_real("logits", x.dtype, "a softmax")
-    return packed.softmax(x, grouping, implementation=checks.implementation(implementation))
+    present = None if mask is None else masks.booleans(mask)
+    return packed.softmax(
+        x, grouping, present, axis=axis, how=checks.implementation(implementation)
+    )

@@ -6,44 +6,51 @@ from jax import Array
 
 from jaxpool._core import checks
 from jaxpool._core.compiling import Scalar, compiled
-from jaxpool._core.types import Implementation, Shape, Values
+from jaxpool._core.types import Implementation, Results, Shape, Values
 from jaxpool._kernels.rows.groups import Grouping
 from jaxpool._sequence import arguments, execute
-from jaxpool._sequence.options import Elements, Options, Results
+from jaxpool._sequence.elements import Elements
+from jaxpool._statistics.options import Options
 
 
-def values(name: str, value: Values, marks_name: str, marks: Array) -> tuple[Array, int]:
-    """The array, and the axis of its rows."""
+def values(
+    name: str, value: Values, marks_name: str, marks: Array, axis: int | None = None
+) -> tuple[Array, int]:
+    """The array, and the axis of its rows. By default that is the marks' last axis."""
     x = checks.array(name, value)
     if x.ndim < marks.ndim:
         raise ValueError(
             f"`{marks_name}` has {marks.ndim} axes, and `{name}` of shape {x.shape} has fewer. "
             f"Give `{name}` the shape [..., rows, *features]."
         )
-    return x, marks.ndim - 1
+    return x, marks.ndim - 1 if axis is None else arguments.sequence_axis(name, x, axis)
 
 
-def _fitted(grouping: Grouping, shape: Shape) -> Grouping:
-    marks, rank = grouping.array, grouping.array.ndim
-    if grouping.by_offsets:
-        wanted = (*shape[: rank - 1], marks.shape[-1])
-        marks = arguments.leading("offsets", marks, wanted, rank - 1, f"`values` of shape {shape}")
-    else:
-        marks = arguments.per_row("segment_ids", marks, shape, rank, rank - 1)
-    return dataclasses.replace(grouping, array=marks)
+def _fitted(grouping: Grouping, shape: Shape, axis: int) -> Grouping:
+    name = "offsets" if grouping.by_offsets else "segment_ids"
+    if not grouping.by_offsets and grouping.array.shape[-1] != shape[axis]:
+        raise ValueError(
+            f"`segment_ids` has shape {grouping.array.shape}, which does not fit the {shape[axis]} "
+            f"rows along axis {axis} of values of shape {shape}. Give one id for each row, or for "
+            "each entry of `rows`, and check `axis`."
+        )
+    return dataclasses.replace(
+        grouping, array=arguments.per_example(name, grouping.array, shape, axis)
+    )
 
 
 @compiled
 def pool(
-    x: Array, grouping: Grouping, given: Elements, empty: Scalar | None, *, options: Options
-) -> Results:
-    axis = grouping.array.ndim - 1
+    x: Array, grouping: Grouping, given: Elements, empty: Scalar | None, *, axis: int,
+    chosen: Options,
+) -> Results:  # fmt: skip
     shape = given.shape(x, axis)
-    if given.rows is not None and not grouping.by_offsets:
-        checks.same_shape("rows", shape[axis:][:1], "`segment_ids`", grouping.array.shape[-1:])
-    return execute.pool(x, _fitted(grouping, shape), given.fitted(shape, axis), empty, options)
+    return execute.pool(x, _fitted(grouping, shape, axis), given.fitted(shape, axis), empty, chosen)
 
 
 @compiled
-def softmax(logits: Array, grouping: Grouping, *, implementation: Implementation) -> Array:
-    return execute.softmax(logits, _fitted(grouping, logits.shape), implementation)
+def softmax(
+    logits: Array, grouping: Grouping, mask: Array | None, *, axis: int, how: Implementation
+) -> Array:
+    present = Elements(mask=mask).fitted(logits.shape, axis).mask
+    return execute.softmax(logits, _fitted(grouping, logits.shape, axis), present, how)

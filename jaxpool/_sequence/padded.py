@@ -6,22 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import axiswise, checks, compat, sharding
+from jaxpool._core import axiswise, sharding
 from jaxpool._core.compiling import Scalar, compiled
-from jaxpool._kernels.rows.groups import Grouping
+from jaxpool._core.types import Results
+from jaxpool._kernels.rows.groups import Grouping, is_per_element
 from jaxpool._sequence import arguments, execute
-from jaxpool._sequence.gathered import is_per_element
-from jaxpool._sequence.options import Elements, Options, Results
-
-
-def sequence_axis(x: Array, axis: object) -> int:
-    """Counted from the start."""
-    if not -x.ndim <= (at := checks.integer("axis", axis, -64, 63)) < x.ndim:
-        raise ValueError(
-            f"`axis`={at} is out of range for `inputs` of shape {x.shape}. "
-            "Pass the axis that the sequences run along."
-        )
-    return at % x.ndim
+from jaxpool._sequence.elements import Elements
+from jaxpool._statistics.options import Options
 
 
 def lengths_of(lengths: object, x: Array, axis: int, given: Elements) -> Array | None:
@@ -52,60 +43,54 @@ def as_rows(
     if given.mask is not None and is_per_element(given.mask, rank):
         ids = lax.squeeze(given.mask, range(rank, x.ndim)).astype(jnp.int32) - 1
         return x, Grouping(ids, 1), given._replace(mask=None)
-    if compat.exporting_to_onnx():  # which cannot slice offsets with a symbolic batch
-        ids = jnp.zeros((*batch, shape[axis]), jnp.int32)
-        if lengths is not None:
-            ids = jnp.where(axiswise.positions(shape[axis], -1, rank) < lengths[..., None], ids, -1)
-        return x, Grouping(ids, 1), given
     ends = jnp.full(batch, shape[axis], jnp.int32) if lengths is None else lengths
     return x, Grouping(axiswise.pad(ends[..., None], -1, 1, 0, 0), 1, by_offsets=True), given
 
 
 def _look_up(
-    table: Array, rows: Array, lengths: Array | None, given: Elements, empty: Scalar | None,
-    options: Options,
+    table: Array, axis: int, rows: Array, lengths: Array | None, given: Elements,
+    empty: Scalar | None, chosen: Options,
 ) -> Results:  # fmt: skip
-    """Sequences of rows of one table, which are packed end to end."""
-    batch, size, axis = rows.shape[:-1], rows.shape[-1], rows.ndim - 1
-    given = given.fitted((*rows.shape, *table.shape[1:]), axis)
+    """Many sequences of rows for each table, which are packed end to end."""
+    batch, features = table.shape[:axis], table.shape[axis + 1 :]
+    sequences, size, last = rows.shape[axis:-1], rows.shape[-1], rows.ndim - 1
+    given = given.fitted((*batch, *sequences, size, *features), last)
     if lengths is not None:
-        lengths = arguments.leading(
-            "lengths", lengths, batch, None, f"`rows` of shape {rows.shape}"
-        )
+        of = f"`rows` of shape {rows.shape}"
+        lengths = arguments.leading("lengths", lengths, (*batch, *sequences), None, of)
 
     def run(table: Array, lengths: Array | None, given: Elements, empty: Scalar | None) -> Results:
         if lengths is not None:
-            real = axiswise.positions(size, -1, axis + 1) < lengths[..., None]
-            given = given._replace(mask=axiswise.with_trailing_axes(real, axis + table.ndim))
-        count = math.prod(batch)
+            real = axiswise.positions(size, -1, rows.ndim) < lengths[..., None]
+            given = given._replace(
+                mask=axiswise.with_trailing_axes(real, rows.ndim + len(features))
+            )
+        count = math.prod(sequences)
         starts = lax.iota(jnp.int32, count + 1) * size
-        flat = jax.tree.map(lambda a: lax.collapse(a, 0, axis + 1), given)
-        pooled = execute.pool(table, Grouping(starts, count, by_offsets=True), flat, empty, options)
-        found, tree = jax.tree.flatten(pooled)
-        if options.indices:
-            first = axiswise.with_trailing_axes(starts[:-1], table.ndim)
+        grouping = Grouping(jnp.broadcast_to(starts, (*batch, count + 1)), count, by_offsets=True)
+        flat = jax.tree.map(lambda a: lax.collapse(a, axis, last + 1), given)
+        found, tree = jax.tree.flatten(execute.pool(table, grouping, flat, empty, chosen))
+        if chosen.indices:
+            first = axiswise.along(starts[:-1], axis - table.ndim, table.ndim)
             found[1::2] = (jnp.where(at < 0, -1, at - first) for at in found[1::2])
-        return jax.tree.unflatten(tree, [y.reshape(*batch, *y.shape[1:]) for y in found])
+        return jax.tree.unflatten(tree, [y.reshape(*batch, *sequences, *features) for y in found])
 
-    split = sharding.entries(rows)[:-1]
-    taken = {name for entry in split for name in sharding.mesh_axes(entry)}
-    for entry in sharding.entries(table)[1:]:
-        split += (entry if taken.isdisjoint(sharding.mesh_axes(entry)) else None,)
-    return sharding.automatically(run, table, lengths, given, empty, result=split)
+    # The result is split as the rows are, and else as the table is. No mesh axis serves twice.
+    own, split = sharding.entries(table), list(sharding.entries(rows)[:-1]) + [None] * len(features)
+    for at, entry in (*enumerate(own[:axis]), *enumerate(own[axis + 1 :], last)):
+        taken = {name for used in split for name in sharding.mesh_axes(used)}
+        if split[at] is None and taken.isdisjoint(sharding.mesh_axes(entry)):
+            split[at] = entry
+    return sharding.automatically(run, table, lengths, given, empty, result=tuple(split))
 
 
 @compiled
 def pool(
-    x: Array,
-    lengths: Array | None,
-    given: Elements,
-    empty: Scalar | None,
-    *,
-    axis: int,
-    options: Options,
-) -> Results:
-    if axis == 0 and given.rows is not None and given.rows.ndim > 1:
-        return _look_up(x, given.rows, lengths, given, empty, options)
+    x: Array, lengths: Array | None, given: Elements, empty: Scalar | None, *, axis: int,
+    chosen: Options,
+) -> Results:  # fmt: skip
+    if given.rows is not None and given.rows.ndim > axis + 1:
+        return _look_up(x, axis, given.rows, lengths, given, empty, chosen)
     x, grouping, given = as_rows(x, axis, lengths, given)
-    pooled = execute.pool(x, grouping, given, empty, options)
+    pooled = execute.pool(x, grouping, given, empty, chosen)
     return jax.tree.map(lambda y: lax.squeeze(y, [grouping.array.ndim - 1]), pooled)

@@ -7,20 +7,25 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, sharding
 from jaxpool._core.compiling import Scalar, compiled
-from jaxpool._core.types import Implementation, IntArray, Values, WithIndices
-from jaxpool._sequence import arguments, execute, packed, span_statistics
-from jaxpool._sequence.options import Common, Elements, Modes, Options, Results, elements, options
+from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
+from jaxpool._sequence import arguments, execute, packed
+from jaxpool._sequence.elements import Common, Elements, elements
+from jaxpool._sequence.spans import SpanGroups
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Modes, Options
 
 
 @compiled
 def _pool(
-    x: Array, starts: Array, ends: Array, given: Elements, empty: Scalar | None, *, options: Options
-) -> Results:
-    axis, count, of = starts.ndim - 1, starts.shape[-1], f"`values` of shape {x.shape}"
-    wanted = (*x.shape[:axis], count)
-    bounds = tuple(arguments.leading("starts", marks, wanted, axis, of) for marks in (starts, ends))
+    x: Array, starts: Array, ends: Array, given: Elements, empty: Scalar | None, *, axis: int,
+    chosen: Options,
+) -> Results:  # fmt: skip
+    bounds = tuple(
+        arguments.per_example("starts", marks, x.shape, axis) for marks in (starts, ends)
+    )
     given = given.fitted(given.shape(x, axis), axis)
-    run = execute.checked(span_statistics.pool, x, axis - x.ndim, count, given, options)
+    run = execute.checked(SpanGroups, x, axis - x.ndim, starts.shape[-1], given, chosen)
     split = tuple(None if at == axis else entry for at, entry in enumerate(sharding.entries(x)))
     return sharding.automatically(run, x, bounds, given, empty, result=split)
 
@@ -28,22 +33,22 @@ def _pool(
 @overload
 def span_pool(
     values: Values, starts: IntArray, ends: IntArray, mode: str = ..., *,
-    return_indices: Literal[False] = ..., **common: Unpack[Common],
+    axis: int | None = ..., return_indices: Literal[False] = ..., **common: Unpack[Common],
 ) -> Array: ...  # fmt: skip
 @overload
 def span_pool(
     values: Values, starts: IntArray, ends: IntArray, mode: str = ..., *,
-    return_indices: Literal[True], **common: Unpack[Common],
+    axis: int | None = ..., return_indices: Literal[True], **common: Unpack[Common],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def span_pool(
     values: Values, starts: IntArray, ends: IntArray, mode: Modes, *,
-    return_indices: Literal[False] = ..., **common: Unpack[Common],
+    axis: int | None = ..., return_indices: Literal[False] = ..., **common: Unpack[Common],
 ) -> tuple[Array, ...]: ...  # fmt: skip
 @overload
 def span_pool(
     values: Values, starts: IntArray, ends: IntArray, mode: str | Modes = ..., *,
-    return_indices: bool, **common: Unpack[Common],
+    axis: int | None = ..., return_indices: bool, **common: Unpack[Common],
 ) -> Results: ...  # fmt: skip
 def span_pool(
     values: Values,
@@ -51,12 +56,15 @@ def span_pool(
     ends: IntArray,
     mode: str | Modes = "mean",
     *,
+    axis: int | None = None,
     weights: Values | None = None,
     mask: Values | None = None,
     rows: IntArray | None = None,
     scores: Values | None = None,
+    p: float = 2,
     ddof: float = 0,
     eps: float = 0.0,
+    min_count: int = 1,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
@@ -64,8 +72,8 @@ def span_pool(
 ) -> Results:
     """Pools spans, which may overlap: `y[i] = pool(values[starts[i] : ends[i]])`.
 
-    Modes, gradients and the other arguments are those of `ragged_pool`, except that "std" overflows
-    where "var" does. Time and memory follow `rows + n * log(n)`, however long the spans are.
+    Modes, gradients and the other arguments are those of `ragged_pool`, but there is no "median".
+    Time and memory follow `rows + n * log(n)`, however long the spans are.
 
     Args:
         values: `[..., rows, *features]`. Rows outside all spans are ignored.
@@ -79,8 +87,10 @@ def span_pool(
     [4.0, 11.0, 0.0]
     """
     first, last = arguments.spans(starts, ends)
-    x, axis = packed.values("values", values, "starts", first.array)
+    x, axis = packed.values("values", values, "starts", first.array, axis)
     given = elements(x.shape[axis], rows, mask, weights, scores)
     arguments.require_ends(last, given.shape(x, axis)[axis])
-    chosen = options(mode, return_indices, dtype, implementation, ddof, eps)
-    return _pool(x, first.array, last.array, given, checks.empty(empty), options=chosen)
+    chosen = options.checked(
+        Over.SPANS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
+    )
+    return _pool(x, first.array, last.array, given, checks.empty(empty), axis=axis, chosen=chosen)

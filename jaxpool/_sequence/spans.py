@@ -1,120 +1,91 @@
-"""Spans, which may overlap, as three stages of groups that do not.
-
-The spans' ends cut the elements into pieces. Aligned runs of 1, 2, 4, ... pieces are blocks, and a
-span is at most two blocks of each size. So each element is read once, and nothing is subtracted.
-An accelerator sums a few spans by a matrix product instead.
-"""
+"""Spans as `Groups`: a statistic goes through three stages of groups that do not overlap."""
 
 import copy
-import math
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxpool._core import axiswise, dtypes
+from jaxpool._core import axiswise, dtypes, merging
 from jaxpool._core.groups import Groups, Reduction
-from jaxpool._core.types import Implementation, WithIndices
-from jaxpool._kernels import tables as registry
-from jaxpool._kernels.rows.groups import Grouping, RowGroups, divided
-from jaxpool._kernels.rows.problem import Spans
-from jaxpool._primitives import steps
-from jaxpool._sequence.gathered import arrange
-from jaxpool._sequence.options import Elements
+from jaxpool._core.merging import Merge, Partial
+from jaxpool._core.types import WithIndices
+from jaxpool._kernels.common.problem import Run
+from jaxpool._kernels.rows import spans
+from jaxpool._kernels.rows.groups import SUMS, RowGroups, divided
 
 
-def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
-    """The blocks that make up the pieces from `first` to `stop`, in order: `[..., spans, slots]`.
+@dataclasses.dataclass(frozen=True)
+class _GroupedParts:
+    """The parts of one stage. `example` holds them all, along the axis that `groups` pools."""
 
-    `levels` holds the number of blocks of each size.
-    """
-    level = axiswise.positions(len(levels), -1, first.ndim + 1)
-    before = axiswise.along(np.cumsum([0, *levels[:-1]], dtype=np.int32), -1, level.ndim)
-    # The whole blocks of each size within a span. One at an odd end has no partner to join.
-    first, stop = -(-first[..., None] >> level), stop[..., None] >> level
-    rising = jnp.where((first % 2 == 1) & (first < stop), before + first, -1)
-    falling = jnp.where((stop % 2 == 1) & (first < stop), before + stop - 1, -1)
-    return jnp.concatenate([rising, jnp.flip(falling, -1)], -1)
+    groups: Groups
+    example: Partial
 
+    def sum(self, term: Callable[[Partial], Array]) -> Array:
+        return self.groups.sum(term(self.example))
 
-def _runs(counts: Sequence[int], sizes: Sequence[int], batch: tuple[int, ...]) -> Grouping:
-    """Groups end to end: `counts[k]` of them have `sizes[k]` elements each."""
-    starts, done = [], 0
-    for count, size in zip(counts, sizes, strict=True):
-        starts.append(done + size * lax.iota(jnp.int32, count))
-        done += count * size
-    offsets = axiswise.pad(jnp.concatenate(starts), -1, 0, 1, done)
-    return Grouping(jnp.broadcast_to(offsets, (*batch, len(offsets))), sum(counts), by_offsets=True)
+    def max(self, term: Callable[[Partial], Array]) -> Array:
+        return self.groups.max(term(self.example))
 
-
-def _are_named(numbers: Array, count: int) -> Array:
-    """Whether each of `count` numbers is among `numbers`, along the last axis."""
-    return RowGroups(Grouping(numbers, count), numbers, None).count() > 0
+    def expand(self, pooled: Array) -> Array:
+        return self.groups.expand(pooled)
 
 
 class SpanGroups(Groups):
-    """`starts` and `ends` lie within the elements, and no span ends before it starts."""
-
     def __init__(
-        self, x: Array, starts: Array, ends: Array, given: Elements, how: Implementation
-    ) -> None:
-        batch, spans = starts.shape[:-1], starts.shape[-1]
-        self.position, pieces = len(batch) - x.ndim, 2 * spans - 1
-        self.bounds, self.implementation = (starts, ends), how
-        self.is_plain = given.rows is None and given.mask is None
-        cuts = jnp.concatenate([starts, ends], -1)
-        order = jnp.argsort(cuts, -1, stable=True)
-        first, stop = jnp.split(jnp.argsort(order, -1).astype(jnp.int32), 2, -1)
-        levels = [pieces >> level for level in range(pieces.bit_length())]
-        slots = _blocks_of_spans(first, stop, levels)
-        blocks = lax.collapse(slots, len(batch))
-        sizes = [1 << level for level in range(len(levels))]
-        # What no span uses is padding, whose NaN must reach no gradient.
-        used = jnp.split(_are_named(blocks, sum(levels)), np.cumsum(levels[:-1], dtype=int), -1)
-        used = [jnp.repeat(flags, size, -1) for flags, size in zip(used, sizes, strict=True)]
-        numbered = [jnp.where(u, axiswise.positions(u.shape[-1], -1, u.ndim), -1) for u in used]
-        members = jnp.concatenate(numbered, -1)
-        covered = axiswise.with_trailing_axes(_are_named(members, pieces), x.ndim)
-
-        by_cuts = Grouping(jnp.sort(cuts, -1), pieces, by_offsets=True)
-        self.stages: list[Groups] = [arrange(x, by_cuts, given.rows, given.mask, how)]
-        self.covered = self.stages[0].expand(covered.astype(jnp.float32)) != 0
-        self.counts = [self.stages[0].count().astype(dtypes.canonical(float))]
-        by_block, by_span = _runs(levels, sizes, batch), _runs([spans], [slots.shape[-1]], batch)
-        for grouping, rows in ((by_block, members), (by_span, blocks)):
+        self, run: Run, x: Array, bounds: tuple[Array, Array], rows: Array | None,
+        mask: Array | None,
+    ) -> None:  # fmt: skip
+        self.run, self.position = run, bounds[0].ndim - 1 - x.ndim
+        self.is_plain = rows is None and mask is None
+        size = x.shape[self.position] if rows is None else rows.shape[-1]
+        starts = bounds[0].clip(0, size)
+        self.bounds = starts, jnp.maximum(bounds[1].clip(0, size), starts)
+        pieces, blocks, _ = layout = spans.stages(run, *self.bounds)
+        self.stages = [RowGroups.of(run, x, pieces.grouping, rows, mask)]
+        is_used = spans.are_named(run, blocks.rows, pieces.grouping.groups)  # type: ignore[arg-type]
+        is_used = axiswise.with_trailing_axes(is_used, x.ndim).astype(jnp.float32)
+        self.covered = self.stages[0].expand(is_used) != 0
+        self.counted = self.stages[0].count().astype(dtypes.canonical(float))
+        for stage in layout[1:]:
             # Empty pieces and blocks are left out, lest their 0 win.
-            count = self.counts[-1]
-            every = arrange(count, grouping, rows, None, how)
-            self.stages.append(arrange(count, grouping, rows, every.values(count) != 0, how))
-            self.counts.append(every.sum(count))
+            every = RowGroups.of(run, self.counted, *stage)
+            self.stages.append(
+                RowGroups.of(run, self.counted, *stage, every.values(self.counted) != 0)
+            )
+            self.counted = every.sum(self.counted)
+
+    @property
+    def overlap(self) -> bool:
+        return True
 
     def reduce(self, reduction: Reduction, x: Array) -> Array:
-        if reduction not in (Reduction.SUM, Reduction.MEAN, Reduction.SQRT):
+        if reduction not in SUMS:
             for stage in self.stages:
                 x = stage.reduce(reduction, x)
             return x
         if reduction is not Reduction.SUM:
             x = x.astype(dtypes.of_mean(x.dtype))
-        problem = Spans(
-            dtype=x.dtype, rows=x.shape[self.position], groups=self.bounds[0].shape[-1],
-            position=self.position,
-        )  # fmt: skip
-        features = math.prod(x.shape[x.ndim + self.position + 1 :])
-        if not (self.is_plain and registry.prefers_product(problem, features)):
-            return divided(reduction, self._sum_in_stages(x), self)
-        total = registry.by_platform(
-            self.implementation, x, cpu=self._sum_in_stages,
-            accelerator=lambda x: steps.pool(problem, self.implementation, x, *self.bounds),
-        )  # fmt: skip
+        if self.is_plain:
+            problem = spans.Spans(
+                dtype=dtypes.carrier(x.dtype), rows=x.shape[self.position],
+                groups=self.bounds[0].shape[-1], position=self.position,
+            )  # fmt: skip
+            total = problem.pool(self.run, x.astype(problem.dtype), *self.bounds)
+        else:
+            total = self._later_sums(self.stages[0].sum(x))
         return divided(reduction, total, self)
 
-    def _sum_in_stages(self, x: Array) -> Array:
-        if dtypes.is_inexact(x.dtype):
-            x = x.astype(dtypes.working(x.dtype))
-        for stage in self.stages:
-            x = stage.sum(x)
-        return x
+    def _later_sums(self, pieces: Array) -> Array:
+        for stage in self.stages[1:]:
+            pieces = stage.sum(pieces)
+        return pieces
+
+    def weighted_sum(self, x: Array, weights: Array) -> Array:
+        return self._later_sums(self.stages[0].weighted_sum(x, weights))
 
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
         x, found = self.stages[0].select(reduction, x)
@@ -126,11 +97,20 @@ class SpanGroups(Groups):
             found = jnp.where(winner < 0, -1, found)
         return x, found
 
+    def in_stages(self, merge: Merge, elements: Partial) -> Partial:
+        parts = jax.tree.map(self.zeroed, elements)
+        for number, stage in enumerate(self.stages):
+            if number:
+                parts = jax.tree.map(lambda a, own=stage: own.zeroed(own.values(a)), parts)
+            # An absent part is all zeros, which a merge leaves out by itself.
+            parts = merging.joined(merge, _GroupedParts(stage.unmasked, parts), number == 0)
+        return parts
+
     def count(self) -> Array:
         if not self.is_plain:
-            return self.counts[-1]
-        lengths = (self.bounds[1] - self.bounds[0]).astype(self.counts[-1].dtype)
-        return axiswise.with_trailing_axes(lengths, self.counts[-1].ndim)
+            return self.counted
+        lengths = (self.bounds[1] - self.bounds[0]).astype(self.counted.dtype)
+        return axiswise.with_trailing_axes(lengths, self.counted.ndim)
 
     def zeroed(self, x: Array) -> Array:
         return self.stages[0].zeroed(jnp.where(self.covered, x, 0))

@@ -32,8 +32,6 @@ def mask(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
 
 
 def weights(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
-    if value is not None:
-        plan.check_weights(value.data if isinstance(value, PaddedArray) else value)
     if not isinstance(value, PaddedArray):
         return masks.weights_for_axes(value, shape, plan.positions)
     return _aligned("weights", value, shape, plan)

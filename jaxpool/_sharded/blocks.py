@@ -14,7 +14,7 @@ from jaxpool._ops import unpool as unpooling
 from jaxpool._sharded import place, tiles
 from jaxpool._sharded.global_blocks import SplitAxes
 from jaxpool._sharded.halos import inner_windows, unpooling_halo
-from jaxpool._sharded.plan import is_reduced, result_split, split_axes, tiled_axes
+from jaxpool._sharded.plan import result_split, split_axes, tiled_axes
 from jaxpool._sharded.split import Split, split_of_block
 from jaxpool._sharded.window_blocks import pool_windows
 from jaxpool._window.groups import Tile, WindowGroups
@@ -34,7 +34,7 @@ def pool(
         return pool_groups(WindowGroups(plan, x.ndim, mask, tile), x, empty, indices, weights)
 
     plan.check(x.dtype, indices, weights)
-    if is_reduced(plan) and split_axes(plan, source):
+    if plan.is_whole and split_axes(plan, source):
         pooled = pool_groups(SplitAxes(plan, source, x, mask), x, empty, indices, weights)
     elif tiled_axes(plan, source):
         pooled = pool_windows(pool_tile, plan, source, x, mask, weights)

@@ -1,7 +1,7 @@
 """The sharded functions: pad, run on blocks under `shard_map`, and unpad."""
 
 import functools
-from typing import Literal, TypeAlias, cast, overload
+from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 import jax
 from jax import Array, lax
@@ -10,9 +10,17 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._core import checks
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import pooled_shape, resized
-from jaxpool._core.types import AnyMesh, Implementation, Ints, Partition, Values, WithIndices
+from jaxpool._core.types import (
+    AnyMesh,
+    Implementation,
+    Ints,
+    Partition,
+    Results,
+    Values,
+    WithIndices,
+)
 from jaxpool._ops import unpool
-from jaxpool._ops.global_pool import plan_whole_axes
+from jaxpool._ops.global_pool import Keywords, plan_whole_axes
 from jaxpool._sharded import arguments, blocks
 from jaxpool._sharded.arguments import Either, Sharded
 from jaxpool._sharded.distribute import locate
@@ -20,6 +28,9 @@ from jaxpool._sharded.mapping import on_blocks
 from jaxpool._sharded.padded import PaddedArray, padded_data
 from jaxpool._sharded.plan import result_split
 from jaxpool._sharded.split import Split
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Modes
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
@@ -43,41 +54,44 @@ def _pool(
     return jax.tree.map(lambda data: arguments.finish(data, result, mesh, padded), pooled)
 
 
+class _Placing(TypedDict, total=False):
+    """The keyword arguments that do not change the type of a result, for the overloads."""
+
+    mesh: AnyMesh | None
+    partition: Partition | None
+    mask: Sharded | None
+    weights: Sharded | None
+
+
 @overload
 def sharded_pool(
-    inputs: PaddedArray, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
-    return_indices: Literal[False] = ..., padded: Literal[True] | None = ...,
+    inputs: PaddedArray, spec: PoolSpec, *, return_indices: Literal[False] = ...,
+    padded: Literal[True] | None = ..., **more: Unpack[_Placing],
 ) -> PaddedArray: ...  # fmt: skip
 @overload
 def sharded_pool(
-    inputs: PaddedArray, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
-    return_indices: Literal[True], padded: Literal[True] | None = ...,
+    inputs: PaddedArray, spec: PoolSpec, *, return_indices: Literal[True],
+    padded: Literal[True] | None = ..., **more: Unpack[_Placing],
 ) -> tuple[PaddedArray, PaddedArray]: ...  # fmt: skip
 @overload
 def sharded_pool(
-    inputs: Values, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
-    return_indices: Literal[False] = ..., padded: Literal[False] | None = ...,
+    inputs: Values, spec: PoolSpec, *, return_indices: Literal[False] = ...,
+    padded: Literal[False] | None = ..., **more: Unpack[_Placing],
 ) -> Array: ...  # fmt: skip
 @overload
 def sharded_pool(
-    inputs: Values, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
-    return_indices: Literal[True], padded: Literal[False] | None = ...,
+    inputs: Values, spec: PoolSpec, *, return_indices: Literal[True],
+    padded: Literal[False] | None = ..., **more: Unpack[_Placing],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def sharded_pool(
-    inputs: Sharded, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
-    return_indices: Literal[False] = ..., padded: Literal[True],
+    inputs: Sharded, spec: PoolSpec, *, return_indices: Literal[False] = ...,
+    padded: Literal[True], **more: Unpack[_Placing],
 ) -> PaddedArray: ...  # fmt: skip
 @overload
 def sharded_pool(
-    inputs: Sharded, spec: PoolSpec, *, mesh: AnyMesh | None = ...,
-    partition: Partition | None = ..., mask: Sharded | None = ..., weights: Sharded | None = ...,
-    return_indices: bool = ..., padded: bool | None = ...,
+    inputs: Sharded, spec: PoolSpec, *, return_indices: bool = ...,
+    padded: bool | None = ..., **more: Unpack[_Placing],
 ) -> Pooled: ...  # fmt: skip
 def sharded_pool(
     inputs: Sharded,
@@ -122,9 +136,26 @@ def sharded_pool(
     )  # fmt: skip
 
 
+class _Keywords(Keywords, _Placing):
+    pass
+
+
+@overload
+def sharded_global_pool(
+    inputs: Sharded, mode: str = ..., *, return_indices: Literal[False] = ...,
+    **more: Unpack[_Keywords],
+) -> Array: ...  # fmt: skip
+@overload
 def sharded_global_pool(
     inputs: Sharded,
-    mode: str = "mean",
+    mode: str | Modes = ...,
+    *,
+    return_indices: bool = ...,
+    **more: Unpack[_Keywords],
+) -> Results: ...
+def sharded_global_pool(
+    inputs: Sharded,
+    mode: str | Modes = "mean",
     *,
     mesh: AnyMesh | None = None,
     partition: Partition | None = None,
@@ -135,24 +166,32 @@ def sharded_global_pool(
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     implementation: Implementation = None,
-) -> Array:
+    return_indices: bool = False,
+    p: float = 2,
+    ddof: float = 0,
+    eps: float = 0,
+    min_count: int = 1,
+) -> Results:
     """`global_pool` for an array split across devices: `y[n, c] = pool(x[n, ..., c])`.
 
     Each block pools itself, and one `psum` or `pmax` merges the results; other statistics
-    take a few. Modes, shapes and gradients are those of `global_pool`, and `mesh` and `partition`
-    those of `sharded_pool`. The result is an ordinary array.
+    take a few, and a median one for each bit. Modes, shapes and gradients are those of
+    `global_pool`, and `mesh` and `partition` those of `sharded_pool`. Results are ordinary arrays.
 
     >>> x = jaxpool.distribute(jnp.arange(5.0), jax.make_mesh((4,), ("x",)), jax.P("x"))
     >>> sharded_global_pool(x, axes=0).item()
     2.0
     """
     x = arguments.array("inputs", inputs)
-    plan = plan_whole_axes(mode, x.shape, axes, implementation, dtype)
-    mesh, source = locate(x, mesh, partition)
-    fill = checks.empty(empty)
-    counted = arguments.mask(mask, x.shape, plan), arguments.weights(weights, x.shape, plan)
-    values = cast(Array, _pool(x, *counted, fill, plan=plan, mesh=mesh, source=source))
-    return values if checks.flag("keepdims", keepdims) else lax.squeeze(values, plan.positions)
+    chosen = options.checked(
+        Over.AXES, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
+    )
+    plans, (mesh, source) = plan_whole_axes(chosen, x.shape, axes), locate(x, mesh, partition)
+    counted = arguments.mask(mask, x.shape, plans[0]), arguments.weights(weights, x.shape, plans[0])
+    pool = functools.partial(_pool, mesh=mesh, source=source, indices=chosen.indices)
+    pooled = [pool(x, *counted, checks.empty(empty), plan=plan) for plan in plans]
+    squeezed = () if checks.flag("keepdims", keepdims) else plans[0].positions
+    return chosen.packed(jax.tree.map(lambda result: lax.squeeze(result, squeezed), pooled))
 
 
 @compiled

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, dtypes, scaling
+from jaxpool._core import checks, dtypes, ordering
 from jaxpool._core.geometry import whole_axis
-from jaxpool._core.groups import Reduction
+from jaxpool._core.groups import Reduction, Settings
 from jaxpool._core.sharding import vary_over, vary_together
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.windows import winners
@@ -26,13 +27,7 @@ def _best_value(values: Array, largest: bool, names: tuple[str, ...]) -> Array:
         wide = values.astype(dtypes.accumulator(values.dtype))
         return (lax.pmax if largest else lax.pmin)(wide, names).astype(values.dtype)
     wide = (values if largest else -values).astype(dtypes.accumulator(values.dtype))
-    limits = jnp.iinfo(f"int{8 * wide.dtype.itemsize}")
-
-    def flipped(bits: Array) -> Array:
-        return jnp.where(bits < 0, bits ^ limits.max, bits)
-
-    keys = jnp.where(jnp.isnan(wide), limits.max, flipped(wide.view(limits.dtype)))
-    best = flipped(lax.pmax(keys, names)).view(wide.dtype).astype(values.dtype)
+    best = ordering.floats(lax.pmax(ordering.keys(wide), names), wide.dtype).astype(values.dtype)
     return best if largest else -best
 
 
@@ -67,18 +62,19 @@ class SplitAxes(WindowGroups):
         self.names = tuple(name for at in plan.positions for name in source.names[at])
         self.origins = [jnp.asarray(place.origin(source, at)) for at in plan.positions]
 
-    def run(self, problem: Windows, x: Array) -> Array:
+    def pooled(self, problem: Windows, x: Array) -> Array:
         if problem.mode in (Reduction.MAX, Reduction.MIN):
             return self.select(problem.mode, x.astype(problem.dtype))[0]
-        if problem.mode is Reduction.LP:
-            norms = super().run(problem, x)
-            scale = scaling.norm_scale(_best_value(lax.stop_gradient(norms), True, self.names))
-            powers = scaling.power(scaling.fraction(norms, scale), problem.p)
-            return scale * scaling.power(lax.psum(powers, self.names), 1 / problem.p)
         if dtypes.is_inexact(problem.dtype):
             problem = dataclasses.replace(problem, dtype=dtypes.accumulator(problem.dtype))
         # The count of a broadcast mask is the same on several devices.
-        return lax.psum(vary_over(super().run(problem, x), self.names), self.names)
+        return lax.psum(vary_over(super().pooled(problem, x), self.names), self.names)
+
+    def shortcuts(
+        self, names: Sequence[str], x: Array, settings: Settings, indices: bool
+    ) -> dict[str, Array]:
+        """A kernel would see one block alone."""
+        return {}
 
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
         values, indices = vary_together(*super().select(reduction, x))

@@ -28,14 +28,9 @@ def tiled_axes(plan: Plan, source: Split) -> list[Axis]:
     return [axis for axis in plan.axes if source.shards[axis.position] > 1 or axis.boundary]
 
 
-def is_reduced(plan: Plan) -> bool:
-    """Whether one window covers all, and the blocks' own results can be merged into its result."""
-    return plan.is_whole and not plan.is_sliced
-
-
 def result_split(plan: Plan, source: Split) -> Split:
     result = source.resized(pooled_shape(source.shape, plan.axes))
-    return result.replicated([a.position for a in plan.axes] if is_reduced(plan) else [])
+    return result.replicated([a.position for a in plan.axes] if plan.is_whole else [])
 
 
 class Message(NamedTuple):
@@ -113,7 +108,7 @@ def halo_plan(
     source = split(shape, {name: checks.integer("mesh", n) for name, n in sizes.items()}, partition)
     plan = resolve(require_spec(spec), shape)
     tile, result = source.block, result_split(plan, source).block
-    if is_reduced(plan):
+    if plan.is_whole:
         spread = any(source.shards[axis.position] > 1 for axis in plan.axes)
         reduced = math.prod(result) * dtypes.accumulator(dtype).itemsize
         return HaloPlan(tile, tile, result, (), reduced * spread)

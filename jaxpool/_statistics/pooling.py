@@ -1,110 +1,88 @@
-"""Applies a mode to groups: the dtypes, the weights, and what empty groups get."""
+"""Applies modes to groups: the dtypes, the weights, and what groups with too few elements get."""
 
 import functools
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import dtypes, formulas
+from jaxpool._core import dtypes
 from jaxpool._core.compiling import Constant, Scalar
-from jaxpool._core.formulas import Formula
-from jaxpool._core.groups import Groups, Reduction, Weighted, only_where
-from jaxpool._core.types import WithIndices
-from jaxpool._statistics.table import Mode
-
-DEVIATIONS = (formulas.variance, formulas.std)  # they take `ddof` and `eps`
-
-
-def pool(
-    mode: Mode,
-    groups: Groups,
-    x: Array,
-    dtype: np.dtype,
-    empty: Scalar | None = None,
-    indices: bool = False,
-    weights: Array | None = None,
-) -> Array | WithIndices:
-    """Pools `x` into `dtype`. Without `empty`, a reduction leaves its own value in empty groups."""
-    return Pooler(groups, x, weights).pool(mode, dtype, empty, indices)
+from jaxpool._core.groups import Groups, Reduction, Settings, only_where
+from jaxpool._core.types import Pooled
+from jaxpool._statistics.mode import Mode
+from jaxpool._statistics.weighted import weighted
 
 
 class Pooler:
-    """Pools `x` in any number of modes, which share their weights, their values and their mean."""
+    """Pools `x` in any of `modes`, which share their weights, their values and their kernels."""
 
     def __init__(
-        self, groups: Groups, x: Array, weights: Array | None = None, scores: Array | None = None,
-        ddof: float = 0, eps: float = 0,
+        self, groups: Groups, x: Array, modes: Sequence[Mode], settings: Settings,
+        indices: bool = False, weights: Array | None = None, scores: Array | None = None,
     ) -> None:  # fmt: skip
-        self.groups, self.x, self.ddof, self.eps = groups, x, ddof, eps
-        real, mass = jnp.finfo(dtypes.working(x.dtype)).dtype, None
-        weights = None if weights is None else weights.astype(real)
-        if scores is not None:
-            shares, mass = formulas.softmax_and_mass(groups.elements(), scores.astype(real))
-            if weights is not None:
-                shares, mass = shares * groups.elements().zeroed(weights), None
-            weights = shares
-        self.counted = groups if weights is None else Weighted(groups, weights, mass)
-        self.may_cancel = weights is not None and mass is None
+        self.groups, self.x, self.settings, self.indices = groups, x, settings, indices
+        if weights is None and scores is None:
+            self.counted = groups
+            self.known = groups.shortcuts([mode.name for mode in modes], x, settings, indices)
+        else:
+            real = jnp.finfo(dtypes.working(x.dtype)).dtype
+            weights, scores = (None if a is None else a.astype(real) for a in (weights, scores))
+            self.counted, self.known = weighted(groups, weights, scores), {}
+        # A reduction leaves its own value in an empty group, but not where weights cancel.
+        self.may_cancel = weights is not None
 
-    def pool(
-        self, mode: Mode, dtype: np.dtype, empty: Scalar | None = None, indices: bool = False
-    ) -> Array | WithIndices:
-        method = mode.method
-        if not isinstance(method, Reduction):
-            return self.finish(mode, self._formula(method), dtype, or_default(mode, empty))
-        if indices:
-            values, found = self.groups.select(method, self.x)
-            return self.finish(mode, values, dtype, empty), found
-        values = self._mean if method is Reduction.MEAN else self.counted.reduce(method, self.x)
-        if self.may_cancel and method is not Reduction.SUM:
-            empty = or_default(mode, empty)
-        return self.finish(mode, values, dtype, empty)
+    def pool(self, mode: Mode, dtype: np.dtype, empty: Scalar | None) -> Pooled:
+        """Without `empty`, a reduction may leave its own value in empty groups."""
+        method, index = mode.method, self.known.get(f"arg{mode.name}")
+        if mode.name in self.known:
+            values = self.known[mode.name]
+        elif not isinstance(method, Reduction):
+            parameters = {name: getattr(self.settings, name) for name in mode.parameters}
+            values = method(self.counted.elements(), self._values, **parameters)
+        elif self.indices:
+            values, index = self.groups.select(method, self.x)
+        else:
+            values = self.counted.reduce(method, self.x)
+        values = self.finish(mode, values, dtype, empty)
+        if index is None:
+            return values
+        least = self.settings.min_count
+        return values, index if least == 1 else jnp.where(self._has_enough(), index, -1)
 
     def finish(self, mode: Mode, values: Array, dtype: np.dtype, empty: Scalar | None) -> Array:
-        """Casts a mode's values, and fills the empty groups."""
+        """Casts a mode's values, and fills the groups that have too few elements."""
+        fill = dtypes.fill_value(or_default(mode, empty), dtype)
+        values, is_sum = dtypes.cast(values, dtype), mode.method is Reduction.SUM
         # Weights that cancel still have a sum.
-        counted = self.groups if mode.method is Reduction.SUM else self.counted
-        ddof = self.ddof if mode.method in DEVIATIONS else 0
-        if empty is not None:
-            dtypes.fill_value(empty, dtype)  # refuses one that does not fit, even if it is unused
-        if empty is None or not (ddof or counted.may_be_empty()):
-            return dtypes.cast(values, dtype)
-        return filled(values, counted.count(), dtype, empty, ddof)
+        counted = self.groups if is_sum else self.counted
+        is_own = isinstance(mode.method, Reduction) and (is_sum or not self.may_cancel)
+        if "ddof" in mode.parameters and self.settings.ddof:
+            count = counted.count()
+            count = count.astype(dtypes.working(count.dtype))
+            values = only_where(count > self.settings.ddof, values, fill)
+        elif counted.may_be_empty() and not (is_own and empty is None):
+            values = only_where(counted.count() != 0, values, fill)
+        return (
+            values if self.settings.min_count == 1 else only_where(self._has_enough(), values, fill)
+        )
+
+    def _has_enough(self) -> Array:
+        return self.groups.count() >= self.settings.min_count
 
     @functools.cached_property
-    def _mean(self) -> Array:
-        return self.counted.mean(self.x)
-
-    @functools.cached_property
-    def values(self) -> Array:
+    def _values(self) -> Array:
         """As a formula gets them."""
         x = self.groups.values(self.x)
         return self.counted.elements().zeroed(x.astype(dtypes.working(x.dtype)))
-
-    def _formula(self, formula: Formula) -> Array:
-        groups = self.counted.elements()
-        if formula not in DEVIATIONS:
-            return formula(groups, self.values)
-        # Only a weighted mean is sure to be in range, and in the working dtype.
-        mean = None if self.counted is self.groups else self._mean
-        deviation = formulas.std if formula is formulas.std else formulas.variance
-        return deviation(groups, self.values, mean, self.ddof, self.eps)
 
 
 def or_default(mode: Mode, empty: Scalar | None) -> Scalar:
     return Constant(mode.empty) if empty is None else empty
 
 
-def filled(values: Array, count: Array, dtype: np.dtype, empty: Scalar, ddof: float = 0) -> Array:
-    """`values` in `dtype`, with `empty` where `count` is 0, or no more than a `ddof`."""
-    is_enough = count.astype(dtypes.of_mean(count.dtype)) > ddof if ddof else count != 0
-    return only_where(is_enough, dtypes.cast(values, dtype), dtypes.fill_value(empty, dtype))
-
-
-def pool_nothing(
-    shape: tuple[int, ...], dtype: np.dtype, empty: Scalar, indices: bool
-) -> Array | WithIndices:
+def pool_nothing(shape: tuple[int, ...], dtype: np.dtype, empty: Scalar, indices: bool) -> Pooled:
     """The result where there is no element, or no group."""
     values = jnp.full(shape, dtypes.fill_value(empty, dtype), dtype)
     return (values, jnp.full(shape, -1, jnp.int32)) if indices else values

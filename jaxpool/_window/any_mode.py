@@ -1,7 +1,8 @@
 """`window_pool`: every mode and every argument of a window pooling, in one function."""
 
+import functools
 from collections.abc import Sequence
-from typing import Literal, overload
+from typing import Literal, Unpack, overload
 
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
@@ -14,49 +15,52 @@ from jaxpool._core.types import (
     IntArray,
     Ints,
     Padding,
+    Results,
     Values,
     WithIndices,
 )
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Modes
 from jaxpool._window import execute
-from jaxpool._window.functions import cached_plan
+from jaxpool._window.functions import Windowing, cached_plan
+
+
+class _Keywords(Windowing, total=False):
+    weights: Values | None
+    footprint: Values | None
+    count_include_pad: bool | Sequence[bool]
+    divisor: float | None
+    dtype: DTypeLike | None
+    p: float
+    ddof: float
+    eps: float
+    min_count: int
 
 
 @overload
 def window_pool(
     inputs: Values, mode: str, window_shape: Ints | None, strides: Ints | None = ...,
-    padding: Padding = ..., *, weights: Values | None = ..., footprint: Values | None = ...,
-    boundary: Boundaries = ..., return_indices: Literal[False] = ..., dilation: Ints = ...,
-    ceil_mode: CeilMode = ..., axes: Ints | None = ..., mask: Values | None = ...,
-    lengths: IntArray | None = ..., empty: ArrayLike | None = ...,
-    count_include_pad: bool | Sequence[bool] = ..., divisor: float | None = ...,
-    dtype: DTypeLike | None = ..., p: float = ..., ddof: float = ..., eps: float = ...,
-    implementation: Implementation = ...,
+    padding: Padding = ..., *, return_indices: Literal[False] = ..., **more: Unpack[_Keywords],
 ) -> Array: ...  # fmt: skip
 @overload
 def window_pool(
     inputs: Values, mode: str, window_shape: Ints | None, strides: Ints | None = ...,
-    padding: Padding = ..., *, weights: Values | None = ..., footprint: Values | None = ...,
-    boundary: Boundaries = ..., return_indices: Literal[True], dilation: Ints = ...,
-    ceil_mode: CeilMode = ..., axes: Ints | None = ..., mask: Values | None = ...,
-    lengths: IntArray | None = ..., empty: ArrayLike | None = ...,
-    count_include_pad: bool | Sequence[bool] = ..., divisor: float | None = ...,
-    dtype: DTypeLike | None = ..., p: float = ..., ddof: float = ..., eps: float = ...,
-    implementation: Implementation = ...,
+    padding: Padding = ..., *, return_indices: Literal[True], **more: Unpack[_Keywords],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def window_pool(
-    inputs: Values, mode: str, window_shape: Ints | None, strides: Ints | None = ...,
-    padding: Padding = ..., *, weights: Values | None = ..., footprint: Values | None = ...,
-    boundary: Boundaries = ..., return_indices: bool, dilation: Ints = ...,
-    ceil_mode: CeilMode = ..., axes: Ints | None = ..., mask: Values | None = ...,
-    lengths: IntArray | None = ..., empty: ArrayLike | None = ...,
-    count_include_pad: bool | Sequence[bool] = ..., divisor: float | None = ...,
-    dtype: DTypeLike | None = ..., p: float = ..., ddof: float = ..., eps: float = ...,
-    implementation: Implementation = ...,
-) -> Array | WithIndices: ...  # fmt: skip
+    inputs: Values, mode: Modes, window_shape: Ints | None, strides: Ints | None = ...,
+    padding: Padding = ..., *, return_indices: Literal[False] = ..., **more: Unpack[_Keywords],
+) -> tuple[Array, ...]: ...  # fmt: skip
+@overload
+def window_pool(
+    inputs: Values, mode: str | Modes, window_shape: Ints | None, strides: Ints | None = ...,
+    padding: Padding = ..., *, return_indices: bool, **more: Unpack[_Keywords],
+) -> Results: ...  # fmt: skip
 def window_pool(
     inputs: Values,
-    mode: str,
+    mode: str | Modes,
     window_shape: Ints | None,
     strides: Ints | None = None,
     padding: Padding = "VALID",
@@ -77,8 +81,9 @@ def window_pool(
     p: float = 2,
     ddof: float = 0,
     eps: float = 0,
+    min_count: int = 1,
     implementation: Implementation = None,
-) -> Array | WithIndices:
+) -> Results:
     """Any statistic of each window's elements.
 
     Padding without a `boundary` holds no elements, so every statistic leaves it out, unless
@@ -88,11 +93,13 @@ def window_pool(
 
     Args:
         mode: "max", "min", "mean", "sum", "lp", "std", "var", "logsumexp", "prod" or "median".
-            A median is NumPy's, the mean of the middle two, and its time grows with the window.
-        weights: One for each element, spelt as `mask` is: an element of weight w counts w times.
-            For "mean" and "sum"; and, if none is negative, "std", "var" and "logsumexp".
+            A tuple of modes gives a tuple of results. `sequence_pool` has their formulas. The time
+            of a median grows with the window.
+        weights: One number for each element, in any shape that `mask` may have. An element of
+            weight w counts w times. For "mean", "sum", "std", "var" and "logsumexp".
         footprint: A static boolean array of the window's shape: which of its taps are read.
         ddof, eps: A variance is `sum((x - mean)^2) / (n - ddof) + eps`, and "std" is its root.
+        min_count: A window with fewer elements gives `empty`, as with pandas' `min_periods`.
 
     >>> window_pool(jnp.array([1.0, 9.0, 2.0, 3.0]), "median", 3, 1, "CIRCULAR", axes=0).tolist()
     [3.0, 2.0, 3.0, 2.0]
@@ -102,9 +109,23 @@ def window_pool(
     True
     """
     x = checks.array("inputs", inputs)
-    plan = cached_plan(
-        x.shape, mode, window_shape, strides, padding, footprint=footprint, boundary=boundary,
-        dilation=dilation, ceil_mode=ceil_mode, axes=axes, count_include_pad=count_include_pad,
-        divisor=divisor, dtype=dtype, p=p, ddof=ddof, eps=eps, implementation=implementation,
+    plan_of = functools.partial(
+        cached_plan, footprint=footprint, boundary=boundary, dilation=dilation, ceil_mode=ceil_mode,
+        axes=axes, count_include_pad=count_include_pad, divisor=divisor, dtype=dtype,
+        implementation=implementation,
     )  # fmt: skip
-    return execute.pool(plan, x, mask, empty, return_indices, weights=weights, lengths=lengths)
+    pool = functools.partial(
+        execute.pool, x=x, mask=mask, empty=empty, indices=return_indices, weights=weights,
+        lengths=lengths,
+    )  # fmt: skip
+    geometry = window_shape, strides, padding
+    if not isinstance(mode, (tuple, list)):
+        return pool(plan_of(x.shape, mode, *geometry, p=p, ddof=ddof, eps=eps, min_count=min_count))
+    chosen = options.checked(
+        Over.WINDOWS, mode, return_indices, None, None, p, ddof, eps, min_count
+    )
+    if divisor is not None:
+        options.require_owner("divisor", ["mean"], chosen.modes)
+    return chosen.packed(
+        [pool(plan) for plan in plan_of(x.shape, "mean", *geometry).for_each(chosen)]
+    )

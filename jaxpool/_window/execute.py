@@ -27,9 +27,10 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
         def formula(x: Array) -> Array | WithIndices:
             return pool_groups(WindowGroups(plan, x.ndim, mask), x, empty, indices, weights)
 
-        if isinstance(plan.mode.method, Reduction) and plan.mode.method is not Reduction.LP:
+        # The stages of overlapping windows see to their own backward pass.
+        if isinstance(plan.mode.method, Reduction) or not plan.is_whole:
             return formula(x)
-        return steps.saving_only_pooled(plan.implementation, formula)(x)
+        return steps.saving_only_pooled(formula)(x)
 
     @compiled
     def pool_windows(
@@ -44,7 +45,9 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
         if lengths is not None and 0 not in x.shape:
             each_alone = functools.partial(sequences.pool, plan, indices)
             return sharding.automatically(each_alone, *arrays, lengths, result=split)
-        if not plan.is_sliced:
+        # Slices cannot be taken on explicit mesh axes.
+        is_kernel = isinstance(plan.mode.method, Reduction) and weights is None
+        if is_kernel or (plan.is_whole and plan.mode.name != "median"):
             return sharding.pooling(run, *arrays, pooled=plan.positions, result=split)
         return sharding.automatically(run, *arrays, result=split)
 
@@ -74,8 +77,6 @@ def pool(
     """Checks the arguments that may be arrays, and pools."""
     if mask is None and empty is None and weights is None and lengths is None and indices is False:
         return _program(plan, False)(x)
-    if weights is not None:
-        plan.check_weights(weights)
     return _program(plan, checks.flag("return_indices", indices))(
         x,
         masks.for_axes(mask, x.shape, plan.positions),

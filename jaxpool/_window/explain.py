@@ -1,18 +1,29 @@
-"""Says which implementation a pooling gets, and why."""
+"""Says which kernels a pooling gets, and why, by tracing it and reading the tables."""
 
 from collections.abc import Sequence
 
 import jax
+from jax import Array
 from jax.typing import DTypeLike
 
-from jaxpool._core import checks, dtypes
-from jaxpool._core.groups import Reduction
-from jaxpool._kernels import tables as registry
-from jaxpool._kernels.windows.listed_taps import ListedTaps
-from jaxpool._primitives import steps
+from jaxpool._core import checks, dtypes, masks
+from jaxpool._core.types import Values
+from jaxpool._kernels.common.choice import PLATFORMS, Choice
+from jaxpool._kernels.common.problem import Problem, Step
+from jaxpool._primitives.steps import Runner
+from jaxpool._window.groups import WindowGroups
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
+from jaxpool._window.statistics import pool_groups
 
 _GPUS = dict.fromkeys(("cuda", "rocm", "metal"), "gpu")
+
+
+def _platform(name: str | None) -> str:
+    if name is None:
+        device = jax.config.values["jax_default_device"] or jax.default_backend()
+        name = getattr(device, "platform", device)
+        return name if name in PLATFORMS else "gpu"
+    return checks.choice("platform", name, PLATFORMS, _GPUS)
 
 
 def explain(
@@ -21,38 +32,40 @@ def explain(
     dtype: DTypeLike = "float32",
     *,
     platform: str | None = None,
+    mask: Values | None = None,
+    weights: Values | None = None,
 ) -> str:
-    """Says which implementation runs `spec` on one device, and why.
+    """Says which implementation runs `spec` forward on one device, and why.
 
-    The first word is "native", "xla" or "reference". Nothing is compiled or computed.
+    The first word is "native", "xla" or "reference". A statistic that takes several kernels has
+    "then" between them. Nothing is compiled or computed.
 
     Args:
         platform: "cpu", "gpu" or "tpu", which need not be present. Default: the default device's.
+        mask, weights: Those of the call, if it has any. They can change the kernel. True will do.
 
     >>> print(explain(PoolSpec("max", (2, 2), 2), (8, 32, 32, 3), "float32", platform="tpu"))
     xla: the native kernels run on CPUs, and this is for a TPU; `reduce_window` and select-and-...
     max pooling, window 2x2, strides (2, 2): float32[8, 32, 32, 3] -> float32[8, 16, 16, 3]
     """
     shape, dtype = checks.shape("input_shape", input_shape), dtypes.canonical(dtype)
-    plan = resolve(require_spec(spec), shape)
-    plan.check(dtype)
-    if platform is None:
-        device = jax.config.values["jax_default_device"] or jax.default_backend()
-        platform = getattr(device, "platform", device)
-        platform = platform if platform in registry.PLATFORMS else "gpu"
-    target = registry.Target(checks.choice("platform", platform, registry.PLATFORMS, _GPUS))
-    # A formula is made of sums.
-    own = plan.mode.method if isinstance(plan.mode.method, Reduction) else Reduction.SUM
-    reduction = Reduction(plan.mode.name) if plan.is_variance else own
-    problem = plan.problem(reduction, plan.operand_dtype(dtype))
-    choice = steps.choose(problem, spec.implementation, target, (problem.first_step, [shape]))
-    if plan.is_sliced and not plan.is_variance:
-        choice = registry.Choice("xla", ListedTaps(), "this statistic is plain JAX everywhere")
-    how = choice.kernels.description
-    if choice.implementation == "native" and spec.implementation is None:
+    plan, target = resolve(require_spec(spec), shape, mask is not None), _platform(platform)
+    runner, choices = Runner(spec.implementation), list[Choice]()
+
+    def recorded(step: Step, problem: Problem, *operands: Array) -> list[Array]:
+        if not problem.is_incidental:
+            choices.append(runner.choose(step, problem, [x.shape for x in operands], target))
+        return runner(step, problem, *operands)
+
+    def pool(x: Array) -> object:
+        present = masks.for_axes(mask, shape, plan.positions)
+        counts = masks.weights_for_axes(weights, shape, plan.positions)
+        plan.check(dtype, weights=counts)
+        return pool_groups(WindowGroups(plan, x.ndim, present, run=recorded), x, weights=counts)
+
+    result = jax.eval_shape(pool, jax.ShapeDtypeStruct(shape, dtype))
+    kernels = [f"{c.implementation}: {c.reason}; {c.kernels.description}" for c in choices]
+    how = "; then ".join(dict.fromkeys(kernels)) or "xla: there are no elements to pool"
+    if spec.implementation is None and any(c.implementation == "native" for c in choices):
         how += " (but portable kernels when exported, or split over automatic mesh axes)"
-    result = f"{plan.result_dtype(dtype)}{list(spec.output_shape(shape))}"
-    return (
-        f"{choice.implementation}: {choice.reason}; {how}\n"
-        f"{spec.describe()}: {dtype}{list(shape)} -> {result}"
-    )
+    return f"{how}\n{spec.describe()}: {dtype}{list(shape)} -> {result.dtype}{list(result.shape)}"

@@ -1,7 +1,7 @@
 """The window functions. Their positional arguments and defaults are Flax's."""
 
 import functools
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
@@ -42,29 +42,33 @@ def cached_plan(shape: Shape, *given: object, **options: object) -> Plan:
     return (_checked_plan if cached else _checked_plan.__wrapped__)(shape, *given, **options)
 
 
+class Windowing(TypedDict, total=False):
+    """The keyword arguments that all window functions have, for their overloads."""
+
+    dilation: Ints
+    ceil_mode: CeilMode
+    axes: Ints | None
+    mask: Values | None
+    empty: ArrayLike | None
+    implementation: Implementation
+    boundary: Boundaries
+    lengths: IntArray | None
+
+
 @overload
 def max_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: Literal[False] = ..., dilation: Ints = ..., ceil_mode: CeilMode = ...,
-    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ..., boundary: Boundaries = ...,
-    lengths: IntArray | None = ...,
+    *, return_indices: Literal[False] = ..., **more: Unpack[Windowing],
 ) -> Array: ...  # fmt: skip
 @overload
 def max_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: Literal[True], dilation: Ints = ..., ceil_mode: CeilMode = ...,
-    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ..., boundary: Boundaries = ...,
-    lengths: IntArray | None = ...,
+    *, return_indices: Literal[True], **more: Unpack[Windowing],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def max_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: bool, dilation: Ints = ..., ceil_mode: CeilMode = ...,
-    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ..., boundary: Boundaries = ...,
-    lengths: IntArray | None = ...,
+    *, return_indices: bool, **more: Unpack[Windowing],
 ) -> Array | WithIndices: ...  # fmt: skip
 def max_pool(
     inputs: Values,
@@ -129,26 +133,17 @@ def max_pool(
 @overload
 def min_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: Literal[False] = ..., dilation: Ints = ..., ceil_mode: CeilMode = ...,
-    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ..., boundary: Boundaries = ...,
-    lengths: IntArray | None = ...,
+    *, return_indices: Literal[False] = ..., **more: Unpack[Windowing],
 ) -> Array: ...  # fmt: skip
 @overload
 def min_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: Literal[True], dilation: Ints = ..., ceil_mode: CeilMode = ...,
-    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ..., boundary: Boundaries = ...,
-    lengths: IntArray | None = ...,
+    *, return_indices: Literal[True], **more: Unpack[Windowing],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def min_pool(
     inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: bool, dilation: Ints = ..., ceil_mode: CeilMode = ...,
-    axes: Ints | None = ..., mask: Values | None = ..., empty: ArrayLike | None = ...,
-    implementation: Implementation = ..., boundary: Boundaries = ...,
-    lengths: IntArray | None = ...,
+    *, return_indices: bool, **more: Unpack[Windowing],
 ) -> Array | WithIndices: ...  # fmt: skip
 def min_pool(
     inputs: Values,

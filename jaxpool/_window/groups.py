@@ -2,21 +2,36 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxpool._core import dtypes
 from jaxpool._core.geometry import Axis
-from jaxpool._core.groups import Groups, Reduction, only_where
+from jaxpool._core.groups import Groups, Reduction, Settings, only_where
+from jaxpool._core.merging import Merge, Partial
+from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import WithIndices
+from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows.masked import spanning
+from jaxpool._kernels.windows.median import LARGEST_NETWORK
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._primitives import steps
+from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._primitives.steps import Runner
 from jaxpool._window.integer_mean import exact_mean
 from jaxpool._window.plan import Plan
+
+
+@jax.custom_jvp
+def _with_derivative_where(x: Array, is_read: Array) -> Array:
+    return x
+
+
+_with_derivative_where.defjvps(lambda change, _, x, is_read: jnp.where(is_read, change, 0), None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,8 +46,12 @@ class Tile:
 class WindowGroups(Groups):
     """The windows of a plan, over arrays of rank `ndim`."""
 
-    def __init__(self, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None) -> None:
+    def __init__(
+        self, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None,
+        run: Run | None = None,
+    ) -> None:  # fmt: skip
         self.plan, self.mask, self.is_tile = plan, mask, tile is not None
+        self.run = run or Runner(plan.implementation)
         self.axes = tile.axes if tile else plan.axes
         self.at = divisors.output_positions(self.axes, ndim)
         self.present = mask
@@ -45,33 +64,27 @@ class WindowGroups(Groups):
         problem = self.plan.problem(reduction, dtype, self.mask is None and not self.is_tile)
         return dataclasses.replace(problem, axes=self.axes)
 
-    def run(self, problem: Windows, x: Array) -> Array:
+    def pooled(self, problem: Windows, x: Array) -> Array:
         x = x.astype(problem.dtype)
         if self.present is not None and problem.mode in (Reduction.MAX, Reduction.MIN):
-            return steps.pool(problem, self.plan.implementation, x, self.present)
-        return steps.pool(problem, self.plan.implementation, self.zeroed(x))
+            return problem.pool(self.run, x, self.present)
+        return problem.pool(self.run, self.zeroed(x))
 
     def reduce(self, reduction: Reduction, x: Array) -> Array:
         problem = self.problem(reduction, x.dtype)
         match reduction:
             case Reduction.MAX | Reduction.MIN | Reduction.SUM:
-                return self.run(problem, x)
+                return self.pooled(problem, x)
             case Reduction.MEAN:
                 return self._mean(problem, x)
             case Reduction.SQRT:
-                return self.run(problem, x) / jnp.sqrt(self.divisors().astype(problem.dtype))
-            case Reduction.LP:
-                x = self.zeroed(x.astype(problem.dtype))
-                # `abs` has the derivative 1 at 0.
-                return self.run(problem, x if problem.mode is reduction else x * jnp.sign(x))
+                return self.pooled(problem, x) / jnp.sqrt(self.divisors().astype(problem.dtype))
         raise NotImplementedError(f"Windows have no {reduction}")
 
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
         problem = self.problem(reduction, x.dtype)
         mask = [] if self.present is None else [self.present]
-        values, winner = steps.pool_with_winners(
-            problem, self.plan.implementation, x.astype(problem.dtype), *mask
-        )
+        values, winner = self.run(Step.EXTREME_AND_WINNER, problem, x.astype(problem.dtype), *mask)
         return values, self.indices(problem, winner)
 
     def indices(self, problem: Windows, winner: Array) -> Array:
@@ -79,10 +92,10 @@ class WindowGroups(Groups):
 
     def _mean(self, problem: Windows, x: Array) -> Array:
         if problem.mode is Reduction.MEAN:
-            return self.run(problem, x)
+            return self.pooled(problem, x)
         result = self.plan.mean_dtype(x.dtype)
         if dtypes.is_inexact(x.dtype) or dtypes.is_inexact(result):
-            totals = self.run(problem, x)
+            totals = self.pooled(problem, x)
             totals = totals.astype(dtypes.widened(totals.dtype, dtypes.working(result)))
             return totals / self.divisors().astype(totals.dtype)
         bound = int(max(self.plan.area, self.plan.divisor or 0))
@@ -97,7 +110,8 @@ class WindowGroups(Groups):
         if self.mask is None or self.present is None:
             return self._taps()
         problem = self.problem(Reduction.SUM, np.dtype(np.uint8))
-        return self.run(problem, spanning(self.present, problem))
+        problem = dataclasses.replace(problem, is_incidental=True)
+        return self.pooled(problem, spanning(self.present, problem))
 
     def divisors(self) -> Array:
         """What a mean divides by."""
@@ -111,8 +125,59 @@ class WindowGroups(Groups):
     def zeroed(self, x: Array) -> Array:
         return x if self.present is None else only_where(self.present, x, jnp.zeros((), x.dtype))
 
+    def only_read(self, x: Array) -> Array:
+        """`x`, with no derivative where no window reads it: its NaN times 0 would be NaN."""
+        if not dtypes.is_inexact(x.dtype) or (
+            self.plan.footprint is None and all(axis.reads_all for axis in self.axes)
+        ):
+            return x
+        problem = self.problem(Reduction.SUM, np.dtype(np.float32))
+        problem = dataclasses.replace(problem, is_incidental=True)
+        ones = jnp.ones(problem.pooled_shape((1,) * x.ndim), problem.dtype)
+        return _with_derivative_where(x, self.run(Step.SPREAD, problem, ones)[0] > 0)
+
+    @property
+    def overlap(self) -> bool:
+        return not self.plan.is_whole
+
     def expand(self, pooled: Array) -> Array:
-        return pooled if self.plan.is_whole else super().expand(pooled)
+        return super().expand(pooled) if self.overlap else pooled
+
+    def summary(self, name: str, *operands: Array, **fields: Any) -> list[Array]:
+        fields = {"axes": self.axes, "footprint": self.plan.footprint} | fields
+        problem = WindowSummary(name=name, dtype=operands[0].dtype, **fields)
+        return self.run(Step.SUMMARY, problem, *operands)
+
+    def in_stages(self, merge: Merge, elements: Partial) -> Partial:
+        mass, heft = jax.tree.map(self.zeroed, (elements.mass, elements.heft))
+        arrays, layout = jax.tree.flatten(elements._replace(mass=mass, heft=heft))
+        found = self.summary("merge", *arrays, merge=merge, layout=layout)
+        # A window may have more sums than an element, whose one value stood in their place.
+        count = len(found) - len(arrays) + 1
+        return jax.tree.unflatten(
+            jax.tree.structure(elements._replace(sums=elements.sums * count)), found
+        )
+
+    def shortcuts(
+        self, names: Sequence[str], x: Array, settings: Settings, indices: bool
+    ) -> dict[str, Array]:
+        (name,) = names
+        x = x.astype(dtypes.working(x.dtype))
+        present = jnp.ones((1,) * x.ndim, bool) if self.present is None else self.present
+        if name == "median" and (self.overlap or surely_at_most(self.plan.area, LARGEST_NETWORK)):
+            is_full = self.present is None and not any(a.extended.is_padded for a in self.axes)
+            (values,) = self.summary(name, x, present, *([] if is_full else [self.count()]))
+        elif name == "prod" and self.overlap:
+            (values,) = self.summary(name, only_where(present, x, 1))
+        elif name in ("var", "std") and self.overlap and self.present is None:
+            count = jnp.broadcast_to(
+                self.count(), jnp.broadcast_shapes(*(a.shape for a in self.at))
+            )
+            axes = tuple(dataclasses.replace(axis, include_pad=False) for axis in self.axes)
+            (values,) = self.summary(name, x, count, settings=settings, axes=axes)
+        else:
+            return {}
+        return {name: values}
 
     def may_be_empty(self) -> bool:
         plan = self.plan

@@ -9,17 +9,16 @@ from jax import Array
 
 from jaxpool._core import checks, dtypes, geometry
 from jaxpool._core.geometry import Axis, Footprint, Tiling
-from jaxpool._core.groups import Reduction
+from jaxpool._core.groups import Reduction, Settings
 from jaxpool._core.sizes import is_symbolic, surely_at_most, surely_less
 from jaxpool._core.types import Boundary, Implementation
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._statistics import table as modes
-from jaxpool._statistics.table import Mode
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Mode, Over
 
 # Up to here, dividing a sum of bytes in float32 rounds as exact arithmetic does.
 _EXACT_BYTE_DIVISOR = 2**14
 _MAX_MEDIAN_TAPS = 2**16
-_LONGEST_NORM = 16  # side whose kernel is cheaper than merging in stages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,13 +28,12 @@ class Plan:
     mode: Mode
     axes: tuple[Axis, ...]
     divisor: float | None = None
-    p: float = 2
+    settings: Settings = dataclasses.field(default_factory=Settings)
     dtype: str | None = None  # the result's: a name, or "same"
     implementation: Implementation = None
     footprint: Footprint | None = None
     binomial: bool = False  # a sum's taps have binomial weights
-    ddof: float = 0
-    eps: float = 0
+    is_lone: bool = True  # and not one of a tuple of modes
     # For `lengths`: how a lone axis's windows and boundary lie on a shorter one. None for bins.
     tiling: Tiling | None = None
     boundary: Boundary | None = None
@@ -60,20 +58,10 @@ class Plan:
     def is_whole(self) -> bool:
         return geometry.are_whole(self.axes) and self.footprint is None and not self.binomial
 
-    @property
-    def is_sliced(self) -> bool:
-        """Whether the mode reads the windows' taps itself, as `statistics.py` has it."""
-        method = self.mode.method
-        if method is Reduction.LP and self.p not in (1, math.inf):
-            return bool(self.footprint) or any(
-                surely_less(_LONGEST_NORM, axis.window) and axis.out != 1 for axis in self.axes
-            )
-        return method is Reduction.MEDIAN or (self.mode.merges and not self.is_whole)
-
-    @property
-    def is_variance(self) -> bool:
-        """Of overlapping windows, which has a kernel of its own."""
-        return self.mode.name in (Reduction.VAR, Reduction.STD) and self.is_sliced
+    def for_each(self, chosen: options.Options) -> tuple["Plan", ...]:
+        """The same windows, for each of several modes."""
+        same = dataclasses.replace(self, settings=chosen.settings, is_lone=not chosen.is_tuple)
+        return tuple(dataclasses.replace(same, mode=mode) for mode in chosen.modes)
 
     def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
         if self.dtype == "same" and dtype != bool:
@@ -87,8 +75,8 @@ class Plan:
         result = self.result_dtype(dtype, weighted)
         if self.mode.selects or self.mode.method is Reduction.MEAN:
             return dtype
-        if dtypes.is_inexact(result):
-            return dtype if self.dtype is None else dtypes.widened(dtype, result)
+        if dtypes.is_inexact(result) or self.mode.method is not Reduction.SUM or weighted:
+            return dtype if self.dtype is None else dtypes.widened(dtype, dtypes.working(result))
         # Narrow integers stay so where int32 holds their sums, since bytes have native kernels.
         is_narrow = not dtypes.is_inexact(dtype) and self._fits_int32(dtype)
         return dtype if is_narrow else dtypes.widened(dtype, result)
@@ -102,11 +90,6 @@ class Plan:
             Windows, axes=self.axes, footprint=self.footprint, binomial=self.binomial
         )
         carrier = dtypes.carrier(dtype)
-        if reduction is Reduction.LP:
-            reduction = {1: Reduction.SUM, math.inf: Reduction.MAX}.get(self.p, reduction)
-            return windows(mode=reduction, dtype=dtypes.working(dtype), p=self.p)
-        if reduction in (Reduction.VAR, Reduction.STD):
-            return windows(mode=reduction, dtype=dtypes.working(dtype))
         if reduction is Reduction.SQRT:
             return windows(mode=Reduction.SUM, dtype=dtypes.working(dtype))
         if reduction is not Reduction.MEAN:
@@ -124,22 +107,13 @@ class Plan:
         is_result = self.mode.method is Reduction.MEAN
         return self.result_dtype(dtype) if is_result else dtypes.of_mean(dtype)
 
-    def check_weights(self, weights: object) -> None:
-        """Outside `jit`, where their values may be known."""
-        if not isinstance(self.mode.method, Reduction) and not self.is_whole:
-            checks.none_negative("weights", weights, f"{self.mode.name} over windows")
-
     def check(self, dtype: np.dtype, indices: bool = False, weights: Array | None = None) -> None:
         """Refuses what the arguments allow one by one, but not together or not on this input."""
         result = self.result_dtype(dtype)
-        modes.check_dtypes(self.mode, dtype, result, weights)
-        modes.check_indices(self.mode, modes.Over.WINDOWS, indices)
-        if self.implementation == "native" and self.is_sliced and not self.is_variance:
-            raise ValueError(
-                f'`implementation`="native" cannot run: there is no native kernel for '
-                f"{self.mode.name} pooling. Leave it as None."
-            )
-        slides_median = self.mode.method is Reduction.MEDIAN and not self.is_whole
+        options.check_dtypes(self.mode, dtype, result, self.is_lone)
+        options.check_weights(self.mode, weights)
+        options.check_indices(self.mode, Over.WINDOWS, indices)
+        slides_median = self.mode.name == "median" and not self.is_whole
         if slides_median and surely_less(_MAX_MEDIAN_TAPS, self.area):
             raise ValueError(
                 f"`window_shape` holds {self.area} elements, and a median's at most "

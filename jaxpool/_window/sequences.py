@@ -16,9 +16,10 @@ from jaxpool._core.geometry import Axis, Tiling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import ceil_div
 from jaxpool._core.types import Boundary, Shape, WithIndices
-from jaxpool._kernels.rows.problem import Segments
+from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.windows import taps
-from jaxpool._primitives import steps
+from jaxpool._primitives.steps import Runner
 from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 from jaxpool._window.statistics import default_empty, pool_groups
@@ -104,13 +105,13 @@ def _gathered(plan: Plan, array: Array, positions: Array) -> Array:
     ids = jnp.broadcast_to(lax.squeeze(positions, range(at + 1, 0)), (*batch, positions.shape[at]))
     is_carried = dtypes.is_inexact(array.dtype) and array.dtype.itemsize > 1
     dtype = array.dtype if is_carried else dtypes.accumulator(array.dtype)
-    sums = Segments(
+    sums = Rows(
         mode=Reduction.SUM, dtype=dtype, position=at, by_offsets=False,
-        rows=positions.shape[at], groups=array.shape[at],
+        rows=positions.shape[at], elements=positions.shape[at], groups=array.shape[at],
+        is_incidental=True,
     )  # fmt: skip
     rows = jnp.broadcast_to(array, (*batch, *array.shape[at:])).astype(sums.dtype)
-    how = None if plan.implementation == "native" else plan.implementation
-    return steps.spread(sums, how, rows, ids).astype(array.dtype)
+    return Runner(plan.implementation)(Step.SPREAD, sums, rows, ids)[0].astype(array.dtype)
 
 
 def pool(
@@ -143,7 +144,7 @@ def pool(
     exists = axiswise.positions(axis.out, at, x.ndim) < layout.outputs
     if plan.mode.method is Reduction.MEAN and weights is None:
         # Padding that counts is a zero that is present.
-        exists &= windows.count() > 0
+        exists &= windows.count() >= plan.settings.min_count
         x, padding = windows.zeroed(x), layout.is_counted & ~layout.is_element
         windows = WindowGroups(plain, x.ndim, present | padding)
     pooled = pool_groups(windows, x, empty, indices, None if weights is None else laid_out(weights))

@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes, geometry
+from jaxpool._core.groups import Settings
 from jaxpool._core.types import (
     Boundaries,
     Boundary,
@@ -26,7 +27,8 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
-from jaxpool._statistics import table as modes
+from jaxpool._statistics import options, table
+from jaxpool._statistics.mode import Over
 from jaxpool._window import arguments, execute, sequences
 from jaxpool._window.plan import Plan
 
@@ -82,6 +84,7 @@ class PoolSpec:
     footprint: arguments.NestedFlags | None
     ddof: float
     eps: float
+    min_count: int
 
     def __init__(
         self,
@@ -103,8 +106,13 @@ class PoolSpec:
         footprint: Values | None = None,
         ddof: float = 0,
         eps: float = 0,
+        min_count: int = 1,
     ) -> None:
-        mode, axes = modes.named(mode, modes.Over.WINDOWS).name, checks.axes(axes)
+        if isinstance(mode, (tuple, list)):
+            raise TypeError(
+                f"A PoolSpec has one `mode`, got {mode!r}. For several, use `window_pool`."
+            )
+        found, axes = table.named(mode, Over.WINDOWS), checks.axes(axes)
         sizes = (
             (1,)
             if window_shape is None
@@ -130,33 +138,26 @@ class PoolSpec:
         empty = None if empty is None else checks.number("empty", empty)
         vars(self).update(
             window,
-            mode=mode,
+            **vars(options.settings([found], p, ddof, eps, min_count)),
+            mode=found.name,
             ceil_mode=arguments.ceil_mode(ceil_mode),
             count_include_pad=arguments.include_pad(count_include_pad, rank),
             divisor=None if divisor is None else checks.positive("divisor", divisor),
             axes=axes,
-            p=checks.positive("p", p, infinite=True),
             dtype=arguments.dtype(dtype),
             # One NaN object, so that equal specs compare and hash as equal.
             empty=math.nan if empty != empty else empty,
             implementation=checks.implementation(implementation),
             boundary=arguments.boundary(boundary, rank, window["padding"]),
             footprint=arguments.footprint(footprint, window["window_shape"]),
-            ddof=checks.not_negative("ddof", ddof),
-            eps=checks.not_negative("eps", eps),
         )
-        for name, default, owners in (
-            ("divisor", None, ["mean"]),
-            ("dtype", None, ["mean", "sum"]),
-            ("p", 2, ["lp"]),
-            ("ddof", 0, ["std", "var"]),
-            ("eps", 0, ["std", "var"]),
-        ):
-            if mode not in owners and getattr(self, name) != default:
-                raise ValueError(
-                    f"`{name}` applies to {' and '.join(owners)} pooling, not {mode}. Leave it out."
-                )
-        if mode == "sum" and self.dtype != "same":
+        if divisor is not None:
+            options.require_owner("divisor", ["mean"], [found])
+        if dtype is not None and found.selects:
+            raise ValueError(
+                f"`dtype` does not apply to {found.name}. Leave it out, and cast the result."
+            )
+        if found.name != "mean" and self.dtype != "same":
             dtypes.requested(self.dtype)
 
     @overload
@@ -231,10 +232,13 @@ class PoolSpec:
         kept = jnp.where(factor == 0, 0, jnp.asarray(factor, wide) * previous.astype(wide))
         return (kept + gradient.astype(wide)).astype(x.dtype)
 
+    def _fields(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def _arguments(self) -> dict[str, object]:
         """The keyword arguments that differ from their defaults."""
         plain = vars(PoolSpec(self.mode, self.window_shape))
-        return {name: value for name, value in vars(self).items() if value != plain[name]}
+        return {name: value for name, value in self._fields().items() if value != plain[name]}
 
     def __eq__(self, other: object) -> bool:
         # Unlike fields compared one by one, dicts take the one NaN object for equal to itself.
@@ -265,7 +269,7 @@ class PoolSpec:
                 return [plain(entry) for entry in value]
             return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
-        return {"version": FORMAT_VERSION} | {name: plain(v) for name, v in vars(self).items()}
+        return {"version": FORMAT_VERSION} | {name: plain(v) for name, v in self._fields().items()}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, object]) -> "PoolSpec":
@@ -332,10 +336,9 @@ def resolve(spec: PoolSpec, shape: Shape, has_mask: bool = False) -> Plan:
 
     axes = sorted(map(axis, range(len(positions)), positions), key=lambda axis: axis.position)
     checks.growth("padding", shape, geometry.pooled_shape(shape, axes))
-    plan = Plan(
-        modes.named(spec.mode, modes.Over.WINDOWS), tuple(axes), spec.divisor, spec.p, spec.dtype,
-        spec.implementation, ddof=spec.ddof, eps=spec.eps,
-    )  # fmt: skip
+    settings = Settings(spec.p, spec.ddof, spec.eps, spec.min_count)
+    mode = table.named(spec.mode, Over.WINDOWS)
+    plan = Plan(mode, tuple(axes), spec.divisor, settings, spec.dtype, spec.implementation)
     if spec.footprint is not None:
         in_order = np.transpose(np.asarray(spec.footprint), np.argsort(positions))
         plan = dataclasses.replace(plan, footprint=tuple(np.flatnonzero(in_order).tolist()))

@@ -77,9 +77,9 @@ def _variance(taps: _Taps) -> None:
     chain.add("Unsqueeze", _LAST)
     chain.add("Sub", elements, ...)
     chain.add("Mul", ..., ...)
-    taps.mean(np.where(counts > plan.ddof, counts - plan.ddof, math.inf))
-    if plan.eps:
-        chain.add("Add", taps.constant(plan.eps))
+    taps.mean(np.where(counts > plan.settings.ddof, counts - plan.settings.ddof, math.inf))
+    if plan.settings.eps:
+        chain.add("Add", taps.constant(plan.settings.eps))
 
 
 def _median(taps: _Taps) -> None:
@@ -118,12 +118,12 @@ def add_taps(chain: Chain, plan: Plan, dtype: np.dtype, empty: np.ndarray) -> No
             taps.reduce("ReduceSum", 0)
         case "mean":
             taps.mean(plan.divisor or taps.counts(for_mean=True))
-        case "lp" if plan.p == math.inf:
+        case "lp" if plan.settings.p == math.inf:
             taps.reduce("ReduceMax", 0)
         case "lp":
-            chain.add("Pow", taps.constant(plan.p))
+            chain.add("Pow", taps.constant(plan.settings.p))
             taps.reduce("ReduceSum", 0)
-            chain.add("Pow", taps.constant(1 / plan.p))
+            chain.add("Pow", taps.constant(1 / plan.settings.p))
         case "prod":
             taps.reduce("ReduceProd", 1)
         case "logsumexp":
@@ -134,6 +134,6 @@ def add_taps(chain: Chain, plan: Plan, dtype: np.dtype, empty: np.ndarray) -> No
             _median(taps)
     if mode == "std":
         chain.add("Sqrt")
-    is_enough = np.asarray(taps.counts() > (plan.ddof if mode in ("var", "std") else 0))
+    is_enough = np.asarray(taps.counts() > (plan.settings.ddof if mode in ("var", "std") else 0))
     if not is_enough.all():
         chain.add("Where", is_enough, ..., empty)

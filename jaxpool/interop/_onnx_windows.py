@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxpool._core import checks, dtypes
 from jaxpool._core.geometry import Axis, Tiling, adaptive_axis, window_axis
-from jaxpool._statistics import table as modes
+from jaxpool._statistics import table
+from jaxpool._statistics.mode import Over
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._onnx_graph import Chain
 
@@ -116,7 +117,7 @@ def add_boundaries(chain: Chain, axes: Sequence[Axis]) -> list[Axis]:
 
 
 def empty_value(spec: PoolSpec, dtype: np.dtype) -> np.ndarray:
-    selects, mode = spec.mode in ("max", "min"), modes.named(spec.mode, modes.Over.WINDOWS)
+    selects, mode = spec.mode in ("max", "min"), table.named(spec.mode, Over.WINDOWS)
     default = dtypes.identity(dtype, spec.mode == "max") if selects else mode.empty
     empty = checks.scalar("empty", default if spec.empty is None else spec.empty)
     return np.asarray(dtypes.fill_value(empty, dtype))

@@ -58,8 +58,8 @@ def as_text(content: bytes | str) -> str:
     return content if isinstance(content, str) else content.decode(json.detect_encoding(content))
 
 
-def _without_conflicts(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    found = dict(pairs)
+def _without_conflicts(given: Iterable[tuple[str, object]]) -> dict[str, object]:
+    found = dict(pairs := list(given))
     for key, value in pairs:
         if value is not found[key] and value != found[key]:
             raise ValueError(f"`{key}` is both {value!r} and {found[key]!r}. Keep one.")

@@ -37,14 +37,14 @@ def pool_groups(
     *,
     mask=None,
     empty=None,
-    count_include_pad=True,
+    count_include_pad=None,
     divisor=None,
     p=2,
     cotangent=None,
 ):
     """Values, indices, and the gradient for `cotangent`, in float64 or exact integers."""
     rank, dtype = len(axes), np.asarray(x).dtype
-    include = per_axis(count_include_pad, rank)
+    include = per_axis(mask is None if count_include_pad is None else count_include_pad, rank)
     axes, groups, include = zip(*sorted(zip(axes, groups, include, strict=True)), strict=True)
     front = range(rank)
     present = np.moveaxis(

@@ -9,27 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core.groups import Reduction
 from jaxpool._kernels.boxes import pixels as table
 from jaxpool._kernels.boxes import samples as sampling
 from jaxpool._kernels.boxes.problem import Regions
 from jaxpool._kernels.boxes.samples import Samples
-from jaxpool._kernels.common.problem import Kernel, Results, Step
+from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls
 from jaxpool._kernels.native.calls import Attributes, integers
 
 _AXES = ("depth", "height", "width")
-
-
-def obstacle(problem: Regions) -> str | None:
-    """Why the native kernels cannot run `problem`, if they cannot."""
-    if problem.mode is Reduction.MAX and problem.sampling != "pixels":
-        return 'the native kernels take only the "mean" of interpolated points'
-    return calls.dtype_obstacle(problem, calls.FLOATS)
-
-
-def kernel(step: Step) -> Kernel | None:
-    return functools.partial(_call, step) if step in calls.STEPS else None
 
 
 def _by_axis(values: Sequence[int], missing: int = 1) -> Attributes:
@@ -65,7 +53,7 @@ def _attributes(problem: Regions, batch: int, channels: int) -> Attributes:
     }
 
 
-def _call(step: Step, problem: Regions, *operands: Array) -> Results:
+def call(step: Step, problem: Regions, *operands: Array) -> Results:
     *data, spans, maps = operands
     grouping, batch = (*_tables(problem, spans, maps), maps), math.prod(maps.shape[:-1])
     if step.is_backward:

@@ -59,7 +59,7 @@ def over_pixels(step: Step, kernel: Kernel) -> Kernel:
         rows = itertools.pairwise(level_rows(problem))
         return [
             lax.slice_in_dim(pixels, *own).reshape(shape).astype(problem.dtype)
-            for own, shape in zip(rows, problem.input_shapes(cotangent.shape), strict=True)
+            for own, (shape, _) in zip(rows, problem.results(step, [cotangent.shape]), strict=True)
         ]
 
     return over_batch(cast(Kernel, backward) if step.is_backward else forward)

@@ -3,11 +3,16 @@
 import dataclasses
 import functools
 import math
-from typing import Literal, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
 from jaxpool._core.sizes import larger
 from jaxpool._core.types import Shape
-from jaxpool._kernels.common.problem import Problem
+from jaxpool._kernels.common.problem import TRANSPOSES, Changes, Jvp, Problem, Run, Step
 
 Sampling: TypeAlias = Literal["pixels", "points", "corners"]
 
@@ -31,7 +36,6 @@ class Regions(Problem):
     sampling: Sampling
     ratio: int = 0  # points per bin and axis; 0: about one per pixel
     position_sensitive: bool = False  # bin `b` of `n` reads the input's channels `b::n`
-    differentiable_spans: bool = False
     slopes: tuple[int, ...] = ()  # the columns of the spans that the weights are differentiated by
 
     @property
@@ -50,9 +54,11 @@ class Regions(Problem):
     def pooled_shape(self, input_shape: Shape) -> Shape:
         return (*super().pooled_shape(input_shape)[:-1], input_shape[-1] // self.channel_groups)
 
-    def input_shapes(self, pooled_shape: Shape) -> list[Shape]:
-        batch, channels = pooled_shape[: -2 - self.rank], pooled_shape[-1] * self.channel_groups
-        return [(*batch, self.images, *level, channels) for level in self.levels]
+    def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+        if not step.is_backward:
+            return super().results(step, shapes)
+        batch, channels = shapes[0][: -2 - self.rank], shapes[0][-1] * self.channel_groups
+        return [((*batch, self.images, *level, channels), self.dtype) for level in self.levels]
 
     def most(self, axis: int) -> int:
         """A bound on a bin's samples along `axis`. They lie over half a pixel apart."""
@@ -67,5 +73,70 @@ class Regions(Problem):
         return {
             column: dataclasses.replace(self, slopes=tuple(sorted((*self.slopes, column))))
             for column in range(2 * self.rank)
-            if self.differentiable_spans and column % self.rank not in taken
+            if column % self.rank not in taken
         }
+
+    def _data(self, step: Step) -> int:
+        """How many of a step's operands it is linear in."""
+        return 1 if step.is_backward else len(self.levels)
+
+    def tangent(
+        self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        """The linear step on the data's tangents, plus each column's tangent times its slope."""
+        count, moved = self._data(step), changes[-2]
+        data, rest, own = primals[:count], list(primals[count:]), step
+        if step in (Step.EXTREME, Step.EXTREME_AND_WINNER):
+            results = run(Step.EXTREME_AND_WINNER, self, *primals)
+            own, rest = Step.PICK, [results[1], *rest]
+        else:
+            results = run(step, self, *primals)
+        parts = []
+        if any(change is not None for change in changes[:count]):
+            pairs = zip(data, changes[:count], strict=True)
+            dense = (jnp.zeros_like(x) if change is None else change for x, change in pairs)
+            parts.append(linear(own, self, *dense, *rest))
+        for column, slope in ({} if moved is None else self.derivatives()).items():
+            if step.is_backward:
+                scaled = _times_column(data[0], moved, column).astype(self.dtype)
+                parts.append(linear(own, slope, scaled, *rest))
+            else:
+                parts.append([_times_column(run(own, slope, *data, *rest)[0], moved, column)])
+        results = results[:1] if step is Step.EXTREME else results
+        found: list[Array | None] = [None] * len(results)
+        for at, terms in enumerate(zip(*parts, strict=True)):
+            wide = self.dtype if len(terms) == 1 else primals[-2].dtype
+            found[at] = functools.reduce(jnp.add, (t.astype(wide) for t in terms)).astype(
+                self.dtype
+            )
+        return results, found
+
+    def transposed(
+        self, step: Step, run: Run, cotangents: Sequence[Array], operands: Changes
+    ) -> Changes:
+        rest = operands[self._data(step) :]
+        return [*run(TRANSPOSES[step], self, *cotangents, *rest), *[None] * len(rest)]
+
+    def forward(
+        self, step: Step, run: Run, operands: Sequence[Array], vary: Sequence[bool]
+    ) -> tuple[list[Array], Any]:
+        """The levels are kept only for the sake of boxes that are differentiated."""
+        results = run(step if step is Step.TOTAL else Step.EXTREME_AND_WINNER, self, *operands)
+        saved = operands[:-2] if vary[-2] else (), (*results[1:], *operands[-2:])
+        return results[:1] if step is Step.EXTREME else results, saved
+
+    def backward(self, step: Step, run: Run, saved: Any, cotangent: Array) -> Changes:
+        (levels, rest), linear = saved, step if step is Step.TOTAL else Step.PICK
+        spans, gradients = rest[-2], run(TRANSPOSES[linear], self, cotangent, *rest)
+        if not levels:
+            return gradients
+        slopes = (run(linear, slope, *levels, *rest)[0] for slope in self.derivatives().values())
+        products = (slope.astype(spans.dtype) * cotangent.astype(spans.dtype) for slope in slopes)
+        columns = [product.sum(range(spans.ndim - 1, product.ndim)) for product in products]
+        return [*gradients, jnp.stack(columns, -1)]
+
+
+def _times_column(pooled: Array, spans: Any, column: int) -> Array:
+    """Each box's bins times its entry in a column of `spans`, in the spans' dtype."""
+    factor = jnp.expand_dims(spans[..., column], range(spans.ndim - 1, pooled.ndim))
+    return pooled.astype(spans.dtype) * factor

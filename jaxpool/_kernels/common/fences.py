@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import compat, sharding
+from jaxpool._core import jax2onnx, sharding
 
 Operands = TypeVar("Operands")
 Result = TypeVar("Result")
@@ -31,10 +31,9 @@ def after_a_barrier(function: Callable[[Operands], Result], operands: Operands) 
     return function(lax.optimization_barrier(operands))
 
 
+@jax2onnx.exported_as(jax2onnx.unfenced)
 def on_any_platform(function: Callable[[Operands], Result], operands: Operands) -> Result:
     """For plain JAX, which does not know where it will run."""
-    if compat.exporting_to_onnx():
-        return function(operands)
     arrays, tree = jax.tree.flatten(operands)
     return lax.platform_dependent(
         jax.tree.unflatten(tree, sharding.vary_together(*arrays)),

@@ -1,10 +1,13 @@
-"""What all problems share: their steps, and how kernels offer them."""
+"""What all problems share: their steps, their derivatives, and how kernels offer them.
+
+Each tangent is a linear step whose transpose is another, so both modes of differentiation work.
+"""
 
 import abc
 import dataclasses
 import enum
-from collections.abc import Callable
-from typing import ClassVar, Protocol, TypeAlias, runtime_checkable
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from jax import Array
@@ -23,21 +26,32 @@ class Step(enum.StrEnum):
     EXTREME_AND_WINNER = "extreme_and_winner"  # the same, and which element won
     PICK = "pick"  # (tangent, winner, *grouping): reads a tangent at the winners
     ROUTE = "route"  # (cotangent, winner, *grouping): its transpose
-    NORM = "norm"  # (x): an Lp norm; or a variance or its root, which has no rule for derivatives
-    NORM_TANGENT = "norm_tangent"  # (tangent, x, norms): its derivative
-    NORM_GRADIENT = "norm_gradient"  # (cotangent, x, norms): the transpose of that
     DOT = "dot"  # (x, *grouping, cotangent, guards): the transpose of `total` for its weights
-    SUMMARY = "summary"  # (x, *grouping, counts): several statistics
     SOFTMAX = "softmax"  # (x, *grouping): within each group; and its sum there, 1 or 0
+    SUMMARY = "summary"  # (x, ...): statistics that have a kernel of their own
+    CENTRED_TOTAL = "centred_total"  # (tangent, *grouping, x, means): the tangent of a variance
+    CENTRED_SPREAD = "centred_spread"  # (cotangent, *grouping, x, means): its transpose
 
     @property
     def is_backward(self) -> bool:
         """Whether it turns an array of the result's shape into one of the input's."""
-        return self in (Step.SPREAD, Step.ROUTE, Step.NORM_GRADIENT)
+        return self in (Step.SPREAD, Step.ROUTE, Step.CENTRED_SPREAD)
 
+
+_PAIRS = (
+    (Step.TOTAL, Step.SPREAD),
+    (Step.PICK, Step.ROUTE),
+    (Step.CENTRED_TOTAL, Step.CENTRED_SPREAD),
+)
+TRANSPOSES = dict(_PAIRS) | {second: first for first, second in _PAIRS}
 
 Results: TypeAlias = Array | tuple[Array, ...]
 Kernel: TypeAlias = Callable[..., Results]
+# `(step, problem, *operands) -> results`. It has the implementation, and sees to the transforms.
+Run: TypeAlias = Callable[..., list[Array]]
+# Tangents or cotangents, with None for those that are zero.
+Changes: TypeAlias = Sequence[Any]
+Jvp: TypeAlias = tuple[Sequence[Array], Changes]
 
 
 class Kernels(Protocol):
@@ -61,6 +75,8 @@ class Rerouting(Protocol):
 class Problem(abc.ABC):
     mode: Reduction
     dtype: np.dtype  # of the input
+    # A step that only keeps the books runs on whatever can, even if "native" was asked for.
+    is_incidental: bool = False
 
     # Whether `pick` and `route` need the grouping, or the winners say all.
     routes_by_grouping: ClassVar[bool] = True
@@ -75,11 +91,7 @@ class Problem(abc.ABC):
 
     @property
     def first_step(self) -> Step:
-        if self.mode in (Reduction.MAX, Reduction.MIN):
-            return Step.EXTREME
-        return (
-            Step.NORM if self.mode in (Reduction.LP, Reduction.VAR, Reduction.STD) else Step.TOTAL
-        )
+        return Step.EXTREME if self.mode in (Reduction.MAX, Reduction.MIN) else Step.TOTAL
 
     @property
     def largest(self) -> bool:
@@ -104,6 +116,67 @@ class Problem(abc.ABC):
     def input_shape(self, pooled_shape: Shape) -> Shape:
         return geometry.resized(pooled_shape, {at: size for at, (size, _) in self.sizes.items()})
 
-    def input_shapes(self, pooled_shape: Shape) -> list[Shape]:
-        """Of all that a backward step gives. Only boxes can have several inputs."""
-        return [self.input_shape(pooled_shape)]
+    def pool(self, run: Run, *operands: Array) -> Array:
+        """The pooled values."""
+        return run(self.first_step, self, *operands)[0]
+
+    def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+        """The shape and dtype of each result of a step, for operands of `shapes`."""
+        if step.is_backward:
+            return [(self.input_shape(shapes[0]), self.dtype)]
+        dtypes = [self.result_dtype] + [self.winner_dtype] * (step is Step.EXTREME_AND_WINNER)
+        return [(self.pooled_shape(shapes[0]), dtype) for dtype in dtypes]
+
+    def tangent(
+        self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        """A step's results and their tangents. Steps that take a tangent go through `linear`."""
+        if step not in (Step.EXTREME, Step.EXTREME_AND_WINNER):
+            return run(step, self, *primals), linear(step, self, changes[0], *primals[1:])
+        values, winner = run(Step.EXTREME_AND_WINNER, self, *primals)
+        (change,) = linear(Step.PICK, self, changes[0], winner, *self._for_routing(primals))
+        return ([values], [change]) if step is Step.EXTREME else ([values, winner], [change, None])
+
+    def transposed(
+        self, step: Step, run: Run, cotangents: Sequence[Array], operands: Changes
+    ) -> Changes:
+        """The cotangents of a linear step's operands. Those that it is linear in come as None."""
+        found = run(TRANSPOSES[step], self, cotangents[0], *operands[1:])
+        return [*found, *[None] * (len(operands) - 1)]
+
+    def _for_routing(self, operands: Sequence[Array]) -> Sequence[Array]:
+        return operands[1:] if self.routes_by_grouping else ()
+
+    @property
+    def gradient_is_a_broadcast(self) -> bool:
+        """Such a gradient has nothing but the input to take its split across devices from."""
+        return False
+
+    def vmapped(
+        self, step: Step, run: Run, size: int, operands: Sequence[Array],
+        dims: Sequence[int | None],
+    ) -> list[Array] | None:  # fmt: skip
+        """The results for a batch, if there is a better way than to add an axis to each operand."""
+        return None
+
+    def is_plain(self, step: Step) -> bool:
+        """Whether a step is plain JAX on every platform, and so needs none of these rules."""
+        return False
+
+    def has_backward(self, step: Step) -> bool:
+        """Whether `forward` and `backward` serve the step. They are for `jax.custom_vjp`."""
+        return step in (Step.TOTAL, Step.SPREAD, Step.EXTREME, Step.EXTREME_AND_WINNER)
+
+    def forward(
+        self, step: Step, run: Run, operands: Sequence[Array], vary: Sequence[bool]
+    ) -> tuple[list[Array], Any]:
+        """A step's results, and what `backward` needs. `vary` marks the differentiated operands."""
+        if step in TRANSPOSES:
+            return run(step, self, *operands), operands[1:]
+        results = run(Step.EXTREME_AND_WINNER, self, *operands)
+        saved = results[1], *self._for_routing(operands)
+        return results[:1] if step is Step.EXTREME else results, saved
+
+    def backward(self, step: Step, run: Run, saved: Any, cotangent: Array) -> Changes:
+        """The gradients of the first operands."""
+        return run(TRANSPOSES.get(step, Step.ROUTE), self, cotangent, *saved)

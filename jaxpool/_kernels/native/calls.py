@@ -1,6 +1,8 @@
 """Calls the C++ kernels. A problem reaches them as attributes, which they read by name."""
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
 import jax
@@ -8,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxpool._core.types import Shape
-from jaxpool._kernels.common.problem import Problem, Results, Step
+from jaxpool._kernels.common.problem import Kernel, Problem, Results, Step
 from jaxpool._kernels.native import library
 
 Attributes: TypeAlias = dict[str, Any]
@@ -21,16 +23,23 @@ _HANDLER_SUFFIXES = {
     Step.EXTREME_AND_WINNER: "_winners",
     Step.ROUTE: "_route",
 }
-STEPS = tuple(_HANDLER_SUFFIXES)
 
 FLOATS = ("float32", "float64", "bfloat16", "float16")
 BYTES = ("int8", "uint8")
 
 
-def dtype_obstacle(problem: Problem, covered: Sequence[str]) -> str | None:
-    if problem.dtype.name in covered:
-        return None
-    return f"the native kernels take {', '.join(covered)}, not {problem.dtype}"
+@dataclasses.dataclass(frozen=True)
+class Native:
+    """Kernels that are one function of `(step, problem, *operands)`."""
+
+    function: Callable[..., Results]
+
+    @property
+    def description(self) -> str:
+        return f"C++ with {library.load().instruction_set} instructions"
+
+    def kernel(self, step: Step) -> Kernel:
+        return functools.partial(self.function, step)
 
 
 def integers(**values: int) -> Attributes:
@@ -45,14 +54,10 @@ def call(
     handler: str, attributes: Attributes, step: Step, problem: Problem, data: Array, *rest: Array
 ) -> Results:
     """Runs a step. `rest` holds any winners, then any ids, offsets or indices."""
-    backward, shape = step.is_backward, input_shape(step, problem, data)
-    dtypes = [problem.dtype if backward else problem.result_dtype]
-    dtypes += [problem.winner_dtype] * (step is Step.EXTREME_AND_WINNER)
-    targets = problem.input_shapes(data.shape) if backward else [problem.pooled_shape(shape)]
     kernels = library.load()
     run = jax.ffi.ffi_call(
         kernels.target(handler + _HANDLER_SUFFIXES[step]),
-        [jax.ShapeDtypeStruct(target, dtype) for target in targets for dtype in dtypes],
+        [jax.ShapeDtypeStruct(*result) for result in problem.results(step, [data.shape])],
     )
     results = run(
         data, *rest, digest=kernels.digest, step=str(step), mode=str(problem.mode), **attributes

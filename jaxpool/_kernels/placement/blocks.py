@@ -14,8 +14,8 @@ from jax import Array, lax
 from jaxpool._core import axiswise
 from jaxpool._core.sizes import ceil_div
 from jaxpool._kernels.common.problem import Kernel, Step
+from jaxpool._kernels.placement.problem import Placement
 from jaxpool._kernels.placement.reference import ReferencePlacement
-from jaxpool._kernels.rows.problem import Placement
 
 
 def _block(rows: int, slots: int) -> int:

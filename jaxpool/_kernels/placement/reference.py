@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from jaxpool._kernels.common.batches import over_batch
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.rows.problem import Placement
+from jaxpool._kernels.placement.problem import Placement
 
 
 def _dimensions(indices: Array) -> lax.ScatterDimensionNumbers:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,13 +12,14 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxpool._core import axiswise, dtypes, scaling, sharding
-from jaxpool._core.groups import Groups, Reduction, only_where
-from jaxpool._core.types import Implementation, WithIndices
-from jaxpool._kernels.common.problem import Step
+from jaxpool._core.groups import Groups, Reduction, Settings, only_where
+from jaxpool._core.types import WithIndices
+from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.rows import membership
-from jaxpool._kernels.rows.problem import Segments
-from jaxpool._kernels.rows.summary import Links, Summary
-from jaxpool._primitives import steps
+from jaxpool._kernels.rows.problem import Rows
+from jaxpool._kernels.rows.summary import RESULTS, STATISTICS, RowSummary
+
+SUMS = (Reduction.SUM, Reduction.MEAN, Reduction.SQRT)
 
 
 @functools.partial(
@@ -35,148 +37,37 @@ class Grouping:
     is_sorted: bool = False
 
     def problem(
-        self,
-        rows: int,
-        mode: Reduction = Reduction.SUM,
-        dtype: DTypeLike = np.int32,
-        position: int = -1,
-    ) -> Segments:
-        return Segments(
-            mode=mode, dtype=np.dtype(dtype), rows=rows, groups=self.groups, position=position,
-            by_offsets=self.by_offsets, is_sorted=self.is_sorted,
+        self, rows: int, mode: Reduction = Reduction.SUM, dtype: DTypeLike = np.int32,
+        position: int = -1, **more: Any,
+    ) -> Rows:  # fmt: skip
+        return Rows(
+            mode=mode, dtype=np.dtype(dtype), rows=rows, elements=rows, groups=self.groups,
+            position=position, by_offsets=self.by_offsets, is_sorted=self.is_sorted, **more,
         )  # fmt: skip
 
 
-class RowGroups(Groups):
-    """The groups of the rows of arrays `[..., rows, *features]` of the rank of `like`."""
+def is_per_element(array: Array, rank: int) -> bool:
+    """Whether all the features share it. `rank` counts the axes up to the elements'."""
+    return all(size == 1 for size in array.shape[rank:])
 
-    def __init__(self, grouping: Grouping, like: Array, implementation: Implementation) -> None:
-        self.grouping, self.implementation, self.ndim = grouping, implementation, like.ndim
-        self.position = grouping.array.ndim - 1 - like.ndim
-        self.rows = like.shape[self.position]
 
-    @property
-    def implementation_for_integers(self) -> Implementation:
-        return self.implementation if self.implementation == "reference" else None
+def taken(x: Array, rows: Array, position: int) -> Array:
+    """`x[rows]` along one axis, with any row for padding. Its gradient adds in at least float32."""
 
-    def _problem(self, reduction: Reduction, dtype: DTypeLike) -> Segments:
-        divides = reduction in (Reduction.MEAN, Reduction.SQRT)
-        carrier = dtypes.carrier(dtypes.of_mean(dtype) if divides else dtype)
-        return self.grouping.problem(self.rows, reduction, carrier, self.position)
+    def take(x: Array, rows: Array) -> Array:
+        at = axiswise.with_trailing_axes(rows.clip(0), x.ndim)
+        return jnp.take_along_axis(x, at, position, mode="clip")
 
-    def reduce(self, reduction: Reduction, x: Array) -> Array:
-        problem = self._problem(reduction, x.dtype)
-        return steps.pool(
-            problem, self.implementation, x.astype(problem.dtype), self.grouping.array
-        )
+    def take_wide(x: Array, rows: Array) -> Array:
+        return take(x.astype(dtypes.accumulator(x.dtype)), rows).astype(x.dtype)
 
-    def max(self, x: Array) -> Array:
-        problem = dataclasses.replace(self._problem(Reduction.MAX, x.dtype), zeroes_empty=False)
-        return steps.pool(problem, self.implementation, x, self.grouping.array)
-
-    def select(self, reduction: Reduction, x: Array) -> WithIndices:
-        problem = self._problem(reduction, x.dtype)
-        if reduction in (Reduction.MAX, Reduction.MIN):
-            return steps.pool_with_winners(
-                problem, self.implementation, x.astype(problem.dtype), self.grouping.array
-            )
-        values = self.reduce(reduction, x)
-        numbers = self._of_integers(
-            reduction, axiswise.positions(self.rows, -1, self.grouping.array.ndim) + 1
-        )
-        return values, jnp.zeros_like(values, jnp.int32) + numbers - 1
-
-    def count(self) -> Array:
-        if self.grouping.by_offsets or self.grouping.groups == 1:
-            counts = membership.counts(self.grouping.problem(self.rows), self.grouping.array)
-            return axiswise.with_trailing_axes(counts, self.ndim)
-        return self._of_integers(Reduction.SUM, jnp.ones((), jnp.int32))
-
-    def _of_integers(self, reduction: Reduction, per_row: Array) -> Array:
-        """As a step, the scatter that this takes is split like the grouping."""
-        marks = self.grouping.array
-        per_row = jnp.zeros_like(axiswise.resize(marks, -1, self.rows)) + per_row
-        how = self.implementation_for_integers
-        pooled = steps.pool(self.grouping.problem(self.rows, reduction), how, per_row, marks)
-        return axiswise.with_trailing_axes(pooled, self.ndim)
-
-    def expand(self, pooled: Array) -> Array:
-        if self.grouping.groups == 1:
-            return pooled
-        problem = self._problem(Reduction.SUM, pooled.dtype)
-        return steps.spread(problem, self.implementation, pooled, self.grouping.array)
-
-    def zeroed(self, x: Array) -> Array:
-        present = membership.present(self.grouping.problem(self.rows), self.grouping.array)
-        return only_where(axiswise.with_trailing_axes(present, self.ndim), x, 0)
-
-    def own_softmax(self, logits: Array) -> tuple[Array, Array] | None:
-        if self.grouping.groups == 1 or not steps.has_primitives(self.implementation):
-            return None
-        problem = self._problem(Reduction.SUM, logits.dtype)
-        return steps.softmax(problem, self.implementation, logits, self.grouping.array)
-
-    def weighted_sum(self, x: Array, weights: Array) -> Array:
-        if self.can_link(x, weights):
-            return self.linked_sum(x, None, weights)
-        return super().weighted_sum(x, weights)
-
-    def can_link(self, x: Array, weights: Array) -> bool:
-        """Whether each weight serves a stretch of features, all of which lie on one device."""
-        features = slice(x.ndim + self.position + 1, None)
-        if any(sharding.entries(x)[features]):
-            return False
-        return all(size == 1 for size in weights.shape[features][-1:])
-
-    def linked_sum(self, x: Array, rows: Array | None, weights: Array | None = None) -> Array:
-        """The sum of `weights * x[rows]`, which is not stored. It is in the accumulator's dtype."""
-        factors = []
-        if weights is not None:
-            x = x.astype(dtypes.of_mean(x.dtype))
-            heads = max(
-                [self.position, *(a for a in range(self.position, 0) if weights.shape[a] != 1)]
-            )
-            shape = [
-                x.shape[at] if at <= heads and at != self.position else weights.shape[at]
-                for at in range(-x.ndim, 0)
-            ]
-            weights = jnp.broadcast_to(weights.astype(dtypes.working(x.dtype)), shape)
-            factors = [weights, weights]  # as guards, they have no derivative
-        return self._link(Step.TOTAL, x, rows, *factors)
-
-    def dot(self, x: Array, pooled: Array) -> Array:
-        """Along the last axis, which is kept: each row with its group's row of `pooled`."""
-        is_split = any(sharding.entries(x)[x.ndim + self.position + 1 :])
-        if is_split:
-            return (self.zeroed(x.astype(pooled.dtype)) * self.expand(pooled)).sum(
-                -1, keepdims=True
-            )
-        guards = self.zeroed(jnp.ones_like(axiswise.resize(x, -1, 1), pooled.dtype))
-        return self._link(Step.DOT, x, None, pooled, guards)
-
-    def summary(
-        self, x: Array, rows: Array | None, count: Array, **wanted: Any
-    ) -> dict[str, Array]:
-        problem = Summary(**self._links(x, rows), **wanted)
-        operands = x.astype(problem.dtype), *self._marks(rows), count.astype(jnp.float32)
-        return steps.summarise(problem, self.implementation, *operands)
-
-    def _link(self, step: Step, x: Array, rows: Array | None, *factors: Array) -> Array:
-        problem = Links(**self._links(x, rows), is_weighted=bool(factors))
-        operands = x.astype(problem.dtype), *self._marks(rows), *factors
-        return steps.link(step, problem, self.implementation, *operands)
-
-    def _marks(self, rows: Array | None) -> list[Array]:
-        return [self.grouping.array] if rows is None else [self.grouping.array, rows]
-
-    def _links(self, x: Array, rows: Array | None) -> dict[str, Any]:
-        grouping = self.grouping
-        return {
-            "dtype": dtypes.carrier(x.dtype), "rows": x.shape[self.position],
-            "position": self.position, "elements": self.rows, "groups": grouping.groups,
-            "by_offsets": grouping.by_offsets, "is_sorted": grouping.is_sorted,
-            "gathers": rows is not None,
-        }  # fmt: skip
+    # Only the derivative is widened, since that copies the whole table.
+    narrow = jax.custom_jvp(take)
+    narrow.defjvps(lambda change, _, x, rows: take_wide(change, rows), None)
+    is_narrow = dtypes.is_inexact(x.dtype) and x.dtype.itemsize < 4
+    return sharding.automatically(
+        narrow if is_narrow else take, x, rows, result=sharding.entries(x)
+    )
 
 
 def divided(reduction: Reduction, total: Array, groups: Groups) -> Array:
@@ -185,3 +76,228 @@ def divided(reduction: Reduction, total: Array, groups: Groups) -> Array:
         return total
     count = scaling.nonzero(groups.count()).astype(total.dtype)
     return total / (count if reduction is Reduction.MEAN else jnp.sqrt(count))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RowGroups(Groups):
+    """The groups of arrays `[..., rows, *features]`. Sums and summaries store no gathered row.
+
+    Attributes:
+        size: The number of elements.
+        rows: If there is a table, each element's row in it, or -1 for one that is absent.
+        mask: With the values' rank: what neither the ids nor the rows can say.
+    """
+
+    run: Run
+    grouping: Grouping
+    ndim: int
+    size: int
+    rows: Array | None = None
+    mask: Array | None = None
+
+    @staticmethod
+    def of(
+        run: Run, x: Array, grouping: Grouping, rows: Array | None = None, mask: Array | None = None
+    ) -> "RowGroups":
+        """Any `rows` have the grouping's rank, and any `mask` that of `x`."""
+        marks, length = grouping.array, x.shape[grouping.array.ndim - 1]
+        if rows is not None:
+            rows = jnp.where((rows >= 0) & (rows < length), rows, -1)
+        if mask is not None and is_per_element(mask, marks.ndim):
+            if rows is not None:
+                rows, mask = jnp.where(mask.reshape(rows.shape), rows, -1), None
+            elif not grouping.by_offsets:
+                ids, mask = jnp.where(mask.reshape(marks.shape), marks, -1), None
+                grouping = dataclasses.replace(grouping, array=ids)
+        return RowGroups(
+            run, grouping, x.ndim, length if rows is None else rows.shape[-1], rows, mask
+        )
+
+    @property
+    def position(self) -> int:
+        return self.grouping.array.ndim - 1 - self.ndim
+
+    @property
+    def unmasked(self) -> "RowGroups":
+        return dataclasses.replace(self, rows=None, mask=None)
+
+    def elements(self) -> "RowGroups":
+        if self.rows is None:
+            return self
+        present = axiswise.with_trailing_axes(self.rows >= 0, self.ndim)
+        mask = present if self.mask is None else present & self.mask
+        return RowGroups.of(self.run, present, self.grouping, None, mask)
+
+    def values(self, x: Array) -> Array:
+        return x if self.rows is None else taken(x, self.rows, self.position)
+
+    def _problem(self, reduction: Reduction, dtype: DTypeLike, **more: Any) -> Rows:
+        carrier = dtypes.carrier(dtype)
+        return self.grouping.problem(self.size, reduction, carrier, self.position, **more)
+
+    def _pool(self, reduction: Reduction, x: Array, **more: Any) -> Array:
+        """Of every element, whatever the mask says."""
+        problem = self._problem(reduction, x.dtype, **more)
+        return problem.pool(self.run, x.astype(problem.dtype), self.grouping.array)
+
+    def reduce(self, reduction: Reduction, x: Array) -> Array:
+        if reduction in (Reduction.MEAN, Reduction.SQRT):
+            x = x.astype(dtypes.of_mean(x.dtype))
+        if self.rows is None and self.mask is None:
+            return self._pool(reduction, x)
+        if reduction not in SUMS:
+            if self.rows is None:
+                return self.select(reduction, x)[0]
+            return self.elements().reduce(reduction, self.values(x))
+        if self.mask is None:
+            total = self._linked(Step.TOTAL, x)
+        elif dtypes.is_inexact(x.dtype):
+            weights = self.mask.astype(jnp.finfo(dtypes.working(x.dtype)).dtype)
+            total = self.weighted_sum(x, self.zeroed(weights))
+        else:
+            total = self._pool(Reduction.SUM, self.zeroed(self.values(x)))
+        return divided(reduction, total, self)
+
+    def _extreme(self, reduction: Reduction, x: Array) -> Array:
+        """It may leave anything in an empty group, which spares counting."""
+        if self.rows is not None:
+            return self.elements()._extreme(reduction, self.values(x))
+        if self.mask is not None:
+            x = jnp.where(self.mask, x, dtypes.identity(x.dtype, reduction is Reduction.MAX))
+        return self._pool(reduction, x, zeroes_empty=False)
+
+    def max(self, x: Array) -> Array:
+        return self._extreme(Reduction.MAX, x)
+
+    def min(self, x: Array) -> Array:
+        return self._extreme(Reduction.MIN, x)
+
+    def select(self, reduction: Reduction, x: Array) -> WithIndices:
+        if self.rows is not None:
+            return self.elements().select(reduction, self.values(x))
+        problem, marks = self._problem(reduction, x.dtype), self.grouping.array
+        x, is_extreme = x.astype(problem.dtype), problem.first_step is Step.EXTREME
+        if self.mask is None and is_extreme:
+            values, winner = self.run(Step.EXTREME_AND_WINNER, problem, x, marks)
+            return values, winner
+        zeros = jnp.zeros_like(axiswise.resize(x, self.position, problem.groups), jnp.int32)
+        end = zeros + self._end(reduction is Reduction.LAST)
+        if self.mask is None:
+            return self._pool(reduction, x), end
+        (at_end,) = self.run(Step.PICK, self._problem(Reduction.MAX, x.dtype), x, end, marks)
+        if not is_extreme:
+            return at_end, end
+        # A masked element can only have won a tie at the identity; the first present one should.
+        best, found = self.unmasked.select(reduction, jnp.where(self.mask, x, problem.identity))
+        is_tie = best == problem.identity
+        return jnp.where(is_tie, at_end, best), jnp.where(is_tie, end, found)
+
+    def _of_integers(self, reduction: Reduction, numbers: Array) -> Array:
+        """As a step, the scatter that this takes is split like the grouping."""
+        zeros = jnp.zeros_like(axiswise.resize(self.grouping.array, -1, self.size))
+        numbers += axiswise.with_trailing_axes(zeros, self.ndim)
+        return self._pool(reduction, numbers, is_incidental=True)
+
+    def _end(self, last: bool) -> Array:
+        """Each group's first or last element, or -1."""
+        at = axiswise.positions(self.size, self.position, self.ndim)
+        if self.mask is None:
+            return self._of_integers(Reduction.LAST if last else Reduction.FIRST, at + 1) - 1
+        rank = jnp.where(self.mask, at + 1 if last else self.size - at, 0)
+        best = self._of_integers(Reduction.MAX, rank)
+        return jnp.where(best == 0, -1, best - 1 if last else self.size - best)
+
+    def count(self) -> Array:
+        if self.rows is not None or self.mask is not None:
+            # As floats, for which there are native kernels.
+            ones = self.zeroed(jnp.ones((1,) * self.ndim, dtypes.canonical(float)))
+            return self._pool(Reduction.SUM, ones, is_incidental=True)
+        if self.grouping.by_offsets or self.grouping.groups == 1:
+            counts = membership.counts(self.grouping.problem(self.size), self.grouping.array)
+            return axiswise.with_trailing_axes(counts, self.ndim)
+        return self._of_integers(Reduction.SUM, jnp.ones((), jnp.int32))
+
+    def expand(self, pooled: Array) -> Array:
+        if self.grouping.groups == 1:
+            return pooled
+        problem = self._problem(Reduction.SUM, pooled.dtype, is_incidental=True)
+        return self.run(Step.SPREAD, problem, pooled, self.grouping.array)[0]
+
+    def zeroed(self, x: Array) -> Array:
+        present = membership.present(self.grouping.problem(self.size), self.grouping.array)
+        present = present if self.rows is None else present & (self.rows >= 0)
+        present = axiswise.with_trailing_axes(present, self.ndim)
+        present = present if self.mask is None else present & self.mask
+        return only_where(present, x, jnp.zeros((), x.dtype))
+
+    def own_softmax(self, logits: Array) -> Sequence[Array] | None:
+        if self.grouping.groups == 1 or self.mask is not None:
+            return None
+        problem = self._problem(Reduction.SUM, logits.dtype)
+        return self.run(Step.SOFTMAX, problem, logits, self.grouping.array)
+
+    def shortcuts(
+        self, names: Sequence[str], x: Array, settings: Settings, indices: bool
+    ) -> dict[str, Array]:
+        """A summary pays for several statistics, a variance, or the extreme of gathered rows."""
+        wanted = {name for name in names if name in STATISTICS}
+        alone = {"var", "std"} if self.rows is None else {"var", "std", "max", "min"}
+        is_narrow_float = dtypes.is_inexact(x.dtype) and dtypes.working(x.dtype) == np.float32
+        if not ((len(wanted) > 1 or wanted & alone) and is_narrow_float and self.mask is None):
+            return {}
+        wanted |= {f"arg{name}" for name in wanted if indices}
+        problem = RowSummary(
+            **self._links(x), wanted=tuple(name for name in RESULTS if name in wanted),
+            ddof=settings.ddof, eps=settings.eps,
+        )  # fmt: skip
+        operands = x.astype(problem.dtype), *self._marks, self.count().astype(jnp.float32)
+        return dict(zip(problem.wanted, self.run(Step.SUMMARY, problem, *operands), strict=True))
+
+    def _splits_features(self, x: Array) -> bool:
+        return any(sharding.entries(x)[x.ndim + self.position + 1 :])
+
+    def weighted_sum(self, x: Array, weights: Array) -> Array:
+        """A kernel takes weights that each serve a stretch of features on one device."""
+        if self._splits_features(x) or (self.position < -1 and weights.shape[-1] != 1):
+            return Groups.weighted_sum(self.unmasked, self.values(x), weights)
+        x = x.astype(dtypes.of_mean(x.dtype))
+        heads = max([self.position, *(a for a in range(self.position, 0) if weights.shape[a] != 1)])
+        along = {at: weights.shape[at] for at in range(self.position + 1, 0) if x.shape[at] == 1}
+        x = jnp.broadcast_to(x, [along.get(at, x.shape[at]) for at in range(-x.ndim, 0)])
+        shape = [
+            x.shape[at] if at <= heads and at != self.position else weights.shape[at]
+            for at in range(-x.ndim, 0)
+        ]
+        weights = jnp.broadcast_to(weights.astype(dtypes.working(x.dtype)), shape)
+        return self._linked(Step.TOTAL, x, weights, weights)  # as guards, they have no derivative
+
+    def dot(self, x: Array, pooled: Array) -> Array:
+        """Along the last axis, which is kept: each row with its group's row of `pooled`."""
+        if self._splits_features(x):
+            products = self.zeroed(x.astype(pooled.dtype)) * self.expand(pooled)
+            return products.sum(-1, keepdims=True)
+        guards = self.zeroed(jnp.ones_like(axiswise.resize(x, -1, 1), pooled.dtype))
+        return self._linked(Step.DOT, x, pooled, guards)
+
+    def _linked(self, step: Step, x: Array, *factors: Array) -> Array:
+        problem = Rows(**self._links(x), is_weighted=bool(factors))
+        return self.run(step, problem, x.astype(problem.dtype), *self._marks, *factors)[0]
+
+    @property
+    def _marks(self) -> list[Array]:
+        return [self.grouping.array] if self.rows is None else [self.grouping.array, self.rows]
+
+    def _links(self, x: Array) -> dict[str, Any]:
+        """The fields of a sum over the elements, which reads the rows of `x`."""
+        problem = self._problem(Reduction.SUM, x.dtype, gathers=self.rows is not None)
+        names = (
+            "mode",
+            "dtype",
+            "elements",
+            "groups",
+            "position",
+            "by_offsets",
+            "is_sorted",
+            "gathers",
+        )
+        return {name: getattr(problem, name) for name in names} | {"rows": x.shape[self.position]}

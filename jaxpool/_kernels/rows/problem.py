@@ -1,12 +1,24 @@
-"""Pooling over groups of rows, and unpooling."""
+"""Pooling over groups of rows, which may be gathered from a table and weighted on the way."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import TypeVar
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxpool._core import dtypes
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels.common.problem import Problem
+from jaxpool._core.types import Shape
+from jaxpool._kernels.common.problem import Changes, Jvp, Problem, Run, Step
+from jaxpool._kernels.rows import shared_tables
+
+Operand = TypeVar("Operand")
+
+# Of the input, the weights and the pooled array: which are a step's data, factor and result.
+_ROLES = {Step.TOTAL: "xwp", Step.SPREAD: "pwx", Step.DOT: "xpw"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,36 +35,121 @@ class RowProblem(Problem):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Segments(RowProblem):
-    """Max, min, sum, mean, sqrt, first or last over groups of rows.
+class Rows(RowProblem):
+    """Max, min, sum, mean, sqrt, first or last over groups of elements.
 
-    The grouping is int32: offsets `[..., groups + 1]` if `by_offsets`, else ids `[..., rows]`.
-    A winner is a row number. An empty group gives 0 and the winner -1.
+    An empty group gives 0 and the winner -1. A winner is an element's number. The operands are:
+
+    - the data: `x`, or for a backward step the pooled array;
+    - the grouping, int32: offsets `[..., groups + 1]` if `by_offsets`, else ids `[..., elements]`;
+    - if it `gathers`, each element's row, int32 `[..., elements]`. One out of range is padding;
+    - if it is weighted, the weights, or for `dot` the pooled array; then the guards.
+
+    Only sums gather or take weights, and their result has the dtype that it was added in. The sum
+    over elements of `weight * dot(x[row], pooled[group])` is linear in each of the three, and
+    `total`, `spread` and `dot` are its three derivatives. Weights and guards are
+    `[..., elements, *heads, 1, ...]`, and 0 for padding. Where a guard is 0, huge values and NaN
+    count as 0.
+
+    `centred_total` is the sum of `tangent[row] * (x[row] - mean[group]) / 2`. The half keeps the
+    difference from overflowing.
     """
 
+    elements: int  # as many as the rows, unless it gathers
     by_offsets: bool
     is_sorted: bool = False  # the ids, padding aside
+    gathers: bool = False
+    is_weighted: bool = False
+    widens: bool = False  # a plain sum also has the dtype that it was added in
     zeroes_empty: bool = True  # if not, `extreme` may leave the identity, which saves counting
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Spans(RowProblem):
-    """Sums of floats over runs of rows that may overlap, in work that follows `rows * groups`.
-
-    The grouping is the starts and the ends, both int32 `[..., groups]`.
-    """
-
-    mode: Reduction = Reduction.SUM
+    @property
+    def is_linked(self) -> bool:
+        """Whether it is more than a plain reduction of the rows as they lie."""
+        return self.gathers or self.is_weighted or self.widens
 
     @property
     def result_dtype(self) -> np.dtype:
-        return dtypes.accumulator(self.dtype)
+        return dtypes.accumulator(self.dtype) if self.is_linked else super().result_dtype
 
+    def plain(self, mode: Reduction = Reduction.SUM) -> "Rows":
+        """The elements' groups, once their rows are gathered and weighted."""
+        return Rows(
+            mode=mode, dtype=self.result_dtype, rows=self.elements, elements=self.elements,
+            groups=self.groups, position=self.position, by_offsets=self.by_offsets,
+            is_sorted=self.is_sorted,
+        )  # fmt: skip
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Placement(RowProblem):
-    """Unpooling. The grouping names a group for each element, which keeps the last it gets."""
+    def split(self, rest: Sequence[Operand]) -> tuple[Operand | None, Sequence[Operand]]:
+        """The operands after the grouping: any rows, and the others."""
+        return (rest[0], rest[1:]) if self.gathers else (None, rest)
 
-    mode: Reduction = Reduction.LAST
-    # The axes that the rows and the groups were flattened from, as pairs of their sizes, if static.
-    sides: tuple[tuple[int, int], ...] = ()
+    def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+        if step is Step.SOFTMAX:
+            return [(shapes[0], self.dtype), (self.pooled_shape(shapes[0]), self.dtype)]
+        return (
+            [(shapes[-1], self.result_dtype)] if step is Step.DOT else super().results(step, shapes)
+        )
+
+    @property
+    def gradient_is_a_broadcast(self) -> bool:
+        return self.is_weighted or not self.gathers
+
+    def has_backward(self, step: Step) -> bool:
+        return super().has_backward(step) and not self.is_weighted
+
+    def vmapped(
+        self, step: Step, run: Run, size: int, operands: Sequence[Array],
+        dims: Sequence[int | None],
+    ) -> list[Array] | None:  # fmt: skip
+        return shared_tables.joined(self, step, run, size, operands, dims)
+
+    def tangent(
+        self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        if step is Step.SOFTMAX:
+            return self._softmax_tangent(run, primals, changes[0])
+        if not (self.is_weighted or step in (Step.CENTRED_TOTAL, Step.CENTRED_SPREAD)):
+            return super().tangent(step, run, linear, primals, changes)
+        terms = [
+            linear(step, self, *primals[:at], changes[at], *primals[at + 1 :])[0]
+            for at in ((0, len(primals) - 2) if self.is_weighted else (0,))
+            if changes[at] is not None
+        ]
+        if not self.is_weighted:
+            terms += self._centred_terms(step, run, primals, *changes[-2:])
+        return run(step, self, *primals), [functools.reduce(jnp.add, terms) if terms else None]
+
+    def _softmax_tangent(self, run: Run, primals: Sequence[Array], change: Array) -> Jvp:
+        (shares, mass), grouping = run(Step.SOFTMAX, self, *primals), primals[1]
+        # Padding has no share, and a NaN in its tangent or cotangent must reach nothing.
+        weighted = jnp.where(shares == 0, 0, shares * change)
+        (means,) = run(Step.SPREAD, self, self.pool(run, weighted, grouping), grouping)
+        return [shares, mass], [jnp.where(shares == 0, 0, weighted - shares * means), None]
+
+    def _centred_terms(
+        self, step: Step, run: Run, primals: Sequence[Array], of_x: Array | None,
+        of_means: Array | None,
+    ) -> list[Array]:  # fmt: skip
+        """How a centred step changes with `x` and with the means, for second derivatives."""
+        data, *marks = primals[:-2]
+        plain = functools.partial(run, Step.SPREAD if step.is_backward else Step.TOTAL, self)
+        of_x, of_means = (
+            None if c is None else c / half for c, half in ((of_x, 2), (of_means, -2))
+        )
+        before, after = (of_means, of_x) if step.is_backward else (of_x, of_means)
+        terms = [] if before is None else plain(data * before, *marks)
+        return terms if after is None else [*terms, plain(data, *marks)[0] * after]
+
+    def transposed(
+        self, step: Step, run: Run, cotangents: Sequence[Array], operands: Changes
+    ) -> Changes:
+        if not self.is_weighted:
+            return super().transposed(step, run, cotangents, operands)
+        data, *marks, factor, guards = operands
+        known = dict(zip(_ROLES[step], (data, factor, cotangents[0]), strict=True))
+        at, wanted = (0, 0) if data is None else (1 + len(marks), 1)
+        other = next(other for other, roles in _ROLES.items() if roles[2] == _ROLES[step][wanted])
+        first, second = (known[role] for role in _ROLES[other][:2])
+        (result,) = run(other, self, first, *marks, second, guards)
+        return [result if place == at else None for place in range(len(operands))]

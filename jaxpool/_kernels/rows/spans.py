@@ -1,69 +1,122 @@
-"""Sums over a few spans as a product with a matrix of zeros and ones."""
+"""Spans, which may overlap, as three stages of groups that do not.
+
+The spans' ends cut the elements into pieces. Aligned runs of 1, 2, 4, ... pieces are blocks, and a
+span is at most two blocks of each size. So each element is read once, and nothing is subtracted.
+"""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import axiswise
-from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.rows.problem import Spans
+from jaxpool._core import axiswise, dtypes
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.common.problem import Kernel, Run, Step
+from jaxpool._kernels.rows.groups import Grouping
+from jaxpool._kernels.rows.problem import RowProblem, Rows
 
 
-def _inside(problem: Spans, starts: Array, ends: Array) -> Array:
-    """`[..., spans, rows]`."""
-    rows = axiswise.positions(problem.rows, -1, starts.ndim + 1)
-    return (starts[..., None] <= rows) & (rows < ends[..., None])
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spans(RowProblem):
+    """Sums over runs of rows, in the dtype that they are added in.
+
+    The grouping is the starts and the ends, both int32 `[..., groups]`. They lie within the rows,
+    and no span ends before it starts.
+    """
+
+    mode: Reduction = Reduction.SUM
+
+    @property
+    def result_dtype(self) -> np.dtype:
+        return dtypes.accumulator(self.dtype)
 
 
-def _row_by_row(problem: Spans, inside: Array, x: Array, like: Array) -> Array:
-    """The product with no `0 * nan`. For a reduction, XLA would hold a transposed copy of `x`."""
+class Stage(NamedTuple):
+    grouping: Grouping
+    rows: Array | None  # which of the previous stage's results are its elements; -1 for none
 
-    def add(row: Array, total: Array) -> Array:
-        chosen = axiswise.with_trailing_axes(inside[..., row], x.ndim)
-        values = axiswise.stretch(x, problem.position, row, 1).astype(total.dtype)
-        return total + jnp.where(chosen, values, 0)
 
-    return lax.fori_loop(0, problem.rows, add, jnp.zeros_like(like), unroll=8)
+def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
+    """The blocks that make up the pieces from `first` to `stop`, in order: `[..., spans, slots]`.
+
+    `levels` holds the number of blocks of each size.
+    """
+    level = axiswise.positions(len(levels), -1, first.ndim + 1)
+    before = axiswise.along(np.cumsum([0, *levels[:-1]], dtype=np.int32), -1, level.ndim)
+    # The whole blocks of each size within a span. One at an odd end has no partner to join.
+    first, stop = -(-first[..., None] >> level), stop[..., None] >> level
+    rising = jnp.where((first % 2 == 1) & (first < stop), before + first, -1)
+    falling = jnp.where((stop % 2 == 1) & (first < stop), before + stop - 1, -1)
+    return jnp.concatenate([rising, jnp.flip(falling, -1)], -1)
+
+
+def _runs(counts: Sequence[int], sizes: Sequence[int], batch: tuple[int, ...]) -> Grouping:
+    """Groups end to end: `counts[k]` of them have `sizes[k]` elements each."""
+    starts, done = [], 0
+    for count, size in zip(counts, sizes, strict=True):
+        starts.append(done + size * lax.iota(jnp.int32, count))
+        done += count * size
+    offsets = axiswise.pad(jnp.concatenate(starts), -1, 0, 1, done)
+    return Grouping(jnp.broadcast_to(offsets, (*batch, len(offsets))), sum(counts), by_offsets=True)
+
+
+def are_named(run: Run, numbers: Array, count: int) -> Array:
+    """Whether each of `count` numbers is among `numbers`, along the last axis."""
+    problem = Grouping(numbers, count).problem(numbers.shape[-1], is_incidental=True)
+    return problem.pool(run, jnp.ones_like(numbers), numbers) > 0
+
+
+def stages(run: Run, starts: Array, ends: Array) -> tuple[Stage, Stage, Stage]:
+    """Elements into pieces, pieces into blocks, and blocks into spans."""
+    batch, spans = starts.shape[:-1], starts.shape[-1]
+    cuts, pieces = jnp.concatenate([starts, ends], -1), 2 * spans - 1
+    order = jnp.argsort(cuts, -1, stable=True)
+    first, stop = jnp.split(jnp.argsort(order, -1).astype(jnp.int32), 2, -1)
+    levels = [pieces >> level for level in range(pieces.bit_length())]
+    slots = _blocks_of_spans(first, stop, levels)
+    blocks, sizes = lax.collapse(slots, len(batch)), [1 << level for level in range(len(levels))]
+    # What no span uses is padding, whose NaN must reach no gradient.
+    used = jnp.split(are_named(run, blocks, sum(levels)), np.cumsum(levels[:-1], dtype=int), -1)
+    used = [jnp.repeat(flags, size, -1) for flags, size in zip(used, sizes, strict=True)]
+    numbered = [jnp.where(u, axiswise.positions(u.shape[-1], -1, u.ndim), -1) for u in used]
+    return (
+        Stage(Grouping(jnp.sort(cuts, -1), pieces, by_offsets=True), None),
+        Stage(_runs(levels, sizes, batch), jnp.concatenate(numbered, -1)),
+        Stage(_runs([spans], [slots.shape[-1]], batch), blocks),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
-class SpansByProducts:
-    on_cpu: bool  # where XLA lacks some products of 16-bit floats
+class SpansInStages:
+    run: Run
 
-    description = "a matrix product, or masked sums if that meets NaN or an infinity"
+    description = "three stages of sums"
 
     def kernel(self, step: Step) -> Kernel:
         return getattr(self, step)
 
-    def _product(self, problem: Spans, chosen: Array, x: Array) -> Array:
-        x = x.astype(problem.result_dtype) if self.on_cpu else x
-        batch = tuple(range(chosen.ndim - 2))
-        axes = ((chosen.ndim - 1,), (len(batch),)), (batch, batch)
-        # A TPU and a GPU would otherwise round float32 to fewer bits.
-        precision = lax.Precision.HIGHEST if x.dtype.itemsize >= 4 else None
-        return lax.dot_general(chosen.astype(x.dtype), x, axes, precision, problem.result_dtype)
+    def _sums(self, problem: Spans, *bounds: Array) -> list[tuple[Rows, list[Array]]]:
+        """Each stage's problem, and its operands after the data."""
+        found, rows = [], problem.rows
+        for grouping, members in stages(self.run, *bounds):
+            marks = [grouping.array] if members is None else [grouping.array, members]
+            sums = grouping.problem(rows, dtype=problem.result_dtype, position=problem.position)
+            if members is not None:
+                sums = dataclasses.replace(sums, gathers=True, elements=members.shape[-1])
+            found.append((sums, marks))
+            rows = grouping.groups
+        return found
 
-    def total(self, problem: Spans, x: Array, starts: Array, ends: Array) -> Array:
-        sums = self._product(problem, _inside(problem, starts, ends), x)
-        # Any row's NaN or infinity shows in the sums, which are quicker to search.
-        return lax.cond(
-            jnp.isfinite(sums).all(),
-            lambda: sums,
-            lambda: _row_by_row(problem, _inside(problem, starts, ends), x, sums),
-        )
+    def total(self, problem: Spans, x: Array, *bounds: Array) -> Array:
+        x = x.astype(problem.result_dtype)
+        for sums, marks in self._sums(problem, *bounds):
+            x = sums.pool(self.run, x, *marks)
+        return x
 
-    def spread(self, problem: Spans, cotangent: Array, starts: Array, ends: Array) -> Array:
-        shares, inside = cotangent.astype(problem.dtype), _inside(problem, starts, ends)
-
-        def masked_sums() -> Array:
-            at = starts.ndim - 1
-            chosen = axiswise.with_trailing_axes(inside, shares.ndim + 1)
-            terms = jnp.where(chosen, jnp.expand_dims(shares, at + 1), 0)
-            return terms.sum(at, problem.result_dtype).astype(problem.dtype)
-
-        return lax.cond(
-            jnp.isfinite(shares).all(),
-            lambda: self._product(problem, inside.mT, shares).astype(problem.dtype),
-            masked_sums,
-        )
+    def spread(self, problem: Spans, cotangent: Array, *bounds: Array) -> Array:
+        for sums, marks in reversed(self._sums(problem, *bounds)):
+            (cotangent,) = self.run(Step.SPREAD, sums, cotangent, *marks)
+        return cotangent.astype(problem.dtype)

@@ -1,83 +1,67 @@
-"""Pooling of rows that are gathered or weighted on the way, and several statistics at once."""
+"""Several statistics of groups of rows in one pass, and their derivatives."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TypeVar
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxpool._core import dtypes
+from jaxpool._core import scaling
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels.rows.problem import RowProblem, Segments
+from jaxpool._core.types import Shape
+from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
+from jaxpool._kernels.rows.problem import Rows
 
-Operand = TypeVar("Operand")
-
-# In the order of a summary's results. The winners of "max" and "min" follow them.
 STATISTICS = ("sum", "mean", "var", "std", "max", "min")
+# In the order of a summary's results. A residual is what the rounding of the mean left out.
+RESULTS = (*STATISTICS, "residual", "argmax", "argmin")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Links(RowProblem):
-    """Each element links a row to a group, with a weight: a product with a sparse matrix.
+class RowSummary(Rows):
+    """Statistics of floats of up to 32 bits, in float32. The last operand is each group's size.
 
-    The sum over elements of `weight * dot(x[row], pooled[group])` is linear in each of the three,
-    and `total`, `spread` and `dot` are its three derivatives. Their operands are:
-
-    - the data: `x`, or for `spread` the pooled array;
-    - the grouping of the elements, as for `Segments`;
-    - if it `gathers`, each element's row, int32 `[..., elements]`. One out of range is padding;
-    - if it is weighted, the weights, or for `dot` the pooled array; then the guards.
-
-    Weights and guards are `[..., elements, *heads, 1, ...]`, and 0 for padding. Where a guard is 0,
-    huge values and NaN count as 0.
+    An empty group gives 0 and the winner -1.
     """
 
     mode: Reduction = Reduction.SUM
-    elements: int
-    by_offsets: bool
-    is_sorted: bool
-    gathers: bool
-    is_weighted: bool = False
-
-    @property
-    def result_dtype(self) -> np.dtype:
-        return dtypes.accumulator(self.dtype)
-
-    def segments(self, mode: Reduction = Reduction.SUM) -> Segments:
-        """The elements' groups, once their rows are gathered."""
-        return Segments(
-            mode=mode, dtype=self.result_dtype, rows=self.elements, groups=self.groups,
-            position=self.position, by_offsets=self.by_offsets, is_sorted=self.is_sorted,
-        )  # fmt: skip
-
-    def split(self, rest: Sequence[Operand]) -> tuple[Operand | None, Sequence[Operand]]:
-        """The operands after the grouping: any rows, and the others."""
-        return (rest[0], rest[1:]) if self.gathers else (None, rest)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Summary(Links):
-    """Statistics of floats of up to 32 bits, in float32. The last operand is each group's size.
-
-    A winner is an element's number. An empty group gives 0 and the winner -1, and one of at most
-    `ddof` elements has the variance 0.
-    """
-
-    statistics: tuple[str, ...]
-    with_winners: bool = False
+    widens: bool = True
+    wanted: tuple[str, ...]  # in the order of RESULTS
     ddof: float = 0
     eps: float = 0
 
-    @property
-    def results(self) -> tuple[str, ...]:
-        extremes = (name for name in ("max", "min") if name in self.statistics)
-        return (*self.statistics, *(f"arg{name}" for name in extremes if self.with_winners))
+    def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+        kinds = (self.winner_dtype if "arg" in name else self.result_dtype for name in self.wanted)
+        return [(self.pooled_shape(shapes[0]), dtype) for dtype in kinds]
 
-    @property
-    def result_dtypes(self) -> list[np.dtype]:
-        return [self.result_dtype if n in STATISTICS else self.winner_dtype for n in self.results]
-
-    def links(self) -> Links:
-        """The plain sum over the same elements."""
-        fields = dataclasses.fields(Links)
-        return Links(**{field.name: getattr(self, field.name) for field in fields})
+    def tangent(
+        self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        (x, *marks, count), change, needed = primals, changes[0], set(self.wanted)
+        if deviates := needed & {"var", "std"}:
+            needed |= {"mean", "residual"}
+        extremes = [name for name in ("max", "min") if name in needed]
+        needed |= {f"arg{name}" for name in extremes}
+        more = dataclasses.replace(self, wanted=tuple(n for n in RESULTS if n in needed))
+        found = dict(zip(more.wanted, run(step, more, *primals), strict=True))
+        sums = Rows(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Rows)})
+        # Rows that lie in order have quicker kernels than those of a table.
+        plain = sums if self.gathers else sums.plain()
+        own = change if self.gathers else change.astype(plain.dtype)
+        picking = plain if self.gathers else sums.plain(Reduction.MAX)
+        tangents: dict[str, Array] = {
+            name: linear(Step.PICK, picking, own, found[f"arg{name}"], *marks)[0]
+            for name in extremes
+        }
+        if needed & {"sum", "mean"}:
+            tangents["sum"] = plain.pool(linear, own, *marks)
+            tangents["mean"] = tangents["sum"] / scaling.nonzero(count)
+        if deviates:
+            (centred,) = linear(Step.CENTRED_TOTAL, sums, change, *marks, x, found["mean"])
+            share = jnp.where(count > self.ddof, 2 / scaling.nonzero(count - self.ddof), 0)
+            half = (centred - found["residual"] / 2 * tangents["sum"]) * share
+            tangents["var"] = 2 * half
+            if (std := found.get("std")) is not None:
+                tangents["std"] = half * jnp.where(std == 0, 0, 1 / scaling.nonzero(std))
+        return [found[name] for name in self.wanted], [tangents.get(n) for n in self.wanted]

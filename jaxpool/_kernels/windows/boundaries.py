@@ -60,9 +60,9 @@ class Extending:
 
     def kernel(self, step: Step) -> Kernel:
         if step.is_backward:
-            inputs = int(step is Step.NORM_GRADIENT)
-            return functools.partial(_backward, self.kernels.kernel(step), inputs)
-        return functools.partial(_forward, self.kernels.kernel(step), 1 if step is Step.PICK else 2)
+            return functools.partial(_backward, self.kernels.kernel(step), 0)
+        inputs = 2 if step in (Step.EXTREME, Step.EXTREME_AND_WINNER) else 1  # with any mask
+        return functools.partial(_forward, self.kernels.kernel(step), inputs)
 
     def route_from_input(self, problem: Problem) -> Kernel | None:
         if not (isinstance(self.kernels, Rerouting) and isinstance(problem, Windows)):

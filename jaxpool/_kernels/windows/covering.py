@@ -1,8 +1,8 @@
 """Ways for each input element to collect from the windows that cover it, with no scatter.
 
-All sum `share(taps, *pooled, *inputs)` over those windows. `taps` has the element's tap number
-along each axis, `pooled` are read at the window, and `inputs` at the element. `share` gives a
-tuple of arrays; those of integers must agree wherever they are not 0.
+All sum `share(taps, *pooled)` over those windows. `taps` has the element's tap number along each
+axis, and `pooled` are read at the window. `share` gives a tuple of arrays; those of integers must
+agree wherever they are not 0.
 """
 
 import functools
@@ -38,29 +38,26 @@ def _to_elements(values: Array, axis: Axis, offset: int) -> Array:
     return axiswise.pad(values, axis.position, low, axis.size - 1 - last, 0, between)
 
 
-def by_taps(
-    axes: Sequence[Axis], pooled: Sequence[Array], inputs: Sequence[Array], share: Share
-) -> Shares:
+def by_taps(axes: Sequence[Axis], pooled: Sequence[Array], share: Share) -> Shares:
     """One padded array for each tap. A GPU fuses them all into one kernel."""
     real = [[n for n in range(a.window) if taps.reaching(a, n * a.dilation)] for a in axes]
     if not all(real):
-        return by_phases(axes, pooled, inputs, share)
+        return by_phases(axes, pooled, share)
 
-    def of_remaining_axes(numbers: Sequence[np.int32], read: Sequence[Array]) -> Shares:
+    def of_remaining_axes(numbers: Sequence[np.int32]) -> Shares:
         """Taps that agree on the earlier axes share their padding, which shortens compilation."""
         if len(numbers) == len(axes):
-            return share(numbers, *pooled, *read)
+            return share(numbers, *pooled)
         axis = axes[len(numbers)]
 
         def term(number: int) -> Shares:
             offset = number * axis.dilation
-            own = [taps.one(array, axis, offset, 0) for array in read]
-            shares = of_remaining_axes([*numbers, np.int32(number)], own)
+            shares = of_remaining_axes([*numbers, np.int32(number)])
             return tuple(_to_elements(array, axis, offset) for array in shares)
 
         return functools.reduce(added, map(term, real[len(numbers)]))
 
-    return of_remaining_axes([], inputs)
+    return of_remaining_axes([])
 
 
 def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:
@@ -78,9 +75,7 @@ def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:
     return functools.reduce(added, (term(n, *bin_) for n, bin_ in enumerate(axis.bins)))
 
 
-def by_phases(
-    axes: Sequence[Axis], pooled: Sequence[Array], inputs: Sequence[Array], share: Share
-) -> Shares:
+def by_phases(axes: Sequence[Axis], pooled: Sequence[Array], share: Share) -> Shares:
     """Views each axis as `[block, phase]`, with a period's phases in each block.
 
     Element `[block, phase]` lies `back * period + phase` into window `block - back`, so the work
@@ -92,11 +87,6 @@ def by_phases(
     shape = list(pooled[0].shape)
     for axis, count, at in zip(axes, blocks, phase_axes, strict=True):
         shape[at - 1 : at] = count, axis.period
-
-    def blocked(array: Array) -> Array:
-        for axis, count in zip(axes, blocks, strict=True):
-            array = axiswise.resize(taps.padded(array, axis, 0), axis.position, count * axis.period)
-        return array.reshape(shape)
 
     def unblocked(array: Array) -> Array:
         for at in reversed(phase_axes):
@@ -114,20 +104,15 @@ def by_phases(
             array = axiswise.stretch(array, axis.position, margin - back, count)
         return jnp.expand_dims(array, phase_axes)
 
-    elements = [blocked(array) for array in inputs]
-
     def term(backs: Sequence[int | Array]) -> Shares:
         numbers, is_tap = [], jnp.array(True)
-        for axis, count, at, back in zip(axes, blocks, phase_axes, backs, strict=True):
+        for axis, at, back in zip(axes, phase_axes, backs, strict=True):
             offset = back * axis.period + axiswise.positions(
                 axis.period, at - len(shape), len(shape)
             )
             is_tap &= (offset % axis.dilation == 0) & (offset < axis.extent)
-            if inputs:  # without them, a window that does not exist shares zeros anyway
-                window = axiswise.positions(count, at - 1 - len(shape), len(shape)) - back
-                is_tap &= (window >= 0) & (window < axis.out)
             numbers.append(offset // axis.dilation)
-        shares = share(numbers, *(moved(array, backs) for array in pooled), *elements)
+        shares = share(numbers, *(moved(array, backs) for array in pooled))
         return tuple(jnp.broadcast_to(jnp.where(is_tap, s, 0), shape) for s in shares)
 
     reached = [np.unique(np.arange(0, a.extent, a.dilation) // a.period) for a in axes]

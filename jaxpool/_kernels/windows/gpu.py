@@ -8,7 +8,6 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxpool._core.geometry import area
-from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import fences
 from jaxpool._kernels.common.problem import Kernel, Step
 from jaxpool._kernels.windows import covering, divisors, long_sides, taps
@@ -68,11 +67,7 @@ class GpuWindows(WindowsInPasses):
         return lax.reduce(jax.tree.map(in_blocks, operands, fills), fills, combine, [at + 1])
 
     def passes(self, problem: Windows) -> list[Pass]:
-        # A norm's taps are unrolled.
-        fits = problem.mode is not Reduction.LP or (problem.area <= 64 and is_short(problem.axes))
-        if fits and _are_tiles(problem):
-            return [problem.axes]
-        return super().passes(problem)
+        return [problem.axes] if _are_tiles(problem) else super().passes(problem)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
         unrolls = problem.area <= self.single_pass_area and is_short(problem.axes)
@@ -105,11 +100,9 @@ class GpuWindows(WindowsInPasses):
             return transposed_sum(axes, shares)
         return super().spread_along(axes, shares)
 
-    def collect(
-        self, axes: Pass, pooled: Sequence[Array], inputs: Sequence[Array], share: Share
-    ) -> Shares:
+    def collect(self, axes: Pass, pooled: Sequence[Array], share: Share) -> Shares:
         # Without strides, phases are plain shifts, which cost less but are slower to compile.
         are_shifts = area(axes) <= 16 and all(a.stride == a.dilation == 1 for a in axes)
         if overlap(axes) and is_short(axes) and not are_shifts:
-            return covering.by_taps(axes, pooled, inputs, share)
-        return super().collect(axes, pooled, inputs, share)
+            return covering.by_taps(axes, pooled, share)
+        return super().collect(axes, pooled, share)

@@ -1,7 +1,6 @@
 """The median of windows, with no copy of the input for each tap.
 
-Small windows go through a sorting network, which XLA fuses. In others, the middle values are found
-bit by bit, by counting the elements below a trial value.
+Small windows go through a sorting network, which XLA fuses. Others count their taps.
 """
 
 import dataclasses
@@ -13,17 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import sharding
+from jaxpool._core import ordering, sharding
 from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Reduction
-from jaxpool._core.sizes import is_symbolic
+from jaxpool._kernels.common.problem import Kernel, Run, Step
 from jaxpool._kernels.windows import boundaries, listed, winners
 from jaxpool._kernels.windows.listed import Tap
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._primitives import steps
-from jaxpool._window.groups import WindowGroups
+from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._statistics.median import middle_keys
 
-_LARGEST_NETWORK = 49
+LARGEST_NETWORK = 49
 
 
 def _comparisons(count: int) -> Iterator[tuple[int, int]]:
@@ -37,7 +36,7 @@ def _comparisons(count: int) -> Iterator[tuple[int, int]]:
                         yield low, low + gap
 
 
-def _by_network(problem: Windows, x: Array, ranks: Sequence[Array | int]) -> list[Array]:
+def _by_network(problem: Windows, x: Array, count: Array | int) -> list[Array]:
     numbers = listed.numbers(problem).tolist()
     values = [listed.read(problem, [x], [np.inf], number).values[0] for number in numbers]
     for low, high in _comparisons(len(values)):
@@ -52,111 +51,86 @@ def _by_network(problem: Windows, x: Array, ranks: Sequence[Array | int]) -> lis
             lambda a, b: jnp.where(rank == b[0], b[1], a), candidates, values[0]
         )
 
-    return list(map(at, ranks))
+    return [at((count - 1) // 2), at(count // 2)]
 
 
-def _is_odd(problem: Windows) -> bool:
-    return problem.tap_count % 2 == 1
+def _smallest(parts: Sequence[Array]) -> Array:
+    return functools.reduce(jnp.minimum, parts)
 
 
-def _ordered(bits: Array) -> Array:
-    """Turns a float's bits into an integer that compares as the float does, and back."""
-    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+def _by_counting(problem: Windows, x: Array, count: Array | int) -> list[Array]:
+    keys = ordering.keys(x)
+    limits = jnp.iinfo(keys.dtype)
+    beyond = limits.max - 1  # above every number's key, and below that of NaN
 
-
-def _by_counting(problem: Windows, x: Array, ranks: Sequence[Array | int]) -> list[Array]:
-    integer = jnp.dtype(f"int{8 * x.dtype.itemsize}")
-    limits, pooled = jnp.iinfo(integer), tuple(problem.sizes)
-    keys = _ordered(lax.bitcast_convert_type(x, integer))
-
-    def below(trial: Array) -> Array:
-        if problem.is_whole:
-            return (keys < trial).sum(pooled, jnp.int32, keepdims=True)
+    def count_below(trial: Array) -> Array:
         return listed.total(
-            problem, [keys], [limits.max], lambda tap: (tap.values[0] < trial).astype(jnp.int32)
+            problem, [keys], [beyond], lambda tap: (tap.values[0] < trial).astype(jnp.int32)
         )
 
-    def with_bit(number: Array, found: Array) -> Array:
-        # Adding the top bit wraps round, from the least integer to 0.
-        trial = found + (jnp.ones((), integer) << (limits.bits - 1 - number).astype(integer))
-        return jnp.where(below(trial) <= ranks[0], trial, found)
+    def least_above(key: Array) -> Array:
+        def if_above(tap: Tap) -> Array:
+            return jnp.where(tap.values[0] > key, tap.values[0], beyond)
 
-    least = jnp.full(problem.pooled_shape(x.shape), limits.min, integer)
-    low = lax.fori_loop(0, limits.bits, with_bit, sharding.vary_together(least, x)[0])
+        return listed.fold(problem, [keys], [beyond], if_above, _smallest)
 
-    def if_above(key: Array) -> Array:
-        return jnp.where(key > low, key, limits.max)
-
-    if problem.is_whole:
-        above = if_above(keys).min(pooled, keepdims=True)
-    else:
-        smallest = functools.partial(functools.reduce, jnp.minimum)
-        above = listed.fold(
-            problem, [keys], [limits.max], lambda t: if_above(t.values[0]), smallest
-        )
-    high = jnp.where(below(low + 1) > ranks[1], low, above)
-    sums = dataclasses.replace(problem, dtype=np.dtype(np.int32))
-    has_nan = steps.pool(sums, None, jnp.isnan(x).astype(jnp.int32)) > 0
-    found = (lax.bitcast_convert_type(_ordered(key), x.dtype) for key in (low, high))
-    return [jnp.where(has_nan, jnp.nan, value) for value in found]
+    least = jnp.full(problem.pooled_shape(x.shape), limits.min, keys.dtype)
+    found = middle_keys(count, sharding.vary_together(least, x)[0], count_below, least_above)
+    has_nan = count_below(jnp.full_like(found[0], limits.max)) < problem.tap_count
+    return [jnp.where(has_nan, jnp.nan, ordering.floats(key, x.dtype)) for key in found]
 
 
 def _first_equal(problem: Windows, x: Array, present: Array, value: Array) -> Array:
     """The winner that names the first element with each window's `value`."""
     nobody = np.int32(np.iinfo(np.int32).max)
 
-    def if_equal(element: Array, is_present: Array, winner: Array) -> Array:
+    def of_tap(tap: Tap) -> Array:
+        element, is_present = tap.values
+        winner = winners.pack(problem, [jnp.asarray(digit, jnp.int32) for digit in tap.digits])
         equal = (element == value) | (element != element)
         return jnp.where(equal & is_present, winner.astype(jnp.int32), nobody)
 
-    def of_tap(tap: Tap) -> Array:
-        digits = [jnp.asarray(digit, jnp.int32) for digit in tap.digits]
-        return if_equal(tap.values[0], tap.values[1], winners.pack(problem, digits))
-
-    if problem.is_whole:
-        every = if_equal(x, present, winners.of_whole_axes(problem, x.ndim))
-        first = every.min(tuple(problem.sizes), keepdims=True)
-    else:
-        smallest = functools.partial(functools.reduce, jnp.minimum)
-        first = listed.fold(problem, [x, present], [0, False], of_tap, smallest)
+    first = listed.fold(problem, [x, present], [0, False], of_tap, _smallest)
     return jnp.where(first == nobody, problem.no_winner, first.astype(problem.winner_dtype))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _middle(problem: Windows, x: Array, present: Array, count: Array | None) -> list[Array]:
-    """The lower and the upper middle value. Without a `count`, every tap is an element."""
-    is_small = not is_symbolic(problem.area) and problem.tap_count <= _LARGEST_NETWORK
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _middle(
+    run: Run, problem: Windows, x: Array, present: Array, count: Array | None
+) -> list[Array]:
+    """The middle value, or the two of them. Without a `count`, every tap is an element."""
+    select = _by_network if problem.tap_count <= LARGEST_NETWORK else _by_counting
     size = problem.tap_count if count is None else count
-    select = _by_network if is_small else _by_counting
-    return select(problem, jnp.where(present, x, jnp.inf), [(size - 1) // 2, size // 2])
+    low, high = select(problem, jnp.where(present, x, jnp.inf), size)
+    return [low] if count is None and problem.tap_count % 2 else [low, high]
 
 
 @_middle.defjvp
 def _middle_jvp(
-    problem: Windows, primals: tuple[Array, Array, Array | None], tangents: Sequence[Array]
-) -> tuple[list[Array], list[Array]]:
-    x, present, count = primals
-    middle = _middle(problem, *primals)
+    run: Run, problem: Windows, primals: tuple[Array, Array, Array | None],
+    tangents: Sequence[Array],
+) -> tuple[list[Array], list[Array]]:  # fmt: skip
+    x, present, _ = primals
+    middle = _middle(run, problem, *primals)
     drawn = dataclasses.replace(problem, mode=Reduction.DRAWN, footprint=None)
-
-    def change(value: Array) -> Array:
-        return steps.pick(drawn, None, tangents[0], _first_equal(problem, x, present, value))
-
-    if count is None and _is_odd(problem):
-        return middle, [change(middle[0])] * 2
-    return middle, list(map(change, middle))
+    chosen = (_first_equal(problem, x, present, value) for value in middle)
+    return middle, [run(Step.PICK, drawn, tangents[0], winner)[0] for winner in chosen]
 
 
-def median(windows: WindowGroups, x: Array, _: Array | None = None) -> Array:
-    """NumPy's: the mean of the middle two. Of equal elements, the first has the derivative."""
-    problem = windows.problem(Reduction.SUM, x.dtype)
-    present = jnp.ones((1,) * x.ndim, bool) if windows.present is None else windows.present
-    sizes = {axis.position: axis.size for axis in problem.axes}
-    present = jnp.broadcast_to(present, resized(present.shape, sizes))
-    x, present = (boundaries.extend(array, problem.axes) for array in (x, present))
-    problem = problem.extended
-    is_full = windows.present is None and not any(axis.is_padded for axis in problem.axes)
-    low, high = _middle(problem, x, present, None if is_full else windows.count())
-    if is_full and _is_odd(problem):
-        return low
-    return low / 2 + high / 2
+@dataclasses.dataclass(frozen=True)
+class Medians:
+    run: Run
+
+    description = f"a sorting network for up to {LARGEST_NETWORK} taps, and else counts of them"
+
+    def kernel(self, step: Step) -> Kernel:
+        return self.summary
+
+    def summary(
+        self, problem: WindowSummary, x: Array, present: Array, count: Array | None = None
+    ) -> Array:
+        sizes = {axis.position: axis.size for axis in problem.axes}
+        present = jnp.broadcast_to(present, resized(present.shape, sizes))
+        x, present = (boundaries.extend(array, problem.axes) for array in (x, present))
+        middle = _middle(self.run, problem.extended.windows(Reduction.SUM), x, present, count)
+        return middle[0] if len(middle) == 1 else middle[0] / 2 + middle[1] / 2

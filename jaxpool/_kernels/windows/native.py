@@ -1,60 +1,51 @@
 """Describes windows to the C++ kernels."""
 
-import dataclasses
 import functools
 import itertools
 import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
-from jaxpool._kernels.common.problem import Kernel, Results, Step
+from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.windows.masked import with_mask
 from jaxpool._kernels.windows.problem import Windows
-
-_VARIANCES = (Reduction.VAR, Reduction.STD)
-_LARGEST_FOOTPRINT = 1024  # each pixel at a border lists all its taps
-# Tiles read a boundary in place. Where it is wider, a padded copy is cheaper, as it can slide.
-_WIDEST_BOUNDARY = 12
+from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._statistics import variance
 
 
-def obstacle(problem: Windows) -> str | None:
-    """Why the native kernels cannot run `problem`, if they cannot."""
-    if problem.mode in (Reduction.LP, Reduction.DRAWN):
-        return f"there is no native kernel for {problem.mode} pooling"
-    if problem.mode in _VARIANCES and (problem.footprint or problem.weighted):
-        return "the native variance takes no mask, weights or footprint"
-    if problem.footprint and problem.area > _LARGEST_FOOTPRINT:
-        return f"the native kernels take footprints of up to {_LARGEST_FOOTPRINT} entries"
-    if len(_span(problem)) > 3:
-        return "the native kernels pool up to 3 axes, counting any gap between them as one"
-    if not problem.has_bit_fields:
-        return "the native kernels cannot number the taps of this window"
-    covered = ["float32"] if problem.mode in _VARIANCES else calls.FLOATS + calls.BYTES
-    return calls.dtype_obstacle(problem, covered)
-
-
-def wants_padded_copy(problem: Windows) -> bool:
-    return any(a.boundary and max(a.low, a.high) > _WIDEST_BOUNDARY for a in problem.axes)
-
-
-def kernel(step: Step) -> Kernel | None:
-    if step is Step.NORM:
-        return functools.partial(call, Step.TOTAL)
-    return with_mask(step, functools.partial(call, step)) if step in calls.STEPS else None
-
-
-def call(step: Step, problem: Windows, data: Array, *rest: Array) -> Results:
+def call(step: Step, problem: Windows, data: Array, *rest: Array, moment: str = "none") -> Any:
     attributes = _attributes(problem, calls.input_shape(step, problem, data))
-    if problem.mode in _VARIANCES:
-        problem = dataclasses.replace(problem, mode=Reduction.MEAN)
-    return calls.call("windows", attributes, step, problem, data, *rest)
+    return calls.call("windows", attributes | {"moment": moment}, step, problem, data, *rest)
+
+
+def masked(step: Step, problem: Windows, *operands: Array) -> Results:
+    return with_mask(step, functools.partial(call, step))(problem, *operands)
+
+
+def deviation(_: Step, problem: WindowSummary, x: Array, count: Array) -> Results:
+    """The C++ gives the plain variance or its root."""
+    means = problem.windows(Reduction.MEAN)
+    result, root = call(Step.TOTAL, means, x, moment=problem.name), problem.name == "std"
+    ddof, eps = problem.settings.ddof, problem.settings.eps
+    if ddof:
+        factor = variance.correction(count.astype(x.dtype), ddof)
+        result *= jnp.sqrt(factor) if root else factor
+    if eps:
+        return jnp.hypot(result, math.sqrt(eps)) if root else result + eps
+    return result
+
+
+def rank(problem: Windows) -> int:
+    """How many axes the C++ would pool."""
+    return len(_span(problem))
 
 
 def _span(problem: Windows) -> list[Axis | slice]:
@@ -109,5 +100,4 @@ def _attributes(problem: Windows, shape: Shape) -> Attributes:
         **dict(zip(("depth", "height", "width"), axes, strict=True)),
         "divisor": np.float64(problem.divisor or 0),
         "footprint": _footprint(problem),
-        "moment": str(problem.mode) if problem.mode in _VARIANCES else "none",
     }

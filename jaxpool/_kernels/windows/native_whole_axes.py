@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxpool._core.geometry import Axis, Tiling, whole_axis, window_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
-from jaxpool._kernels.common.problem import Kernel, Results, Step
+from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows import native as windows
 from jaxpool._kernels.windows.masked import with_mask
@@ -22,19 +22,15 @@ _FEWEST_ROWS = 256  # of a piece, so that the pieces' own results stay small
 
 def applies(problem: Windows) -> bool:
     first, last = problem.axes[0].position, problem.axes[-1].position
-    is_plain = problem.first_step is not Step.NORM
-    return problem.is_whole and is_plain and last - first < len(problem.axes)
+    return problem.is_whole and last - first < len(problem.axes)
 
 
 def flattened(problem: Windows) -> Windows:
     return dataclasses.replace(problem, axes=(whole_axis(problem.axes[-1].position, problem.area),))
 
 
-def kernel(step: Step) -> Kernel | None:
-    """Gradients are left to XLA, which fuses a broadcast into whatever reads it."""
-    if step in (Step.TOTAL, Step.EXTREME, Step.EXTREME_AND_WINNER):
-        return with_mask(step, functools.partial(_forward, step))
-    return None
+def masked(step: Step, problem: Windows, *operands: Array) -> Results:
+    return with_mask(step, functools.partial(_forward, step))(problem, *operands)
 
 
 def _forward(step: Step, problem: Windows, x: Array) -> Results:

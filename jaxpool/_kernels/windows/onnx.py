@@ -3,12 +3,10 @@
 import functools
 from collections.abc import Callable, Sequence
 
-import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxpool._core import dtypes
-from jaxpool._kernels import merges
 from jaxpool._kernels.windows import divisors, taps
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.reference import ReferenceWindows
@@ -32,6 +30,3 @@ class OnnxWindows(ReferenceWindows):
     def extreme(self, problem: Windows, x: Array) -> Array:
         best = functools.partial(functools.reduce, lax.max if problem.largest else lax.min)
         return _by_axis(problem, x, problem.identity, best)
-
-    def norm(self, problem: Windows, x: Array) -> Array:
-        return _by_axis(problem, jnp.abs(x), 0, functools.partial(merges.norm_of, problem.p))

@@ -17,10 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import axiswise, dtypes, scaling
+from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis, resized
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels import merges
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
 from jaxpool._kernels.windows import covering, divisors, taps, winners
@@ -92,12 +91,10 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
         """Calls a pass so that XLA cannot fuse the previous one into it, once for every tap."""
 
-    def collect(
-        self, axes: Pass, pooled: Sequence[Array], inputs: Sequence[Array], share: Share
-    ) -> Shares:
+    def collect(self, axes: Pass, pooled: Sequence[Array], share: Share) -> Shares:
         if axes[0].adaptive:
             return covering.by_bins(axes[0], pooled, share)
-        return covering.by_phases(axes, pooled, inputs, share)
+        return covering.by_phases(axes, pooled, share)
 
     def reduce(
         self, operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
@@ -129,7 +126,7 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
 
     def spread_along(self, axes: Pass, shares: Array) -> Array:
-        return self.collect(axes, [shares], [], lambda _, share: (share,))[0]
+        return self.collect(axes, [shares], lambda _, share: (share,))[0]
 
     def extreme(self, problem: Windows, x: Array) -> Array:
         return self.through(self.passes(problem), functools.partial(self.extreme_along, problem), x)
@@ -177,24 +174,7 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return self.through(passes, run, start)[0].astype(problem.dtype)
 
     def route_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
-        return self.collect(axes, operands, [], functools.partial(_if_won, problem, axes))
-
-    def norm(self, problem: Windows, x: Array) -> Array:
-        """The norm of norms is the norm."""
-        return self.through(self.passes(problem)[::-1], functools.partial(_norm, problem.p), x)
-
-    def norm_gradient(self, problem: Windows, cotangent: Array, x: Array, norms: Array) -> Array:
-        def share(_: object, cotangent: Array, norms: Array, x: Array) -> Shares:
-            return (cotangent * scaling.norm_slope(x, norms, problem.p),)
-
-        def run(axes: Pass, arrays: Shares) -> Shares:
-            gradient, norms, inner, *rest = arrays
-            return *self.collect(axes, [gradient, norms], [inner], share), inner, *rest
-
-        passes, inputs = self.passes(problem), [x]
-        for axes in passes[:0:-1]:
-            inputs.insert(0, _norm(problem.p, axes, inputs[0]))
-        return self.through(passes, run, (cotangent, norms, *inputs))[0]
+        return self.collect(axes, operands, functools.partial(_if_won, problem, axes))
 
 
 def _best_of_slices(problem: Windows, axes: Pass, x: Array, inner: Array | None = None) -> Shares:
@@ -217,20 +197,3 @@ def _if_won(
     if axes[-1].position == problem.axes[-1].position:
         return (share,)
     return share, jnp.where(won, winner & ((1 << lowest) - 1), 0)
-
-
-def _norm(p: float, axes: Pass, x: Array) -> Array:
-    """Powers are taken relative to each window's peak, which keeps them in range."""
-
-    def relative(magnitude: Array, peak: Array) -> Array:
-        return scaling.power(scaling.fraction(magnitude, scaling.norm_scale(peak)), p)
-
-    def combine(left: Shares, right: Shares) -> Shares:
-        peak = jnp.maximum(left[0], right[0])
-        return peak, left[1] * relative(left[0], peak) + right[1] * relative(right[0], peak)
-
-    if is_short(axes):
-        return merges.norm_of(p, taps.each(jnp.abs(x), axes, 0))
-    zero = np.zeros((), x.dtype)
-    peak, total = reduce((jnp.abs(x), jnp.ones_like(x)), (zero, zero), combine, axes)
-    return jnp.where(peak < jnp.inf, peak * scaling.power(total, 1 / p), peak)

@@ -1,5 +1,10 @@
-"""Sums of powers relative to their peak, in one pass: each partial sum carries its own peak."""
+"""Sums of powers of whole axes, relative to their peak, so that no power overflows.
 
+A CPU finds the peak first. An accelerator is short of bandwidth and reads the input once, with each
+partial sum carrying its own peak.
+"""
+
+import dataclasses
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -7,6 +12,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import scaling
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.common.problem import Kernel, Run, Step
+from jaxpool._kernels.windows.summary import WindowSummary
 
 Partial = Sequence[Array]
 _AS_MAX = 1e30  # a larger `p` gives the same result, and could overflow
@@ -48,18 +56,44 @@ def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int])
     return jnp.where(level == far, jnp.inf, jnp.minimum(jnp.exp(level / p), largest)), total
 
 
-def scale_and_sum(
-    x: Array, p: float | Array, mask: Array | None, positions: Sequence[int]
-) -> tuple[Array, Array]:
-    """The peak's `norm_scale`, and `sum((x / scale)^p)`, with the pooled axes kept at size 1.
+def powers(x: Array, p: float | Array, scale: Array) -> Array:
+    """`(x / scale)^p` for positive `x`. A `p` of type int takes no logarithms."""
+    if isinstance(p, int):
+        return scaling.fraction(x, scale) ** p
+    return jnp.exp(p * (jnp.log(x) - jnp.log(scale)))
 
-    `x` is positive where `mask` is true. A `p` of type int takes no logarithms.
-    """
-    # JAX cannot differentiate a reduction with a constant operand. XLA drops this selection.
-    axes, ones = [x.ndim + at for at in positions], jnp.where(True, 1, x)
-    if mask is not None:
-        x, ones = jnp.where(mask, x, 0), jnp.where(mask, ones, 0)
-    peak, total = (
-        _by_products(x, ones, p, axes) if isinstance(p, int) else _by_logarithms(x, ones, p, axes)
-    )
-    return scaling.norm_scale(peak), total * jnp.where(peak < jnp.inf, 1, peak)
+
+@dataclasses.dataclass(frozen=True)
+class PeakFirst:
+    run: Run
+
+    description = "the peak, and then the powers"
+
+    def kernel(self, step: Step) -> Kernel:
+        return self.summary
+
+    def summary(
+        self, problem: WindowSummary, x: Array, mask: Array, *p: Array
+    ) -> tuple[Array, Array]:
+        present = [mask] * (mask.size != 1)
+        scale = scaling.norm_scale(problem.windows(Reduction.MAX).pool(self.run, x, *present))
+        terms = jnp.where(mask, powers(x, p[0] if p else problem.settings.p, scale), 0)
+        return scale, problem.windows(Reduction.SUM).pool(self.run, terms)
+
+
+class InOnePass:
+    description = "one reduction of peaks and sums"
+
+    def kernel(self, step: Step) -> Kernel:
+        return self.summary
+
+    def summary(
+        self, problem: WindowSummary, x: Array, mask: Array, *p: Array
+    ) -> tuple[Array, Array]:
+        axes = [x.ndim + at for at in problem.sizes]
+        x, ones = jnp.where(mask, x, 0), jnp.broadcast_to(mask, x.shape).astype(x.dtype)
+        if p:
+            peak, total = _by_logarithms(x, ones, p[0], axes)
+        else:
+            peak, total = _by_products(x, ones, int(problem.settings.p), axes)
+        return scaling.norm_scale(peak), total * jnp.where(peak < jnp.inf, 1, peak)

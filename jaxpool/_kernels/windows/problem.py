@@ -3,18 +3,19 @@
 import dataclasses
 import functools
 import math
+from typing import Self
 
 import numpy as np
 
 from jaxpool._core import geometry
 from jaxpool._core.geometry import Axis, Footprint
 from jaxpool._core.sizes import is_symbolic
-from jaxpool._kernels.common.problem import Problem
+from jaxpool._kernels.common.problem import Problem, Step
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Windows(Problem):
-    """Max, min, sum, mean, Lp or variance over windows. Max and min may have a mask as grouping.
+    """Max, min, sum or mean over windows. Max and min may have a mask as grouping.
 
     A mean divides by `divisor` if there is one, and otherwise by each window's count. A mean of
     integers keeps their dtype, rounding half to even.
@@ -25,10 +26,8 @@ class Windows(Problem):
 
     axes: tuple[Axis, ...]
     divisor: float | None = None
-    p: float = 2
     footprint: Footprint | None = None  # for max, min and sums
     binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
-    weighted: bool = False  # a variance has its elements' weights as grouping
 
     routes_by_grouping = False
 
@@ -59,11 +58,15 @@ class Windows(Problem):
         return self.footprint is None and not self.binomial
 
     @property
+    def gradient_is_a_broadcast(self) -> bool:
+        return self.is_whole and self.first_step is Step.EXTREME
+
+    @property
     def has_boundary(self) -> bool:
         return any(axis.boundary for axis in self.axes)
 
     @property
-    def extended(self) -> "Windows":
+    def extended(self) -> Self:
         return dataclasses.replace(self, axes=tuple(axis.extended for axis in self.axes))
 
     @functools.cached_property

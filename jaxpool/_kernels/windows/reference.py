@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import axiswise, dtypes, scaling
+from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis
 from jaxpool._core.sizes import larger, smaller
 from jaxpool._kernels.common import extremes
@@ -100,9 +100,13 @@ class ReferenceWindows:
         at = divisors.output_positions(problem.axes, winner.ndim)
         indices = winners.flat_indices(problem, winner, problem.axes, at)
         pooled, last = list(problem.sizes), range(-len(problem.axes), 0)
-        tangent, indices = (jnp.moveaxis(array, pooled, last) for array in (tangent, indices))
-        flat = [lax.collapse(array, array.ndim - len(pooled)) for array in (tangent, indices)]
-        picked = jnp.take_along_axis(flat[0], flat[1].clip(0), -1, mode="clip")
+        # Where JAX transposes this gather itself, it adds in the gather's dtype.
+        wide = tangent.astype(dtypes.accumulator(tangent.dtype))
+        wide, indices = (jnp.moveaxis(array, pooled, last) for array in (wide, indices))
+        flat = [lax.collapse(array, array.ndim - len(pooled)) for array in (wide, indices)]
+        picked = jnp.take_along_axis(flat[0], flat[1].clip(0), -1, mode="clip").astype(
+            tangent.dtype
+        )
         return jnp.moveaxis(jnp.where(indices < 0, 0, picked.reshape(indices.shape)), last, pooled)
 
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
@@ -111,31 +115,3 @@ class ReferenceWindows:
 
         wide = cotangent.astype(dtypes.accumulator(problem.dtype))
         return _over_covering_windows(problem.axes, [wide, winner], share).astype(problem.dtype)
-
-    def norm(self, problem: Windows, x: Array) -> Array:
-        def combine(left: Array, right: Array) -> Array:
-            # `lax` alone: with symbolic sizes, a reduction cannot call `jnp`'s jitted functions.
-            large, small, one = lax.max(left, right), lax.min(left, right), lax.full_like(left, 1)
-            shrink = lax.select(large > 2.0**64, one / 256, one)  # as in `scaling.fraction`
-            ratio = lax.select(small == large, one, (small * shrink) / (large * shrink))
-            total = 1 + ratio ** (int(problem.p) if problem.p % 1 == 0 else problem.p)
-            return large * (lax.sqrt(total) if problem.p == 2 else total ** (1 / problem.p))
-
-        return taps.reduce_window(jnp.abs(x), np.zeros((), x.dtype), combine, problem.axes)
-
-    def norm_tangent(self, problem: Windows, tangent: Array, x: Array, norms: Array) -> Array:
-        for axis in problem.axes:
-            tangent, x = (taps.padded(array, axis, 0) for array in (tangent, x))
-
-        def add(number: int | Array, so_far: Array) -> Array:
-            number = jnp.asarray(number, jnp.int32)
-            change, value = (taps.at_number(a, problem.axes, number)[0] for a in (tangent, x))
-            return so_far + change * scaling.norm_slope(value, norms, problem.p)
-
-        return lax.fori_loop(0, problem.area, add, jnp.zeros_like(norms))
-
-    def norm_gradient(self, problem: Windows, cotangent: Array, x: Array, norms: Array) -> Array:
-        def share(_: list[Array], cotangent: Array, norms: Array) -> Array:
-            return cotangent * scaling.norm_slope(x, norms, problem.p)
-
-        return _over_covering_windows(problem.axes, [cotangent, norms], share)

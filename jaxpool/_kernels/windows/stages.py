@@ -1,103 +1,114 @@
-"""Merges windows in stages of a few slices each, so that a long side costs its logarithm."""
+"""Folds windows in stages of a few slices each, so that a long side costs its logarithm.
+
+It is plain JAX, and has all derivatives. A state is any tree of arrays.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxpool._core import merging
 from jaxpool._core.geometry import Axis, resized
-from jaxpool._core.groups import Reduction
-from jaxpool._kernels import merges
+from jaxpool._core.merging import ListedParts, Merge, Partial
 from jaxpool._kernels.common import fences
-from jaxpool._kernels.merges import Merge, State
 from jaxpool._kernels.windows import boundaries, listed, taps
 from jaxpool._kernels.windows.problem import Windows
+
+State: TypeAlias = Any
 
 _RADIX = 4
 _LONGEST_STAGE = 9
 
 
-def _slices(merge: Merge, state: State, axis: Axis, offsets: range) -> list[State]:
-    pairs = list(zip(state, merge.nothing, strict=True))
-    return [tuple(taps.one(a, axis, at, fill) for a, fill in pairs) for at in offsets]
+class Fold(NamedTuple):
+    """`combine(states, are_elements)` joins the states of some taps into one."""
+
+    combine: Callable[[Sequence[State], bool], State]
+    nothing: State = None  # the state of no element, if it is not all zeros
 
 
-def _stage(function: Callable[..., State], *states: object, follows: bool) -> State:
-    """The backward pass saves the stage's operands, and not their slices."""
-    run = jax.checkpoint(lambda operands: function(*operands))
-    return fences.on_any_platform(run, states) if follows else run(states)
+def _fills(fold: Fold, state: State) -> State:
+    return jax.tree.map(lambda _: 0, state) if fold.nothing is None else fold.nothing
 
 
-def _last_stage(merge: Merge, axis: Axis, state: State, rests: Sequence[State] = ()) -> State:
-    return merge.combine(
-        [*_slices(merge, state, axis, range(0, axis.extent, axis.dilation)), *rests]
-    )
+def _slices(
+    fold: Fold, state: State, axes: Sequence[Axis], offsets: Sequence[range]
+) -> list[State]:
+    arrays, tree = jax.tree.flatten(state)
+    pairs = zip(arrays, jax.tree.leaves(_fills(fold, state)), strict=True)
+    columns = [taps.by_phases(array, axes, offsets, fill) for array, fill in pairs]
+    return [jax.tree.unflatten(tree, row) for row in zip(*columns, strict=True)]
 
 
-def _along(merge: Merge, later: Merge, axis: Axis, state: State, follows: bool) -> State:
-    """Each stage joins `_RADIX` taps into one. Those left over are set aside, already pooled."""
+def _stage(
+    fold: Fold, axes: Sequence[Axis], state: State, is_first: bool, rests: Sequence[State] = ()
+) -> State:
+    """The backward pass keeps the stage's operands and frames, and not their slices."""
+
+    def joined(operands: tuple[State, Sequence[State]]) -> State:
+        offsets = [range(0, axis.extent, axis.dilation) for axis in axes]
+        return fold.combine([*_slices(fold, operands[0], axes, offsets), *operands[1]], is_first)
+
+    keep = jax.checkpoint_policies.save_only_these_names(merging.FRAME)
+    run = jax.checkpoint(joined, policy=keep)
+    return run((state, rests)) if is_first else fences.on_any_platform(jax.jit(run), (state, rests))
+
+
+def _along(fold: Fold, axis: Axis, state: State, is_first: bool) -> State:
+    """Each stage joins `_RADIX` taps into one. Those left over are set aside, already joined."""
     rests: list[State] = []
     if axis.window > _LONGEST_STAGE:
-        pairs = zip(state, merge.nothing, strict=True)
-        state = tuple(taps.padded(array, axis, fill) for array, fill in pairs)
+        state = jax.tree.map(lambda a, fill: taps.padded(a, axis, fill), state, _fills(fold, state))
         axis = dataclasses.replace(axis, size=axis.reach + axis.low, low=0, high=0)
     while axis.window > _LONGEST_STAGE:
         whole, spacing = axis.window // _RADIX, axis.dilation
-        rest = _slices(merge, state, axis, range(whole * _RADIX * spacing, axis.extent, spacing))
-        rests = [merge.combine(rest + rests)] if rest else rests
+        if left_over := axis.window % _RADIX:
+            rest = dataclasses.replace(axis, window=left_over, low=-whole * _RADIX * spacing)
+            rests = [_stage(fold, [rest], state, is_first, rests)]
         # Where no window starts inside a group of taps, the groups need not overlap.
         step = _RADIX if spacing == 1 and (axis.stride % _RADIX == 0 or axis.out == 1) else 1
         size = (axis.size - (_RADIX - 1) * spacing - 1) // step + 1
         groups = Axis(axis.position, axis.size, size, _RADIX, step, spacing)
-        state = _stage(functools.partial(_last_stage, merge, groups), state, follows=follows)
-        merge, follows = later, True
+        state, is_first = _stage(fold, [groups], state, is_first), False
         stride = max(axis.stride // step, 1)
         axis = Axis(axis.position, size, axis.out, whole, stride, spacing * _RADIX // step)
-    return _stage(functools.partial(_last_stage, merge, axis), state, rests, follows=follows)
+    return _stage(fold, [axis], state, is_first, rests)
 
 
-def merged(problem: Windows, merge: Merge, state: State, at_once: int = _LONGEST_STAGE) -> State:
-    """From elements to each window's state. Windows of up to `at_once` taps take one pass."""
+def _tap_by_tap(problem: Windows, fold: Fold, elements: State) -> State:
+    arrays, tree = jax.tree.flatten(elements)
+
+    def of_taps(read: Sequence[listed.Tap]) -> State:
+        return fold.combine([jax.tree.unflatten(tree, tap.values) for tap in read], True)
+
+    fills = jax.tree.leaves(_fills(fold, elements))
+    return listed.in_batches(problem, arrays, fills, of_taps, lambda s: fold.combine(s, False))
+
+
+def folded(problem: Windows, fold: Fold, elements: State) -> State:
+    """From the elements' states to each window's."""
     sizes = {axis.position: axis.size for axis in problem.axes}
-    spanning = (jnp.broadcast_to(array, resized(array.shape, sizes)) for array in state)
-    state = tuple(boundaries.extend(array, problem.axes) for array in spanning)
-    problem = problem.extended
-    first = merge.first or merge
-    if problem.footprint or problem.area <= at_once:
-        return _stage(functools.partial(_tap_by_tap, problem, first, merge), state, follows=False)
-    last, *others = (axis for axis in reversed(problem.axes) if not axis.is_identity)
-    state = _along(first, merge, last, state, False)
-    for axis in others:
-        state = _along(merge, merge, axis, state, True)
+
+    def extended(array: Array) -> Array:
+        return boundaries.extend(jnp.broadcast_to(array, resized(array.shape, sizes)), problem.axes)
+
+    state, problem = jax.tree.map(extended, elements), problem.extended
+    if problem.footprint:
+        return jax.checkpoint(functools.partial(_tap_by_tap, problem, fold))(state)
+    if problem.area <= _LONGEST_STAGE:
+        return _stage(fold, problem.axes, state, True)
+    for number, axis in enumerate(a for a in reversed(problem.axes) if not a.is_identity):
+        state = _along(fold, axis, state, number == 0)
     return state
 
 
-def _tap_by_tap(problem: Windows, first: Merge, merge: Merge, elements: State) -> State:
-    def of_taps(read: Sequence[listed.Tap]) -> State:
-        return first.combine([tuple(tap.values) for tap in read])
+def merged(problem: Windows, merge: Merge, elements: Partial) -> Partial:
+    def combine(parts: Sequence[Partial], are_elements: bool) -> Partial:
+        return merging.joined(merge, ListedParts(parts), are_elements)
 
-    return listed.in_batches(problem, elements, first.nothing, of_taps, merge.combine)
-
-
-def variance(
-    problem: Windows, x: Array, weights: Array | None = None, *, at_once: int = _LONGEST_STAGE
-) -> Array:
-    """Or its root, as the problem's mode says. Absent elements are finite and have weight 0."""
-    weights = jnp.ones((1,) * x.ndim, x.dtype) if weights is None else weights
-    state = merged(problem, merges.MOMENTS, (x, weights), at_once)
-    return merges.variance_of(state, root=problem.mode is Reduction.STD)
-
-
-@dataclasses.dataclass(frozen=True)
-class Variances:
-    """The kernels of a variance and its root."""
-
-    at_once: int = _LONGEST_STAGE
-
-    description = "merged means and variances of shifted slices"
-
-    def kernel(self, step: object) -> Callable[..., Array]:
-        return functools.partial(variance, at_once=self.at_once)
+    return folded(problem, Fold(combine), elements)

@@ -5,11 +5,10 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._core import axiswise, compat
+from jaxpool._core import axiswise
 from jaxpool._core.geometry import Axis, pooled_shape
 from jaxpool._core.sizes import ceil_div, larger
 
@@ -27,6 +26,8 @@ def from_padded(x: Array, axis: Axis, offset: int | Array) -> Array:
     if axis.is_symbolic:
         at = lax.iota(jnp.int32, axis.out) * axis.stride + offset
         return jnp.take(x, at, axis.position, mode="clip")
+    if isinstance(offset, int):
+        return axiswise.every(x, axis.position, offset, axis.out, axis.stride)
     span = axiswise.stretch(x, axis.position, offset, (axis.out - 1) * axis.stride + 1)
     return lax.slice_in_dim(span, 0, None, axis.stride, x.ndim + axis.position)
 
@@ -47,19 +48,7 @@ def reaching(axis: Axis, offset: int) -> range:
     return range(max(first, 0), min(stop, axis.out))
 
 
-def _gathered(x: Array, axis: Axis, offset: int, fill: ArrayLike) -> Array:
-    at = axis.start(np.arange(axis.out, dtype=np.int32)) + offset
-    index = (..., at.clip(0, axis.size - 1), *[slice(None)] * (-1 - axis.position))
-    taken = x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    inside = (at >= 0) & (at < axis.stop)
-    if inside.all():
-        return taken
-    return jnp.where(axiswise.along(inside, axis.position, x.ndim), taken, fill)
-
-
 def one(x: Array, axis: Axis, offset: int, fill: ArrayLike) -> Array:
-    if compat.exporting_to_onnx():  # which has no slices of a symbolic batch
-        return _gathered(x, axis, offset, fill)
     if axis.is_symbolic or reaching(axis, offset):
         return from_padded(padded(x, axis, fill), axis, offset)
     # A slice of nothing but padding can abort XLA's partitioner.
@@ -72,6 +61,16 @@ def each(x: Array, axes: Sequence[Axis], fill: ArrayLike) -> list[Array]:
     for axis in axes:
         offsets = range(0, axis.extent, axis.dilation)
         slices = [one(outer, axis, offset, fill) for outer in slices for offset in offsets]
+    return slices
+
+
+def by_phases(
+    x: Array, axes: Sequence[Axis], offsets: Sequence[range], fill: ArrayLike
+) -> list[Array]:
+    """One slice of `x` for each of the taps at `offsets`, in row-major order."""
+    slices = [x]
+    for axis, own in zip(axes, offsets, strict=True):
+        slices = [one(outer, axis, offset, fill) for outer in slices for offset in own]
     return slices
 
 

@@ -126,9 +126,6 @@ class TpuWindows(WindowsInPasses):
             return super().spread_along(axes, shares)
         return transposed_sum(axes, shares)
 
-    def norm(self, problem: Windows, x: Array) -> Array:
-        return ReferenceWindows().norm(problem, x)
-
     def route_from_input(self, problem: Problem) -> Kernel | None:
         return self._route if isinstance(problem, Windows) and _can_select(problem) else None
 

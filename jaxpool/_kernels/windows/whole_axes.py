@@ -5,7 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import dtypes, scaling
+from jaxpool._core import dtypes
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
 from jaxpool._kernels.windows import divisors, winners
@@ -55,15 +55,3 @@ class WholeAxes:
 
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
         return _where_won(problem, cotangent, winner)
-
-    def norm(self, problem: Windows, x: Array) -> Array:
-        peak = extremes.extreme_over(jnp.abs(x), True, list(problem.sizes), may_drop_nan=False)
-        scale = scaling.norm_scale(peak)
-        total = _sum(problem, scaling.power(scaling.fraction(jnp.abs(x), scale), problem.p))
-        return scale * scaling.power(total, 1 / problem.p)
-
-    def norm_tangent(self, problem: Windows, tangent: Array, x: Array, norms: Array) -> Array:
-        return _sum(problem, tangent * scaling.norm_slope(x, norms, problem.p))
-
-    def norm_gradient(self, problem: Windows, cotangent: Array, x: Array, norms: Array) -> Array:
-        return cotangent * scaling.norm_slope(x, norms, problem.p)

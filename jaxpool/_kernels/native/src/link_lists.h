@@ -30,6 +30,9 @@ inline Links Example(Links links, int64_t at) {
   links.source = Advanced(links.source, at * source);
   links.weights = Advanced(links.weights, at * weights);
   links.guards = Advanced(links.guards, at * weights);
+  const int64_t row = links.features() * LaneBytes(links.type);
+  links.values = Advanced(links.values, at * links.to.rows * row);
+  links.means = Advanced(links.means, at * links.from.rows * row);
   return links.batch = 1, links;
 }
 

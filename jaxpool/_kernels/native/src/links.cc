@@ -50,7 +50,7 @@ void Carry(Carries& carries, int64_t row) { carries.Take(row); }
 Job FoldJob(const Links& given, void* target) {
   Links links = given;
   const auto ids = UseIds(links, links.from);
-  if (ShouldScatter(links)) {
+  if (!links.means && ShouldScatter(links)) {
     Operands operands{};
     operands.step = Step::kTotal, operands.mode = Mode::kSum, operands.target = target;
     const Job job = ScatterJob(links, operands);
@@ -82,7 +82,8 @@ Job SummaryJob(const Links& links, const Summary& all) {
   return ByTargetRow(links, [=](int64_t at, const Links& example, LinkList list, Range rows) {
     Summary own = all;
     const int64_t bytes = 4 * at * example.to.rows * example.features();
-    for (float** result : {&own.sum, &own.mean, &own.var, &own.std, &own.max, &own.min}) {
+    for (float** result : {&own.sum, &own.mean, &own.var, &own.std, &own.max, &own.min,
+                           &own.residual}) {
       *result = Advanced(*result, bytes);
     }
     own.argmax = Advanced(own.argmax, bytes), own.argmin = Advanced(own.argmin, bytes);

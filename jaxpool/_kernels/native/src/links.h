@@ -24,6 +24,9 @@ struct Links {
   const void* source;
   // [batch, count, heads], or null. Where a guard is 0, huge values and NaN count as 0.
   const void *weights, *guards;
+  // For a variance's gradient, or null: a link's weight is half of its target's row of `values`
+  // less its source's row of `means`.
+  const void *values, *means;
 
   int64_t features() const { return heads * width; }
 };
@@ -31,6 +34,7 @@ struct Links {
 // Where a summary's results go. Those that are not wanted are null.
 struct Summary {
   float *sum, *mean, *var, *std, *max, *min;
+  float* residual;  // what the rounding of the mean left out
   int32_t *argmax, *argmin;
   double ddof, eps;
 };

@@ -43,14 +43,28 @@ void RequireSource(const Links& l, const Buffer& source) {
               "the shapes do not match the input");
 }
 
-// `factor` holds the weights, or for "dot" a row for each group.
+// The gradient of a variance, from the groups back to the table.
+Job CheckCentred(Links l, const Arrays& arrays, const Buffer& values, const Buffer& means) {
+  Require(l.type == Type::kF32, "unsupported element type");
+  for (const Buffer* table : {&values, &arrays.target}) {
+    RequireLanes(l, *table, {l.batch, l.to.rows, l.features()}, "a table has the wrong shape");
+  }
+  RequireLanes(l, means, {l.batch, l.from.rows, l.features()}, "the means have the wrong shape");
+  l.values = values.untyped_data(), l.means = means.untyped_data();
+  return FoldJob(l, arrays.target.untyped_data());
+}
+
+// `factor` holds the weights, or for "dot" a row for each group. For "centred_spread" it holds the
+// table, and `guards` holds the groups' means.
 Job CheckLinks(Attributes& attributes, const Arrays& arrays, const Int32s& grouping,
                const Int32s& rows, const Buffer& factor, const Buffer& guards) {
   const std::string_view step = attributes.Text("step");
-  if (step != "total" && step != "spread" && step != "dot") Refuse("unknown step: ", step);
+  const bool centred = step == "centred_spread", backward = centred || step == "spread";
+  if (!backward && step != "total" && step != "dot") Refuse("unknown step: ", step);
   Links l = ReadLinks(attributes, arrays.source, grouping, rows);
-  if (step == "spread") std::swap(l.from, l.to);
+  if (backward) std::swap(l.from, l.to);
   RequireSource(l, arrays.source);
+  if (centred) return CheckCentred(l, arrays, factor, guards);
   const bool weighted = attributes.Flag("weighted"), dots = step == "dot";
   Require(weighted || !dots, "the step does not fit the operands");
   const Shape per_link{l.batch, weighted ? l.count : 0, l.heads};
@@ -87,8 +101,8 @@ Job CheckSummary(Attributes& attributes, const Arrays& arrays, const Int32s& gro
     return static_cast<int32_t*>(next(name, ffi::S32));
   };
   const Summary s{values("sum"), values("mean"), values("var"), values("std"), values("max"),
-                  values("min"), winners("argmax"), winners("argmin"), attributes.Real("ddof"),
-                  attributes.Real("eps")};
+                  values("min"), values("residual"), winners("argmax"), winners("argmin"),
+                  attributes.Real("ddof"), attributes.Real("eps")};
   Require(static_cast<size_t>(taken) == results.size(), "there must be one result per statistic");
   return SummaryJob(l, s);
 }

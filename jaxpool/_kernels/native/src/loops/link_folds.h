@@ -5,9 +5,12 @@
 
 namespace jaxpool::JAXPOOL_WIDTH::linked {
 
+enum class Factor { kNone, kWeight, kDistanceFromMean };
+
 // Writes a chunk's sum to `to`, or adds it. K vectors of totals stay in registers.
-template <class T, int K, bool kWeighted>
-INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, bool adds) {
+template <class T, int K, Factor kFactor>
+INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const Lane<T>* values,
+                      bool adds) {
   using A = Lane<T>;
   constexpr int N = kLanes<A>;
   const int64_t heads = links.heads, width = links.width;
@@ -22,7 +25,13 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, bool 
       for (int link = 0; link < chunk.size; ++link) {
         const T* const row = from + chunk.rows[link];
         WillRead<K * N>(from + begin, chunk.ahead[link]);
-        if constexpr (kWeighted) {
+        if constexpr (kFactor == Factor::kDistanceFromMean) {
+          const A* const mean = static_cast<const A*>(links.means) + chunk.rows[link];
+          WillRead<K * N>(static_cast<const A*>(links.means) + begin, chunk.ahead[link]);
+          // The halves keep the difference from overflowing.
+          EACH_OF(K, totals[k] += Load<A, N>(row + at[k]) * (Load<A, N>(values + at[k]) * A{0.5} -
+                                                             Load<A, N>(mean + at[k]) * A{0.5}));
+        } else if constexpr (kFactor == Factor::kWeight) {
           const int64_t own = chunk.numbers[link] * heads + head;
           const A weight = static_cast<const A*>(links.weights)[own];
           if (UNLIKELY(static_cast<const A*>(links.guards)[own] == 0)) {
@@ -40,15 +49,17 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, bool 
   }
 }
 
-template <class T, int K, bool kWeighted>
+template <class T, int K, Factor kFactor>
 NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<T>* target,
                        Carries& carries) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const Range own = list.Of(row);
+    const int64_t at = row * links.features();
+    const auto* const values = static_cast<const Lane<T>*>(links.values);
     int64_t place = own.begin, chunks = 0;
     do {
       const Chunk chunk(links, list, place, own.end);
-      FoldChunk<T, K, kWeighted>(links, chunk, target + row * links.features(), chunks > 0);
+      FoldChunk<T, K, kFactor>(links, chunk, target + at, values ? values + at : values, chunks > 0);
       if (UNLIKELY(++chunks % kCarryAfter == 0)) Carry(carries, row);
     } while ((place += kChunkLinks) < own.end);
   }
@@ -58,7 +69,10 @@ template <class T>
 void Fold(const Links& links, const LinkList& list, Range rows, void* target, Carries& carries) {
   const auto run = [&](auto block) {
     constexpr int K = decltype(block)::value;
-    const auto fold = links.weights ? FoldRows<T, K, true> : FoldRows<T, K, false>;
+    auto fold = links.weights ? FoldRows<T, K, Factor::kWeight> : FoldRows<T, K, Factor::kNone>;
+    if constexpr (std::is_same_v<T, float>) {
+      if (links.means) fold = FoldRows<T, K, Factor::kDistanceFromMean>;
+    }
     fold(links, list, rows, static_cast<Lane<T>*>(target), carries);
   };
   if constexpr (!kIsCommon<T>)

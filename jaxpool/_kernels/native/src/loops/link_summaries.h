@@ -61,7 +61,9 @@ struct Running {
       Write(to + at, __builtin_convertvector(values, Floats));
     };
     if (s.sum) put(s.sum, shift * count + sum);
-    if (s.mean) put(s.mean, shift + sum * share);
+    const Floats mean = __builtin_convertvector(shift + sum * share, Floats);
+    if (s.mean) Write(s.mean + at, mean);
+    if (s.residual) put(s.residual, (shift - ToDoubles(mean)) + sum * share);
     Doubles variance = (squares - sum * sum * share) * freedom;
     variance = freedom > 0 ? (variance < 0 ? Doubles{} : variance) + s.eps : Doubles{};
     if (s.var) put(s.var, variance);

@@ -1,0 +1,190 @@
+"""Statistics as sums that partial groups can share, so that groups may overlap.
+
+Squares and exponentials leave the range of floats, and differences of large sums lose their digits.
+So a group's terms are taken relative to its frame: a few constants that describe its elements. To
+join parts into a larger group, each part's sums are moved into the common frame, and added. Nothing
+is ever subtracted from a total, so a NaN or a huge value spoils only the groups that hold it.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+
+from jaxpool._core import scaling
+
+Sums: TypeAlias = tuple[Array, ...]
+FRAME = "frame"  # marks what a backward pass should keep
+
+
+class Frame(NamedTuple):
+    """Constants of one group. Those that its statistic does not need are None."""
+
+    peak: Any = None  # the largest element
+    size: Any = None  # the largest magnitude
+    centre: Any = None  # a finite number near the mean; the element itself where all are equal
+
+
+@dataclasses.dataclass(frozen=True)
+class Merge:
+    """The sums that a statistic is made of.
+
+    Attributes:
+        needs: The fields of `Frame` that it reads.
+        terms: `(x, reference) -> terms`: what one element adds to each sum.
+        moved: `(sums, mass, own, reference) -> sums`: a part's sums, which are relative to the
+            reference `own`, relative to another. It must be linear in `sums` and `mass`, the
+            part's total weight.
+        reference: `frame -> reference`: what to compute once for each group, if not the frame.
+    """
+
+    needs: tuple[str, ...]
+    terms: Callable[[Array, Any], Sums]
+    moved: Callable[[Sums, Array, Any, Any], Sums]
+    reference: Callable[[Frame], Any] = Frame._make
+
+
+class Totals(NamedTuple):
+    """Each group's weighted sums and total weight, both in multiples of `unit`."""
+
+    frame: Frame
+    sums: Sums
+    mass: Array
+    unit: Array | float = 1.0
+
+
+class Partial(NamedTuple):
+    """Part of a group. It is all zeros where there is no element.
+
+    Its sums and its mass are in multiples of `heft * exp(level)`. Those two are constants that keep
+    weights and scores of any scale in range, and are None where there are none.
+    """
+
+    frame: Frame
+    sums: Sums
+    mass: Array
+    heft: Any = None
+    level: Any = None
+
+    @property
+    def is_present(self) -> Array:
+        return (self.mass if self.heft is None else self.heft) != 0
+
+
+class Parts(Protocol):
+    """The parts that are joined into each group."""
+
+    @property
+    def example(self) -> Partial:
+        """Any of them, to show which fields there are."""
+
+    def sum(self, term: Callable[[Partial], Array]) -> Array: ...
+
+    def max(self, term: Callable[[Partial], Array]) -> Array: ...
+
+    def expand(self, pooled: Array) -> Array:
+        """Each group's value, in a shape that a term can use."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ListedParts:
+    """A few parts for each group, all with the shape of the result."""
+
+    parts: Sequence[Partial]
+
+    @property
+    def example(self) -> Partial:
+        return self.parts[0]
+
+    def sum(self, term: Callable[[Partial], Array]) -> Array:
+        return functools.reduce(jnp.add, map(term, self.parts))
+
+    def max(self, term: Callable[[Partial], Array]) -> Array:
+        return functools.reduce(jnp.maximum, map(term, self.parts))
+
+    def expand(self, pooled: Array) -> Array:
+        return pooled
+
+
+def centre_between(mean: Array, low: Array, high: Array) -> Array:
+    """A rounded mean of equal elements can miss them, and one of huge elements can overflow."""
+    centre = jnp.minimum(jnp.maximum(jnp.where(mean == mean, mean, 0), low), high)
+    return jnp.where(jnp.isfinite(centre), centre, 0)
+
+
+def elements(
+    merge: Merge, x: Array, weights: Array | None = None, scores: Array | None = None
+) -> Partial:
+    """Each element as a part of its own. In place of sums, it holds its value."""
+    fixed, mass = lax.stop_gradient(x), jnp.ones((1,) * x.ndim, jnp.finfo(x.dtype).dtype)
+    fields = {name: jnp.abs(fixed) if name == "size" else fixed for name in merge.needs}
+    heft = level = None
+    if weights is not None:
+        heft = jnp.where(weights == 0, 0, scaling.binade(weights))
+        mass = weights * (1 / scaling.binade(weights))
+    if scores is not None:
+        level = lax.stop_gradient(jnp.where(scores == -jnp.inf, 0, scores))
+        heft = jnp.where(scores == -jnp.inf, 0, mass if heft is None else heft)
+        mass = mass * jnp.exp(scores - level)
+    return Partial(Frame(**fields), (x,), mass, heft, level)
+
+
+def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
+    """One stage: the parts of each group become one."""
+    example = parts.example
+
+    def largest(field: Callable[[Partial], Any]) -> Array:
+        return parts.max(lambda part: jnp.where(part.is_present, field(part), -jnp.inf))
+
+    heft = None if example.heft is None else jnp.maximum(largest(lambda part: part.heft), 0)
+    level = None if example.level is None else jnp.nan_to_num(largest(lambda part: part.level))
+
+    def counted(part: Partial, value: Array) -> Array:
+        """A part's `value`, in multiples of its group's heft and level."""
+        if heft is None or part.heft is None:
+            return value
+        factor = scaling.nonzero(part.heft) * parts.expand(1 / scaling.nonzero(heft))
+        if level is not None and part.level is not None:
+            factor *= jnp.exp(part.level - parts.expand(level))
+        # Only an absent part can reach the limit, and it must add 0.
+        return value * jnp.minimum(factor, jnp.finfo(factor.dtype).max).astype(value.dtype)
+
+    mass = parts.sum(lambda part: counted(part, part.mass))
+    fields = {}
+    if "peak" in merge.needs:
+        fields["peak"] = largest(lambda part: part.frame.peak)
+    if "size" in merge.needs:
+        fields["size"] = jnp.maximum(largest(lambda part: part.frame.size), 0)
+    if "centre" in merge.needs:
+        total = parts.sum(lambda p: lax.stop_gradient(counted(p, p.mass)) * p.frame.centre)
+        low, high = -largest(lambda p: -p.frame.centre), largest(lambda p: p.frame.centre)
+        fields["centre"] = centre_between(total / lax.stop_gradient(mass), low, high)
+    frame = Frame(**{name: checkpoint_name(value, FRAME) for name, value in fields.items()})
+    reference = jax.tree.map(parts.expand, merge.reference(frame))
+    known: dict[int, Sums] = {}
+
+    def sums_of(part: Partial) -> Sums:
+        if id(part) not in known:
+            if are_elements:
+                share, terms = counted(part, part.mass), merge.terms(part.sums[0], reference)
+                known[id(part)] = tuple(term * share.astype(term.dtype) for term in terms)
+            else:
+                moved = merge.moved(part.sums, part.mass, merge.reference(part.frame), reference)
+                known[id(part)] = tuple(counted(part, term) for term in moved)
+        return known[id(part)]
+
+    def total_of(number: int) -> Array:
+        return parts.sum(lambda part: sums_of(part)[number])
+
+    return Partial(frame, tuple(map(total_of, range(len(sums_of(example))))), mass, heft, level)
+
+
+def totals(whole: Partial) -> Totals:
+    """Of whole groups. With scores, the unit still lacks the softmax's own factor."""
+    unit = 1.0 if whole.heft is None else scaling.nonzero(whole.heft)
+    return Totals(whole.frame, whole.sums, whole.mass, unit)

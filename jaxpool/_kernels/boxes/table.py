@@ -1,0 +1,39 @@
+"""Which kernel pools the bins of boxes, and why."""
+
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.boxes import native as cpp
+from jaxpool._kernels.boxes.accelerators import RegionsAtOnce, RegionsByMasks
+from jaxpool._kernels.boxes.reference import RegionsInChunks
+from jaxpool._kernels.common import choice
+from jaxpool._kernels.common.choice import Table, always, cannot, leaves, native, reference, xla
+from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.native.calls import FLOATS, Native
+
+# The elements in a chunk of boxes: what a CPU's cache holds, and what keeps an accelerator busy.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**23
+
+BOXES: Table = (
+    choice.NEEDS_A_CPU,
+    cannot(
+        lambda r: r.problem.mode is Reduction.MAX and r.problem.sampling != "pixels",
+        'the native kernels take only the "mean" of interpolated points',
+    ),
+    choice.takes_only(*FLOATS),
+    choice.NEEDS_THE_LIBRARY,
+    choice.NEEDS_ONE_DEVICE,
+    leaves(lambda r: r.step is Step.PICK, "only forward mode reads at the winners"),
+    native(always, lambda _: Native(cpp.call)),
+    xla(
+        lambda r: r.tuned_for != "cpu" and RegionsByMasks.suits(r.problem),
+        lambda r: RegionsByMasks(_ACCELERATOR_CHUNK, r.target.is_local, r.target.may_drop_nan),
+    ),
+    xla(
+        lambda r: r.tuned_for != "cpu" and RegionsAtOnce.suits(r.problem),
+        lambda _: RegionsAtOnce(),
+    ),
+    xla(
+        lambda r: r.tuned_for != "cpu",
+        lambda r: RegionsInChunks(_ACCELERATOR_CHUNK, r.target.is_local),
+    ),
+    reference(always, lambda r: RegionsInChunks(_CPU_CHUNK, r.target.is_local)),
+)

@@ -1,0 +1,170 @@
+"""Reads a problem's table of kernels: the first rule whose condition holds decides.
+
+A table lists why the native kernels cannot or should not run, then the native kernels, then the
+portable ones that are tuned for a platform, and last the reference, which takes any problem.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from jax.sharding import AbstractMesh
+
+from jaxpool._core.types import Implementation, Shape
+from jaxpool._kernels.common.problem import Kernels, Problem, Run, Step
+from jaxpool._kernels.native import library
+
+PLATFORMS = ("cpu", "gpu", "tpu")
+Own = TypeVar("Own", bound=Problem)
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Where a kernel will run."""
+
+    platform: str | None  # one of PLATFORMS; "onnx" under jax2onnx; None while it is not known
+    is_local: bool = True  # it sees what one device holds, in this very process
+    mesh: AbstractMesh | None = None  # otherwise, if known, the one that XLA splits it over
+
+    @property
+    def may_drop_nan(self) -> bool:
+        """Whether XLA's own max can lose a NaN here."""
+        return self.platform in ("cpu", None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Request(Generic[Own]):
+    """What a table's conditions may look at."""
+
+    step: Step
+    problem: Own
+    shapes: Sequence[Shape]  # of the operands
+    implementation: Implementation
+    target: Target
+    run: Run  # for kernels that are made of other steps
+
+    @property
+    def tuned_for(self) -> str | None:
+        """The platform whose portable kernels run. "xla:gpu" asks for a GPU's on any device."""
+        return (self.implementation or "").partition(":")[2] or self.target.platform
+
+
+class Choice(NamedTuple):
+    implementation: str
+    kernels: Kernels
+    reason: str
+
+
+class Kind(enum.Enum):
+    CANNOT = enum.auto()  # the native kernels cannot run, and asking for them is an error
+    SLOWER = enum.auto()  # they run only if they are asked for
+    LEAVES = enum.auto()  # they leave this step to XLA, even if they are asked for
+    NATIVE = enum.auto()
+    XLA = enum.auto()
+    REFERENCE = enum.auto()
+    AROUND = enum.auto()  # a simpler problem's kernels run, inside an adapter
+
+
+Condition: TypeAlias = Callable[[Request], object]
+
+
+class Rule(NamedTuple):
+    kind: Kind
+    condition: Condition
+    reason: str | Callable[[Request], str] = ""
+    kernels: Any = None
+    simpler: Any = None
+
+
+Table: TypeAlias = Sequence[Rule]
+
+
+def always(_: Request) -> bool:
+    return True
+
+
+def cannot(condition: Condition, reason: str | Callable[[Request], str]) -> Rule:
+    return Rule(Kind.CANNOT, condition, reason)
+
+
+def slower(condition: Condition, reason: str) -> Rule:
+    return Rule(Kind.SLOWER, condition, reason)
+
+
+def leaves(condition: Condition, reason: str) -> Rule:
+    return Rule(Kind.LEAVES, condition, reason)
+
+
+def native(condition: Condition, kernels: Callable[[Request], Kernels]) -> Rule:
+    return Rule(Kind.NATIVE, condition, "the native kernels cover this case", kernels)
+
+
+def xla(condition: Condition, kernels: Callable[[Request], Kernels]) -> Rule:
+    return Rule(Kind.XLA, condition, kernels=kernels)
+
+
+def reference(condition: Condition, kernels: Callable[[Request], Kernels]) -> Rule:
+    """These serve "xla" too, where no earlier rule has better ones."""
+    return Rule(Kind.REFERENCE, condition, kernels=kernels)
+
+
+def around(
+    condition: Condition,
+    simpler: Callable[[Any], Problem],
+    adapter: Callable[[Request, Any], Kernels],
+) -> Rule:
+    return Rule(Kind.AROUND, condition, kernels=adapter, simpler=simpler)
+
+
+def takes_only(*names: str) -> Rule:
+    return cannot(
+        lambda r: r.problem.dtype.name not in names,
+        lambda r: f"the native kernels take {', '.join(names)}, not {r.problem.dtype}",
+    )
+
+
+NEEDS_A_CPU = cannot(
+    lambda r: r.target.platform != "cpu",
+    lambda r: f"the native kernels run on CPUs, and this is for a {str(r.target.platform).upper()}",
+)
+NEEDS_THE_LIBRARY = cannot(lambda _: library.load().failure, lambda _: str(library.load().failure))
+NEEDS_ONE_DEVICE = slower(
+    lambda r: not r.target.is_local, "the program is exported, or XLA splits it across devices"
+)
+
+
+def choose(table: Table, request: Request, why_portable: str | None = None) -> Choice:
+    """The kernels that run. An implementation that was asked for runs, or raises."""
+    asked = request.implementation
+    insists = asked == "native" and not request.problem.is_incidental
+    if asked not in (None, "native"):
+        why_portable = "it was asked for"
+    for rule in table:
+        is_about_native = rule.kind in (Kind.CANNOT, Kind.SLOWER, Kind.LEAVES, Kind.NATIVE)
+        if (
+            (is_about_native and why_portable)
+            or (rule.kind is Kind.SLOWER and insists)
+            or (rule.kind is Kind.XLA and asked == "reference")
+            or not rule.condition(request)
+        ):
+            continue
+        reason = rule.reason if isinstance(rule.reason, str) else rule.reason(request)
+        match rule.kind:
+            case Kind.CANNOT if insists:
+                raise ValueError(
+                    f'`implementation`="native" cannot run: {reason}. Leave it as None.'
+                )
+            case Kind.CANNOT | Kind.SLOWER | Kind.LEAVES:
+                why_portable = reason
+            case Kind.AROUND:
+                simpler = dataclasses.replace(request, problem=rule.simpler(request.problem))
+                inner = choose(table, simpler, why_portable)
+                return inner._replace(kernels=rule.kernels(request, inner.kernels))
+            case Kind.NATIVE:
+                why = "it was asked for" if insists else reason
+                return Choice("native", rule.kernels(request), why)
+            case _:
+                name = "reference" if asked == "reference" else "xla"
+                return Choice(name, rule.kernels(request), str(why_portable))
+    raise NotImplementedError(f"No rule covers the step {request.step} of {request.problem}")

@@ -1,0 +1,107 @@
+"""Which kernel pools rows, and why. The `slower` rules come from the benchmarks' sweep."""
+
+import math
+
+import jax.numpy as jnp
+
+from jaxpool._core.sizes import is_symbolic
+from jaxpool._kernels.common import choice
+from jaxpool._kernels.common.choice import (
+    Request,
+    Table,
+    always,
+    around,
+    leaves,
+    native,
+    reference,
+    slower,
+    xla,
+)
+from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.native.calls import FLOATS, Native
+from jaxpool._kernels.rows import native as cpp
+from jaxpool._kernels.rows.formulas import Formulas
+from jaxpool._kernels.rows.gathering import Gathering
+from jaxpool._kernels.rows.gpu import GpuRows
+from jaxpool._kernels.rows.lone import LoneGroup
+from jaxpool._kernels.rows.problem import RowProblem, Rows
+from jaxpool._kernels.rows.reference import ReferenceRows
+from jaxpool._kernels.rows.span_products import SpansByProducts
+from jaxpool._kernels.rows.spans import Spans, SpansInStages
+
+_FORMULAS = (Step.SUMMARY, Step.SOFTMAX)
+_SELECTIONS = (Step.EXTREME, Step.EXTREME_AND_WINNER, Step.ROUTE)
+
+
+def _features(r: Request[Rows] | Request[Spans]) -> int:
+    problem: RowProblem = r.problem
+    return math.prod(r.shapes[0][len(r.shapes[0]) + problem.position + 1 :])
+
+
+def _is_lone(r: Request[Rows]) -> bool:
+    """Whether each example is one group of the rows as they lie, as a padded sequence is."""
+    return r.problem.groups == 1 and not r.problem.gathers
+
+
+def _is_small_sequence(r: Request[Rows]) -> bool:
+    return _is_lone(r) and r.problem.rows * _features(r) <= (32 if r.problem.by_offsets else 256)
+
+
+def _is_narrow_sequence(r: Request[Rows]) -> bool:
+    most = 2 if not r.problem.by_offsets and r.step in _SELECTIONS else 1
+    return _is_lone(r) and not r.problem.is_linked and _features(r) <= most
+
+
+def _has_tiny_groups(r: Request[Rows]) -> bool:
+    is_narrow_extreme = r.step is Step.EXTREME and _features(r) <= 4
+    return is_narrow_extreme and not r.problem.by_offsets and r.problem.rows < 2 * r.problem.groups
+
+
+ROWS: Table = (
+    choice.NEEDS_A_CPU,
+    choice.takes_only(*FLOATS),
+    choice.NEEDS_THE_LIBRARY,
+    choice.NEEDS_ONE_DEVICE,
+    leaves(lambda r: r.step in (Step.PICK, Step.CENTRED_TOTAL), "only forward mode runs this step"),
+    leaves(lambda r: r.step is Step.ROUTE and r.problem.gathers, "it scatters few numbers"),
+    leaves(
+        lambda r: r.step.is_backward and r.problem.is_linked and _is_lone(r),
+        "XLA fuses a broadcast product into whatever reads it",
+    ),
+    leaves(
+        lambda r: r.step is Step.SOFTMAX and (r.problem.by_offsets or r.problem.dtype != "float32"),
+        "its passes choose their own kernels",
+    ),
+    slower(_is_small_sequence, "each sequence is too small to pay for a native loop"),
+    slower(_is_narrow_sequence, "XLA's vectors lie along a sequence of such short rows"),
+    slower(_has_tiny_groups, "the groups are too small to pay for the native kernels' counts"),
+    native(lambda r: r.step is Step.SUMMARY, lambda _: Native(cpp.summary)),
+    native(lambda r: r.step is Step.SOFTMAX, lambda _: Native(cpp.softmax)),
+    native(lambda r: r.problem.is_linked, lambda _: Native(cpp.linked)),
+    native(always, lambda _: Native(cpp.plain)),
+    reference(lambda r: r.step in _FORMULAS, lambda r: Formulas(r.run)),
+    around(
+        lambda r: r.problem.is_linked,
+        Rows.plain,
+        lambda r, plain: Gathering(plain, r.tuned_for == "cpu" and r.target.is_local),
+    ),
+    xla(lambda r: r.problem.groups == 1, lambda r: LoneGroup(r.target.may_drop_nan)),
+    xla(lambda r: r.tuned_for == "gpu", lambda _: GpuRows()),
+    reference(always, lambda _: ReferenceRows()),
+)
+
+
+def _suits_a_product(r: Request[Spans]) -> bool:
+    """The matrix is no larger than twice the values, and a running total stays accurate."""
+    problem, features = r.problem, _features(r)
+    if is_symbolic(problem.rows, features) or not jnp.issubdtype(problem.dtype, jnp.floating):
+        return False
+    is_small = problem.groups <= min(128, 2 * features) and problem.rows <= 4096
+    return r.tuned_for in ("gpu", "tpu") and is_small and problem.dtype.itemsize >= 2
+
+
+SPANS: Table = (
+    leaves(always, "its stages choose their own kernels"),
+    xla(_suits_a_product, lambda r: SpansByProducts(r.target.platform == "cpu")),
+    reference(always, lambda r: SpansInStages(r.run)),
+)

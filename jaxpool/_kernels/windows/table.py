@@ -1,0 +1,177 @@
+"""Which kernel pools windows, and why. The `slower` rules come from the benchmarks' sweep."""
+
+import math
+
+from jaxpool._core.groups import Reduction
+from jaxpool._kernels.common import choice
+from jaxpool._kernels.common.choice import (
+    Request,
+    Table,
+    always,
+    around,
+    cannot,
+    leaves,
+    native,
+    reference,
+    slower,
+    takes_only,
+    xla,
+)
+from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
+from jaxpool._kernels.windows import native as cpp
+from jaxpool._kernels.windows import native_whole_axes as cpp_whole
+from jaxpool._kernels.windows.boundaries import Extending
+from jaxpool._kernels.windows.cpu import CpuWindows
+from jaxpool._kernels.windows.gpu import GpuWindows
+from jaxpool._kernels.windows.listed_taps import ListedTaps
+from jaxpool._kernels.windows.median import Medians
+from jaxpool._kernels.windows.onnx import OnnxWindows
+from jaxpool._kernels.windows.power_sums import InOnePass, PeakFirst
+from jaxpool._kernels.windows.problem import Windows
+from jaxpool._kernels.windows.reference import ReferenceWindows
+from jaxpool._kernels.windows.summary import InStages
+from jaxpool._kernels.windows.tpu import TpuWindows
+from jaxpool._kernels.windows.whole_axes import WholeAxes
+
+_LARGEST_FOOTPRINT = 1024  # each pixel at a border lists all its taps
+# The C++ reads a boundary in place. Where it is wider, a padded copy is cheaper, as it can slide.
+_WIDEST_BOUNDARY = 12
+
+
+def _inner(r: Request[Windows]) -> int:
+    """How many elements lie side by side after the pooled axes."""
+    shape = r.shapes[0]
+    return math.prod(shape[len(shape) + r.problem.axes[-1].position + 1 :])
+
+
+def _is_flattened(r: Request[Windows]) -> bool:
+    return r.step is not Step.SUMMARY and cpp_whole.applies(r.problem)
+
+
+def _in_cpp(r: Request[Windows]) -> Windows:
+    return cpp_whole.flattened(r.problem) if _is_flattened(r) else r.problem
+
+
+def _has_wide_boundary(r: Request[Windows]) -> bool:
+    return any(a.boundary and max(a.low, a.high) > _WIDEST_BOUNDARY for a in r.problem.axes)
+
+
+def _is_plain_sum_of_whole_axes(r: Request[Windows]) -> bool:
+    has_few_channels = 1 < _inner(r) <= 16 and r.problem.area >= 64
+    is_wide_sum = r.step is Step.TOTAL and r.problem.dtype.itemsize >= 4
+    return r.problem.is_whole and is_wide_sum and not has_few_channels
+
+
+def _is_narrow(r: Request[Windows], *steps: Step) -> bool:
+    return r.step in steps and not r.problem.is_whole and _inner(r) < 8
+
+
+def _has_scattered_taps(r: Request[Windows]) -> bool:
+    *outer, axis = r.problem.axes
+    is_long = not outer and axis.window > 64 and axis.depth <= 2 * axis.dilation
+    return _is_narrow(r, Step.TOTAL, Step.EXTREME) and is_long and axis.dilation > 1
+
+
+def _has_short_rows(r: Request[Windows]) -> bool:
+    *outer, axis = r.problem.axes
+    is_short = axis.size * _inner(r) < (128 if r.problem.dtype.itemsize == 1 else 12)
+    is_small = bool(outer) and r.problem.area <= 27
+    return _is_narrow(r, Step.TOTAL, Step.EXTREME, Step.SPREAD) and is_small and is_short
+
+
+def _tuned(platform: str) -> choice.Condition:
+    """Tuned kernels need plain windows of static size."""
+
+    def applies(r: Request[Windows]) -> bool:
+        is_plain = r.problem.is_uniform and r.problem.has_bit_fields and not r.problem.is_whole
+        is_static = not any(axis.is_symbolic for axis in r.problem.axes)
+        return r.tuned_for == platform and is_plain and is_static
+
+    return applies
+
+
+_GEOMETRY_IN_CPP = (
+    cannot(
+        lambda r: cpp.rank(_in_cpp(r)) > 3,
+        "the native kernels pool up to 3 axes, counting any gap between them as one",
+    ),
+    cannot(
+        lambda r: not _in_cpp(r).has_bit_fields,
+        "the native kernels cannot number the taps of this window",
+    ),
+)
+
+
+def _on_a_padded_copy(condition: choice.Condition) -> choice.Rule:
+    return around(condition, lambda problem: problem.extended, lambda _, inner: Extending(inner))
+
+
+WINDOWS: Table = (
+    _on_a_padded_copy(_has_wide_boundary),
+    choice.NEEDS_A_CPU,
+    leaves(lambda r: r.problem.mode is Reduction.DRAWN, "the caller chose the winners"),
+    cannot(
+        lambda r: r.problem.footprint and r.problem.area > _LARGEST_FOOTPRINT,
+        f"the native kernels take footprints of up to {_LARGEST_FOOTPRINT} entries",
+    ),
+    *_GEOMETRY_IN_CPP,
+    takes_only(*FLOATS, *BYTES),
+    choice.NEEDS_THE_LIBRARY,
+    choice.NEEDS_ONE_DEVICE,
+    leaves(lambda r: r.step is Step.PICK, "only forward mode reads at the winners"),
+    leaves(
+        lambda r: _is_flattened(r) and r.step.is_backward,
+        "XLA fuses a broadcast into whatever reads it",
+    ),
+    slower(
+        _is_plain_sum_of_whole_axes,
+        "XLA's own sum of whole axes is as fast, and fuses with its input",
+    ),
+    slower(
+        lambda r: r.problem.is_whole and r.problem.area * _inner(r) <= 16,
+        "the pooled axes are shorter than a vector",
+    ),
+    slower(_has_scattered_taps, "the taps lie too far apart for the native kernels' vectors"),
+    slower(
+        lambda r: _is_narrow(r, Step.EXTREME) and r.problem.area <= 27 and len(r.shapes) > 1,
+        "XLA applies the mask as it reads, and the native kernels would need a copy",
+    ),
+    slower(_has_short_rows, "the rows are too short for the native kernels' vectors"),
+    native(_is_flattened, lambda _: Native(cpp_whole.masked)),
+    native(always, lambda _: Native(cpp.masked)),
+    _on_a_padded_copy(lambda r: r.problem.has_boundary),
+    xla(_tuned("cpu"), lambda r: CpuWindows(r.target.may_drop_nan, r.target.is_local)),
+    xla(_tuned("gpu"), lambda r: GpuWindows(r.target.may_drop_nan)),
+    xla(
+        _tuned("tpu"),
+        lambda r: TpuWindows(r.target.may_drop_nan, r.target.mesh, r.target.platform == "tpu"),
+    ),
+    xla(_tuned("onnx"), lambda _: OnnxWindows()),
+    reference(lambda r: not r.problem.is_uniform, lambda _: ListedTaps()),
+    reference(lambda r: r.problem.is_whole, lambda r: WholeAxes(r.target.may_drop_nan)),
+    reference(always, lambda _: ReferenceWindows()),
+)
+
+WINDOW_SUMMARIES: Table = (
+    cannot(
+        lambda r: r.problem.is_plain(r.step),
+        "there is no native kernel for this statistic, or for its mask or weights",
+    ),
+    _on_a_padded_copy(lambda r: not r.problem.is_plain(r.step) and _has_wide_boundary(r)),
+    choice.NEEDS_A_CPU,
+    leaves(lambda r: r.problem.name == "powers", "its passes choose their own kernels"),
+    cannot(lambda r: r.problem.footprint, "the native variance takes no footprint"),
+    *_GEOMETRY_IN_CPP,
+    takes_only("float32"),
+    choice.NEEDS_THE_LIBRARY,
+    choice.NEEDS_ONE_DEVICE,
+    native(always, lambda _: Native(cpp.deviation)),
+    xla(
+        lambda r: r.problem.name == "powers" and r.tuned_for in ("gpu", "tpu"),
+        lambda _: InOnePass(),
+    ),
+    reference(lambda r: r.problem.name == "powers", lambda r: PeakFirst(r.run)),
+    reference(lambda r: r.problem.name == "median", lambda r: Medians(r.run)),
+    reference(always, lambda _: InStages()),
+)

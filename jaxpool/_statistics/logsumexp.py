@@ -1,0 +1,51 @@
+"""`log(sum(exp(x)))` and the softmax, from exponentials that are relative to the group's peak."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._core import scaling
+from jaxpool._core.groups import Groups
+from jaxpool._core.merging import Frame, Merge, Sums
+from jaxpool._statistics.mode import Mode
+
+
+def _shift(frame: Frame) -> Array:
+    return jnp.nan_to_num(frame.peak)
+
+
+def _terms(x: Array, shift: Array) -> Sums:
+    # An element of weight 0 can lie above the peak, and an infinity would spoil its gradient.
+    return (jnp.exp(jnp.minimum(x - shift, 80)),)
+
+
+def _moved(sums: Sums, _: Array, own: Array, shift: Array) -> Sums:
+    return (sums[0] * _terms(own, shift)[0],)
+
+
+_EXPONENTIALS = Merge(("peak",), _terms, _moved, _shift)
+
+
+def _logsumexp(groups: Groups, x: Array) -> Array:
+    frame, (total,), _, unit = groups.merged(_EXPONENTIALS, x)
+    logarithm = jnp.log(scaling.nonzero(total)) + jnp.log(unit)
+    return jnp.where(total == 0, -jnp.inf, logarithm + frame.peak)
+
+
+def softmax_by_sums(groups: Groups, logits: Array) -> Sequence[Array]:
+    """The softmax, and its sum: 1, or 0 for a group that is empty or all -inf."""
+    frame, (terms,) = groups.framed(_EXPONENTIALS, groups.zeroed(logits))
+    # A peak of infinity leaves no meaningful shares.
+    total = groups.sum(terms) * jnp.where(frame.peak == jnp.inf, jnp.nan, 1)
+    shares = groups.zeroed(terms / groups.expand(scaling.nonzero(total)))
+    return shares, (total != 0).astype(total.dtype)
+
+
+def softmax(groups: Groups, logits: Array) -> Sequence[Array]:
+    """`softmax_by_sums`, by the groups' own kernel if they have one."""
+    return groups.own_softmax(logits) or softmax_by_sums(groups, logits)
+
+
+LOGSUMEXP = Mode("logsumexp", _logsumexp, empty=-math.inf, takes_weights=True)

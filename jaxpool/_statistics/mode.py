@@ -1,0 +1,51 @@
+"""What jaxpool knows of one statistic."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from jax import Array
+
+from jaxpool._core import dtypes
+from jaxpool._core.groups import Reduction
+
+# `(groups, x, **parameters) -> values`. It gets floats of at least 32 bits, with 0 for absent
+# elements. What it gives an empty group is replaced, but must have finite derivatives.
+Formula: TypeAlias = Callable[..., Array]
+
+
+class Over(enum.Flag):
+    """What a mode can pool."""
+
+    WINDOWS = enum.auto()
+    BINS = enum.auto()  # of a pyramid
+    AXES = enum.auto()  # whole ones, on one device or many
+    ROWS = enum.auto()  # of padded sequences, ragged ones and segments
+    SPANS = enum.auto()
+    GROUPINGS = WINDOWS | AXES | ROWS | SPANS
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """A statistic: one of the kernels' reductions, or a formula that is made of them."""
+
+    name: str
+    method: Reduction | Formula
+    over: Over = Over.GROUPINGS
+    parameters: tuple[str, ...] = ()  # the fields of `Settings` that the formula takes
+    empty: float = 0  # the default result of a group with no element
+    takes_weights: bool = False
+    takes_complex: bool = False
+
+    @property
+    def selects(self) -> bool:
+        """Whether the result is one of the elements, and so has an index."""
+        return self.method in (Reduction.MAX, Reduction.MIN, Reduction.FIRST, Reduction.LAST)
+
+    def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
+        if self.selects:
+            return dtype
+        sums = self.method is Reduction.SUM and not weighted
+        return dtypes.of_sum(dtype) if sums else dtypes.of_mean(dtype)

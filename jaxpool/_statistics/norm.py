@@ -1,0 +1,50 @@
+"""The Lp norm, from powers that are relative to the group's largest magnitude."""
+
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._core import scaling
+from jaxpool._core.groups import Groups
+from jaxpool._core.merging import Frame, Merge, Sums
+from jaxpool._statistics.mode import Mode
+
+
+def _unit(frame: Frame) -> Array:
+    return scaling.unit_for_squares(frame.size)
+
+
+def _moved_squares(sums: Sums, _: Array, own: Array, scale: Array) -> Sums:
+    return (sums[0] * (scale / own) * (scale / own),)
+
+
+# For squares a power of two will do as the scale, which spares each element a division.
+_SQUARES = Merge(
+    ("size",), lambda x, scale: ((x * scale) ** 2,), _moved_squares, lambda frame: 1 / _unit(frame)
+)
+
+
+@functools.cache
+def _powers(p: float) -> Merge:
+    def terms(x: Array, frame: Frame) -> Sums:
+        return (scaling.power(scaling.fraction(jnp.abs(x), scaling.norm_scale(frame.size)), p),)
+
+    def moved(sums: Sums, _: Array, own: Frame, frame: Frame) -> Sums:
+        (ratio,) = terms(own.size, frame)
+        return (sums[0] * jnp.where(ratio <= 1, ratio, 1),)
+
+    return Merge(("size",), terms, moved)
+
+
+def _norm(groups: Groups, x: Array, p: float) -> Array:
+    if p in (1, math.inf):
+        # `abs` has the derivative 1 at 0, and a norm's is 0.
+        return (groups.sum if p == 1 else groups.max)(x * jnp.sign(x))
+    frame, (total,), *_ = groups.merged(_SQUARES if p == 2 else _powers(p), x)
+    scale = _unit(frame) if p == 2 else scaling.norm_scale(frame.size)
+    return scale * scaling.power(total, 1 / p)
+
+
+LP = Mode("lp", _norm, parameters=("p",))
