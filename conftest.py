@@ -1,6 +1,5 @@
 """Settings shared by the tests and the docstring examples."""
 
-import collections
 import gc
 import importlib.metadata
 import importlib.util
@@ -47,16 +46,6 @@ _QUICK_FILES = (
     "test_sequence_arguments",
     "test_spec",
 )
-_THIRDS = ("first", "second", "third")
-
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--grids",
-        choices=[*_THIRDS, "whole"],
-        default="first",
-        help="which third of its cases a test that is marked `sampled` runs",
-    )
 
 
 def _is_extended(item):
@@ -66,19 +55,8 @@ def _is_extended(item):
     return runs_on in ("xla:gpu", "xla:tpu", "baseline", "avx512")
 
 
-def _left_out(items, third):
-    """Steps of the golden ratio keep time with no axis of a grid."""
-    seen = collections.Counter()
-    for item in sorted(items, key=lambda item: item.nodeid):
-        if item.get_closest_marker("sampled"):
-            grid = item.function, bool(item.get_closest_marker("extended"))
-            if int(seen[grid] * 0.618034 % 1 * 3) != third:
-                yield item
-            seen[grid] += 1
-
-
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     for item in items:
         if "torch" in getattr(item, "fixturenames", ()):
             item.add_marker("torch")
@@ -86,10 +64,6 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("quick")
         elif _is_extended(item):
             item.add_marker("extended")
-    if (grids := config.getoption("grids")) != "whole":
-        left_out = set(_left_out(items, _THIRDS.index(grids)))
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)

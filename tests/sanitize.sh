@@ -14,7 +14,7 @@ python hatch_build.py --into "$libraries" "$@" --flags="$flags"
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 \
   JAXPOOL_NATIVE_DIR=$libraries JAXPOOL_REQUIRE_NATIVE=1 JAXPOOL_EXAMPLES=${JAXPOOL_EXAMPLES:-12} \
-  python -m pytest --capture=sys -m "" --grids=whole -k "not reference and not xla" \
+  python -m pytest --capture=sys -m "" -k "not reference and not xla" \
   tests/test_properties.py tests/test_native_guards.py tests/test_native_box_guards.py \
   tests/test_box_conformance.py::test_native_kernels_over_several_tiles tests/test_sequence_native.py \
   tests/test_native_numbers.py::test_a_softmax_over_the_whole_range \

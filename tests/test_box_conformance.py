@@ -73,7 +73,6 @@ def extended(*values):
     return pytest.param(*values, marks=pytest.mark.extended)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("case", "formulation"),
     [

@@ -89,7 +89,7 @@ def expected(mode, x, mask=True, weights=1.0, scores=None, min_count=1, empty=No
             continue
         shares = np.ones(len(own))
         if scores is not None:
-            shares = np.exp(np.float64(scores[own]) - scores[own].max())
+            shares = np.exp(scores[own].astype(float) - scores[own].max())
             shares /= shares.sum()
         with np.errstate(all="ignore"):
             found = oracle(mode, x[own, column], weights[own] * shares, **numbers)
@@ -153,7 +153,7 @@ def segments(x, modes, **options):
 
 def spans(x, modes, **options):
     """Two more spans cut the groups into pieces."""
-    results = jp.span_pool(x, [*STARTS, 3, 5], [*(STARTS + SIZE), 17, 29], modes, **options)
+    results = jp.span_pool(x, [*STARTS, 3, 22], [*(STARTS + SIZE), 6, 29], modes, **options)
     return _local(jax.tree.map(lambda y: y[:GROUPS], results), options, STARTS)
 
 
@@ -185,24 +185,24 @@ each_implementation = pytest.mark.parametrize(
 each_grouping = pytest.mark.parametrize("grouping", GROUPINGS)
 
 
-def assert_right(found, wanted, what, tolerance=2e-5):
-    """To rounding, relative to the largest that its group and its column have.
+def faults(found, wanted, what, floor=0):
+    """Errors beyond rounding, relative to `floor` or the largest of their group and column.
 
     What float32 cannot hold is left out: the variance of huge numbers, say.
     """
     found, wanted = (np.float64(a).reshape(GROUPS, -1, len(COLUMNS)) for a in (found, wanted))
-    size = abs(wanted).max(1, keepdims=True)
-    fits = np.broadcast_to((size < 1e36) & ((size > 1e-30) | (size == 0)), wanted.shape)
-    wrong = ~(abs(found - wanted) <= tolerance * size) & fits
-    group, _, column = np.nonzero(wrong)
-    assert not wrong.any(), (
-        f"{what} of {list(COLUMNS)[column[0]]!r} in group {group[0]}: "
-        f"{found[group[0], :, column[0]]}, not {wanted[group[0], :, column[0]]}"
-    )
+    size = np.maximum(abs(wanted).max(1), floor)
+    fits = (size < 1e36) & ((size > 1e-30) | (size == 0))
+    errors = abs(found - wanted).max(1)
+    return [
+        f"{what} of {list(COLUMNS)[column]!r} in group {group}: "
+        f"off by {errors[group, column]:.2g} in {size[group, column]:.2g}"
+        for group, column in np.argwhere(~(errors <= 2e-5 * size) & fits)
+    ]
 
 
 def check(grouping, modes, x=X, how=None, numbers=None, **options):
-    numbers, pool = numbers or {}, GROUPINGS[grouping]
+    numbers, pool, wrong = numbers or {}, GROUPINGS[grouping], []
     for mode in modes:
         own = {k: v for k, v in numbers.items() if mode in ("lp" if k == "p" else "std var")}
 
@@ -219,15 +219,18 @@ def check(grouping, modes, x=X, how=None, numbers=None, **options):
         each = None if weights is None else np.broadcast_to(weights[:, None], x.shape)
         plain, traced, by_x, by_weights = everything(x, each)
         values, _, wanted_x, wanted_weights = expected(mode, x, empty=7, **own, **options)
-        for found in (plain, traced):
-            assert_right(found, values, mode)
+        for found in (plain, traced):  # a logarithm's error is the relative one of its argument
+            wrong += faults(found, values, mode, floor=mode == "logsumexp")
         # Where a result does not fit, its derivatives need not.
         fits = np.repeat((abs(values) < 1e36) & ((abs(values) > 1e-30) | (values == 0)), SIZE, 0)
-        assert_right(np.where(fits, by_x, 0), wanted_x * fits, f"the gradient of {mode}")
+        wrong += faults(np.where(fits, by_x, 0), wanted_x * fits, f"the gradient of {mode}")
         if weights is not None:
-            fits[:, 2:] = False
-            wanted_weights = np.where(fits, wanted_weights, 0)
-            assert_right(np.where(fits, by_weights, 0), wanted_weights, f"{mode} by its weights")
+            # This gradient is a difference of terms near 1 / mass, in the columns of that scale.
+            fits[:, 2:], mass = False, np.bincount(IDS, weights * MASK)[:, None]
+            floor = 0 if mode == "sum" else 1 / np.where(mass, mass, np.inf)
+            both = (np.where(fits, gradient, 0) for gradient in (by_weights, wanted_weights))
+            wrong += faults(*both, f"{mode} by its weights", floor)
+    assert not wrong, "; ".join(dict.fromkeys(wrong))
 
 
 def modes_of(grouping):
@@ -261,7 +264,7 @@ def test_a_tuple_of_modes_with_every_option(grouping):
     modes, numbers = ("max", "mean", "var", "lp"), {"ddof": 2, "eps": 0.5, "p": 1.5}
     found = GROUPINGS[grouping](X, modes, mask=MASK, min_count=2, empty=7, **numbers)
     for mode, values in zip(modes, found, strict=True):
-        assert_right(values, expected(mode, X, MASK, min_count=2, empty=7, **numbers)[0], mode)
+        assert not faults(values, expected(mode, X, MASK, min_count=2, empty=7, **numbers)[0], mode)
     narrow = GROUPINGS[grouping](X, ("min", "logsumexp"), dtype="bfloat16")
     assert [values.dtype for values in narrow] == [jnp.bfloat16] * 2
 

@@ -30,7 +30,6 @@ def with_gradient(pool):
     return both
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize("name", api.CALLS)
 def test_every_size_may_be_symbolic(name):
@@ -46,7 +45,6 @@ def test_a_length_that_is_a_multiple():
     assert_close(gradient.ravel(), np.sin([0, 3, 0, 4, 6, 0]))
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize(
@@ -60,9 +58,8 @@ def test_a_length_that_is_a_multiple():
     ],
     ids=["valid", "same", "ceil", "cropped-low", "cropped-high"],
 )
-@pytest.mark.parametrize("implementation", [None, "reference"])
-def test_one_export_is_right_at_every_length(implementation, options, mode):
-    spec = jaxpool.PoolSpec(mode, **options, implementation=implementation)
+def test_one_export_is_right_at_every_length(options, mode):
+    spec = jaxpool.PoolSpec(mode, **options)
     pool = exported(lambda x: (spec(x), jax.grad(lambda x: spec(x).sum())(x)), "t + 2, 2")
     for length in (3, 7, 8):
         x = random_values(np.random.default_rng(length), (length, 2))

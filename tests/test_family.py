@@ -116,7 +116,6 @@ def test_unpool_on_scattered_axes(dtype):
     assert_same(y, x)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["mean", "sum", "sqrt", "max", "min", "logsumexp", "std"])
 @pytest.mark.parametrize("masked", [False, True])
 def test_global(mode, masked):
@@ -164,7 +163,6 @@ def test_gem_pitfalls():
         assert_same(slope, [0, 0])
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize("bins", ["adaptive", "caffe"])
 @pytest.mark.parametrize("sizes", [(13, 10), (5, 3)])
@@ -228,7 +226,6 @@ def test_stochastic_inference_form():
     assert_same(pool(jnp.full(2, 300, jnp.float16)), [300])
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("include_pad", [True, False])
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_quantized_matches_onnxruntime(implementation, dtype, include_pad):

@@ -9,7 +9,6 @@ from support.versions import enable_x64
 from jaxpool import avg_pool
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("divisor", [None, 1, 6])
 @pytest.mark.parametrize(
     ("source", "target"),

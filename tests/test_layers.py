@@ -118,7 +118,6 @@ def under_every_transform(pool):
     return jax.grad(loss, has_aux=True)
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer_equals_its_function_under_jit_grad_vmap_scan_and_remat(name):
@@ -402,4 +401,4 @@ def test_linen_lifted_transforms_and_subclasses():
 def test_without_flax_the_error_says_what_to_install(api):
     code = f"import sys; sys.modules['flax'] = None; import jaxpool.{api}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install flax" in done.stderr.splitlines()[-1]
+    assert 'pip install ".[flax]"' in done.stderr.splitlines()[-1]

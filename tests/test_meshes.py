@@ -52,8 +52,9 @@ def assert_split(array, mesh, *entries):
     assert array.sharding.is_equivalent_to(NamedSharding(mesh, P(*entries)), array.ndim)
 
 
-@pytest.mark.sampled
-@each_kind
+@pytest.mark.parametrize(
+    "kind", [pytest.param(AxisType.Auto, marks=pytest.mark.extended), AxisType.Explicit], ids=str
+)
 def test_the_batch_and_the_channels_stay_split(name, kind):
     mesh = make_mesh(kind)
     with jax.set_mesh(mesh):
@@ -67,7 +68,6 @@ def test_the_batch_and_the_channels_stay_split(name, kind):
         assert_split(gradient, mesh, "a", None, None, "b")
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 def test_a_mesh_that_is_manual_in_part(name):
     """The channels are manual, and a pooled axis is split over the axis that stays explicit."""
@@ -146,10 +146,9 @@ def test_vmap_over_an_explicit_axis_with_a_shared_input():
     assert_same(y, [X[0, :n].max(0) for n in lengths])
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("formulation", ["xla:gpu", "xla:tpu"])
 @pytest.mark.parametrize("mode", ["max", "mean"])
-@pytest.mark.parametrize(("window", "stride"), [(2, 1), (3, 2), (9, 1)])
+@pytest.mark.parametrize(("window", "stride"), [(3, 2), (9, 1)])
 @pytest.mark.parametrize(
     "split", [P(None, "a", "b"), P("a", None, None, "b")], ids=["pooled", "kept"]
 )

@@ -94,7 +94,6 @@ def test_registering_says_why_it_cannot(tmp_path, monkeypatch):
         library.register_native_kernels()
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("minor", [0, 999], ids=["too old", "too new"])
 def test_a_library_that_xla_refuses_falls_back(tmp_path, minor):
     command = ["c++", "-shared", "-fPIC", f"-DMINOR={minor}", "-I", jax.ffi.include_dir()]

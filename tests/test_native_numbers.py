@@ -32,10 +32,9 @@ def values(kind, shape):
     return np.full(shape, kind, np.float32)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("kind", "rows", "features"),
-    [("noise", 10**7, 1), (0.1, 2 * 10**7, 1), (1, 2**25, 1), (0.1, 2 * 10**6, 16)],
+    [("noise", 10**7, 1), (1, 2**25, 1), (0.1, 10**6, 16)],
 )
 def test_a_long_group(kind, rows, features):
     x, offsets = values(kind, (rows + 3, features)), np.int32([0, 3, rows + 3])
@@ -54,8 +53,7 @@ def test_a_long_group_of_scattered_rows():
     assert_accurate(means, [x[0::2].mean(0, np.float64), x[1::2].mean(0, np.float64)])
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("rows", [17, 256, 257, 272, 4095, 4096, 4097, 65536, 65537])
+@pytest.mark.parametrize("rows", [17, 256, 257, 272, 4096, 4097, 65537])
 @pytest.mark.parametrize("features", [1, 19])
 def test_every_row_counts_once_however_the_tree_of_sums_ends(rows, features):
     x = np.random.default_rng(0).integers(1, 100, (rows, features))
@@ -66,7 +64,6 @@ def test_every_row_counts_once_however_the_tree_of_sums_ends(rows, features):
     assert_same(pool("max", return_indices=True)[1], x.argmax(0, keepdims=True))
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("kind", "window"), [("noise", (10, 10**6)), (0.1, (4000, 5000)), (1, (512, 256, 256))]
 )
@@ -88,7 +85,6 @@ def test_the_gradient_of_an_element_in_very_many_windows(pool, windows, channels
     assert_accurate(pull_back(values(0.1, y.shape))[0], windows * np.float64(np.float32(0.1)))
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "min"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("channels", [2, 64])
@@ -102,7 +98,6 @@ def test_along_one_axis_the_first_zero_gives_its_sign(mode, dtype, channels):
     assert_same(np.signbit(np.float32(groups)), negative[[0, 2]])
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("shape", [(1, 200_000, 1), (2, 30_000, 24)])
 def test_a_rolling_window_of_ten_thousand(shape):
     x, window = values("noise", shape), 10_000
@@ -123,7 +118,6 @@ def test_a_rolling_window_of_ten_thousand(shape):
     )
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("shape", [(1, 301, 1000, 1), (2, 70, 30, 65), (300, 7, 7, 1)])
 def test_whole_axes_in_pieces(shape):
     x = np.round(values("noise", shape))

@@ -40,7 +40,6 @@ def in_two_halves(x, mode, **options):
     return pooled
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(dtype):
     @jax.jit
@@ -50,13 +49,13 @@ def test_every_dtype(dtype):
         return found, values, indices, jp.roi_pool(x.reshape(1, 1, 4, 1), [[0, 0, 3, 0]], (1, 2))
 
     x = np.array([1, 1, 4, 4]).astype(jnp.dtype(dtype))
-    x[1] = 2
+    x[1], of_mean = 2, np.float64 if x.itemsize == 8 else np.float32
     with enable_x64(x.itemsize == 8):
         found, padded, indices, boxed = jax.device_get(pool(x))
     for mode, results in found.items():
         exact = getattr(np, mode)(x.astype(np.float64).reshape(2, 2), 1)
         for result in results:
-            assert result.dtype == (x.dtype if mode != "mean" or "float" in dtype else np.float32)
+            assert result.dtype == (x.dtype if mode != "mean" or "float" in dtype else of_mean)
             assert_same(result, exact.astype(result.dtype))
     assert_same(boxed.ravel(), x[1::2])
     assert_same(indices, [-1, int(x[1] > x[0]), 2, -1])
@@ -94,7 +93,6 @@ def test_extreme_magnitudes(seed, mode, magnitude, weight_magnitude, implementat
     np.testing.assert_allclose(pull_back(jnp.ones_like(y))[0], gradient, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("values", "modes"),
@@ -203,7 +201,6 @@ def test_a_narrower_dtype_saturates():
         assert (total.dtype, total.tolist()) == ("int8", [127, -2])
 
 
-@pytest.mark.sampled
 def test_products_and_their_gradients(implementation):
     inf, nan = np.inf, np.nan
     x = np.float32(

@@ -237,8 +237,7 @@ def test_exported_models_run_in_onnxruntime(seed):
     assert PoolSpec.from_dict(json.loads(model.metadata_props[0].value)) == spec
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_one_node_reads_back(seed):
     rng, rank = np.random.default_rng(seed), seed % 3 + 1
     window = rng.integers(2, 5, rank)

@@ -63,7 +63,7 @@ def window_problems(draw):
     if mode == "mean":
         options["count_include_pad"] = draw(st.booleans())
     if draw(st.integers(0, 3)) == 3:
-        options["mask"] = rng.random(shape[1:]) < 0.6
+        options["mask"] = rng.random((1, *shape[1:])) < 0.6
     return mode, random_values(rng, shape, dtype, special=draw(st.booleans())), options
 
 

@@ -33,7 +33,6 @@ def in_runtime(node, x, *rest):
     return run_node(node, np.moveaxis(x, -1, 1).copy(), *rest)[0].transpose(0, 2, 3, 1)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["avg", "max"])
 @pytest.mark.parametrize(
     ("ratio", "formulation"), [(0, None), (3, "reference"), (2, "xla:gpu"), (0, "xla:tpu")]
@@ -74,7 +73,6 @@ def test_max_sample_is_the_largest_of_the_finer_bins():
     )
 
 
-@pytest.mark.sampled
 @each_variant
 def test_derivatives_match_finite_differences(pool):
     with enable_x64():
@@ -85,7 +83,6 @@ def test_derivatives_match_finite_differences(pool):
         np.testing.assert_allclose(found, [expected] * 2, rtol=1e-6)
 
 
-@pytest.mark.sampled
 @each_variant
 def test_padding_and_absurd_boxes_give_zeros_and_no_gradient(pool):
     x = jnp.full((1, 4, 4, 2), jnp.nan, jnp.bfloat16)
@@ -96,7 +93,7 @@ def test_padding_and_absurd_boxes_give_zeros_and_no_gradient(pool):
         y, pull_back = jax.vjp(lambda x: pool(x, boxes, 2, batch_indices=images), x)
         return y, *pull_back(jnp.full_like(y, jnp.nan))
 
-    y, gradient = run(np.int32([-1, 5, 0, 0]))
+    y, gradient = run(np.int32([-1, -5, 0, 0]))
     assert y.dtype == gradient.dtype == jnp.bfloat16
     assert not y.any() and not gradient.any()
 

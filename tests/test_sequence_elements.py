@@ -53,8 +53,8 @@ def check(form, modes, given, implementation=None, **options):
 
     rows = np.arange(ELEMENTS)
     if "rows" in given:
-        rows = fixed["rows"] = rng.choice([-1, TABLE, *range(1, TABLE)], ELEMENTS)
-        present &= lifted((rows >= 0) & (rows < TABLE))
+        rows = fixed["rows"] = rng.choice([-1, -5, *range(1, TABLE)], ELEMENTS)
+        present &= lifted(rows >= 0)
         rows = rows.clip(0, TABLE - 1)
     if "mask" in given:
         fixed["mask"] = rng.random(shape("mask")) < 0.7
@@ -70,6 +70,7 @@ def check(form, modes, given, implementation=None, **options):
         arrays[name] = np.where(
             is_used.reshape(lifted(is_used).shape[: values.ndim]), values, np.nan
         )
+    options.setdefault("empty", 0)
     if "scores" in arrays:
         arrays["scores"] += 100
     cotangent = rng.standard_normal((len(modes), len(members), *FEATURES), np.float32)
@@ -115,13 +116,11 @@ QUICK = [
 ]
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize(("form", "modes", "given"), QUICK, ids=str)
 def test_the_common_jobs(form, modes, given):
     check(form, modes, given)
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("form", "modes", "given", "implementation"),
@@ -345,13 +344,13 @@ X = jnp.ones((4, 2))
         (lambda: ragged_pool(X, [0, 3], rows=[0, 1]), "`offsets` reach 3, past the end of the 2"),
         (lambda: ragged_pool(X, [0, 1], rows=[0.0]), "`rows` must hold integers"),
         (lambda: ragged_pool(X, [0, 1], rows=[[0]]), r"`rows` has shape \(1, 1\)"),
-        (lambda: segment_pool(X, [0, 0], 1, rows=[0]), r"`rows` has shape \(1,\).*`segment_ids`"),
-        (lambda: ragged_pool(X, [0, 1], rows=[0], weights=X), r"`weights` has shape.*\(1,\)"),
-        (lambda: ragged_pool(X, [0, 4], scores=np.ones((4, 3))), r"`scores` has shape \(4, 3\)"),
+        (lambda: segment_pool(X, [0, 0], 1, rows=[0]), r"`segment_ids` has shape \(2,\).*`rows`"),
+        (lambda: ragged_pool(X, [0, 1], rows=[0], weights=X), r"`weights` of shape.*\(1,\)"),
+        (lambda: ragged_pool(X, [0, 4], scores=np.ones((4, 3))), r"`scores` of shape \(4, 3\)"),
         (lambda: ragged_pool(X, [0, 4], ("mean", "max"), scores=X), "`scores` apply.*not max"),
         (lambda: ragged_pool(X, [0, 4], "std", scores=X, ddof=1), "`ddof`.*`scores`"),
-        (lambda: ragged_pool(X, [0, 4], "mean", eps=1e-5), "`eps` applies to the modes var"),
-        (lambda: ragged_pool(X, [0, 4], "std", ddof=-1), "`ddof` must be finite and not negative"),
+        (lambda: ragged_pool(X, [0, 4], "mean", eps=1e-5), "`eps` applies to std and var"),
+        (lambda: ragged_pool(X, [0, 4], "std", ddof=-1), "`ddof` must be 0 or more, and finite"),
         (lambda: ragged_pool(X, [0, 4], ()), "`mode` is empty"),
         (lambda: ragged_pool(X, [0, 4], ("max", "std"), return_indices=True), "not std"),
         (lambda: span_pool(X, [0], [5]), "`ends` reach 5, past the end of the 4 rows"),

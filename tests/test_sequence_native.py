@@ -28,7 +28,7 @@ extended = functools.partial(pytest.param, marks=pytest.mark.extended)
 def test_products_with_a_sparse_matrix(heads, width, dtype):
     """Small whole numbers, so that every sum is exact. Two examples, with padding at both ends."""
     rng = np.random.default_rng(width)
-    ids, rows = rng.integers(-1, 7, (2, 2, 200))
+    ids, rows = rng.integers(-1, [[[7]], [[6]]], (2, 2, 200))
     x, weights, cotangent = (
         rng.integers(-1, 2, (2, *shape)).astype(jnp.dtype(dtype))
         for shape in ((6, heads, width), (200, heads), (6, heads, width))
@@ -82,7 +82,7 @@ def test_a_million_look_ups_of_one_row_sum_accurately(width):
 
 SIZES = {"batch": 1, "rows": 4, "elements": 3, "groups": 2, "heads": 1, "width": 1}
 FLAGS = {"by_offsets": False, "gathers": True}
-NAMES = ("sum", "mean", "var", "std", "max", "min", "argmax", "argmin")
+NAMES = ("sum", "mean", "var", "std", "max", "min", "residual", "argmax", "argmin")
 X, ONES = np.arange(4, dtype=np.float32), np.ones(3, np.float32)
 OPERANDS = {"x": X, "grouping": np.int32([0, 1, 1]), "indices": np.int32([1, 0, 3])}
 

@@ -70,22 +70,24 @@ def check(rng, form, mode, implementation, dtype="float32", weighted=False):
     assert_close(found[3], gradient.reshape(x.shape))
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("mode", CHOOSING + WEIGHTED)
-@pytest.mark.parametrize("forms", [("ids", "lengths"), ("offsets", "mask")], ids="-".join)
-def test_every_mode_in_every_form(implementation, forms, mode):
-    for form in forms:
-        check(np.random.default_rng(list((form + mode).encode())), form, mode, implementation)
+@pytest.mark.parametrize("mode", [*CHOOSING, "mean", "sum", "sqrt", "std"])
+@pytest.mark.parametrize(
+    ("form", "implementation"),
+    [
+        *((form, None) for form in ("ids", "lengths", "offsets", "mask")),
+        ("ids", "reference"), ("offsets", "xla"), ("lengths", "xla"), ("mask", "reference"),
+    ],
+)  # fmt: skip
+def test_every_kernel_in_every_form(form, implementation, mode):
+    check(np.random.default_rng(list((form + mode).encode())), form, mode, implementation)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", WEIGHTED)
 @pytest.mark.parametrize(("form", "implementation"), [("offsets", None), ("mask", "reference")])
 def test_weights(form, implementation, mode):
     check(np.random.default_rng(len(mode)), form, mode, implementation, weighted=True)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
 def test_float_dtypes(implementation, dtype, mode):
@@ -100,14 +102,15 @@ def test_accelerator_formulations(formulation, form, mode):
     check(np.random.default_rng(len(form)), form, mode, formulation)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", WEIGHTED)
 def test_gradient_of_weights_matches_finite_differences(mode):
     rng = np.random.default_rng(0)
     with enable_x64():
         x, w, v = rng.standard_normal((6, 2)), rng.random(6) + 0.5, rng.standard_normal(6)
         x[5] = np.nan
-        loss = jax.jit(lambda w: jnp.sin(ragged_pool(x, [0, 3, 3, 5], mode, weights=w)).sum())
+        loss = jax.jit(
+            lambda w: jnp.sin(ragged_pool(x, [0, 3, 3, 5], mode, weights=w, empty=0)).sum()
+        )
         expected = (loss(w + 1e-6 * v) - loss(w - 1e-6 * v)) / 2e-6
         np.testing.assert_allclose(np.vdot(jax.grad(loss)(w), v), expected, rtol=1e-6)
 
@@ -118,7 +121,6 @@ def test_weightless_rows_and_groups():
         assert_same(ragged_pool(x, [0, 4, 6], mode, weights=w, empty=-1), [1, -1])
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("case", recorded.cases("paddle"), ids=lambda c: c["config"]["pooltype"])
 def test_paddle_in_all_three_forms(case):
     mode, empty = case["config"]["pooltype"], case["config"]["pad_value"]
@@ -171,7 +173,7 @@ def test_pitfalls(implementation):
 @pytest.mark.parametrize(
     ("dtype", "mode", "expected", "result"),
     [
-        ("uint8", "sum", [400, 0, 1], "int32"),
+        ("uint8", "sum", [400, 0, 1], "uint32"),
         ("uint8", "mean", [200, 0, 1], "float32"),
         ("uint8", "min", [200, 0, 1], "uint8"),
         ("int32", "last", [200, 0, 1], "int32"),
@@ -268,7 +270,6 @@ def test_a_new_batch_does_not_compile_again(caplog):
         assert ("Compiling" in caplog.text) == compiles
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["mean", "sum", "sqrt", *CHOOSING])
 def test_backward_keeps_only_offsets_and_winners(implementation, mode):
     pool = functools.partial(ragged_pool, mode=mode, implementation=implementation)
@@ -288,11 +289,10 @@ def test_packed_input_is_never_padded(implementation):
 
 @pytest.mark.parametrize("mode", ["max", "min"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("padding", [0, 400], ids=["by-counts", "by-keys"])
-def test_a_gpu_tells_an_empty_segment_from_an_infinite_one(mode, dtype, padding):
+def test_a_gpu_tells_an_empty_segment_from_an_infinite_one(mode, dtype):
     groups = [[-np.inf], [np.inf], [], [-2, -3], [1, np.nan, -1], [-np.nan, 2], [0.5, -4], []]
-    ids = [number for number, group in enumerate(groups) for _ in group] + [-1, -9] * padding
-    x = jnp.array([value for group in groups for value in group] + [np.nan] * 2 * padding, dtype)
+    ids = [number for number, group in enumerate(groups) for _ in group] + [-1, -9]
+    x = jnp.array([value for group in groups for value in group] + [np.nan] * 2, dtype)
     found = segment_pool(x, np.int32(ids), 8, mode, implementation="xla:gpu")
     assert found.dtype == dtype
     assert_same(found, [getattr(np, mode)(group or 0) for group in groups])

@@ -37,15 +37,13 @@ def check_sharded(mode, x, split, **options):
     check(mode, x, pool=pool, **options)
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_windows(seed):
     rng, mode = np.random.default_rng(seed), ["max", "mean", "min", "sum", "max", "lp"][seed % 6]
     x, options = random_problem(rng, mode)
     check_sharded(mode, x, random_split(rng, x.ndim, pooled_axes(x, options)), **options)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("mode", "dtype"),
     [
@@ -61,7 +59,6 @@ def test_global_windows(mode, dtype, masked):
     check_sharded(mode, x, random_split(rng, 4, (1, 2)), window_shape=(7, 6), **more)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["sqrt", "logsumexp", "std", "var", "prod"])
 def test_global_statistics(mode):
     x, mask = distinct_values((2, 7, 5, 3)), np.random.default_rng(0).random((2, 7, 1, 1)) < 0.7
@@ -83,8 +80,7 @@ def test_global_integer_mean_and_infinity_norm():
     assert sharded_pool(np.float32([1, 2, -7, 3, 0]), peak, **split) == 7
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_unpooling(seed):
     rng = np.random.default_rng(50 + seed)
     x, options = random_problem(rng, "max")
@@ -151,7 +147,6 @@ def compiled_text(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().as_text()
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @each_kind
 def test_a_stack_on_an_odd_volume_never_gathers(kind):

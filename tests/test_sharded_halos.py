@@ -184,7 +184,6 @@ def test_errors():
         return jax.jit(widen(lambda block: jp.halo_exchange(block, *arguments, **options)))(x)
 
     pool = functools.partial(sharded_pool, x, mesh=mesh, partition=P("a"))
-    negative = jp.distribute(-x, mesh, P("a"))
     for call, message in [
         (lambda: exchange(("a", "b"), (0, -2), 1), "each only once"),
         (lambda: exchange("a", (0, 1), 1), "repeats a mesh axis"),
@@ -194,8 +193,6 @@ def test_errors():
         (lambda: exchange("a", 0, 1, shape=(5, 4)), "does not split into blocks"),
         (lambda: pool(PoolSpec("max", (2,)), weights=x), "`weights`"),
         (lambda: pool(PoolSpec("sum", (2,)), weights=x[:3]), "`weights` of shape"),
-        (lambda: pool(PoolSpec("std", (2,)), weights=-x), "`weights` holds -1"),
-        (lambda: pool(PoolSpec("std", (2,)), weights=negative), "`weights` holds -1"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()

@@ -176,7 +176,9 @@ def test_comparisons_broadcasting_and_totals():
     assert_same(
         np.asarray(~(split > 9) & (split > 3) | (split == 0)), (x <= 9) & (x > 3) | (x == 0)
     )
-    assert [column, split].index(split or None) == 1
+    assert (split == jp.distribute(x, mesh, P("a", "b"))).sum() == x.size
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(split > 5)
     assert split.map(jnp.equal, column).sum() == 3
     assert_same(np.asarray(column - split), x[:, :1] - x)
     assert (x[0] - split).partition == split.partition

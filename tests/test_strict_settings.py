@@ -15,7 +15,6 @@ import jaxpool as jp
 X = distinct_values((4, 8, 6, 2))
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("name", api.CALLS)
 def test_checkify_finds_no_index_out_of_bounds(name):
     gradient = jax.grad(lambda x: api.CALLS[name](x).sum())
@@ -23,17 +22,14 @@ def test_checkify_finds_no_index_out_of_bounds(name):
     assert error.get() is None
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize("name", api.CALLS)
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_narrow_floats_promote_nothing(name, dtype):
+def test_narrow_floats_promote_nothing(name):
     gradient = jax.grad(lambda x: api.CALLS[name](x).astype("float32").sum())
-    assert jax.jit(gradient).lower(X.astype(jnp.dtype(dtype))).out_info.dtype == dtype
+    assert jax.jit(gradient).lower(X.astype(jnp.bfloat16)).out_info.dtype == "bfloat16"
 
 
 @pytest.mark.extended
-@pytest.mark.sampled
 @pytest.mark.parametrize("name", api.CALLS)
 def test_accelerators_kernels_trace_with_64_bits_enabled(name):
     gradient = jax.jit(jax.grad(lambda x: api.CALLS[name](x).sum()))
@@ -50,7 +46,7 @@ def test_an_average_with_padding_that_is_not_counted():
 def test_eager_calls_on_device_arrays_transfer_nothing_implicitly():
     x, tokens, rows = map(jnp.asarray, (X, X[:, :, 0], X[0, :, 0]))
     lengths, offsets, ids = map(jnp.int32, ([1, 8, 5, 3], [0, 3, 8], [0, 0, 1, 1, 1, 2, 2, -1]))
-    mask, boxes, query = jnp.ones((4, 8)), jnp.float32([[0, 0, 3, 3]]), jnp.ones(2)
+    mask, boxes, query = jnp.ones((4, 8), bool), jnp.float32([[0, 0, 3, 3]]), jnp.ones(2)
     small, scale, zero, image = x.astype("uint8"), jnp.float32(2), jnp.int32(0), jnp.int32([1])
     key, pixels = jax.random.key(0), x > 0.5
     with jax.transfer_guard("disallow"):

@@ -41,7 +41,6 @@ def assert_all_close(actual, expected):
     jax.tree.map(assert_close, actual, jax.tree.map(np.asarray, expected))
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 def test_first_and_second_derivatives_match_finite_differences(pool):
     loss = loss_of(pool)
@@ -67,7 +66,6 @@ def test_first_and_second_derivatives_match_finite_differences(pool):
     np.testing.assert_allclose([curvature, reverse_twice], [expected[1]] * 2, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 def test_vmap(pool):
     both, stack = on_one_device(pool), np.stack([X, X[::-1], 1 - X], axis=2)
@@ -77,7 +75,6 @@ def test_vmap(pool):
     assert_all_close(jax.jit(jax.vmap(both, 2))(stack), expected)
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
 def test_sharded_input_gives_the_one_device_result(pool, kind):
@@ -88,7 +85,6 @@ def test_sharded_input_gives_the_one_device_result(pool, kind):
         assert_all_close(both(jax.device_put(X, PartitionSpec("batch", "rows"))), expected)
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 def test_shard_map(pool):
     mesh, split = jax.make_mesh((2,), ("batch",), (AxisType.Auto,)), PartitionSpec("batch")
@@ -100,7 +96,7 @@ def test_shard_map(pool):
     assert_all_close(jax.jit(value_and_gradient(mapped))(stack), expected)
 
 
-@pytest.mark.sampled
+@pytest.mark.extended
 def test_export_for_every_platform(pool):
     """This also traces each platform's kernels, under the suite's strict promotion."""
     both = on_one_device(pool)
@@ -153,7 +149,6 @@ def test_gradient_across_a_shard_border(kind, implementation):
         assert_same(jax.jit(gradient)(x), [0, 1, 1, 1])
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize(
     "options",
     [

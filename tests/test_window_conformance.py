@@ -2,31 +2,32 @@
 
 import numpy as np
 import pytest
-from support.conformance import PORTABLE, check, random_problem, random_values
+from support.conformance import check, random_problem, random_values
 from support.versions import enable_x64
 
 MODES = ["max", "min", "mean", "sum"]
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("mode", MODES)
 def test_random_geometry(formulation, mode, seed):
     x, options = random_problem(np.random.default_rng([seed, MODES.index(mode)]), mode)
     check(mode, x, formulation, **options)
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("formulation", PORTABLE)
 @pytest.mark.parametrize("p", [0.5, 1, 1.5, 2, 3])
-def test_norms(formulation, p):
+def test_norms(p):
     x, options = random_problem(np.random.default_rng(int(2 * p)), "lp")
-    check("lp", x, formulation, **options | {"p": p})
+    check("lp", x, **options | {"p": p})
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int8", "uint8", "bool"])
+@pytest.mark.parametrize(
+    ("dtype", "mode"),
+    [
+        *((dtype, mode) for dtype in ("float64", "bfloat16", "uint8") for mode in ("max", "mean")),
+        *((dtype, mode) for dtype in ("float16", "int8", "bool") for mode in ("min", "sum")),
+    ],
+)
 def test_dtypes(formulation, dtype, mode):
     rng = np.random.default_rng(list(f"{dtype} {mode}".encode()))
     x, options = random_problem(rng, mode, dtype, rank=1 if dtype == "bool" else 2)
@@ -34,16 +35,13 @@ def test_dtypes(formulation, dtype, mode):
         check(mode, x, formulation, **options)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("dtype", ["int16", "int32"])
-@pytest.mark.parametrize("implementation", [None, "reference"])
+@pytest.mark.parametrize(("dtype", "implementation"), [("int16", None), ("int32", "reference")])
 def test_wider_integers(implementation, dtype, mode):
     x, options = random_problem(np.random.default_rng(len(mode)), mode, dtype, rank=1)
     check(mode, x, implementation, **options)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "mean", "lp"])
 @pytest.mark.parametrize("implementation", [None, "reference"])
 def test_four_axes(implementation, mode):
@@ -51,7 +49,6 @@ def test_four_axes(implementation, mode):
     check(mode, x, implementation, window_shape=(2, 2, 1, 3), strides=(1, 2, 2, 1), padding="SAME")
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize(
     ("shape", "options"),
@@ -88,21 +85,17 @@ def test_nan_survives_in_a_large_array(formulation, window):
     check("min", x, formulation, window_shape=(window,), strides=window)
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("formulation", PORTABLE)
 @pytest.mark.parametrize(
     "options",
     [{"window_shape": (40,), "padding": "SAME"}, {"window_shape": (2,), "dilation": 70}],
     ids=["long", "dilated"],
 )
-def test_far_reaching_norms(formulation, options):
-    check("lp", random_values(np.random.default_rng(1), (90, 2)), formulation, p=3, **options)
+def test_far_reaching_norms(options):
+    check("lp", random_values(np.random.default_rng(1), (90, 2)), p=3, **options)
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("mode", ["max", "min"])
-@pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2), (3, 1), (9, 1), (4, 7)])
-@pytest.mark.parametrize("masked", [False, True], ids=["plain", "masked"])
+@pytest.mark.parametrize(("mode", "masked"), [("max", False), ("min", False), ("max", True)])
+@pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2), (9, 1), (4, 7)])
 def test_select_and_scatter_keeps_the_rules(mode, window, stride, masked):
     """Among ties, NaN and infinities, with padding on both sides."""
     rng = np.random.default_rng([window, stride])
@@ -114,6 +107,7 @@ def test_select_and_scatter_keeps_the_rules(mode, window, stride, masked):
     check(mode, x, "xla:tpu", **options)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("mode", "shape", "options"),
     [

@@ -47,7 +47,6 @@ def pair_for(padding, n, extent, stride):
     return named[padding] if isinstance(padding, str) else padding[0]
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("mode", "window", "stride", "padding", "options"),
     [

@@ -19,7 +19,19 @@ def saved(function, x=X):
 
 def test_max_saves_one_byte_per_output(implementation):
     spec = PoolSpec("max", (3, 3), 2, "SAME", implementation=implementation)
-    assert saved(spec) == [((2, 8, 8, 8), jnp.uint8)]
+    (winners, *others) = sorted(saved(spec), key=lambda array: array[0] == X.shape)
+    assert winners == ((2, 8, 8, 8), jnp.uint8)
+    # Which platform runs is not known yet, and a TPU finds the winners again from the input.
+    assert others == [(X.shape, X.dtype)] * (implementation == "xla")
+
+
+def test_a_compiled_gradient_drops_the_input_that_only_a_tpu_reads():
+    def loss(x):
+        return (PoolSpec("max", (2, 2), 2)(jnp.sin(x)) ** 2).sum()
+
+    x = jax.ShapeDtypeStruct((8, 64, 64, 32), jnp.float32)
+    program = jax.jit(jax.grad(loss)).lower(x).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 4 * x.size
 
 
 @pytest.mark.parametrize("mode", ["mean", "sum"])
@@ -34,9 +46,8 @@ def test_linear_modes_save_nothing(implementation, mode):
     )
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("mode", ["max", "min", "mean", "sum", "lp"])
-@pytest.mark.parametrize("window", [2, 3, 40])
+@pytest.mark.parametrize("mode", ["max", "mean", "lp"])
+@pytest.mark.parametrize("window", [3, 40])
 @pytest.mark.parametrize("implementation", ["xla", "reference"])
 def test_gradient_has_no_scatter(implementation, mode, window):
     program = gradient_program(

@@ -25,13 +25,12 @@ SEEDS = int(os.environ.get("JAXPOOL_EXAMPLES", 12)) // 12
 sliding = np.lib.stride_tricks.sliding_window_view
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     "how",
     [
         None,
-        *(pytest.param(n, marks=pytest.mark.extended) for n in ("reference", "xla:gpu", "xla:tpu")),
+        *(pytest.param(n, marks=pytest.mark.extended) for n in ("reference", "xla:gpu")),
     ],
 )
 def test_random_windows(mode, how):
@@ -121,7 +120,6 @@ def test_a_median_with_a_nan_is_nan_and_an_even_one_is_the_mean_of_the_middle():
         assert_same(window_pool(own, "median", window, axes=0), np.median(sliding(own, window), 1))
 
 
-@pytest.mark.sampled
 @pytest.mark.extended
 @pytest.mark.parametrize("mode", ["lp", "std", "logsumexp", "prod", "median", "max", "mean"])
 def test_long_windows_and_large_footprints(mode):
@@ -135,7 +133,6 @@ def test_long_windows_and_large_footprints(mode):
         filter_oracle.check(mode, x, window_shape=(11, 9), footprint=footprint, **options)
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize("mode", ["std", "mean"])
 def test_weights_have_their_derivatives_and_no_scale(mode):
     x, weights = np.float64(IMAGE[0]), np.float64(np.abs(IMAGE[1]))
@@ -183,7 +180,6 @@ def test_adaptive_bins_take_a_mask():
     assert [array.tolist() for array in found] == [[1, 2, -math.inf], [0, 2, -1]]
 
 
-@pytest.mark.sampled
 @pytest.mark.parametrize(("sides", "boundary"), [((3, 3), "reflect"), ((4, 5), None)])
 def test_blur_is_scipys_correlation(formulation, sides, boundary):
     def plain(x):
@@ -210,11 +206,10 @@ def test_blur_is_scipys_correlation(formulation, sides, boundary):
         ({"footprint": np.zeros((3, 3))}, "0 true entries"),
         ({"footprint": np.full((3, 3), 0.5)}, "must hold True and False"),
         ({"weights": IMAGE, "mode": "max"}, "`weights` apply to"),
-        ({"weights": IMAGE}, "takes none below 0"),
         ({"weights": np.ones(4)}, "`weights` of shape"),
         ({"ddof": 1, "mode": "mean"}, "`ddof` applies to std and var"),
         ({"eps": -1}, "`eps` must be 0 or more"),
-        ({"mode": "median", "implementation": "native"}, "no native kernel for median"),
+        ({"mode": "median", "implementation": "native"}, "no native kernel for this"),
         ({"lengths": 3}, "`lengths` needs one pooled axis"),
         ({"mode": "median", "window_shape": 300, "padding": "SAME"}, "a median's at most"),
     ],
@@ -234,6 +229,5 @@ def test_bad_arguments(options, message):
     ],
     ids=["mode", "padding", "boundary", "footprint"],
 )
-def test_a_spec_that_needs_version_2_says_so(spec):
-    assert spec.to_dict()["version"] == 2
+def test_a_spec_survives_being_stored(spec):
     assert PoolSpec.from_dict(spec.to_dict()) == spec

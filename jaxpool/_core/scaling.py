@@ -33,8 +33,9 @@ def unit_for_squares(size: Array) -> Array:
 
     It is a power of two, and as near to 1 as it can be, since it scales cotangents too.
     """
-    size = binade(size)
-    return size / size.clip(2.0**-30, 2.0**30)
+    size, margin = binade(size), 2.0**30
+    # XLA would merge a division here with the caller's, and their product could overflow.
+    return jnp.maximum(size * (1 / margin), jnp.minimum(size * margin, 1))
 
 
 def quotient(numerator: Array, denominator: Array) -> Array:

@@ -36,12 +36,10 @@ def _fills(fold: Fold, state: State) -> State:
     return jax.tree.map(lambda _: 0, state) if fold.nothing is None else fold.nothing
 
 
-def _slices(
-    fold: Fold, state: State, axes: Sequence[Axis], offsets: Sequence[range]
-) -> list[State]:
+def _slices(fold: Fold, state: State, axes: Sequence[Axis]) -> list[State]:
     arrays, tree = jax.tree.flatten(state)
     pairs = zip(arrays, jax.tree.leaves(_fills(fold, state)), strict=True)
-    columns = [taps.by_phases(array, axes, offsets, fill) for array, fill in pairs]
+    columns = [taps.each(array, axes, fill) for array, fill in pairs]
     return [jax.tree.unflatten(tree, row) for row in zip(*columns, strict=True)]
 
 
@@ -51,8 +49,7 @@ def _stage(
     """The backward pass keeps the stage's operands and frames, and not their slices."""
 
     def joined(operands: tuple[State, Sequence[State]]) -> State:
-        offsets = [range(0, axis.extent, axis.dilation) for axis in axes]
-        return fold.combine([*_slices(fold, operands[0], axes, offsets), *operands[1]], is_first)
+        return fold.combine([*_slices(fold, operands[0], axes), *operands[1]], is_first)
 
     keep = jax.checkpoint_policies.save_only_these_names(merging.FRAME)
     run = jax.checkpoint(joined, policy=keep)

@@ -64,16 +64,6 @@ def each(x: Array, axes: Sequence[Axis], fill: ArrayLike) -> list[Array]:
     return slices
 
 
-def by_phases(
-    x: Array, axes: Sequence[Axis], offsets: Sequence[range], fill: ArrayLike
-) -> list[Array]:
-    """One slice of `x` for each of the taps at `offsets`, in row-major order."""
-    slices = [x]
-    for axis, own in zip(axes, offsets, strict=True):
-        slices = [one(outer, axis, offset, fill) for outer in slices for offset in own]
-    return slices
-
-
 def padding_of(axis: Axis) -> tuple[int, int]:
     """The padding with which XLA's windows are those of an axis that is not cropped."""
     if axis.is_symbolic:

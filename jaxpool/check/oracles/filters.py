@@ -69,7 +69,7 @@ def pool(
     w = np.broadcast_to(np.where(mask, 1.0 if weights is None else weights, 0), x.shape)
     # Weights of 0 still have a sum.
     present = np.broadcast_to(mask, x.shape) if mode == "sum" else w != 0
-    default = windows.identity(np.float64, mode) if mode in ("max", "min") else 0
+    default = {"max": -np.inf, "min": np.inf, "logsumexp": -np.inf, "prod": 1}.get(mode, 0)
     x, shape = np.asarray(x, np.float64), (len(x), *map(len, lines), x.shape[-1])
     values = np.full(shape, default if empty is None else empty, np.float64)
     indices, gradient = np.full(shape, -1), np.zeros(x.shape)

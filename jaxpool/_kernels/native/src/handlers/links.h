@@ -64,8 +64,8 @@ Job CheckLinks(Attributes& attributes, const Arrays& arrays, const Int32s& group
   Links l = ReadLinks(attributes, arrays.source, grouping, rows);
   if (backward) std::swap(l.from, l.to);
   RequireSource(l, arrays.source);
-  if (centred) return CheckCentred(l, arrays, factor, guards);
   const bool weighted = attributes.Flag("weighted"), dots = step == "dot";
+  if (centred) return CheckCentred(l, arrays, factor, guards);
   Require(weighted || !dots, "the step does not fit the operands");
   const Shape per_link{l.batch, weighted ? l.count : 0, l.heads};
   const Shape pooled{l.batch, l.to.rows, l.features()};
