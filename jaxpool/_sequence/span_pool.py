@@ -8,9 +8,9 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._core import checks, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
+from jaxpool._kernels.rows.span_groups import SpanGroups
 from jaxpool._sequence import arguments, execute, packed
 from jaxpool._sequence.elements import Common, Elements, elements
-from jaxpool._sequence.spans import SpanGroups
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes, Options
