@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxpool._kernels.placement.blocks import in_own_blocks
 from scipy.special import logsumexp, softmax
 from support.conformance import assert_same, random_values
 
 import jaxpool as jp
-from jaxpool._kernels.placement.blocks import in_own_blocks
 from jaxpool._kernels.placement.problem import Placement
 
 

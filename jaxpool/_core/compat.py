@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.export
+import jaxlib.version
 from jax import Array, lax
 
 # What comparing symbolic sizes raises.
@@ -13,6 +14,12 @@ Inconclusive: type[Exception] = (
     vars(jax.errors).get("InconclusiveDimensionOperation")
     or vars(jax.core)["InconclusiveDimensionOperation"]
 )
+
+_JAXLIB = tuple(int(number) for number in jaxlib.version.__version__.split(".")[:3])
+# On a CPU, XLA hands large reductions to a library that fuses them with what comes before. Without
+# it they are up to ten times slower, and its early versions lose NaN in a max or a min.
+CPU_SUMS_ARE_FAST = _JAXLIB >= (0, 10, 0)
+CPU_EXTREMES_ARE_FAST_AND_KEEP_NAN = _JAXLIB >= (0, 12, 1)
 
 
 @functools.cache

@@ -102,8 +102,9 @@ class Groups(abc.ABC):
         return x
 
     def shortcuts(
-        self, names: Sequence[str], x: Array, settings: Settings, indices: bool
-    ) -> dict[str, Array]:
+        self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings,
+        indices: bool,
+    ) -> dict[str, Array]:  # fmt: skip
         """Those of the statistics `names` that these groups have a kernel for.
 
         With `indices`, the winners of "max" and "min" come as "argmax" and "argmin".

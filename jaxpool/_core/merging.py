@@ -49,6 +49,9 @@ class Merge:
     reference: Callable[[Frame], Any] = Frame._make
 
 
+VALUES = Merge((), lambda x, _: (x,), lambda sums, *_: sums)  # the plain sum
+
+
 class Totals(NamedTuple):
     """Each group's weighted sums and total weight, both in multiples of `unit`."""
 
@@ -59,7 +62,7 @@ class Totals(NamedTuple):
 
 
 class Partial(NamedTuple):
-    """Part of a group. It is all zeros where there is no element.
+    """Part of a group. Its sums and its mass are 0 where there is no element.
 
     Its sums and its mass are in multiples of `heft * exp(level)`. Those two are constants that keep
     weights and scores of any scale in range, and are None where there are none.
@@ -154,12 +157,18 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
         # Only an absent part can reach the limit, and it must add 0.
         return value * jnp.minimum(factor, jnp.finfo(factor.dtype).max).astype(value.dtype)
 
+    def bound(field: Callable[[Partial], Any]) -> Array:
+        """Elements that all weigh 0 still need a frame, for the derivatives by their weights."""
+        if heft is None:
+            return largest(field)
+        return jnp.where(heft == 0, parts.max(field), largest(field))
+
     mass = parts.sum(lambda part: counted(part, part.mass))
     fields = {}
     if "peak" in merge.needs:
-        fields["peak"] = largest(lambda part: part.frame.peak)
+        fields["peak"] = bound(lambda part: part.frame.peak)
     if "size" in merge.needs:
-        fields["size"] = jnp.maximum(largest(lambda part: part.frame.size), 0)
+        fields["size"] = jnp.maximum(bound(lambda part: part.frame.size), 0)
     if "centre" in merge.needs:
         total = parts.sum(lambda p: lax.stop_gradient(counted(p, p.mass)) * p.frame.centre)
         low, high = -largest(lambda p: -p.frame.centre), largest(lambda p: p.frame.centre)

@@ -19,13 +19,20 @@ from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.rows.spans import Spans
 from jaxpool._kernels.rows.summary import RowSummary
 from jaxpool._kernels.rows.table import ROWS, SPANS
+from jaxpool._kernels.windows import summary_tables
+from jaxpool._kernels.windows.median import WindowMedians
+from jaxpool._kernels.windows.moments import WindowMoments
+from jaxpool._kernels.windows.power_sums import PowerSums
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.summary import WindowSummary
-from jaxpool._kernels.windows.table import WINDOW_SUMMARIES, WINDOWS
+from jaxpool._kernels.windows.summary import WindowFold
+from jaxpool._kernels.windows.table import WINDOWS
 
 TABLES: dict[type[Problem], Table] = {
     Windows: WINDOWS,
-    WindowSummary: WINDOW_SUMMARIES,
+    WindowFold: summary_tables.FOLDS,
+    WindowMoments: summary_tables.MOMENTS,
+    WindowMedians: summary_tables.MEDIANS,
+    PowerSums: summary_tables.POWER_SUMS,
     Rows: ROWS,
     RowSummary: ROWS,
     Spans: SPANS,

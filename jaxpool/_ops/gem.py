@@ -10,7 +10,6 @@ from jax import Array, lax
 from jaxpool._core import checks, dtypes, masks, scaling, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.geometry import pooled_shape
-from jaxpool._core.groups import Settings
 from jaxpool._core.types import Implementation, Ints, Values
 from jaxpool._kernels.windows import power_sums
 from jaxpool._ops.global_pool import plan_whole_axes
@@ -38,13 +37,12 @@ def _floored(groups: WindowGroups, x: Array, eps: float) -> Array:
 def _scale_and_sum(plan: Plan, eps: float, x: Array, p: Scalar, mask: Array | None) -> Pair:
     """Relative to the peak, on which the result does not depend, no power can overflow."""
     groups, exponent = WindowGroups(plan, x.ndim, mask), _exponent(p)
-    floored = _floored(groups, x, eps)
-    present = jnp.ones((1,) * x.ndim, bool) if mask is None else mask
-    if isinstance(exponent, int):
-        scale, total = groups.summary("powers", floored, present, settings=Settings(p=exponent))
-    else:
-        exponent = lax.broadcast_to_rank(jnp.asarray(exponent, floored.dtype), x.ndim)
-        scale, total = groups.summary("powers", floored, present, exponent)
+    x, whole = x.astype(dtypes.working(x.dtype)), exponent if isinstance(exponent, int) else None
+    operands = [x, jnp.ones((1,) * x.ndim, bool) if mask is None else mask]
+    if not whole:
+        operands.append(lax.broadcast_to_rank(jnp.asarray(exponent, x.dtype), x.ndim))
+    problem = power_sums.PowerSums(axes=plan.axes, dtype=x.dtype, floor=eps, p=whole)
+    scale, total = groups.run(problem.first_step, problem, *operands)
     return scale, total
 
 

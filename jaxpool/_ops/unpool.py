@@ -33,9 +33,8 @@ def place(
     rows, slots = (math.prod(of[at] for at in pooled) for of in (x.shape, shape))
     checks.indexable("One plane of `values`", rows)
     problem = Placement(
-        dtype=dtypes.carrier(x.dtype), rows=rows, groups=slots, position=together.stop - x.ndim - 1,
-        sides=() if is_symbolic(rows, slots) else tuple((x.shape[at], size) for at, size in sizes),
-    )  # fmt: skip
+        dtype=dtypes.carrier(x.dtype), rows=rows, groups=slots, position=together.stop - x.ndim - 1
+    )
 
     def unpool(*arrays: Array) -> Array:
         if 0 in x.shape or 0 in shape:

@@ -23,13 +23,13 @@ class Pooler:
         indices: bool = False, weights: Array | None = None, scores: Array | None = None,
     ) -> None:  # fmt: skip
         self.groups, self.x, self.settings, self.indices = groups, x, settings, indices
-        if weights is None and scores is None:
-            self.counted = groups
-            self.known = groups.shortcuts([mode.name for mode in modes], x, settings, indices)
-        else:
-            real = jnp.finfo(dtypes.working(x.dtype)).dtype
-            weights, scores = (None if a is None else a.astype(real) for a in (weights, scores))
-            self.counted, self.known = weighted(groups, weights, scores), {}
+        real, names = jnp.finfo(dtypes.working(x.dtype)).dtype, [mode.name for mode in modes]
+        weights, scores = (None if a is None else a.astype(real) for a in (weights, scores))
+        is_weighted = weights is not None or scores is not None
+        self.counted = weighted(groups, weights, scores) if is_weighted else groups
+        self.known = (
+            groups.shortcuts(names, x, weights, settings, indices) if scores is None else {}
+        )
         # A reduction leaves its own value in an empty group, but not where weights cancel.
         self.may_cancel = weights is not None
 

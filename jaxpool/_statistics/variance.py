@@ -24,8 +24,10 @@ class _Origin(NamedTuple):
     scale: Array
 
 
-def _origin(frame: Frame) -> _Origin:
-    return _Origin(frame.centre, 1 / scaling.unit_for_squares(frame.size))
+def _unit(frame: Frame, eps: float) -> Array:
+    """Beside `eps` tiny squares do not matter, and magnifying them would shrink their gradient."""
+    unit = scaling.unit_for_squares(frame.size)
+    return jnp.maximum(unit, 1) if eps else unit
 
 
 def _offset(x: Array, origin: _Origin) -> Array:
@@ -45,43 +47,46 @@ def _moved(sums: Sums, mass: Array, own: _Origin, origin: _Origin) -> Sums:
     return offsets + mass * shift, squares + shift * (2 * offsets + mass * shift)
 
 
-MOMENTS = Merge(("size", "centre"), _terms, _moved, _origin)
+@functools.cache
+def moments(eps: float) -> Merge:
+    return Merge(("size", "centre"), _terms, _moved, lambda f: _Origin(f.centre, 1 / _unit(f, eps)))
 
 
-def mean_and_residual(totals: Totals) -> tuple[Array, Array]:
+def mean_and_residual(totals: Totals, eps: float) -> tuple[Array, Array]:
     """The mean as a float, and what its rounding left out."""
-    unit, centre = scaling.unit_for_squares(totals.frame.size), totals.frame.centre
-    offset = totals.sums[0] / scaling.nonzero(totals.mass) * unit
+    centre = totals.frame.centre
+    offset = totals.sums[0] / scaling.nonzero(totals.mass) * _unit(totals.frame, eps)
     mean = centre + offset
     return mean, (centre - mean) + offset
 
 
-def correction(count: Array, ddof: float) -> Array:
-    """`count / (count - ddof)`, where that is positive."""
-    return count / jnp.where(count > ddof, count - ddof, 1)
+def tangent(centred: Array, count: Array, ddof: float, std: Array | None) -> Array:
+    """That of the variance, or of `std`. `centred` is the sum of `change * (x - mean) / 2`."""
+    half = centred * jnp.where(count > ddof, 2 / scaling.nonzero(count - ddof), 0)
+    return 2 * half if std is None else half * jnp.where(std == 0, 0, 1 / scaling.nonzero(std))
 
 
 def finished(totals: Totals, root: bool, ddof: float, eps: float) -> Array:
     """The variance, or its root, whose square need not fit."""
-    mass, unit = scaling.nonzero(totals.mass), scaling.unit_for_squares(totals.frame.size)
+    mass, unit = scaling.nonzero(totals.mass), _unit(totals.frame, eps)
     mean, square = (total / mass for total in totals.sums)
     scaled = square - mean * mean
     # Rounding can leave a little less than 0. More than that comes from negative weights.
     scaled = jnp.where((scaled < 0) & (scaled > -1e-3 * square), 0, scaled)
     scaled *= jnp.where(jnp.isfinite(totals.frame.size), 1, jnp.nan)
     if ddof:
-        scaled *= correction(totals.mass * totals.unit, ddof)
+        count = totals.mass * totals.unit
+        scaled *= count / jnp.where(count > ddof, count - ddof, 1)
     if not root:
         return scaled * unit * unit + eps
     if not eps:
         return unit * scaling.power(scaled, 0.5)
-    outer = jnp.where((unit > 1) & (scaled != 0), unit, 1)
-    inner = unit / outer
-    return outer * jnp.sqrt(scaled * inner * inner + eps * (1 / outer) ** 2)
+    unit = jnp.where(scaled == 0, 1, unit)
+    return unit * jnp.sqrt(scaled + eps * (1 / unit) ** 2)
 
 
 def _formula(root: bool, groups: Groups, x: Array, ddof: float, eps: float) -> Array:
-    return finished(groups.merged(MOMENTS, x), root, ddof, eps)
+    return finished(groups.merged(moments(eps), x), root, ddof, eps)
 
 
 STD, VAR = (

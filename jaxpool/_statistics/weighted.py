@@ -15,8 +15,6 @@ from jaxpool._core.groups import Groups, Reduction, guarded
 from jaxpool._core.merging import Merge, Totals
 from jaxpool._statistics import logsumexp
 
-_VALUES = Merge((), lambda x, _: (x,), lambda sums, *_: sums)
-
 
 def weighted(groups: Groups, weights: Array | None, scores: Array | None) -> "Weighted":
     """`weights` and `scores` are floats of the dtype that sums are taken in."""
@@ -50,7 +48,7 @@ class Weighted(Groups):
             return extreme(jnp.where(self.is_counted, x, loser))
         if reduction is Reduction.SUM:
             return self._sum(x)
-        _, (total,), mass, _ = self.merged(_VALUES, x)
+        _, (total,), mass, _ = self.merged(merging.VALUES, x)
         mean = total / scaling.nonzero(mass).astype(total.dtype)
         if reduction is Reduction.MEAN:
             return mean
@@ -108,13 +106,13 @@ class _Overlapping(Weighted):
     def count(self) -> Array:
         if self.scores is None:
             return super().count()
-        _, _, mass, unit = self._scored(self._whole(_VALUES, self.scores, self.given))
+        _, _, mass, unit = self._scored(self._whole(merging.VALUES, self.scores, self.given))
         return mass * unit
 
     def _sum(self, x: Array) -> Array:
         if self.scores is None:
             return super()._sum(x)
-        _, (total,), _, unit = self.merged(_VALUES, x)
+        _, (total,), _, unit = self.merged(merging.VALUES, x)
         return total * jnp.asarray(unit, total.dtype)
 
     def merged(self, merge: Merge, x: Array) -> Totals:
@@ -125,7 +123,7 @@ class _Overlapping(Weighted):
 
     def _scored(self, whole: merging.Partial) -> Totals:
         """The softmax divides by the sum over all elements, whatever their weights."""
-        every = whole if self.given is None else self._whole(_VALUES, self.scores, None)
+        every = whole if self.given is None else self._whole(merging.VALUES, self.scores, None)
         totals = merging.totals(whole)
         share = jnp.exp(whole.level - every.level) / scaling.nonzero(every.mass)
         return totals._replace(unit=totals.unit * share)

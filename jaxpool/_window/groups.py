@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxpool._core import dtypes
 from jaxpool._core.geometry import Axis
@@ -18,12 +18,15 @@ from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows.masked import spanning
-from jaxpool._kernels.windows.median import LARGEST_NETWORK
+from jaxpool._kernels.windows.median import LARGEST_NETWORK, WindowMedians, median
+from jaxpool._kernels.windows.moments import WindowMoments
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._kernels.windows.summary import WindowFold, WindowSummary
 from jaxpool._primitives.steps import Runner
 from jaxpool._window.integer_mean import exact_mean
 from jaxpool._window.plan import Plan
+
+Summary = TypeVar("Summary", bound=WindowSummary)
 
 
 @jax.custom_jvp
@@ -62,7 +65,8 @@ class WindowGroups(Groups):
 
     def problem(self, reduction: Reduction, dtype: np.dtype) -> Windows:
         problem = self.plan.problem(reduction, dtype, self.mask is None and not self.is_tile)
-        return dataclasses.replace(problem, axes=self.axes)
+        is_in_formula = not isinstance(self.plan.mode.method, Reduction)
+        return dataclasses.replace(problem, axes=self.axes, is_in_formula=is_in_formula)
 
     def pooled(self, problem: Windows, x: Array) -> Array:
         x = x.astype(problem.dtype)
@@ -143,15 +147,15 @@ class WindowGroups(Groups):
     def expand(self, pooled: Array) -> Array:
         return super().expand(pooled) if self.overlap else pooled
 
-    def summary(self, name: str, *operands: Array, **fields: Any) -> list[Array]:
-        fields = {"axes": self.axes, "footprint": self.plan.footprint} | fields
-        problem = WindowSummary(name=name, dtype=operands[0].dtype, **fields)
-        return self.run(Step.SUMMARY, problem, *operands)
+    def _summary(self, kind: type[Summary], like: Array, **fields: Any) -> Summary:
+        axes = tuple(dataclasses.replace(axis, include_pad=False) for axis in self.axes)
+        return kind(axes=axes, footprint=self.plan.footprint, dtype=like.dtype, **fields)
 
     def in_stages(self, merge: Merge, elements: Partial) -> Partial:
         mass, heft = jax.tree.map(self.zeroed, (elements.mass, elements.heft))
         arrays, layout = jax.tree.flatten(elements._replace(mass=mass, heft=heft))
-        found = self.summary("merge", *arrays, merge=merge, layout=layout)
+        problem = self._summary(WindowFold, arrays[0], merge=merge, layout=layout)
+        found = self.run(Step.SUMMARY, problem, *arrays)
         # A window may have more sums than an element, whose one value stood in their place.
         count = len(found) - len(arrays) + 1
         return jax.tree.unflatten(
@@ -159,25 +163,32 @@ class WindowGroups(Groups):
         )
 
     def shortcuts(
-        self, names: Sequence[str], x: Array, settings: Settings, indices: bool
-    ) -> dict[str, Array]:
+        self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings,
+        indices: bool,
+    ) -> dict[str, Array]:  # fmt: skip
         (name,) = names
+        if jnp.iscomplexobj(x):
+            return {}
         x = x.astype(dtypes.working(x.dtype))
         present = jnp.ones((1,) * x.ndim, bool) if self.present is None else self.present
         if name == "median" and (self.overlap or surely_at_most(self.plan.area, LARGEST_NETWORK)):
             is_full = self.present is None and not any(a.extended.is_padded for a in self.axes)
-            (values,) = self.summary(name, x, present, *([] if is_full else [self.count()]))
-        elif name == "prod" and self.overlap:
-            (values,) = self.summary(name, only_where(present, x, 1))
-        elif name in ("var", "std") and self.overlap and self.present is None:
-            count = jnp.broadcast_to(
-                self.count(), jnp.broadcast_shapes(*(a.shape for a in self.at))
+            problem, count = self._summary(WindowMedians, x), [] if is_full else [self._counts()]
+            return {name: median(self.run, problem, x, present, *count)}
+        if name == "prod" and self.overlap:
+            return {name: self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))}
+        is_moment = name in ("var", "std") or (name == "mean" and weights is not None)
+        weights = self.present if weights is None else self.zeroed(weights)
+        if is_moment and (self.overlap or weights is None):
+            moments = self._summary(
+                WindowMoments, x, name=name, ddof=settings.ddof, eps=settings.eps
             )
-            axes = tuple(dataclasses.replace(axis, include_pad=False) for axis in self.axes)
-            (values,) = self.summary(name, x, count, settings=settings, axes=axes)
-        else:
-            return {}
-        return {name: values}
+            return {name: moments.pool(self.run, x, *([] if weights is None else [weights]))}
+        return {}
+
+    def _counts(self) -> Array:
+        """With the result's rank."""
+        return lax.broadcast_to_rank(self.count(), self.at[0].ndim)
 
     def may_be_empty(self) -> bool:
         plan = self.plan

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import dtypes
+from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._kernels.boxes import pixels as table
@@ -99,9 +100,15 @@ def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
     return found[::-1]
 
 
+def _map_of_each_box(problem: Regions, pixels: Array, maps: Array) -> Array:
+    """XLA fuses the gather into the reduction that reads it. A lone map is shared."""
+    images = pixels.reshape(problem.images, *problem.levels[0], pixels.shape[-1])
+    return images if problem.images == 1 else jnp.take(images, maps.clip(0), 0, mode="clip")
+
+
 @dataclasses.dataclass(frozen=True)
 class RegionsByMasks(RegionsInChunks):
-    """A max over the pixels of one small map."""
+    """A max over the pixels of small maps."""
 
     may_drop_nan: bool
 
@@ -111,10 +118,10 @@ class RegionsByMasks(RegionsInChunks):
     def suits(problem: Regions) -> bool:
         limits = (min(_MOST_PIXELS_PER_BIN * bins, _LONGEST_MASK) for bins in problem.bins)
         is_small = all(map(surely_at_most, problem.levels[0], limits))
-        return problem.sampling == "pixels" and problem.images == 1 and is_small
+        return problem.sampling == "pixels" and is_small
 
     def extreme(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
-        best, filled = pixels.reshape(1, *problem.levels[0], pixels.shape[-1]), jnp.array(True)
+        best, filled = _map_of_each_box(problem, pixels, grouping[1]), jnp.array(True)
         for at, mask in _masks(problem, *grouping):
             masked = jnp.where(mask, jnp.expand_dims(best, at - 1), problem.identity)
             best = extreme_over(masked, True, [at], self.may_drop_nan).squeeze(at)
@@ -124,8 +131,8 @@ class RegionsByMasks(RegionsInChunks):
     def extreme_and_winner(
         self, problem: Regions, pixels: Array, *grouping: Array
     ) -> tuple[Array, Array]:
-        best = pixels.reshape(1, *problem.levels[0], pixels.shape[-1])
-        winner = lax.iota(jnp.int32, pixels.shape[0]).reshape(*best.shape[:-1], 1)
+        best = _map_of_each_box(problem, pixels, grouping[1])
+        winner = lax.iota(jnp.int32, math.prod(problem.levels[0])).reshape(1, *problem.levels[0], 1)
         for at, mask in _masks(problem, *grouping):
             best, winner = (jnp.expand_dims(array, at - 1) for array in (best, winner))
             found = first_extreme_over(best, winner, mask, True, [at])
@@ -135,4 +142,6 @@ class RegionsByMasks(RegionsInChunks):
     def route(self, problem: Regions, cotangent: Array, winner: Array, *grouping: Array) -> Array:
         wide = dtypes.accumulator(cotangent.dtype)
         blank = jnp.zeros((table.level_rows(problem)[-1], cotangent.shape[-1]), wide)
-        return self._add_by_channel(blank, cotangent.astype(wide), (winner.clip(0), winner >= 0))
+        at = axiswise.with_trailing_axes(table.origins(problem, grouping[1]), winner.ndim)
+        term = at + winner.clip(0), winner >= 0
+        return self._add_by_channel(blank, cotangent.astype(wide), term)

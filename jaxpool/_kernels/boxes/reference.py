@@ -42,8 +42,10 @@ def _digits(number: Array, radices: Sequence[int | Array]) -> list[Array]:
 class _Boxes:
     """The samples of some boxes, shaped to broadcast against `[boxes, *bins, channels]`."""
 
-    def __init__(self, problem: Regions, axes: Sequence[Samples], origins: Array) -> None:
-        others = range(1, problem.rank + 2)
+    def __init__(
+        self, problem: Regions, samples_per_trip: int, axes: Sequence[Samples], origins: Array
+    ) -> None:
+        others, self.samples_per_trip = range(1, problem.rank + 2), samples_per_trip
         self.problem, self.origins = problem, jnp.expand_dims(origins, others)
         self.axes = [
             jax.tree.map(functools.partial(jnp.expand_dims, axis=sorted({*others} - {at})), samples)
@@ -78,7 +80,18 @@ class _Boxes:
         """Folds `visit(indices, state)` over the samples, in row-major order."""
         counts = [self.problem.ratio or samples.number.max() for samples in self.axes]
         rounds = functools.reduce(operator.mul, counts)
-        return lax.fori_loop(0, rounds, lambda n, s: visit(_digits(jnp.int32(n), counts), s), state)
+        # An accelerator waits for its host before each trip of a loop whose length is not known.
+        together = 1 if self.problem.ratio else self.samples_per_trip
+
+        def trip(number: Array, state: State) -> State:
+            def one(within: Array, state: State) -> State:
+                return visit(
+                    _digits(jnp.int32(number) * together + jnp.int32(within), counts), state
+                )
+
+            return lax.fori_loop(0, together, one, state)
+
+        return lax.fori_loop(0, ceil_div(rounds, together), trip, state)
 
     def mean_weight(self) -> Array:
         return functools.reduce(operator.mul, (samples.weight for samples in self.axes))
@@ -91,6 +104,7 @@ def _read(pixels: Array, term: Term) -> Array:
 @dataclasses.dataclass(frozen=True)
 class RegionsInChunks:
     chunk_elements: int  # about how many results a chunk has
+    samples_per_trip: int  # those past a bin's last have no weight
     is_local: bool  # otherwise the channels may be split, and no scatter may index them
 
     description = "loops over chunks of boxes and their samples"
@@ -130,7 +144,7 @@ class RegionsInChunks:
 
         def step(state: State, numbers: Array) -> tuple[State, None]:
             chunk = jax.tree.map(lambda a: a.at[numbers].get(mode="fill", fill_value=0), located)
-            return visit(state, _Boxes(problem, *chunk), numbers), None
+            return visit(state, _Boxes(problem, self.samples_per_trip, *chunk), numbers), None
 
         return lax.scan(step, state, chunks.reshape(count, size))[0]
 

@@ -9,8 +9,9 @@ from jaxpool._kernels.common.choice import Table, always, cannot, leaves, native
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.native.calls import FLOATS, Native
 
-# The elements in a chunk of boxes: what a CPU's cache holds, and what keeps an accelerator busy.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**23
+# The elements in a chunk of boxes, and the samples in a trip of its loop: what a CPU's cache holds,
+# and what keeps an accelerator busy.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = (2**16, 1), (2**23, 4)
 
 BOXES: Table = (
     choice.NEEDS_A_CPU,
@@ -25,7 +26,7 @@ BOXES: Table = (
     native(always, lambda _: Native(cpp.call)),
     xla(
         lambda r: r.tuned_for != "cpu" and RegionsByMasks.suits(r.problem),
-        lambda r: RegionsByMasks(_ACCELERATOR_CHUNK, r.target.is_local, r.target.may_drop_nan),
+        lambda r: RegionsByMasks(*_ACCELERATOR_CHUNK, r.target.is_local, r.target.may_drop_nan),
     ),
     xla(
         lambda r: r.tuned_for != "cpu" and RegionsAtOnce.suits(r.problem),
@@ -33,7 +34,7 @@ BOXES: Table = (
     ),
     xla(
         lambda r: r.tuned_for != "cpu",
-        lambda r: RegionsInChunks(_ACCELERATOR_CHUNK, r.target.is_local),
+        lambda r: RegionsInChunks(*_ACCELERATOR_CHUNK, r.target.is_local),
     ),
-    reference(always, lambda r: RegionsInChunks(_CPU_CHUNK, r.target.is_local)),
+    reference(always, lambda r: RegionsInChunks(*_CPU_CHUNK, r.target.is_local)),
 )

@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from jax.sharding import AbstractMesh
 
+from jaxpool._core import compat
 from jaxpool._core.types import Implementation, Shape
 from jaxpool._kernels.common.problem import Kernels, Problem, Run, Step
 from jaxpool._kernels.native import library
@@ -29,8 +30,9 @@ class Target:
 
     @property
     def may_drop_nan(self) -> bool:
-        """Whether XLA's own max can lose a NaN here."""
-        return self.platform in ("cpu", None)
+        """Whether XLA's own max can lose a NaN here. Another jaxlib may run an exported program."""
+        keeps_it = self.is_local and compat.CPU_EXTREMES_ARE_FAST_AND_KEEP_NAN
+        return self.platform in ("cpu", None) and not keeps_it
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import jax2onnx, sharding
+from jaxpool._core.sizes import surely_at_most
 
 Operands = TypeVar("Operands")
 Result = TypeVar("Result")
@@ -40,3 +41,9 @@ def on_any_platform(function: Callable[[Operands], Result], operands: Operands) 
         cpu=functools.partial(in_a_branch, function),
         default=functools.partial(after_a_barrier, function),
     )
+
+
+@jax2onnx.exported_as(lambda x: x)
+def unfolded(x: Array) -> Array:
+    """Hides that `x` is a constant. XLA would take minutes to fold a long scatter or scan of it."""
+    return x if surely_at_most(x.shape[-1], 64) else lax.optimization_barrier(x)

@@ -63,6 +63,17 @@ class Kernels(Protocol):
     def kernel(self, step: Step) -> Kernel: ...
 
 
+@dataclasses.dataclass(frozen=True)
+class OneKernel:
+    """The `Kernels` of a problem that has one step."""
+
+    description: str
+    function: Callable[..., Any]
+
+    def kernel(self, step: Step) -> Kernel:
+        return self.function
+
+
 @runtime_checkable
 class Rerouting(Protocol):
     """Kernels that would rather find the winners again than read them."""

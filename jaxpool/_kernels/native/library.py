@@ -14,6 +14,8 @@ _HANDLERS = (
     "windows",
     "windows_winners",
     "windows_route",
+    "moments",
+    "medians",
     "segments",
     "segments_winners",
     "segments_route",

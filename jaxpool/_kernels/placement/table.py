@@ -1,9 +1,8 @@
 """Which kernel unpools, and why."""
 
 from jaxpool._kernels.common import choice
-from jaxpool._kernels.common.choice import Table, always, native, reference, xla
+from jaxpool._kernels.common.choice import Table, always, native, reference
 from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
-from jaxpool._kernels.placement.blocks import PlacementInBlocks
 from jaxpool._kernels.placement.reference import ReferencePlacement
 from jaxpool._kernels.rows import native as cpp
 
@@ -13,9 +12,5 @@ PLACEMENT: Table = (
     choice.NEEDS_THE_LIBRARY,
     choice.NEEDS_ONE_DEVICE,
     native(always, lambda _: Native(cpp.placement)),
-    xla(
-        lambda r: r.tuned_for in ("gpu", "tpu") and r.target.is_local and r.problem.sides,
-        lambda _: PlacementInBlocks(),
-    ),
     reference(always, lambda _: ReferencePlacement()),
 )

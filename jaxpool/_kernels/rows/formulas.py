@@ -44,8 +44,8 @@ class Formulas:
         found["sum"] = groups.sum(values)
         found["mean"] = found["sum"] / jnp.maximum(count, 1)
         if wanted & {"var", "std"}:
-            totals = groups.merged(variance.MOMENTS, groups.zeroed(values))
-            found["mean"], found["residual"] = variance.mean_and_residual(totals)
+            totals = groups.merged(variance.moments(problem.eps), groups.zeroed(values))
+            found["mean"], found["residual"] = variance.mean_and_residual(totals, problem.eps)
             for name in ("var", "std"):
                 found[name] = variance.finished(totals, name == "std", problem.ddof, problem.eps)
         return [found[name] for name in problem.wanted]

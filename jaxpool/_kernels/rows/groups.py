@@ -237,13 +237,15 @@ class RowGroups(Groups):
         return self.run(Step.SOFTMAX, problem, logits, self.grouping.array)
 
     def shortcuts(
-        self, names: Sequence[str], x: Array, settings: Settings, indices: bool
-    ) -> dict[str, Array]:
+        self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings,
+        indices: bool,
+    ) -> dict[str, Array]:  # fmt: skip
         """A summary pays for several statistics, a variance, or the extreme of gathered rows."""
         wanted = {name for name in names if name in STATISTICS}
         alone = {"var", "std"} if self.rows is None else {"var", "std", "max", "min"}
         is_narrow_float = dtypes.is_inexact(x.dtype) and dtypes.working(x.dtype) == np.float32
-        if not ((len(wanted) > 1 or wanted & alone) and is_narrow_float and self.mask is None):
+        counts_alike = self.mask is None and weights is None
+        if not ((len(wanted) > 1 or wanted & alone) and is_narrow_float and counts_alike):
             return {}
         wanted |= {f"arg{name}" for name in wanted if indices}
         problem = RowSummary(

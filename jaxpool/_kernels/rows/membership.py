@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxpool._core import axiswise, jax2onnx
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
+from jaxpool._kernels.common import fences
 
 if TYPE_CHECKING:
     from jaxpool._kernels.rows.problem import Rows
@@ -28,7 +29,7 @@ def _running_max(x: Array, largest: int) -> Array:
 
 def clamped(offsets: Array, elements: int) -> Array:
     """Offsets that never fall and stay within the elements, whatever they were."""
-    return _running_max(offsets.clip(0, elements), elements)
+    return _running_max(fences.unfolded(offsets).clip(0, elements), elements)
 
 
 def _edges(problem: "Rows", offsets: Array) -> tuple[Array, Array]:
@@ -51,7 +52,7 @@ def present(problem: "Rows", grouping: Array) -> Array:
 def ids(problem: "Rows", grouping: Array) -> Array:
     """Each row's group, `[..., rows]`, or one out of range. From offsets they never fall."""
     if not problem.by_offsets:
-        return grouping
+        return fences.unfolded(grouping)
 
     def of_offsets(offsets: Array) -> Array:
         if surely_at_most(problem.groups, 4):
@@ -59,7 +60,7 @@ def ids(problem: "Rows", grouping: Array) -> Array:
             return passed.sum(0, dtype=jnp.int32) - 1
         starts = jax.ops.segment_sum(jnp.ones_like(offsets), offsets, problem.elements, True)
         # XLA would otherwise repeat this sum for every feature of every row.
-        return lax.optimization_barrier(starts.cumsum(dtype=jnp.int32) - 1)
+        return fences.unfolded(starts.cumsum(dtype=jnp.int32) - 1)
 
     return _each(of_offsets, clamped(grouping, problem.elements))
 
@@ -71,7 +72,8 @@ def counts(problem: "Rows", grouping: Array) -> Array:
         return end - begin
     if problem.groups == 1:
         return (grouping == 0).sum(-1, keepdims=True, dtype=jnp.int32)
-    return _each(lambda i: jax.ops.segment_sum(jnp.ones_like(i), i, problem.groups), grouping)
+    each = ids(problem, grouping)
+    return _each(lambda i: jax.ops.segment_sum(jnp.ones_like(i), i, problem.groups), each)
 
 
 def end_rows(problem: "Rows", grouping: Array) -> Array:

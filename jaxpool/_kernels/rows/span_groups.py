@@ -12,7 +12,7 @@ from jaxpool._core import axiswise, dtypes, merging
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.merging import Merge, Partial
 from jaxpool._core.types import WithIndices
-from jaxpool._kernels.common.problem import Run
+from jaxpool._kernels.common.problem import Kernel, Run, Step
 from jaxpool._kernels.rows import spans
 from jaxpool._kernels.rows.groups import SUMS, RowGroups, divided
 
@@ -63,21 +63,30 @@ class SpanGroups(Groups):
         return True
 
     def reduce(self, reduction: Reduction, x: Array) -> Array:
-        if reduction not in SUMS:
-            for stage in self.stages:
-                x = stage.reduce(reduction, x)
-            return x
-        if reduction is not Reduction.SUM:
+        if reduction in (Reduction.MEAN, Reduction.SQRT):
             x = x.astype(dtypes.of_mean(x.dtype))
-        if self.is_plain:
-            problem = spans.Spans(
-                dtype=dtypes.carrier(x.dtype), rows=x.shape[self.position],
-                groups=self.bounds[0].shape[-1], position=self.position,
-            )  # fmt: skip
-            total = problem.pool(self.run, x.astype(problem.dtype), *self.bounds)
+        if self._has_kernel(reduction):
+            problem = self._problem(Reduction.SUM if reduction in SUMS else reduction, x)
+            pooled = problem.pool(self.run, x.astype(problem.dtype), *self.bounds)
+        elif reduction in SUMS:
+            pooled = self._later_sums(self.stages[0].sum(x))
         else:
-            total = self._later_sums(self.stages[0].sum(x))
-        return divided(reduction, total, self)
+            pooled = self.reduce_in_stages(reduction, x)
+        return divided(reduction, pooled, self) if reduction in SUMS else pooled
+
+    def _has_kernel(self, reduction: Reduction) -> bool:
+        return self.is_plain and reduction not in (Reduction.FIRST, Reduction.LAST)
+
+    def _problem(self, reduction: Reduction, x: Array) -> spans.Spans:
+        return spans.Spans(
+            mode=reduction, dtype=dtypes.carrier(x.dtype), rows=x.shape[self.position],
+            groups=self.bounds[0].shape[-1], position=self.position,
+        )  # fmt: skip
+
+    def reduce_in_stages(self, reduction: Reduction, x: Array) -> Array:
+        for stage in self.stages:
+            x = stage.reduce(reduction, x)
+        return x
 
     def _later_sums(self, pieces: Array) -> Array:
         for stage in self.stages[1:]:
@@ -88,6 +97,13 @@ class SpanGroups(Groups):
         return self._later_sums(self.stages[0].weighted_sum(x, weights))
 
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
+        if not self._has_kernel(reduction):
+            return self.select_in_stages(reduction, x)
+        problem = self._problem(reduction, x)
+        x, found = self.run(Step.EXTREME_AND_WINNER, problem, x.astype(problem.dtype), *self.bounds)
+        return x, found
+
+    def select_in_stages(self, reduction: Reduction, x: Array) -> WithIndices:
         x, found = self.stages[0].select(reduction, x)
         for stage in self.stages[1:]:
             x, winner = stage.select(reduction, x)
@@ -122,3 +138,19 @@ class SpanGroups(Groups):
         same = copy.copy(self)
         same.stages = [self.stages[0].elements(), *self.stages[1:]]
         return same
+
+
+@dataclasses.dataclass(frozen=True)
+class ExtremesInStages:
+    run: Run
+
+    description = "three stages of extremes"
+
+    def kernel(self, step: Step) -> Kernel:
+        def pool(problem: spans.Spans, x: Array, starts: Array, ends: Array) -> Array | WithIndices:
+            groups = SpanGroups(self.run, x, (starts, ends), None, None)
+            if step is Step.EXTREME:
+                return groups.reduce_in_stages(problem.mode, x)
+            return groups.select_in_stages(problem.mode, x)
+
+        return pool

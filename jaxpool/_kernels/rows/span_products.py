@@ -1,4 +1,4 @@
-"""Sums over a few spans as a product with a matrix of zeros and ones."""
+"""Sums over spans as a product with a matrix of zeros and ones, as plain JAX has on a TPU."""
 
 import dataclasses
 

@@ -15,23 +15,40 @@ from jax import Array, lax
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common.problem import Kernel, Run, Step
+from jaxpool._kernels.common.transposing import transposed
 from jaxpool._kernels.rows.groups import Grouping
 from jaxpool._kernels.rows.problem import RowProblem, Rows
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Spans(RowProblem):
-    """Sums over runs of rows, in the dtype that they are added in.
+    """Sums over runs of rows, in the dtype that they are added in; or their max or min.
 
     The grouping is the starts and the ends, both int32 `[..., groups]`. They lie within the rows,
-    and no span ends before it starts.
+    and no span ends before it starts. An empty span gives 0 and the winner -1.
     """
 
-    mode: Reduction = Reduction.SUM
+    routes_by_grouping = False
 
     @property
     def result_dtype(self) -> np.dtype:
-        return dtypes.accumulator(self.dtype)
+        return dtypes.accumulator(self.dtype) if self.mode is Reduction.SUM else self.dtype
+
+
+class AtWinners:
+    """The derivatives of a max or a min, however its winners were found."""
+
+    description = "a gather, or a scatter of one number for each span"
+
+    def kernel(self, step: Step) -> Kernel:
+        return getattr(self, step)
+
+    def pick(self, problem: Spans, tangent: Array, winner: Array) -> Array:
+        picked = jnp.take_along_axis(tangent, winner.clip(0), problem.position, mode="clip")
+        return jnp.where(winner < 0, 0, picked)
+
+    def route(self, problem: Spans, cotangent: Array, winner: Array) -> Array:
+        return transposed(problem, lambda x: self.pick(problem, x, winner), cotangent)
 
 
 class Stage(NamedTuple):

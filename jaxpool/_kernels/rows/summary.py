@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -12,6 +11,7 @@ from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
 from jaxpool._kernels.rows.problem import Rows
+from jaxpool._statistics import variance
 
 STATISTICS = ("sum", "mean", "var", "std", "max", "min")
 # In the order of a summary's results. A residual is what the rounding of the mean left out.
@@ -59,9 +59,8 @@ class RowSummary(Rows):
             tangents["mean"] = tangents["sum"] / scaling.nonzero(count)
         if deviates:
             (centred,) = linear(Step.CENTRED_TOTAL, sums, change, *marks, x, found["mean"])
-            share = jnp.where(count > self.ddof, 2 / scaling.nonzero(count - self.ddof), 0)
-            half = (centred - found["residual"] / 2 * tangents["sum"]) * share
-            tangents["var"] = 2 * half
-            if (std := found.get("std")) is not None:
-                tangents["std"] = half * jnp.where(std == 0, 0, 1 / scaling.nonzero(std))
+            centred -= found["residual"] / 2 * tangents["sum"]
+            for name in deviates:
+                std = found[name] if name == "std" else None
+                tangents[name] = variance.tangent(centred, count, self.ddof, std)
         return [found[name] for name in self.wanted], [tangents.get(n) for n in self.wanted]

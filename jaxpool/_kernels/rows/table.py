@@ -26,8 +26,10 @@ from jaxpool._kernels.rows.gpu import GpuRows
 from jaxpool._kernels.rows.lone import LoneGroup
 from jaxpool._kernels.rows.problem import RowProblem, Rows
 from jaxpool._kernels.rows.reference import ReferenceRows
+from jaxpool._kernels.rows.span_groups import ExtremesInStages
 from jaxpool._kernels.rows.span_products import SpansByProducts
-from jaxpool._kernels.rows.spans import Spans, SpansInStages
+from jaxpool._kernels.rows.span_trees import SpansInTrees
+from jaxpool._kernels.rows.spans import AtWinners, Spans, SpansInStages
 
 _FORMULAS = (Step.SUMMARY, Step.SOFTMAX)
 _SELECTIONS = (Step.EXTREME, Step.EXTREME_AND_WINNER, Step.ROUTE)
@@ -96,12 +98,21 @@ def _suits_a_product(r: Request[Spans]) -> bool:
     problem, features = r.problem, _features(r)
     if is_symbolic(problem.rows, features) or not jnp.issubdtype(problem.dtype, jnp.floating):
         return False
-    is_small = problem.groups <= min(128, 2 * features) and problem.rows <= 4096
-    return r.tuned_for in ("gpu", "tpu") and is_small and problem.dtype.itemsize >= 2
+    is_small = problem.groups <= 2 * features and problem.rows <= 4096
+    return problem.first_step is Step.TOTAL and is_small
 
 
 SPANS: Table = (
     leaves(always, "its stages choose their own kernels"),
-    xla(_suits_a_product, lambda r: SpansByProducts(r.target.platform == "cpu")),
+    reference(lambda r: r.step in (Step.PICK, Step.ROUTE), lambda _: AtWinners()),
+    xla(
+        lambda r: r.tuned_for == "tpu" and _suits_a_product(r),
+        lambda r: SpansByProducts(r.target.platform == "cpu"),
+    ),
+    xla(
+        lambda r: r.tuned_for in ("gpu", "tpu") and not is_symbolic(r.problem.rows),
+        lambda _: SpansInTrees(),
+    ),
+    reference(lambda r: r.problem.first_step is Step.EXTREME, lambda r: ExtremesInStages(r.run)),
     reference(always, lambda r: SpansInStages(r.run)),
 )

@@ -61,7 +61,7 @@ class Extending:
     def kernel(self, step: Step) -> Kernel:
         if step.is_backward:
             return functools.partial(_backward, self.kernels.kernel(step), 0)
-        inputs = 2 if step in (Step.EXTREME, Step.EXTREME_AND_WINNER) else 1  # with any mask
+        inputs = 1 if step is Step.PICK else 2  # with any mask or weights
         return functools.partial(_forward, self.kernels.kernel(step), inputs)
 
     def route_from_input(self, problem: Problem) -> Kernel | None:

@@ -7,6 +7,7 @@ agree wherever they are not 0.
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -16,7 +17,7 @@ from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis, resized
-from jaxpool._kernels.windows import taps
+from jaxpool._core.sizes import larger, smaller
 
 UNROLL_LIMIT = 16  # slices along one axis; beyond it, compile time would grow with the window
 
@@ -29,35 +30,48 @@ def added(so_far: Shares, more: Shares) -> Shares:
     return tuple(a + b if dtypes.is_inexact(a.dtype) else a | b for a, b in pairs)
 
 
-def _to_elements(values: Array, axis: Axis, offset: int) -> Array:
-    """Moves each window's value to its element at `offset`, among zeros."""
-    windows = taps.reaching(axis, offset)
-    values = axiswise.stretch(values, axis.position, windows.start, len(windows))
-    low, last = (axis.start(window) + offset for window in (windows[0], windows[-1]))
-    between = axis.stride - 1 if len(windows) > 1 else 0
-    return axiswise.pad(values, axis.position, low, axis.size - 1 - last, 0, between)
+def _visits(axis: Axis) -> int:
+    """How many windows to try for each element: those that span it, or one for each tap."""
+    most = smaller(axis.depth, axis.window)
+    return most if axis.is_symbolic else min(most, axis.out)
 
 
-def by_taps(axes: Sequence[Axis], pooled: Sequence[Array], share: Share) -> Shares:
-    """One padded array for each tap. A GPU fuses them all into one kernel."""
-    real = [[n for n in range(a.window) if taps.reaching(a, n * a.dilation)] for a in axes]
-    if not all(real):
-        return by_phases(axes, pooled, share)
+def _covering(axis: Axis, visit: Array) -> tuple[Array, Array, Array]:
+    """For each element: a window to visit, its tap there, and whether that really reads it."""
+    element = lax.iota(jnp.int32, axis.size)
+    by_tap = axis.dilation > 1 and _visits(axis) == axis.window
+    if by_tap:
+        window = (element + axis.low - visit * axis.dilation) // axis.stride
+    else:
+        window = jnp.minimum((element + axis.low) // axis.stride, axis.out - 1) - visit
+    tap, between = jnp.divmod(element - axis.start(window), axis.dilation)
+    hit = (window >= 0) & (window < axis.out) & (between == 0) & (tap < axis.window)
+    hit &= element < axis.stop
+    return window, tap, hit & (tap == visit) if by_tap else hit
 
-    def of_remaining_axes(numbers: Sequence[np.int32]) -> Shares:
-        """Taps that agree on the earlier axes share their padding, which shortens compilation."""
-        if len(numbers) == len(axes):
-            return share(numbers, *pooled)
-        axis = axes[len(numbers)]
 
-        def term(number: int) -> Shares:
-            offset = number * axis.dilation
-            shares = of_remaining_axes([*numbers, np.int32(number)])
-            return tuple(_to_elements(array, axis, offset) for array in shares)
+def by_visits(
+    axes: Sequence[Axis], pooled: Sequence[Array], share: Share, unroll: bool = False
+) -> Shares:
+    """Each element reads the windows that may cover it. No load waits for a test or a branch."""
+    ndim = pooled[0].ndim
 
-        return functools.reduce(added, map(term, real[len(numbers)]))
+    def term(number: int | Array) -> Shares:
+        arrays, tap_numbers, covered = list(pooled), [], jnp.array(True)
+        number = jnp.asarray(number, jnp.int32)
+        for axis in axes:
+            number, visit = jnp.divmod(number, jnp.asarray(larger(_visits(axis), 1), jnp.int32))
+            window, tap, hit = _covering(axis, visit)
+            window = window.clip(0, axis.out - 1)
+            arrays = [jnp.take(array, window, axis.position, mode="clip") for array in arrays]
+            tap_numbers.append(axiswise.along(tap, axis.position, ndim))
+            covered &= axiswise.along(hit, axis.position, ndim)
+        return tuple(jnp.where(covered, own, 0) for own in share(tap_numbers, *arrays))
 
-    return of_remaining_axes([])
+    count = math.prod(map(_visits, axes))
+    if unroll:
+        return functools.reduce(added, map(term, range(count)))
+    return lax.fori_loop(1, count, lambda number, so_far: added(so_far, term(number)), term(0))
 
 
 def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:

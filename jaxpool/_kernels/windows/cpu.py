@@ -13,13 +13,19 @@ from jaxpool._core import axiswise, dtypes
 from jaxpool._core.sizes import ceil_div
 from jaxpool._kernels.common import fences
 from jaxpool._kernels.common.problem import Kernel, Results, Step
-from jaxpool._kernels.windows import one_pass, taps, winners
-from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, is_short
+from jaxpool._kernels.windows import divisors, one_pass, taps, winners
+from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, is_short, overlap
 from jaxpool._kernels.windows.problem import Windows
 
 Result = TypeVar("Result")
 
 _CACHED_ELEMENTS = 2**20
+
+
+def are_small_tiles(problem: Windows) -> bool:
+    """Whether one pass of a few slices reads each element at most once, and no padding."""
+    is_plain = problem.is_uniform and not (problem.is_whole or overlap(problem.axes))
+    return is_plain and problem.area <= 16 and not any(axis.is_padded for axis in problem.axes)
 
 
 def _sample_by_sample(kernel: Kernel, problem: Windows, data: Array, *rest: Array) -> Results:
@@ -56,6 +62,15 @@ class CpuWindows(WindowsInPasses):
 
     def fence(self, function: Callable[[Operands], Result], operands: Operands) -> Result:
         return fences.in_a_branch(function, operands)
+
+    def passes(self, problem: Windows) -> list[Pass]:
+        return [problem.axes] if are_small_tiles(problem) else super().passes(problem)
+
+    def total(self, problem: Windows, x: Array) -> Array:
+        if not are_small_tiles(problem):
+            return super().total(problem, x)
+        slices = taps.each(x.astype(dtypes.accumulator(x.dtype)), problem.axes, 0)
+        return divisors.finish_total(problem, functools.reduce(lax.add, slices))
 
     def extreme_along(self, problem: Windows, axes: Pass, x: Array) -> Array:
         if is_short(axes) and not all(axis.is_whole for axis in axes):

@@ -1,5 +1,6 @@
 """Windows on a GPU, which is short of bandwidth: small ones write nothing but their result."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -7,25 +8,16 @@ import jax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._core.geometry import area
+from jaxpool._core import axiswise
 from jaxpool._kernels.common import fences
-from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.windows import covering, divisors, long_sides, taps
-from jaxpool._kernels.windows.bins import with_bins
+from jaxpool._kernels.windows import covering, long_sides, taps
 from jaxpool._kernels.windows.covering import Share, Shares
-from jaxpool._kernels.windows.passes import (
-    Operands,
-    Pass,
-    WindowsInPasses,
-    can_transpose,
-    is_short,
-    overlap,
-    transposed_sum,
-)
+from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, is_short, overlap
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.reference import ReferenceWindows
 
-_FEW_BINS = 6  # along an axis; with more, a term for each bin costs more than gathers
+# A few very long windows would leave most of the device idle, so they are first reduced in pieces.
+_PIECE = 128
 
 
 def _are_tiles(problem: Windows) -> bool:
@@ -38,15 +30,12 @@ def _are_long_blocks(axes: Pass) -> bool:
     return not (others or axis.adaptive) and axis.window == axis.extent == axis.period >= 64
 
 
+@dataclasses.dataclass(frozen=True)
 class GpuWindows(WindowsInPasses):
+    is_local: bool  # XLA cannot split a gather along a pooled axis
+
     description = "one fused kernel for windows that are small or do not overlap, else passes"
     single_pass_area = 27
-
-    def kernel(self, step: Step) -> Kernel:
-        """XLA fuses the gather of bins into their reduction. A sum's gradient needs none."""
-        if step is Step.SPREAD:
-            return with_bins(step, self.spread, _FEW_BINS)
-        return super().kernel(step)
 
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
         return fences.after_a_barrier(function, operands)
@@ -60,11 +49,19 @@ class GpuWindows(WindowsInPasses):
         (axis,) = axes
         at = jax.tree.leaves(operands)[0].ndim + axis.position
 
-        def in_blocks(x: Array, fill: ArrayLike) -> Array:
+        def by_piece(x: Array, fill: ArrayLike) -> Array:
+            x = axiswise.pad(x, axis.position, 0, -axis.window % _PIECE, fill)
+            return x.reshape(*x.shape[: at + 1], -1, _PIECE, *x.shape[at + 2 :])
+
+        def by_window(x: Array, fill: ArrayLike) -> Array:
             x = taps.padded(x, axis, fill)
             return x.reshape(*x.shape[:at], axis.out, axis.window, *x.shape[at + 1 :])
 
-        return lax.reduce(jax.tree.map(in_blocks, operands, fills), fills, combine, [at + 1])
+        operands = jax.tree.map(by_window, operands, fills)
+        if axis.window >= 8 * _PIECE:
+            pieces = lax.reduce(jax.tree.map(by_piece, operands, fills), fills, combine, [at + 2])
+            operands = lax.optimization_barrier(pieces)
+        return lax.reduce(operands, fills, combine, [at + 1])
 
     def passes(self, problem: Windows) -> list[Pass]:
         return [problem.axes] if _are_tiles(problem) else super().passes(problem)
@@ -87,22 +84,8 @@ class GpuWindows(WindowsInPasses):
             return self.fence(functools.partial(self.route_along, problem, [split.part]), of_parts)
         return super().route_along(problem, axes, operands)
 
-    def spread(self, problem: Windows, cotangent: Array) -> Array:
-        if not any(axis.adaptive for axis in problem.axes):
-            return super().spread(problem, cotangent)
-        shares = divisors.start_spread(problem, cotangent)
-        for axis in problem.axes:  # with no fence, they become one kernel
-            shares = self.spread_along([axis], shares)
-        return shares.astype(problem.dtype)
-
-    def spread_along(self, axes: Pass, shares: Array) -> Array:
-        if max(axis.depth for axis in axes) > covering.UNROLL_LIMIT and can_transpose(axes):
-            return transposed_sum(axes, shares)
-        return super().spread_along(axes, shares)
-
     def collect(self, axes: Pass, pooled: Sequence[Array], share: Share) -> Shares:
-        # Without strides, phases are plain shifts, which cost less but are slower to compile.
-        are_shifts = area(axes) <= 16 and all(a.stride == a.dilation == 1 for a in axes)
-        if overlap(axes) and is_short(axes) and not are_shifts:
-            return covering.by_taps(axes, pooled, share)
+        """Padded slices would put each load behind a branch of its own."""
+        if self.is_local and overlap(axes) and is_short(axes):
+            return covering.by_visits(axes, pooled, share, unroll=True)
         return super().collect(axes, pooled, share)

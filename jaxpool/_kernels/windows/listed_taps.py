@@ -2,9 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +12,7 @@ from jaxpool._core import dtypes, sharding
 from jaxpool._core.geometry import resized
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
+from jaxpool._kernels.common.transposing import transposed
 from jaxpool._kernels.windows import listed, winners
 from jaxpool._kernels.windows.listed import Tap
 from jaxpool._kernels.windows.masked import with_mask
@@ -25,12 +25,6 @@ def binomial_weights(window: int, dtype: np.dtype) -> np.ndarray:
 
 def _winner_of(problem: Windows, tap: Tap) -> Array:
     return winners.pack(problem, [jnp.asarray(digit, jnp.int32) for digit in tap.digits])
-
-
-def transposed(problem: Windows, linear: Callable[[Array], Array], cotangent: Array) -> Array:
-    wide = cotangent.astype(dtypes.accumulator(problem.dtype))
-    zeros, _ = sharding.vary_together(jnp.zeros(problem.input_shape(wide.shape), wide.dtype), wide)
-    return jax.vjp(linear, zeros)[1](wide)[0].astype(problem.dtype)
 
 
 class ListedTaps:

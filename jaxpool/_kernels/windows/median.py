@@ -1,4 +1,4 @@
-"""The median of windows, with no copy of the input for each tap.
+"""The median of windows: its problem, and a portable kernel that copies no tap.
 
 Small windows go through a sorting network, which XLA fuses. Others count their taps.
 """
@@ -6,6 +6,7 @@ Small windows go through a sorting network, which XLA fuses. Others count their 
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +16,34 @@ from jax import Array, lax
 from jaxpool._core import ordering, sharding
 from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels.common.problem import Kernel, Run, Step
-from jaxpool._kernels.windows import boundaries, listed, winners
+from jaxpool._core.types import Shape
+from jaxpool._kernels.common import fences
+from jaxpool._kernels.common.problem import Run, Step
+from jaxpool._kernels.windows import boundaries, listed, taps, winners
 from jaxpool._kernels.windows.listed import Tap
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.summary import WindowSummary
 from jaxpool._statistics.median import middle_keys
 
 LARGEST_NETWORK = 49
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WindowMedians(WindowSummary):
+    """From `x`, which elements are present, and any counts, to each window's two middle values.
+
+    Without counts every tap is an element, and an odd number of taps has one middle value.
+    """
+
+    with_winners: bool = False  # those of the first elements that equal the values follow them
+
+    def middles(self, has_counts: bool) -> int:
+        return 1 if self.tap_count % 2 and not has_counts else 2
+
+    def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+        kinds = [self.dtype] + [self.winner_dtype] * self.with_winners
+        count = self.middles(has_counts=len(shapes) == 3)
+        return [(self.pooled_shape(shapes[0]), kind) for kind in kinds for _ in range(count)]
 
 
 def _comparisons(count: int) -> Iterator[tuple[int, int]]:
@@ -94,43 +115,48 @@ def _first_equal(problem: Windows, x: Array, present: Array, value: Array) -> Ar
     return jnp.where(first == nobody, problem.no_winner, first.astype(problem.winner_dtype))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _middle(
-    run: Run, problem: Windows, x: Array, present: Array, count: Array | None
+def portable(
+    problem: WindowMedians, x: Array, present: Array, count: Array | None = None
 ) -> list[Array]:
-    """The middle value, or the two of them. Without a `count`, every tap is an element."""
     select = _by_network if problem.tap_count <= LARGEST_NETWORK else _by_counting
-    size = problem.tap_count if count is None else count
-    low, high = select(problem, jnp.where(present, x, jnp.inf), size)
-    return [low] if count is None and problem.tap_count % 2 else [low, high]
+
+    def middle(padded: Array) -> list[Array]:
+        found = select(inside, padded, problem.tap_count if count is None else count)
+        return found[: problem.middles(count is not None)]
+
+    # With the padding written out first, XLA makes one kernel of a network, and not hundreds.
+    inside = dataclasses.replace(problem, axes=tuple(map(taps.inside_padding, problem.axes)))
+    padded = jnp.where(present, x, jnp.inf)
+    for axis in problem.axes:
+        padded = taps.padded(padded, axis, np.inf)
+    values = fences.on_any_platform(middle, padded)
+    chosen = (_first_equal(problem, x, present, value) for value in values)
+    return [*values, *(chosen if problem.with_winners else ())]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _middle(run: Run, problem: WindowMedians, x: Array, *rest: Array) -> list[Array]:
+    return run(Step.SUMMARY, problem, x, *rest)
 
 
 @_middle.defjvp
 def _middle_jvp(
-    run: Run, problem: Windows, primals: tuple[Array, Array, Array | None],
-    tangents: Sequence[Array],
-) -> tuple[list[Array], list[Array]]:  # fmt: skip
-    x, present, _ = primals
-    middle = _middle(run, problem, *primals)
-    drawn = dataclasses.replace(problem, mode=Reduction.DRAWN, footprint=None)
-    chosen = (_first_equal(problem, x, present, value) for value in middle)
-    return middle, [run(Step.PICK, drawn, tangents[0], winner)[0] for winner in chosen]
+    run: Run, problem: WindowMedians, primals: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[list[Array], list[Any]]:
+    """The winners come from the same call as the values."""
+    found = _middle(run, dataclasses.replace(problem, with_winners=True), *primals)
+    values, chosen = found[: len(found) // 2], found[len(found) // 2 :]
+    drawn = dataclasses.replace(problem.windows(Reduction.DRAWN), footprint=None)
+    changes: list[Any] = [run(Step.PICK, drawn, tangents[0], winner)[0] for winner in chosen]
+    if not problem.with_winners:
+        return values, changes
+    return found, changes + [np.zeros(winner.shape, jax.dtypes.float0) for winner in chosen]
 
 
-@dataclasses.dataclass(frozen=True)
-class Medians:
-    run: Run
-
-    description = f"a sorting network for up to {LARGEST_NETWORK} taps, and else counts of them"
-
-    def kernel(self, step: Step) -> Kernel:
-        return self.summary
-
-    def summary(
-        self, problem: WindowSummary, x: Array, present: Array, count: Array | None = None
-    ) -> Array:
-        sizes = {axis.position: axis.size for axis in problem.axes}
-        present = jnp.broadcast_to(present, resized(present.shape, sizes))
-        x, present = (boundaries.extend(array, problem.axes) for array in (x, present))
-        middle = _middle(self.run, problem.extended.windows(Reduction.SUM), x, present, count)
-        return middle[0] if len(middle) == 1 else middle[0] / 2 + middle[1] / 2
+def median(run: Run, problem: WindowMedians, x: Array, present: Array, *count: Array) -> Array:
+    """With all its derivatives."""
+    sizes = {axis.position: axis.size for axis in problem.axes}
+    present = jnp.broadcast_to(present, resized(present.shape, sizes))
+    x, present = (boundaries.extend(array, problem.axes) for array in (x, present))
+    middle = _middle(run, problem.extended, x, present, *count)
+    return middle[0] if len(middle) == 1 else middle[0] / 2 + middle[1] / 2

@@ -3,44 +3,56 @@
 import functools
 import itertools
 import math
-from typing import Any
+from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpool._core import ordering
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Results, Step
-from jaxpool._kernels.native import calls
+from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.windows.masked import with_mask
+from jaxpool._kernels.windows.median import WindowMedians
+from jaxpool._kernels.windows.moments import WindowMoments
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.summary import WindowSummary
-from jaxpool._statistics import variance
 
 
-def call(step: Step, problem: Windows, data: Array, *rest: Array, moment: str = "none") -> Any:
+def call(step: Step, problem: Windows, data: Array, *rest: Array) -> Any:
     attributes = _attributes(problem, calls.input_shape(step, problem, data))
-    return calls.call("windows", attributes | {"moment": moment}, step, problem, data, *rest)
+    return calls.call("windows", attributes, step, problem, data, *rest)
 
 
 def masked(step: Step, problem: Windows, *operands: Array) -> Results:
     return with_mask(step, functools.partial(call, step))(problem, *operands)
 
 
-def deviation(_: Step, problem: WindowSummary, x: Array, count: Array) -> Results:
-    """The C++ gives the plain variance or its root."""
-    means = problem.windows(Reduction.MEAN)
-    result, root = call(Step.TOTAL, means, x, moment=problem.name), problem.name == "std"
-    ddof, eps = problem.settings.ddof, problem.settings.eps
-    if ddof:
-        factor = variance.correction(count.astype(x.dtype), ddof)
-        result *= jnp.sqrt(factor) if root else factor
-    if eps:
-        return jnp.hypot(result, math.sqrt(eps)) if root else result + eps
-    return result
+def moments(_: Step, problem: WindowMoments, x: Array, weights: Array | None = None) -> Array:
+    each = jnp.zeros(0, x.dtype) if weights is None else jnp.broadcast_to(weights, x.shape)
+    attributes = _attributes(problem, x.shape) | {"moment": problem.name}
+    attributes |= {"ddof": np.float64(problem.ddof), "eps": np.float64(problem.eps)}
+    sums = problem.windows(Reduction.SUM)
+    return cast(Array, calls.call("moments", attributes, Step.TOTAL, sums, x, each.astype(x.dtype)))
+
+
+def medians(_: Step, problem: WindowMedians, x: Array, present: Array, *count: Array) -> Results:
+    keys = ordering.keys(jnp.where(x == 0, 0, x))  # so that -0.0 ties with 0.0
+    kernels, shape = (
+        library.load(),
+        (4 if problem.with_winners else 2, *problem.pooled_shape(x.shape)),
+    )
+    found = jax.ffi.ffi_call(kernels.target("medians"), jax.ShapeDtypeStruct(shape, np.int32))(
+        jnp.where(present, keys, np.iinfo(np.int32).min), digest=kernels.digest,
+        winners=np.bool_(problem.with_winners), **_attributes(problem, x.shape),
+    )  # fmt: skip
+    wanted = problem.middles(bool(count))
+    values = ordering.floats(found[:wanted], x.dtype)
+    return *values, *found[2 : 2 + wanted].astype(problem.winner_dtype)
 
 
 def rank(problem: Windows) -> int:

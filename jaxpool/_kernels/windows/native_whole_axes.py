@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,11 +11,14 @@ from jax import Array, lax
 from jaxpool._core.geometry import Axis, Tiling, whole_axis, window_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
-from jaxpool._kernels.common.problem import Results, Step
+from jaxpool._kernels.common.problem import Results, Run, Step
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows import native as windows
 from jaxpool._kernels.windows.masked import with_mask
+from jaxpool._kernels.windows.moments import WindowMoments
 from jaxpool._kernels.windows.problem import Windows
+
+Own = TypeVar("Own", bound=Windows)
 
 _PIECE = 2**16  # elements
 _FEWEST_ROWS = 256  # of a piece, so that the pieces' own results stay small
@@ -25,7 +29,7 @@ def applies(problem: Windows) -> bool:
     return problem.is_whole and last - first < len(problem.axes)
 
 
-def flattened(problem: Windows) -> Windows:
+def flattened(problem: Own) -> Own:
     return dataclasses.replace(problem, axes=(whole_axis(problem.axes[-1].position, problem.area),))
 
 
@@ -33,9 +37,23 @@ def masked(step: Step, problem: Windows, *operands: Array) -> Results:
     return with_mask(step, functools.partial(_forward, step))(problem, *operands)
 
 
+def _flat(problem: Windows, x: Array) -> Array:
+    return lax.collapse(
+        x, x.ndim + problem.axes[0].position, x.ndim + problem.axes[-1].position + 1
+    )
+
+
+def moments(run: Run, step: Step, problem: WindowMoments, x: Array) -> Results:
+    """Only derivatives read the last two results, and XLA drops them elsewhere."""
+    result = windows.moments(step, flattened(problem), _flat(problem, x))
+    sums, share = problem.windows(Reduction.SUM), 1 / problem.area
+    mean = sums.pool(run, x * share)
+    residual = 2 * sums.pool(run, (x / 2 - mean / 2) * share)
+    return result.reshape(mean.shape), mean, residual
+
+
 def _forward(step: Step, problem: Windows, x: Array) -> Results:
-    at, shape = problem.axes[-1].position, problem.pooled_shape(x.shape)
-    x = lax.collapse(x, x.ndim + problem.axes[0].position, x.ndim + at + 1)
+    at, shape, x = problem.axes[-1].position, problem.pooled_shape(x.shape), _flat(problem, x)
     rows = max(_PIECE // math.prod(x.shape[x.ndim + at + 1 :]), _FEWEST_ROWS)
     # Narrow floats would round the pieces' sums.
     if problem.area <= 2 * rows or (step is Step.TOTAL and x.dtype.itemsize == 2):

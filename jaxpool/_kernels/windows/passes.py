@@ -18,11 +18,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
-from jaxpool._core.geometry import Axis, resized
+from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.windows import covering, divisors, taps, winners
+from jaxpool._kernels.windows import covering, divisors, stages, taps, winners
 from jaxpool._kernels.windows.bins import with_bins
 from jaxpool._kernels.windows.covering import UNROLL_LIMIT, Share, Shares
 from jaxpool._kernels.windows.masked import with_mask
@@ -39,18 +39,6 @@ def is_short(axes: Pass) -> bool:
 
 def overlap(axes: Pass) -> bool:
     return any(axis.adaptive or axis.depth > 1 for axis in axes)
-
-
-def can_transpose(axes: Pass) -> bool:
-    return not any(axis.adaptive or axis.dilation > 1 or axis.out == 1 for axis in axes)
-
-
-def transposed_sum(axes: Pass, shares: Array) -> Array:
-    """JAX's own gradient of a sum, which is another `reduce_window`."""
-    shape = resized(shares.shape, {axis.position: axis.size for axis in axes})
-    zero = np.zeros((), shares.dtype)
-    total = functools.partial(taps.reduce_window, fills=zero, combine=lax.add, axes=axes)
-    return jax.linear_transpose(total, jax.ShapeDtypeStruct(shape, shares.dtype))(shares)[0]
 
 
 def reduce(
@@ -82,6 +70,7 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     may_drop_nan: bool  # XLA's own max, on this platform
 
     single_pass_area: ClassVar[int]  # larger windows take a pass for each axis
+    shares_parts: ClassVar[bool] = True  # long windows cost their logarithm, in stages
     sliced_bins: ClassVar[int] = 0  # up to this many along an axis are read in place, one by one
 
     def kernel(self, step: Step) -> Kernel:
@@ -99,7 +88,16 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     def reduce(
         self, operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
     ) -> Operands:
-        return reduce(operands, fills, combine, axes)
+        if not self._is_staged(axes):
+            return reduce(operands, fills, combine, axes)
+        fold = stages.Fold(lambda parts, _: functools.reduce(combine, parts), fills)
+        return stages.along(fold, axes[0], operands)
+
+    def _is_staged(self, axes: Pass) -> bool:
+        """Whether each element lies in so many windows that they should share partial results."""
+        axis = axes[0]
+        sharers = axis.window * axis.out // axis.size
+        return self.shares_parts and not axis.adaptive and sharers > UNROLL_LIMIT
 
     def passes(self, problem: Windows) -> list[Pass]:
         """Groups of axes, first axis first."""
@@ -126,7 +124,16 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
 
     def spread_along(self, axes: Pass, shares: Array) -> Array:
-        return self.collect(axes, [shares], lambda _, share: (share,))[0]
+        if not self._is_staged(axes):
+            return self.collect(axes, [shares], lambda _, share: (share,))[0]
+        # The gradient of a sum is a sum too: of the shares, with zeros between them.
+        (axis,), zero = axes, np.zeros((), shares.dtype)
+        at, margin = axis.position, axis.extent - 1
+        spaced = axiswise.pad(shares, at, margin, margin, 0, axis.stride - 1)
+        back = Axis(at, spaced.shape[at], axis.reach + axis.low, axis.window, 1, axis.dilation)
+        sums = self.reduce(spaced, zero, lax.add, [back])
+        read = axiswise.pad(sums, at, -axis.low, axis.stop - axis.reach, 0)
+        return axiswise.resize(read, at, axis.size)
 
     def extreme(self, problem: Windows, x: Array) -> Array:
         return self.through(self.passes(problem), functools.partial(self.extreme_along, problem), x)
@@ -167,7 +174,7 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         if problem.mode is Reduction.DRAWN:
             # Unlike a max's, these winners need not agree from one axis to the next.
             if math.prod(axis.depth for axis in problem.axes) > UNROLL_LIMIT:
-                return super().route(problem, cotangent, winner)
+                return self.scattered(problem, cotangent, winner)
             passes = [problem.axes]
         start: Shares = (cotangent.astype(dtypes.accumulator(problem.dtype)), winner)
         run = functools.partial(self.route_along, problem)

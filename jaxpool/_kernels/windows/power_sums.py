@@ -1,7 +1,7 @@
 """Sums of powers of whole axes, relative to their peak, so that no power overflows.
 
-A CPU finds the peak first. An accelerator is short of bandwidth and reads the input once, with each
-partial sum carrying its own peak.
+A CPU tries the plain sum first. An accelerator, whose host would have to wait for that verdict,
+reads the input once with each partial sum carrying its own peak.
 """
 
 import dataclasses
@@ -13,7 +13,9 @@ from jax import Array, lax
 
 from jaxpool._core import scaling
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels.common.problem import Kernel, Run, Step
+from jaxpool._core.types import Shape
+from jaxpool._kernels.common import fences
+from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.windows.summary import WindowSummary
 
 Partial = Sequence[Array]
@@ -56,44 +58,51 @@ def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int])
     return jnp.where(level == far, jnp.inf, jnp.minimum(jnp.exp(level / p), largest)), total
 
 
-def powers(x: Array, p: float | Array, scale: Array) -> Array:
+def powers(x: Array, p: float | Array, scale: Array | None) -> Array:
     """`(x / scale)^p` for positive `x`. A `p` of type int takes no logarithms."""
+    if scale is None:
+        return x**p if isinstance(p, int) else jnp.exp(p * jnp.log(x))
     if isinstance(p, int):
         return scaling.fraction(x, scale) ** p
     return jnp.exp(p * (jnp.log(x) - jnp.log(scale)))
 
 
-@dataclasses.dataclass(frozen=True)
-class PeakFirst:
-    run: Run
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PowerSums(WindowSummary):
+    """From `x`, a mask and any `p`, to a scale and the sum of `(max(x, floor) / scale)^p`."""
 
-    description = "the peak, and then the powers"
+    floor: float
+    p: int | None  # otherwise it is the last operand
 
-    def kernel(self, step: Step) -> Kernel:
-        return self.summary
-
-    def summary(
-        self, problem: WindowSummary, x: Array, mask: Array, *p: Array
-    ) -> tuple[Array, Array]:
-        present = [mask] * (mask.size != 1)
-        scale = scaling.norm_scale(problem.windows(Reduction.MAX).pool(self.run, x, *present))
-        terms = jnp.where(mask, powers(x, p[0] if p else problem.settings.p, scale), 0)
-        return scale, problem.windows(Reduction.SUM).pool(self.run, terms)
+    def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+        return super().results(step, shapes) * 2
 
 
-class InOnePass:
-    description = "one reduction of peaks and sums"
+def plain_sum_first(run: Run, problem: PowerSums, x: Array, mask: Array, *p: Array) -> Partial:
+    is_masked = mask.size != 1  # a lone flag is applied to the result
 
-    def kernel(self, step: Step) -> Kernel:
-        return self.summary
+    def total(x: Array, scale: Array | None) -> Array:
+        terms = powers(jnp.maximum(x, problem.floor), problem.p or p[0], scale)
+        return problem.windows(Reduction.SUM).pool(
+            run, jnp.where(mask, terms, 0) if is_masked else terms
+        )
 
-    def summary(
-        self, problem: WindowSummary, x: Array, mask: Array, *p: Array
-    ) -> tuple[Array, Array]:
-        axes = [x.ndim + at for at in problem.sizes]
-        x, ones = jnp.where(mask, x, 0), jnp.broadcast_to(mask, x.shape).astype(x.dtype)
-        if p:
-            peak, total = _by_logarithms(x, ones, p[0], axes)
-        else:
-            peak, total = _by_products(x, ones, int(problem.settings.p), axes)
-        return scaling.norm_scale(peak), total * jnp.where(peak < jnp.inf, 1, peak)
+    def from_the_peak() -> Partial:
+        peak = problem.windows(Reduction.MAX).pool(run, x, *[mask] * is_masked)
+        scale = jnp.where(fits, 1, scaling.norm_scale(jnp.maximum(peak, problem.floor)))
+        return scale, jnp.where(fits, plain, total(x, scale))
+
+    plain = fences.in_a_branch(lambda x: total(x, None), x)
+    fits = (plain > 2.0**-80) & (plain < 2.0**80)
+    scale, found = lax.cond(fits.all(), lambda: (jnp.ones_like(plain), plain), from_the_peak)
+    return scale, found if is_masked else jnp.where(mask, found, 0)
+
+
+def in_one_pass(problem: PowerSums, x: Array, mask: Array, *p: Array) -> Partial:
+    axes, x = [x.ndim + at for at in problem.sizes], jnp.maximum(x, problem.floor)
+    x, ones = jnp.where(mask, x, 0), jnp.broadcast_to(mask, x.shape).astype(x.dtype)
+    if problem.p:
+        peak, total = _by_products(x, ones, problem.p, axes)
+    else:
+        peak, total = _by_logarithms(x, ones, p[0], axes)
+    return scaling.norm_scale(peak), total * jnp.where(peak < jnp.inf, 1, peak)

@@ -28,6 +28,7 @@ class Windows(Problem):
     divisor: float | None = None
     footprint: Footprint | None = None  # for max, min and sums
     binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
+    is_in_formula: bool = False  # it adds the terms of a statistic, and not the caller's array
 
     routes_by_grouping = False
 

@@ -3,64 +3,18 @@
 These take any geometry, symbolic sizes too. The tuned kernels inherit what they do not improve.
 """
 
-import math
-from collections.abc import Callable, Sequence
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import axiswise, dtypes
-from jaxpool._core.geometry import Axis
-from jaxpool._core.sizes import larger, smaller
+from jaxpool._core import dtypes
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.windows import divisors, taps, winners
+from jaxpool._kernels.common.transposing import transposed
+from jaxpool._kernels.windows import covering, divisors, taps, winners
 from jaxpool._kernels.windows.bins import with_bins
 from jaxpool._kernels.windows.masked import with_mask
 from jaxpool._kernels.windows.problem import Windows
-
-
-def _visits(axis: Axis) -> int:
-    """How many windows to try for each element: those that span it, or one for each tap."""
-    most = smaller(axis.depth, axis.window)
-    return most if axis.is_symbolic else min(most, axis.out)
-
-
-def _covering(axis: Axis, visit: Array) -> tuple[Array, Array, Array]:
-    """For each element: a window to visit, its tap there, and whether that really reads it."""
-    element = lax.iota(jnp.int32, axis.size)
-    by_tap = axis.dilation > 1 and _visits(axis) == axis.window
-    if by_tap:
-        window = (element + axis.low - visit * axis.dilation) // axis.stride
-    else:
-        window = jnp.minimum((element + axis.low) // axis.stride, axis.out - 1) - visit
-    tap, between = jnp.divmod(element - axis.start(window), axis.dilation)
-    hit = (window >= 0) & (window < axis.out) & (between == 0) & (tap < axis.window)
-    hit &= element < axis.stop
-    return window, tap, hit & (tap == visit) if by_tap else hit
-
-
-def _over_covering_windows(
-    axes: Sequence[Axis], pooled: Sequence[Array], share: Callable[..., Array]
-) -> Array:
-    """Sums `share(taps, *pooled)` over the windows that cover each input element."""
-    ndim = pooled[0].ndim
-
-    def term(number: int | Array) -> Array:
-        arrays, tap_numbers, covered = list(pooled), [], jnp.array(True)
-        number = jnp.asarray(number, jnp.int32)
-        for axis in axes:
-            number, visit = jnp.divmod(number, jnp.asarray(larger(_visits(axis), 1), jnp.int32))
-            window, tap, hit = _covering(axis, visit)
-            window = window.clip(0, axis.out - 1)
-            arrays = [jnp.take(array, window, axis.position, mode="clip") for array in arrays]
-            tap_numbers.append(axiswise.along(tap, axis.position, ndim))
-            covered &= axiswise.along(hit, axis.position, ndim)
-        return jnp.where(covered, share(tap_numbers, *arrays), 0)
-
-    count = math.prod(map(_visits, axes))
-    return lax.fori_loop(1, count, lambda number, so_far: so_far + term(number), term(0))
 
 
 class ReferenceWindows:
@@ -76,7 +30,7 @@ class ReferenceWindows:
 
     def spread(self, problem: Windows, cotangent: Array) -> Array:
         shares = [divisors.start_spread(problem, cotangent)]
-        gradient = _over_covering_windows(problem.axes, shares, lambda _, share: share)
+        (gradient,) = covering.by_visits(problem.axes, shares, lambda _, share: (share,))
         return gradient.astype(problem.dtype)
 
     def extreme(self, problem: Windows, x: Array) -> Array:
@@ -110,8 +64,12 @@ class ReferenceWindows:
         return jnp.moveaxis(jnp.where(indices < 0, 0, picked.reshape(indices.shape)), last, pooled)
 
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
-        def share(tap_numbers: list[Array], cotangent: Array, winner: Array) -> Array:
-            return jnp.where(winner == winners.pack(problem, tap_numbers), cotangent, 0)
+        def share(tap_numbers: list[Array], cotangent: Array, winner: Array) -> tuple[Array]:
+            return (jnp.where(winner == winners.pack(problem, tap_numbers), cotangent, 0),)
 
         wide = cotangent.astype(dtypes.accumulator(problem.dtype))
-        return _over_covering_windows(problem.axes, [wide, winner], share).astype(problem.dtype)
+        return covering.by_visits(problem.axes, [wide, winner], share)[0].astype(problem.dtype)
+
+    def scattered(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
+        """`route`, at a cost that does not follow the overlap."""
+        return transposed(problem, lambda x: self.pick(problem, x, winner), cotangent)

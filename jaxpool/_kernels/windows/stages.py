@@ -56,12 +56,12 @@ def _stage(
     return run((state, rests)) if is_first else fences.on_any_platform(jax.jit(run), (state, rests))
 
 
-def _along(fold: Fold, axis: Axis, state: State, is_first: bool) -> State:
+def along(fold: Fold, axis: Axis, state: State, is_first: bool = True) -> State:
     """Each stage joins `_RADIX` taps into one. Those left over are set aside, already joined."""
     rests: list[State] = []
     if axis.window > _LONGEST_STAGE:
         state = jax.tree.map(lambda a, fill: taps.padded(a, axis, fill), state, _fills(fold, state))
-        axis = dataclasses.replace(axis, size=axis.reach + axis.low, low=0, high=0)
+        axis = taps.inside_padding(axis)
     while axis.window > _LONGEST_STAGE:
         whole, spacing = axis.window // _RADIX, axis.dilation
         if left_over := axis.window % _RADIX:
@@ -100,7 +100,7 @@ def folded(problem: Windows, fold: Fold, elements: State) -> State:
     if problem.area <= _LONGEST_STAGE:
         return _stage(fold, problem.axes, state, True)
     for number, axis in enumerate(a for a in reversed(problem.axes) if not a.is_identity):
-        state = _along(fold, axis, state, number == 0)
+        state = along(fold, axis, state, number == 0)
     return state
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from jaxpool._core import compat
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import choice
 from jaxpool._kernels.common.choice import (
@@ -22,15 +23,13 @@ from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
 from jaxpool._kernels.windows import native as cpp
 from jaxpool._kernels.windows import native_whole_axes as cpp_whole
 from jaxpool._kernels.windows.boundaries import Extending
-from jaxpool._kernels.windows.cpu import CpuWindows
+from jaxpool._kernels.windows.cpu import CpuWindows, are_small_tiles
 from jaxpool._kernels.windows.gpu import GpuWindows
 from jaxpool._kernels.windows.listed_taps import ListedTaps
-from jaxpool._kernels.windows.median import Medians
 from jaxpool._kernels.windows.onnx import OnnxWindows
-from jaxpool._kernels.windows.power_sums import InOnePass, PeakFirst
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.reference import ReferenceWindows
-from jaxpool._kernels.windows.summary import InStages
+from jaxpool._kernels.windows.runs import FootprintInRuns, pays
 from jaxpool._kernels.windows.tpu import TpuWindows
 from jaxpool._kernels.windows.whole_axes import WholeAxes
 
@@ -46,21 +45,29 @@ def _inner(r: Request[Windows]) -> int:
 
 
 def _is_flattened(r: Request[Windows]) -> bool:
-    return r.step is not Step.SUMMARY and cpp_whole.applies(r.problem)
+    return cpp_whole.applies(r.problem)
 
 
 def _in_cpp(r: Request[Windows]) -> Windows:
     return cpp_whole.flattened(r.problem) if _is_flattened(r) else r.problem
 
 
-def _has_wide_boundary(r: Request[Windows]) -> bool:
+def has_wide_boundary(r: Request[Windows]) -> bool:
     return any(a.boundary and max(a.low, a.high) > _WIDEST_BOUNDARY for a in r.problem.axes)
 
 
-def _is_plain_sum_of_whole_axes(r: Request[Windows]) -> bool:
+def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
+    """It does not where it must first compute several terms from each element."""
     has_few_channels = 1 < _inner(r) <= 16 and r.problem.area >= 64
-    is_wide_sum = r.step is Step.TOTAL and r.problem.dtype.itemsize >= 4
-    return r.problem.is_whole and is_wide_sum and not has_few_channels
+    is_sum = r.step is Step.TOTAL and not r.problem.is_in_formula and compat.CPU_SUMS_ARE_FAST
+    is_extreme = r.step is Step.EXTREME and len(r.shapes) == 1 and not r.target.may_drop_nan
+    is_wide = r.problem.dtype.itemsize >= 4 and not has_few_channels
+    return r.problem.is_whole and is_wide and (is_sum or is_extreme)
+
+
+def _are_small_tiles(r: Request[Windows]) -> bool:
+    is_forward = r.step in (Step.TOTAL, Step.EXTREME) and r.problem.dtype.itemsize == 4
+    return is_forward and are_small_tiles(r.problem) and _inner(r) >= 3
 
 
 def _is_narrow(r: Request[Windows], *steps: Step) -> bool:
@@ -91,7 +98,7 @@ def _tuned(platform: str) -> choice.Condition:
     return applies
 
 
-_GEOMETRY_IN_CPP = (
+GEOMETRY_IN_CPP = (
     cannot(
         lambda r: cpp.rank(_in_cpp(r)) > 3,
         "the native kernels pool up to 3 axes, counting any gap between them as one",
@@ -101,21 +108,22 @@ _GEOMETRY_IN_CPP = (
         "the native kernels cannot number the taps of this window",
     ),
 )
+FOOTPRINT_IN_CPP = cannot(
+    lambda r: r.problem.footprint and r.problem.area > _LARGEST_FOOTPRINT,
+    f"the native kernels take footprints of up to {_LARGEST_FOOTPRINT} entries",
+)
 
 
-def _on_a_padded_copy(condition: choice.Condition) -> choice.Rule:
+def on_a_padded_copy(condition: choice.Condition) -> choice.Rule:
     return around(condition, lambda problem: problem.extended, lambda _, inner: Extending(inner))
 
 
 WINDOWS: Table = (
-    _on_a_padded_copy(_has_wide_boundary),
+    on_a_padded_copy(has_wide_boundary),
     choice.NEEDS_A_CPU,
     leaves(lambda r: r.problem.mode is Reduction.DRAWN, "the caller chose the winners"),
-    cannot(
-        lambda r: r.problem.footprint and r.problem.area > _LARGEST_FOOTPRINT,
-        f"the native kernels take footprints of up to {_LARGEST_FOOTPRINT} entries",
-    ),
-    *_GEOMETRY_IN_CPP,
+    FOOTPRINT_IN_CPP,
+    *GEOMETRY_IN_CPP,
     takes_only(*FLOATS, *BYTES),
     choice.NEEDS_THE_LIBRARY,
     choice.NEEDS_ONE_DEVICE,
@@ -124,10 +132,9 @@ WINDOWS: Table = (
         lambda r: _is_flattened(r) and r.step.is_backward,
         "XLA fuses a broadcast into whatever reads it",
     ),
-    slower(
-        _is_plain_sum_of_whole_axes,
-        "XLA's own sum of whole axes is as fast, and fuses with its input",
-    ),
+    slower(_xla_reduces_as_fast, "XLA reduces whole axes as fast, and fuses that with its input"),
+    slower(_are_small_tiles, "XLA pools small tiles as fast, and fuses that with its input"),
+    slower(lambda r: pays(r.problem), "a large footprint costs XLA its runs, and not its taps"),
     slower(
         lambda r: r.problem.is_whole and r.problem.area * _inner(r) <= 16,
         "the pooled axes are shorter than a vector",
@@ -140,38 +147,16 @@ WINDOWS: Table = (
     slower(_has_short_rows, "the rows are too short for the native kernels' vectors"),
     native(_is_flattened, lambda _: Native(cpp_whole.masked)),
     native(always, lambda _: Native(cpp.masked)),
-    _on_a_padded_copy(lambda r: r.problem.has_boundary),
+    on_a_padded_copy(lambda r: r.problem.has_boundary),
     xla(_tuned("cpu"), lambda r: CpuWindows(r.target.may_drop_nan, r.target.is_local)),
-    xla(_tuned("gpu"), lambda r: GpuWindows(r.target.may_drop_nan)),
+    xla(_tuned("gpu"), lambda r: GpuWindows(r.target.may_drop_nan, r.target.is_local)),
     xla(
         _tuned("tpu"),
         lambda r: TpuWindows(r.target.may_drop_nan, r.target.mesh, r.target.platform == "tpu"),
     ),
     xla(_tuned("onnx"), lambda _: OnnxWindows()),
+    xla(lambda r: pays(r.problem), lambda _: FootprintInRuns()),
     reference(lambda r: not r.problem.is_uniform, lambda _: ListedTaps()),
     reference(lambda r: r.problem.is_whole, lambda r: WholeAxes(r.target.may_drop_nan)),
     reference(always, lambda _: ReferenceWindows()),
-)
-
-WINDOW_SUMMARIES: Table = (
-    cannot(
-        lambda r: r.problem.is_plain(r.step),
-        "there is no native kernel for this statistic, or for its mask or weights",
-    ),
-    _on_a_padded_copy(lambda r: not r.problem.is_plain(r.step) and _has_wide_boundary(r)),
-    choice.NEEDS_A_CPU,
-    leaves(lambda r: r.problem.name == "powers", "its passes choose their own kernels"),
-    cannot(lambda r: r.problem.footprint, "the native variance takes no footprint"),
-    *_GEOMETRY_IN_CPP,
-    takes_only("float32"),
-    choice.NEEDS_THE_LIBRARY,
-    choice.NEEDS_ONE_DEVICE,
-    native(always, lambda _: Native(cpp.deviation)),
-    xla(
-        lambda r: r.problem.name == "powers" and r.tuned_for in ("gpu", "tpu"),
-        lambda _: InOnePass(),
-    ),
-    reference(lambda r: r.problem.name == "powers", lambda r: PeakFirst(r.run)),
-    reference(lambda r: r.problem.name == "median", lambda r: Medians(r.run)),
-    reference(always, lambda _: InStages()),
 )

@@ -1,5 +1,6 @@
 """Reads windows: as one slice for each tap, or through `lax.reduce_window`."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -19,6 +20,11 @@ def padded(x: Array, axis: Axis, fill: ArrayLike) -> Array:
     """`x` from the first window's start to the last window's end."""
     x = axiswise.resize(x, axis.position, axis.stop)
     return axiswise.pad(x, axis.position, axis.low, axis.reach - axis.stop, fill)
+
+
+def inside_padding(axis: Axis) -> Axis:
+    """The same windows, on `x` as `padded` leaves it."""
+    return dataclasses.replace(axis, size=axis.reach + axis.low, low=0, high=0)
 
 
 def from_padded(x: Array, axis: Axis, offset: int | Array) -> Array:

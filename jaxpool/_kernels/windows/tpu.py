@@ -11,19 +11,12 @@ from jax import Array, lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxpool._core import axiswise, compat, dtypes
-from jaxpool._core.geometry import Axis
+from jaxpool._core.geometry import Axis, resized
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common.problem import Kernel, Problem
 from jaxpool._kernels.windows import divisors, taps
 from jaxpool._kernels.windows.covering import UNROLL_LIMIT
-from jaxpool._kernels.windows.passes import (
-    Operands,
-    Pass,
-    WindowsInPasses,
-    can_transpose,
-    overlap,
-    transposed_sum,
-)
+from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, overlap
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.reference import ReferenceWindows
 
@@ -96,6 +89,7 @@ class TpuWindows(WindowsInPasses):
 
     description = "`reduce_window` and select-and-scatter"
     single_pass_area = 64  # compile time grows steeply beyond
+    shares_parts = False  # Flax has one `reduce_window`, and nothing is known to be better
     sliced_bins = UNROLL_LIMIT
 
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
@@ -122,9 +116,13 @@ class TpuWindows(WindowsInPasses):
         return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
 
     def spread_along(self, axes: Pass, shares: Array) -> Array:
-        if not can_transpose(axes):
+        """JAX's own gradient of a sum, which is another `reduce_window`."""
+        if any(axis.adaptive or axis.dilation > 1 or axis.out == 1 for axis in axes):
             return super().spread_along(axes, shares)
-        return transposed_sum(axes, shares)
+        shape = resized(shares.shape, {axis.position: axis.size for axis in axes})
+        zero = np.zeros((), shares.dtype)
+        total = functools.partial(taps.reduce_window, fills=zero, combine=lax.add, axes=axes)
+        return jax.linear_transpose(total, jax.ShapeDtypeStruct(shape, shares.dtype))(shares)[0]
 
     def route_from_input(self, problem: Problem) -> Kernel | None:
         return self._route if isinstance(problem, Windows) and _can_select(problem) else None

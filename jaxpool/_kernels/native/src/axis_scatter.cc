@@ -29,8 +29,8 @@ class Scattering : public AxisTile {
   // the last pass has the code 0.
   template <class Lane, class Code>
   void AddAtWinners(Range windows, int64_t all) const {
-    Lane* const values = static_cast<Lane*>(scratch_.values);
-    Code* const codes = static_cast<Code*>(scratch_.codes);
+    Lane* const values = scratch_.Plane<Lane>(0);
+    Code* const codes = scratch_.Plane<Code>(1);
     std::memset(values, 0, all * sizeof(Lane)), std::memset(codes, 0, all * sizeof(Code));
     const uint64_t rows = t_.targets.size(), window = a_.window;
     const int64_t width = width_, field = a_.field, shift = a_.shift, dilation = a_.dilation;

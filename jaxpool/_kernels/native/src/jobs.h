@@ -18,6 +18,7 @@ struct Job {
 constexpr int64_t kTaskBytes = 256 << 10;
 
 Job WindowJob(const Operands&, const Windows&);
+Job MedianJob(const Windows&, const Medians&);
 Job SegmentJob(const Operands&, const Segments&);
 Job PlacementJob(const Operands&, const Placement&);
 

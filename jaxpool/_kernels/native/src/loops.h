@@ -38,10 +38,16 @@ struct RowTaps {
   int64_t shift, start, features;
 };
 
-// Partial results between passes: values as wide as a lane and, for some steps, their winner bits.
+// Partial results between passes. Each part of a fold's state has a plane of numbers as wide as a
+// lane: first the values, and then any winner bits or further sums.
 struct Scratch {
+  template <class Lane>
+  Lane* Plane(int number) const {
+    return static_cast<Lane*>(values) + number * plane_length;
+  }
+
   void* values = nullptr;
-  void* codes = nullptr;
+  int64_t plane_length = 0;
 };
 
 // Folds `taps` over `count` stretches of `length` elements. Distances count elements.
@@ -57,16 +63,6 @@ struct Sweep {
 
 // What a sweep reads, and what it writes.
 enum Pass { kSourceToTarget, kSourceToScratch, kScratchToScratch, kScratchToTarget, kPasses };
-
-// A max of stride 1 makes this many neighbouring results at once, which share most of their taps.
-constexpr int kNeighbours = 4;
-
-// The first result reads all but the last three taps, and each next one moves on by a tap. A tap
-// may repeat another.
-struct SharedSweep : Sweep {
-  int64_t to_next;    // from one result to its neighbour
-  int32_t code_step;  // by how much a tap's code is lower in the neighbour
-};
 
 // Folds every `window` consecutive rows of scratch, at a cost that does not depend on `window`.
 struct Slide {
@@ -112,7 +108,7 @@ constexpr int kMostUnrolledTaps = 4;
 // The inner loops of one step, for one type.
 struct Loops {
   int64_t lanes, lane_bytes, source_bytes, target_bytes;
-  bool coded;  // scratch holds winner bits too
+  int planes;  // of scratch
 
   // Entry 0 takes any number of taps. Entry n, where there is one, takes n, and winners of a byte.
   // All need stretches of at least `lanes` elements.
@@ -123,7 +119,6 @@ struct Loops {
   // Of `count` elements, a multiple of two vectors: the even ones, then the odd; and the reverse.
   void (*deal)(Scratch, int64_t from, int64_t to, int64_t count);
   void (*interleave)(Scratch, int64_t from, int64_t to, int64_t count);
-  void (*shared_sweep[kPasses])(const Operands&, const SharedSweep&);  // where there is one
   void (*slide)(const Operands&, const Slide&);  // but for the gradient of max and min
 
   // For floats only. Both need at least `lanes` features.

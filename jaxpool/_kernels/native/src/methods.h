@@ -9,7 +9,6 @@
 
 namespace jaxpool {
 
-std::optional<Job> NeighboursJob(const Dispatch&, const Windows&);
 std::optional<Job> AxisByAxisJob(const Dispatch&, const Windows&);
 std::optional<Job> FlatRowsJob(const Dispatch&, const Windows&);
 

@@ -12,8 +12,13 @@ enum class Step { kTotal, kSpread, kExtreme, kExtremeAndWinner, kRoute };
 enum class Mode { kMax, kMin, kSum, kMean, kSqrt, kFirst, kLast };
 constexpr bool Selects(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
 enum class Boundary { kNone, kWrap, kReflect, kSymmetric, kEdge };
-// What a window's mean of float32 gives in its place.
-enum class Moment { kNone, kVariance, kDeviation };
+
+// What a window's sum of float32 gives in its place.
+struct Moment {
+  enum Name { kNone, kMean, kVariance, kDeviation } name;
+  const float* weights;  // one for each element, or null
+  double ddof, eps;
+};
 
 struct Operands {
   Step step;
@@ -49,6 +54,15 @@ struct Windows {
   Axis depth, height, width;
   double divisor;         // 0: each window's count
   std::string footprint;  // '1' for each tap that is read, in row-major order; if empty, all are
+};
+
+// The two middle elements of each window. A key is an integer that sorts as its element does.
+struct Medians {
+  static constexpr int32_t kAbsent = INT32_MIN, kNaN = INT32_MAX;
+
+  const int32_t* keys;
+  int32_t* middles[2];
+  int32_t* winners[2];  // the first taps that hold those keys, or -1; null if they are not wanted
 };
 
 // [batch, rows, features] to [batch, groups, features]

@@ -12,13 +12,12 @@ class ScratchBuffer : public Scratch {
  public:
   ScratchBuffer() = default;
   ScratchBuffer(const Loops& loops, int64_t elements) {
-    const size_t bytes = RoundUp(elements * loops.lane_bytes, kLine);
-    size_ = loops.coded ? 2 * bytes : bytes;
+    plane_length = RoundUp(elements, kLine / loops.lane_bytes);
+    size_ = loops.planes * plane_length * loops.lane_bytes;
     size_t room = size_ + kLine;
     memory_.reset(new char[room]);
     values = memory_.get();
     std::align(kLine, size_, values, room);
-    codes = static_cast<char*>(values) + bytes;
   }
 
   void Clear() { std::fill_n(static_cast<char*>(values), size_, 0); }

@@ -48,7 +48,7 @@ Method Tiling::ChooseMethod(const Loops& loops) const {
   if (source_rows_per_row() == 1) return Method::kDirect;
 
   // Costs are in taps for each target pixel. Winner bits in scratch cost about one more a pass.
-  const double codes = loops.coded ? 1 : 0;
+  const double codes = loops.planes > 1;
   const double first_pass = (source_rows_per_row() + codes) * source_columns_per_column();
   const double two_passes = first_pass + width.most_taps() + codes;
   const double direct = 1.0 * source_rows_per_row() * width.most_taps();

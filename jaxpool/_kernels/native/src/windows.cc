@@ -162,7 +162,7 @@ class Tile {
 
 Job WindowJob(const Operands& operands, const Windows& windows) {
   const Dispatch dispatch(operands);
-  for (const auto method : {NeighboursJob, AxisByAxisJob, FlatRowsJob}) {
+  for (const auto method : {AxisByAxisJob, FlatRowsJob}) {
     if (std::optional<Job> job = method(dispatch, windows)) return *std::move(job);
   }
   const Tiling tiling(operands, windows, dispatch.widest());

@@ -9,6 +9,10 @@ namespace {
 // Each element near an end searches the boundary for its copies.
 constexpr int64_t kWidestBoundary = 64;
 constexpr int64_t kLongestFilter = 64;
+// Of a window's extent or stride, over all axes. Up to here, a tile's offsets fit 32 bits.
+constexpr int64_t kWidestMedian = 1 << 20;
+
+using Floats = ffi::Buffer<ffi::F32>;
 
 Axis ReadAxis(Attributes fields) {
   const auto read = [&](std::string_view name, int64_t least) {
@@ -49,7 +53,7 @@ Axis ReadAxis(Attributes fields) {
   return a;
 }
 
-Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
+Windows ReadWindows(Attributes& attributes) {
   Windows w;
   w.batch = attributes.Integer("batch");
   w.channels = attributes.Integer("channels");
@@ -58,21 +62,25 @@ Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
   w.width = ReadAxis(attributes.Dictionary("width"));
   w.divisor = attributes.Real("divisor");
   w.footprint = attributes.Text("footprint");
-  Operands o = ReadOperands(attributes, arrays,
-                            {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
-                            {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
-  o.moment = Named<Moment>(
-      attributes.Text("moment"), "unknown moment: ",
-      {{"none", Moment::kNone}, {"var", Moment::kVariance}, {"std", Moment::kDeviation}});
-  Require(o.moment == Moment::kNone ||
-              (o.step == Step::kTotal && o.mode == Mode::kMean && o.type == Type::kF32),
-          "a moment needs the mean of float32");
   if (!w.footprint.empty()) {
     RequireView(w.footprint.size(), {w.depth.window, w.height.window, w.width.window},
                 "the footprint does not match the window");
-    Require(o.mode != Mode::kMean && !w.depth.adaptive && !w.height.adaptive && !w.width.adaptive,
-            "a footprint takes no mean and no bins");
+    Require(!w.depth.adaptive && !w.height.adaptive && !w.width.adaptive,
+            "a footprint takes no bins");
   }
+  return w;
+}
+
+Operands ReadOperands(Attributes& attributes, const Arrays& arrays, const Windows& w) {
+  return ReadOperands(attributes, arrays,
+                      {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
+                      {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
+}
+
+Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
+  const Windows w = ReadWindows(attributes);
+  const Operands o = ReadOperands(attributes, arrays, w);
+  Require(w.footprint.empty() || o.mode != Mode::kMean, "a footprint takes no mean");
   const int64_t winner_bits = w.depth.field | w.height.field | w.width.field;
   Require(!arrays.winners || winner_bits >> 8 * o.winner_bytes == 0,
           "the winner's type cannot hold the window");
@@ -83,6 +91,59 @@ Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
   Require(arrays.target.element_type() == (widens ? ffi::S32 : arrays.source.element_type()),
           "the result has the wrong type");
   return WindowJob(o, w);
+}
+
+// `weights` may be empty.
+Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& weights) {
+  const Windows w = ReadWindows(attributes);
+  Operands o = ReadOperands(attributes, arrays, w);
+  Require(o.step == Step::kTotal && o.mode == Mode::kSum && o.type == Type::kF32 &&
+              arrays.target.element_type() == ffi::F32,
+          "a moment needs the sum of float32");
+  const size_t count = weights.element_count();
+  Require(count == 0 || count == arrays.source.element_count(), "the weights have the wrong shape");
+  o.moment = {
+      Named<Moment::Name>(
+          attributes.Text("moment"), "unknown moment: ",
+          {{"mean", Moment::kMean}, {"var", Moment::kVariance}, {"std", Moment::kDeviation}}),
+      count ? weights.typed_data() : nullptr, attributes.Real("ddof"), attributes.Real("eps")};
+  return WindowJob(o, w);
+}
+
+// The target stacks the two middle keys of each window, and then any winners.
+Job CheckMedians(Attributes& attributes, const Arrays& arrays) {
+  const Windows w = ReadWindows(attributes);
+  const int64_t stacked = attributes.Flag("winners") ? 4 : 2;
+  Require(arrays.source.element_type() == ffi::S32 && arrays.target.element_type() == ffi::S32,
+          "keys must be int32");
+  RequireView(arrays.source.element_count(),
+              {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
+              "the shapes do not match the input");
+  RequireView(arrays.target.element_count(),
+              {stacked, w.batch, w.depth.out, w.height.out, w.width.out, w.channels},
+              "the shapes do not match the result");
+  double reach = 1;
+  for (const Axis& a : {w.depth, w.height, w.width}) {
+    Require(!a.adaptive && a.boundary == Boundary::kNone, "a median takes no bins or boundary");
+    reach *= std::max(a.extent(), a.stride);
+  }
+  Require(reach <= kWidestMedian, "the median's window is too large");
+  int32_t* const target = static_cast<int32_t*>(arrays.target.untyped_data());
+  const auto part = [&](int64_t number) {
+    return number < stacked ? target + arrays.target.element_count() / stacked * number : nullptr;
+  };
+  const auto* keys = static_cast<const int32_t*>(arrays.source.untyped_data());
+  return MedianJob(w, {keys, {part(0), part(1)}, {part(2), part(3)}});
+}
+
+ffi::Future FindMoments(ffi::ThreadPool pool, Attributes attributes, Buffer source, Floats weights,
+                        Result<Buffer> target) {
+  return Run(pool, CheckMoments, attributes, {source, *target}, weights);
+}
+
+ffi::Future FindMedians(ffi::ThreadPool pool, Attributes attributes, Buffer keys,
+                        Result<Buffer> target) {
+  return Run(pool, CheckMedians, attributes, {keys, *target});
 }
 
 ffi::Future PoolWindows(ffi::ThreadPool pool, Attributes attributes, Buffer source,
@@ -110,6 +171,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_winners, FindWindowWinners,
                               Bind().Ret<Buffer>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_route, RouteWindows,
                               Bind().Arg<Buffer>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_moments, FindMoments, Bind().Arg<Floats>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_medians, FindMedians, Bind().Ret<Buffer>());
 
 #pragma GCC visibility pop
 

@@ -19,15 +19,15 @@ struct InScratch : Access {
   static constexpr int N = kLanes<A>;
 
   INLINE InScratch(const Operands&, Scratch scratch)
-      : values(static_cast<A*>(scratch.values)), codes(static_cast<I*>(scratch.codes)) {}
+      : values(scratch.Plane<A>(0)), codes(scratch.Plane<I>(Fold::kPlanes - 1)) {}
 
   INLINE State<A> Get(int64_t at) const {
-    if constexpr (Fold::kCoded) return {Load<A, N>(values + at), Load<I, N>(codes + at)};
+    if constexpr (Fold::kPlanes > 1) return {Load<A, N>(values + at), Load<I, N>(codes + at)};
     return {Load<A, N>(values + at)};
   }
   INLINE void Put(int64_t at, const State<A>& state) const {
     Store<N>(values + at, state.value);
-    if constexpr (Fold::kCoded) Store<N>(codes + at, state.code);
+    if constexpr (Fold::kPlanes > 1) Store<N>(codes + at, state.code);
   }
   // Four vectors that follow one another.
   INLINE void PutAll(int64_t at, const Slots<A>& states) const {

@@ -21,8 +21,7 @@ const Loops& MaxOrMinLoops(const Operands& operands) {
       using MaxFrom = ExtremeSource<T, A, false>;
       using MaxTo = ExtremeTarget<T, A, false, kWinner>;
       static constexpr Loops kMax =
-          WithSharedSweeps<Fold, MaxFrom, MaxTo>(WithForwardGroups<Fold, From, To>(
-              WindowLoops<Fold, MaxFrom, MaxTo, /*kUnrolls=*/true>()));
+          WithForwardGroups<Fold, From, To>(WindowLoops<Fold, MaxFrom, MaxTo, /*kUnrolls=*/true>());
       if (operands.mode == Mode::kMax) return kMax;
     }
     static constexpr Loops kEither =

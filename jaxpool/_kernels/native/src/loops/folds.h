@@ -98,9 +98,8 @@ struct Max {
   using Lane = A;
   using Value = typename State<A>::Value;
   using Code = typename State<A>::Code;
-  static constexpr bool kCoded = kWinner, kDivides = false, kFloat = std::is_floating_point_v<A>;
-  static constexpr bool kSlides = true;
-  static constexpr int kFewestUnrolledTaps = 2;
+  static constexpr bool kDivides = false, kSlides = true, kFloat = std::is_floating_point_v<A>;
+  static constexpr int kPlanes = 1 + kWinner, kFewestUnrolledTaps = 2;
 
   INLINE static State<A> OfNoTaps() {
     const A lowest = kFloat ? -std::numeric_limits<A>::infinity() : A{-128};
@@ -198,8 +197,8 @@ struct Sum {
   using Code = typename State<A>::Code;
   using Divisor = std::conditional_t<sizeof(A) == 8, double, float>;
   using Divisors = Vec<Divisor, kLanes<A>>;
-  static constexpr bool kCoded = kRouted, kDivides = !kRouted, kSlides = !kRouted;
-  static constexpr int kFewestUnrolledTaps = 1;
+  static constexpr bool kDivides = !kRouted, kSlides = !kRouted;
+  static constexpr int kPlanes = 1 + kRouted, kFewestUnrolledTaps = 1;
   static constexpr int64_t kBlockTaps = 64;
 
   INLINE static State<A> OfNoTaps() { return {Value{}}; }
@@ -287,7 +286,6 @@ struct Sum {
     Wide total;
   };
 
-  INLINE static Divisors Prepared(Divisors divisors) { return divisors; }
   INLINE static void Divide(State<A>& sum, Divisors divisors) {
     if constexpr (std::is_floating_point_v<A>) {
       sum.value /= divisors;

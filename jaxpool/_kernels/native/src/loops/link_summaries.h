@@ -1,51 +1,29 @@
 // The sum, mean, variance and extremes of each group, in one pass over its rows.
-//
-// Sums are of differences from the group's first row, in float64. No square of a float32 overflows
-// there, and the variance's cancellation is bounded by the number of rows.
 #pragma once
 
 #include "linked_rows.h"
+#include "moments.h"
 
 namespace jaxpool::JAXPOOL_WIDTH::linked {
 
 constexpr int kSummaryLanes = kLanes<double>;
-using Doubles = Vec<double, kSummaryLanes>;
 using Floats = Vec<float, kSummaryLanes>;
 using Numbers = Vec<int32_t, kSummaryLanes>;
 
-// GCC converts half a vector at a time, and takes roots lane by lane.
 INLINE Doubles ToDoubles(Floats values) {
-#if JAXPOOL_VECTOR_BYTES == 64
-  return _mm512_cvtps_pd(values);
-#elif JAXPOOL_VECTOR_BYTES == 32
-  return _mm256_cvtps_pd(values);
-#else
-  return __builtin_convertvector(values, Doubles);
-#endif
-}
-
-INLINE Doubles Root(Doubles values) {
-#if JAXPOOL_VECTOR_BYTES == 64
-  return _mm512_sqrt_pd(values);
-#elif JAXPOOL_VECTOR_BYTES == 32
-  return _mm256_sqrt_pd(values);
-#else
-  EACH_OF(kSummaryLanes, values[k] = __builtin_sqrt(values[k]));
-  return values;
-#endif
+  return Load<double, kSummaryLanes>(reinterpret_cast<const float*>(&values));
 }
 
 struct Running {
   INLINE void Start(Floats first, int32_t number) {
-    shift = ToDoubles(first - first == 0 ? first : Floats{});
-    sum = squares = Doubles{};
+    moments = Moments{};
+    moments.centre = ToDoubles(first - first == 0 ? first : Floats{});
     max = min = first, argmax = argmin = Numbers{} + number;
   }
 
   template <bool kWinners>
   INLINE void Add(Floats values, int32_t number) {
-    const Doubles difference = ToDoubles(values) - shift;
-    sum += difference, squares += difference * difference;
+    moments.Add(ToDoubles(values));
     if constexpr (kWinners) {
       const auto larger = Beats<true>(values, max), smaller = Beats<false>(values, min);
       max = larger ? values : max, argmax = larger ? Numbers{} + number : argmax;
@@ -60,23 +38,24 @@ struct Running {
     const auto put = [at](float* to, Doubles values) INLINE_LAMBDA {
       Write(to + at, __builtin_convertvector(values, Floats));
     };
-    if (s.sum) put(s.sum, shift * count + sum);
-    const Floats mean = __builtin_convertvector(shift + sum * share, Floats);
+    const Doubles centre = moments.centre, offsets = moments.offsets;
+    if (s.sum) put(s.sum, centre * count + offsets);
+    const Floats mean = __builtin_convertvector(centre + offsets * share, Floats);
     if (s.mean) Write(s.mean + at, mean);
-    if (s.residual) put(s.residual, (shift - ToDoubles(mean)) + sum * share);
-    Doubles variance = (squares - sum * sum * share) * freedom;
-    variance = freedom > 0 ? (variance < 0 ? Doubles{} : variance) + s.eps : Doubles{};
+    if (s.residual) put(s.residual, (centre - ToDoubles(mean)) + offsets * share);
+    Doubles variance{};
+    if (freedom > 0) variance = moments.Variance(Doubles{} + share, Doubles{} + freedom) + s.eps;
     if (s.var) put(s.var, variance);
-    if (s.std) put(s.std, Root(variance));
+    if (s.std) put(s.std, SquareRoot(variance));
     // Only a NaN among the values makes their squares NaN.
-    const Floats witness = __builtin_convertvector(squares, Floats);
+    const Floats witness = __builtin_convertvector(moments.squares, Floats);
     if (s.max) Write(s.max + at, witness != witness ? witness : max);
     if (s.min) Write(s.min + at, witness != witness ? witness : min);
     if (s.argmax) Write(s.argmax + at, argmax);
     if (s.argmin) Write(s.argmin + at, argmin);
   }
 
-  Doubles shift, sum, squares;
+  Moments moments;  // without their mass, which all lanes share
   Floats max, min;
   Numbers argmax, argmin;
 };

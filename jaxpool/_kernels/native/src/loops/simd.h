@@ -8,6 +8,9 @@
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
 
 // Forced inlining makes an instrumented build take many minutes.
 #ifdef __SANITIZE_ADDRESS__
@@ -101,14 +104,20 @@ INLINE V Larger(V a, V b) {
   return a > b ? a : b;
 }
 
+// Of doubles. GCC would take them lane by lane.
 template <class V>
 INLINE V SquareRoot(V value) {
-#ifdef __AVX2__
-  if constexpr (std::is_same_v<V, Vec<float, 8>>) return _mm256_sqrt_ps(value);
-  if constexpr (std::is_same_v<V, Vec<float, 4>>) return _mm_sqrt_ps(value);
+#ifdef __AVX512F__
+  if constexpr (sizeof(V) == 64) return _mm512_sqrt_pd(value);
 #endif
-  for (size_t lane = 0; lane < sizeof value / sizeof value[0]; ++lane) {
-    value[lane] = __builtin_sqrtf(value[lane]);
+#ifdef __AVX2__
+  if constexpr (sizeof(V) == 32) return _mm256_sqrt_pd(value);
+#endif
+#ifdef __aarch64__
+  if constexpr (sizeof(V) == 16) return vsqrtq_f64(value);
+#endif
+  for (size_t lane = 0; lane < sizeof value / sizeof(double); ++lane) {
+    value[lane] = __builtin_sqrt(value[lane]);
   }
   return value;
 }

@@ -10,9 +10,8 @@ namespace jaxpool::JAXPOOL_WIDTH {
 
 template <class Fold>
 void RunSlide(const Operands& operands, const Slide& slide) {
-  using A = typename Fold::Lane;
   using Running = typename Fold::Running;
-  constexpr int N = kLanes<A>;
+  constexpr int N = kLanes<typename Fold::Lane>;
   const InScratch<Fold> scratch(operands, slide.scratch);
   const int64_t rows = slide.rows, length = slide.length, window = slide.window;
   const int64_t step = slide.code_step;
@@ -30,7 +29,7 @@ void RunSlide(const Operands& operands, const Slide& slide) {
       if (results == 1) continue;
       Running start(scratch.Get(from + window * length));
       for (int64_t row = 1;;) {
-        const State<A> earlier = scratch.Get(to + row * length);
+        const auto earlier = scratch.Get(to + row * length);
         scratch.Put(to + row * length, Fold::Join(earlier, start.state(), (window - row) * step));
         if (++row == results) break;
         start.Append(scratch.Get(from + (window + row - 1) * length), (row - 1) * step);

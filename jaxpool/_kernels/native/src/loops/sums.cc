@@ -1,6 +1,6 @@
 // The loops of sums, means and variances, and of all gradients.
-#include "moments.h"
 #include "tables.h"
+#include "window_moments.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
@@ -31,9 +31,8 @@ const Loops& FloatLoops(Step step) {
 }
 
 const Loops& SumLoops(const Operands& operands) {
-  static constexpr Loops kMoments =
-      WindowLoops<Moments, MomentSource, MomentTarget, /*kUnrolls=*/true>();
-  if (operands.moment != Moment::kNone) return kMoments;
+  if (operands.moment.name == Moment::kMean) return MomentLoops<false>();
+  if (operands.moment.name != Moment::kNone) return MomentLoops<true>();
   if (operands.type == Type::kS8) return ByteLoops<int8_t>(operands.mode);
   if (operands.type == Type::kU8) return ByteLoops<uint8_t>(operands.mode);
   return ForFloat(operands.type, [&](auto element) -> const Loops& {

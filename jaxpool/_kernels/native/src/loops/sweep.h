@@ -14,7 +14,7 @@ INLINE auto DivisorsOf(const Sweep& sweep) {
       const auto more = Read<Vec<double, N>>(sweep.lane_divisors);
       divisors *= __builtin_convertvector(more, typename Fold::Divisors);
     }
-    return Fold::Prepared(divisors);
+    return divisors;
   } else {
     return 1;
   }
@@ -38,7 +38,7 @@ void RunSweep(const Operands& operands, const Sweep& sweep) {
   [[maybe_unused]] const auto divisors = DivisorsOf<Fold>(sweep);
   if (kTaps > 0 && (from.HasWideWinners() || to.HasWideWinners())) __builtin_unreachable();
 
-  Slots<A> states;
+  decltype(Fold::OfNoTaps()) states[kSlots];
   const auto reduce = [&](const Reader<From>& read, int64_t target) INLINE_LAMBDA {
     if (N > 1) to.template WillPut<kBlock>(target + to_ahead);
     if (kTaps == 0 && UNLIKELY(list.size() == 0)) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "groups.h"
-#include "shared_sweep.h"
 #include "slide.h"
 #include "sweep.h"
 #include "transpose.h"
@@ -28,7 +27,7 @@ constexpr Loops WindowLoops() {
   constexpr int kWindow = kUnrolls ? kMostUnrolledTaps : 0, kSide = kUnrolls ? 3 : 0;
   static_assert(kLanes<A> <= kMostLanes);
   Loops loops{};
-  loops.lanes = kLanes<A>, loops.lane_bytes = sizeof(A), loops.coded = Fold::kCoded;
+  loops.lanes = kLanes<A>, loops.lane_bytes = sizeof(A), loops.planes = Fold::kPlanes;
   loops.source_bytes = sizeof(typename From::Element);
   loops.target_bytes = sizeof(typename To::Element);
   SetSweeps<Fold, From, To, kWindow>(loops, kSourceToTarget);
@@ -36,19 +35,12 @@ constexpr Loops WindowLoops() {
   SetSweeps<Fold, Between, Between, kSide>(loops, kScratchToScratch);
   SetSweeps<Fold, Between, To, kSide>(loops, kScratchToTarget);
   if constexpr (kLanes<A> > 1) {
-    loops.transpose = TransposeLines<IntLike<A>, Fold::kCoded>;
-    loops.deal = Deal<IntLike<A>, Fold::kCoded>;
-    loops.interleave = Interleave<IntLike<A>, Fold::kCoded>;
+    loops.transpose = TransposeLines<IntLike<A>, Fold::kPlanes>;
+    loops.deal = Deal<IntLike<A>, Fold::kPlanes>;
+    loops.interleave = Interleave<IntLike<A>, Fold::kPlanes>;
   }
   loops.write_lane_rows = WriteLaneRows<Fold, To>;
   if constexpr (Fold::kSlides) loops.slide = RunSlide<Fold>;
-  return loops;
-}
-
-template <class Fold, class From, class To>
-constexpr Loops WithSharedSweeps(Loops loops) {
-  loops.shared_sweep[kSourceToScratch] = RunSharedSweep<Fold, From, InScratch<Fold>>;
-  loops.shared_sweep[kScratchToTarget] = RunSharedSweep<Fold, InScratch<Fold>, To>;
   return loops;
 }
 

@@ -48,19 +48,18 @@ NOINLINE void TransposeSquare(const I* from, int64_t from_step, I* to) {
   UNROLL for (int i = 0; i < N; ++i) Write(to + i * N, vectors[i]);
 }
 
-template <class I, bool kCoded>
+template <class I, int kPlanes>
 INLINE void TransposeStates(Scratch from, int64_t source, int64_t step, Scratch to,
                             int64_t target) {
-  TransposeSquare(static_cast<I*>(from.values) + source, step, static_cast<I*>(to.values) + target);
-  if constexpr (kCoded) {
-    TransposeSquare(static_cast<I*>(from.codes) + source, step, static_cast<I*>(to.codes) + target);
+  UNROLL for (int plane = 0; plane < kPlanes; ++plane) {
+    TransposeSquare(from.Plane<I>(plane) + source, step, to.Plane<I>(plane) + target);
   }
 }
 
-template <class I, bool kCoded>
+template <class I, int kPlanes>
 void TransposeLines(Scratch lines, int64_t pitch, Scratch vectors) {
   for (int64_t at = 0; at < pitch; at += kLanes<I>) {
-    TransposeStates<I, kCoded>(lines, at, pitch, vectors, at * kLanes<I>);
+    TransposeStates<I, kPlanes>(lines, at, pitch, vectors, at * kLanes<I>);
   }
 }
 
@@ -73,11 +72,11 @@ INLINE V EverySecond(V a, V b, std::index_sequence<I...>) {
 #endif
 }
 
-template <class I, bool kCoded>
+template <class I, int kPlanes>
 void Deal(Scratch scratch, int64_t from, int64_t to, int64_t count) {
   constexpr int N = kLanes<I>;
-  for (int part = 0; part <= kCoded; ++part) {
-    I* const array = static_cast<I*>(part ? scratch.codes : scratch.values);
+  for (int plane = 0; plane < kPlanes; ++plane) {
+    I* const array = scratch.Plane<I>(plane);
     for (int64_t at = 0; at < count / 2; at += N) {
       const auto a = Load<I, N>(array + from + 2 * at), b = Load<I, N>(array + from + 2 * at + N);
       Write(array + to + at, EverySecond<0>(a, b, std::make_index_sequence<N>()));
@@ -86,11 +85,11 @@ void Deal(Scratch scratch, int64_t from, int64_t to, int64_t count) {
   }
 }
 
-template <class I, bool kCoded>
+template <class I, int kPlanes>
 void Interleave(Scratch scratch, int64_t from, int64_t to, int64_t count) {
   constexpr int N = kLanes<I>;
-  for (int part = 0; part <= kCoded; ++part) {
-    I* const array = static_cast<I*>(part ? scratch.codes : scratch.values);
+  for (int plane = 0; plane < kPlanes; ++plane) {
+    I* const array = scratch.Plane<I>(plane);
     for (int64_t at = 0; at < count / 2; at += N) {
       const auto a = Load<I, N>(array + from + at), b = Load<I, N>(array + from + count / 2 + at);
       Write(array + to + 2 * at, Zip<1, N, 0>(a, b, std::make_index_sequence<N>()));
@@ -113,14 +112,14 @@ void WriteLaneRows(const Operands& operands, Scratch scratch, const LaneRows& gi
       }
     }
   } else {
-    alignas(64) I values[N * N], codes[N * N];
-    const InScratch<Fold> square(operands, {values, codes});
+    alignas(64) I planes[Fold::kPlanes * N * N];
+    const InScratch<Fold> square(operands, {planes, N * N});
     for (int64_t next = 0; next < rows.length; next += N) {
       const int64_t at = std::min(next, rows.length - N);
       // Short rows come here from vectors that are wider than these.
       for (int64_t first = 0; first < rows.count; first += N) {
         const int64_t from = at * rows.lanes + first;
-        TransposeStates<I, Fold::kCoded>(scratch, from, rows.lanes, {values, codes}, 0);
+        TransposeStates<I, Fold::kPlanes>(scratch, from, rows.lanes, {planes, N * N}, 0);
         for (int64_t lane = 0; lane < std::min<int64_t>(N, rows.count - first); ++lane) {
           const int64_t to = rows.to + (first + lane) * rows.to_step + at;
           target.template WillPut<1>(to + rows.to_ahead);

@@ -1,0 +1,17 @@
+"""A backward step as JAX's own transpose of a forward one."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._core import dtypes, sharding
+from jaxpool._kernels.common.problem import Problem
+
+
+def transposed(problem: Problem, linear: Callable[[Array], Array], cotangent: Array) -> Array:
+    """It adds in at least float32."""
+    wide = cotangent.astype(dtypes.accumulator(problem.dtype))
+    zeros, _ = sharding.vary_together(jnp.zeros(problem.input_shape(wide.shape), wide.dtype), wide)
+    return jax.vjp(linear, zeros)[1](wide)[0].astype(problem.dtype)

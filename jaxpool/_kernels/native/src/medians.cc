@@ -1,0 +1,235 @@
+// Sliding medians. A tile's elements are sorted once, and a window is then a set of their ranks.
+//
+// Moving the window by one result changes only the ranks at its edges, and the middle rank is found
+// by a few steps from the last one. So a result costs the window's side, and not its area.
+#include <array>
+#include <numeric>
+#include <vector>
+
+#include "jobs.h"
+
+namespace jaxpool {
+namespace {
+
+// Along the depth, the height and the width.
+using Triple = std::array<int64_t, 3>;
+
+// The ranks that a window holds, one bit each, and a cursor that knows how many lie below it.
+class RankSet {
+ public:
+  void Reset(int64_t ranks) { words_.assign(ranks / 64 + 1, 0), cursor_ = below_ = 0; }
+  void Flip(int32_t rank, int sign) {
+    words_[rank >> 6] ^= uint64_t{1} << (rank & 63), below_ += rank < cursor_ ? sign : 0;
+  }
+  // The least member from `rank` on. There must be one.
+  int32_t From(int32_t rank) const {
+    uint64_t word = words_[rank >> 6] >> (rank & 63);
+    while (!word) rank = (rank | 63) + 1, word = words_[rank >> 6];
+    return rank + __builtin_ctzll(word);
+  }
+  // The member that has `place` members below it.
+  int32_t Select(int32_t place) {
+    for (; below_ > place; --below_) cursor_ = UpTo(cursor_ - 1);
+    for (cursor_ = From(cursor_); below_ < place; ++below_) cursor_ = From(cursor_ + 1);
+    return cursor_;
+  }
+
+ private:
+  int32_t UpTo(int32_t rank) const {
+    uint64_t word = words_[rank >> 6] << (63 - (rank & 63));
+    while (!word) rank = (rank & ~63) - 1, word = words_[rank >> 6];
+    return rank - __builtin_clzll(word);
+  }
+
+  std::vector<uint64_t> words_;
+  int32_t cursor_, below_;
+};
+
+// What all tiles share. A tile's elements lie in a box, and offsets count within that.
+struct Layout {
+  // Counted from the window before the move, as offsets: the taps that it leaves and enters.
+  struct Move {
+    std::vector<int32_t> left, entered;
+  };
+
+  explicit Layout(const Windows& w) : axes{w.depth, w.height, w.width} {
+    for (int at = 0; at < 3; ++at) {
+      const Axis& a = axes[at];
+      // Neighbouring tiles both sort what they share, which must stay the smaller part.
+      const int64_t least = at == 0 ? 1 : w.height.window > 1 ? 32 : at == 1 ? 1 : 1024;
+      const int64_t wanted = at == 0 ? 1 : std::max(2 * (a.extent() - 1) / a.stride, least);
+      tiles[at] = CeilDiv(a.out, wanted), results[at] = CeilDiv(a.out, tiles[at]);
+      box[at] = (results[at] - 1) * a.stride + a.extent();
+    }
+    for (int64_t number = 0; number < w.depth.window * w.height.window * w.width.window; ++number) {
+      const int64_t row = number / w.width.window;
+      if (!w.footprint.empty() && w.footprint[number] != '1') continue;
+      taps.push_back(Offset({row / w.height.window * w.depth.dilation,
+                             row % w.height.window * w.height.dilation,
+                             number % w.width.window * w.width.dilation}));
+    }
+    across = results[2] > 1 ? MoveBy(w.width.stride) : Move{};
+    down = results[1] > 1 ? MoveBy(w.height.stride * box[2]) : Move{};
+  }
+
+  int64_t Offset(Triple at) const { return (at[0] * box[1] + at[1]) * box[2] + at[2]; }
+
+  Move MoveBy(int32_t step) const {
+    Move move;
+    for (const int32_t tap : taps) {
+      if (!std::binary_search(taps.begin(), taps.end(), tap - step)) move.left.push_back(tap);
+      if (!std::binary_search(taps.begin(), taps.end(), tap + step))
+        move.entered.push_back(tap + step);
+    }
+    return move;
+  }
+
+  // The winner that names the tap at `offset` from a window's start.
+  int32_t Winner(int32_t offset) const {
+    int32_t winner = 0;
+    for (int at = 2; at >= 0; offset /= box[at--]) {
+      winner |= offset % box[at] / axes[at].dilation << axes[at].shift;
+    }
+    return winner;
+  }
+
+  std::array<Axis, 3> axes;
+  Triple tiles, results, box;
+  std::vector<int32_t> taps;
+  Move across, down;
+};
+
+class Tile {
+ public:
+  Tile(const Layout& layout, const Medians& medians, int64_t channels)
+      : l_(layout), m_(medians), channels_(channels) {}
+
+  // Rows are walked in alternate directions, so that the window never starts afresh.
+  void Run(int64_t sample, int64_t channel, Triple first) {
+    const auto& [depth, height, width] = l_.axes;
+    const int64_t rows = std::min(l_.results[1], height.out - first[1]);
+    const int64_t columns = std::min(l_.results[2], width.out - first[2]);
+    if (rows <= 0 || columns <= 0) return;
+    Load(m_.keys + sample * depth.size * height.size * width.size * channels_ + channel, first);
+    Rank();
+    int64_t x = 0, at = 0;
+    Flip(l_.taps, at, 1);
+    for (int64_t y = 0, way = 1;; way = -way) {
+      const int64_t row = (sample * depth.out + first[0]) * height.out + first[1] + y;
+      for (int64_t done = 1;; ++done, x += way) {
+        Write((row * width.out + first[2] + x) * channels_ + channel, at);
+        if (done == columns) break;
+        const int64_t from = way > 0 ? at : at - width.stride;
+        Flip(l_.across.left, from, -way), Flip(l_.across.entered, from, way);
+        at += way * width.stride;
+      }
+      if (++y == rows) break;
+      Flip(l_.down.left, at, -1), Flip(l_.down.entered, at, 1);
+      at += height.stride * l_.box[2];
+    }
+  }
+
+ private:
+  struct Element {
+    int32_t key, offset;
+  };
+
+  void Load(const int32_t* keys, Triple first) {
+    const auto source = [&](int at, int64_t step) {
+      const int64_t position = first[at] * l_.axes[at].stride - l_.axes[at].low + step;
+      return position < l_.axes[at].stop ? position : -1;
+    };
+    sorted_.resize(l_.box[0] * l_.box[1] * l_.box[2]);
+    int32_t offset = 0;
+    for (int64_t row = 0; row < l_.box[0] * l_.box[1]; ++row) {
+      const int64_t z = source(0, row / l_.box[1]), y = source(1, row % l_.box[1]);
+      const int64_t start = (z * l_.axes[1].size + y) * l_.axes[2].size;
+      for (int64_t column = 0; column < l_.box[2]; ++column, ++offset) {
+        const int64_t x = source(2, column);
+        sorted_[offset] = {(z | y | x) < 0 ? Medians::kAbsent : keys[(start + x) * channels_],
+                           offset};
+      }
+    }
+  }
+
+  // A radix sort. It is stable, so of equal elements the first has the lowest rank.
+  void Rank() {
+    const auto digit = [](Element e, int place) { return (e.key ^ 0x80000000u) >> 8 * place & 255; };
+    const int32_t size = sorted_.size();
+    int32_t starts[4][256] = {};
+    for (const Element e : sorted_) {
+      for (int place = 0; place < 4; ++place) ++starts[place][digit(e, place)];
+    }
+    spare_.resize(size), ranks_.resize(size);
+    for (int place = 0; place < 4; ++place) {
+      int32_t* const next = starts[place];
+      if (next[digit(sorted_[0], place)] == size) continue;
+      std::exclusive_scan(next, next + 256, next, 0);
+      for (const Element e : sorted_) spare_[next[digit(e, place)]++] = e;
+      sorted_.swap(spare_);
+    }
+    for (int32_t rank = 0; rank < size; ++rank) ranks_[sorted_[rank].offset] = rank;
+    numbers_ = {FirstWith(Medians::kAbsent + 1), FirstWith(Medians::kNaN)};
+    window_.Reset(size), absent_ = nans_ = 0;
+  }
+
+  int32_t FirstWith(int32_t key) const {
+    const auto is_less = [key](Element e) { return e.key < key; };
+    return std::partition_point(sorted_.begin(), sorted_.end(), is_less) - sorted_.begin();
+  }
+
+  void Flip(const std::vector<int32_t>& taps, int64_t at, int sign) {
+    const int32_t* const ranks = ranks_.data() + at;
+    for (const int32_t tap : taps) window_.Flip(ranks[tap], sign);
+    if (numbers_.size() == static_cast<int64_t>(ranks_.size())) return;
+    int32_t absent = 0, nans = 0;
+    for (const int32_t tap : taps) {
+      absent += ranks[tap] < numbers_.begin, nans += ranks[tap] >= numbers_.end;
+    }
+    absent_ += sign * absent, nans_ += sign * nans;
+  }
+
+  void Write(int64_t to, int32_t at) {
+    const int32_t count = l_.taps.size() - absent_;
+    int32_t rank = 0;
+    if (count) rank = nans_ ? window_.From(numbers_.end) : window_.Select(absent_ + (count - 1) / 2);
+    for (int half = 0; half < 2; ++half) {
+      if (half && count && count % 2 == 0 && !nans_) rank = window_.From(rank + 1);
+      const int32_t key = m_.middles[half][to] = count ? sorted_[rank].key : 0;
+      if (!m_.winners[half]) continue;
+      const bool may_tie = count && rank > 0 && sorted_[rank - 1].key == key;
+      const int32_t first = may_tie ? window_.From(FirstWith(key)) : rank;
+      m_.winners[half][to] = count ? l_.Winner(sorted_[first].offset - at) : -1;
+    }
+  }
+
+  const Layout& l_;
+  const Medians& m_;
+  const int64_t channels_;
+  std::vector<Element> sorted_, spare_;
+  std::vector<int32_t> ranks_;  // by offset
+  Range numbers_;               // the ranks between those of absent elements and those of NaN
+  RankSet window_;
+  int32_t absent_, nans_;  // in the window
+};
+
+}  // namespace
+
+Job MedianJob(const Windows& w, const Medians& medians) {
+  const Layout layout(w);
+  const int64_t channels = w.channels;
+  const auto run = [=](Range tasks) {
+    Tile tile(layout, medians, channels);
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      Triple first;
+      int64_t rest = task / channels;
+      for (int at = 2; at >= 0; rest /= layout.tiles[at--]) {
+        first[at] = rest % layout.tiles[at] * layout.results[at];
+      }
+      tile.Run(rest, task % channels, first);
+    }
+  };
+  return {w.batch * layout.tiles[0] * layout.tiles[1] * layout.tiles[2] * channels, run};
+}
+
+}  // namespace jaxpool

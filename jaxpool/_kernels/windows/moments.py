@@ -1,0 +1,114 @@
+"""The variance and the weighted mean of windows: their problem, and their portable kernel."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpool._core import merging, scaling
+from jaxpool._core.groups import Groups, Reduction, guarded
+from jaxpool._core.types import Shape
+from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
+from jaxpool._kernels.windows import stages
+from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._statistics import variance
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WindowMoments(WindowSummary):
+    """The operands are `x` and, unless the axes are whole, any mask or weights.
+
+    Whole axes have two more results: the mean, and what its rounding left out.
+    """
+
+    name: str  # "mean", which has weights; "var"; or "std"
+    ddof: float = 0
+    eps: float = 0
+
+    def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+        return super().results(step, shapes) * (3 if self.is_whole else 1)
+
+    def sum(self, run: Run, terms: Array) -> Array:
+        sums = dataclasses.replace(self.windows(Reduction.SUM), is_in_formula=True)
+        return sums.pool(run, terms)
+
+    def tangent(
+        self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        if self.is_whole:
+            result, mean, residual = found = run(step, self, *primals)
+            count = jnp.asarray(self.area).astype(self.dtype)
+            halves = (primals[0] / 2 - mean / 2) - residual / 2
+            centred, root = self.sum(linear, changes[0] * halves), self.name == "std"
+            change = variance.tangent(centred, count, self.ddof, result if root else None)
+            return found, [change, self.sum(linear, changes[0]) / count, None]
+        if self.name == "mean":
+            (mean,) = run(step, self, *primals)
+            return [mean], [self._change_of_mean(run, mean, *primals, *changes)]
+        # This needs each stage's centres, which the native kernel does not have.
+        varying = {at: change for at, change in enumerate(changes) if change is not None}
+
+        def of_varying(own: dict[int, Array]) -> list[Array]:
+            return portable(run, self, *(own.get(at, array) for at, array in enumerate(primals)))
+
+        return jax.jvp(of_varying, ({at: primals[at] for at in varying},), (varying,))
+
+    def _change_of_mean(
+        self, run: Run, mean: Array, x: Array, weights: Array, of_x: Array | None,
+        of_weights: Array | None,
+    ) -> Array:  # fmt: skip
+        terms = []
+        if of_x is not None:
+            terms += [self.sum(run, jnp.where(weights == 0, 0, of_x) * weights)]
+        if of_weights is not None:
+            terms += [self.sum(run, of_weights * guarded(x, weights))]
+            terms += [-mean * self.sum(run, of_weights)]
+        mass = scaling.nonzero(self.sum(run, weights))
+        return scaling.quotient(functools.reduce(jnp.add, terms), mass)
+
+
+@dataclasses.dataclass(frozen=True)
+class _WholeAxes(Groups):
+    run: Run
+    problem: WindowMoments
+
+    def reduce(self, reduction: Reduction, x: Array) -> Array:
+        if reduction is Reduction.SUM:
+            return self.problem.sum(self.run, x)
+        return self.problem.windows(reduction).pool(self.run, x)
+
+    def count(self) -> Array:
+        return jnp.asarray(self.problem.area)
+
+    def zeroed(self, x: Array) -> Array:
+        return x
+
+    def expand(self, pooled: Array) -> Array:
+        return pooled
+
+
+def portable(
+    run: Run, problem: WindowMoments, x: Array, weights: Array | None = None
+) -> list[Array]:
+    merge = merging.VALUES if problem.name == "mean" else variance.moments(problem.eps)
+    if problem.is_whole:
+        totals = _WholeAxes(run, problem).merged(merge, x)
+    else:
+        totals = merging.totals(stages.merged(problem, merge, _elements(merge, x, weights)))
+    if problem.name == "mean":
+        return [totals.sums[0] / scaling.nonzero(totals.mass)]
+    result = variance.finished(totals, problem.name == "std", problem.ddof, problem.eps)
+    return [result, *(variance.mean_and_residual(totals, problem.eps) if problem.is_whole else ())]
+
+
+def _elements(merge: merging.Merge, x: Array, weights: Array | None) -> merging.Partial:
+    if weights is None:
+        return merging.elements(merge, x)
+    if weights.dtype == bool:
+        elements = merging.elements(merge, jnp.where(weights, x, 0))
+        return elements._replace(mass=weights.astype(x.dtype))
+    return merging.elements(merge, guarded(x, weights), weights)

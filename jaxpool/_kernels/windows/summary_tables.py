@@ -1,0 +1,94 @@
+"""Which kernel computes each of the windows' other statistics, and why."""
+
+import functools
+import math
+
+from jaxpool._kernels.common import choice
+from jaxpool._kernels.common.choice import (
+    Table,
+    always,
+    cannot,
+    leaves,
+    native,
+    reference,
+    slower,
+    takes_only,
+    xla,
+)
+from jaxpool._kernels.common.problem import OneKernel
+from jaxpool._kernels.native.calls import Native
+from jaxpool._kernels.windows import median, moments, power_sums, summary
+from jaxpool._kernels.windows import native as cpp
+from jaxpool._kernels.windows import native_whole_axes as cpp_whole
+from jaxpool._kernels.windows.table import (
+    FOOTPRINT_IN_CPP,
+    GEOMETRY_IN_CPP,
+    has_wide_boundary,
+    on_a_padded_copy,
+)
+
+_WIDEST_MEDIAN = 2**20  # as in src/handlers/windows.h
+_STAGES = "shifted slices, joined in stages"
+_FLOAT32_IN_CPP = (
+    choice.NEEDS_A_CPU,
+    *GEOMETRY_IN_CPP,
+    takes_only("float32"),
+    choice.NEEDS_THE_LIBRARY,
+    choice.NEEDS_ONE_DEVICE,
+)
+
+FOLDS: Table = (
+    leaves(always, "there is no native kernel for this statistic"),
+    reference(always, lambda _: OneKernel(_STAGES, summary.in_stages)),
+)
+
+MOMENTS: Table = (
+    on_a_padded_copy(has_wide_boundary),
+    *_FLOAT32_IN_CPP,
+    FOOTPRINT_IN_CPP,
+    native(
+        lambda r: cpp_whole.applies(r.problem),
+        lambda r: Native(functools.partial(cpp_whole.moments, r.run)),
+    ),
+    leaves(lambda r: r.problem.is_whole, "its sums choose their own kernels"),
+    native(always, lambda _: Native(cpp.moments)),
+    reference(
+        always,
+        lambda r: OneKernel(
+            "two passes" if r.problem.is_whole else _STAGES,
+            functools.partial(moments.portable, r.run),
+        ),
+    ),
+)
+
+MEDIANS: Table = (
+    *_FLOAT32_IN_CPP,
+    cannot(
+        lambda r: math.prod(max(a.extent, a.period) for a in r.problem.axes) > _WIDEST_MEDIAN,
+        f"the native median takes windows that span up to {_WIDEST_MEDIAN} elements",
+    ),
+    slower(lambda r: r.problem.tap_count <= 25, "XLA sorts small windows a vector at a time"),
+    native(always, lambda _: Native(cpp.medians)),
+    reference(
+        always,
+        lambda _: OneKernel(
+            f"a sorting network for up to {median.LARGEST_NETWORK} taps, and else counts of them",
+            median.portable,
+        ),
+    ),
+)
+
+POWER_SUMS: Table = (
+    leaves(always, "its passes choose their own kernels"),
+    xla(
+        lambda r: r.tuned_for in ("gpu", "tpu"),
+        lambda _: OneKernel("one reduction of peaks and sums", power_sums.in_one_pass),
+    ),
+    reference(
+        always,
+        lambda r: OneKernel(
+            "the plain sum, and the peak where that leaves the range of floats",
+            functools.partial(power_sums.plain_sum_first, r.run),
+        ),
+    ),
+)
