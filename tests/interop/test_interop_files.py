@@ -15,7 +15,7 @@ from support.conformance import assert_close, assert_same, random_values
 from jaxpool import PoolSpec, interop
 from jaxpool.interop import from_lbann, from_onnx, from_openvino, from_torch, pooling_layers
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "cases"
 NETS = {
     "dlprimitives": CASES / "net_dlprimitives.json",
     "lbann": CASES / "net_lbann.prototext",

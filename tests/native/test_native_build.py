@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parents[1] / "hatch_build.py"
+SCRIPT = Path(__file__).parents[2] / "hatch_build.py"
 # A compiler that prints its version, or writes an object and counts it.
 COMPILER = """
 import pathlib, sys

@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import numpy as np
-from support import oracle
 
 OPTIONS = {"window_shape": (3, 3), "strides": 2, "padding": 1}
 X = np.float32(np.random.default_rng(0).integers(0, 3, (1, 15, 6, 2)))
@@ -38,6 +37,8 @@ def work(rank, port):
 
 
 def test_gradient_is_exact():
+    from support import oracle  # which the workers cannot import
+
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

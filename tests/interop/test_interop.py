@@ -25,7 +25,7 @@ from jaxpool.interop import (
 )
 
 # The test vectors of artyom-beilis/dlprimitives, which are not part of this repository.
-DLPRIMITIVES = Path(__file__).parents[2] / "shared" / "dlprimitives"
+DLPRIMITIVES = Path(__file__).parents[3] / "shared" / "dlprimitives"
 
 
 @pytest.mark.parametrize("case", recorded.cases("mnn"))
