@@ -1,9 +1,5 @@
 """The generalised mean."""
 
-import functools
-from collections.abc import Sequence
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,7 +7,7 @@ from jaxpool._core import checks, dtypes, masks, scaling, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.geometry import pooled_shape
 from jaxpool._core.types import Implementation, Ints, Values
-from jaxpool._kernels.windows import power_sums
+from jaxpool._kernels.windows.power_sums import PowerSums
 from jaxpool._ops.global_pool import plan_whole_axes
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
@@ -19,7 +15,6 @@ from jaxpool._window.groups import WindowGroups
 from jaxpool._window.plan import Plan
 
 _MAX_PRODUCT = 16  # whole exponents up to this are multiplied out
-Pair = tuple[Array, Array]
 
 
 def _exponent(p: Scalar) -> float | Array:
@@ -28,46 +23,15 @@ def _exponent(p: Scalar) -> float | Array:
     return int(p.value) if p.value % 1 == 0 and p.value <= _MAX_PRODUCT else float(p.value)
 
 
-def _floored(groups: WindowGroups, x: Array, eps: float) -> Array:
-    wide = groups.zeroed(x.astype(dtypes.working(x.dtype)))
-    return jnp.where(wide < eps, eps, wide)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _scale_and_sum(plan: Plan, eps: float, x: Array, p: Scalar, mask: Array | None) -> Pair:
-    """Relative to the peak, on which the result does not depend, no power can overflow."""
-    groups, exponent = WindowGroups(plan, x.ndim, mask), _exponent(p)
-    x, whole = x.astype(dtypes.working(x.dtype)), exponent if isinstance(exponent, int) else None
-    operands = [x, jnp.ones((1,) * x.ndim, bool) if mask is None else mask]
+def _scale_and_sum(groups: WindowGroups, eps: float, x: Array, p: Scalar) -> list[Array]:
+    """Relative to the scale, no power can overflow."""
+    exponent = _exponent(p)
+    whole = exponent if isinstance(exponent, int) else None
+    operands = [x, jnp.ones((1,) * x.ndim, bool) if groups.mask is None else groups.mask]
     if not whole:
         operands.append(lax.broadcast_to_rank(jnp.asarray(exponent, x.dtype), x.ndim))
-    problem = power_sums.PowerSums(axes=plan.axes, dtype=x.dtype, floor=eps, p=whole)
-    scale, total = groups.run(problem.first_step, problem, *operands)
-    return scale, total
-
-
-@_scale_and_sum.defjvp
-def _at_a_fixed_scale(
-    plan: Plan, eps: float, primals: tuple[Array, Scalar, Array | None], tangents: Sequence[Array]
-) -> tuple[Pair, Pair]:
-    x, p, mask = primals
-    groups = WindowGroups(plan, x.ndim, mask)
-
-    # The backward pass takes the powers again, so that nothing but the input is saved.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def summed(x: Array, p: Scalar, scale: Array) -> Array:
-        floored = _floored(groups, x, eps)
-        floored = floored if mask is None else jnp.where(mask, floored, scale)
-        powers = power_sums.powers(floored, _exponent(p), scale)
-        return groups.zeroed(powers).sum(plan.positions, keepdims=True)
-
-    if isinstance(_exponent(p), int):
-        scale, total = _scale_and_sum(plan, eps, x, p, mask)
-    else:  # a large `p` would magnify the rounding of a peak that came from its logarithm
-        scale = scaling.norm_scale(groups.max(lax.stop_gradient(_floored(groups, x, eps))))
-        total = summed(x, p, scale)
-    change = jax.jvp(lambda x, p: summed(x, p, scale), (x, p), tuple(tangents[:2]))[1]
-    return (scale, total), (jnp.zeros_like(scale), change)
+    problem = PowerSums(axes=groups.axes, dtype=x.dtype, floor=eps, p=whole)
+    return groups.run(problem.first_step, problem, *operands)
 
 
 @compiled
@@ -82,8 +46,9 @@ def _gem(
             return jnp.zeros(pooled_shape(x.shape, plan.axes), dtype)
         if not isinstance(p, Constant):
             x, p = sharding.vary_together(x, jnp.expand_dims(p.astype(wide), plan.positions))
-        scale, total = _scale_and_sum(plan, eps, x.astype(dtype), p, mask)
-        mean = total / WindowGroups(plan, x.ndim, mask).divisors().astype(wide)
+        groups = WindowGroups(plan, x.ndim, mask)
+        scale, total = _scale_and_sum(groups, eps, groups.zeroed(x.astype(wide)), p)
+        mean = jnp.where(groups.count() == 0, 0, total / groups.divisors().astype(wide))
         root = scaling.nonzero(mean) ** (1 / _exponent(p))
         return jnp.where(mean == 0, 0, scale * root).astype(dtype)
 

@@ -173,7 +173,8 @@ class WindowGroups(Groups):
         present = jnp.ones((1,) * x.ndim, bool) if self.present is None else self.present
         if name == "median" and (self.overlap or surely_at_most(self.plan.area, LARGEST_NETWORK)):
             is_full = self.present is None and not any(a.extended.is_padded for a in self.axes)
-            problem, count = self._summary(WindowMedians, x), [] if is_full else [self._counts()]
+            problem = self._summary(WindowMedians, x, has_counts=not is_full)
+            count = [] if is_full else [lax.broadcast_to_rank(self.count(), x.ndim)]
             return {name: median(self.run, problem, x, present, *count)}
         if name == "prod" and self.overlap:
             return {name: self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))}
@@ -185,10 +186,6 @@ class WindowGroups(Groups):
             )
             return {name: moments.pool(self.run, x, *([] if weights is None else [weights]))}
         return {}
-
-    def _counts(self) -> Array:
-        """With the result's rank."""
-        return lax.broadcast_to_rank(self.count(), self.at[0].ndim)
 
     def may_be_empty(self) -> bool:
         plan = self.plan

@@ -17,10 +17,11 @@ WIDTH = {
 UNIT = WIDTH | {"size": 1, "out": 1, "window": 1, "stride": 1, "stop": 1, "field": 0}
 WINDOWS = {
     "step": "extreme", "mode": "max", "batch": 1, "channels": 1, "divisor": 0.0,
-    "depth": UNIT, "height": UNIT, "width": WIDTH, "footprint": "", "moment": "none",
+    "depth": UNIT, "height": UNIT, "width": WIDTH, "footprint": "",
 }  # fmt: skip
 ROWS = {"step": "total", "mode": "last", "batch": 1, "rows": 4, "groups": 2, "features": 1}
 X, IDS = np.arange(4, dtype=np.float32), np.int32([0, 0, 1, 1])
+KEYS = 2 * IDS + 1
 PAIR = (2, "float32")
 
 
@@ -58,7 +59,17 @@ def placement(operands=(X, IDS), results=(PAIR,), **changes):
     return call("placement", operands, results, ROWS | changes)
 
 
-@pytest.mark.parametrize("run", [windows, winners, segments, placement])
+def moments(weights=(0, 1, 0, 1), **changes):
+    own = {"step": "total", "mode": "sum", "moment": "mean", "ddof": 0.0, "eps": 0.0}
+    return windows("moments", (X, np.float32(weights)), **own | changes)
+
+
+def medians(keys=KEYS, results=((4, "int32"),), **changes):
+    own = {"step": None, "mode": None, "winners": False}
+    return windows("medians", (keys,), results, **own | changes)[:2]
+
+
+@pytest.mark.parametrize("run", [windows, winners, segments, placement, moments, medians])
 def test_the_calls_that_the_others_spoil_are_good(run):
     assert_same(run(), [1, 3])
 
@@ -91,10 +102,9 @@ def test_an_axis(change, message):
     [
         ({"footprint": "1"}, "does not match the window"),
         ({"footprint": "10", "step": "total", "mode": "mean"}, "takes no mean"),
-        ({"moment": "std"}, "needs the mean"),
     ],
 )
-def test_footprints_and_moments(change, message):
+def test_footprints(change, message):
     with pytest.raises(Exception, match=f"jaxpool: .*{message}"):
         windows(**change)
 
@@ -108,6 +118,15 @@ SEGMENT_WINNERS = {"handler": "segments_winners", "step": "extreme_and_winner", 
     ("run", "change", "message"),
     [
         (windows, {"digest": "0123"}, "another version"),
+        (moments, {"weights": [1, 1]}, "weights have the wrong shape"),
+        (moments, {"mode": "mean"}, "needs the sum"),
+        (moments, {"results": [(2, "float16")]}, "needs the sum"),
+        (moments, {"moment": "skew"}, "unknown moment"),
+        (medians, {"keys": X}, "must be int32"),
+        (medians, {"keys": IDS[:3]}, "do not match the input"),
+        (medians, {"winners": True}, "do not match the result"),
+        (medians, {"width": WIDTH | {"dilation": 2**30}}, "too large"),
+        (medians, {"width": WIDTH | {"boundary": "wrap"}}, "no bins or boundary"),
         (windows, {"digest": None}, "another version"),
         (windows, {"depth": None}, "missing: depth"),
         (windows, {"depth": 1}, "wrong type: depth"),

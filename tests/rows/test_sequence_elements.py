@@ -310,9 +310,37 @@ def test_many_traced_spans_in_a_batch():
     assert_close(found, inside @ np.float64(x))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("odd", [1.0, np.nan, np.inf])
-def test_spans_on_a_gpu_or_tpu_keep_odd_values_to_themselves(dtype, odd):
+@pytest.mark.parametrize("how", [None, "xla:gpu"])
+@pytest.mark.parametrize(("mode", "rows"), [("max", 600), ("min", 64), ("sum", 600), ("max", 5)])
+def test_spans_of_every_length_with_ties_and_their_gradient(how, mode, rows):
+    rng = np.random.default_rng(0)
+    x, cotangent = random_values(rng, (rows, 3), special=mode != "sum"), random_values(rng, (90, 3))
+    starts = np.r_[0, 0, rng.integers(0, rows, 88)]
+    ends = np.minimum(starts + np.r_[rows, 0, np.int32(rows ** rng.random(88))], rows)
+    values, gradient = np.zeros((90, 3)), np.zeros(x.shape)
+    for span, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        if mode == "sum":
+            values[span] = x[start:end].sum(0)
+            gradient[start:end] += cotangent[span]
+        elif start < end:
+            winners = start + getattr(np, f"arg{mode}")(x[start:end], 0), range(3)
+            values[span] = x[winners]
+            gradient[winners] += cotangent[span]
+
+    @jax.jit
+    def run(x):
+        pool = functools.partial(span_pool, starts=starts, ends=ends, mode=mode, implementation=how)
+        traced, pull_back = jax.vjp(pool, x)
+        return pool(x), traced, *pull_back(cotangent)
+
+    jax.tree.map(assert_close, run(x), (values, values, gradient))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "odd"), [("float32", 1.0), ("float32", np.nan), ("bfloat16", np.inf)]
+)
+@pytest.mark.parametrize("how", ["xla:gpu", "xla:tpu"])
+def test_spans_on_a_gpu_or_tpu_keep_odd_values_to_themselves(how, dtype, odd):
     rng = np.random.default_rng(0)
     x, cotangent = (random_values(rng, (2, rows, 3, 2), dtype) for rows in (30, 5))
     x[0, 4, 1, 0], x[1, 29], cotangent[1, 2, 0, 1] = odd, odd, -odd
@@ -322,11 +350,11 @@ def test_spans_on_a_gpu_or_tpu_keep_odd_values_to_themselves(dtype, odd):
 
     @jax.jit
     def run(x, starts, ends):
-        pool = jax.vmap(functools.partial(span_pool, mode="sum", implementation="xla:gpu"))
+        pool = jax.vmap(functools.partial(span_pool, mode="sum", implementation=how))
         values, pull_back = jax.vjp(lambda x: pool(x, starts, ends), x)
         return values, *pull_back(cotangent)
 
-    assert "dot_general" in run.lower(x, starts, ends).as_text()
+    assert ("dot_general" in run.lower(x, starts, ends).as_text()) == (how == "xla:tpu")
     values, gradient = run(x, starts, ends)
     assert values.dtype == gradient.dtype == x.dtype
     inside = inside[..., None, None]

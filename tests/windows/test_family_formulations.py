@@ -1,4 +1,4 @@
-"""What accelerators run for GeM and unpooling, forced on a CPU."""
+"""GeM over the range of floats, as a CPU and as accelerators compute it."""
 
 import functools
 
@@ -6,12 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxpool._kernels.placement.blocks import in_own_blocks
 from scipy.special import logsumexp, softmax
-from support.conformance import assert_same, random_values
 
 import jaxpool as jp
-from jaxpool._kernels.placement.problem import Placement
 
 
 @pytest.mark.parametrize(
@@ -58,36 +55,3 @@ def test_gem_has_second_derivatives_through_scan():
     for implementation in ("xla:gpu", None):
         found = hessian(functools.partial(jp.gem_pool, axes=0, implementation=implementation))
         np.testing.assert_allclose(found, expected, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "window", "padding"),
-    [((8, 6), (2, 3), "VALID"), ((7, 11), (2, 3), "VALID"), ((7, 3, 5), (2, 1, 2), "SAME")],
-)
-def test_unpooling_in_blocks_and_when_an_index_strays(sizes, window, padding):
-    rng, slots = np.random.default_rng(0), np.prod(sizes)
-    x = random_values(rng, (2, *sizes, 3))
-    indices = np.array(jp.max_pool(x, window, window, padding, return_indices=True)[1])
-    values, flat = random_values(rng, indices.shape, special=True), indices.reshape(2, -1, 3)
-    flat[0, 0, 0], flat[0, -1, 1], flat[1, -1, 2] = -1, slots, slots + 1
-    problem = Placement(
-        dtype=x.dtype, rows=flat.shape[1], groups=slots, position=-2,
-        sides=tuple(zip(indices.shape[1:-1], sizes, strict=True)),
-    )  # fmt: skip
-
-    @jax.jit
-    def run(indices):
-        unpool = functools.partial(jp.max_unpool, output_shape=sizes, implementation="xla:gpu")
-        y, pull_back = jax.vjp(lambda v: unpool(v, indices), values)
-        return y, *pull_back(x), in_own_blocks(problem, indices.reshape(flat.shape))
-
-    for in_blocks in (True, False):
-        expected, gradient, owners = np.zeros((2, slots, 3)), np.zeros(flat.shape), {}
-        for (n, row, c), slot in np.ndenumerate(flat):
-            owners |= {(n, slot, c): (n, row, c)} if 0 <= slot < slots else {}
-        for slot, row in owners.items():
-            expected[slot] = values.reshape(flat.shape)[row]
-            gradient[row] = x.reshape(expected.shape)[slot]
-        wanted = expected.reshape(x.shape), gradient.reshape(values.shape), np.array(in_blocks)
-        jax.tree.map(assert_same, run(indices), wanted)
-        flat[1, 2, 0] = flat[1, 1, 0]

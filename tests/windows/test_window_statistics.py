@@ -126,10 +126,11 @@ def test_long_windows_and_large_footprints(mode):
     rng = np.random.default_rng(1)
     x = np.float32(rng.choice([-1.25, 0.75, 1, 1.125], (1, 260, 2)))
     stride = 4 if mode in ("std", "prod") else 3
-    filter_oracle.check(mode, x, window_shape=(71,), strides=stride, padding=[(9, 40)])
+    counted = {"count_include_pad": True} if mode == "mean" else {}
+    filter_oracle.check(mode, x, window_shape=(71,), strides=stride, padding=[(9, 40)], **counted)
     if mode != "prod":
         footprint, x = rng.random((11, 9)) < 0.8, x.reshape(1, 20, 13, 2)
-        options = {"strides": 2, "padding": [(3, 3)] * 2, "boundary": ["wrap", None]}
+        options = {"strides": 2, "padding": [(3, 3)] * 2, "boundary": ["wrap", None]} | counted
         filter_oracle.check(mode, x, window_shape=(11, 9), footprint=footprint, **options)
 
 
@@ -209,7 +210,7 @@ def test_blur_is_scipys_correlation(formulation, sides, boundary):
         ({"weights": np.ones(4)}, "`weights` of shape"),
         ({"ddof": 1, "mode": "mean"}, "`ddof` applies to std and var"),
         ({"eps": -1}, "`eps` must be 0 or more"),
-        ({"mode": "median", "implementation": "native"}, "no native kernel for this"),
+        ({"mode": "prod", "implementation": "native"}, "no native kernel for this"),
         ({"lengths": 3}, "`lengths` needs one pooled axis"),
         ({"mode": "median", "window_shape": 300, "padding": "SAME"}, "a median's at most"),
     ],
@@ -231,3 +232,39 @@ def test_bad_arguments(options, message):
 )
 def test_a_spec_survives_being_stored(spec):
     assert PoolSpec.from_dict(spec.to_dict()) == spec
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("max", {"padding": [(7, 7), (9, 2)]}),
+        (
+            "min",
+            {"padding": [(0, 0)] * 2, "strides": 2, "mask": IMAGE.repeat(2, 0).repeat(2, 1) > -1},
+        ),
+        ("sum", {"padding": [(7, 7)] * 2, "dilation": (1, 2), "boundary": "edge"}),
+    ],
+)
+def test_a_large_footprint_goes_by_its_runs(mode, options):
+    radii = np.hypot(*np.ogrid[-7:8, -7:8])
+    ring, rng = (radii <= 7) & (radii >= 1), np.random.default_rng(0)
+    assert "each run" in jaxpool.explain(PoolSpec(mode, (15, 15), footprint=ring), (40, 40, 1))
+    x = np.float32(rng.integers(-40, 40, (1, 18, 22, 2)))
+    if mode != "sum":  # so that padding and masked elements tie with the others
+        x[..., 1] = -np.inf if mode == "max" else np.inf
+    options = {"strides": 1} | {
+        k: v[None, ..., None] if k == "mask" else v for k, v in options.items()
+    }
+    filter_oracle.check(mode, x, window_shape=(15, 15), footprint=ring, **options)
+
+
+@pytest.mark.parametrize("how", ["xla:cpu", "xla:gpu"])
+@pytest.mark.parametrize(
+    ("mode", "window", "stride", "dilation"),
+    [("mean", 103, 1, 1), ("sum", 90, 4, 2), ("max", 103, 3, 1), ("max", 1100, 1100, 1)],
+)
+def test_long_windows_in_stages_and_in_pieces(how, mode, window, stride, dilation):
+    x = np.float32(np.random.default_rng(0).integers(-50, 50, (1, 2300, 1)))
+    options = {"strides": stride, "dilation": dilation, "padding": [(30, -7)]}
+    options |= {"count_include_pad": False} if mode == "mean" else {}
+    filter_oracle.check(mode, x, how, window_shape=(window,), **options)

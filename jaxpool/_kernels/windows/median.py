@@ -8,7 +8,6 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,7 +17,7 @@ from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common import fences
-from jaxpool._kernels.common.problem import Run, Step
+from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
 from jaxpool._kernels.windows import boundaries, listed, taps, winners
 from jaxpool._kernels.windows.listed import Tap
 from jaxpool._kernels.windows.problem import Windows
@@ -30,20 +29,44 @@ LARGEST_NETWORK = 49
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WindowMedians(WindowSummary):
-    """From `x`, which elements are present, and any counts, to each window's two middle values.
+    """The operands are `x`, which elements are present, and the windows' counts if they differ."""
 
-    Without counts every tap is an element, and an odd number of taps has one middle value.
-    """
+    has_counts: bool
+    with_winners: bool = False  # further results: the first tap that holds each middle value
 
-    with_winners: bool = False  # those of the first elements that equal the values follow them
-
-    def middles(self, has_counts: bool) -> int:
-        return 1 if self.tap_count % 2 and not has_counts else 2
+    @property
+    def middles(self) -> int:
+        return 1 if self.tap_count % 2 and not self.has_counts else 2
 
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
-        kinds = [self.dtype] + [self.winner_dtype] * self.with_winners
-        count = self.middles(has_counts=len(shapes) == 3)
-        return [(self.pooled_shape(shapes[0]), kind) for kind in kinds for _ in range(count)]
+        kinds = [self.dtype] + [self.winner_dtype] * self.middles * self.with_winners
+        return [(self.pooled_shape(shapes[0]), kind) for kind in kinds]
+
+    def has_backward(self, step: Step) -> bool:
+        return True
+
+    def forward(
+        self, step: Step, run: Run, operands: Sequence[Array], vary: Sequence[bool] = ()
+    ) -> tuple[list[Array], list[Array]]:
+        found = run(step, dataclasses.replace(self, with_winners=True), *operands)
+        return found if self.with_winners else found[:1], found[1:]
+
+    def _at(self, step: Step, run: Run, change: Array, chosen: Sequence[Array]) -> Array:
+        drawn = dataclasses.replace(self.windows(Reduction.DRAWN), footprint=None)
+        return mean_of([run(step, drawn, change, winner)[0] for winner in chosen])
+
+    def backward(self, step: Step, run: Run, saved: Any, cotangent: Array) -> Changes:
+        return [self._at(Step.ROUTE, run, cotangent, saved)]
+
+    def tangent(
+        self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        found, chosen = self.forward(step, run, primals)
+        return found, [self._at(Step.PICK, linear, changes[0], chosen), *[None] * (len(found) - 1)]
+
+
+def mean_of(middles: Sequence[Array]) -> Array:
+    return middles[0] if len(middles) == 1 else middles[0] / 2 + middles[1] / 2
 
 
 def _comparisons(count: int) -> Iterator[tuple[int, int]]:
@@ -122,7 +145,7 @@ def portable(
 
     def middle(padded: Array) -> list[Array]:
         found = select(inside, padded, problem.tap_count if count is None else count)
-        return found[: problem.middles(count is not None)]
+        return found[: problem.middles]
 
     # With the padding written out first, XLA makes one kernel of a network, and not hundreds.
     inside = dataclasses.replace(problem, axes=tuple(map(taps.inside_padding, problem.axes)))
@@ -131,32 +154,12 @@ def portable(
         padded = taps.padded(padded, axis, np.inf)
     values = fences.on_any_platform(middle, padded)
     chosen = (_first_equal(problem, x, present, value) for value in values)
-    return [*values, *(chosen if problem.with_winners else ())]
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _middle(run: Run, problem: WindowMedians, x: Array, *rest: Array) -> list[Array]:
-    return run(Step.SUMMARY, problem, x, *rest)
-
-
-@_middle.defjvp
-def _middle_jvp(
-    run: Run, problem: WindowMedians, primals: Sequence[Array], tangents: Sequence[Array]
-) -> tuple[list[Array], list[Any]]:
-    """The winners come from the same call as the values."""
-    found = _middle(run, dataclasses.replace(problem, with_winners=True), *primals)
-    values, chosen = found[: len(found) // 2], found[len(found) // 2 :]
-    drawn = dataclasses.replace(problem.windows(Reduction.DRAWN), footprint=None)
-    changes: list[Any] = [run(Step.PICK, drawn, tangents[0], winner)[0] for winner in chosen]
-    if not problem.with_winners:
-        return values, changes
-    return found, changes + [np.zeros(winner.shape, jax.dtypes.float0) for winner in chosen]
+    return [mean_of(values), *(chosen if problem.with_winners else ())]
 
 
 def median(run: Run, problem: WindowMedians, x: Array, present: Array, *count: Array) -> Array:
-    """With all its derivatives."""
+    """The kernels know no boundary, so it is written out."""
     sizes = {axis.position: axis.size for axis in problem.axes}
     present = jnp.broadcast_to(present, resized(present.shape, sizes))
     x, present = (boundaries.extend(array, problem.axes) for array in (x, present))
-    middle = _middle(run, problem.extended, x, present, *count)
-    return middle[0] if len(middle) == 1 else middle[0] / 2 + middle[1] / 2
+    return problem.extended.pool(run, x, present, *count)

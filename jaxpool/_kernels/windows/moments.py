@@ -32,10 +32,6 @@ class WindowMoments(WindowSummary):
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
         return super().results(step, shapes) * (3 if self.is_whole else 1)
 
-    def sum(self, run: Run, terms: Array) -> Array:
-        sums = dataclasses.replace(self.windows(Reduction.SUM), is_in_formula=True)
-        return sums.pool(run, terms)
-
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:

@@ -18,7 +18,7 @@ from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.windows.masked import with_mask
-from jaxpool._kernels.windows.median import WindowMedians
+from jaxpool._kernels.windows.median import WindowMedians, mean_of
 from jaxpool._kernels.windows.moments import WindowMoments
 from jaxpool._kernels.windows.problem import Windows
 
@@ -40,7 +40,7 @@ def moments(_: Step, problem: WindowMoments, x: Array, weights: Array | None = N
     return cast(Array, calls.call("moments", attributes, Step.TOTAL, sums, x, each.astype(x.dtype)))
 
 
-def medians(_: Step, problem: WindowMedians, x: Array, present: Array, *count: Array) -> Results:
+def medians(_: Step, problem: WindowMedians, x: Array, present: Array, *counts: Array) -> Results:
     keys = ordering.keys(jnp.where(x == 0, 0, x))  # so that -0.0 ties with 0.0
     kernels, shape = (
         library.load(),
@@ -50,9 +50,8 @@ def medians(_: Step, problem: WindowMedians, x: Array, present: Array, *count: A
         jnp.where(present, keys, np.iinfo(np.int32).min), digest=kernels.digest,
         winners=np.bool_(problem.with_winners), **_attributes(problem, x.shape),
     )  # fmt: skip
-    wanted = problem.middles(bool(count))
-    values = ordering.floats(found[:wanted], x.dtype)
-    return *values, *found[2 : 2 + wanted].astype(problem.winner_dtype)
+    values = ordering.floats(found[: problem.middles], x.dtype)
+    return mean_of([*values]), *found[2 : 2 + problem.middles].astype(problem.winner_dtype)
 
 
 def rank(problem: Windows) -> int:

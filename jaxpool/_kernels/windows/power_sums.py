@@ -5,8 +5,10 @@ reads the input once with each partial sum carrying its own peak.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,7 +17,7 @@ from jaxpool._core import scaling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common import fences
-from jaxpool._kernels.common.problem import Run, Step
+from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
 from jaxpool._kernels.windows.summary import WindowSummary
 
 Partial = Sequence[Array]
@@ -58,7 +60,7 @@ def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int])
     return jnp.where(level == far, jnp.inf, jnp.minimum(jnp.exp(level / p), largest)), total
 
 
-def powers(x: Array, p: float | Array, scale: Array | None) -> Array:
+def _powers(x: Array, p: float | Array, scale: Array | None) -> Array:
     """`(x / scale)^p` for positive `x`. A `p` of type int takes no logarithms."""
     if scale is None:
         return x**p if isinstance(p, int) else jnp.exp(p * jnp.log(x))
@@ -77,25 +79,57 @@ class PowerSums(WindowSummary):
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
         return super().results(step, shapes) * 2
 
+    def terms(self, x: Array, mask: Array, scale: Array | None, *p: Array) -> Array:
+        """What is masked may hold anything, and reaches no derivative."""
+        x = jnp.where(x < self.floor, self.floor, x)
+        if mask.size == 1:  # all are present, or the caller drops the result
+            return _powers(x, self.p or p[0], scale)
+        x = jnp.where(mask, x, 1 if scale is None else scale)
+        return jnp.where(mask, _powers(x, self.p or p[0], scale), 0)
+
+    def peak(self, run: Run, x: Array, mask: Array) -> Array:
+        maxima, present = self.windows(Reduction.MAX), [mask] * (mask.size != 1)
+        peak = maxima.pool(run, lax.stop_gradient(x), *present)
+        return scaling.norm_scale(jnp.maximum(peak, self.floor))
+
+    def tangent(
+        self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        """At a fixed scale, on which the caller's result does not depend."""
+        x, mask, *p = primals
+
+        # The backward pass takes the powers again, so that nothing but the input is saved.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def summed(varying: dict[int, Array], scale: Array) -> Array:
+            x, mask, *p = (varying.get(at, array) for at, array in enumerate(primals))
+            return self.terms(x, mask, scale, *p).sum(tuple(self.sizes), keepdims=True)
+
+        # A large `p` would magnify the rounding of a peak that came from its logarithm.
+        scale, total = (
+            run(step, self, *primals) if self.p else from_the_peak(run, self, x, mask, *p)
+        )
+        varying = {at: change for at, change in enumerate(changes) if change is not None}
+        own = {at: primals[at] for at in varying}
+        return [scale, total], [None, jax.jvp(lambda v: summed(v, scale), (own,), (varying,))[1]]
+
+
+def from_the_peak(run: Run, problem: PowerSums, x: Array, mask: Array, *p: Array) -> Partial:
+    scale = problem.peak(run, x, mask)
+    return scale, problem.sum(run, problem.terms(x, mask, scale, *p))
+
 
 def plain_sum_first(run: Run, problem: PowerSums, x: Array, mask: Array, *p: Array) -> Partial:
-    is_masked = mask.size != 1  # a lone flag is applied to the result
+    def plain_sum(x: Array) -> Array:
+        return problem.windows(Reduction.SUM).pool(run, problem.terms(x, mask, None, *p))
 
-    def total(x: Array, scale: Array | None) -> Array:
-        terms = powers(jnp.maximum(x, problem.floor), problem.p or p[0], scale)
-        return problem.windows(Reduction.SUM).pool(
-            run, jnp.where(mask, terms, 0) if is_masked else terms
-        )
+    def where_it_fails() -> Partial:
+        scale, total = from_the_peak(run, problem, x, mask, *p)
+        return jnp.where(fits, 1, scale), jnp.where(fits, plain, total)
 
-    def from_the_peak() -> Partial:
-        peak = problem.windows(Reduction.MAX).pool(run, x, *[mask] * is_masked)
-        scale = jnp.where(fits, 1, scaling.norm_scale(jnp.maximum(peak, problem.floor)))
-        return scale, jnp.where(fits, plain, total(x, scale))
-
-    plain = fences.in_a_branch(lambda x: total(x, None), x)
+    # Both branches need `x`, and XLA is far slower if it then computes it here a second time.
+    plain = fences.in_a_branch(plain_sum, x)
     fits = (plain > 2.0**-80) & (plain < 2.0**80)
-    scale, found = lax.cond(fits.all(), lambda: (jnp.ones_like(plain), plain), from_the_peak)
-    return scale, found if is_masked else jnp.where(mask, found, 0)
+    return lax.cond(fits.all(), lambda: (jnp.ones_like(plain), plain), where_it_fails)
 
 
 def in_one_pass(problem: PowerSums, x: Array, mask: Array, *p: Array) -> Partial:

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxpool._core.groups import Reduction
 from jaxpool._core.merging import Merge, Partial
-from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.windows import stages
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._statistics import product
@@ -26,6 +26,9 @@ class WindowSummary(Windows):
     def windows(self, mode: Reduction) -> Windows:
         """The same windows, for a plain reduction."""
         return Windows(mode=mode, dtype=self.dtype, axes=self.axes, footprint=self.footprint)
+
+    def sum(self, run: Run, terms: Array) -> Array:
+        return dataclasses.replace(self.windows(Reduction.SUM), is_in_formula=True).pool(run, terms)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,7 @@ _FLOAT32_IN_CPP = (
 )
 
 FOLDS: Table = (
-    leaves(always, "there is no native kernel for this statistic"),
+    cannot(always, "there is no native kernel for this statistic"),
     reference(always, lambda _: OneKernel(_STAGES, summary.in_stages)),
 )
 
@@ -84,11 +84,17 @@ POWER_SUMS: Table = (
         lambda r: r.tuned_for in ("gpu", "tpu"),
         lambda _: OneKernel("one reduction of peaks and sums", power_sums.in_one_pass),
     ),
-    reference(
-        always,
+    xla(
+        lambda r: r.tuned_for == "cpu",
         lambda r: OneKernel(
             "the plain sum, and the peak where that leaves the range of floats",
             functools.partial(power_sums.plain_sum_first, r.run),
+        ),
+    ),
+    reference(
+        always,
+        lambda r: OneKernel(
+            "the peak, and then the powers", functools.partial(power_sums.from_the_peak, r.run)
         ),
     ),
 )

@@ -11,6 +11,10 @@ namespace jaxpool::JAXPOOL_WIDTH {
 using Doubles = Vec<double, kLanes<double>>;
 
 struct Moments {
+  INLINE Moments(Doubles mass = Doubles{}, Doubles offsets = Doubles{}, Doubles squares = Doubles{},
+                 Doubles centre = Doubles{})
+      : mass(mass), offsets(offsets), squares(squares), centre(centre) {}
+
   INLINE void Add(Doubles element) {
     const Doubles offset = element - centre;
     offsets += offset, squares += offset * offset;

@@ -88,7 +88,7 @@ struct MomentSource : Access {
   INLINE Moments Get(int64_t at) const {
     Doubles mass = Splat<double, N>(1), element = Load<double, N>(source + at);
     if (weights) mass = Load<double, N>(weights + at), element = mass == 0 ? Doubles{} : element;
-    return kVariance ? Moments{mass, {}, {}, element} : Moments{mass, mass * element};
+    return kVariance ? Moments{mass, Doubles{}, Doubles{}, element} : Moments{mass, mass * element};
   }
 
   const float *source, *weights;

@@ -1,0 +1,176 @@
+"""Inputs on which a second copy of a statistic goes wrong, and what all groupings share."""
+
+import functools
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special
+from support.conformance import assert_close, assert_same
+
+import jaxpool as jp
+
+sliding = np.lib.stride_tricks.sliding_window_view
+RANDOM = np.random.default_rng(0)
+
+
+def test_equal_scores_over_a_million_rows():
+    zeros = np.zeros(10**6, np.int32)
+    mean, std = jp.segment_pool(
+        np.full(10**6, 300, np.float32), zeros, 1000, ("mean", "std"), scores=np.float32(zeros)
+    )
+    np.testing.assert_allclose(mean[0], 300, 1e-5)
+    assert std[0] == 0
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        *(
+            functools.partial(jp.window_pool, mode=m, window_shape=2)
+            for m in ("std", "var", "prod")
+        ),
+        functools.partial(jp.window_pool, mode="lp", window_shape=2, padding=[(0, -1)]),
+        functools.partial(jp.window_pool, mode="std", window_shape=3, footprint=[1, 1, 0]),
+        functools.partial(jp.stochastic_pool, window_shape=2, key=None),
+    ],
+    ids=["std", "var", "prod", "cropped", "footprint", "stochastic"],
+)
+def test_a_nan_that_no_window_reads_has_no_gradient(pool):
+    gradient = jax.jit(jax.grad(lambda x: pool(x, strides=2, axes=0).sum()))
+    found = gradient(np.float32([1, 2, 4, 6, np.nan]))
+    assert found[4] == 0
+    assert np.isfinite(found).all()
+
+
+@pytest.mark.parametrize("how", [None, "xla"])
+def test_each_window_has_its_own_scale_of_weights(how):
+    weights, x = np.exp(np.float32([-45, -45, 45, 45])), np.full(4, 5, np.float32)
+    assert_close(
+        jp.window_pool(x, "mean", 2, 2, axes=0, weights=weights, implementation=how), [5, 5]
+    )
+
+
+def test_spans_keep_the_range_of_the_other_groupings():
+    np.testing.assert_allclose(
+        jp.span_pool(np.float32([1e-25, 3e-25]), [0], [2], "std"), 1e-25, 1e-6
+    )
+    found = jp.span_pool(np.float32([1, 3]), [0], [2], "logsumexp", scores=np.float32([-1e9] * 2))
+    assert_close(found, [special.logsumexp([1, 3], b=0.5)])
+
+
+def test_a_weight_of_zero_has_its_derivative_in_a_logsumexp():
+    def pooled(weights):
+        return jp.window_pool(np.float32([1, 4, 5, 0]), "logsumexp", 3, axes=0, weights=weights)[0]
+
+    found = jax.grad(pooled)(np.float32([1, 0, 1, 1]))[1]
+    np.testing.assert_allclose(found, np.exp(4) / (np.exp(1) + np.exp(5)), 1e-5)
+
+
+@pytest.mark.parametrize("how", ["reference", "xla"])
+@pytest.mark.parametrize("mode", ["prod", "std", "median"])
+def test_a_portable_implementation_calls_no_native_kernel(how, mode):
+    def total(x):
+        return jp.window_pool(x, mode, 30, 2, axes=0, implementation=how).sum()
+
+    assert "@jaxpool_" not in jax.jit(jax.grad(total)).lower(jnp.ones(99)).as_text()
+
+
+@pytest.mark.parametrize("mode", ["std", "lp", "median", "mean"])
+@pytest.mark.parametrize("given", [{}, {"mask": np.arange(99) % 3 > 0}])
+def test_explain_says_native_just_where_the_program_is(mode, given):
+    spec, x = jp.PoolSpec(mode, (30,), axes=0), jnp.ones(99)
+    program = jax.jit(functools.partial(spec, **given)).lower(x).as_text()
+    assert jp.explain(spec, x.shape, **given).startswith("native") == (
+        "@jaxpool_" in program and mode != "lp"  # whose only native call counts the mask
+    )
+
+
+@pytest.mark.parametrize("how", [None, "xla"])
+@pytest.mark.parametrize("shape", [(4, 1000, 37), (4, 37, 1001), (1, 300_000, 1)])
+def test_a_large_max_of_whole_axes_keeps_a_nan(how, shape):
+    """XLA hands such reductions to a library, and some of its versions lose it."""
+    axis = int(np.argmax(shape))
+    pool = jax.jit(lambda x: jp.global_pool(x, ("max", "min"), axes=axis, implementation=how))
+    for at in (0, 777, -1):
+        x = RANDOM.standard_normal(shape, np.float32)
+        x.flat[at] = np.nan
+        jax.tree.map(assert_same, pool(x), (x.max(axis), x.min(axis)))
+
+
+def test_a_rolling_mean_and_std_with_gaps():
+    x = RANDOM.standard_normal(200, np.float32)
+    x[RANDOM.random(200) < 0.3] = np.nan
+    found = jp.window_pool(
+        x, ("mean", "std"), 30, 1, "CAUSAL", axes=0, mask=~np.isnan(x), min_count=20, empty=np.nan
+    )
+    windows = np.ma.masked_invalid(sliding(np.r_[[np.nan] * 29, x], 30))
+    for values, expected in zip(found, (windows.mean(1), windows.std(1)), strict=True):
+        assert_close(values, np.where(windows.count(1) >= 20, expected, np.nan))
+
+
+def test_rows_along_another_axis():
+    field, ends = RANDOM.standard_normal((2, 9, 3, 4), np.float32), [0, 2, 7, 9]
+    expected = np.stack([part.mean(1) for part in np.split(field, ends[1:-1], 1)], 1)
+    assert_close(jp.segment_pool(field, np.repeat(range(3), np.diff(ends)), 3, axis=1), expected)
+    assert_close(jp.ragged_pool(field, ends, axis=1), expected)
+    assert_close(jp.span_pool(field, ends[:-1], ends[1:], axis=1), expected)
+
+
+def test_each_cloud_has_its_own_neighbourhoods():
+    points, nearest = (
+        RANDOM.standard_normal((2, 9, 3), np.float32),
+        RANDOM.integers(0, 9, (2, 4, 5)),
+    )
+    expected = points[np.arange(2)[:, None, None], nearest].max(2)
+    assert_same(jp.sequence_pool(points, "max", rows=nearest), expected)
+
+
+def test_the_rest_of_the_family_takes_a_mask():
+    x, mask = np.float32([1, np.nan, 2, 6]), np.array([1, 0, 1, 1], bool)
+    shares = jp.segment_softmax(x, [0, 0, 0, 1], 2, mask=mask)
+    assert_close(shares, np.insert([*special.softmax([1, 2]), 1], 1, 0))
+    assert_close(jp.pyramid_pool(x, (1, 2), "mean", axes=0, mask=mask), [3, 1, 4])
+    assert_close(jp.blur_pool(x, 3, boundary=None, axes=0, mask=mask), [1, (2 * 2 + 6) / 3])
+
+
+_USES_THE_NEW_MODE = """
+import jax, numpy as np, jaxpool as jp
+jax.config.update("jax_num_cpu_devices", 2)
+x, mesh = np.float32([[3], [4], [6], [8]]), jax.make_mesh((2,), ("t",))
+split = {"mesh": mesh, "partition": jax.P(None, "t")}
+pools = [
+    lambda x: jp.window_pool(x, "rms", (2,), 2),
+    lambda x: jp.global_pool(x.reshape(2, 2, 1), "rms"),
+    lambda x: jp.sequence_pool(x.reshape(2, 2, 1), "rms"),
+    lambda x: jp.ragged_pool(x, [0, 2, 4], "rms"),
+    lambda x: jp.segment_pool(x, [0, 0, 1, 1], 2, "rms", weights=np.ones(4)),
+    lambda x: jp.span_pool(x, [0, 2], [2, 4], "rms"),
+    lambda x: jp.sharded_global_pool(x.reshape(2, 2, 1), "rms", **split),
+    lambda x: jp.sharded_pool(x[None], jp.PoolSpec("rms", (2,), 2), **split)[0],
+]
+expected = np.sqrt((x.reshape(2, 2) ** 2).mean(1, keepdims=True))
+for pool in pools:
+    values, pull_back = jax.vjp(pool, x)
+    np.testing.assert_allclose(values, expected, 1e-6)
+    np.testing.assert_allclose(pull_back(values)[0], x / 2, 1e-6)
+print(len(pools))
+"""
+
+
+def test_the_manuals_recipe_adds_a_statistic_to_every_grouping(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    (recipe,) = re.findall(r"```python\n(# jaxpool/_statistics/rms.py.*?)```", page, re.DOTALL)
+    folder = shutil.copytree(Path(jp.__file__).parent, tmp_path / "jaxpool") / "_statistics"
+    (folder / "rms.py").write_text(recipe)
+    table = (folder / "table.py").read_text().replace("import logsumexp,", "import rms, logsumexp,")
+    (folder / "table.py").write_text(table.replace("MODES = (\n", "MODES = (\n    rms.RMS,\n"))
+    command = [sys.executable, "-c", _USES_THE_NEW_MODE]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "8\n", done.stderr

@@ -1,0 +1,69 @@
+"""The native medians and moments, over several tiles and in every way that windows are folded."""
+
+import jax
+import numpy as np
+import pytest
+from support import filter_oracle
+from support.conformance import assert_same, random_values
+
+from jaxpool import global_pool, window_pool
+
+pytestmark = pytest.mark.usefixtures("native")
+sliding = np.lib.stride_tricks.sliding_window_view
+DISK = np.hypot(*np.ogrid[-3:4, -3:4]) <= 3
+GEOMETRIES = {
+    "rolling": ((1, 2300, 1), {"window_shape": (40,), "padding": [(39, 0)]}),
+    "strided": ((2, 300, 5), {"window_shape": (9,), "strides": 4, "dilation": 3}),
+    "blocks": ((1, 900, 1), {"window_shape": (128,), "strides": 128, "padding": [(0, 9)]}),
+    "image": ((1, 45, 70, 1), {"window_shape": (4, 5), "padding": [(2, 6), (-1, 3)]}),
+    "wide pixels": ((1, 9, 12, 9), {"window_shape": (5, 5), "strides": (2, 1)}),
+    "disk": ((1, 40, 9, 2), {"window_shape": (7, 7), "footprint": DISK, "boundary": "edge"}),
+    "volume": ((1, 5, 6, 7, 1), {"window_shape": (3, 2, 3), "strides": (1, 2, 3)}),
+}
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+@pytest.mark.parametrize(
+    ("mode", "given"), [("median", None), ("median", "mask"), ("std", "mask"), ("mean", "weights")]
+)
+def test_beside_the_oracle(geometry, mode, given):
+    rng, (shape, options) = np.random.default_rng(0), GEOMETRIES[geometry]
+    x, present = random_values(rng, shape), rng.random(shape) < 0.7
+    options = {"strides": 1, "padding": [(3, 3)] * (len(shape) - 2)} | options
+    if given:
+        x = np.where(present, x, np.nan)
+        options[given] = present if given == "mask" else np.float32(present * rng.random(shape))
+    filter_oracle.check(mode, x, "native", empty=7, **options)
+
+
+def test_a_long_median_with_odd_values_is_numpys():
+    x = np.float32(np.random.default_rng(0).standard_normal(9000) * 10.0 ** (np.arange(9000) % 9))
+    x[4000], x[100:700], x[7000:7500:2] = np.nan, np.inf, -np.inf
+    for window in (1001, 1000):
+        found = window_pool(x, "median", window, axes=0, implementation="native")
+        assert_same(found, np.median(sliding(x, window), 1))
+
+
+def test_zeros_of_either_sign_tie_in_a_median():
+    def median(x):
+        return window_pool(x, "median", 3, axes=0, implementation="native")[0]
+
+    assert jax.grad(median)(np.float32([0.0, -0.0, -1, 5])).tolist() == [1, 0, 0, 0]
+
+
+def test_weights_that_cancel_in_part_of_a_window():
+    x, weights = np.float32([1, 2, 4, 8]), np.float32([1, -1, 3, 2])
+    mean = np.average(x, weights=weights)
+    found = window_pool(x, ("mean", "var"), 4, 4, [(0, 1)], axes=0, weights=weights)
+    np.testing.assert_allclose(
+        found, [[mean], [np.average((x - mean) ** 2, weights=weights)]], 1e-6
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 70, 1), (2, 70, 3), (1, 5000, 1), (3, 200, 21), (2, 1, 5)])
+def test_whole_axes_far_from_zero(shape):
+    x = np.float32(1.7e9 + 1000 * np.random.default_rng(0).standard_normal(shape))
+    x[0, 0, 0] = np.inf
+    with np.errstate(invalid="ignore"):
+        expected = np.float64(x).std(1)
+    np.testing.assert_allclose(global_pool(x, "std", implementation="native"), expected, 1e-6)
