@@ -21,7 +21,7 @@ from jaxpool._kernels.rows.summary import RowSummary
 from jaxpool._kernels.rows.table import ROWS, SPANS
 from jaxpool._kernels.windows import summary_tables
 from jaxpool._kernels.windows.median import WindowMedians
-from jaxpool._kernels.windows.moments import WindowMoments
+from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.power_sums import PowerSums
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.summary import WindowFold
@@ -31,6 +31,7 @@ TABLES: dict[type[Problem], Table] = {
     Windows: WINDOWS,
     WindowFold: summary_tables.FOLDS,
     WindowMoments: summary_tables.MOMENTS,
+    VarianceSlopes: summary_tables.SLOPES,
     WindowMedians: summary_tables.MEDIANS,
     PowerSums: summary_tables.POWER_SUMS,
     Rows: ROWS,

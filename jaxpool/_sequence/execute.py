@@ -1,5 +1,6 @@
 """Applies modes to groups of rows."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.sizes import surely_less
 from jaxpool._core.types import Implementation, Pooled, Results
+from jaxpool._kernels.common.problem import Problem, Step
 from jaxpool._kernels.rows.groups import Grouping, RowGroups, taken
 from jaxpool._primitives import steps
 from jaxpool._sequence.elements import Elements
@@ -113,12 +115,15 @@ def checked(
             return formula(x)
         return steps.saving_only_pooled(formula)(x)
 
+    def looking_for_faults(step: Step, problem: Problem, *operands: Array) -> list[Array]:
+        return runner(step, dataclasses.replace(problem, is_usually_zero=True), *operands)
+
     def run(x: Array, marks: Any, given: Elements, empty: Scalar | None) -> Results:
         found = pooled(x, marks, given, empty)
         if given.rows is None or 0 in (*gathered, *shape):
             return chosen.packed(found)
         strays = given.strays(given.rows, x, position).astype(jnp.float32)
-        has_stray = arrange(runner, strays, marks, None, None).sum(strays) != 0
+        has_stray = arrange(looking_for_faults, strays, marks, None, None).sum(strays) != 0
         return chosen.packed([_spoiled(has_stray, one) for one in found])
 
     return run

@@ -59,9 +59,18 @@ def placement(operands=(X, IDS), results=(PAIR,), **changes):
     return call("placement", operands, results, ROWS | changes)
 
 
-def moments(weights=(0, 1, 0, 1), **changes):
-    own = {"step": "total", "mode": "sum", "moment": "mean", "ddof": 0.0, "eps": 0.0}
-    return windows("moments", (X, np.float32(weights)), **own | changes)
+def moments(weights=(0, 1, 0, 1), elements=(), slopes=(), **changes):
+    own = {
+        "step": None,
+        "mode": None,
+        "moment": "mean",
+        "gradient": "none",
+        "ddof": 0.0,
+        "eps": 0.0,
+    }
+    own["power"] = 0
+    operands = X, np.float32(weights), np.float32(elements), np.uint8(slopes)
+    return windows("moments", **{"operands": operands} | own | changes)
 
 
 def medians(keys=KEYS, results=((4, "int32"),), **changes):
@@ -119,8 +128,11 @@ SEGMENT_WINNERS = {"handler": "segments_winners", "step": "extreme_and_winner", 
     [
         (windows, {"digest": "0123"}, "another version"),
         (moments, {"weights": [1, 1]}, "weights have the wrong shape"),
-        (moments, {"mode": "mean"}, "needs the sum"),
-        (moments, {"results": [(2, "float16")]}, "needs the sum"),
+        (moments, {"results": [(2, "float16")]}, "are of float32"),
+        (moments, {"results": [(48, "uint8")], "gradient": "slopes"}, "has no slopes"),
+        (moments, {"results": [(40, "uint8")], "gradient": "slopes", "moment": "var"}, "result"),
+        (moments, {"power": 8}, "power is out of range"),
+        (moments, {"elements": X}, "gradient's operands"),
         (moments, {"moment": "skew"}, "unknown moment"),
         (medians, {"keys": X}, "must be int32"),
         (medians, {"keys": IDS[:3]}, "do not match the input"),

@@ -67,3 +67,25 @@ def test_whole_axes_far_from_zero(shape):
     with np.errstate(invalid="ignore"):
         expected = np.float64(x).std(1)
     np.testing.assert_allclose(global_pool(x, "std", implementation="native"), expected, 1e-6)
+
+
+@pytest.mark.parametrize("mode", ["std", "var"])
+def test_the_gradients_of_a_variance_beside_an_outlier(mode):
+    rng = np.random.default_rng(0)
+    x, weights = np.float32(300 + 0.01 * rng.standard_normal(200)), np.float32(rng.random(200) + 1)
+    x[100] = 1e15
+
+    def total(x, weights):
+        return window_pool(
+            x, mode, 40, axes=0, weights=weights, ddof=1, implementation="native"
+        ).sum()
+
+    values, shares = (sliding(np.float64(array), 40) for array in (x, weights))
+    centred = values - np.average(values, 1, shares, keepdims=True)
+    freedom = shares.sum(1, keepdims=True) - 1
+    variance = (shares * centred**2).sum(1, keepdims=True) / freedom
+    slope = 1 / freedom / (2 * np.sqrt(variance) if mode == "std" else 1)
+    terms = 2 * shares * centred * slope, (centred**2 - variance) * slope
+    for found, each in zip(jax.grad(total, (0, 1))(x, weights), terms, strict=True):
+        expected = np.bincount(sliding(np.arange(200), 40).ravel(), each.ravel())
+        np.testing.assert_allclose(found, expected, 1e-5)

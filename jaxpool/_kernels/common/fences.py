@@ -35,11 +35,24 @@ def after_a_barrier(function: Callable[[Operands], Result], operands: Operands) 
 @jax2onnx.exported_as(jax2onnx.unfenced)
 def on_any_platform(function: Callable[[Operands], Result], operands: Operands) -> Result:
     """For plain JAX, which does not know where it will run."""
+    return _by_platform(function, functools.partial(after_a_barrier, function), operands)
+
+
+@jax2onnx.exported_as(jax2onnx.unfenced)
+def on_a_cpu(function: Callable[[Operands], Result], operands: Operands) -> Result:
+    """For work that an accelerator would rather repeat than store."""
+    return _by_platform(function, function, operands)
+
+
+def _by_platform(
+    function: Callable[[Operands], Result], elsewhere: Callable[[Operands], Result],
+    operands: Operands,
+) -> Result:  # fmt: skip
     arrays, tree = jax.tree.flatten(operands)
     return lax.platform_dependent(
         jax.tree.unflatten(tree, sharding.vary_together(*arrays)),
         cpu=functools.partial(in_a_branch, function),
-        default=functools.partial(after_a_barrier, function),
+        default=elsewhere,
     )
 
 

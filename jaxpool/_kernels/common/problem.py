@@ -88,6 +88,7 @@ class Problem(abc.ABC):
     dtype: np.dtype  # of the input
     # A step that only keeps the books runs on whatever can, even if "native" was asked for.
     is_incidental: bool = False
+    is_usually_zero: bool = False  # the input of a sum that only looks for faults
 
     # Whether `pick` and `route` need the grouping, or the winners say all.
     routes_by_grouping: ClassVar[bool] = True

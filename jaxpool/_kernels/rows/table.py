@@ -1,5 +1,6 @@
 """Which kernel pools rows, and why. The `slower` rules come from the benchmarks' sweep."""
 
+import dataclasses
 import math
 
 import jax.numpy as jnp
@@ -30,6 +31,7 @@ from jaxpool._kernels.rows.span_groups import ExtremesInStages
 from jaxpool._kernels.rows.span_products import SpansByProducts
 from jaxpool._kernels.rows.span_trees import SpansInTrees
 from jaxpool._kernels.rows.spans import AtWinners, Spans, SpansInStages
+from jaxpool._kernels.rows.unless_zero import UnlessZero
 
 _FORMULAS = (Step.SUMMARY, Step.SOFTMAX)
 _SELECTIONS = (Step.EXTREME, Step.EXTREME_AND_WINNER, Step.ROUTE)
@@ -60,6 +62,11 @@ def _has_tiny_groups(r: Request[Rows]) -> bool:
 
 
 ROWS: Table = (
+    around(
+        lambda r: r.problem.is_usually_zero and r.step is Step.TOTAL and r.tuned_for == "cpu",
+        lambda problem: dataclasses.replace(problem, is_usually_zero=False),
+        lambda _, kernels: UnlessZero(kernels),
+    ),
     choice.NEEDS_A_CPU,
     choice.takes_only(*FLOATS),
     choice.NEEDS_THE_LIBRARY,

@@ -152,7 +152,7 @@ def portable(
     padded = jnp.where(present, x, jnp.inf)
     for axis in problem.axes:
         padded = taps.padded(padded, axis, np.inf)
-    values = fences.on_any_platform(middle, padded)
+    values = middle(fences.unfolded(padded))
     chosen = (_first_equal(problem, x, present, value) for value in values)
     return [mean_of(values), *(chosen if problem.with_winners else ())]
 

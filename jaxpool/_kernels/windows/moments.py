@@ -45,13 +45,21 @@ class WindowMoments(WindowSummary):
         if self.name == "mean":
             (mean,) = run(step, self, *primals)
             return [mean], [self._change_of_mean(run, mean, *primals, *changes)]
-        # This needs each stage's centres, which the native kernel does not have.
-        varying = {at: change for at, change in enumerate(changes) if change is not None}
+        return run(step, self, *primals), [self._change_of_variance(run, primals, changes)]
 
-        def of_varying(own: dict[int, Array]) -> list[Array]:
-            return portable(run, self, *(own.get(at, array) for at, array in enumerate(primals)))
-
-        return jax.jvp(of_varying, ({at: primals[at] for at in varying},), (varying,))
+    def _change_of_variance(self, run: Run, primals: Sequence[Array], changes: Changes) -> Array:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        x, *weights = primals
+        if weights and changes[1] is not None:
+            weights = [jnp.broadcast_to(weights[0], x.shape)]
+        terms = (
+            VarianceSlopes(**fields, by=by).pool(
+                run, jnp.broadcast_to(change, x.shape), x, *weights
+            )
+            for by, change in enumerate(changes)
+            if change is not None
+        )
+        return functools.reduce(jnp.add, terms)
 
     def _change_of_mean(
         self, run: Run, mean: Array, x: Array, weights: Array, of_x: Array | None,
@@ -65,6 +73,40 @@ class WindowMoments(WindowSummary):
             terms += [-mean * self.sum(run, of_weights)]
         mass = scaling.nonzero(self.sum(run, weights))
         return scaling.quotient(functools.reduce(jnp.add, terms), mass)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VarianceSlopes(WindowMoments):
+    """A variance's tangent and its transpose. They take a change, and then the variance's operands.
+
+    As steps of their own, they can have a kernel that is quicker than the stages' derivative.
+    """
+
+    by: int  # which operand changes: 0 for `x`, and 1 for the weights
+
+    @property
+    def first_step(self) -> Step:
+        return Step.CENTRED_TOTAL
+
+    def tangent(
+        self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        varying = {at: change for at, change in enumerate(changes) if change is not None}
+
+        def of_varying(own: dict[int, Array]) -> list[Array]:
+            return [slopes(step, self, *(own.get(at, array) for at, array in enumerate(primals)))]
+
+        return jax.jvp(of_varying, ({at: primals[at] for at in varying},), (varying,))
+
+
+def slopes(step: Step, problem: VarianceSlopes, change: Array, *operands: Array) -> Array:
+    def variance_of(own: Array) -> Array:
+        x, *weights = (own if at == problem.by else array for at, array in enumerate(operands))
+        return _in_stages(problem, x, *weights)
+
+    if step.is_backward:
+        return jax.vjp(variance_of, operands[problem.by])[1](change)[0]
+    return jax.jvp(variance_of, (operands[problem.by],), (change,))[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,18 +129,20 @@ class _WholeAxes(Groups):
         return pooled
 
 
-def portable(
-    run: Run, problem: WindowMoments, x: Array, weights: Array | None = None
-) -> list[Array]:
-    merge = merging.VALUES if problem.name == "mean" else variance.moments(problem.eps)
-    if problem.is_whole:
-        totals = _WholeAxes(run, problem).merged(merge, x)
-    else:
-        totals = merging.totals(stages.merged(problem, merge, _elements(merge, x, weights)))
-    if problem.name == "mean":
-        return [totals.sums[0] / scaling.nonzero(totals.mass)]
+def portable(run: Run, problem: WindowMoments, x: Array, *weights: Array) -> list[Array]:
+    if not problem.is_whole:
+        return [_in_stages(problem, x, *weights)]
+    totals = _WholeAxes(run, problem).merged(variance.moments(problem.eps), x)
     result = variance.finished(totals, problem.name == "std", problem.ddof, problem.eps)
-    return [result, *(variance.mean_and_residual(totals, problem.eps) if problem.is_whole else ())]
+    return [result, *variance.mean_and_residual(totals, problem.eps)]
+
+
+def _in_stages(problem: WindowMoments, x: Array, weights: Array | None = None) -> Array:
+    merge = merging.VALUES if problem.name == "mean" else variance.moments(problem.eps)
+    totals = merging.totals(stages.merged(problem, merge, _elements(merge, x, weights)))
+    if problem.name == "mean":
+        return totals.sums[0] / scaling.nonzero(totals.mass)
+    return variance.finished(totals, problem.name == "std", problem.ddof, problem.eps)
 
 
 def _elements(merge: merging.Merge, x: Array, weights: Array | None) -> merging.Partial:

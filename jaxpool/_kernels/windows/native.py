@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,14 @@ from jax import Array
 
 from jaxpool._core import ordering
 from jaxpool._core.geometry import Axis
-from jaxpool._core.groups import Reduction
+from jaxpool._core.groups import guarded
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.windows.masked import with_mask
 from jaxpool._kernels.windows.median import WindowMedians, mean_of
-from jaxpool._kernels.windows.moments import WindowMoments
+from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.problem import Windows
 
 
@@ -32,12 +32,36 @@ def masked(step: Step, problem: Windows, *operands: Array) -> Results:
     return with_mask(step, functools.partial(call, step))(problem, *operands)
 
 
-def moments(_: Step, problem: WindowMoments, x: Array, weights: Array | None = None) -> Array:
-    each = jnp.zeros(0, x.dtype) if weights is None else jnp.broadcast_to(weights, x.shape)
-    attributes = _attributes(problem, x.shape) | {"moment": problem.name}
-    attributes |= {"ddof": np.float64(problem.ddof), "eps": np.float64(problem.eps)}
-    sums = problem.windows(Reduction.SUM)
-    return cast(Array, calls.call("moments", attributes, Step.TOTAL, sums, x, each.astype(x.dtype)))
+def _call_moments(
+    problem: WindowMoments, gradient: str, result: jax.ShapeDtypeStruct, source: Array,
+    x: Array, weights: Array | None, slopes: Array | None = None, power: int = 0,
+) -> Array:  # fmt: skip
+    none, kernels = jnp.zeros(0, x.dtype), library.load()
+    each = none if weights is None else jnp.broadcast_to(weights.astype(x.dtype), x.shape)
+    backward = (none, none.astype(np.uint8)) if slopes is None else (x, slopes)
+    return jax.ffi.ffi_call(kernels.target("moments"), result)(
+        source, each, *backward, digest=kernels.digest, moment=problem.name, gradient=gradient,
+        ddof=np.float64(problem.ddof), eps=np.float64(problem.eps), power=np.int64(power),
+        **_attributes(problem, x.shape),
+    )  # fmt: skip
+
+
+def moments(
+    _: Step, problem: WindowMoments, x: Array, weights: Array | None = None, power: int = 0
+) -> Array:
+    """With a `power`, a mean is the generalised one, of elements that are at least `eps`."""
+    result = jax.ShapeDtypeStruct(problem.pooled_shape(x.shape), x.dtype)
+    return _call_moments(problem, "none", result, x, x, weights, power=power)
+
+
+def gradient_of_variance(
+    _: Step, problem: VarianceSlopes, cotangent: Array, x: Array, weights: Array | None = None
+) -> Array:
+    three_doubles = jax.ShapeDtypeStruct((24, *cotangent.shape), np.uint8)
+    slopes = _call_moments(problem, "slopes", three_doubles, x, x, weights)
+    by, result = ("elements", "weights")[problem.by], jax.ShapeDtypeStruct(x.shape, x.dtype)
+    x = guarded(x, weights) if weights is not None and problem.by else x
+    return _call_moments(problem, by, result, cotangent, x, weights, slopes)
 
 
 def medians(_: Step, problem: WindowMedians, x: Array, present: Array, *counts: Array) -> Results:

@@ -8,14 +8,16 @@ from typing import TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxpool._core import scaling
 from jaxpool._core.geometry import Axis, Tiling, whole_axis, window_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Results, Run, Step
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows import native as windows
-from jaxpool._kernels.windows.masked import with_mask
+from jaxpool._kernels.windows.masked import spanning, with_mask
 from jaxpool._kernels.windows.moments import WindowMoments
+from jaxpool._kernels.windows.power_sums import PowerSums
 from jaxpool._kernels.windows.problem import Windows
 
 Own = TypeVar("Own", bound=Windows)
@@ -50,6 +52,22 @@ def moments(run: Run, step: Step, problem: WindowMoments, x: Array) -> Results:
     mean = sums.pool(run, x * share)
     residual = 2 * sums.pool(run, (x / 2 - mean / 2) * share)
     return result.reshape(mean.shape), mean, residual
+
+
+def power_sums(run: Run, step: Step, problem: PowerSums, x: Array, mask: Array) -> Results:
+    """With the generalised mean itself as the scale, the powers add up to their number."""
+    means = WindowMoments(
+        axes=flattened(problem).axes, dtype=x.dtype, name="mean", eps=problem.floor
+    )
+    weights = None if mask.size == 1 else _flat(problem, jnp.broadcast_to(mask, x.shape))
+    mean = windows.moments(step, means, _flat(problem, x), weights, problem.p or 0)
+    mean = mean.reshape(problem.pooled_shape(x.shape))
+    count = (
+        problem.area
+        if weights is None
+        else problem.sum(run, spanning(mask, problem).astype(x.dtype))
+    )
+    return scaling.norm_scale(mean), count * jnp.where(mean < jnp.inf, jnp.ones_like(mean), mean)
 
 
 def _forward(step: Step, problem: Windows, x: Array) -> Results:

@@ -1,7 +1,7 @@
 """Sums of powers of whole axes, relative to their peak, so that no power overflows.
 
-A CPU tries the plain sum first. An accelerator, whose host would have to wait for that verdict,
-reads the input once with each partial sum carrying its own peak.
+A CPU finds the peak first. An accelerator is short of bandwidth and reads the input once, as the
+plain formula does, with each partial sum carrying its own peak.
 """
 
 import dataclasses
@@ -16,7 +16,6 @@ from jax import Array, lax
 from jaxpool._core import scaling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
-from jaxpool._kernels.common import fences
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
 from jaxpool._kernels.windows.summary import WindowSummary
 
@@ -60,10 +59,8 @@ def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int])
     return jnp.where(level == far, jnp.inf, jnp.minimum(jnp.exp(level / p), largest)), total
 
 
-def _powers(x: Array, p: float | Array, scale: Array | None) -> Array:
+def _powers(x: Array, p: float | Array, scale: Array) -> Array:
     """`(x / scale)^p` for positive `x`. A `p` of type int takes no logarithms."""
-    if scale is None:
-        return x**p if isinstance(p, int) else jnp.exp(p * jnp.log(x))
     if isinstance(p, int):
         return scaling.fraction(x, scale) ** p
     return jnp.exp(p * (jnp.log(x) - jnp.log(scale)))
@@ -79,12 +76,12 @@ class PowerSums(WindowSummary):
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
         return super().results(step, shapes) * 2
 
-    def terms(self, x: Array, mask: Array, scale: Array | None, *p: Array) -> Array:
+    def terms(self, x: Array, mask: Array, scale: Array, *p: Array) -> Array:
         """What is masked may hold anything, and reaches no derivative."""
         x = jnp.where(x < self.floor, self.floor, x)
         if mask.size == 1:  # all are present, or the caller drops the result
             return _powers(x, self.p or p[0], scale)
-        x = jnp.where(mask, x, 1 if scale is None else scale)
+        x = jnp.where(mask, x, scale)
         return jnp.where(mask, _powers(x, self.p or p[0], scale), 0)
 
     def peak(self, run: Run, x: Array, mask: Array) -> Array:
@@ -116,20 +113,6 @@ class PowerSums(WindowSummary):
 def from_the_peak(run: Run, problem: PowerSums, x: Array, mask: Array, *p: Array) -> Partial:
     scale = problem.peak(run, x, mask)
     return scale, problem.sum(run, problem.terms(x, mask, scale, *p))
-
-
-def plain_sum_first(run: Run, problem: PowerSums, x: Array, mask: Array, *p: Array) -> Partial:
-    def plain_sum(x: Array) -> Array:
-        return problem.windows(Reduction.SUM).pool(run, problem.terms(x, mask, None, *p))
-
-    def where_it_fails() -> Partial:
-        scale, total = from_the_peak(run, problem, x, mask, *p)
-        return jnp.where(fits, 1, scale), jnp.where(fits, plain, total)
-
-    # Both branches need `x`, and XLA is far slower if it then computes it here a second time.
-    plain = fences.in_a_branch(plain_sum, x)
-    fits = (plain > 2.0**-80) & (plain < 2.0**80)
-    return lax.cond(fits.all(), lambda: (jnp.ones_like(plain), plain), where_it_fails)
 
 
 def in_one_pass(problem: PowerSums, x: Array, mask: Array, *p: Array) -> Partial:

@@ -36,11 +36,25 @@ def _fills(fold: Fold, state: State) -> State:
     return jax.tree.map(lambda _: 0, state) if fold.nothing is None else fold.nothing
 
 
-def _slices(fold: Fold, state: State, axes: Sequence[Axis]) -> list[State]:
+@jax.custom_jvp
+def _with_stored_cotangents(slices: list[Array]) -> list[Array]:
+    """A CPU does not vectorise the loop that adds their cotangents, so that must do no more."""
+    return slices
+
+
+@_with_stored_cotangents.defjvp
+def _fence_tangents(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    return primals[0], fences.on_a_cpu(lambda same: same, tangents[0])
+
+
+def _slices(state: State, axes: Sequence[Axis]) -> list[State]:
     arrays, tree = jax.tree.flatten(state)
-    pairs = zip(arrays, jax.tree.leaves(_fills(fold, state)), strict=True)
-    columns = [taps.each(array, axes, fill) for array, fill in pairs]
+    columns = [_with_stored_cotangents(taps.each(array, axes, 0)) for array in arrays]
     return [jax.tree.unflatten(tree, row) for row in zip(*columns, strict=True)]
+
+
+def _padded(fold: Fold, state: State, axis: Axis) -> State:
+    return jax.tree.map(lambda a, fill: taps.padded(a, axis, fill), state, _fills(fold, state))
 
 
 def _stage(
@@ -49,19 +63,20 @@ def _stage(
     """The backward pass keeps the stage's operands and frames, and not their slices."""
 
     def joined(operands: tuple[State, Sequence[State]]) -> State:
-        return fold.combine([*_slices(fold, operands[0], axes), *operands[1]], is_first)
+        inside = [taps.inside_padding(axis) for axis in axes]
+        return fold.combine([*_slices(operands[0], inside), *operands[1]], is_first)
 
+    state = functools.reduce(functools.partial(_padded, fold), axes, state)
     keep = jax.checkpoint_policies.save_only_these_names(merging.FRAME)
-    run = jax.checkpoint(joined, policy=keep)
-    return run((state, rests)) if is_first else fences.on_any_platform(jax.jit(run), (state, rests))
+    fence = fences.on_a_cpu if is_first else fences.on_any_platform
+    return fence(jax.jit(jax.checkpoint(joined, policy=keep)), (state, rests))
 
 
 def along(fold: Fold, axis: Axis, state: State, is_first: bool = True) -> State:
     """Each stage joins `_RADIX` taps into one. Those left over are set aside, already joined."""
     rests: list[State] = []
     if axis.window > _LONGEST_STAGE:
-        state = jax.tree.map(lambda a, fill: taps.padded(a, axis, fill), state, _fills(fold, state))
-        axis = taps.inside_padding(axis)
+        state, axis = _padded(fold, state, axis), taps.inside_padding(axis)
     while axis.window > _LONGEST_STAGE:
         whole, spacing = axis.window // _RADIX, axis.dilation
         if left_over := axis.window % _RADIX:

@@ -61,6 +61,15 @@ MOMENTS: Table = (
     ),
 )
 
+SLOPES: Table = (
+    leaves(lambda r: not r.step.is_backward, "only forward mode runs this step"),
+    leaves(has_wide_boundary, "the native kernels read only narrow boundaries in place"),
+    *_FLOAT32_IN_CPP,
+    FOOTPRINT_IN_CPP,
+    native(always, lambda _: Native(cpp.gradient_of_variance)),
+    reference(always, lambda r: OneKernel(_STAGES, functools.partial(moments.slopes, r.step))),
+)
+
 MEDIANS: Table = (
     *_FLOAT32_IN_CPP,
     cannot(
@@ -78,18 +87,22 @@ MEDIANS: Table = (
     ),
 )
 
+
+def _has_native_power(r: choice.Request[power_sums.PowerSums]) -> bool:
+    """Up to the seventh, a power of a float32 fits the float64 that the C++ adds it in."""
+    fits = r.problem.dtype == "float32" and r.problem.p in range(1, 8)
+    return fits and cpp_whole.applies(r.problem)
+
+
 POWER_SUMS: Table = (
-    leaves(always, "its passes choose their own kernels"),
+    choice.NEEDS_A_CPU,
+    leaves(lambda r: not _has_native_power(r), "its passes choose their own kernels"),
+    choice.NEEDS_THE_LIBRARY,
+    choice.NEEDS_ONE_DEVICE,
+    native(always, lambda r: Native(functools.partial(cpp_whole.power_sums, r.run))),
     xla(
         lambda r: r.tuned_for in ("gpu", "tpu"),
         lambda _: OneKernel("one reduction of peaks and sums", power_sums.in_one_pass),
-    ),
-    xla(
-        lambda r: r.tuned_for == "cpu",
-        lambda r: OneKernel(
-            "the plain sum, and the peak where that leaves the range of floats",
-            functools.partial(power_sums.plain_sum_first, r.run),
-        ),
     ),
     reference(
         always,

@@ -1,4 +1,5 @@
-// Long windows: one pass over the whole array for each axis, at a cost that no window changes.
+// Long windows: one pass over the whole array for each axis, at no more than the logarithm of its
+// side.
 #include <atomic>
 #include <thread>
 

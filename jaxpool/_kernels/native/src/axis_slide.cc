@@ -1,4 +1,4 @@
-// A pass whose windows overlap much, by van Herk's blocks.
+// A pass whose windows overlap much: by levels that each fold four taps, and by van Herk's blocks.
 #include "axis_tile.h"
 
 namespace jaxpool {
@@ -17,7 +17,8 @@ class Sliding : public AxisTile {
     const int64_t all = t_.lines.size() * line;
     int64_t levels = 0;
     for (int64_t span = 1; Widens(span); span *= kRadix) ++levels;
-    const int64_t region = all + (std::min(a_.dilation, rows) * width_ << 2 * levels);
+    const int64_t region =
+        all + (loops_.slide ? std::min(a_.dilation, rows) * width_ << 2 * levels : 0);
     Reserve((levels + 2) * region);
 
     if (p_.backward()) {
@@ -43,9 +44,13 @@ class Sliding : public AxisTile {
   }
 
  private:
-  // Whether taps that each stand for `span` still lie too close for a vector between them.
+  static constexpr int64_t kMostTaps = 7;  // that are quicker read as they are
+
+  // Whether taps that each stand for `span` are still too many, and cannot slide: the fold has no
+  // such loop, or they lie too close for a vector between them.
   bool Widens(int64_t span) const {
-    return span * a_.dilation * width_ < loops_.lanes && a_.window / span > kRadix;
+    const bool slides = loops_.slide && span * a_.dilation * width_ >= loops_.lanes;
+    return !slides && a_.window / span > kMostTaps;
   }
 
   // Returns a few taps that together make the window at any row. Results go to the next region.
@@ -63,7 +68,7 @@ class Sliding : public AxisTile {
       p_.Within({{group, group + kRadix}, 0, at + region, length}, scratch_);
     }
     const int64_t count = a_.window / span, row = span * a_.dilation * width_;
-    if (count <= kRadix) {
+    if (count <= kMostTaps) {
       for (int64_t number = 0; number < count; ++number) taps_.push_back(tap(number));
       return taps_;
     }

@@ -82,8 +82,8 @@ Job SummaryJob(const Links& links, const Summary& all) {
   return ByTargetRow(links, [=](int64_t at, const Links& example, LinkList list, Range rows) {
     Summary own = all;
     const int64_t bytes = 4 * at * example.to.rows * example.features();
-    for (float** result : {&own.sum, &own.mean, &own.var, &own.std, &own.max, &own.min,
-                           &own.residual}) {
+    for (float** result :
+         {&own.sum, &own.mean, &own.var, &own.std, &own.max, &own.min, &own.residual}) {
       *result = Advanced(*result, bytes);
     }
     own.argmax = Advanced(own.argmax, bytes), own.argmin = Advanced(own.argmin, bytes);

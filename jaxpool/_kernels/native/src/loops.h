@@ -119,7 +119,7 @@ struct Loops {
   // Of `count` elements, a multiple of two vectors: the even ones, then the odd; and the reverse.
   void (*deal)(Scratch, int64_t from, int64_t to, int64_t count);
   void (*interleave)(Scratch, int64_t from, int64_t to, int64_t count);
-  void (*slide)(const Operands&, const Slide&);  // but for the gradient of max and min
+  void (*slide)(const Operands&, const Slide&);  // where the fold has one
 
   // For floats only. Both need at least `lanes` features.
   void (*run_groups)(const Operands&, const GroupTask&);

@@ -154,7 +154,9 @@ class Tile {
 
   // A radix sort. It is stable, so of equal elements the first has the lowest rank.
   void Rank() {
-    const auto digit = [](Element e, int place) { return (e.key ^ 0x80000000u) >> 8 * place & 255; };
+    const auto digit = [](Element e, int place) {
+      return (e.key ^ 0x80000000u) >> 8 * place & 255;
+    };
     const int32_t size = sorted_.size();
     int32_t starts[4][256] = {};
     for (const Element e : sorted_) {
@@ -192,7 +194,8 @@ class Tile {
   void Write(int64_t to, int32_t at) {
     const int32_t count = l_.taps.size() - absent_;
     int32_t rank = 0;
-    if (count) rank = nans_ ? window_.From(numbers_.end) : window_.Select(absent_ + (count - 1) / 2);
+    if (count)
+      rank = nans_ ? window_.From(numbers_.end) : window_.Select(absent_ + (count - 1) / 2);
     for (int half = 0; half < 2; ++half) {
       if (half && count && count % 2 == 0 && !nans_) rank = window_.From(rank + 1);
       const int32_t key = m_.middles[half][to] = count ? sorted_[rank].key : 0;

@@ -14,10 +14,19 @@ constexpr bool Selects(Mode mode) { return mode == Mode::kMax || mode == Mode::k
 enum class Boundary { kNone, kWrap, kReflect, kSymmetric, kEdge };
 
 // What a window's sum of float32 gives in its place.
+//
+// A variance's gradient takes two jobs. The first writes each window's slopes. The second adds up
+// those of the windows over each element, to give the gradient by the element or by its weight.
 struct Moment {
   enum Name { kNone, kMean, kVariance, kDeviation } name;
-  const float* weights;  // one for each element, or null
+  enum Gradient { kNoGradient, kSlopes, kByElements, kByWeights } gradient;
+  const float *elements, *weights;  // `weights` has one for each element, or is null
   double ddof, eps;
+  int64_t power;  // if not 0, a mean is the generalised one, of elements that are at least `eps`
+  // Three planes of `results` numbers: the result's derivative by the sum of squares about the
+  // mean, the mean, and the variance.
+  const double* slopes;
+  int64_t results;
 };
 
 struct Operands {

@@ -100,8 +100,9 @@ Job CheckSummary(Attributes& attributes, const Arrays& arrays, const Int32s& gro
   const auto winners = [&](const char* name) {
     return static_cast<int32_t*>(next(name, ffi::S32));
   };
-  const Summary s{values("sum"), values("mean"), values("var"), values("std"), values("max"),
-                  values("min"), values("residual"), winners("argmax"), winners("argmin"),
+  const Summary s{values("sum"),           values("mean"),        values("var"),
+                  values("std"),           values("max"),         values("min"),
+                  values("residual"),      winners("argmax"),     winners("argmin"),
                   attributes.Real("ddof"), attributes.Real("eps")};
   Require(static_cast<size_t>(taken) == results.size(), "there must be one result per statistic");
   return SummaryJob(l, s);

@@ -12,7 +12,11 @@ constexpr int64_t kLongestFilter = 64;
 // Of a window's extent or stride, over all axes. Up to here, a tile's offsets fit 32 bits.
 constexpr int64_t kWidestMedian = 1 << 20;
 
+constexpr int64_t kHighestPower = 7;  // of a float32, that a sum in float64 can hold
+constexpr int64_t kSlopeBytes = 3 * sizeof(double);
+
 using Floats = ffi::Buffer<ffi::F32>;
+using Bytes = ffi::Buffer<ffi::U8>;
 
 Axis ReadAxis(Attributes fields) {
   const auto read = [&](std::string_view name, int64_t least) {
@@ -71,15 +75,19 @@ Windows ReadWindows(Attributes& attributes) {
   return w;
 }
 
-Operands ReadOperands(Attributes& attributes, const Arrays& arrays, const Windows& w) {
-  return ReadOperands(attributes, arrays,
-                      {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
-                      {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
+// The result has `each` elements for each window.
+void RequireViews(const Windows& w, size_t input, size_t result, int64_t each) {
+  RequireView(input, {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
+              "the shapes do not match the input");
+  RequireView(result, {each, w.batch, w.depth.out, w.height.out, w.width.out, w.channels},
+              "the shapes do not match the result");
 }
 
 Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
   const Windows w = ReadWindows(attributes);
-  const Operands o = ReadOperands(attributes, arrays, w);
+  const Operands o = ReadOperands(attributes, arrays,
+                                  {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
+                                  {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
   Require(w.footprint.empty() || o.mode != Mode::kMean, "a footprint takes no mean");
   const int64_t winner_bits = w.depth.field | w.height.field | w.width.field;
   Require(!arrays.winners || winner_bits >> 8 * o.winner_bytes == 0,
@@ -93,20 +101,42 @@ Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
   return WindowJob(o, w);
 }
 
-// `weights` may be empty.
-Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& weights) {
+// Operands that a call does not use are empty. Slopes travel as bytes, since JAX may have no
+// float64.
+Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& weights,
+                 const Floats& elements, const Bytes& slopes) {
   const Windows w = ReadWindows(attributes);
-  Operands o = ReadOperands(attributes, arrays, w);
-  Require(o.step == Step::kTotal && o.mode == Mode::kSum && o.type == Type::kF32 &&
-              arrays.target.element_type() == ffi::F32,
-          "a moment needs the sum of float32");
-  const size_t count = weights.element_count();
-  Require(count == 0 || count == arrays.source.element_count(), "the weights have the wrong shape");
-  o.moment = {
-      Named<Moment::Name>(
-          attributes.Text("moment"), "unknown moment: ",
-          {{"mean", Moment::kMean}, {"var", Moment::kVariance}, {"std", Moment::kDeviation}}),
-      count ? weights.typed_data() : nullptr, attributes.Real("ddof"), attributes.Real("eps")};
+  Moment m{};
+  m.name = Named<Moment::Name>(
+      attributes.Text("moment"), "unknown moment: ",
+      {{"mean", Moment::kMean}, {"var", Moment::kVariance}, {"std", Moment::kDeviation}});
+  m.gradient = Named<Moment::Gradient>(attributes.Text("gradient"), "unknown gradient: ",
+                                       {{"none", Moment::kNoGradient},
+                                        {"slopes", Moment::kSlopes},
+                                        {"elements", Moment::kByElements},
+                                        {"weights", Moment::kByWeights}});
+  m.ddof = attributes.Real("ddof"), m.eps = attributes.Real("eps");
+  m.power = attributes.Integer("power");
+  Require(m.power >= 0 && m.power <= kHighestPower, "the power is out of range");
+  const bool backward = m.gradient > Moment::kSlopes, to_slopes = m.gradient == Moment::kSlopes;
+  const Buffer& input = backward ? arrays.target : arrays.source;
+  const Buffer& pooled = backward ? arrays.source : arrays.target;
+  Require(
+      input.element_type() == ffi::F32 && pooled.element_type() == (to_slopes ? ffi::U8 : ffi::F32),
+      "moments are of float32");
+  Require(m.name != Moment::kMean || !m.gradient, "a mean has no slopes");
+  RequireViews(w, input.element_count(), pooled.element_count(), to_slopes ? kSlopeBytes : 1);
+  m.results = pooled.element_count() / (to_slopes ? kSlopeBytes : 1);
+  Require(weights.element_count() == 0 || weights.element_count() == input.element_count(),
+          "the weights have the wrong shape");
+  Require(elements.element_count() == backward * input.element_count() &&
+              slopes.element_count() == backward * pooled.element_count() * kSlopeBytes,
+          "the gradient's operands have the wrong shape");
+  m.weights = weights.element_count() ? weights.typed_data() : nullptr;
+  m.elements = elements.typed_data(), m.slopes = static_cast<double*>(slopes.untyped_data());
+  Operands o{backward ? Step::kSpread : Step::kTotal, Mode::kSum, Type::kF32,
+             arrays.source.untyped_data(), arrays.target.untyped_data()};
+  o.moment = m;
   return WindowJob(o, w);
 }
 
@@ -116,12 +146,7 @@ Job CheckMedians(Attributes& attributes, const Arrays& arrays) {
   const int64_t stacked = attributes.Flag("winners") ? 4 : 2;
   Require(arrays.source.element_type() == ffi::S32 && arrays.target.element_type() == ffi::S32,
           "keys must be int32");
-  RequireView(arrays.source.element_count(),
-              {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
-              "the shapes do not match the input");
-  RequireView(arrays.target.element_count(),
-              {stacked, w.batch, w.depth.out, w.height.out, w.width.out, w.channels},
-              "the shapes do not match the result");
+  RequireViews(w, arrays.source.element_count(), arrays.target.element_count(), stacked);
   double reach = 1;
   for (const Axis& a : {w.depth, w.height, w.width}) {
     Require(!a.adaptive && a.boundary == Boundary::kNone, "a median takes no bins or boundary");
@@ -137,8 +162,8 @@ Job CheckMedians(Attributes& attributes, const Arrays& arrays) {
 }
 
 ffi::Future FindMoments(ffi::ThreadPool pool, Attributes attributes, Buffer source, Floats weights,
-                        Result<Buffer> target) {
-  return Run(pool, CheckMoments, attributes, {source, *target}, weights);
+                        Floats elements, Bytes slopes, Result<Buffer> target) {
+  return Run(pool, CheckMoments, attributes, {source, *target}, weights, elements, slopes);
 }
 
 ffi::Future FindMedians(ffi::ThreadPool pool, Attributes attributes, Buffer keys,
@@ -171,7 +196,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_winners, FindWindowWinners,
                               Bind().Ret<Buffer>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_route, RouteWindows,
                               Bind().Arg<Buffer>().Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_moments, FindMoments, Bind().Arg<Floats>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_moments, FindMoments,
+                              Bind().Arg<Floats>().Arg<Floats>().Arg<Bytes>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_medians, FindMedians, Bind().Ret<Buffer>());
 
 #pragma GCC visibility pop

@@ -174,16 +174,6 @@ struct Max {
     }
     return {later.value != later.value ? later.value : Larger(later.value, earlier.value)};
   }
-
-  // A fold that grows at either end.
-  struct Running {
-    INLINE explicit Running(State<A> first) : best(first) {}
-    INLINE void Prepend(State<A> state, IntLike<A> step) { best = Join(state, best, step); }
-    INLINE void Append(State<A> state, IntLike<A> by) { best = Join(best, state, by); }
-    INLINE State<A> state() const { return best; }
-
-    State<A> best;
-  };
 };
 
 // Weighted sums: sums and means, and their gradients.
@@ -197,7 +187,8 @@ struct Sum {
   using Code = typename State<A>::Code;
   using Divisor = std::conditional_t<sizeof(A) == 8, double, float>;
   using Divisors = Vec<Divisor, kLanes<A>>;
-  static constexpr bool kDivides = !kRouted, kSlides = !kRouted;
+  // A running total would have to be wider than a lane, which costs more than a tree of sums.
+  static constexpr bool kDivides = !kRouted, kSlides = false;
   static constexpr int kPlanes = 1 + kRouted, kFewestUnrolledTaps = 1;
   static constexpr int64_t kBlockTaps = 64;
 
@@ -270,21 +261,6 @@ struct Sum {
     }
     EACH_SLOT(sum[slot] = {__builtin_convertvector(total[slot], Value), code[slot]});
   }
-
-  INLINE static State<A> Join(State<A> earlier, State<A> later, IntLike<A>) {
-    return {earlier.value + later.value};
-  }
-
-  struct Running {
-    using Wide = Vec<std::conditional_t<std::is_floating_point_v<A>, double, A>, kLanes<A>>;
-
-    INLINE explicit Running(State<A> first) : total(__builtin_convertvector(first.value, Wide)) {}
-    INLINE void Prepend(State<A> state, IntLike<A>) { total += Running(state).total; }
-    INLINE void Append(State<A> state, IntLike<A>) { total += Running(state).total; }
-    INLINE State<A> state() const { return {__builtin_convertvector(total, Value)}; }
-
-    Wide total;
-  };
 
   INLINE static void Divide(State<A>& sum, Divisors divisors) {
     if constexpr (std::is_floating_point_v<A>) {

@@ -59,7 +59,8 @@ NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<
     int64_t place = own.begin, chunks = 0;
     do {
       const Chunk chunk(links, list, place, own.end);
-      FoldChunk<T, K, kFactor>(links, chunk, target + at, values ? values + at : values, chunks > 0);
+      FoldChunk<T, K, kFactor>(links, chunk, target + at, values ? values + at : values,
+                               chunks > 0);
       if (UNLIKELY(++chunks % kCarryAfter == 0)) Carry(carries, row);
     } while ((place += kChunkLinks) < own.end);
   }

@@ -35,9 +35,8 @@ struct Running {
 
   // `share` is 1 / count, and `freedom` 1 / (count - ddof), or 0 where those are not positive.
   INLINE void Finish(const Summary& s, int64_t at, double count, double share, double freedom) {
-    const auto put = [at](float* to, Doubles values) INLINE_LAMBDA {
-      Write(to + at, __builtin_convertvector(values, Floats));
-    };
+    const auto put = [at](float* to, Doubles values)
+                         INLINE_LAMBDA { Write(to + at, __builtin_convertvector(values, Floats)); };
     const Doubles centre = moments.centre, offsets = moments.offsets;
     if (s.sum) put(s.sum, centre * count + offsets);
     const Floats mean = __builtin_convertvector(centre + offsets * share, Floats);

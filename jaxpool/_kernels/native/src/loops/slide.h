@@ -10,7 +10,6 @@ namespace jaxpool::JAXPOOL_WIDTH {
 
 template <class Fold>
 void RunSlide(const Operands& operands, const Slide& slide) {
-  using Running = typename Fold::Running;
   constexpr int N = kLanes<typename Fold::Lane>;
   const InScratch<Fold> scratch(operands, slide.scratch);
   const int64_t rows = slide.rows, length = slide.length, window = slide.window;
@@ -20,19 +19,20 @@ void RunSlide(const Operands& operands, const Slide& slide) {
     for (int64_t next = 0; next < length; next += N) {
       const int64_t at = first * length + std::min(next, length - N);
       const int64_t from = slide.from + at, to = slide.to + at;
-      Running end(scratch.Get(from + (window - 1) * length));
+      auto end = scratch.Get(from + (window - 1) * length);
       for (int64_t row = window - 1;;) {
-        if (row < results) scratch.Put(to + row * length, end.state());
+        if (row < results) scratch.Put(to + row * length, end);
         if (--row < 0) break;
-        end.Prepend(scratch.Get(from + row * length), step);
+        end = Fold::Join(scratch.Get(from + row * length), end, step);
       }
       if (results == 1) continue;
-      Running start(scratch.Get(from + window * length));
+      auto start = scratch.Get(from + window * length);
       for (int64_t row = 1;;) {
         const auto earlier = scratch.Get(to + row * length);
-        scratch.Put(to + row * length, Fold::Join(earlier, start.state(), (window - row) * step));
+        scratch.Put(to + row * length, Fold::Join(earlier, start, (window - row) * step));
         if (++row == results) break;
-        start.Append(scratch.Get(from + (window + row - 1) * length), (row - 1) * step);
+        start =
+            Fold::Join(start, scratch.Get(from + (window + row - 1) * length), (row - 1) * step);
       }
     }
   }

@@ -31,8 +31,7 @@ const Loops& FloatLoops(Step step) {
 }
 
 const Loops& SumLoops(const Operands& operands) {
-  if (operands.moment.name == Moment::kMean) return MomentLoops<false>();
-  if (operands.moment.name != Moment::kNone) return MomentLoops<true>();
+  if (operands.moment.name != Moment::kNone) return MomentLoops(operands);
   if (operands.type == Type::kS8) return ByteLoops<int8_t>(operands.mode);
   if (operands.type == Type::kU8) return ByteLoops<uint8_t>(operands.mode);
   return ForFloat(operands.type, [&](auto element) -> const Loops& {

@@ -1,4 +1,4 @@
-// The weighted mean and the variance of windows of float32, as a fold with its source and target.
+// The weighted mean and the variance of windows of float32, as a fold with its sources and targets.
 #pragma once
 
 #include "moments.h"
@@ -6,8 +6,14 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// A mean needs no centre, and so only the first two parts of the state.
 template <bool kVariance>
+struct MomentSource;
+
+// A mean needs no centre, and so only the first two parts of the state.
+//
+// Backward, a window with an outlier lies far off and weighs next to nothing. With kHeavierLeads it
+// cannot become the centre, where it would cost the other windows their digits.
+template <bool kVariance, bool kHeavierLeads = false>
 struct MomentFold {
   using Lane = double;
   static constexpr bool kDivides = false, kSlides = true;
@@ -17,29 +23,51 @@ struct MomentFold {
 
   INLINE static Moments Join(Moments total, const Moments& part, int64_t = 0) {
     if constexpr (!kVariance) return {total.mass + part.mass, total.offsets + part.offsets};
+    if constexpr (kHeavierLeads) {
+      const auto stays = total.mass * total.mass >= part.mass * part.mass;
+      const auto either = [&](const Moments& a, const Moments& b) INLINE_LAMBDA {
+        return Moments{stays ? a.mass : b.mass, stays ? a.offsets : b.offsets,
+                       stays ? a.squares : b.squares, stays ? a.centre : b.centre};
+      };
+      return MomentFold<true>::Join(either(total, part), either(part, total));
+    }
     total.Add(part);
     return total;
   }
 
-  struct Running {
-    INLINE explicit Running(const Moments& first) : total(first) {}
-    INLINE void Append(const Moments& part, int64_t) { total = Join(total, part); }
-    INLINE void Prepend(const Moments& part, int64_t) { total = Join(total, part); }
-    INLINE Moments state() const { return total; }
-
-    Moments total;
-  };
-
-  // Two slots at a time, since the registers hold no more states.
-  template <class Read>
-  INLINE static void Reduce(Moments (&states)[kSlots], const Read& read, TapRange taps, TapRange) {
-    UNROLL for (int slot = 0; slot < kSlots; slot += 2) {
-      Moments a = read(taps[0], slot), b = read(taps[0], slot + 1);
-      ForRest(taps, [&](const Tap& tap) INLINE_LAMBDA {
-        a = Join(a, read(tap, slot)), b = Join(b, read(tap, slot + 1));
-      });
-      states[slot] = a, states[slot + 1] = b;
+  template <class From>
+  INLINE static void Reduce(Moments (&states)[kSlots], const Reader<From>& read, TapRange taps,
+                            TapRange) {
+    if constexpr (std::is_same_v<From, MomentSource<true>>) {
+      if (!read.from.weights) return AddUnweighted(states, read, taps);
     }
+    // The registers hold only two states of a variance.
+    constexpr int kTogether = kVariance ? 2 : kSlots;
+    UNROLL for (int first = 0; first < kSlots; first += kTogether) {
+      Moments own[kTogether];
+      UNROLL for (int n = 0; n < kTogether; ++n) own[n] = read(taps[0], first + n);
+      ForRest(taps, [&](const Tap& tap) INLINE_LAMBDA {
+        if constexpr (std::is_same_v<From, MomentSource<kVariance>>) Ahead(read, tap);
+        UNROLL for (int n = 0; n < kTogether; ++n) own[n] = Join(own[n], read(tap, first + n));
+      });
+      UNROLL for (int n = 0; n < kTogether; ++n) states[first + n] = own[n];
+    }
+  }
+
+  // The taps of whole axes lie too far apart for the processor to guess.
+  template <class Read>
+  INLINE static void Ahead(const Read& read, const Tap& tap) {
+    Prefetch<1, false>(read.from.source, (tap.offset + read.at + 32) * sizeof(float));
+  }
+
+  template <class Read>
+  INLINE static void AddUnweighted(Moments (&states)[kSlots], const Read& read, TapRange taps) {
+    EACH_SLOT(states[slot] = read(taps[0], slot));
+    ForRest(taps, [&](const Tap& tap) INLINE_LAMBDA {
+      Ahead(read, tap);
+      EACH_SLOT(states[slot].Add(read(tap, slot).centre));
+    });
+    EACH_SLOT(states[slot].mass = Doubles{} + static_cast<double>(taps.size()));
   }
 };
 
@@ -55,8 +83,9 @@ struct PutsMoments : Access {
   INLINE void WillPut(int64_t) const {}
 };
 
-template <bool kVariance>
-struct InScratch<MomentFold<kVariance>> : PutsMoments<InScratch<MomentFold<kVariance>>> {
+template <bool kVariance, bool kHeavierLeads>
+struct InScratch<MomentFold<kVariance, kHeavierLeads>>
+    : PutsMoments<InScratch<MomentFold<kVariance, kHeavierLeads>>> {
   static constexpr int N = kLanes<double>;
 
   INLINE InScratch(const Operands&, Scratch scratch) : scratch(scratch) {}
@@ -82,16 +111,27 @@ struct MomentSource : Access {
   static constexpr int N = kLanes<double>;
 
   INLINE MomentSource(const Operands& o, Scratch)
-      : source(static_cast<const float*>(o.source)), weights(o.moment.weights) {}
+      : source(static_cast<const float*>(o.source)),
+        weights(o.moment.weights),
+        power(o.moment.power),
+        floor(o.moment.eps) {}
 
   // An element of weight 0 may hold anything.
   INLINE Moments Get(int64_t at) const {
     Doubles mass = Splat<double, N>(1), element = Load<double, N>(source + at);
     if (weights) mass = Load<double, N>(weights + at), element = mass == 0 ? Doubles{} : element;
+    if (!kVariance && power) {
+      const Doubles base = Larger(Doubles{} + floor, element), square = base * base;
+      element = power & 1 ? base : Doubles{} + 1;
+      if (power & 2) element *= square;
+      if (power & 4) element *= square * square;
+    }
     return kVariance ? Moments{mass, Doubles{}, Doubles{}, element} : Moments{mass, mass * element};
   }
 
   const float *source, *weights;
+  int64_t power;
+  double floor;
 };
 
 // A window with no more mass than `ddof` gets a finite number, which the caller replaces.
@@ -100,28 +140,86 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
   using Element = float;
   static constexpr int N = kLanes<double>;
 
-  INLINE MomentTarget(const Operands& o, Scratch)
-      : target(static_cast<float*>(o.target)), wanted(o.moment) {}
+  INLINE MomentTarget(const Operands& o, Scratch) : target(o.target), wanted(o.moment) {}
 
   INLINE void Put(int64_t at, const Moments& state) const {
     const Doubles share = 1 / (state.mass == 0 ? Splat<double, N>(1) : state.mass);
-    if constexpr (!kVariance) return Store<N>(target + at, state.offsets * share);
+    if constexpr (!kVariance) {
+      Doubles mean = state.offsets * share;
+      for (int lane = 0; wanted.power && lane < N; ++lane) {
+        mean[lane] = __builtin_pow(mean[lane], 1.0 / wanted.power);
+      }
+      return Store<N>(static_cast<float*>(target) + at, mean);
+    }
     Doubles freedom = share;
-    if (wanted.ddof) freedom = state.mass > wanted.ddof ? 1 / (state.mass - wanted.ddof) : Doubles{};
+    if (wanted.ddof)
+      freedom = state.mass > wanted.ddof ? 1 / (state.mass - wanted.ddof) : Doubles{};
     // A lone infinity or NaN shows in the centre alone.
-    const Doubles variance = state.Variance(share, freedom) + (state.centre * 0 + wanted.eps);
-    Store<N>(target + at, wanted.name == Moment::kDeviation ? SquareRoot(variance) : variance);
+    const Doubles variance = state.Variance(share, freedom) + state.centre * 0;
+    const bool root = wanted.name == Moment::kDeviation;
+    const Doubles result = root ? SquareRoot(variance + wanted.eps) : variance + wanted.eps;
+    if (!wanted.gradient) return Store<N>(static_cast<float*>(target) + at, result);
+    double* const slopes = static_cast<double*>(target) + at;
+    Store<N>(slopes, root ? (result == 0 ? Doubles{} : freedom / (2 * result)) : freedom);
+    Store<N>(slopes + wanted.results, state.centre + state.offsets * share);
+    Store<N>(slopes + 2 * wanted.results, variance);
+  }
+
+  void* target;
+  Moment wanted;
+};
+
+// Backward, each window is an element at its mean, whose weight is its cotangent times its slope.
+// Sums about an element's own value are then its gradients.
+struct SlopeSource : Access {
+  using Element = float;
+  static constexpr int N = kLanes<double>;
+
+  INLINE SlopeSource(const Operands& o, Scratch)
+      : cotangent(static_cast<const float*>(o.source)),
+        slopes(o.moment.slopes),
+        results(o.moment.results) {}
+
+  INLINE Moments Get(int64_t at) const {
+    const auto plane = [&](int number) { return Load<double, N>(slopes + number * results + at); };
+    const Doubles mass = Load<double, N>(cotangent + at) * plane(0);
+    return {mass, Doubles{}, -mass * plane(2), plane(1)};
+  }
+
+  const float* cotangent;
+  const double* slopes;
+  int64_t results;
+};
+
+struct GradientTarget : PutsMoments<GradientTarget> {
+  using Element = float;
+
+  INLINE GradientTarget(const Operands& o, Scratch)
+      : target(static_cast<float*>(o.target)), wanted(o.moment) {}
+
+  INLINE void Put(int64_t at, const Moments& windows) const {
+    const Doubles distance = Load<double, N>(wanted.elements + at) - windows.centre;
+    const Doubles first = distance * windows.mass - windows.offsets;
+    if (wanted.gradient == Moment::kByWeights) {
+      return Store<N>(target + at, windows.squares + distance * (first - windows.offsets));
+    }
+    const Doubles weight = wanted.weights ? Load<double, N>(wanted.weights + at) : Doubles{} + 1;
+    Store<N>(target + at, weight == 0 ? Doubles{} : 2 * weight * first);
   }
 
   float* target;
   Moment wanted;
 };
 
-template <bool kVariance>
-const Loops& MomentLoops() {
-  static constexpr Loops kLoops =
-      WindowLoops<MomentFold<kVariance>, MomentSource<kVariance>, MomentTarget<kVariance>>();
-  return kLoops;
+inline const Loops& MomentLoops(const Operands& o) {
+  using Mean = MomentFold<false>;
+  using Variance = MomentFold<true>;
+  static constexpr Loops kMean = WindowLoops<Mean, MomentSource<false>, MomentTarget<false>>();
+  static constexpr Loops kVariance =
+      WindowLoops<Variance, MomentSource<true>, MomentTarget<true>>();
+  static constexpr Loops kGradient =
+      WindowLoops<MomentFold<true, true>, SlopeSource, GradientTarget>();
+  return o.backward() ? kGradient : o.moment.name == Moment::kMean ? kMean : kVariance;
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH
