@@ -7,12 +7,10 @@ import argparse
 import hashlib
 import importlib.util
 import os
-import platform
 import re
 import shlex
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,7 +38,6 @@ AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # From narrow to wide. Few x86 CPUs are left with only the baseline, so it is built for less.
 X86_SETS = {"baseline": ["-O1"], "avx2": AVX2, "avx512": AVX512}
-SETS = X86_SETS if platform.machine().lower() in ("x86_64", "amd64") else {"baseline": []}
 
 
 def jaxlib_headers() -> Path:
@@ -74,7 +71,9 @@ class Compiler:
     def __init__(self, extra: Sequence[str], cache: Path) -> None:
         self.program = shlex.split(os.environ.get("CXX") or "c++")
         self.extra, self.cache, self.headers = extra, cache, jaxlib_headers()
-        self.identity = [*self.program, self.run("--version"), self.run("-dumpmachine")]
+        self.target = self.run("-dumpmachine").strip()  # which need not be this machine
+        self.identity = [*self.program, self.run("--version"), self.target]
+        self.sets = X86_SETS if self.target.startswith(("x86_64", "amd64")) else {"baseline": []}
         self.loop_flags = GCC_LOOP_FLAGS if self.accepts(GCC_LOOP_FLAGS) else []
 
     def accepts(self, flags: Sequence[str]) -> bool:
@@ -98,7 +97,8 @@ class Compiler:
         return cached
 
     def link(self, objects: Iterable[Path], library: Path) -> None:
-        self.write(library, *FLAGS, *self.extra, "-shared", *objects)
+        linking = shlex.split(os.environ.get("LDFLAGS", ""))
+        self.write(library, *FLAGS, *self.extra, "-shared", *objects, *linking)
 
     def write(self, output: Path, *arguments: str | Path) -> None:
         """Replaces `output` in one step, so that no other process sees half of it."""
@@ -128,7 +128,8 @@ def build(
     those of one lane.
     """
     compiler = Compiler(extra, cache)
-    names = list(SETS)[: list(SETS).index(widest) + 1] if widest in SETS else list(SETS)
+    sets = compiler.sets
+    names = list(sets)[: list(sets).index(widest) + 1] if widest in sets else list(sets)
     loop_sources = sorted(SOURCES.glob("loops/*.cc"))
     identity, widths = SOURCES / "identity.cc", SOURCES / "widths.cc"
     source_digest = digest([*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cc")])
@@ -140,11 +141,11 @@ def build(
 
         # The longest compilations go first, so that the cores finish together.
         tuning = compiler.loop_flags
-        loops = {name: start(loop_sources, *tuning, *SETS[name]) for name in reversed(names)}
+        loops = {name: start(loop_sources, *tuning, *sets[name]) for name in reversed(names)}
         objects = start(loop_sources, *tuning, "-DJAXPOOL_SCALAR")
         objects += start(sorted(set(SOURCES.glob("*.cc")) - {identity, widths}))
         objects += start([identity], f'-DJAXPOOL_SOURCE_DIGEST="{source_digest}"')
-        own = {name: start([widths], *SETS[name]) for name in names}
+        own = {name: start([widths], *sets[name]) for name in names}
 
     libraries = [into / f"libjaxpool_{name}.so" for name in names]
     for name, library in zip(names, libraries, strict=True):
@@ -179,7 +180,9 @@ class NativeKernels(BuildHookInterface):
         if not editable:
             for library in libraries:
                 build_data["force_include"][str(library)] = (PACKAGE / library.name).as_posix()
-            system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            system = self.build_config.builder.get_best_matching_tag().rpartition("-")[2]
+            if system.startswith("linux"):  # where the compiler may be for another processor
+                system = f"linux_{Compiler((), cache).target.partition('-')[0]}"
             build_data.update(pure_python=False, tag=f"py3-none-{system}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

@@ -14,7 +14,7 @@ from numpy.random import Generator
 
 from jaxpool.check import report, speed
 from jaxpool.check.jobs import family, groups
-from jaxpool.check.jobs.base import Case
+from jaxpool.check.jobs.base import Case, behind_relu
 from jaxpool.check.jobs.windows import windows
 
 LEAST_MS, MOST_BEHIND = 0.1, 1.25
@@ -43,7 +43,7 @@ def _image(rng: Generator, rank: int, least: int = 2, first: float = 0) -> tuple
 
 
 def _windows(rng: Generator) -> Case | None:
-    rank, mode = _pick(rng, [1, 1, 2, 2, 2, 3]), _pick(rng, ["max", "mean"])
+    rank, mode = _pick(rng, [1, 1, 2, 2, 2, 3]), _pick(rng, ["max", "mean"] * 3 + ["std", "median"])
     sides = [2, 3, _log_uniform(rng, 2, [10_000, 64, 9][rank - 1])]
     side = _pick(rng, sides + [_log_uniform(rng, 16, 10_000)] * (rank == 1))
     stride = _pick(rng, [1, 1, 2, side, side, max(side // 2, 1)])
@@ -52,6 +52,9 @@ def _windows(rng: Generator) -> Case | None:
     shape, first = _image(rng, rank, 2 * ((side - 1) * dilation + 1), 0.35)
     dtype, extra = _pick(rng, _DTYPES), rng.random()
     given = ("mask",) if extra < 0.12 else ("weights",) * (extra < 0.2 and mode == "mean")
+    if mode == "median" and (given or side**rank > 27):  # for which there is no plain way
+        return None
+    dtype = dtype if mode in ("max", "mean") else "float32"
     options = {"given": given, "channels_first": first, "dilation": dilation}
     job = windows(mode, (side,) * rank, stride, pad, **options)
     words = [f"{mode} k{side} s{stride} p{pad} d{dilation}", *given, *["channels first"] * first]
@@ -60,7 +63,8 @@ def _windows(rng: Generator) -> Case | None:
 
 
 def _whole_axes(rng: Generator) -> Case:
-    rank, mode, dtype = _pick(rng, [1, 2, 2]), _pick(rng, ["max", "mean"]), _pick(rng, _DTYPES)
+    rank, mode = _pick(rng, [1, 2, 2]), _pick(rng, ["max", "mean", "std", "logsumexp"])
+    dtype = _pick(rng, _DTYPES if mode in ("max", "mean") else _DTYPES[:-1])
     shape, first = _image(rng, rank, first=0.4)
     axes = tuple(range(1 + first, 1 + first + rank))
     return Case(f"global {mode} over {axes}", family.whole_axes(mode, axes), shape, dtype)
@@ -87,6 +91,8 @@ def _segments(rng: Generator) -> Case:
 def draw(seed: int, number: int) -> Case | None:
     rng = np.random.default_rng([seed, number])
     case = _pick(rng, (_windows,) * 6 + (_whole_axes, _padded, _segments, _segments))(rng)
+    if case and number % 2:  # as in a model, where XLA can fuse this into its own pooling
+        case = dataclasses.replace(case, name=f"{case.name}, after relu", job=behind_relu(case.job))
     return case and dataclasses.replace(case, name=f"{number}: {case.name}, {case.dtype}")
 
 

@@ -180,7 +180,12 @@ IMPLEMENTATIONS = {
     "spans": [None, "xla:gpu"],
 }
 each_implementation = pytest.mark.parametrize(
-    ("grouping", "how"), [(name, how) for name, hows in IMPLEMENTATIONS.items() for how in hows]
+    ("grouping", "how"),
+    [
+        pytest.param(name, how, marks=[pytest.mark.extended] * bool(how))
+        for name, hows in IMPLEMENTATIONS.items()
+        for how in hows
+    ],
 )
 each_grouping = pytest.mark.parametrize("grouping", GROUPINGS)
 
@@ -233,19 +238,23 @@ def check(grouping, modes, x=X, how=None, numbers=None, **options):
     assert not wrong, "; ".join(dict.fromkeys(wrong))
 
 
-def modes_of(grouping):
-    return [mode for mode in MODES if (mode, grouping) != ("median", "spans")]
+def distinct(modes, grouping, how):
+    """The modes that the grouping has, less those whose program another case has."""
+    same = ()
+    if "windows" in grouping and how:  # whose stages are plain JAX
+        same = ("lp", "logsumexp", "prod", *("std", "var") * (how in ("xla:gpu", "xla:tpu")))
+    return [mode for mode in modes if mode not in same and (mode, grouping) != ("median", "spans")]
 
 
 @each_implementation
 def test_every_mode_with_a_mask(grouping, how):
     poisoned = np.where(MASK[:, None], X, np.nan)
-    check(grouping, modes_of(grouping), poisoned, how, mask=MASK)
+    check(grouping, distinct(MODES, grouping, how), poisoned, how, mask=MASK)
 
 
 @each_implementation
 def test_every_weighted_mode(grouping, how):
-    check(grouping, WEIGHTED, how=how, mask=MASK, weights=WEIGHTS)
+    check(grouping, distinct(WEIGHTED, grouping, how), how=how, mask=MASK, weights=WEIGHTS)
 
 
 @each_grouping

@@ -82,9 +82,10 @@ def test_import_starts_no_backend_and_loads_no_extra():
 def test_missing_or_broken_library_falls_back(tmp_path, content, reason):
     if content:
         (tmp_path / "libjaxpool_baseline.so").write_bytes(content)
-    printed = python(GRADIENT, JAXPOOL_NATIVE_DIR=str(tmp_path)).stdout
-    assert printed.startswith("[0. 2. 0.]")
-    assert f"xla: the native library {reason}" in printed
+    done = python(GRADIENT, JAXPOOL_NATIVE_DIR=str(tmp_path))
+    assert done.stdout.startswith("[0. 2. 0.]")
+    assert f"xla: the native library {reason}" in done.stdout
+    assert done.stderr.count("RuntimeWarning") == done.stderr.count("--no-cache-dir") == 1
 
 
 def test_a_jax_that_breaks_the_primitives_gets_the_reference_and_one_warning():

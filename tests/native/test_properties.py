@@ -114,7 +114,7 @@ def test_long_windows(backend, rng, data):
 @native_only
 @settings(max_examples=2 * EXAMPLES)
 @given(rng=RANDOM, is_narrow=st.booleans())
-def test_flat_rows_and_shared_taps(backend, rng, is_narrow):
+def test_flat_rows_and_stride_one(backend, rng, is_narrow):
     mode, dtype, channels, strides = "max", "float32", pick(rng, [16, 19, 40, 300]), (1, 1)
     window = tuple(rng.integers(1 if is_narrow else 4, 9, 2).tolist())
     sizes = [side + pick(rng, [0, 3, 9]) for side in window]

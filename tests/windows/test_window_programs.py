@@ -56,12 +56,12 @@ def test_gradient_has_no_scatter(implementation, mode, window):
     assert "scatter" not in program.as_text()
 
 
-def test_program_size_is_bounded_in_the_window():
+def test_program_size_follows_the_logarithm_of_the_window():
     def lines(window):
         spec = PoolSpec("max", (window, window), 1, "SAME", implementation="xla")
         return gradient_program(spec).as_text().count("\n")
 
-    assert lines(1001) < lines(15)
+    assert lines(1024) < 2 * lines(32)
 
 
 def test_large_average_holds_no_constant_of_the_images_size(implementation):

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import threading
+import warnings
 from pathlib import Path
 
 import jax
@@ -25,6 +26,11 @@ _HANDLERS = (
     "regions_route",
     "links",
     "summary",
+)
+_ADVICE = (
+    "With a C++17 compiler installed (on Windows, in WSL), set JAXPOOL_REQUIRE_NATIVE=1 and repeat "
+    "your `pip install` with `--force-reinstall --no-deps --no-cache-dir`, lest pip reuse its last "
+    'build. Or pass implementation="xla", which does not warn.'
 )
 _lock = threading.Lock()
 
@@ -78,17 +84,20 @@ def _load(directory: Path, limit: str) -> Library:
         raise ValueError(
             f"Unknown JAXPOOL_ISA {limit!r}. Use one of: {', '.join(INSTRUCTION_SETS)}."
         )
-    if not _path(directory, "baseline").exists():
-        return Library(
-            failure="the native library was not built; reinstall jaxpool with a C++17 compiler"
-        )
-    try:
-        best = _best_set(directory, limit)
-        return _register(directory, best, under=best)
-    except (OSError, AttributeError, RuntimeError) as error:
-        return Library(
-            failure=f"the native library could not be loaded ({error}); reinstall jaxpool"
-        )
+    failure = "the native library was not built"
+    if _path(directory, "baseline").exists():
+        try:
+            best = _best_set(directory, limit)
+            return _register(directory, best, under=best)
+        except (OSError, AttributeError, RuntimeError) as error:
+            failure = f"the native library could not be loaded ({error})"
+    # pip hides a build's warnings, so this is where a user finds out.
+    warnings.warn(
+        f"jaxpool runs its slower, portable kernels on this CPU: {failure}. {_ADVICE}",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return Library(failure=failure)
 
 
 def _directory() -> Path:

@@ -38,9 +38,11 @@ class WindowMoments(WindowSummary):
         if self.is_whole:
             result, mean, residual = found = run(step, self, *primals)
             count = jnp.asarray(self.area).astype(self.dtype)
-            halves = (primals[0] / 2 - mean / 2) - residual / 2
-            centred, root = self.sum(linear, changes[0] * halves), self.name == "std"
-            change = variance.tangent(centred, count, self.ddof, result if root else None)
+            # In units of the deviation, since a cotangent over a huge one would flush to 0.
+            scale = 1 / scaling.binade(result) if self.name == "std" else 1
+            halves = ((primals[0] / 2 - mean / 2) - residual / 2) * scale
+            std = result * scale if self.name == "std" else None
+            change = variance.tangent(self.sum(linear, changes[0] * halves), count, self.ddof, std)
             return found, [change, self.sum(linear, changes[0]) / count, None]
         if self.name == "mean":
             (mean,) = run(step, self, *primals)

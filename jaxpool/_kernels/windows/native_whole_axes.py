@@ -49,9 +49,10 @@ def moments(run: Run, step: Step, problem: WindowMoments, x: Array) -> Results:
     """Only derivatives read the last two results, and XLA drops them elsewhere."""
     result = windows.moments(step, flattened(problem), _flat(problem, x))
     sums, share = problem.windows(Reduction.SUM), 1 / problem.area
-    mean = sums.pool(run, x * share)
-    residual = 2 * sums.pool(run, (x / 2 - mean / 2) * share)
-    return result.reshape(mean.shape), mean, residual
+    # From an element, so that equal ones are their own mean.
+    first = lax.slice(x, [0] * x.ndim, problem.pooled_shape(x.shape))
+    mean = 2 * (first / 2 + sums.pool(run, (x / 2 - first / 2) * share))
+    return result.reshape(mean.shape), mean, 2 * sums.pool(run, (x / 2 - mean / 2) * share)
 
 
 def power_sums(run: Run, step: Step, problem: PowerSums, x: Array, mask: Array) -> Results:

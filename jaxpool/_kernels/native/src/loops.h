@@ -91,7 +91,7 @@ struct GroupList {
 // Folds a group of more than kChunkRows rows. Implemented in segments.cc.
 class LongGroups;
 constexpr int64_t kChunkRows = 16;  // read side by side
-void FoldLongGroup(LongGroups&, RowTaps rows, int64_t to, double divisor);
+void FoldLongGroup(LongGroups&, int64_t group, RowTaps rows, int64_t to, double divisor);
 
 // One thread's share of a segment problem.
 struct GroupTask {

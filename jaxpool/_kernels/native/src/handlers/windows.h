@@ -117,7 +117,8 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& wei
                                         {"weights", Moment::kByWeights}});
   m.ddof = attributes.Real("ddof"), m.eps = attributes.Real("eps");
   m.power = attributes.Integer("power");
-  Require(m.power >= 0 && m.power <= kHighestPower, "the power is out of range");
+  Require(m.power >= 0 && m.power <= (m.name == Moment::kMean ? kHighestPower : 0),
+          "the power is out of range");
   const bool backward = m.gradient > Moment::kSlopes, to_slopes = m.gradient == Moment::kSlopes;
   const Buffer& input = backward ? arrays.target : arrays.source;
   const Buffer& pooled = backward ? arrays.source : arrays.target;

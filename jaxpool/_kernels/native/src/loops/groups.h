@@ -72,7 +72,7 @@ void FoldGroups(const Operands& operands, const GroupTask& task) {
   ForEachGroup<A>(task, operands.mode, [&](const Group<A>& group) INLINE_LAMBDA {
     const RowTaps& rows = group.used;
     if (rows.size() > kChunkRows) {
-      FoldLongGroup(*task.long_groups, rows, group.pooled, group.divisor);
+      FoldLongGroup(*task.long_groups, group.number, rows, group.pooled, group.divisor);
     } else if (rows.size() > 0) {
       FoldRows<Fold>(from, rows, to, group.pooled, group.divisor);
     } else if (!group.is_padding) {

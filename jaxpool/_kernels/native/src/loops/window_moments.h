@@ -6,7 +6,7 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-template <bool kVariance>
+template <bool kVariance, bool kPowers = false>
 struct MomentSource;
 
 // A mean needs no centre, and so only the first two parts of the state.
@@ -47,7 +47,7 @@ struct MomentFold {
       Moments own[kTogether];
       UNROLL for (int n = 0; n < kTogether; ++n) own[n] = read(taps[0], first + n);
       ForRest(taps, [&](const Tap& tap) INLINE_LAMBDA {
-        if constexpr (std::is_same_v<From, MomentSource<kVariance>>) Ahead(read, tap);
+        if constexpr (std::is_same_v<From, MomentSource<false, true>>) Ahead(read, tap);
         UNROLL for (int n = 0; n < kTogether; ++n) own[n] = Join(own[n], read(tap, first + n));
       });
       UNROLL for (int n = 0; n < kTogether; ++n) states[first + n] = own[n];
@@ -105,7 +105,7 @@ struct InScratch<MomentFold<kVariance, kHeavierLeads>>
   Scratch scratch;
 };
 
-template <bool kVariance>
+template <bool kVariance, bool kPowers>
 struct MomentSource : Access {
   using Element = float;
   static constexpr int N = kLanes<double>;
@@ -120,7 +120,7 @@ struct MomentSource : Access {
   INLINE Moments Get(int64_t at) const {
     Doubles mass = Splat<double, N>(1), element = Load<double, N>(source + at);
     if (weights) mass = Load<double, N>(weights + at), element = mass == 0 ? Doubles{} : element;
-    if (!kVariance && power) {
+    if constexpr (kPowers) {
       const Doubles base = Larger(Doubles{} + floor, element), square = base * base;
       element = power & 1 ? base : Doubles{} + 1;
       if (power & 2) element *= square;
@@ -219,6 +219,9 @@ inline const Loops& MomentLoops(const Operands& o) {
       WindowLoops<Variance, MomentSource<true>, MomentTarget<true>>();
   static constexpr Loops kGradient =
       WindowLoops<MomentFold<true, true>, SlopeSource, GradientTarget>();
+  static constexpr Loops kPowerMean =
+      WindowLoops<Mean, MomentSource<false, true>, MomentTarget<false>>();
+  if (o.moment.power) return kPowerMean;
   return o.backward() ? kGradient : o.moment.name == Moment::kMean ? kMean : kVariance;
 }
 
