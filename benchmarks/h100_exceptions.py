@@ -1,35 +1,29 @@
 """The facts that `benchmarks.h100` lets pass, by the start of a case's name, with reasons."""
 
-_SWAPS = "compare-and-swap"
-_STRAYS = "A further pass finds the groups that read a row past the end of the table."
+_BYTES = ["moved MB", "temporary MB"]
+_HUBS = "Large groups get spare totals, so that their sums do not drift."
+_GATHERED = ["kernels", *_BYTES], f"{_HUBS} A further pass finds rows past the table's end."
+_STAGES = "Each stage stores its result. The plain way is one kernel that reads every tap."
 EXCEPTIONS = {
-    "Hub nodes in bfloat16": ([_SWAPS], "Extremes of bfloat16 have no atomic instruction."),
-    "Hub nodes: segment min": ([_SWAPS], "XLA has an atomic max of float32, but no min."),
-    "PNA": ([_SWAPS], "Its min is that of the segments above."),
-    "DLRM": (["temporary MB"], _STRAYS),
-    "GCN": (["moved MB", "temporary MB"], _STRAYS),
-    "GAT": (["moved MB", "temporary MB"], _STRAYS),
-    "Denoising": (
-        ["kernels", "temporary MB", "compile s"],
-        "XLA splits the sorting network of 49 taps and its gradient into hundreds of kernels.",
-    ),
+    "Hub nodes: segment sum": (_BYTES, _HUBS),
+    "Long documents": (["kernels"], _HUBS),
+    "Edge softmax": (["kernels"], _HUBS),
+    "DLRM": _GATHERED,
+    "GCN": _GATHERED,
+    "GAT": _GATHERED,
+    "ECAPA": (["temporary MB"], "It keeps each group's centre and scale: 6 MB beside 200."),
+    "Denoising": (["compile s"], "The sorting network of 49 taps is one very long kernel."),
     "Rolling median": (["kernels"], "A large median makes a pass over its window for each bit."),
     "Photograph in bytes": (["kernels"], "It is a large median too."),
-    "Morphology": (["kernels", "compile s"], "A large footprint takes a launch for each tap."),
-    "Coreference": (
-        ["kernels", "moved MB", "temporary MB", "compile s"],
-        "Over 128 spans, or any max of spans, go through stages of segments.",
-    ),
-    "SegNet": (
-        ["temporary MB", "compile s"],
-        "It branches at run time, and holds memory for the branch where indices collide.",
-    ),
+    "Coreference: mean": (["moved MB"], "The plain product does a multiplication for every pair."),
+    "SegNet": (["temporary MB"], "The gradient finds again which of colliding values stayed."),
     "Detectron": (["kernels", "open loops"], "The boxes decide how many samples its loops take."),
-    "Fast R-CNN": (["open loops"], "With `batch_indices`, it loops as long as the boxes need."),
-    "Rolling max": (["moved MB"], "Its gradient goes in stages, and each stores its result."),
+    "Rolling max": (["moved MB"], _STAGES),
+    "Rolling mean": (_BYTES, _STAGES),
     "Rolling std": (
-        ["moved MB", "temporary MB"],
-        "It merges partial results in stages. The plain way subtracts squares, which is unstable.",
+        ["kernels", *_BYTES, "compile s"],
+        f"{_STAGES} It also subtracts squares, which loses the digits of data far from zero.",
     ),
-    "Dilated volume": (["temporary MB"], "Its gradient stores a pass for each axis."),
+    "Lagged norm": (_BYTES, "The backward pass keeps each window's scale and sum."),
+    "Morphology": (["compile s"], "The 31 runs and their winners are one long kernel."),
 }

@@ -116,13 +116,14 @@ def checked(
         return steps.saving_only_pooled(formula)(x)
 
     def looking_for_faults(step: Step, problem: Problem, *operands: Array) -> list[Array]:
-        return runner(step, dataclasses.replace(problem, is_usually_zero=True), *operands)
+        problem = dataclasses.replace(problem, is_usually_zero=True, is_incidental=True)
+        return runner(step, problem, *operands)
 
     def run(x: Array, marks: Any, given: Elements, empty: Scalar | None) -> Results:
         found = pooled(x, marks, given, empty)
         if given.rows is None or 0 in (*gathered, *shape):
             return chosen.packed(found)
-        strays = given.strays(given.rows, x, position).astype(jnp.float32)
+        strays = given.strays(given.rows, x, position).astype(jnp.int32)
         has_stray = arrange(looking_for_faults, strays, marks, None, None).sum(strays) != 0
         return chosen.packed([_spoiled(has_stray, one) for one in found])
 

@@ -261,7 +261,13 @@ def test_a_large_footprint_goes_by_its_runs(mode, options):
 @pytest.mark.parametrize("how", ["xla:cpu", "xla:gpu"])
 @pytest.mark.parametrize(
     ("mode", "window", "stride", "dilation"),
-    [("mean", 103, 1, 1), ("sum", 90, 4, 2), ("max", 103, 3, 1), ("max", 1100, 1100, 1)],
+    [
+        ("mean", 103, 1, 1),
+        ("sum", 90, 4, 2),
+        ("max", 103, 3, 1),
+        ("max", 1100, 1100, 1),
+        ("mean", 1030, 250, 2),
+    ],
 )
 def test_long_windows_in_stages_and_in_pieces(how, mode, window, stride, dilation):
     x = np.float32(np.random.default_rng(0).integers(-50, 50, (1, 2300, 1)))

@@ -14,16 +14,11 @@ def _dimensions(indices: Array) -> lax.ScatterDimensionNumbers:
     return lax.ScatterDimensionNumbers((), (0,), (0,), features, features)
 
 
-def _at_slots(problem: Placement, array: Array, indices: Array) -> Array:
-    return jnp.take_along_axis(array, indices.clip(0, problem.groups - 1), 0, mode="clip")
-
-
-def _stays(problem: Placement, indices: Array) -> Array:
-    """Whether each row is the last to name its slot."""
+def _owners(problem: Placement, indices: Array) -> Array:
+    """For each slot, the last row that names it, or -1."""
     rows = lax.broadcasted_iota(jnp.int32, indices.shape, 0)
     nobody = jnp.full(problem.pooled_shape(indices.shape), -1, jnp.int32)
-    owners = lax.scatter_max(nobody, indices[..., None], rows, _dimensions(indices), mode="drop")
-    return _at_slots(problem, owners, indices) == rows
+    return lax.scatter_max(nobody, indices[..., None], rows, _dimensions(indices), mode="drop")
 
 
 class ReferencePlacement:
@@ -33,9 +28,17 @@ class ReferencePlacement:
         return over_batch(getattr(self, step))
 
     def total(self, problem: Placement, values: Array, indices: Array) -> Array:
-        slots = jnp.where(_stays(problem, indices), indices, -1)[..., None]
-        zeros = jnp.zeros(problem.pooled_shape(values.shape), values.dtype)
+        """The owners are done with before the result is written, so they can use its memory."""
+        at, rows = (
+            indices.clip(0, problem.groups - 1),
+            lax.broadcasted_iota(jnp.int32, indices.shape, 0),
+        )
+        stays = jnp.take_along_axis(_owners(problem, indices), at, 0, mode="clip") == rows
+        zero, stays = lax.optimization_barrier((jnp.zeros((), values.dtype), stays))
+        zeros = jnp.broadcast_to(zero, problem.pooled_shape(values.shape))
+        slots = jnp.where(stays, indices, -1)[..., None]
         return lax.scatter(zeros, slots, values, _dimensions(indices), mode="drop")
 
     def spread(self, problem: Placement, cotangent: Array, indices: Array) -> Array:
-        return jnp.where(_stays(problem, indices), _at_slots(problem, cotangent, indices), 0)
+        owners, zeros = _owners(problem, indices), jnp.zeros(indices.shape, cotangent.dtype)
+        return lax.scatter(zeros, owners[..., None], cotangent, _dimensions(indices), mode="drop")

@@ -16,7 +16,7 @@ from jaxpool._kernels.rows.problem import Rows
 
 _SHORT = 1024  # no group can be large among so few rows
 _PART = 256  # the rows for each total of a large group
-_LEVELS = 3  # of spare totals, which are enough for 2^31 rows
+_LEVELS = 2  # of further spare totals, which are enough for 2^31 rows
 _GOLDEN = 2654435761  # its multiples keep time with no pattern in the ids
 
 
@@ -25,25 +25,57 @@ def total(problem: Rows, values: Array, grouping: Array) -> Array:
     ids = membership.ids(problem, grouping)
     if not dtypes.is_inexact(values.dtype) or surely_at_most(problem.elements, _SHORT):
         return jax.ops.segment_sum(values, ids, problem.groups, problem.by_offsets)
-    return _in_parts(values, ids, membership.counts(problem, grouping), _LEVELS)
+    ids = jnp.where((ids >= 0) & (ids < problem.groups), ids, -1)
+    if problem.by_offsets:
+        spare, owners = _by_place(ids)
+    else:
+        spare, owners = _by_count(ids, membership.counts(problem, grouping))
+    totals, spares = _scattered(values, ids, spare, problem.groups, owners.shape[0])
+    for _ in range(_LEVELS):
+        if surely_at_most(owners.shape[0], 4 * _PART):
+            break
+        # Each group's spare totals lie side by side, however its rows did.
+        ids, (spare, owners) = owners, _by_place(owners)
+        totals = _added(totals, jnp.where(spare < 0, ids, -1), spares)
+        spares = jax.ops.segment_sum(spares, spare, owners.shape[0])
+    return _added(totals, owners, spares)
 
 
-def _in_parts(values: Array, ids: Array, counts: Array, levels: int) -> Array:
-    (rows,), (groups,) = ids.shape, counts.shape
-    # A group of n rows has n // _PART spare totals, which lie after the groups' own.
-    spares, room = counts // _PART, rows // _PART + 1
+def _by_place(ids: Array) -> tuple[Array, Array]:
+    """For ids in order: each row's spare total or -1, and each spare total's group or -1.
+
+    Every `_PART` rows have one, for the last group among them. Any other group ends there.
+    """
+    (rows,), room = ids.shape, ids.shape[0] // _PART + 1
+    parts = axiswise.pad(ids, -1, 0, room * _PART - rows, -1).reshape(room, _PART)
+    owners = parts.max(1, keepdims=True)
+    spare = jnp.where((parts == owners) & (owners >= 0), axiswise.positions(room, -2, 2), -1)
+    return axiswise.resize(spare.ravel(), -1, rows), owners[:, 0]
+
+
+def _by_count(ids: Array, counts: Array) -> tuple[Array, Array]:
+    """The same for ids in any order. A group of n rows has `n // _PART` spare totals."""
+    (rows,), spares = ids.shape, counts // _PART
     ends = spares.cumsum(dtype=jnp.int32)
-    own_spares, own_end = (jnp.take(array, ids, mode="clip") for array in (spares, ends))
+    own_spares, own_end = (jnp.take(array, ids.clip(0), mode="clip") for array in (spares, ends))
     scattered = (lax.iota(jnp.uint32, rows) * jnp.uint32(_GOLDEN) >> 8).astype(jnp.int32)
     part = lax.rem(scattered, own_spares + 1)
-    slots = jnp.where(part == 0, ids, groups + own_end - part)
-    # The barrier keeps XLA from working out a row's slot again for each of its features.
-    slots = lax.optimization_barrier(jnp.where((ids >= 0) & (ids < groups), slots, -1))
-    totals = jax.ops.segment_sum(values, slots, groups + room)
-    # Spare totals that nobody uses are 0, and have an owner out of range.
-    owners = jax.ops.segment_sum(jnp.ones_like(ends), ends, room).cumsum(dtype=jnp.int32)
-    spare_totals = lax.slice_in_dim(totals, groups, None)
-    own = axiswise.resize(totals, -values.ndim, groups)
-    if levels == 1 or surely_at_most(room, 2 * _PART):
-        return own.at[owners].add(spare_totals, mode="drop")
-    return own + _in_parts(spare_totals, owners, spares, levels - 1)
+    spare = jnp.where((part == 0) | (ids < 0), -1, own_end - part)
+    return spare, jax.ops.segment_max(ids, spare, rows // _PART + 1).clip(-1)
+
+
+def _added(totals: Array, ids: Array, values: Array) -> Array:
+    return totals.at[ids].add(values, mode="drop", wrap_negative_indices=False)
+
+
+def _scattered(
+    values: Array, ids: Array, spare: Array, groups: int, room: int
+) -> tuple[Array, Array]:
+    """The groups' own totals, and the spare ones."""
+    # The barriers keep XLA from working out a row's slot again for each of its features.
+    if not surely_at_most(4 * groups, ids.shape[0]):  # where cutting them apart would cost more
+        own, spare = lax.optimization_barrier((jnp.where(spare < 0, ids, -1), spare))
+        return jax.ops.segment_sum(values, own, groups), jax.ops.segment_sum(values, spare, room)
+    slots = lax.optimization_barrier(jnp.where(spare < 0, ids, groups + spare))
+    both = jax.ops.segment_sum(values, slots, groups + room)
+    return lax.slice_in_dim(both, 0, groups), lax.slice_in_dim(both, groups, None)

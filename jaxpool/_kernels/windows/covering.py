@@ -36,7 +36,7 @@ def _visits(axis: Axis) -> int:
     return most if axis.is_symbolic else min(most, axis.out)
 
 
-def _covering(axis: Axis, visit: Array) -> tuple[Array, Array, Array]:
+def _covering(axis: Axis, visit: int | Array) -> tuple[Array, Array, Array]:
     """For each element: a window to visit, its tap there, and whether that really reads it."""
     element = lax.iota(jnp.int32, axis.size)
     by_tap = axis.dilation > 1 and _visits(axis) == axis.window
@@ -58,9 +58,9 @@ def by_visits(
 
     def term(number: int | Array) -> Shares:
         arrays, tap_numbers, covered = list(pooled), [], jnp.array(True)
-        number = jnp.asarray(number, jnp.int32)
         for axis in axes:
-            number, visit = jnp.divmod(number, jnp.asarray(larger(_visits(axis), 1), jnp.int32))
+            visits = larger(_visits(axis), 1)
+            number, visit = divmod(number, visits if unroll else jnp.asarray(visits, jnp.int32))
             window, tap, hit = _covering(axis, visit)
             window = window.clip(0, axis.out - 1)
             arrays = [jnp.take(array, window, axis.position, mode="clip") for array in arrays]
@@ -71,7 +71,9 @@ def by_visits(
     count = math.prod(map(_visits, axes))
     if unroll:
         return functools.reduce(added, map(term, range(count)))
-    return lax.fori_loop(1, count, lambda number, so_far: added(so_far, term(number)), term(0))
+    return lax.fori_loop(
+        1, count, lambda n, so_far: added(so_far, term(jnp.int32(n))), term(jnp.int32(0))
+    )
 
 
 def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -17,7 +18,7 @@ from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.reference import ReferenceWindows
 
 # A few very long windows would leave most of the device idle, so they are first reduced in pieces.
-_PIECE = 128
+_PIECE, _FEW = 128, 32
 
 
 def _are_tiles(problem: Windows) -> bool:
@@ -44,9 +45,10 @@ class GpuWindows(WindowsInPasses):
         self, operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
     ) -> Operands:
         """`reduce_window` gives a window one thread, and a plain reduction gives it many."""
-        if not _are_long_blocks(axes):
+        axis = axes[0]
+        is_very_long = axis.window >= 8 * _PIECE and not (axis.adaptive or self._is_staged(axes))
+        if not (_are_long_blocks(axes) or (is_very_long and axis.out <= _FEW and len(axes) == 1)):
             return super().reduce(operands, fills, combine, axes)
-        (axis,) = axes
         at = jax.tree.leaves(operands)[0].ndim + axis.position
 
         def by_piece(x: Array, fill: ArrayLike) -> Array:
@@ -55,10 +57,16 @@ class GpuWindows(WindowsInPasses):
 
         def by_window(x: Array, fill: ArrayLike) -> Array:
             x = taps.padded(x, axis, fill)
+            if not _are_long_blocks(axes):
+                starts = (axis.stride * number for number in range(axis.out))
+                read = (
+                    axiswise.every(x, axis.position, s, axis.window, axis.dilation) for s in starts
+                )
+                return jnp.stack([*read], at)
             return x.reshape(*x.shape[:at], axis.out, axis.window, *x.shape[at + 1 :])
 
         operands = jax.tree.map(by_window, operands, fills)
-        if axis.window >= 8 * _PIECE:
+        if is_very_long:
             pieces = lax.reduce(jax.tree.map(by_piece, operands, fills), fills, combine, [at + 2])
             operands = lax.optimization_barrier(pieces)
         return lax.reduce(operands, fills, combine, [at + 1])
