@@ -4,6 +4,8 @@ import gc
 import importlib.metadata
 import importlib.util
 import os
+import sys
+import types
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 # The suite's time goes into compiling thousands of small programs, most of it in LLVM.
@@ -76,8 +78,31 @@ def _required(variable):
 
 
 def _require_peer(name):
-    if not _required(f"JAXPOOL_REQUIRE_{name.upper()}") and not importlib.util.find_spec(name):
+    """CI names the peers that it installs in JAXPOOL_PEERS, so that their tests cannot skip."""
+    if name not in os.environ.get("JAXPOOL_PEERS", "").split() and not importlib.util.find_spec(
+        name
+    ):
         pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def require_peer():
+    return _require_peer
+
+
+@pytest.fixture
+def timm(torch, monkeypatch):
+    """Its pooling layers, as `timm.layers`. The package's own `__init__` files need torchvision."""
+    _require_peer("timm")
+    layers = types.ModuleType("timm.layers")
+    (folder,) = importlib.util.find_spec("timm").submodule_search_locations
+    layers.__path__ = [os.path.join(folder, "layers")]
+    monkeypatch.setitem(sys.modules, "timm", types.ModuleType("timm"))
+    monkeypatch.setitem(sys.modules, "timm.layers", layers)
+    for name in ("pool2d_same", "blur_pool"):
+        found = vars(importlib.import_module(f"timm.layers.{name}"))
+        vars(layers).update({key: value for key, value in found.items() if key[0].isupper()})
+    return layers
 
 
 @pytest.fixture(scope="session")

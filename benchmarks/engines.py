@@ -1,5 +1,6 @@
 """Times the nine layers on a CPU, and their forward pass beside OpenVINO and onnxruntime."""
 
+import argparse
 import dataclasses
 import importlib
 import os
@@ -102,7 +103,29 @@ def _engines(case: Case, x: Any) -> dict[str, _Engine]:
     return {"OpenVINO": _openvino(planes, spec), "onnxruntime": _onnxruntime(planes, spec)}
 
 
+def _draw(rows: list[dict[str, Any]], path: Path) -> None:
+    """Each library's time with backward, as bars."""
+    pyplot = importlib.import_module("matplotlib.pyplot")
+    pyplot.rcParams |= {"svg.fonttype": "none", "font.size": 9}
+    figure, axes = pyplot.subplots(figsize=(7.5, 4.2), layout="tight")
+    colours = {"jaxpool": "#f58518", "PyTorch": "#4c78a8", "Flax": "#b8c4d0"}
+    for number, (name, colour) in enumerate(colours.items()):
+        times = [row["passes"]["with backward"][name]["ms"] for row in rows]
+        bars = axes.barh(np.arange(len(rows)) + 0.28 * (number - 1), times, 0.27, color=colour)
+        axes.bar_label(bars, list(map(report.number, times)), padding=2, fontsize=7)
+        bars.set_label(name)
+    axes.set(xscale="log", xlim=(1, None), xlabel="ms, forward with backward, on a CPU")
+    axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.engines", description=__doc__)
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the times")
+    chart = parser.parse_args().chart
     rows = [
         {"name": case.name, "shape": case.shape, "passes": speed.measure(case, engines=_engines)}
         for case in cases.layers()
@@ -111,6 +134,8 @@ def main() -> None:
     ratios = [min(ms["OpenVINO"], ms["onnxruntime"]) / ms["jaxpool"] for ms in times]
     print(report.timings(rows))
     print(f"\nThe faster engine's time over jaxpool's: {statistics.geometric_mean(ratios):.2f}")
+    if chart:
+        _draw(rows, chart)
 
 
 if __name__ == "__main__":

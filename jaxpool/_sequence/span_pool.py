@@ -73,7 +73,7 @@ def span_pool(
     """Pools spans, which may overlap: `y[i] = pool(values[starts[i] : ends[i]])`.
 
     Modes, gradients and the other arguments are those of `ragged_pool`, but there is no "median".
-    Time and memory follow `rows + n * log(n)`, however long the spans are.
+    Time and memory follow the rows, and `n` times a logarithm, however long the spans are.
 
     Args:
         values: `[..., rows, *features]`. Rows outside all spans are ignored.

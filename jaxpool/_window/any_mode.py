@@ -93,8 +93,7 @@ def window_pool(
 
     Args:
         mode: "max", "min", "mean", "sum", "lp", "std", "var", "logsumexp", "prod" or "median".
-            A tuple of modes gives a tuple of results. `sequence_pool` has their formulas. The time
-            of a median grows with the window.
+            A tuple of modes gives a tuple of results. `sequence_pool` has their formulas.
         weights: One number for each element, in any shape that `mask` may have. An element of
             weight w counts w times. For "mean", "sum", "std", "var" and "logsumexp".
         footprint: A static boolean array of the window's shape: which of its taps are read.

@@ -1,11 +1,5 @@
 """timm's pooling layers, against timm."""
 
-import importlib.util
-import os
-import sys
-import types
-from unittest import mock
-
 import jax
 import numpy as np
 import pytest
@@ -14,20 +8,6 @@ from support.conformance import assert_close, random_values
 from jaxpool.interop import from_torch, pooling_layers
 
 X = random_values(np.random.default_rng(0), (2, 3, 7, 8)) - 1
-
-
-@pytest.fixture(scope="module")
-def timm(torch):
-    """Its layers alone: the package's own `__init__` files import torchvision."""
-    if not (found := importlib.util.find_spec("timm")):
-        required = os.environ.get("JAXPOOL_REQUIRE_TORCH", "0") not in ("", "0")
-        (pytest.fail if required else pytest.skip)("timm is not installed")
-    layers = types.ModuleType("timm_layers")
-    layers.__path__ = [os.path.join(found.submodule_search_locations[0], "layers")]
-    with mock.patch.dict(sys.modules, timm_layers=layers):
-        same = importlib.import_module("timm_layers.pool2d_same")
-        blur = importlib.import_module("timm_layers.blur_pool")
-    return types.SimpleNamespace(**vars(same) | vars(blur))
 
 
 def assert_matches(torch, module):
