@@ -7,6 +7,8 @@ from jax.typing import ArrayLike
 from jaxpool._core import jax2onnx
 from jaxpool._core.sizes import is_symbolic
 
+_pad = jax2onnx.exported_as(jax2onnx.pad)(lax.pad)
+
 
 def along(vector: ArrayLike, position: int, ndim: int) -> Array:
     """A vector or a scalar as an array of rank `ndim`, in which it runs along one axis."""
@@ -38,7 +40,7 @@ def pad(x: Array, position: int, low: int, high: int, fill: ArrayLike, between: 
             stop = x.shape[position] + min(high, 0)
             x = lax.slice_in_dim(x, max(-low, 0), stop, axis=x.ndim + position)
             return pad(x, position, max(low, 0), max(high, 0), fill)
-    return lax.pad(x, jnp.asarray(fill, x.dtype), config)
+    return _pad(x, jnp.asarray(fill, x.dtype), config)
 
 
 def resize(x: Array, position: int, size: int) -> Array:

@@ -8,7 +8,7 @@ import contextvars
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import ParamSpec, TypeAlias, TypeVar
 
 import jax
@@ -84,3 +84,16 @@ def every(x: Array, position: int, start: int, count: int, step: int = 1) -> Arr
 def unfenced(function: Callable[..., Result], operands: object) -> Result:
     """ONNX has no fusions to keep apart."""
     return function(operands)
+
+
+def pad(x: Array, fill: Array, config: Sequence[tuple[int, int, int]]) -> Array:
+    """jax2onnx cannot pad an array whose batch is symbolic, but can join it with others."""
+    for axis, (low, high, between) in enumerate(config):
+        if between or min(low, high) < 0:
+            return lax.pad(x, fill, config)
+        before, after = (
+            [jnp.broadcast_to(fill, (*x.shape[:axis], n, *x.shape[axis + 1 :]))] if n else []
+            for n in (low, high)
+        )
+        x = lax.concatenate([*before, x, *after], axis) if low or high else x
+    return x

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import dtypes
+from jaxpool._core import dtypes, jax2onnx
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Groups, Reduction, Settings, only_where
 from jaxpool._core.merging import Merge, Partial
@@ -129,6 +129,7 @@ class WindowGroups(Groups):
     def zeroed(self, x: Array) -> Array:
         return x if self.present is None else only_where(self.present, x, jnp.zeros((), x.dtype))
 
+    @jax2onnx.exported_as(lambda _, x: x)  # which exports no derivatives
     def only_read(self, x: Array) -> Array:
         """`x`, with no derivative where no window reads it: its NaN times 0 would be NaN."""
         if not dtypes.is_inexact(x.dtype) or (

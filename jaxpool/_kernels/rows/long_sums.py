@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import axiswise, dtypes
+from jaxpool._core import axiswise, dtypes, jax2onnx
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._kernels.rows import membership
 from jaxpool._kernels.rows.problem import Rows
@@ -20,10 +20,15 @@ _LEVELS = 2  # of further spare totals, which are enough for 2^31 rows
 _GOLDEN = 2654435761  # its multiples keep time with no pattern in the ids
 
 
+@jax2onnx.exported_as(lambda _: True)  # which cannot divide a symbolic number of rows
+def _is_short(rows: int) -> bool:
+    return surely_at_most(rows, _SHORT)
+
+
 def total(problem: Rows, values: Array, grouping: Array) -> Array:
     """The sums of one example's groups."""
     ids = membership.ids(problem, grouping)
-    if not dtypes.is_inexact(values.dtype) or surely_at_most(problem.elements, _SHORT):
+    if not dtypes.is_inexact(values.dtype) or _is_short(problem.elements):
         return jax.ops.segment_sum(values, ids, problem.groups, problem.by_offsets)
     ids = jnp.where((ids >= 0) & (ids < problem.groups), ids, -1)
     if problem.by_offsets:
