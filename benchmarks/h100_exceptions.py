@@ -5,7 +5,7 @@ _HUBS = "Large groups get spare totals, so that their sums do not drift."
 _GATHERED = ["kernels", *_BYTES], f"{_HUBS} A further pass finds rows past the table's end."
 _STAGES = "Each stage stores its result. The plain way is one kernel that reads every tap."
 EXCEPTIONS = {
-    "Hub nodes: segment sum": (_BYTES, _HUBS),
+    "Hub nodes: segment sum": (["moved MB"], _HUBS),
     "Long documents": (["kernels"], _HUBS),
     "Edge softmax": (["kernels"], _HUBS),
     "DLRM": _GATHERED,

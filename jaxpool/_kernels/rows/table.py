@@ -53,7 +53,9 @@ def _is_small_sequence(r: Request[Rows]) -> bool:
 
 def _is_narrow_sequence(r: Request[Rows]) -> bool:
     most = 2 if not r.problem.by_offsets and r.step in _SELECTIONS else 1
-    return _is_lone(r) and not r.problem.is_linked and _features(r) <= most
+    if r.step is Step.SUMMARY:
+        return False
+    return _is_lone(r) and _features(r) <= (4 if r.problem.is_weighted else most)
 
 
 def _has_tiny_groups(r: Request[Rows]) -> bool:

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis, resized
-from jaxpool._core.sizes import larger, smaller
+from jaxpool._core.sizes import larger, smaller, surely_at_most
 
 UNROLL_LIMIT = 16  # slices along one axis; beyond it, compile time would grow with the window
 
@@ -38,13 +38,17 @@ def _visits(axis: Axis) -> int:
 
 def _covering(axis: Axis, visit: int | Array) -> tuple[Array, Array, Array]:
     """For each element: a window to visit, its tap there, and whether that really reads it."""
-    element = lax.iota(jnp.int32, axis.size)
+    # As constants, short lists spare a GPU the kernels that would compute them.
+    is_listed = isinstance(visit, int) and surely_at_most(axis.size, 1024)
+    element: Any = (
+        np.arange(axis.size, dtype=np.int32) if is_listed else lax.iota(jnp.int32, axis.size)
+    )
     by_tap = axis.dilation > 1 and _visits(axis) == axis.window
     if by_tap:
         window = (element + axis.low - visit * axis.dilation) // axis.stride
     else:
-        window = jnp.minimum((element + axis.low) // axis.stride, axis.out - 1) - visit
-    tap, between = jnp.divmod(element - axis.start(window), axis.dilation)
+        window = ((element + axis.low) // axis.stride).clip(None, axis.out - 1) - visit
+    tap, between = divmod(element - axis.start(window), axis.dilation)
     hit = (window >= 0) & (window < axis.out) & (between == 0) & (tap < axis.window)
     hit &= element < axis.stop
     return window, tap, hit & (tap == visit) if by_tap else hit

@@ -76,7 +76,7 @@ MEDIANS: Table = (
         lambda r: math.prod(max(a.extent, a.period) for a in r.problem.axes) > _WIDEST_MEDIAN,
         f"the native median takes windows that span up to {_WIDEST_MEDIAN} elements",
     ),
-    slower(lambda r: r.problem.tap_count <= 25, "XLA sorts small windows a vector at a time"),
+    slower(lambda r: r.problem.tap_count <= 32, "XLA sorts small windows a vector at a time"),
     native(always, lambda _: Native(cpp.medians)),
     reference(
         always,

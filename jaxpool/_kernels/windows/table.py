@@ -136,8 +136,10 @@ WINDOWS: Table = (
     slower(_are_small_tiles, "XLA pools small tiles as fast, and fuses that with its input"),
     slower(lambda r: pays(r.problem), "a large footprint costs XLA its runs, and not its taps"),
     slower(
-        lambda r: r.problem.is_whole and r.problem.area * _inner(r) <= 16,
-        "the pooled axes are shorter than a vector",
+        lambda r: (
+            r.problem.is_whole and r.problem.area * _inner(r) <= (256 if _inner(r) == 1 else 16)
+        ),
+        "the pooled axes are too short to pay for a native loop",
     ),
     slower(_has_scattered_taps, "the taps lie too far apart for the native kernels' vectors"),
     slower(
