@@ -14,7 +14,6 @@ nav:
 validation:
   anchors: warn
 markdown_extensions:
-  - pycon
   - pymdownx.superfences
   - toc:
       permalink: true

@@ -6,6 +6,7 @@ _GATHERED = ["kernels", *_BYTES], f"{_HUBS} A further pass finds rows past the t
 _STAGES = "Each stage stores its result. The plain way is one kernel that reads every tap."
 EXCEPTIONS = {
     "Hub nodes: segment sum": (["moved MB"], _HUBS),
+    "YOLO SPPF": (["kernels"], "Two kernels do the work. The others make short lists of indices."),
     "Long documents": (["kernels"], _HUBS),
     "Edge softmax": (["kernels"], _HUBS),
     "DLRM": _GATHERED,

@@ -1,9 +1,10 @@
 """Pooling layers for Flax Linen. `jaxpool.nnx` has the same ones.
 
->>> from flax import linen as nn
->>> model, x = nn.Sequential([MaxPool((2, 2), 2), GeM()]), jnp.ones((8, 32, 32, 3))
->>> model.apply(model.init(jax.random.key(0), x), x).shape
-(8, 3)
+Examples:
+    >>> from flax import linen as nn
+    >>> model, x = nn.Sequential([MaxPool((2, 2), 2), GeM()]), jnp.ones((8, 32, 32, 3))
+    >>> model.apply(model.init(jax.random.key(0), x), x).shape
+    (8, 3)
 """
 
 from typing import Literal, overload
@@ -23,8 +24,9 @@ with extras.importing("flax", "flax"):
 class MaxPool(layers.MaxPool[WithIndices], nn.Module):
     """`jaxpool.max_pool` as a layer.
 
-    >>> MaxPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> MaxPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.MaxPool.__call__
@@ -33,8 +35,9 @@ class MaxPool(layers.MaxPool[WithIndices], nn.Module):
 class MinPool(layers.MinPool[WithIndices], nn.Module):
     """`jaxpool.min_pool` as a layer.
 
-    >>> MinPool((3, 3), 2, "SAME").apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> MinPool((3, 3), 2, "SAME").apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.MinPool.__call__
@@ -43,8 +46,9 @@ class MinPool(layers.MinPool[WithIndices], nn.Module):
 class AvgPool(layers.AvgPool, nn.Module):
     """`jaxpool.avg_pool` as a layer.
 
-    >>> AvgPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> AvgPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.AvgPool.__call__
@@ -53,8 +57,9 @@ class AvgPool(layers.AvgPool, nn.Module):
 class LpPool(layers.LpPool, nn.Module):
     """`jaxpool.lp_pool` as a layer.
 
-    >>> LpPool((2, 2), 2, p=3).apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> LpPool((2, 2), 2, p=3).apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.LpPool.__call__
@@ -63,8 +68,9 @@ class LpPool(layers.LpPool, nn.Module):
 class SumPool(layers.SumPool, nn.Module):
     """`jaxpool.sum_pool` as a layer.
 
-    >>> SumPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> SumPool((2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.SumPool.__call__
@@ -73,8 +79,9 @@ class SumPool(layers.SumPool, nn.Module):
 class WindowPool(layers.WindowPool[WithIndices], nn.Module):
     """`jaxpool.window_pool` as a layer.
 
-    >>> WindowPool("var", (2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> WindowPool("var", (2, 2), 2).apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.WindowPool.__call__
@@ -83,8 +90,9 @@ class WindowPool(layers.WindowPool[WithIndices], nn.Module):
 class BlurPool(layers.BlurPool, nn.Module):
     """`jaxpool.blur_pool` as a layer.
 
-    >>> BlurPool().apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> BlurPool().apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.BlurPool.__call__
@@ -93,8 +101,9 @@ class BlurPool(layers.BlurPool, nn.Module):
 class GlobalPool(layers.GlobalPool[WithIndices], nn.Module):
     """`jaxpool.global_pool` as a layer.
 
-    >>> GlobalPool("max").apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 3)
+    Examples:
+        >>> GlobalPool("max").apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 3)
     """
 
     __call__ = layers.GlobalPool.__call__
@@ -103,8 +112,9 @@ class GlobalPool(layers.GlobalPool[WithIndices], nn.Module):
 class AdaptiveAvgPool(layers.AdaptiveAvgPool, nn.Module):
     """`jaxpool.adaptive_avg_pool` as a layer.
 
-    >>> AdaptiveAvgPool((3, 3)).apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 3, 3, 3)
+    Examples:
+        >>> AdaptiveAvgPool((3, 3)).apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 3, 3, 3)
     """
 
     __call__ = layers.AdaptiveAvgPool.__call__
@@ -113,8 +123,9 @@ class AdaptiveAvgPool(layers.AdaptiveAvgPool, nn.Module):
 class AdaptiveMaxPool(layers.AdaptiveMaxPool[WithIndices], nn.Module):
     """`jaxpool.adaptive_max_pool` as a layer.
 
-    >>> AdaptiveMaxPool((2, None)).apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 2, 8, 3)
+    Examples:
+        >>> AdaptiveMaxPool((2, None)).apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 2, 8, 3)
     """
 
     __call__ = layers.AdaptiveMaxPool.__call__
@@ -123,8 +134,9 @@ class AdaptiveMaxPool(layers.AdaptiveMaxPool[WithIndices], nn.Module):
 class PyramidPool(layers.PyramidPool, nn.Module):
     """`jaxpool.pyramid_pool` as a layer.
 
-    >>> PyramidPool((1, 2)).apply({}, jnp.ones((1, 8, 8, 3))).shape
-    (1, 5, 3)
+    Examples:
+        >>> PyramidPool((1, 2)).apply({}, jnp.ones((1, 8, 8, 3))).shape
+        (1, 5, 3)
     """
 
     __call__ = layers.PyramidPool.__call__
@@ -133,8 +145,9 @@ class PyramidPool(layers.PyramidPool, nn.Module):
 class MaxUnpool(layers.MaxUnpool, nn.Module):
     """`jaxpool.max_unpool` as a layer. `output_shape` may instead come with each call.
 
-    >>> MaxUnpool((4,)).apply({}, jnp.ones((1, 1)), jnp.array([[2]])).shape
-    (4, 1)
+    Examples:
+        >>> MaxUnpool((4,)).apply({}, jnp.ones((1, 1)), jnp.array([[2]])).shape
+        (4, 1)
     """
 
     __call__ = layers.MaxUnpool.__call__
@@ -143,8 +156,9 @@ class MaxUnpool(layers.MaxUnpool, nn.Module):
 class RoIPool(layers.RoIPool, nn.Module):
     """`jaxpool.roi_pool` as a layer.
 
-    >>> RoIPool(2).apply({}, jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
-    (1, 5, 2, 2, 3)
+    Examples:
+        >>> RoIPool(2).apply({}, jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
+        (1, 5, 2, 2, 3)
     """
 
     __call__ = layers.RoIPool.__call__
@@ -153,8 +167,9 @@ class RoIPool(layers.RoIPool, nn.Module):
 class RoIAlign(layers.RoIAlign, nn.Module):
     """`jaxpool.roi_align` as a layer.
 
-    >>> RoIAlign(2).apply({}, jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
-    (1, 5, 2, 2, 3)
+    Examples:
+        >>> RoIAlign(2).apply({}, jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
+        (1, 5, 2, 2, 3)
     """
 
     __call__ = layers.RoIAlign.__call__
@@ -163,9 +178,11 @@ class RoIAlign(layers.RoIAlign, nn.Module):
 class MultiScaleRoIAlign(layers.MultiScaleRoIAlign, nn.Module):
     """`jaxpool.multiscale_roi_align` as a layer.
 
-    >>> layer = MultiScaleRoIAlign(2, spatial_scales=(1 / 4, 1 / 8))
-    >>> layer.apply({}, [jnp.ones((1, 8, 8, 3)), jnp.ones((1, 4, 4, 3))], jnp.ones((5, 4))).shape
-    (5, 2, 2, 3)
+    Examples:
+        >>> layer = MultiScaleRoIAlign(2, spatial_scales=(1 / 4, 1 / 8))
+        >>> levels = [jnp.ones((1, 8, 8, 3)), jnp.ones((1, 4, 4, 3))]
+        >>> layer.apply({}, levels, jnp.ones((5, 4))).shape
+        (5, 2, 2, 3)
     """
 
     __call__ = layers.MultiScaleRoIAlign.__call__
@@ -174,8 +191,9 @@ class MultiScaleRoIAlign(layers.MultiScaleRoIAlign, nn.Module):
 class SequencePool(layers.SequencePool[WithIndices], nn.Module):
     """`jaxpool.sequence_pool` as a layer.
 
-    >>> SequencePool("last").apply({}, jnp.ones((2, 5, 3)), lengths=[5, 2]).shape
-    (2, 3)
+    Examples:
+        >>> SequencePool("last").apply({}, jnp.ones((2, 5, 3)), lengths=[5, 2]).shape
+        (2, 3)
     """
 
     __call__ = layers.SequencePool.__call__
@@ -184,8 +202,9 @@ class SequencePool(layers.SequencePool[WithIndices], nn.Module):
 class RaggedPool(layers.RaggedPool[WithIndices], nn.Module):
     """`jaxpool.ragged_pool` as a layer.
 
-    >>> RaggedPool("max").apply({}, jnp.ones((5, 3)), [0, 2, 5]).shape
-    (2, 3)
+    Examples:
+        >>> RaggedPool("max").apply({}, jnp.ones((5, 3)), [0, 2, 5]).shape
+        (2, 3)
     """
 
     __call__ = layers.RaggedPool.__call__
@@ -194,8 +213,9 @@ class RaggedPool(layers.RaggedPool[WithIndices], nn.Module):
 class SegmentPool(layers.SegmentPool[WithIndices], nn.Module):
     """`jaxpool.segment_pool` as a layer. `num_segments` may instead come with each call.
 
-    >>> SegmentPool(mode="sum").apply({}, jnp.ones((3, 4)), [1, 0, 1], 2).shape
-    (2, 4)
+    Examples:
+        >>> SegmentPool(mode="sum").apply({}, jnp.ones((3, 4)), [1, 0, 1], 2).shape
+        (2, 4)
     """
 
     __call__ = layers.SegmentPool.__call__
@@ -204,9 +224,10 @@ class SegmentPool(layers.SegmentPool[WithIndices], nn.Module):
 class ShardedPool(layers.ShardedPool[WithIndices], nn.Module):
     """`jaxpool.sharded_pool` as a layer.
 
-    >>> x = jaxpool.distribute(jnp.ones((7, 1)), jax.make_mesh((2,), ("x",)), jax.P("x"))
-    >>> ShardedPool(jaxpool.PoolSpec("max", (2,), 2)).apply({}, x).shape
-    (3, 1)
+    Examples:
+        >>> x = jaxpool.distribute(jnp.ones((7, 1)), jax.make_mesh((2,), ("x",)), jax.P("x"))
+        >>> ShardedPool(jaxpool.PoolSpec("max", (2,), 2)).apply({}, x).shape
+        (3, 1)
     """
 
     __call__ = layers.ShardedPool.__call__
@@ -215,8 +236,9 @@ class ShardedPool(layers.ShardedPool[WithIndices], nn.Module):
 class GeM(layers.GeM, nn.Module):
     """`jaxpool.gem_pool` with a learned "p": one number, or with `num_features` one per channel.
 
-    >>> GeM(2.0).init(jax.random.key(0), jnp.ones((1, 8, 8, 3)))["params"]["p"].item()
-    2.0
+    Examples:
+        >>> GeM(2.0).init(jax.random.key(0), jnp.ones((1, 8, 8, 3)))["params"]["p"].item()
+        2.0
     """
 
     @nn.compact
@@ -229,9 +251,10 @@ class AttentionPool(layers.AttentionPool, nn.Module):
 
     The query starts at zero, which gives the mean. `num_features` defaults to the input's.
 
-    >>> variables = AttentionPool(num_heads=2).init(jax.random.key(0), jnp.ones((2, 5, 6)))
-    >>> variables["params"]["query"].shape
-    (2, 3)
+    Examples:
+        >>> variables = AttentionPool(num_heads=2).init(jax.random.key(0), jnp.ones((2, 5, 6)))
+        >>> variables["params"]["query"].shape
+        (2, 3)
     """
 
     @nn.compact
@@ -249,8 +272,10 @@ class AttentiveStatisticsPool(layers.AttentiveStatisticsPool, nn.Module):
     The scores are `tanh(x @ hidden_kernel + hidden_bias) @ score_kernel`: one for each feature of a
     frame, or without `per_feature` one for the frame.
 
-    >>> AttentiveStatisticsPool().init_with_output(jax.random.key(0), jnp.ones((2, 5, 6)))[0].shape
-    (2, 12)
+    Examples:
+        >>> layer = AttentiveStatisticsPool()
+        >>> layer.init_with_output(jax.random.key(0), jnp.ones((2, 5, 6)))[0].shape
+        (2, 12)
     """
 
     @nn.compact
@@ -268,8 +293,9 @@ class EmbeddingBag(layers.EmbeddingBag, nn.Module):
     `rows` is packed, `[elements]` with `offsets`, as for `jaxpool.ragged_pool`; or padded,
     `[..., T]`, as for `jaxpool.sequence_pool`. A negative row is padding.
 
-    >>> EmbeddingBag(100, 8).init_with_output(jax.random.key(0), [4, 7, 99], [0, 2, 3])[0].shape
-    (2, 8)
+    Examples:
+        >>> EmbeddingBag(100, 8).init_with_output(jax.random.key(0), [4, 7, 99], [0, 2, 3])[0].shape
+        (2, 8)
     """
 
     @nn.compact
@@ -293,9 +319,10 @@ class StochasticPool(layers.StochasticPool[WithIndices], nn.Module):
     As `nn.Dropout` does, it takes `deterministic` when built or when called, and draws from the
     stream `rng_collection` unless the call has an `rng`.
 
-    >>> layer, rngs = StochasticPool((2, 2), 2), {"dropout": jax.random.key(0)}
-    >>> layer.apply({}, jnp.ones((1, 8, 8, 3)), deterministic=False, rngs=rngs).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> layer, rngs = StochasticPool((2, 2), 2), {"dropout": jax.random.key(0)}
+        >>> layer.apply({}, jnp.ones((1, 8, 8, 3)), deterministic=False, rngs=rngs).shape
+        (1, 4, 4, 3)
     """
 
     @overload
@@ -344,9 +371,10 @@ class FractionalMaxPool(layers.FractionalMaxPool[WithIndices], nn.Module):
 
     It takes its keys as `StochasticPool` does.
 
-    >>> layer, rngs = FractionalMaxPool((2, 2), 6), {"dropout": jax.random.key(0)}
-    >>> layer.apply({}, jnp.ones((1, 9, 9, 3)), deterministic=False, rngs=rngs).shape
-    (1, 6, 6, 3)
+    Examples:
+        >>> layer, rngs = FractionalMaxPool((2, 2), 6), {"dropout": jax.random.key(0)}
+        >>> layer.apply({}, jnp.ones((1, 9, 9, 3)), deterministic=False, rngs=rngs).shape
+        (1, 6, 6, 3)
     """
 
     @overload

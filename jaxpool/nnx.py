@@ -1,9 +1,10 @@
 """Pooling layers for Flax NNX. `jaxpool.linen` has the same ones.
 
->>> from flax import nnx
->>> model = nnx.Sequential(MaxPool((2, 2), 2), GeM())
->>> model(jnp.ones((8, 32, 32, 3))).shape
-(8, 3)
+Examples:
+    >>> from flax import nnx
+    >>> model = nnx.Sequential(MaxPool((2, 2), 2), GeM())
+    >>> model(jnp.ones((8, 32, 32, 3))).shape
+    (8, 3)
 """
 
 import dataclasses
@@ -28,8 +29,9 @@ _Streams = nnx.Rngs | nnx.RngStream
 class MaxPool(layers.MaxPool[WithIndices], nnx.Module):
     """`jaxpool.max_pool` as a layer.
 
-    >>> MaxPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> MaxPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.MaxPool.__call__
@@ -38,8 +40,9 @@ class MaxPool(layers.MaxPool[WithIndices], nnx.Module):
 class MinPool(layers.MinPool[WithIndices], nnx.Module):
     """`jaxpool.min_pool` as a layer.
 
-    >>> MinPool((3, 3), 2, "SAME")(jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> MinPool((3, 3), 2, "SAME")(jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.MinPool.__call__
@@ -48,8 +51,9 @@ class MinPool(layers.MinPool[WithIndices], nnx.Module):
 class AvgPool(layers.AvgPool, nnx.Module):
     """`jaxpool.avg_pool` as a layer.
 
-    >>> AvgPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> AvgPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.AvgPool.__call__
@@ -58,8 +62,9 @@ class AvgPool(layers.AvgPool, nnx.Module):
 class LpPool(layers.LpPool, nnx.Module):
     """`jaxpool.lp_pool` as a layer.
 
-    >>> LpPool((2, 2), 2, p=3)(jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> LpPool((2, 2), 2, p=3)(jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.LpPool.__call__
@@ -68,8 +73,9 @@ class LpPool(layers.LpPool, nnx.Module):
 class SumPool(layers.SumPool, nnx.Module):
     """`jaxpool.sum_pool` as a layer.
 
-    >>> SumPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> SumPool((2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.SumPool.__call__
@@ -78,8 +84,9 @@ class SumPool(layers.SumPool, nnx.Module):
 class WindowPool(layers.WindowPool[WithIndices], nnx.Module):
     """`jaxpool.window_pool` as a layer.
 
-    >>> WindowPool("var", (2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> WindowPool("var", (2, 2), 2)(jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.WindowPool.__call__
@@ -88,8 +95,9 @@ class WindowPool(layers.WindowPool[WithIndices], nnx.Module):
 class BlurPool(layers.BlurPool, nnx.Module):
     """`jaxpool.blur_pool` as a layer.
 
-    >>> BlurPool()(jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> BlurPool()(jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     __call__ = layers.BlurPool.__call__
@@ -98,8 +106,9 @@ class BlurPool(layers.BlurPool, nnx.Module):
 class GlobalPool(layers.GlobalPool[WithIndices], nnx.Module):
     """`jaxpool.global_pool` as a layer.
 
-    >>> GlobalPool("max")(jnp.ones((1, 8, 8, 3))).shape
-    (1, 3)
+    Examples:
+        >>> GlobalPool("max")(jnp.ones((1, 8, 8, 3))).shape
+        (1, 3)
     """
 
     __call__ = layers.GlobalPool.__call__
@@ -108,8 +117,9 @@ class GlobalPool(layers.GlobalPool[WithIndices], nnx.Module):
 class AdaptiveAvgPool(layers.AdaptiveAvgPool, nnx.Module):
     """`jaxpool.adaptive_avg_pool` as a layer.
 
-    >>> AdaptiveAvgPool((3, 3))(jnp.ones((1, 8, 8, 3))).shape
-    (1, 3, 3, 3)
+    Examples:
+        >>> AdaptiveAvgPool((3, 3))(jnp.ones((1, 8, 8, 3))).shape
+        (1, 3, 3, 3)
     """
 
     __call__ = layers.AdaptiveAvgPool.__call__
@@ -118,8 +128,9 @@ class AdaptiveAvgPool(layers.AdaptiveAvgPool, nnx.Module):
 class AdaptiveMaxPool(layers.AdaptiveMaxPool[WithIndices], nnx.Module):
     """`jaxpool.adaptive_max_pool` as a layer.
 
-    >>> AdaptiveMaxPool((2, None))(jnp.ones((1, 8, 8, 3))).shape
-    (1, 2, 8, 3)
+    Examples:
+        >>> AdaptiveMaxPool((2, None))(jnp.ones((1, 8, 8, 3))).shape
+        (1, 2, 8, 3)
     """
 
     __call__ = layers.AdaptiveMaxPool.__call__
@@ -128,8 +139,9 @@ class AdaptiveMaxPool(layers.AdaptiveMaxPool[WithIndices], nnx.Module):
 class PyramidPool(layers.PyramidPool, nnx.Module):
     """`jaxpool.pyramid_pool` as a layer.
 
-    >>> PyramidPool((1, 2))(jnp.ones((1, 8, 8, 3))).shape
-    (1, 5, 3)
+    Examples:
+        >>> PyramidPool((1, 2))(jnp.ones((1, 8, 8, 3))).shape
+        (1, 5, 3)
     """
 
     __call__ = layers.PyramidPool.__call__
@@ -138,8 +150,9 @@ class PyramidPool(layers.PyramidPool, nnx.Module):
 class MaxUnpool(layers.MaxUnpool, nnx.Module):
     """`jaxpool.max_unpool` as a layer. `output_shape` may instead come with each call.
 
-    >>> MaxUnpool((4,))(jnp.ones((1, 1)), jnp.array([[2]])).shape
-    (4, 1)
+    Examples:
+        >>> MaxUnpool((4,))(jnp.ones((1, 1)), jnp.array([[2]])).shape
+        (4, 1)
     """
 
     __call__ = layers.MaxUnpool.__call__
@@ -148,8 +161,9 @@ class MaxUnpool(layers.MaxUnpool, nnx.Module):
 class RoIPool(layers.RoIPool, nnx.Module):
     """`jaxpool.roi_pool` as a layer.
 
-    >>> RoIPool(2)(jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
-    (1, 5, 2, 2, 3)
+    Examples:
+        >>> RoIPool(2)(jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
+        (1, 5, 2, 2, 3)
     """
 
     __call__ = layers.RoIPool.__call__
@@ -158,8 +172,9 @@ class RoIPool(layers.RoIPool, nnx.Module):
 class RoIAlign(layers.RoIAlign, nnx.Module):
     """`jaxpool.roi_align` as a layer.
 
-    >>> RoIAlign(2)(jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
-    (1, 5, 2, 2, 3)
+    Examples:
+        >>> RoIAlign(2)(jnp.ones((1, 8, 8, 3)), jnp.ones((1, 5, 4))).shape
+        (1, 5, 2, 2, 3)
     """
 
     __call__ = layers.RoIAlign.__call__
@@ -168,9 +183,10 @@ class RoIAlign(layers.RoIAlign, nnx.Module):
 class MultiScaleRoIAlign(layers.MultiScaleRoIAlign, nnx.Module):
     """`jaxpool.multiscale_roi_align` as a layer.
 
-    >>> layer = MultiScaleRoIAlign(2, spatial_scales=(1 / 4, 1 / 8))
-    >>> layer([jnp.ones((1, 8, 8, 3)), jnp.ones((1, 4, 4, 3))], jnp.ones((5, 4))).shape
-    (5, 2, 2, 3)
+    Examples:
+        >>> layer = MultiScaleRoIAlign(2, spatial_scales=(1 / 4, 1 / 8))
+        >>> layer([jnp.ones((1, 8, 8, 3)), jnp.ones((1, 4, 4, 3))], jnp.ones((5, 4))).shape
+        (5, 2, 2, 3)
     """
 
     __call__ = layers.MultiScaleRoIAlign.__call__
@@ -179,8 +195,9 @@ class MultiScaleRoIAlign(layers.MultiScaleRoIAlign, nnx.Module):
 class SequencePool(layers.SequencePool[WithIndices], nnx.Module):
     """`jaxpool.sequence_pool` as a layer.
 
-    >>> SequencePool("last")(jnp.ones((2, 5, 3)), lengths=[5, 2]).shape
-    (2, 3)
+    Examples:
+        >>> SequencePool("last")(jnp.ones((2, 5, 3)), lengths=[5, 2]).shape
+        (2, 3)
     """
 
     __call__ = layers.SequencePool.__call__
@@ -189,8 +206,9 @@ class SequencePool(layers.SequencePool[WithIndices], nnx.Module):
 class RaggedPool(layers.RaggedPool[WithIndices], nnx.Module):
     """`jaxpool.ragged_pool` as a layer.
 
-    >>> RaggedPool("max")(jnp.ones((5, 3)), [0, 2, 5]).shape
-    (2, 3)
+    Examples:
+        >>> RaggedPool("max")(jnp.ones((5, 3)), [0, 2, 5]).shape
+        (2, 3)
     """
 
     __call__ = layers.RaggedPool.__call__
@@ -199,8 +217,9 @@ class RaggedPool(layers.RaggedPool[WithIndices], nnx.Module):
 class SegmentPool(layers.SegmentPool[WithIndices], nnx.Module):
     """`jaxpool.segment_pool` as a layer. `num_segments` may instead come with each call.
 
-    >>> SegmentPool(mode="sum")(jnp.ones((3, 4)), [1, 0, 1], 2).shape
-    (2, 4)
+    Examples:
+        >>> SegmentPool(mode="sum")(jnp.ones((3, 4)), [1, 0, 1], 2).shape
+        (2, 4)
     """
 
     __call__ = layers.SegmentPool.__call__
@@ -209,9 +228,10 @@ class SegmentPool(layers.SegmentPool[WithIndices], nnx.Module):
 class ShardedPool(layers.ShardedPool[WithIndices], nnx.Module):
     """`jaxpool.sharded_pool` as a layer.
 
-    >>> x = jaxpool.distribute(jnp.ones((7, 1)), jax.make_mesh((2,), ("x",)), jax.P("x"))
-    >>> ShardedPool(jaxpool.PoolSpec("max", (2,), 2))(x).shape
-    (3, 1)
+    Examples:
+        >>> x = jaxpool.distribute(jnp.ones((7, 1)), jax.make_mesh((2,), ("x",)), jax.P("x"))
+        >>> ShardedPool(jaxpool.PoolSpec("max", (2,), 2))(x).shape
+        (3, 1)
     """
 
     __call__ = layers.ShardedPool.__call__
@@ -221,8 +241,9 @@ class ShardedPool(layers.ShardedPool[WithIndices], nnx.Module):
 class GeM(layers.GeM, nnx.Module):
     """`jaxpool.gem_pool` with a learned `p`: one number, or with `num_features` one per channel.
 
-    >>> GeM(2.0, num_features=3).p[...].tolist()
-    [2.0, 2.0, 2.0]
+    Examples:
+        >>> GeM(2.0, num_features=3).p[...].tolist()
+        [2.0, 2.0, 2.0]
     """
 
     # A number in the constructor and an `nnx.Param` from then on, which no one field's type says.
@@ -243,8 +264,9 @@ class AttentionPool(layers.AttentionPool, nnx.Module):
 
     The query starts at zero, which gives the mean. Any other `query_init` needs `rngs`.
 
-    >>> AttentionPool(6, num_heads=2)(jnp.ones((2, 5, 6)), lengths=[5, 2]).shape
-    (2, 6)
+    Examples:
+        >>> AttentionPool(6, num_heads=2)(jnp.ones((2, 5, 6)), lengths=[5, 2]).shape
+        (2, 6)
     """
 
     rngs: InitVar[nnx.Rngs | None] = None
@@ -304,8 +326,9 @@ class AttentiveStatisticsPool(layers.AttentiveStatisticsPool, nnx.Module):
     The scores are `tanh(x @ hidden_kernel + hidden_bias) @ score_kernel`: one for each feature of a
     frame, or without `per_feature` one for the frame.
 
-    >>> AttentiveStatisticsPool(6, rngs=nnx.Rngs(0))(jnp.ones((2, 5, 6)), lengths=[5, 2]).shape
-    (2, 12)
+    Examples:
+        >>> AttentiveStatisticsPool(6, rngs=nnx.Rngs(0))(jnp.ones((2, 5, 6)), lengths=[5, 2]).shape
+        (2, 12)
     """
 
     rngs: InitVar[nnx.Rngs]
@@ -333,8 +356,9 @@ class EmbeddingBag(layers.EmbeddingBag, nnx.Module):
     `rows` is packed, `[elements]` with `offsets`, as for `jaxpool.ragged_pool`; or padded,
     `[..., T]`, as for `jaxpool.sequence_pool`. A negative row is padding.
 
-    >>> EmbeddingBag(100, 8, rngs=nnx.Rngs(0))([4, 7, 99], [0, 2, 3]).shape
-    (2, 8)
+    Examples:
+        >>> EmbeddingBag(100, 8, rngs=nnx.Rngs(0))([4, 7, 99], [0, 2, 3]).shape
+        (2, 8)
     """
 
     rngs: InitVar[nnx.Rngs]
@@ -364,8 +388,9 @@ class StochasticPool(_Drawing, layers.StochasticPool[WithIndices], nnx.Module):
     As `nnx.Dropout` does, it follows `train()` and `eval()`, and draws from the stream
     `rng_collection` of the `rngs` that it was built or called with.
 
-    >>> StochasticPool((2, 2), 2, rngs=nnx.Rngs(0))(jnp.ones((1, 8, 8, 3))).shape
-    (1, 4, 4, 3)
+    Examples:
+        >>> StochasticPool((2, 2), 2, rngs=nnx.Rngs(0))(jnp.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
     """
 
     deterministic: bool | None = False
@@ -415,8 +440,9 @@ class FractionalMaxPool(_Drawing, layers.FractionalMaxPool[WithIndices], nnx.Mod
 
     It takes its keys as `StochasticPool` does.
 
-    >>> FractionalMaxPool((2, 2), 6, rngs=nnx.Rngs(0))(jnp.ones((1, 9, 9, 3))).shape
-    (1, 6, 6, 3)
+    Examples:
+        >>> FractionalMaxPool((2, 2), 6, rngs=nnx.Rngs(0))(jnp.ones((1, 9, 9, 3))).shape
+        (1, 6, 6, 3)
     """
 
     deterministic: bool | None = False

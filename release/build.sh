@@ -25,7 +25,7 @@ for machine in "${machines[@]}"; do
   # conda-forge's compilers link against an old glibc, whatever this machine has.
   subdir=linux-${machine/x86_64/64}
   micromamba create --quiet --yes --prefix "$scratch/$machine" --channel conda-forge \
-    "gxx_impl_$subdir=13" "sysroot_$subdir=$glibc"
+    "gxx_impl_$subdir=14" "sysroot_$subdir=$glibc"
   CXX=$scratch/$machine/bin/$machine-conda-linux-gnu-g++ JAXPOOL_REQUIRE_NATIVE=1 \
     LDFLAGS="-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,--gc-sections -s" \
     pip wheel --quiet --no-deps --no-build-isolation --no-cache-dir \

@@ -74,8 +74,9 @@ def adaptive_avg_pool(
     Returns:
         `[..., *output_shape, channels]`.
 
-    >>> adaptive_avg_pool(jnp.arange(1.0, 6.0), 3, axes=0).tolist()
-    [1.5, 3.0, 4.5]
+    Examples:
+        >>> adaptive_avg_pool(jnp.arange(1.0, 6.0), 3, axes=0).tolist()
+        [1.5, 3.0, 4.5]
     """
     x = checks.array("inputs", inputs)
     plan = _plan("mean", x.shape, output_shape, axes, implementation)
@@ -116,8 +117,9 @@ def adaptive_max_pool(
     Arguments and shapes are those of `adaptive_avg_pool`. Indices, ties and the gradient, which
     goes to each bin's winner, are those of `max_pool`.
 
-    >>> adaptive_max_pool(jnp.array([1, 5, 2, 3, 4]), 3, axes=0).tolist()
-    [5, 5, 4]
+    Examples:
+        >>> adaptive_max_pool(jnp.array([1, 5, 2, 3, 4]), 3, axes=0).tolist()
+        [5, 5, 4]
     """
     x = checks.array("inputs", inputs)
     plan = _plan("max", x.shape, output_shape, axes, implementation)

@@ -64,8 +64,9 @@ def blur_pool(
     Returns:
         `[..., *ceil(spatial / strides), channels]`.
 
-    >>> blur_pool(jnp.array([0.0, 4.0, 0.0, 8.0, 0.0]), 3, axes=0).tolist()
-    [2.0, 3.0, 4.0]
+    Examples:
+        >>> blur_pool(jnp.array([0.0, 4.0, 0.0, 8.0, 0.0]), 3, axes=0).tolist()
+        [2.0, 3.0, 4.0]
     """
     x = checks.array("inputs", inputs)
     plan = resolve(blur_spec(window_shape, strides, boundary, axes, implementation), x.shape)

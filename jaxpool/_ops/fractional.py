@@ -135,11 +135,12 @@ def fractional_max_pool(
     Returns:
         `[..., *output_shape, channels]`, and with `return_indices` the indices too.
 
-    >>> x = jnp.array([1, 5, 2, 3, 9, 4])
-    >>> fractional_max_pool(x, 2, 4, samples=[0.5], axes=0).tolist()
-    [5, 3, 9, 9]
-    >>> fractional_max_pool(jnp.ones((8, 9, 9, 3)), (2, 2), 6, key=jax.random.key(0)).shape
-    (8, 6, 6, 3)
+    Examples:
+        >>> x = jnp.array([1, 5, 2, 3, 9, 4])
+        >>> fractional_max_pool(x, 2, 4, samples=[0.5], axes=0).tolist()
+        [5, 3, 9, 9]
+        >>> fractional_max_pool(jnp.ones((8, 9, 9, 3)), (2, 2), 6, key=jax.random.key(0)).shape
+        (8, 6, 6, 3)
     """
     x = checks.array("inputs", inputs)
     dtypes.require_real("inputs", x.dtype, "max pooling")

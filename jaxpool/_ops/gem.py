@@ -75,8 +75,9 @@ def gem_pool(
     Args:
         p: Positive: a scalar, or one per channel. It may be traced, and has a gradient.
 
-    >>> gem_pool(jnp.full((1, 4, 4, 1), 50, jnp.float16)).tolist()
-    [[50.0]]
+    Examples:
+        >>> gem_pool(jnp.full((1, 4, 4, 1), 50, jnp.float16)).tolist()
+        [[50.0]]
     """
     x = checks.array("inputs", inputs)
     dtypes.require_real("inputs", x.dtype, "GeM pooling")

@@ -111,8 +111,9 @@ def global_pool(
     Returns:
         `[batch, channels]`.
 
-    >>> global_pool(jnp.arange(8.0).reshape(1, 2, 2, 2), "max").tolist()
-    [[6.0, 7.0]]
+    Examples:
+        >>> global_pool(jnp.arange(8.0).reshape(1, 2, 2, 2), "max").tolist()
+        [[6.0, 7.0]]
     """
     x = checks.array("inputs", inputs)
     chosen = options.checked(

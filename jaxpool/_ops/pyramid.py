@@ -63,8 +63,9 @@ def pyramid_pool(
     Returns:
         `[batch, all bins, channels]`: the bins take the place of the pooled axes.
 
-    >>> pyramid_pool(jnp.ones((8, 13, 10, 256))).shape
-    (8, 21, 256)
+    Examples:
+        >>> pyramid_pool(jnp.ones((8, 13, 10, 256))).shape
+        (8, 21, 256)
     """
     x = checks.array("inputs", inputs)
     mode, bins = check_pyramid(levels, mode, bins)

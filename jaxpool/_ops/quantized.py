@@ -99,9 +99,10 @@ def quantized_avg_pool(
         dtype: The result's; by default the input's. A float dtype gives `mean` itself, in which
             `out_scale` and `out_zero_point` play no part.
 
-    >>> x = jnp.array([130, 134, 250, 254], jnp.uint8)
-    >>> quantized_avg_pool(x, 2, 2, axes=0, scale=0.5, zero_point=128, out_scale=1.0).tolist()
-    [130, 190]
+    Examples:
+        >>> x = jnp.array([130, 134, 250, 254], jnp.uint8)
+        >>> quantized_avg_pool(x, 2, 2, axes=0, scale=0.5, zero_point=128, out_scale=1.0).tolist()
+        [130, 190]
     """
     x = checks.array("inputs", inputs)
     if x.dtype not in (jnp.int8, jnp.uint8):

@@ -42,9 +42,10 @@ def roi_pool(
     Returns:
         `[*boxes.shape[:-1], *output_shape, channels]`.
 
-    >>> x = jnp.arange(16).reshape(1, 4, 4, 1)
-    >>> roi_pool(x, jnp.array([[0, 0, 3, 3]]), 2).squeeze().tolist()
-    [[5, 7], [13, 15]]
+    Examples:
+        >>> x = jnp.arange(16).reshape(1, 4, 4, 1)
+        >>> roi_pool(x, jnp.array([[0, 0, 3, 3]]), 2).squeeze().tolist()
+        [[5, 7], [13, 15]]
     """
     levels, boxes, rank = box_pooling.arrays({"inputs": inputs}, boxes)
     binning = box_bins.pool_binning(box_bins.one_level(rank, spatial_scale), output_shape)
@@ -84,12 +85,13 @@ def roi_align(
             False makes them constants, as torchvision does. Boxes that are not differentiated
             cost nothing either way.
 
-    >>> x = jnp.arange(16.0).reshape(1, 4, 4, 1)
-    >>> roi_align(x, jnp.array([[0, 0, 4, 4]]), 2).squeeze().tolist()
-    [[2.5, 4.5], [10.5, 12.5]]
-    >>> total = lambda boxes: roi_align(x, boxes, 1).sum()
-    >>> jax.grad(total)(jnp.array([[1.0, 1.0, 3.0, 3.0]])).tolist()
-    [[0.5, 2.0, 0.5, 2.0]]
+    Examples:
+        >>> x = jnp.arange(16.0).reshape(1, 4, 4, 1)
+        >>> roi_align(x, jnp.array([[0, 0, 4, 4]]), 2).squeeze().tolist()
+        [[2.5, 4.5], [10.5, 12.5]]
+        >>> total = lambda boxes: roi_align(x, boxes, 1).sum()
+        >>> jax.grad(total)(jnp.array([[1.0, 1.0, 3.0, 3.0]])).tolist()
+        [[0.5, 2.0, 0.5, 2.0]]
     """
     levels, boxes, rank = box_pooling.arrays({"inputs": inputs}, boxes)
     binning = box_bins.align_binning(
@@ -131,10 +133,12 @@ def multiscale_roi_align(
             axis, their geometric mean gives `k`.
         canonical_size: The side of the smallest box that goes to `canonical_level`.
 
-    >>> features = [jnp.full((1, 512 // stride, 512 // stride, 1), stride) for stride in (8, 16)]
-    >>> boxes = jnp.array([[0, 0, 100, 100], [0, 0, 224, 224]])
-    >>> multiscale_roi_align(features, boxes, 1, spatial_scales=(1 / 8, 1 / 16)).ravel().tolist()
-    [8.0, 16.0]
+    Examples:
+        >>> features = [jnp.full((1, 512 // step, 512 // step, 1), step) for step in (8, 16)]
+        >>> boxes = jnp.array([[0, 0, 100, 100], [0, 0, 224, 224]])
+        >>> pooled = multiscale_roi_align(features, boxes, 1, spatial_scales=(1 / 8, 1 / 16))
+        >>> pooled.ravel().tolist()
+        [8.0, 16.0]
     """
     if not isinstance(features, (list, tuple)):
         raise TypeError(

@@ -140,11 +140,12 @@ def stochastic_pool(
         key: A random key; or None for the inference form, `sum(x^2) / sum(x)`, which is 0 where
             the sum is not positive. As in Caffe, this form does not skip negative elements.
 
-    >>> x = jnp.array([1.0, 3.0, 0.0, 2.0])
-    >>> stochastic_pool(x, 2, 2, axes=0, key=None).tolist()
-    [2.5, 2.0]
-    >>> stochastic_pool(x, 2, 2, axes=0, key=jax.random.key(0)).tolist() in ([1, 2], [3, 2])
-    True
+    Examples:
+        >>> x = jnp.array([1.0, 3.0, 0.0, 2.0])
+        >>> stochastic_pool(x, 2, 2, axes=0, key=None).tolist()
+        [2.5, 2.0]
+        >>> stochastic_pool(x, 2, 2, axes=0, key=jax.random.key(0)).tolist() in ([1, 2], [3, 2])
+        True
     """
     x = checks.array("inputs", inputs)
     dtypes.require_real("inputs", x.dtype, "stochastic pooling")

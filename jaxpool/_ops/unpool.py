@@ -71,10 +71,11 @@ def max_unpool(
     Returns:
         `[..., *output_shape, channels]`.
 
-    >>> x = jnp.array([1, 3, 4, 2])
-    >>> values, indices = jaxpool.max_pool(x, 2, 2, axes=0, return_indices=True)
-    >>> max_unpool(values, indices, 4, axes=0).tolist()
-    [0, 3, 4, 0]
+    Examples:
+        >>> x = jnp.array([1, 3, 4, 2])
+        >>> values, indices = jaxpool.max_pool(x, 2, 2, axes=0, return_indices=True)
+        >>> max_unpool(values, indices, 4, axes=0).tolist()
+        [0, 3, 4, 0]
     """
     x, found = checks.array("values", values), checks.integer_array("indices", indices)
     sizes = check(x.shape, found.shape, output_shape, axes)

@@ -76,9 +76,10 @@ def attention_pool(
     Returns:
         `[..., D]`.
 
-    >>> x = jnp.array([[1.0, 0.0], [3.0, 0.0], [9.0, 9.0]])
-    >>> attention_pool(x, jnp.array([0.0, 1.0]), lengths=2).tolist()
-    [2.0, 0.0]
+    Examples:
+        >>> x = jnp.array([[1.0, 0.0], [3.0, 0.0], [9.0, 9.0]])
+        >>> attention_pool(x, jnp.array([0.0, 1.0]), lengths=2).tolist()
+        [2.0, 0.0]
     """
     x, q = checks.array("inputs", inputs), checks.array("query", query)
     if x.ndim < 2 or q.ndim not in (1, 2) or q.size != x.shape[-1]:

@@ -90,8 +90,9 @@ def _lengths_of(ids: Array, count: int) -> Array:
 def lengths_to_offsets(lengths: IntArray) -> Array:
     """`[..., n]` to `[..., n + 1]`: 0, then the running total.
 
-    >>> lengths_to_offsets([2, 0, 3]).tolist()
-    [0, 2, 2, 5]
+    Examples:
+        >>> lengths_to_offsets([2, 0, 3]).tolist()
+        [0, 2, 2, 5]
     """
     sizes, host = arguments.lengths(lengths)
     _totals(host)
@@ -101,8 +102,9 @@ def lengths_to_offsets(lengths: IntArray) -> Array:
 def offsets_to_lengths(offsets: IntArray) -> Array:
     """`[..., n + 1]` to `[..., n]`: the differences.
 
-    >>> offsets_to_lengths([0, 2, 2, 5]).tolist()
-    [2, 0, 3]
+    Examples:
+        >>> offsets_to_lengths([0, 2, 2, 5]).tolist()
+        [2, 0, 3]
     """
     return _counts(_by_offsets(arguments.offsets(offsets).array))
 
@@ -112,8 +114,9 @@ def lengths_to_mask(
 ) -> Array:
     """`[...]` to bool `[..., max_length]`, padded on `side`. Traced lengths need `max_length`.
 
-    >>> lengths_to_mask([1, 2], side="left").tolist()
-    [[False, True], [True, True]]
+    Examples:
+        >>> lengths_to_mask([1, 2], side="left").tolist()
+        [[False, True], [True, True]]
     """
     sizes, host = arguments.lengths(lengths)
     size = arguments.room("max_length", max_length, host)
@@ -124,8 +127,9 @@ def lengths_to_mask(
 def offsets_to_segment_ids(offsets: IntArray, total: int | None = None) -> Array:
     """`[..., n + 1]` to `[..., total]`, with -1 outside the offsets. Traced ones need `total`.
 
-    >>> offsets_to_segment_ids([0, 2, 2, 3], 4).tolist()
-    [0, 0, 2, -1]
+    Examples:
+        >>> offsets_to_segment_ids([0, 2, 2, 3], 4).tolist()
+        [0, 0, 2, -1]
     """
     bounds, host = arguments.offsets(offsets)
     return _ids_of(bounds, total, host)
@@ -134,8 +138,9 @@ def offsets_to_segment_ids(offsets: IntArray, total: int | None = None) -> Array
 def lengths_to_segment_ids(lengths: IntArray, total: int | None = None) -> Array:
     """`[..., n]` to `[..., total]`, with -1 for rows left over. Traced lengths need `total`.
 
-    >>> lengths_to_segment_ids([2, 0, 1]).tolist()
-    [0, 0, 2]
+    Examples:
+        >>> lengths_to_segment_ids([2, 0, 1]).tolist()
+        [0, 0, 2]
     """
     sizes, host = arguments.lengths(lengths)
     return _ids_of(_offsets(sizes), total, _totals(host))
@@ -144,8 +149,9 @@ def lengths_to_segment_ids(lengths: IntArray, total: int | None = None) -> Array
 def segment_ids_to_lengths(segment_ids: IntArray, num_segments: int) -> Array:
     """`[..., rows]` to `[..., num_segments]`: each id's number of rows. Negative ids are padding.
 
-    >>> segment_ids_to_lengths([2, 0, -1, 0], 3).tolist()
-    [2, 0, 1]
+    Examples:
+        >>> segment_ids_to_lengths([2, 0, -1, 0], 3).tolist()
+        [2, 0, 1]
     """
     count = arguments.count("num_segments", num_segments)
     return _lengths_of(arguments.segment_ids(segment_ids, count).array, count)
@@ -154,8 +160,9 @@ def segment_ids_to_lengths(segment_ids: IntArray, num_segments: int) -> Array:
 def segment_ids_to_offsets(segment_ids: IntArray, num_segments: int) -> Array:
     """`[..., rows]` to `[..., num_segments + 1]`, for sorted ids with any padding at the end.
 
-    >>> segment_ids_to_offsets([0, 0, 2, -1], 3).tolist()
-    [0, 2, 2, 3]
+    Examples:
+        >>> segment_ids_to_offsets([0, 0, 2, -1], 3).tolist()
+        [0, 2, 2, 3]
     """
     count = arguments.count("num_segments", num_segments)
     ids, host = arguments.segment_ids(segment_ids, count)

@@ -104,13 +104,14 @@ def sequence_pool(
     Returns:
         `[..., *features]`; with `return_indices`, also int32 indices of that shape.
 
-    >>> x = jnp.array([[[1.0], [2.0], [jnp.nan]], [[9.0], [5.0], [7.0]]])
-    >>> sequence_pool(x, lengths=[2, 3]).tolist()
-    [[1.5], [7.0]]
-    >>> sequence_pool(x, "first", mask=[[1, 1, 0], [0, 1, 1]]).tolist()
-    [[1.0], [5.0]]
-    >>> [y.tolist() for y in sequence_pool(x, ("mean", "std"), mask=[1, 1, 0])]
-    [[[1.5], [7.0]], [[0.5], [2.0]]]
+    Examples:
+        >>> x = jnp.array([[[1.0], [2.0], [jnp.nan]], [[9.0], [5.0], [7.0]]])
+        >>> sequence_pool(x, lengths=[2, 3]).tolist()
+        [[1.5], [7.0]]
+        >>> sequence_pool(x, "first", mask=[[1, 1, 0], [0, 1, 1]]).tolist()
+        [[1.0], [5.0]]
+        >>> [y.tolist() for y in sequence_pool(x, ("mean", "std"), mask=[1, 1, 0])]
+        [[[1.5], [7.0]], [[0.5], [2.0]]]
     """
     x = checks.array("inputs", inputs)
     axis = arguments.sequence_axis("inputs", x, axis)
@@ -178,10 +179,11 @@ def ragged_pool(
     Returns:
         `[..., n, *features]`; with `return_indices`, also the chosen elements, or -1.
 
-    >>> ragged_pool(jnp.array([1.0, 3, 2, 4, 6, 5, 1]), [0, 2, 5, 7], "max").tolist()
-    [3.0, 6.0, 5.0]
-    >>> ragged_pool(jnp.array([10.0, 20, 30]), [0, 2, 3], "sum", rows=[2, 2, 0]).tolist()
-    [60.0, 10.0]
+    Examples:
+        >>> ragged_pool(jnp.array([1.0, 3, 2, 4, 6, 5, 1]), [0, 2, 5, 7], "max").tolist()
+        [3.0, 6.0, 5.0]
+        >>> ragged_pool(jnp.array([10.0, 20, 30]), [0, 2, 3], "sum", rows=[2, 2, 0]).tolist()
+        [60.0, 10.0]
     """
     bounds = arguments.offsets(offsets)
     x, axis = packed.values("values", values, "offsets", bounds.array, axis)
@@ -265,8 +267,9 @@ def segment_pool(
     Returns:
         `[..., num_segments, *features]`; with `return_indices`, also the chosen elements, or -1.
 
-    >>> segment_pool(jnp.array([-1.0, 5.0, -2.0, 8.0]), [0, 2, 0, -1], 3, "max").tolist()
-    [-1.0, 0.0, 5.0]
+    Examples:
+        >>> segment_pool(jnp.array([-1.0, 5.0, -2.0, 8.0]), [0, 2, 0, -1], 3, "max").tolist()
+        [-1.0, 0.0, 5.0]
     """
     grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
     x, axis = packed.values("values", values, "segment_ids", grouping.array, axis)
@@ -293,8 +296,9 @@ def segment_softmax(
     `segment_pool`. Padding, masked logits and a segment that is all -inf give 0. The gradient is
     `y * (cotangent - sum(y * cotangent))`, summed within the segment.
 
-    >>> segment_softmax(jnp.array([1.0, 1.0, 7.0, 3.0]), [0, 0, 1, -1], 2).tolist()
-    [0.5, 0.5, 1.0, 0.0]
+    Examples:
+        >>> segment_softmax(jnp.array([1.0, 1.0, 7.0, 3.0]), [0, 0, 1, -1], 2).tolist()
+        [0.5, 0.5, 1.0, 0.0]
     """
     grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
     x, axis = packed.values("logits", logits, "segment_ids", grouping.array, axis)

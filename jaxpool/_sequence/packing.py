@@ -67,9 +67,10 @@ def pack(
     elements, or to `n * T` if that is traced. Spare rows hold 0; traced elements that do not fit
     are dropped. The gradient goes back to each element's place.
 
-    >>> values, offsets = pack(jnp.array([[9, 1, 2], [9, 9, 3]]), mask=[[0, 1, 1], [0, 0, 1]])
-    >>> values.tolist(), offsets.tolist()
-    ([1, 2, 3], [0, 2, 3])
+    Examples:
+        >>> values, offsets = pack(jnp.array([[9, 1, 2], [9, 9, 3]]), mask=[[0, 1, 1], [0, 0, 1]])
+        >>> values.tolist(), offsets.tolist()
+        ([1, 2, 3], [0, 2, 3])
     """
     x = checks.array("padded", padded)
     if x.ndim < 2:
@@ -105,9 +106,10 @@ def unpack(
     The padding, on `side`, holds `fill`. Traced offsets need `max_length`, and longer sequences
     lose their ends. The gradient goes back to each element's row.
 
-    >>> padded, mask = unpack(jnp.array([1, 2, 3]), [0, 2, 3])
-    >>> padded.tolist(), mask.tolist()
-    ([[1, 2], [3, 0]], [[True, True], [True, False]])
+    Examples:
+        >>> padded, mask = unpack(jnp.array([1, 2, 3]), [0, 2, 3])
+        >>> padded.tolist(), mask.tolist()
+        ([[1, 2], [3, 0]], [[True, True], [True, False]])
     """
     x = checks.array("values", values)
     bounds, host = found = arguments.offsets(offsets)

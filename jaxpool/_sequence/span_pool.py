@@ -83,8 +83,9 @@ def span_pool(
     Returns:
         `[..., n, *features]`; with `return_indices`, also the chosen elements, or -1.
 
-    >>> span_pool(jnp.array([1.0, 3, 2, 6]), [0, 1, 2], [2, 4, 2], "sum").tolist()
-    [4.0, 11.0, 0.0]
+    Examples:
+        >>> span_pool(jnp.array([1.0, 3, 2, 6]), [0, 1, 2], [2, 4, 2], "sum").tolist()
+        [4.0, 11.0, 0.0]
     """
     first, last = arguments.spans(starts, ends)
     x, axis = packed.values("values", values, "starts", first.array, axis)

@@ -121,12 +121,13 @@ def pool_block(
         shape: The full array's true shape, if its blocks end in padding.
         mask, weights: This device's parts, which fit `block` as they do `inputs` in `window_pool`.
 
-    >>> mesh, spec = jax.make_mesh((2,), ("x",)), PoolSpec("max", 3, 1, "SAME", axes=0)
-    >>> rows = jax.P("x")
-    >>> on_blocks = jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
-    >>> pool = on_blocks(lambda block: pool_block(block, spec, rows))
-    >>> pool(jax.device_put(jnp.arange(4), jax.NamedSharding(mesh, rows))).tolist()
-    [1, 2, 3, 3]
+    Examples:
+        >>> mesh, spec = jax.make_mesh((2,), ("x",)), PoolSpec("max", 3, 1, "SAME", axes=0)
+        >>> rows = jax.P("x")
+        >>> on_blocks = jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
+        >>> pool = on_blocks(lambda block: pool_block(block, spec, rows))
+        >>> pool(jax.device_put(jnp.arange(4), jax.NamedSharding(mesh, rows))).tolist()
+        [1, 2, 3, 3]
     """
     x = checks.array("block", block)
     manual = place.manual_mesh("pool_block")

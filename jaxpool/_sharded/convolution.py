@@ -80,9 +80,11 @@ def sharded_conv(
         inputs: `[*batch, *spatial, channels]`.
         kernel: `[*window, channels // feature_group_count, features]`, as Flax stores it.
 
-    >>> x = jaxpool.distribute(jnp.arange(5.0)[:, None], jax.make_mesh((2,), ("x",)), jax.P("x"))
-    >>> sharded_conv(x, jnp.ones((3, 1, 1))).unpad().tolist()
-    [[1.0], [3.0], [6.0], [9.0], [7.0]]
+    Examples:
+        >>> mesh = jax.make_mesh((2,), ("x",))
+        >>> x = jaxpool.distribute(jnp.arange(5.0)[:, None], mesh, jax.P("x"))
+        >>> sharded_conv(x, jnp.ones((3, 1, 1))).unpad().tolist()
+        [[1.0], [3.0], [6.0], [9.0], [7.0]]
     """
     x, weights = arguments.array("inputs", inputs), checks.array("kernel", kernel)
     groups = checks.integer("feature_group_count", feature_group_count)

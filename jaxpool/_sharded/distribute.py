@@ -52,8 +52,10 @@ def distribute(inputs: Values, mesh: AnyMesh, partition: Partition) -> PaddedArr
     Of a NumPy array or memory map, each device reads only its own block, so no device ever holds
     all of it. For a JAX array the gradient is the cotangent without its padding.
 
-    >>> distribute(jnp.ones((1, 155, 24)), jax.make_mesh((8,), ("x",)), jax.P(None, "x")).data.shape
-    (1, 160, 24)
+    Examples:
+        >>> mesh = jax.make_mesh((8,), ("x",))
+        >>> distribute(jnp.ones((1, 155, 24)), mesh, jax.P(None, "x")).data.shape
+        (1, 160, 24)
     """
     x = inputs if isinstance(inputs, np.ndarray) else checks.array("inputs", inputs)
     mesh, how = locate(x, mesh, partition)

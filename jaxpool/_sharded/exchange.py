@@ -56,11 +56,12 @@ def halo_exchange(
         boundary: "wrap", "reflect", "symmetric" or "edge", as in `numpy.pad`.
         shape: The full array's true shape, if its blocks end in padding.
 
-    >>> mesh, rows = jax.make_mesh((2,), ("x",)), jax.P("x")
-    >>> on_blocks = jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
-    >>> widen = on_blocks(lambda block: halo_exchange(block, "x", 0, 1, boundary="wrap"))
-    >>> widen(jax.device_put(jnp.arange(1, 5), jax.NamedSharding(mesh, rows))).tolist()
-    [4, 1, 2, 3, 2, 3, 4, 1]
+    Examples:
+        >>> mesh, rows = jax.make_mesh((2,), ("x",)), jax.P("x")
+        >>> on_blocks = jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
+        >>> widen = on_blocks(lambda block: halo_exchange(block, "x", 0, 1, boundary="wrap"))
+        >>> widen(jax.device_put(jnp.arange(1, 5), jax.NamedSharding(mesh, rows))).tolist()
+        [4, 1, 2, 3, 2, 3, 4, 1]
     """
     x, manual = checks.array("block", block), place.manual_mesh("halo_exchange")
     several = checks.is_sequence(axis)

@@ -119,10 +119,11 @@ def sharded_pool(
         padded: Return a `PaddedArray`, which stays split at any size. Default: if `inputs` is one.
             An ordinary array is gathered along axes that do not divide.
 
-    >>> mesh = jax.make_mesh((4,), ("x",))
-    >>> spec = PoolSpec("max", 3, 2, axes=0)
-    >>> sharded_pool(jnp.arange(11), spec, mesh=mesh, partition=jax.P("x")).tolist()
-    [2, 4, 6, 8, 10]
+    Examples:
+        >>> mesh = jax.make_mesh((4,), ("x",))
+        >>> spec = PoolSpec("max", 3, 2, axes=0)
+        >>> sharded_pool(jnp.arange(11), spec, mesh=mesh, partition=jax.P("x")).tolist()
+        [2, 4, 6, 8, 10]
     """
     x = arguments.array("inputs", inputs)
     mesh, source = locate(x, mesh, partition)
@@ -178,9 +179,10 @@ def sharded_global_pool(
     take a few, and a median one for each bit. Modes, shapes and gradients are those of
     `global_pool`, and `mesh` and `partition` those of `sharded_pool`. Results are ordinary arrays.
 
-    >>> x = jaxpool.distribute(jnp.arange(5.0), jax.make_mesh((4,), ("x",)), jax.P("x"))
-    >>> sharded_global_pool(x, axes=0).item()
-    2.0
+    Examples:
+        >>> x = jaxpool.distribute(jnp.arange(5.0), jax.make_mesh((4,), ("x",)), jax.P("x"))
+        >>> sharded_global_pool(x, axes=0).item()
+        2.0
     """
     x = arguments.array("inputs", inputs)
     chosen = options.checked(
@@ -241,11 +243,13 @@ def sharded_max_unpool(
         spec: The pooling that gave `indices`. Its windows say which values each device needs, so
             an index outside its own window may write nothing.
 
-    >>> x = jaxpool.distribute(jnp.array([1, 5, 2, 3, 9]), jax.make_mesh((2,), ("x",)), jax.P("x"))
-    >>> spec = PoolSpec("max", 2, 2, axes=0, ceil_mode=True)
-    >>> pooled, indices = sharded_pool(x, spec, return_indices=True)
-    >>> sharded_max_unpool(pooled, indices, 5, spec).unpad().tolist()
-    [0, 5, 0, 3, 9]
+    Examples:
+        >>> mesh = jax.make_mesh((2,), ("x",))
+        >>> x = jaxpool.distribute(jnp.array([1, 5, 2, 3, 9]), mesh, jax.P("x"))
+        >>> spec = PoolSpec("max", 2, 2, axes=0, ceil_mode=True)
+        >>> pooled, indices = sharded_pool(x, spec, return_indices=True)
+        >>> sharded_max_unpool(pooled, indices, 5, spec).unpad().tolist()
+        [0, 5, 0, 3, 9]
     """
     x = arguments.array("values", values)
     found = arguments.array("indices", indices)

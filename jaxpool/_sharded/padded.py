@@ -38,11 +38,12 @@ class PaddedArray(Operators):
         data: The evenly split array. Split axes end in padding: zeros, or -1 among indices.
         shape: The true shape.
 
-    >>> x = jaxpool.distribute(jnp.arange(1, 6), jax.make_mesh((2,), ("x",)), jax.P("x"))
-    >>> x.shape, x.map(jnp.negative).data.tolist(), x.unpad().tolist()
-    ((5,), [-1, -2, -3, -4, -5, 0], [1, 2, 3, 4, 5])
-    >>> (2 * x + 1).mean().item()
-    7.0
+    Examples:
+        >>> x = jaxpool.distribute(jnp.arange(1, 6), jax.make_mesh((2,), ("x",)), jax.P("x"))
+        >>> x.shape, x.map(jnp.negative).data.tolist(), x.unpad().tolist()
+        ((5,), [-1, -2, -3, -4, -5, 0], [1, 2, 3, 4, 5])
+        >>> (2 * x + 1).mean().item()
+        7.0
     """
 
     data: Array

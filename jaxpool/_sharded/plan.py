@@ -96,11 +96,12 @@ def halo_plan(
         mesh: A mesh, or just its sizes, as `{"x": 512}`.
         partition: A `PartitionSpec`.
 
-    >>> spec = PoolSpec("max", (3, 3), 2, 1)
-    >>> print(halo_plan(spec, (1, 64, 64, 8), {"x": 2}, jax.P(None, "x")))
-    block (1, 32, 64, 8), with halos (1, 33, 64, 8), result (1, 16, 32, 8)
-    axis 1: 0 -> 1, 1 wide, 2048 bytes
-    a device sends up to 2048 bytes
+    Examples:
+        >>> spec = PoolSpec("max", (3, 3), 2, 1)
+        >>> print(halo_plan(spec, (1, 64, 64, 8), {"x": 2}, jax.P(None, "x")))
+        block (1, 32, 64, 8), with halos (1, 33, 64, 8), result (1, 16, 32, 8)
+        axis 1: 0 -> 1, 1 wide, 2048 bytes
+        a device sends up to 2048 bytes
     """
     shape, sizes = checks.shape("input_shape", input_shape), getattr(mesh, "shape", mesh)
     if not isinstance(sizes, Mapping):

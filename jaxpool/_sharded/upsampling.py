@@ -100,9 +100,10 @@ def sharded_upsample(
         output_shape: Sizes to crop the ends of `axes` to, as after pooling an odd size with
             `ceil_mode`.
 
-    >>> x = jaxpool.distribute(jnp.array([1, 2, 3]), jax.make_mesh((2,), ("x",)), jax.P("x"))
-    >>> sharded_upsample(x, 2, 5, axes=0).unpad().tolist()
-    [1, 1, 2, 2, 3]
+    Examples:
+        >>> x = jaxpool.distribute(jnp.array([1, 2, 3]), jax.make_mesh((2,), ("x",)), jax.P("x"))
+        >>> sharded_upsample(x, 2, 5, axes=0).unpad().tolist()
+        [1, 1, 2, 2, 3]
     """
     x, named = arguments.array("inputs", inputs), checks.axes(axes)
     entries = checks.sizes_per_axis("factors", factors, named)

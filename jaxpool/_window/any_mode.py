@@ -100,12 +100,14 @@ def window_pool(
         ddof, eps: A variance is `sum((x - mean)^2) / (n - ddof) + eps`, and "std" is its root.
         min_count: A window with fewer elements gives `empty`, as with pandas' `min_periods`.
 
-    >>> window_pool(jnp.array([1.0, 9.0, 2.0, 3.0]), "median", 3, 1, "CIRCULAR", axes=0).tolist()
-    [3.0, 2.0, 3.0, 2.0]
-    >>> cross = [[0, 1, 0], [1, 1, 1], [0, 1, 0]]
-    >>> dot = jnp.zeros((3, 3), int).at[1, 1].set(1)
-    >>> window_pool(dot, "max", 3, 1, "SAME", footprint=cross, axes=(0, 1)).tolist() == cross
-    True
+    Examples:
+        >>> spiky = jnp.array([1.0, 9.0, 2.0, 3.0])
+        >>> window_pool(spiky, "median", 3, 1, "CIRCULAR", axes=0).tolist()
+        [3.0, 2.0, 3.0, 2.0]
+        >>> cross = [[0, 1, 0], [1, 1, 1], [0, 1, 0]]
+        >>> dot = jnp.zeros((3, 3), int).at[1, 1].set(1)
+        >>> window_pool(dot, "max", 3, 1, "SAME", footprint=cross, axes=(0, 1)).tolist() == cross
+        True
     """
     x = checks.array("inputs", inputs)
     plan_of = functools.partial(

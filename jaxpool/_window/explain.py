@@ -44,9 +44,10 @@ def explain(
         platform: "cpu", "gpu" or "tpu", which need not be present. Default: the default device's.
         mask, weights: Those of the call, if it has any. They can change the kernel. True will do.
 
-    >>> print(explain(PoolSpec("max", (2, 2), 2), (8, 32, 32, 3), "float32", platform="tpu"))
-    xla: the native kernels run on CPUs, and this is for a TPU; `reduce_window` and select-and-...
-    max pooling, window 2x2, strides (2, 2): float32[8, 32, 32, 3] -> float32[8, 16, 16, 3]
+    Examples:
+        >>> print(explain(PoolSpec("max", (2, 2), 2), (8, 32, 32, 3), "float32", platform="tpu"))
+        xla: the native kernels run on CPUs, and this is for a TPU; `reduce_window` and ...
+        max pooling, window 2x2, strides (2, 2): float32[8, 32, 32, 3] -> float32[8, 16, 16, 3]
     """
     shape, dtype = checks.shape("input_shape", input_shape), dtypes.canonical(dtype)
     plan, target = resolve(require_spec(spec), shape, mask is not None), _platform(platform)

@@ -116,10 +116,11 @@ def max_pool(
     Returns:
         `[..., *pooled, channels]` in the input's dtype; with `return_indices`, also int32 indices.
 
-    >>> x = jnp.array([1.0, 3.0, 2.0, 4.0, 0.0])[:, None]
-    >>> values, indices = max_pool(x, (2,), 2, "SAME", return_indices=True)
-    >>> values.ravel().tolist(), indices.ravel().tolist()
-    ([3.0, 4.0, 0.0], [1, 3, 4])
+    Examples:
+        >>> x = jnp.array([1.0, 3.0, 2.0, 4.0, 0.0])[:, None]
+        >>> values, indices = max_pool(x, (2,), 2, "SAME", return_indices=True)
+        >>> values.ravel().tolist(), indices.ravel().tolist()
+        ([3.0, 4.0, 0.0], [1, 3, 4])
     """
     x = checks.array("inputs", inputs)
     plan = cached_plan(
@@ -166,8 +167,9 @@ def min_pool(
     Arguments and shapes are those of `max_pool`, and here too the winner takes the whole gradient.
     `empty` defaults to inf, or the dtype's greatest value.
 
-    >>> min_pool(jnp.array([1, 3, 2, 4]), 2, axes=0).tolist()
-    [1, 2, 2]
+    Examples:
+        >>> min_pool(jnp.array([1, 3, 2, 4]), 2, axes=0).tolist()
+        [1, 2, 2]
     """
     x = checks.array("inputs", inputs)
     plan = cached_plan(
@@ -210,8 +212,9 @@ def avg_pool(
         dtype: The result's dtype. By default floats keep theirs and others give float32;
             with "same" integers keep theirs too. Integers round half to even and saturate.
 
-    >>> avg_pool(jnp.arange(1.0, 6.0), 2, 2, axes=0, ceil_mode=True).tolist()
-    [1.5, 3.5, 5.0]
+    Examples:
+        >>> avg_pool(jnp.arange(1.0, 6.0), 2, 2, axes=0, ceil_mode=True).tolist()
+        [1.5, 3.5, 5.0]
     """
     x = checks.array("inputs", inputs)
     count_include_pad = arguments.counts_padding(count_include_pad, mask is not None)
@@ -249,8 +252,9 @@ def sum_pool(
     Args:
         dtype: The result's. The sum is taken in it, if it is wider than the default.
 
-    >>> sum_pool(jnp.array([200, 200, 1], jnp.uint8), 2, axes=0).tolist()
-    [400, 201]
+    Examples:
+        >>> sum_pool(jnp.array([200, 200, 1], jnp.uint8), 2, axes=0).tolist()
+        [400, 201]
     """
     x = checks.array("inputs", inputs)
     plan = cached_plan(
@@ -283,8 +287,9 @@ def lp_pool(
     The gradient is `sign(x) * (|x| / y)^(p - 1)`, and 0 at 0. Shapes and the other arguments are
     those of `max_pool`; `empty` defaults to 0. Integers give float32.
 
-    >>> lp_pool(jnp.array([3.0, -4.0, 0.0, 0.0]), 2, 2, axes=0).tolist()
-    [5.0, 0.0]
+    Examples:
+        >>> lp_pool(jnp.array([3.0, -4.0, 0.0, 0.0]), 2, 2, axes=0).tolist()
+        [5.0, 0.0]
     """
     x = checks.array("inputs", inputs)
     plan = cached_plan(

@@ -60,11 +60,12 @@ class PoolSpec:
     `window_shape=None` pools the whole of `axes` (by default all but the first and last) and keeps
     them at size 1.
 
-    >>> spec = PoolSpec("max", (3, 3), 2, "SAME")
-    >>> spec.output_shape((8, 112, 112, 64))
-    (8, 56, 56, 64)
-    >>> PoolSpec.from_dict(spec.to_dict()) == spec
-    True
+    Examples:
+        >>> spec = PoolSpec("max", (3, 3), 2, "SAME")
+        >>> spec.output_shape((8, 112, 112, 64))
+        (8, 56, 56, 64)
+        >>> PoolSpec.from_dict(spec.to_dict()) == spec
+        True
     """
 
     mode: str
@@ -194,8 +195,9 @@ class PoolSpec:
     def output_lengths(self, lengths: IntArray) -> Array:
         """How many results sequences of `lengths` have; 0 for one that is shorter than a window.
 
-        >>> PoolSpec("max", (3,), 2, "SAME").output_lengths([5, 8, 0]).tolist()
-        [3, 4, 0]
+        Examples:
+            >>> PoolSpec("max", (3,), 2, "SAME").output_lengths([5, 8, 0]).tolist()
+            [3, 4, 0]
         """
         sizes = checks.lengths(lengths)
         if self.window_shape is None:
@@ -254,8 +256,9 @@ class PoolSpec:
     def describe(self) -> str:
         """One readable line.
 
-        >>> PoolSpec("avg", (3, 3), 2, "same").describe()
-        'mean pooling, window 3x3, strides (2, 2), padding SAME'
+        Examples:
+            >>> PoolSpec("avg", (3, 3), 2, "same").describe()
+            'mean pooling, window 3x3, strides (2, 2), padding SAME'
         """
         window = "x".join(map(str, self.window_shape)) if self.window_shape else "the whole extent"
         rest = "".join(f", {name} {value}" for name, value in self._arguments().items())

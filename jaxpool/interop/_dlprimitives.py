@@ -26,8 +26,9 @@ def find_layers(model: object) -> dict[str, object]:
 def from_dlprimitives(layer: Description, *, axes: Ints | None = None) -> PoolSpec:
     """A dlprimitives operator, on `[N, C, H, W]`. `PoolSpec.backward` has its `factor`.
 
-    >>> from_dlprimitives({"type": "Pooling2D", "options": {"kernel": 2, "stride": 2}})
-    PoolSpec('max', (2, 2), strides=(2, 2), count_include_pad=False, axes=(2, 3))
+    Examples:
+        >>> from_dlprimitives({"type": "Pooling2D", "options": {"kernel": 2, "stride": 2}})
+        PoolSpec('max', (2, 2), strides=(2, 2), count_include_pad=False, axes=(2, 3))
     """
     operator = from_json5(layer, _FORMAT)
     if lookup(operator, "operators") is not None:

@@ -95,9 +95,10 @@ def from_keras(layer: object) -> KerasPool:
     Args:
         layer: The layer, or what `keras.layers.serialize` makes of it, as a dict, JSON or a path.
 
-    >>> config = {"pool_size": 3, "padding": "same"}
-    >>> from_keras({"class_name": "AveragePooling1D", "config": config})
-    PoolSpec('mean', (3,), strides=(3,), padding='SAME', count_include_pad=False)
+    Examples:
+        >>> config = {"pool_size": 3, "padding": "same"}
+        >>> from_keras({"class_name": "AveragePooling1D", "config": config})
+        PoolSpec('mean', (3,), strides=(3,), padding='SAME', count_include_pad=False)
     """
     layer = load_config(layer)
     if not is_pooling(class_name(layer)) or inner_layers(layer):

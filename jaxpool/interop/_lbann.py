@@ -59,8 +59,9 @@ def from_lbann(layer: Description, *, axes: Ints | None = None) -> PoolSpec:
 
     Padding never wins a max, as on LBANN's GPU path; its CPU path pads with zeros.
 
-    >>> from_lbann('pooling { pool_mode: "max" num_dims: 2 pool_dims_i: 3 pool_strides_i: 2 }')
-    PoolSpec('max', (3, 3), strides=(2, 2), axes=(2, 3))
+    Examples:
+        >>> from_lbann('pooling { pool_mode: "max" num_dims: 2 pool_dims_i: 3 pool_strides_i: 2 }')
+        PoolSpec('max', (3, 3), strides=(2, 2), axes=(2, 3))
     """
     message = _load(layer)
     if lookup(message, "layer") is not None:

@@ -84,9 +84,10 @@ def pooling_layers(
             Keras file, which may hide one. If false, these are left out with a warning.
         options: Those of the framework's reader, such as `axes` for `from_mnn`.
 
-    >>> net = '{"operators": [{"name": "head", "type": "GlobalPooling"}, {"type": "Softmax"}]}'
-    >>> pooling_layers(net, "dlprimitives")
-    {'head': PoolSpec('max', None, axes=(2, 3))}
+    Examples:
+        >>> net = '{"operators": [{"name": "head", "type": "GlobalPooling"}, {"type": "Softmax"}]}'
+        >>> pooling_layers(net, "dlprimitives")
+        {'head': PoolSpec('max', None, axes=(2, 3))}
     """
     find, read = _FRAMEWORKS[
         checks.choice("framework", framework, _FRAMEWORKS, {"pytorch": "torch"})

@@ -158,9 +158,10 @@ def from_mnn(
     needs `axes`. The result is a `PoolSpec`, but for a `Pooling` that may take the max of nothing
     but padding, or that counts uneven padding in a mean.
 
-    >>> pool = from_mnn({"type": "Pooling3D", "main": {"type": "AVEPOOL", "isGlobal": True}})
-    >>> pool(jnp.ones((1, 8, 7, 7))).shape
-    (1, 8, 1, 1)
+    Examples:
+        >>> pool = from_mnn({"type": "Pooling3D", "main": {"type": "AVEPOOL", "isGlobal": True}})
+        >>> pool(jnp.ones((1, 8, 7, 7))).shape
+        (1, 8, 1, 1)
     """
     found = from_json(op, _FORMAT)
     if lookup(found, "oplists") is not None:

@@ -146,9 +146,10 @@ def to_onnx(
             which is what `from_torch` makes of an adaptive module.
         input_shape: An axis that is not pooled may be dynamic: None, -1 or a name.
 
-    >>> model = to_onnx(PoolSpec("max", (3, 3), 2, 1, axes=(2, 3)), ("batch", 64, 112, 112))
-    >>> [node.op_type for node in model.graph.node]
-    ['MaxPool']
+    Examples:
+        >>> model = to_onnx(PoolSpec("max", (3, 3), 2, 1, axes=(2, 3)), ("batch", 64, 112, 112))
+        >>> [node.op_type for node in model.graph.node]
+        ['MaxPool']
     """
     before, dtype = _dimensions(input_shape), np.dtype(dtype)
     dtypes.require_real("dtype", dtype, "ONNX's pooling")

@@ -236,10 +236,11 @@ def from_onnx(
         full_kernel_divisor: With `count_include_pad`, also count what `ceil_mode` overhangs, as
             ONNX's Python evaluator and one of its node tests do. onnxruntime does not.
 
-    >>> import onnx
-    >>> pool = from_onnx(onnx.helper.make_node("MaxPool", ["x"], ["y", "i"], kernel_shape=[2]))
-    >>> [output.ravel().tolist() for output in pool(jnp.array([[[1, 3], [5, 2]]]))]
-    [[3, 5], [1, 2]]
+    Examples:
+        >>> import onnx
+        >>> pool = from_onnx(onnx.helper.make_node("MaxPool", ["x"], ["y", "i"], kernel_shape=[2]))
+        >>> [output.ravel().tolist() for output in pool(jnp.array([[[1, 3], [5, 2]]]))]
+        [[3, 5], [1, 2]]
     """
     opset = None if opset is None else checks.integer("opset", opset)
     if hasattr(node, "op_type"):

@@ -154,9 +154,11 @@ def from_openvino(
 
     An average of int8 or uint8 keeps its type, unless `dtype` names another.
 
-    >>> spec = from_openvino('<layer type="AvgPool"><data kernel="1, 2" strides="1, 2"/></layer>')
-    >>> spec(jnp.array([[[[1, 2, 2, 3]]]], jnp.int8)).ravel().tolist()
-    [2, 2]
+    Examples:
+        >>> layer = '<layer type="AvgPool"><data kernel="1, 2" strides="1, 2"/></layer>'
+        >>> spec = from_openvino(layer)
+        >>> spec(jnp.array([[[[1, 2, 2, 3]]]], jnp.int8)).ravel().tolist()
+        [2, 2]
     """
     found = from_xml(layer, _FORMAT)
     if isinstance(found, Element) and found.tag in ("net", "Net", "layers"):

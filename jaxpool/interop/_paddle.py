@@ -30,10 +30,11 @@ def from_paddle(attributes: Description) -> Callable[[ArrayLike, Sequence[Level]
     A `lod` is a list of levels of offsets. The last level is pooled, and the others stay on the
     output. `max_index` is None but for MAX.
 
-    >>> pool = from_paddle({"pooltype": "MAX", "pad_value": 0.0})
-    >>> output, lod, rows = pool(jnp.array([1.0, 3.0, 2.0]), [[0, 2], [0, 2, 3]])
-    >>> output.tolist(), lod, rows.tolist()
-    ([3.0, 2.0], [[0, 2]], [1, 2])
+    Examples:
+        >>> pool = from_paddle({"pooltype": "MAX", "pad_value": 0.0})
+        >>> output, lod, rows = pool(jnp.array([1.0, 3.0, 2.0]), [[0, 2], [0, 2, 3]])
+        >>> output.tolist(), lod, rows.tolist()
+        ([3.0, 2.0], [[0, 2]], [1, 2])
     """
     fields = Fields(
         "Paddle", from_json(attributes, "JSON of Paddle's attributes"), nested=["attrs"]

@@ -139,9 +139,10 @@ def from_sentence_transformers(config: Description | PoolingModule) -> SentenceP
             `Pooling` module. It has either `pooling_mode`, or flags such as
             `pooling_mode_cls_token`.
 
-    >>> pool = from_sentence_transformers({"pooling_mode": ["lasttoken", "mean"]})
-    >>> pool(jnp.array([[[1.0], [3.0], [9.0]]]), [[1, 1, 0]]).tolist()
-    [[3.0, 2.0]]
+    Examples:
+        >>> pool = from_sentence_transformers({"pooling_mode": ["lasttoken", "mean"]})
+        >>> pool(jnp.array([[[1.0], [3.0], [9.0]]]), [[1, 1, 0]]).tolist()
+        [[3.0, 2.0]]
     """
     source = config.get_config_dict() if hasattr(config, "get_config_dict") else config
     if isinstance(source, (str, os.PathLike)) and os.path.isdir(source):
