@@ -9,7 +9,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +50,7 @@ def plain_tracing() -> Iterator[None]:
 
 
 def exported_as(
-    other: Function[Arguments, Result],
+    other: Callable[..., Any],
 ) -> Callable[[Function[Arguments, Result]], Function[Arguments, Result]]:
     """Makes a function call `other` in its place under jax2onnx."""
 
