@@ -15,9 +15,11 @@ from support.versions import enable_x64
 
 import jaxpool as jp
 
+# jax 0.12 names float8_e5m3fnu too, but XLA cannot make an array of it.
 NARROW = [
     name for name in ml_dtypes.__all__
     if name.startswith(("float4", "float8", "int4", "uint4")) and hasattr(jnp, name)
+    and name != "float8_e5m3fnu"
 ]  # fmt: skip
 DTYPES = [
     *NARROW, "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",

@@ -85,7 +85,7 @@ def test_a_portable_implementation_calls_no_native_kernel(how, mode):
 @pytest.mark.parametrize("mode", ["std", "lp", "median", "mean"])
 @pytest.mark.parametrize("given", [{}, {"mask": np.arange(99) % 3 > 0}])
 def test_explain_says_native_just_where_the_program_is(mode, given):
-    spec, x = jp.PoolSpec(mode, (30,), axes=0), jnp.ones(99)
+    spec, x = jp.PoolSpec(mode, (40,), axes=0), jnp.ones(99)
     program = jax.jit(functools.partial(spec, **given)).lower(x).as_text()
     assert jp.explain(spec, x.shape, **given).startswith("native") == (
         "@jaxpool_" in program and mode != "lp"  # whose only native call counts the mask
@@ -143,7 +143,8 @@ def test_the_rest_of_the_family_takes_a_mask():
 _USES_THE_NEW_MODE = """
 import jax, numpy as np, jaxpool as jp
 jax.config.update("jax_num_cpu_devices", 2)
-x, mesh = np.float32([[3], [4], [6], [8]]), jax.make_mesh((2,), ("t",))
+x = np.float32([[3], [4], [6], [8]])
+mesh = jax.make_mesh((2,), ("t",), (jax.sharding.AxisType.Auto,))
 split = {"mesh": mesh, "partition": jax.P(None, "t")}
 pools = [
     lambda x: jp.window_pool(x, "rms", (2,), 2),
