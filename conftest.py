@@ -101,7 +101,7 @@ def timm(torch, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm.layers", layers)
     for name in ("pool2d_same", "blur_pool"):
         found = vars(importlib.import_module(f"timm.layers.{name}"))
-        vars(layers).update({key: value for key, value in found.items() if key[0].isupper()})
+        vars(layers).update({key: value for key, value in found.items() if key[0] != "_"})
     return layers
 
 
