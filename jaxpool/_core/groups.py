@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._core import dtypes, merging
+from jaxpool._core import dtypes, jax2onnx, merging
 from jaxpool._core.merging import Frame, Merge, Partial, Sums, Totals
 
 
@@ -34,15 +34,27 @@ def only_where(present: Array, x: Array, fill: ArrayLike) -> Array:
     return jnp.where(present, x, fill)
 
 
-def guarded(x: Array, weights: Array) -> Array:
-    """`x` with 0 for huge values and NaN of weight 0.
+@jax2onnx.exported_as(lambda x, _: x)  # which exports no derivatives
+def with_derivative_where(x: Array, is_read: Array) -> Array:
+    """`x` itself, so that a kernel which skips the other elements needs no copy."""
+    same = jax.custom_jvp(lambda x, _: x)
+    same.defjvps(lambda change, _, x, is_read: jnp.where(is_read, change, 0), None)
+    return same(x, is_read)
+
+
+def is_kept(x: Array, weights: Array) -> Array:
+    """False for huge values and NaN of weight 0.
 
     A moderate value stays, as the derivative of its weight needs it. Its square is finite.
     """
     limits = jnp.finfo(dtypes.working(x.dtype))
     is_moderate = jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)
     # Not `is_moderate | (weights != 0)`, for which XLA stores that comparison and reads it too.
-    return jnp.where(jnp.where(is_moderate, 1, weights) != 0, x, 0)
+    return jnp.where(is_moderate, 1, weights) != 0
+
+
+def guarded(x: Array, weights: Array) -> Array:
+    return jnp.where(is_kept(x, weights), x, 0)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -26,12 +26,17 @@ class Pooler:
         real, names = jnp.finfo(dtypes.working(x.dtype)).dtype, [mode.name for mode in modes]
         weights, scores = (None if a is None else a.astype(real) for a in (weights, scores))
         is_weighted = weights is not None or scores is not None
-        self.counted = weighted(groups, weights, scores) if is_weighted else groups
-        self.known = (
-            groups.shortcuts(names, x, weights, settings, indices) if scores is None else {}
-        )
         # A reduction leaves its own value in an empty group, but not where weights cancel.
         self.may_cancel = weights is not None
+        self.counted = groups
+        if is_weighted:
+            self.counted = counted = weighted(groups, weights, scores)
+            weights = weights if scores is None else counted.weights
+        # Where groups overlap, scores give an element another weight in each.
+        has_weights_alone = scores is None or not groups.overlap
+        self.known = (
+            groups.shortcuts(names, x, weights, settings, indices) if has_weights_alone else {}
+        )
 
     def pool(self, mode: Mode, dtype: np.dtype, empty: Scalar | None) -> Pooled:
         """Without `empty`, a reduction may leave its own value in empty groups."""

@@ -60,7 +60,7 @@ def mean_and_residual(totals: Totals, eps: float) -> tuple[Array, Array]:
     return mean, (centre - mean) + offset
 
 
-def tangent(centred: Array, count: Array, ddof: float, std: Array | None) -> Array:
+def tangent(centred: Array, count: Array, ddof: float | Array, std: Array | None) -> Array:
     """That of the variance, or of `std`. `centred` is the sum of `change * (x - mean) / 2`."""
     half = centred * jnp.where(count > ddof, 2 / scaling.nonzero(count - ddof), 0)
     return 2 * half if std is None else half * jnp.where(std == 0, 0, 1 / scaling.nonzero(std))

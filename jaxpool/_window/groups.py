@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxpool._core import dtypes, jax2onnx
 from jaxpool._core.geometry import Axis
-from jaxpool._core.groups import Groups, Reduction, Settings, only_where
+from jaxpool._core.groups import Groups, Reduction, Settings, only_where, with_derivative_where
 from jaxpool._core.merging import Merge, Partial
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import WithIndices
@@ -27,14 +27,6 @@ from jaxpool._window.integer_mean import exact_mean
 from jaxpool._window.plan import Plan
 
 Summary = TypeVar("Summary", bound=WindowSummary)
-
-
-@jax.custom_jvp
-def _with_derivative_where(x: Array, is_read: Array) -> Array:
-    return x
-
-
-_with_derivative_where.defjvps(lambda change, _, x, is_read: jnp.where(is_read, change, 0), None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +131,7 @@ class WindowGroups(Groups):
         problem = self.problem(Reduction.SUM, np.dtype(np.float32))
         problem = dataclasses.replace(problem, is_incidental=True)
         ones = jnp.ones(problem.pooled_shape((1,) * x.ndim), problem.dtype)
-        return _with_derivative_where(x, self.run(Step.SPREAD, problem, ones)[0] > 0)
+        return with_derivative_where(x, self.run(Step.SPREAD, problem, ones)[0] > 0)
 
     @property
     def overlap(self) -> bool:
@@ -179,9 +171,9 @@ class WindowGroups(Groups):
             return {name: median(self.run, problem, x, present, *count)}
         if name == "prod" and self.overlap:
             return {name: self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))}
-        is_moment = name in ("var", "std") or (name == "mean" and weights is not None)
-        weights = self.present if weights is None else self.zeroed(weights)
-        if is_moment and (self.overlap or weights is None):
+        if name in ("var", "std") or (name == "mean" and weights is not None and self.overlap):
+            weights = self.present if weights is None else self.zeroed(weights)
+            x = x if self.present is None or self.overlap else with_derivative_where(x, present)
             moments = self._summary(
                 WindowMoments, x, name=name, ddof=settings.ddof, eps=settings.eps
             )

@@ -6,7 +6,7 @@ import pytest
 from support import filter_oracle
 from support.conformance import assert_same, random_values
 
-from jaxpool import global_pool, window_pool
+from jaxpool import global_pool, sequence_pool, window_pool
 
 pytestmark = pytest.mark.usefixtures("native")
 sliding = np.lib.stride_tricks.sliding_window_view
@@ -89,3 +89,19 @@ def test_the_gradients_of_a_variance_beside_an_outlier(mode):
     for found, each in zip(jax.grad(total, (0, 1))(x, weights), terms, strict=True):
         expected = np.bincount(sliding(np.arange(200), 40).ravel(), each.ravel())
         np.testing.assert_allclose(found, expected, 1e-5)
+
+
+LIGHT_OUTLIERS = {
+    "windows": lambda x, w: window_pool(x, "std", len(x), 1, "CAUSAL", axes=0, weights=w)[-1],
+    "whole axes": lambda x, w: global_pool(x, "std", axes=0, weights=w),
+    "a sequence": lambda x, w: sequence_pool(x, "std", axis=0, weights=w),
+}
+
+
+@pytest.mark.parametrize("grouping", LIGHT_OUTLIERS)
+@pytest.mark.parametrize("growth, length, features", [(1e10, 4, 1), (1.5, 200, 1), (1.5, 200, 9)])
+def test_an_outlier_that_weighs_next_to_nothing(grouping, growth, length, features):
+    x = np.float32(np.random.default_rng(0).standard_normal((length, features)))
+    x[0], weights = 1e9, np.float32(growth ** np.arange(1.0 - length, 1))
+    variances = [np.cov(np.float64(one), aweights=np.float64(weights), ddof=0) for one in x.T]
+    np.testing.assert_allclose(LIGHT_OUTLIERS[grouping](x, weights), np.sqrt(variances), 1e-6)

@@ -10,19 +10,21 @@ import numpy as np
 from jax import Array
 
 from jaxpool._core import merging, scaling
-from jaxpool._core.groups import Groups, Reduction, guarded
+from jaxpool._core.groups import Groups, Reduction, guarded, is_kept
 from jaxpool._core.types import Shape
+from jaxpool._kernels.common import fences
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
 from jaxpool._kernels.windows import stages
 from jaxpool._kernels.windows.summary import WindowSummary
 from jaxpool._statistics import variance
+from jaxpool._statistics.weighted import Weighted
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WindowMoments(WindowSummary):
-    """The operands are `x` and, unless the axes are whole, any mask or weights.
+    """The operands are `x` and any mask or weights, which span the pooled axes.
 
-    Whole axes have two more results: the mean, and what its rounding left out.
+    Whole axes have three more results: the mean, what its rounding left out, and the total weight.
     """
 
     name: str  # "mean", which has weights; "var"; or "std"
@@ -30,24 +32,48 @@ class WindowMoments(WindowSummary):
     eps: float = 0
 
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
-        return super().results(step, shapes) * (3 if self.is_whole else 1)
+        return super().results(step, shapes) * (4 if self.is_whole else 1)
 
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:
         if self.is_whole:
-            result, mean, residual = found = run(step, self, *primals)
-            count = jnp.asarray(self.area).astype(self.dtype)
-            # In units of the deviation, since a cotangent over a huge one would flush to 0.
-            scale = 1 / scaling.binade(result) if self.name == "std" else 1
-            halves = ((primals[0] / 2 - mean / 2) - residual / 2) * scale
-            std = result * scale if self.name == "std" else None
-            change = variance.tangent(self.sum(linear, changes[0] * halves), count, self.ddof, std)
-            return found, [change, self.sum(linear, changes[0]) / count, None]
+            found = run(step, self, *primals)
+            return found, self._changes_of_whole_axes(linear, found, primals, changes)
         if self.name == "mean":
             (mean,) = run(step, self, *primals)
             return [mean], [self._change_of_mean(run, mean, *primals, *changes)]
         return run(step, self, *primals), [self._change_of_variance(run, primals, changes)]
+
+    def _changes_of_whole_axes(
+        self, run: Run, found: Sequence[Array], primals: Sequence[Array], changes: Changes
+    ) -> Changes:
+        (result, mean, residual, mass), (x, *weights), (of_x, *of_weights) = found, primals, changes
+        # In units of the deviation and of the total weight, so that no cotangent leaves the range.
+        scale = 1 / scaling.binade(result) if self.name == "std" else 1
+        lighter, weights = 1 / scaling.binade(mass), [own.astype(x.dtype) for own in weights]
+        halves = ((guarded(x, weights[0]) if weights else x) / 2 - mean / 2) - residual / 2
+        scaled = guarded(halves * scale, weights[0]) if weights else halves * scale
+        terms, of_mass = [], None  # of the change of the variance, and of the mean's
+        if of_x is not None and not weights:
+            terms += [(of_x * lighter * scaled, of_x * lighter)]
+        elif of_x is not None:
+            shares = jnp.where(is_kept(x, weights[0]), of_x, 0) * (weights[0] * lighter)
+            terms += [(shares * scaled, shares)]
+        if of_weights and (shares := of_weights[0]) is not None:
+            of_mass = jnp.broadcast_to(self.sum(run, shares), mass.shape)
+            if shares.shape != x.shape:
+                # Backward this is a sum, and on a CPU XLA would store each of its factors apart.
+                shares = fences.on_a_cpu(lambda each: each, jnp.broadcast_to(shares, x.shape))
+            spread = result * (result * scale) if self.name == "std" else result
+            excess = halves * scaled - (spread - self.eps * scale) / 4
+            terms += [(shares * lighter * excess, shares * lighter * 2 * halves)]
+        centred, moved = (
+            self.sum(run, functools.reduce(jnp.add, own)) for own in zip(*terms, strict=True)
+        )
+        std, count = result * scale if self.name == "std" else None, mass * lighter
+        change = variance.tangent(centred, count, self.ddof * lighter, std)
+        return [change, moved / scaling.nonzero(count), None, of_mass]
 
     def _change_of_variance(self, run: Run, primals: Sequence[Array], changes: Changes) -> Array:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -134,9 +160,13 @@ class _WholeAxes(Groups):
 def portable(run: Run, problem: WindowMoments, x: Array, *weights: Array) -> list[Array]:
     if not problem.is_whole:
         return [_in_stages(problem, x, *weights)]
-    totals = _WholeAxes(run, problem).merged(variance.moments(problem.eps), x)
+    groups: Groups = _WholeAxes(run, problem)
+    if weights:
+        groups = Weighted(groups, weights[0].astype(x.dtype))
+    totals = groups.merged(variance.moments(problem.eps), groups.zeroed(x))
     result = variance.finished(totals, problem.name == "std", problem.ddof, problem.eps)
-    return [result, *variance.mean_and_residual(totals, problem.eps)]
+    mass = jnp.broadcast_to(groups.count().astype(x.dtype), result.shape)
+    return [result, *variance.mean_and_residual(totals, problem.eps), mass]
 
 
 def _in_stages(problem: WindowMoments, x: Array, weights: Array | None = None) -> Array:

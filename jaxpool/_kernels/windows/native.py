@@ -42,6 +42,7 @@ def _call_moments(
     return jax.ffi.ffi_call(kernels.target("moments"), result)(
         source, each, *backward, digest=kernels.digest, moment=problem.name, gradient=gradient,
         ddof=np.float64(problem.ddof), eps=np.float64(problem.eps), power=np.int64(power),
+        uneven=np.bool_(weights is not None and weights.dtype != bool),
         **_attributes(problem, x.shape),
     )  # fmt: skip
 
@@ -52,6 +53,12 @@ def moments(
     """With a `power`, a mean is the generalised one, of elements that are at least `eps`."""
     result = jax.ShapeDtypeStruct(problem.pooled_shape(x.shape), x.dtype)
     return _call_moments(problem, "none", result, x, x, weights, power=power)
+
+
+def variance_and_parts(problem: WindowMoments, x: Array, weights: Array | None) -> Array:
+    """The four results of whole axes, stacked."""
+    result = jax.ShapeDtypeStruct((4, *problem.pooled_shape(x.shape)), x.dtype)
+    return _call_moments(problem, "parts", result, x, x, weights)
 
 
 def gradient_of_variance(

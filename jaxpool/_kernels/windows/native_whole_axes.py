@@ -45,14 +45,10 @@ def _flat(problem: Windows, x: Array) -> Array:
     )
 
 
-def moments(run: Run, step: Step, problem: WindowMoments, x: Array) -> Results:
-    """Only derivatives read the last two results, and XLA drops them elsewhere."""
-    result = windows.moments(step, flattened(problem), _flat(problem, x))
-    sums, share = problem.windows(Reduction.SUM), 1 / problem.area
-    # From an element, so that equal ones are their own mean.
-    first = lax.slice(x, [0] * x.ndim, problem.pooled_shape(x.shape))
-    mean = 2 * (first / 2 + sums.pool(run, (x / 2 - first / 2) * share))
-    return result.reshape(mean.shape), mean, 2 * sums.pool(run, (x / 2 - mean / 2) * share)
+def moments(_: Step, problem: WindowMoments, x: Array, weights: Array | None = None) -> Results:
+    each = None if weights is None else _flat(problem, jnp.broadcast_to(weights, x.shape))
+    found = windows.variance_and_parts(flattened(problem), _flat(problem, x), each)
+    return tuple(found.reshape(-1, *problem.pooled_shape(x.shape)))
 
 
 def power_sums(run: Run, step: Step, problem: PowerSums, x: Array, mask: Array) -> Results:

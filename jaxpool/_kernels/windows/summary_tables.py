@@ -46,10 +46,7 @@ MOMENTS: Table = (
     on_a_padded_copy(has_wide_boundary),
     *_FLOAT32_IN_CPP,
     FOOTPRINT_IN_CPP,
-    native(
-        lambda r: cpp_whole.applies(r.problem),
-        lambda r: Native(functools.partial(cpp_whole.moments, r.run)),
-    ),
+    native(lambda r: cpp_whole.applies(r.problem), lambda _: Native(cpp_whole.moments)),
     leaves(lambda r: r.problem.is_whole, "its sums choose their own kernels"),
     native(always, lambda _: Native(cpp.moments)),
     reference(

@@ -17,10 +17,12 @@ enum class Boundary { kNone, kWrap, kReflect, kSymmetric, kEdge };
 //
 // A variance's gradient takes two jobs. The first writes each window's slopes. The second adds up
 // those of the windows over each element, to give the gradient by the element or by its weight.
+// Whole axes need only kParts: planes of the result, the mean, its rounding error and the mass.
 struct Moment {
   enum Name { kNone, kMean, kVariance, kDeviation } name;
-  enum Gradient { kNoGradient, kSlopes, kByElements, kByWeights } gradient;
+  enum Gradient { kNoGradient, kParts, kSlopes, kByElements, kByWeights } gradient;
   const float *elements, *weights;  // `weights` has one for each element, or is null
+  bool is_uneven;                   // the weights are more than a mask
   double ddof, eps;
   int64_t power;  // if not 0, a mean is the generalised one, of elements that are at least `eps`
   // Three planes of `results` numbers: the result's derivative by the sum of squares about the

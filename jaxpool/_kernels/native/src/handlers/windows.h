@@ -112,11 +112,12 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& wei
       {{"mean", Moment::kMean}, {"var", Moment::kVariance}, {"std", Moment::kDeviation}});
   m.gradient = Named<Moment::Gradient>(attributes.Text("gradient"), "unknown gradient: ",
                                        {{"none", Moment::kNoGradient},
+                                        {"parts", Moment::kParts},
                                         {"slopes", Moment::kSlopes},
                                         {"elements", Moment::kByElements},
                                         {"weights", Moment::kByWeights}});
   m.ddof = attributes.Real("ddof"), m.eps = attributes.Real("eps");
-  m.power = attributes.Integer("power");
+  m.power = attributes.Integer("power"), m.is_uneven = attributes.Flag("uneven");
   Require(m.power >= 0 && m.power <= (m.name == Moment::kMean ? kHighestPower : 0),
           "the power is out of range");
   const bool backward = m.gradient > Moment::kSlopes, to_slopes = m.gradient == Moment::kSlopes;
@@ -126,8 +127,9 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& wei
       input.element_type() == ffi::F32 && pooled.element_type() == (to_slopes ? ffi::U8 : ffi::F32),
       "moments are of float32");
   Require(m.name != Moment::kMean || !m.gradient, "a mean has no slopes");
-  RequireViews(w, input.element_count(), pooled.element_count(), to_slopes ? kSlopeBytes : 1);
-  m.results = pooled.element_count() / (to_slopes ? kSlopeBytes : 1);
+  const int64_t each = to_slopes ? kSlopeBytes : m.gradient == Moment::kParts ? 4 : 1;
+  RequireViews(w, input.element_count(), pooled.element_count(), each);
+  m.results = pooled.element_count() / each;
   Require(weights.element_count() == 0 || weights.element_count() == input.element_count(),
           "the weights have the wrong shape");
   Require(elements.element_count() == backward * input.element_count() &&

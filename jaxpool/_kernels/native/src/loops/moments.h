@@ -24,9 +24,23 @@ struct Moments {
   INLINE void Add(const Moments& part) {
     using Bits = Vec<int64_t, kLanes<double>>;
     centre = (Doubles)((Bits)mass | (Bits)offsets | (Bits)squares) == 0 ? part.centre : centre;
-    const Doubles shift = part.centre - centre, moved = part.offsets + part.mass * shift;
-    mass += part.mass, offsets += moved;
-    squares += part.squares + shift * (part.offsets + moved);
+    const Moments moved = part.About(centre);
+    mass += moved.mass, offsets += moved.offsets, squares += moved.squares;
+  }
+
+  // Of elements whose weights differ. A light outlier as the centre would cost the others their
+  // digits, so the centre follows the mean. It starts from the heavier part's, for the same reason.
+  INLINE void AddUneven(const Moments& part) {
+    const Doubles own = Larger(mass, -mass), other = Larger(part.mass, -part.mass);
+    const Doubles step = (part.centre - centre) / Larger(own + other, Doubles{} + 0x1p-500);
+    const Doubles between = own >= other ? centre + step * other : part.centre - step * own;
+    const Moments a = About(between), b = part.About(between);
+    *this = {a.mass + b.mass, a.offsets + b.offsets, a.squares + b.squares, between};
+  }
+
+  INLINE Moments About(Doubles other) const {
+    const Doubles shift = centre - other, moved = offsets + mass * shift;
+    return {mass, moved, squares + shift * (offsets + moved), other};
   }
 
   // `share` is 1 / mass, and `freedom` is 1 / (mass - ddof).

@@ -10,10 +10,7 @@ template <bool kVariance, bool kPowers = false>
 struct MomentSource;
 
 // A mean needs no centre, and so only the first two parts of the state.
-//
-// Backward, a window with an outlier lies far off and weighs next to nothing. With kHeavierLeads it
-// cannot become the centre, where it would cost the other windows their digits.
-template <bool kVariance, bool kHeavierLeads = false>
+template <bool kVariance, bool kUneven = false>
 struct MomentFold {
   using Lane = double;
   static constexpr bool kDivides = false, kSlides = true;
@@ -23,22 +20,14 @@ struct MomentFold {
 
   INLINE static Moments Join(Moments total, const Moments& part, int64_t = 0) {
     if constexpr (!kVariance) return {total.mass + part.mass, total.offsets + part.offsets};
-    if constexpr (kHeavierLeads) {
-      const auto stays = total.mass * total.mass >= part.mass * part.mass;
-      const auto either = [&](const Moments& a, const Moments& b) INLINE_LAMBDA {
-        return Moments{stays ? a.mass : b.mass, stays ? a.offsets : b.offsets,
-                       stays ? a.squares : b.squares, stays ? a.centre : b.centre};
-      };
-      return MomentFold<true>::Join(either(total, part), either(part, total));
-    }
-    total.Add(part);
+    kUneven ? total.AddUneven(part) : total.Add(part);
     return total;
   }
 
   template <class From>
   INLINE static void Reduce(Moments (&states)[kSlots], const Reader<From>& read, TapRange taps,
                             TapRange) {
-    if constexpr (std::is_same_v<From, MomentSource<true>>) {
+    if constexpr (std::is_same_v<From, MomentSource<true>> && !kUneven) {
       if (!read.from.weights) return AddUnweighted(states, read, taps);
     }
     // The registers hold only two states of a variance.
@@ -47,7 +36,7 @@ struct MomentFold {
       Moments own[kTogether];
       UNROLL for (int n = 0; n < kTogether; ++n) own[n] = read(taps[0], first + n);
       ForRest(taps, [&](const Tap& tap) INLINE_LAMBDA {
-        if constexpr (std::is_same_v<From, MomentSource<false, true>>) Ahead(read, tap);
+        if constexpr (std::is_same_v<From, MomentSource<kVariance, !kVariance>>) Ahead(read, tap);
         UNROLL for (int n = 0; n < kTogether; ++n) own[n] = Join(own[n], read(tap, first + n));
       });
       UNROLL for (int n = 0; n < kTogether; ++n) states[first + n] = own[n];
@@ -57,7 +46,9 @@ struct MomentFold {
   // The taps of whole axes lie too far apart for the processor to guess.
   template <class Read>
   INLINE static void Ahead(const Read& read, const Tap& tap) {
-    Prefetch<1, false>(read.from.source, (tap.offset + read.at + 32) * sizeof(float));
+    const int64_t bytes = (tap.offset + read.at + 32) * sizeof(float);
+    Prefetch<1, false>(read.from.source, bytes);
+    if (read.from.weights) Prefetch<1, false>(read.from.weights, bytes);
   }
 
   template <class Read>
@@ -83,9 +74,9 @@ struct PutsMoments : Access {
   INLINE void WillPut(int64_t) const {}
 };
 
-template <bool kVariance, bool kHeavierLeads>
-struct InScratch<MomentFold<kVariance, kHeavierLeads>>
-    : PutsMoments<InScratch<MomentFold<kVariance, kHeavierLeads>>> {
+template <bool kVariance, bool kUneven>
+struct InScratch<MomentFold<kVariance, kUneven>>
+    : PutsMoments<InScratch<MomentFold<kVariance, kUneven>>> {
   static constexpr int N = kLanes<double>;
 
   INLINE InScratch(const Operands&, Scratch scratch) : scratch(scratch) {}
@@ -158,10 +149,19 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
     const Doubles variance = state.Variance(share, freedom) + state.centre * 0;
     const bool root = wanted.name == Moment::kDeviation;
     const Doubles result = root ? SquareRoot(variance + wanted.eps) : variance + wanted.eps;
-    if (!wanted.gradient) return Store<N>(static_cast<float*>(target) + at, result);
+    const Doubles offset = state.offsets * share;
+    if (wanted.gradient != Moment::kSlopes) {
+      float* const results = static_cast<float*>(target) + at;
+      Store<N>(results, result);
+      if (wanted.gradient != Moment::kParts) return;
+      Store<N>(results + wanted.results, state.centre + offset);
+      const Doubles rounded = Load<double, N>(results + wanted.results);
+      Store<N>(results + 2 * wanted.results, (state.centre - rounded) + offset);
+      return Store<N>(results + 3 * wanted.results, state.mass);
+    }
     double* const slopes = static_cast<double*>(target) + at;
     Store<N>(slopes, root ? (result == 0 ? Doubles{} : freedom / (2 * result)) : freedom);
-    Store<N>(slopes + wanted.results, state.centre + state.offsets * share);
+    Store<N>(slopes + wanted.results, state.centre + offset);
     Store<N>(slopes + 2 * wanted.results, variance);
   }
 
@@ -214,15 +214,17 @@ struct GradientTarget : PutsMoments<GradientTarget> {
 inline const Loops& MomentLoops(const Operands& o) {
   using Mean = MomentFold<false>;
   using Variance = MomentFold<true>;
+  using Uneven = MomentFold<true, true>;
   static constexpr Loops kMean = WindowLoops<Mean, MomentSource<false>, MomentTarget<false>>();
   static constexpr Loops kVariance =
       WindowLoops<Variance, MomentSource<true>, MomentTarget<true>>();
-  static constexpr Loops kGradient =
-      WindowLoops<MomentFold<true, true>, SlopeSource, GradientTarget>();
+  static constexpr Loops kWeighted = WindowLoops<Uneven, MomentSource<true>, MomentTarget<true>>();
+  static constexpr Loops kGradient = WindowLoops<Uneven, SlopeSource, GradientTarget>();
   static constexpr Loops kPowerMean =
       WindowLoops<Mean, MomentSource<false, true>, MomentTarget<false>>();
   if (o.moment.power) return kPowerMean;
-  return o.backward() ? kGradient : o.moment.name == Moment::kMean ? kMean : kVariance;
+  if (o.moment.name == Moment::kMean) return kMean;
+  return o.backward() ? kGradient : o.moment.is_uneven ? kWeighted : kVariance;
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH
