@@ -21,6 +21,7 @@ from hypothesis import HealthCheck, settings
 from support.conformance import PORTABLE
 
 import jaxpool
+from jaxpool._kernels.native import library
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -129,6 +130,26 @@ def native():
     explanation = jaxpool.explain(jaxpool.PoolSpec("max", (2,)), (4, 1), "float32")
     if not explanation.startswith("native"):
         (pytest.fail if _required("JAXPOOL_REQUIRE_NATIVE") else pytest.skip)(explanation)
+
+
+@pytest.fixture
+def load_kernels(native, monkeypatch):
+    """Switches to the kernels for one instruction set."""
+
+    def load(instruction_set):
+        monkeypatch.setenv("JAXPOOL_ISA", instruction_set)
+        if library.load().instruction_set != instruction_set:
+            pytest.skip(f"this CPU has no {instruction_set}")
+        jax.clear_caches()  # compiled programs name their library
+
+    yield load
+    jax.clear_caches()
+
+
+@pytest.fixture(params=library.INSTRUCTION_SETS)
+def instruction_set(request, load_kernels):
+    load_kernels(request.param)
+    return request.param
 
 
 @pytest.fixture(params=["reference", "xla", "native"])

@@ -9,17 +9,8 @@ from scipy import ndimage, special
 from support.conformance import assert_same
 
 import jaxpool
-from jaxpool._kernels.native import library
 
-
-@pytest.fixture(autouse=True, params=library.INSTRUCTION_SETS)
-def instruction_set(request, native, monkeypatch):
-    monkeypatch.setenv("JAXPOOL_ISA", request.param)
-    if library.load().instruction_set != request.param:
-        pytest.skip(f"this CPU has no {request.param}")
-    jax.clear_caches()  # compiled programs name their library
-    yield
-    jax.clear_caches()
+pytestmark = pytest.mark.usefixtures("instruction_set")
 
 
 def assert_accurate(found, expected):

@@ -25,17 +25,11 @@ RANDOM = st.integers(0, 2**32).map(np.random.default_rng)
 
 
 @pytest.fixture(params=[*PORTABLE, *library.INSTRUCTION_SETS])
-def backend(request, monkeypatch):
+def backend(request):
     if request.param in PORTABLE:
-        yield request.param
-        return
-    request.getfixturevalue("native")
-    monkeypatch.setenv("JAXPOOL_ISA", request.param)
-    if library.load().instruction_set != request.param:
-        pytest.skip(f"this CPU has no {request.param}")
-    jax.clear_caches()  # compiled programs name their library
-    yield "native"
-    jax.clear_caches()
+        return request.param
+    request.getfixturevalue("load_kernels")(request.param)
+    return "native"
 
 
 @st.composite

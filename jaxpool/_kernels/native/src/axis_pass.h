@@ -30,7 +30,8 @@ class AxisPass {
     const int64_t step = backward() ? 1 : a.stride, shared = folds_across() ? 0 : a.extent();
     const int64_t rows = std::min(8 * shared, targets() * step) + a.extent();
     const int64_t room = (folds_across() ? 8 : 1) * kTileBytes / loops.lane_bytes;
-    const int64_t widest = std::max(room / rows, loops.lanes);
+    // Vectors that lie along a window run from one row into the next, so they need whole rows.
+    const int64_t widest = folds_across() ? inner : std::max(room / rows, loops.lanes);
     tile_inner_ = RoundUp(CeilDiv(inner, CeilDiv(inner, widest)), loops.lanes);
     const int64_t width = std::min(tile_inner_, inner);
     const int64_t longest = CeilDiv(std::max(room / width, 8 * shared), step);
