@@ -25,6 +25,6 @@ emulated_tests() {
 emulated_tests tests/windows/test_window_conformance.py tests/boxes/test_box_conformance.py \
   -k native &
 windows=$!
-emulated_tests tests/native/test_{native_statistics,sequence_native}.py \
+emulated_tests tests/native/test_{native_statistics,real_sizes,sequence_native}.py \
   -k "not avx and not xla and not reference"
 wait "$windows"
