@@ -172,11 +172,14 @@ class WindowGroups(Groups):
         if name == "prod" and self.overlap:
             return {name: self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))}
         if name in ("var", "std") or (name == "mean" and weights is not None and self.overlap):
-            weights = self.present if weights is None else self.zeroed(weights)
-            x = x if self.present is None or self.overlap else with_derivative_where(x, present)
             moments = self._summary(
                 WindowMoments, x, name=name, ddof=settings.ddof, eps=settings.eps
             )
+            if weights is not None:
+                weights = self.zeroed(weights)
+            elif self.present is not None:
+                weights = spanning(present, moments, bool)
+            x = x if self.present is None or self.overlap else with_derivative_where(x, present)
             return {name: moments.pool(self.run, x, *([] if weights is None else [weights]))}
         return {}
 

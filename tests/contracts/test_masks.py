@@ -3,6 +3,7 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -195,3 +196,30 @@ def test_weights_take_both_spellings():
 
 def test_one_mask_for_a_batch_without_features():
     assert_close(jp.sequence_pool(X[..., 0], mask=MASK[0], axis=-1), X[:, :2, 0].mean(1))
+
+
+@pytest.mark.parametrize("implementation", [None, "xla:gpu", "reference"])
+@pytest.mark.parametrize("axes", [(0, 2), (1, 2)])
+@pytest.mark.parametrize("shape", [(1, 4, 1), (2, 1, 1), (1, 1, 3)])
+def test_a_mask_is_repeated_along_the_pooled_axes_that_it_lacks(shape, axes, implementation):
+    x = np.float32(np.random.default_rng(0).standard_normal(X.shape))
+    mask = np.arange(max(shape)).reshape(shape) != 1
+    full = np.broadcast_to(mask, x.shape)
+    is_empty = ~full.any(axes, keepdims=True)
+    modes = ("mean", "var", "std")
+
+    def ours(x):
+        options = {"axes": axes, "keepdims": True, "implementation": implementation}
+        return jp.global_pool(x, modes, mask=mask, **options)
+
+    def plain(x):
+        found = (getattr(jnp, m)(x, axes, keepdims=True, where=full | is_empty) for m in modes)
+        return [jnp.where(is_empty, 0, each) for each in found]
+
+    def with_gradient(pool):
+        values, backward = jax.vjp(lambda x: jnp.stack(pool(x)), x)
+        return values, *backward(jnp.ones_like(values))
+
+    found, expected = jax.jit(lambda: (with_gradient(ours), with_gradient(plain)))()
+    for own, right in zip(found, expected, strict=True):
+        assert_close(own, right)

@@ -5,6 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Reduction
@@ -12,10 +13,10 @@ from jaxpool._kernels.common.problem import Kernel, Results, Step
 from jaxpool._kernels.windows.problem import Windows
 
 
-def spanning(mask: Array, problem: Windows) -> Array:
-    """The mask as bytes, expanded along the pooled axes only."""
+def spanning(mask: Array, problem: Windows, dtype: DTypeLike = np.uint8) -> Array:
+    """The mask, expanded along the pooled axes only."""
     sizes = {axis.position: axis.size for axis in problem.axes}
-    return jnp.broadcast_to(mask, resized(mask.shape, sizes)).astype(jnp.uint8)
+    return jnp.broadcast_to(mask, resized(mask.shape, sizes)).astype(dtype)
 
 
 def with_mask(step: Step, kernel: Kernel) -> Kernel:

@@ -59,11 +59,7 @@ def power_sums(run: Run, step: Step, problem: PowerSums, x: Array, mask: Array) 
     weights = None if mask.size == 1 else _flat(problem, jnp.broadcast_to(mask, x.shape))
     mean = windows.moments(step, means, _flat(problem, x), weights, problem.p or 0)
     mean = mean.reshape(problem.pooled_shape(x.shape))
-    count = (
-        problem.area
-        if weights is None
-        else problem.sum(run, spanning(mask, problem).astype(x.dtype))
-    )
+    count = problem.area if weights is None else problem.sum(run, spanning(mask, problem, x.dtype))
     return scaling.norm_scale(mean), count * jnp.where(mean < jnp.inf, jnp.ones_like(mean), mean)
 
 
