@@ -49,6 +49,8 @@ class WindowMoments(WindowSummary):
         self, run: Run, found: Sequence[Array], primals: Sequence[Array], changes: Changes
     ) -> Changes:
         (result, mean, residual, mass), (x, *weights), (of_x, *of_weights) = found, primals, changes
+        # As a constant, the number of elements need not be kept for each group.
+        mass = mass if weights else jnp.asarray(self.area).astype(x.dtype)
         # In units of the deviation and of the total weight, so that no cotangent leaves the range.
         scale = 1 / scaling.binade(result) if self.name == "std" else 1
         lighter, weights = 1 / scaling.binade(mass), [own.astype(x.dtype) for own in weights]
