@@ -63,9 +63,12 @@ class _Windows:
             return reduce(jnp.where(others["mask"], x, lowest) if others else x, lowest, lax.max)
 
         def mean(x: Array) -> Array:
-            if not others:
+            is_padded = any(map(any, self.pairs(x.shape)))
+            if not others and (self.mode == "mean" or not is_padded):
                 return reduce(x, 0.0, lax.add) / np.prod(self.window)
-            (weights,) = map(wide, others.values())
+            # As Flax's mean does to leave padding out, it pools ones for one channel.
+            ones = jnp.ones(np.where(self.laid(1, 0), x.shape, 1))
+            (weights,) = [*map(wide, others.values())] or [ones]
             mass = reduce(weights, 0.0, lax.add)
             return reduce(x * weights, 0.0, lax.add) / jnp.where(mass == 0, 1, mass)
 
