@@ -34,7 +34,9 @@ class Folding : public AxisTile {
   // Folds `times` batches of `count` windows. Each is cut into spans that fill vectors; the spans
   // are folded onto one another, and then that span onto itself.
   void FoldAlike(Range taps, Rows from, Rows to, int64_t count, int64_t times, double divisor) {
-    const int64_t wanted = (a_.window * width_ >= 64 * loops_.lanes ? 4 : 1) * loops_.lanes;
+    const int64_t vectors = a_.window * width_ / loops_.lanes;
+    const int64_t wanted =
+        (vectors < 64 ? 1 : std::clamp<int64_t>(vectors / 64, 4, kLongestSpan)) * loops_.lanes;
     int64_t span = 1;
     while (span * width_ < wanted) span *= 2;
     const int64_t begin = std::min(RoundUp(taps.begin, span), taps.end);

@@ -8,11 +8,14 @@
 
 namespace jaxpool {
 
+constexpr int64_t kLongestSpan = 16;  // vectors that lie along a window and are read as one tap
+
 // Whether each window is best folded by itself, with vectors that lie along it.
 inline bool FoldsAcross(const Loops& loops, const Axis& a, int64_t inner) {
   const bool overlaps_little = a.out == 1 || (a.stride > 1 && a.window <= 8 * a.stride);
-  // Long ones fill four vectors at once.
-  const bool is_long = a.window * inner >= 64 * loops.lanes && inner <= 2 * loops.lanes;
+  // Long ones fill four vectors at once. Very long ones also save listing a tap for each row.
+  const int64_t widest = (a.window >= 512 ? kLongestSpan : 2) * loops.lanes;
+  const bool is_long = a.window * inner >= 64 * loops.lanes && inner <= widest;
   const bool is_narrow = inner < loops.lanes && a.window * inner >= 2 * loops.lanes;
   return (is_narrow || is_long) && a.dilation == 1 && overlaps_little && loops.lanes > 1;
 }

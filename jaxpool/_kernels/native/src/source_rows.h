@@ -22,7 +22,7 @@ class SourceRows {
         source_plane_(t_.height.sources() * source_row_),
         source_sample_(t_.depth.sources() * source_plane_),
         row_step_(t_.by_plane ? line_ : source_row_),
-        listings_(std::min(t_.height.kinds(), kMostListings)) {
+        listings_(std::min(t_.depth.targets() * t_.height.kinds(), kMostListings)) {
     if (t_.by_plane) plane_ = ScratchBuffer(dispatch.widest(), t_.height.sources() * line_);
   }
 
@@ -33,8 +33,8 @@ class SourceRows {
     }
     const AxisTaps::Kind kind = t_.height.KindOf(row - plane_rows_.begin);
     shift_ = kind.shift * row_step_;
-    listing_ = &listings_[kind.number % kMostListings];
-    if (listing_->y != kind.first) List(kind.first, *listing_);
+    listing_ = &listings_[(z_ * t_.height.kinds() + kind.number) % kMostListings];
+    if (listing_->y != kind.first || listing_->z != z_) List(kind.first, *listing_);
   }
 
   // The length of the source rows once folded: the tile's channels of the columns that it reads.
@@ -74,9 +74,9 @@ class SourceRows {
  private:
   static constexpr int64_t kMostListings = 64;
 
-  // What the row at height `y` reads. The other rows of its kind read the same, further on.
+  // What the row at `z` and `y` reads. The other rows of its kind read the same, further on.
   struct Listing {
-    int64_t y = -1;
+    int64_t z = -1, y = -1;
     Taps taps;  // its source rows; if direct, paired with the width's taps, run by run
     std::vector<size_t> starts;  // of each run's pairs
     double divisor;
@@ -104,11 +104,10 @@ class SourceRows {
       tap.offset *= source_plane_;
       tap.SetWeight(tap.weight * t_.weight);
     }
-    for (Listing& listing : listings_) listing.y = -1;
   }
 
   void List(int64_t y, Listing& listing) {
-    listing.y = y;
+    listing.z = z_, listing.y = y;
     listing.divisor = t_.divisor * t_.depth.Divisor(z_) * t_.height.Divisor(y);
     listing.taps.clear();
     t_.height.Append(y, listing.taps);
