@@ -47,6 +47,12 @@ def _is_lone(r: Request[Rows]) -> bool:
     return r.problem.groups == 1 and not r.problem.gathers
 
 
+def _is_a_look_up(r: Request[Rows]) -> bool:
+    """Offsets would first have to become ids, and a formula reads its look-ups several times."""
+    is_by_ids = not (r.problem.by_offsets or r.problem.gathers or r.problem.is_incidental)
+    return is_by_ids and r.step in (Step.SPREAD, Step.ROUTE) and not _is_lone(r)
+
+
 def _is_small_sequence(r: Request[Rows]) -> bool:
     return _is_lone(r) and r.problem.rows * _features(r) <= (32 if r.problem.by_offsets else 256)
 
@@ -83,6 +89,7 @@ ROWS: Table = (
         lambda r: r.step is Step.SOFTMAX and (r.problem.by_offsets or r.problem.dtype != "float32"),
         "its passes choose their own kernels",
     ),
+    slower(_is_a_look_up, "XLA fuses each row's look-up of its group into whatever reads it"),
     slower(_is_small_sequence, "each sequence is too small to pay for a native loop"),
     slower(_is_narrow_sequence, "XLA's vectors lie along a sequence of such short rows"),
     slower(_has_tiny_groups, "the groups are too small to pay for the native kernels' counts"),

@@ -153,37 +153,18 @@ Job Forward(const Links& links, const Operands& o) {
   return {CeilDiv(all * size, task_links), run};
 }
 
-// `source` is the cotangent, which has a row for each group.
+// The transpose of a sum. `source` has a row for each group.
 Job Backward(const Links& links, const Operands& o) {
-  const int64_t bytes = PooledBytes(links), row_bytes = links.features() * LaneBytes(links.type);
-  const int64_t task_links = TaskLinks(links);
-  std::shared_ptr<char[]> shares;
-  if (Divides(o.mode)) {
-    shares.reset(new char[links.batch * bytes]);
-    std::memcpy(shares.get(), o.source, links.batch * bytes);
-    for (int64_t at = 0; at < links.batch; ++at) {
-      std::vector<int32_t> counts(links.to.rows);
-      const int32_t* const ids = links.to.marks + at * links.count;
-      for (int64_t link = 0; link < links.count; ++link) {
-        if (IsRow(ids[link], links.to.rows)) ++counts[ids[link]];
-      }
-      Divide(links, o.mode, counts, shares.get() + at * bytes);
-    }
-  }
-  const int64_t per_example = CeilDiv(links.count, task_links);
+  const int64_t task_links = TaskLinks(links), per_example = CeilDiv(links.count, task_links);
   const auto run = [=](Range tasks) {
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
       const int64_t at = task / per_example, begin = task % per_example * task_links;
       Links example = links;
       example.to.marks += at * links.count;
-      example.source = Advanced<const void>(shares ? shares.get() : o.source, at * bytes);
-      const int64_t results = at * links.to.rows * links.features();
-      const Scatter own{{begin, std::min(begin + task_links, links.count)},
-                        Advanced(o.target, at * links.count * row_bytes),
-                        nullptr,
-                        Advanced(static_cast<int32_t*>(o.winner), 4 * results),
-                        nullptr,
-                        nullptr};
+      example.source = Advanced(o.source, at * PooledBytes(links));
+      Scatter own{};
+      own.links = {begin, std::min(begin + task_links, links.count)};
+      own.target = Advanced(o.target, at * links.count * RowBytes(links));
       WidestLinkLoops(links.type, links.width).gather(example, own);
     }
   };

@@ -139,8 +139,8 @@ Job SegmentJob(const Operands& operands, const Segments& segments) {
                     nullptr,
                     nullptr};
   const bool uses_all_rows = operands.mode != Mode::kFirst && operands.mode != Mode::kLast;
-  if (uses_all_rows && ShouldScatter(links, operands.backward()))
-    return ScatterJob(links, operands);
+  const bool may_scatter = operands.backward() ? operands.mode == Mode::kSum : uses_all_rows;
+  if (may_scatter && ShouldScatter(links, operands.backward())) return ScatterJob(links, operands);
   const Dispatch dispatch(operands);
   const auto groups = std::make_shared<const Groups>(segments);
   // With fewer rows in a task, a giant's pieces would take as much memory as its rows.

@@ -25,13 +25,16 @@ constexpr bool kFits = K == 1 || (kLanes<A> == 1 && K < 4);
 // `held` stays on a tie, and any NaN stays.
 template <class A>
 INLINE Lanes<A> Extreme(bool largest, Lanes<A> value, Lanes<A> held) {
+  // A choice between single lanes would become a branch, so they go into wider vectors.
+  using V = Vec<A, std::max<int>(kLanes<A>, 16 / sizeof(A))>;
+  const auto extreme = [&](V own, V other) INLINE_LAMBDA {
+    const V better = largest ? Larger(own, other) : own < other ? own : other;
+    return own != own ? own : better;
+  };
   if constexpr (kLanes<A> == 1) {
-    // As plain numbers, for which the compiler has an instruction.
-    const A own = value[0], other = held[0];
-    if (UNLIKELY(own != own)) return value;
-    return Lanes<A>{largest ? std::max(other, own) : std::min(other, own)};
+    return Lanes<A>{extreme(V{value[0]}, V{held[0]})[0]};
   } else {
-    return value != value ? value : largest ? Larger(value, held) : value < held ? value : held;
+    return extreme(value, held);
   }
 }
 
@@ -105,11 +108,10 @@ void ScatterAll(const Links& links, Mode mode, const Scatter& scatter) {
   });
 }
 
-// Each row gets its group's cotangent; with winners, only where it won.
-template <class A, int K, bool kWinners>
+// Each row gets its group's row of the source.
+template <class A, int K>
 NOINLINE void GatherRows(const Links links, const Scatter s) {
   constexpr int N = kLanes<A>;
-  using Bits = Vec<IntLike<A>, N>;
   const int64_t width = kFits<A, K> ? K * N : links.width, last = links.count - 1;
   const A* const pooled = static_cast<const A*>(links.source);
   for (int64_t link = s.links.begin; link < s.links.end; ++link) {
@@ -119,14 +121,7 @@ NOINLINE void GatherRows(const Links links, const Scatter s) {
     const int64_t id = static_cast<uint32_t>(links.to.marks[link]);
     for (int64_t next = 0; next < (K < 4 ? K * N : width); next += N) {
       const int64_t at = std::min<int64_t>(next, width - N);
-      Bits values{};
-      if (id < links.to.rows) {
-        values = Read<Bits>(pooled + id * width + at);
-        if constexpr (kWinners) {
-          const auto winners = Read<Vec<int32_t, N>>(s.winners + id * width + at);
-          values &= __builtin_convertvector(winners == static_cast<int32_t>(link), Bits);
-        }
-      }
+      const auto values = id < links.to.rows ? Load<A, N>(pooled + id * width + at) : Lanes<A>{};
       Write(static_cast<A*>(s.target) + link * width + at, values);
     }
   }
@@ -134,10 +129,8 @@ NOINLINE void GatherRows(const Links links, const Scatter s) {
 
 template <class A>
 void GatherAll(const Links& links, const Scatter& scatter) {
-  WithRowBlock<A>(links.width, [&](auto block) {
-    constexpr int K = decltype(block)::value;
-    (scatter.winners ? GatherRows<A, K, true> : GatherRows<A, K, false>)(links, scatter);
-  });
+  WithRowBlock<A>(links.width,
+                  [&](auto block) { GatherRows<A, decltype(block)::value>(links, scatter); });
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH::linked
