@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
@@ -16,16 +17,47 @@ from jaxpool._kernels.common.problem import Kernel, Results, Step
 from jaxpool._kernels.windows import divisors, one_pass, taps, winners
 from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, is_short, overlap
 from jaxpool._kernels.windows.problem import Windows
+from jaxpool._kernels.windows.whole_axes import WholeAxes
 
 Result = TypeVar("Result")
 
 _CACHED_ELEMENTS = 2**20
+MOST_SLICES = 16
+
+
+def are_tiles(problem: Windows) -> bool:
+    """Whether the windows read each element at most once, and no padding."""
+    is_plain = problem.is_uniform and not (problem.is_whole or overlap(problem.axes))
+    return is_plain and not any(axis.is_padded for axis in problem.axes)
 
 
 def are_small_tiles(problem: Windows) -> bool:
-    """Whether one pass of a few slices reads each element at most once, and no padding."""
-    is_plain = problem.is_uniform and not (problem.is_whole or overlap(problem.axes))
-    return is_plain and problem.area <= 16 and not any(axis.is_padded for axis in problem.axes)
+    """Whether they are best read in one pass of a few slices."""
+    return are_tiles(problem) and problem.area <= MOST_SLICES
+
+
+def _total_of_slices(problem: Windows, x: Array) -> Array:
+    slices = taps.each(x.astype(dtypes.accumulator(x.dtype)), problem.axes, 0)
+    return divisors.finish_total(problem, functools.reduce(lax.add, slices))
+
+
+@dataclasses.dataclass(frozen=True)
+class ShortAxes(WholeAxes):
+    """XLA's reductions pay for each result, and its slices fuse with whatever made them."""
+
+    description = "one slice for each element"
+
+    def total(self, problem: Windows, x: Array) -> Array:
+        return self._stored(_total_of_slices(problem, x))
+
+    def extreme(self, problem: Windows, x: Array, mask: Array | None = None) -> Array:
+        x = x if mask is None else jnp.where(mask, x, problem.identity)
+        combine = lax.max if problem.largest else lax.min
+        return self._stored(functools.reduce(combine, taps.each(x, problem.axes, problem.identity)))
+
+    def _stored(self, pooled: Array) -> Array:
+        """Where the result is broadcast, XLA would otherwise pool again for each element."""
+        return fences.in_a_branch(lambda same: same, pooled)
 
 
 def _sample_by_sample(kernel: Kernel, problem: Windows, data: Array, *rest: Array) -> Results:
@@ -67,10 +99,7 @@ class CpuWindows(WindowsInPasses):
         return [problem.axes] if are_small_tiles(problem) else super().passes(problem)
 
     def total(self, problem: Windows, x: Array) -> Array:
-        if not are_small_tiles(problem):
-            return super().total(problem, x)
-        slices = taps.each(x.astype(dtypes.accumulator(x.dtype)), problem.axes, 0)
-        return divisors.finish_total(problem, functools.reduce(lax.add, slices))
+        return (_total_of_slices if are_small_tiles(problem) else super().total)(problem, x)
 
     def extreme_along(self, problem: Windows, axes: Pass, x: Array) -> Array:
         if is_short(axes) and not all(axis.is_whole for axis in axes):

@@ -4,6 +4,7 @@ import math
 
 from jaxpool._core import compat
 from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import surely_at_most
 from jaxpool._kernels.common import choice
 from jaxpool._kernels.common.choice import (
     Request,
@@ -23,7 +24,13 @@ from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
 from jaxpool._kernels.windows import native as cpp
 from jaxpool._kernels.windows import native_whole_axes as cpp_whole
 from jaxpool._kernels.windows.boundaries import Extending
-from jaxpool._kernels.windows.cpu import CpuWindows, are_small_tiles
+from jaxpool._kernels.windows.cpu import (
+    MOST_SLICES,
+    CpuWindows,
+    ShortAxes,
+    are_small_tiles,
+    are_tiles,
+)
 from jaxpool._kernels.windows.gpu import GpuWindows
 from jaxpool._kernels.windows.listed_taps import ListedTaps
 from jaxpool._kernels.windows.onnx import OnnxWindows
@@ -56,18 +63,40 @@ def has_wide_boundary(r: Request[Windows]) -> bool:
     return any(a.boundary and max(a.low, a.high) > _WIDEST_BOUNDARY for a in r.problem.axes)
 
 
+def _has_few_channels(r: Request[Windows]) -> bool:
+    """Even one: behind a bias, XLA's library then takes twenty times as long as the C++."""
+    return r.problem.axes[-1].position != -1 and _inner(r) <= (16 if r.problem.area >= 64 else 8)
+
+
+def _are_short_axes(r: Request[Windows]) -> bool:
+    is_short = r.problem.is_whole and surely_at_most(r.problem.area, MOST_SLICES)
+    is_on_one_cpu = r.tuned_for == "cpu" and r.target.is_local
+    return is_short and is_on_one_cpu and r.step in (Step.TOTAL, Step.EXTREME)
+
+
+def _is_small_problem(r: Request[Windows]) -> bool:
+    """Whether each example has too few elements to pay for a native loop."""
+    most = 256 if r.problem.axes[-1].position == -1 else 16
+    return r.problem.is_whole and r.problem.area * _inner(r) <= most
+
+
 def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
     """It does not where it must first compute several terms from each element."""
-    has_few_channels = 1 < _inner(r) <= 16 and r.problem.area >= 64
     is_sum = r.step is Step.TOTAL and not r.problem.is_in_formula and compat.CPU_SUMS_ARE_FAST
     is_extreme = r.step is Step.EXTREME and len(r.shapes) == 1 and not r.target.may_drop_nan
-    is_wide = r.problem.dtype.itemsize >= 4 and not has_few_channels
+    is_wide = r.problem.dtype.itemsize >= 4 and not _has_few_channels(r)
     return r.problem.is_whole and is_wide and (is_sum or is_extreme)
 
 
-def _are_small_tiles(r: Request[Windows]) -> bool:
-    is_forward = r.step in (Step.TOTAL, Step.EXTREME) and r.problem.dtype.itemsize == 4
-    return is_forward and are_small_tiles(r.problem) and _inner(r) >= 3
+def _xla_tiles_as_fast(r: Request[Windows]) -> bool:
+    if r.problem.dtype.itemsize != 4:
+        return False
+    if r.step is Step.SPREAD:
+        return are_tiles(r.problem) and not r.problem.binomial
+    if r.step is Step.ROUTE:
+        is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
+        return are_small_tiles(r.problem) and not is_cropped and _inner(r) >= 8
+    return r.step in (Step.TOTAL, Step.EXTREME) and are_small_tiles(r.problem) and _inner(r) >= 3
 
 
 def _is_narrow(r: Request[Windows], *steps: Step) -> bool:
@@ -133,12 +162,12 @@ WINDOWS: Table = (
         "XLA fuses a broadcast into whatever reads it",
     ),
     slower(_xla_reduces_as_fast, "XLA reduces whole axes as fast, and fuses that with its input"),
-    slower(_are_small_tiles, "XLA pools small tiles as fast, and fuses that with its input"),
+    slower(
+        _xla_tiles_as_fast, "XLA is as fast on such tiles, and fuses them with their neighbours"
+    ),
     slower(lambda r: pays(r.problem), "a large footprint costs XLA its runs, and not its taps"),
     slower(
-        lambda r: (
-            r.problem.is_whole and r.problem.area * _inner(r) <= (256 if _inner(r) == 1 else 16)
-        ),
+        lambda r: _are_short_axes(r) or _is_small_problem(r),
         "the pooled axes are too short to pay for a native loop",
     ),
     slower(_has_scattered_taps, "the taps lie too far apart for the native kernels' vectors"),
@@ -157,6 +186,7 @@ WINDOWS: Table = (
         lambda r: TpuWindows(r.target.may_drop_nan, r.target.mesh, r.target.platform == "tpu"),
     ),
     xla(_tuned("onnx"), lambda _: OnnxWindows()),
+    xla(_are_short_axes, lambda r: ShortAxes(r.target.may_drop_nan)),
     xla(lambda r: pays(r.problem), lambda _: FootprintInRuns()),
     reference(lambda r: not r.problem.is_uniform, lambda _: ListedTaps()),
     reference(lambda r: r.problem.is_whole, lambda r: WholeAxes(r.target.may_drop_nan)),
