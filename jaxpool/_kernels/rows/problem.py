@@ -62,6 +62,7 @@ class Rows(RowProblem):
     is_weighted: bool = False
     widens: bool = False  # a plain sum also has the dtype that it was added in
     zeroes_empty: bool = True  # if not, `extreme` may leave the identity, which saves counting
+    is_one_of_several: bool = False  # statistics, whose gradients are added up
 
     @property
     def is_linked(self) -> bool:
@@ -77,7 +78,7 @@ class Rows(RowProblem):
         return Rows(
             mode=mode, dtype=self.result_dtype, rows=self.elements, elements=self.elements,
             groups=self.groups, position=self.position, by_offsets=self.by_offsets,
-            is_sorted=self.is_sorted,
+            is_sorted=self.is_sorted, is_one_of_several=self.is_one_of_several,
         )  # fmt: skip
 
     def split(self, rest: Sequence[Operand]) -> tuple[Operand | None, Sequence[Operand]]:

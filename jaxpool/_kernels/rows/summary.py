@@ -27,6 +27,7 @@ class RowSummary(Rows):
 
     mode: Reduction = Reduction.SUM
     widens: bool = True
+    is_one_of_several: bool = True
     wanted: tuple[str, ...]  # in the order of RESULTS
     ddof: float = 0
     eps: float = 0

@@ -48,9 +48,11 @@ def _is_lone(r: Request[Rows]) -> bool:
 
 
 def _is_a_look_up(r: Request[Rows]) -> bool:
-    """Offsets would first have to become ids, and a formula reads its look-ups several times."""
-    is_by_ids = not (r.problem.by_offsets or r.problem.gathers or r.problem.is_incidental)
-    return is_by_ids and r.step in (Step.SPREAD, Step.ROUTE) and not _is_lone(r)
+    """A formula reads its look-ups several times, so those are better stored."""
+    problem = r.problem
+    # Offsets must first become ids, which pays only if several gradients then share one pass.
+    has_ids = not problem.by_offsets or _is_lone(r) or problem.is_one_of_several
+    return r.step.is_backward and has_ids and not (problem.gathers or problem.is_incidental)
 
 
 def _is_small_sequence(r: Request[Rows]) -> bool:

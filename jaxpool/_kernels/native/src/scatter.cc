@@ -178,7 +178,8 @@ bool ShouldScatter(const Links& links, bool backward) {
   if (links.to.rows == 0 || links.from.rows == 0 || !links.to.marks || links.to.by_offsets)
     return false;
   // Wide rows are better read out of order than written so, unless the results stay in cache.
-  if (!backward && RowBytes(links) > kLineBytes && PooledBytes(links) > kCachedBytes) return false;
+  const bool is_wide = RowBytes(links) > 2 * kLineBytes;
+  if (!backward && is_wide && PooledBytes(links) > kCachedBytes) return false;
   // Even in order, such short rows cost less than a loop for each group does.
   if (RowBytes(links) <= 16) return true;
   for (int64_t at = 0; at < links.batch; ++at) {
