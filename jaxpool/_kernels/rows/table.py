@@ -24,7 +24,7 @@ from jaxpool._kernels.rows import native as cpp
 from jaxpool._kernels.rows.formulas import Formulas
 from jaxpool._kernels.rows.gathering import Gathering
 from jaxpool._kernels.rows.gpu import GpuRows
-from jaxpool._kernels.rows.lone import LoneGroup
+from jaxpool._kernels.rows.lone import LoneAsAnAxis, LoneGroup
 from jaxpool._kernels.rows.problem import RowProblem, Rows
 from jaxpool._kernels.rows.reference import ReferenceRows
 from jaxpool._kernels.rows.span_groups import ExtremesInStages
@@ -104,6 +104,10 @@ ROWS: Table = (
         lambda r: r.problem.is_linked,
         Rows.plain,
         lambda r, plain: Gathering(plain, r.tuned_for == "cpu" and r.target.is_local),
+    ),
+    xla(
+        lambda r: r.problem.groups == 1 and r.tuned_for == "cpu" and r.target.is_local,
+        lambda r: LoneAsAnAxis(r.target.may_drop_nan, r.run),
     ),
     xla(lambda r: r.problem.groups == 1, lambda r: LoneGroup(r.target.may_drop_nan)),
     xla(lambda r: r.tuned_for == "gpu", lambda _: GpuRows()),
