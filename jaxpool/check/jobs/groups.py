@@ -135,7 +135,7 @@ def segments(
 
         def pool(x: Any) -> Any:
             zeros = x.new_zeros(count(x.shape), x.shape[1])
-            x = x if weights is None else x * weights[:, None]
+            x = x if weights is None else x * weights[:, None].to(x.dtype)
             if modes == "sum":
                 return zeros.index_add_(0, segment_ids, x)
             reduce = modes if modes == "mean" else f"a{modes}"
