@@ -113,8 +113,9 @@ def test_random_problems(instruction_set, seed):
 
 
 @pytest.mark.parametrize("mode", ["max", "mean"])
-def test_long_windows_of_one_to_two_vectors_of_channels(instruction_set, mode):
-    channels = {"baseline": 8, "avx2": 12, "avx512": 24}[instruction_set]
+@pytest.mark.parametrize("vectors", [1.5, 14.25])
+def test_long_windows_of_a_few_vectors_of_channels(instruction_set, vectors, mode):
+    channels = int(vectors * {"baseline": 4, "avx2": 8, "avx512": 16}[instruction_set])
     window = 200_000 // channels
     pool = functools.partial(
         jaxpool.window_pool,
