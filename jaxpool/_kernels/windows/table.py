@@ -96,7 +96,8 @@ def _xla_tiles_as_fast(r: Request[Windows]) -> bool:
     if r.step is Step.ROUTE:
         is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
         return are_small_tiles(r.problem) and not is_cropped and _inner(r) >= 8
-    return r.step in (Step.TOTAL, Step.EXTREME) and are_small_tiles(r.problem) and _inner(r) >= 3
+    has_vectors = _inner(r) >= 3 or len(r.problem.axes) == 1
+    return r.step in (Step.TOTAL, Step.EXTREME) and are_small_tiles(r.problem) and has_vectors
 
 
 def _is_narrow(r: Request[Windows], *steps: Step) -> bool:
