@@ -43,6 +43,8 @@ from jaxpool._kernels.windows.whole_axes import WholeAxes
 _LARGEST_FOOTPRINT = 1024  # each pixel at a border lists all its taps
 # The C++ reads a boundary in place. Where it is wider, a padded copy is cheaper, as it can slide.
 _WIDEST_BOUNDARY = 12
+# More elements than this may get fresh memory in each call, for which the C++ asks for huge pages.
+_LARGE_GRADIENT = 3_000_000
 
 
 def _inner(r: Request[Windows]) -> int:
@@ -90,6 +92,8 @@ def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
 
 def _xla_tiles_as_fast(r: Request[Windows]) -> bool:
     if r.problem.dtype.itemsize != 4:
+        return False
+    if r.step.is_backward and math.prod(r.problem.input_shape(r.shapes[0])) > _LARGE_GRADIENT:
         return False
     if r.step is Step.SPREAD:
         return are_tiles(r.problem) and not r.problem.binomial
