@@ -51,6 +51,11 @@ class Request(Generic[Own]):
         """The platform whose portable kernels run. "xla:gpu" asks for a GPU's on any device."""
         return (self.implementation or "").partition(":")[2] or self.target.platform
 
+    @property
+    def is_for_one_cpu(self) -> bool:
+        """Whether a CPU's portable kernels run, on arrays that XLA does not split."""
+        return self.tuned_for == "cpu" and self.target.is_local
+
 
 class Choice(NamedTuple):
     implementation: str

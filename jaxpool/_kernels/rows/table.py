@@ -103,10 +103,10 @@ ROWS: Table = (
     around(
         lambda r: r.problem.is_linked,
         Rows.plain,
-        lambda r, plain: Gathering(plain, r.tuned_for == "cpu" and r.target.is_local),
+        lambda r, plain: Gathering(plain, r.is_for_one_cpu),
     ),
     xla(
-        lambda r: r.problem.groups == 1 and r.tuned_for == "cpu" and r.target.is_local,
+        lambda r: r.problem.groups == 1 and r.is_for_one_cpu,
         lambda r: LoneAsAnAxis(r.target.may_drop_nan, r.run),
     ),
     xla(lambda r: r.problem.groups == 1, lambda r: LoneGroup(r.target.may_drop_nan)),

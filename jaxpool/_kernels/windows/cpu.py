@@ -41,6 +41,11 @@ def _total_of_slices(problem: Windows, x: Array) -> Array:
     return divisors.finish_total(problem, functools.reduce(lax.add, slices))
 
 
+def _extreme_of_slices(problem: Windows, axes: Pass, x: Array) -> Array:
+    combine = lax.max if problem.largest else lax.min
+    return functools.reduce(combine, taps.each(x, axes, problem.identity))
+
+
 @dataclasses.dataclass(frozen=True)
 class ShortAxes(WholeAxes):
     """XLA's reductions pay for each result, and its slices fuse with whatever made them."""
@@ -52,8 +57,7 @@ class ShortAxes(WholeAxes):
 
     def extreme(self, problem: Windows, x: Array, mask: Array | None = None) -> Array:
         x = x if mask is None else jnp.where(mask, x, problem.identity)
-        combine = lax.max if problem.largest else lax.min
-        return self._stored(functools.reduce(combine, taps.each(x, problem.axes, problem.identity)))
+        return self._stored(_extreme_of_slices(problem, problem.axes, x))
 
     def _stored(self, pooled: Array) -> Array:
         """Where the result is broadcast, XLA would otherwise pool again for each element."""
@@ -103,8 +107,7 @@ class CpuWindows(WindowsInPasses):
 
     def extreme_along(self, problem: Windows, axes: Pass, x: Array) -> Array:
         if is_short(axes) and not all(axis.is_whole for axis in axes):
-            combine = lax.max if problem.largest else lax.min
-            return functools.reduce(combine, taps.each(x, axes, problem.identity))
+            return _extreme_of_slices(problem, axes, x)
         return super().extreme_along(problem, axes, x)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:

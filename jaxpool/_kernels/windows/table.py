@@ -72,8 +72,7 @@ def _has_few_channels(r: Request[Windows]) -> bool:
 
 def _are_short_axes(r: Request[Windows]) -> bool:
     is_short = r.problem.is_whole and surely_at_most(r.problem.area, MOST_SLICES)
-    is_on_one_cpu = r.tuned_for == "cpu" and r.target.is_local
-    return is_short and is_on_one_cpu and r.step in (Step.TOTAL, Step.EXTREME)
+    return is_short and r.is_for_one_cpu and r.step in (Step.TOTAL, Step.EXTREME)
 
 
 def _is_small_problem(r: Request[Windows]) -> bool:
@@ -96,7 +95,7 @@ def _xla_tiles_as_fast(r: Request[Windows]) -> bool:
     if r.step.is_backward and math.prod(r.problem.input_shape(r.shapes[0])) > _LARGE_GRADIENT:
         return False
     if r.step is Step.SPREAD:
-        return are_tiles(r.problem) and not r.problem.binomial
+        return are_tiles(r.problem)
     if r.step is Step.ROUTE:
         is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
         return are_small_tiles(r.problem) and not is_cropped and _inner(r) >= 8
