@@ -62,7 +62,7 @@ class Rows(RowProblem):
     is_weighted: bool = False
     widens: bool = False  # a plain sum also has the dtype that it was added in
     zeroes_empty: bool = True  # if not, `extreme` may leave the identity, which saves counting
-    is_one_of_several: bool = False  # statistics, whose gradients are added up
+    is_one_of_several: bool = False  # its gradient will be added to those of other statistics
 
     @property
     def is_linked(self) -> bool:

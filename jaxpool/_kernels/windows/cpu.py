@@ -32,7 +32,7 @@ def are_tiles(problem: Windows) -> bool:
 
 
 def are_small_tiles(problem: Windows) -> bool:
-    """Whether they are best read in one pass of a few slices."""
+    """Whether the windows are tiles that are best read in one pass of a few slices."""
     return are_tiles(problem) and problem.area <= MOST_SLICES
 
 
@@ -48,7 +48,7 @@ def _extreme_of_slices(problem: Windows, axes: Pass, x: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class ShortAxes(WholeAxes):
-    """XLA's reductions pay for each result, and its slices fuse with whatever made them."""
+    """Whole axes of a few elements. XLA combines their slices far faster than it reduces them."""
 
     description = "one slice for each element"
 

@@ -43,7 +43,8 @@ from jaxpool._kernels.windows.whole_axes import WholeAxes
 _LARGEST_FOOTPRINT = 1024  # each pixel at a border lists all its taps
 # The C++ reads a boundary in place. Where it is wider, a padded copy is cheaper, as it can slide.
 _WIDEST_BOUNDARY = 12
-# More elements than this may get fresh memory in each call, for which the C++ asks for huge pages.
+# A gradient of more elements than this may get fresh memory in each call. The C++ then spends far
+# less time on page faults than XLA does, since it asks for huge pages.
 _LARGE_GRADIENT = 3_000_000
 
 
@@ -66,7 +67,7 @@ def has_wide_boundary(r: Request[Windows]) -> bool:
 
 
 def _has_few_channels(r: Request[Windows]) -> bool:
-    """Even one: behind a bias, XLA's library then takes twenty times as long as the C++."""
+    """One channel counts too: after a bias, XLA can take twenty times as long as the C++."""
     return r.problem.axes[-1].position != -1 and _inner(r) <= (16 if r.problem.area >= 64 else 8)
 
 
@@ -166,9 +167,7 @@ WINDOWS: Table = (
         "XLA fuses a broadcast into whatever reads it",
     ),
     slower(_xla_reduces_as_fast, "XLA reduces whole axes as fast, and fuses that with its input"),
-    slower(
-        _xla_tiles_as_fast, "XLA is as fast on such tiles, and fuses them with their neighbours"
-    ),
+    slower(_xla_tiles_as_fast, "XLA is as fast on such tiles, and fuses that with nearby work"),
     slower(lambda r: pays(r.problem), "a large footprint costs XLA its runs, and not its taps"),
     slower(
         lambda r: _are_short_axes(r) or _is_small_problem(r),

@@ -66,7 +66,7 @@ class _Windows:
             is_padded = any(map(any, self.pairs(x.shape)))
             if not others and (self.mode == "mean" or not is_padded):
                 return reduce(x, 0.0, lax.add) / np.prod(self.window)
-            # As Flax's mean does to leave padding out, it pools ones for one channel.
+            # Pooling a channel of ones counts each window's elements without the padding.
             ones = jnp.ones(np.where(self.laid(1, 0), x.shape, 1))
             (weights,) = [*map(wide, others.values())] or [ones]
             mass = reduce(weights, 0.0, lax.add)
