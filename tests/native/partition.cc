@@ -33,6 +33,7 @@ const Loops& NoLoops(const Operands&) {
 }
 
 const Width kWidths[] = {{CountingLoops, CountingLoops}, {NoLoops, NoLoops}};
+void Transpose(const Lines& lines) { JAXPOOL_WIDTH::Transpose(lines); }
 bool ShouldScatter(const Links&, bool) { return false; }
 Job ScatterJob(const Links&, const Operands&) { return {}; }
 
@@ -61,6 +62,8 @@ int main() {
   Print("volume", WindowJob(sums, {1, 8, Along(128, 2, 2), Along(128, 2, 2), Along(128, 2, 2)}));
   Print("plane", WindowJob(sums, {1, 1, none, Along(4096, 3), Along(4096, 3)}));
   Print("series", WindowJob(sums, {1, 1, none, none, Along(kElements, 1000)}));
+  Print("photograph", WindowJob(sums, {1, 3, none, Along(2048, 3, 2), Along(2048, 3, 2)}));
+  Print("planes", WindowJob(sums, {1 << 15, 1, Along(8, 3), Along(8, 3), Along(8, 3)}));
   const int32_t giant[] = {0, 5, kElements / 64 - 3, kElements / 64};
   Print("giant", SegmentJob(sums, {1, kElements / 64, 3, 64, true, giant}));
 }

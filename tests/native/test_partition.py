@@ -15,7 +15,7 @@ from support.conformance import assert_same
 import jaxpool
 
 SOURCES = Path(jaxpool.__file__).parent / "_kernels/native/src"
-PLANS = ["windows.cc", "tiling.cc", "flat_rows.cc", "axis_*.cc", "segments.cc"]
+PLANS = "methods windows tiling flat_rows axis_* side_by_side segments loops/lines".split()
 
 
 def longest_share(work, threads):
@@ -30,13 +30,14 @@ def longest_share(work, threads):
 
 @pytest.mark.extended
 def test_work_divides_evenly(native, tmp_path):
-    files = [Path(__file__).with_name("partition.cc"), *(f for p in PLANS for f in SOURCES.glob(p))]
+    files = [file for plan in PLANS for file in SOURCES.glob(f"{plan}.cc")]
+    files += [Path(__file__).with_name("partition.cc")]
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     subprocess.run(
         [*compiler, "-std=c++17", "-w", f"-I{SOURCES}", *files], cwd=tmp_path, check=True
     )
     lines = subprocess.check_output(tmp_path / "a.out", text=True).splitlines()
-    assert len(lines) == 5
+    assert len(lines) == 7
     for name, *counts in map(str.split, lines):
         work = list(map(int, counts))
         for threads in (16, 64):

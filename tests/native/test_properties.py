@@ -138,6 +138,23 @@ def test_boundaries_footprints_and_variances(backend, rng, mode):
     filter_oracle.check(mode, x, backend, **options)
 
 
+@native_only
+@settings(max_examples=EXAMPLES)
+@given(rng=RANDOM, mode=st.sampled_from(["max", "mean", "std", "var"]))
+def test_many_small_examples(backend, rng, mode):
+    """These are copied side by side, and the last task's examples leave lanes over."""
+    sizes = rng.integers(3, 6, rng.integers(1, 4)).tolist()
+    shape = (pick(rng, [33, 67, 150]), *sizes, pick(rng, [1, 3]))
+    options = {"window_shape": (2,) * len(sizes), "padding": [(1, 0)] * len(sizes)}
+    options["strides"] = pick(rng, [1, 3])
+    if mode == "mean":
+        options["count_include_pad"] = False
+    if rng.random() < 0.7:
+        name = "mask" if mode == "max" else pick(rng, ["mask", "weights"])
+        options[name] = rng.random(shape) < 0.7 if name == "mask" else rng.random(shape, np.float32)
+    filter_oracle.check(mode, rng.standard_normal(shape, np.float32), backend, **options)
+
+
 def values_and_gradient(pool, x, cotangent):
     def both(x):
         y, pull_back = jax.vjp(pool, x)

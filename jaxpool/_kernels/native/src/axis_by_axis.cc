@@ -70,7 +70,9 @@ class Passes {
   std::atomic<bool> failed_{false};
 };
 
-bool Suits(const Dispatch& dispatch, const Windows& w) {
+}  // namespace
+
+bool SuitsPasses(const Dispatch& dispatch, const Windows& w) {
   const Operands& operands = dispatch.operands();
   int passes = 0;
   double taps = 0;  // that a tile would read for each element
@@ -85,21 +87,17 @@ bool Suits(const Dispatch& dispatch, const Windows& w) {
   // A mean of bytes may round only once.
   const bool rounds = dispatch.widest().target_bytes == 1 && operands.mode == Mode::kMean;
   if (passes == 0 || !w.footprint.empty() || (rounds && passes > 1)) return false;
-  // Backward, a tile would list each phase of such a window apart.
-  const bool has_many_phases = w.channels < dispatch.widest().lanes && w.width.stride >= 64;
-  const bool folds_across = FoldsAcross(dispatch.widest(), w.width, w.channels);
+  // Backward, a tile would list each phase of such a window apart, which only wide pixels pay for.
   const bool is_wide = w.channels >= dispatch.widest().lanes;
-  const bool lone_narrow_axis =
-      passes == 1 &&
-      (operands.backward() ? has_many_phases || (folds_across && !is_wide) : folds_across);
+  const bool has_many_phases = operands.backward() && w.width.stride >= 64;
+  const bool is_lone_and_long =
+      passes == 1 && !(operands.backward() && is_wide) &&
+      (has_many_phases || FoldsAcross(dispatch.widest(), w.width, w.channels));
   const double cost = operands.step == Step::kRoute ? kTapsOfAScatter : kTapsOfAPass;
-  return lone_narrow_axis || taps > cost * passes;
+  return is_lone_and_long || taps > cost * passes;
 }
 
-}  // namespace
-
-std::optional<Job> AxisByAxisJob(const Dispatch& dispatch, const Windows& windows) {
-  if (!Suits(dispatch, windows)) return std::nullopt;
+Job AxisByAxisJob(const Dispatch& dispatch, const Windows& windows) {
   const auto passes = std::make_shared<Passes>(dispatch, windows);
   return Job{passes->tasks(), [passes](Range tasks) { passes->Run(tasks); }};
 }

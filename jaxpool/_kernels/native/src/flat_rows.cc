@@ -2,6 +2,8 @@
 //
 // The height folds into rows of scratch that have their padding written out, so that the width has
 // no borders. For a stride, the rows are then dealt out into one array for each phase.
+#include <optional>
+
 #include "methods.h"
 #include "runs.h"
 #include "scratch.h"
@@ -182,7 +184,7 @@ class FlatRows {
 
 }  // namespace
 
-std::optional<Job> FlatRowsJob(const Dispatch& dispatch, const Windows& w) {
+bool SuitsFlatRows(const Dispatch& dispatch, const Windows& w) {
   const Operands& operands = dispatch.operands();
   const Loops& loops = dispatch.widest();
   const Axis& a = w.width;
@@ -197,13 +199,13 @@ std::optional<Job> FlatRowsJob(const Dispatch& dispatch, const Windows& w) {
   const bool fills_vectors = 2 * a.out * w.channels >= loops.lanes && a.extent() <= a.size;
   // Such rows are one stretch as they lie.
   const bool has_borders = operands.backward() || a.low > 0;
-  if (w.height.is_identity() && a.stride == 1 && !has_borders && a.out >= 64 * a.window) {
-    return std::nullopt;
-  }
-  if (w.channels >= loops.lanes || !(a.stride == 1 || deals) || !is_plain || !divides_well ||
-      !fills_vectors) {
-    return std::nullopt;
-  }
+  if (w.height.is_identity() && a.stride == 1 && !has_borders && a.out >= 64 * a.window)
+    return false;
+  return w.channels < loops.lanes && (a.stride == 1 || deals) && is_plain && divides_well &&
+         fills_vectors;
+}
+
+Job FlatRowsJob(const Dispatch& dispatch, const Windows& w) {
   const FlatRows rows(dispatch, w);
   return Job{rows.tasks(), [rows](Range tasks) { rows.Run(tasks); }};
 }

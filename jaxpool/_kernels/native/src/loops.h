@@ -73,11 +73,15 @@ struct Slide {
   int32_t code_step;  // what one row further into a window adds to its winner
 };
 
-// Rows of the target that scratch holds transposed, one in each lane.
-struct LaneRows {
-  int64_t lanes, count, length;  // `count` of the lanes are in use
-  int64_t to, to_step, to_ahead;
+// Lines of an array, and a copy in which element i of line j lies at `i * count + j`.
+struct Lines {
+  void *array, *lanes;
+  const int64_t* starts;
+  int64_t count, length, bytes;  // `count` is a multiple of kTransposedLines, or fills a vector
+  bool are_written;              // otherwise the copy is
 };
+constexpr int kTransposedLines = 8;
+void Transpose(const Lines&);
 
 // The rows of all batches, listed group by group. Each batch ends with one more group, its padding.
 struct GroupList {
@@ -113,9 +117,6 @@ struct Loops {
   // Entry 0 takes any number of taps. Entry n, where there is one, takes n, and winners of a byte.
   // All need stretches of at least `lanes` elements.
   void (*sweep[kPasses][1 + kMostUnrolledTaps])(const Operands&, const Sweep&);
-  // Puts element i of line j, of `lanes` lines that are `pitch` long, in lane j of vector i.
-  void (*transpose)(Scratch lines, int64_t pitch, Scratch vectors);
-  void (*write_lane_rows)(const Operands&, Scratch, const LaneRows&);
   // Of `count` elements, a multiple of two vectors: the even ones, then the odd; and the reverse.
   void (*deal)(Scratch, int64_t from, int64_t to, int64_t count);
   void (*interleave)(Scratch, int64_t from, int64_t to, int64_t count);
@@ -131,6 +132,7 @@ struct Loops {
   namespace width {                       \
   const Loops& MaxLoops(const Operands&); \
   const Loops& SumLoops(const Operands&); \
+  void Transpose(const Lines&);           \
   }
 JAXPOOL_DECLARE_WIDTH(bytes64)
 JAXPOOL_DECLARE_WIDTH(bytes32)

@@ -1,15 +1,19 @@
-// Ways to pool windows that suit some shapes, in the order that they are tried. Each declines the
-// others, and the tiles of windows.cc take any.
+// The ways to pool windows. methods.cc chooses among them.
 #pragma once
-
-#include <optional>
 
 #include "dispatch.h"
 #include "jobs.h"
 
 namespace jaxpool {
 
-std::optional<Job> AxisByAxisJob(const Dispatch&, const Windows&);
-std::optional<Job> FlatRowsJob(const Dispatch&, const Windows&);
+Job SideBySideJob(const Dispatch&, const Windows&);
+
+bool SuitsPasses(const Dispatch&, const Windows&);
+Job AxisByAxisJob(const Dispatch&, const Windows&);
+
+bool SuitsFlatRows(const Dispatch&, const Windows&);
+Job FlatRowsJob(const Dispatch&, const Windows&);
+
+Job TilesJob(const Dispatch&, const Windows&);  // which takes any windows
 
 }  // namespace jaxpool

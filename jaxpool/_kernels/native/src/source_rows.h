@@ -26,7 +26,7 @@ class SourceRows {
     if (t_.by_plane) plane_ = ScratchBuffer(dispatch.widest(), t_.height.sources() * line_);
   }
 
-  // Rows are numbered by sample (or set of `samples`), then depth, then height.
+  // Rows are numbered by sample, then depth, then height.
   void Seek(int64_t row) {
     if (row < plane_rows_.begin || row >= plane_rows_.end) {
       EnterPlane(FloorDiv(row, t_.height.targets()));
@@ -39,7 +39,6 @@ class SourceRows {
 
   // The length of the source rows once folded: the tile's channels of the columns that it reads.
   int64_t line() const { return line_; }
-  int64_t first_sample() const { return first_sample_; }
   double divisor() const { return listing_->divisor; }
 
   // For the direct method: all the taps of a run's pixels, and the offset that they count from.
@@ -58,19 +57,6 @@ class SourceRows {
     dispatch_.Run(kScratchToScratch, sweep);
   }
 
-  // Folds the source rows of `count` samples into lines that lie `pitch` apart.
-  void FoldSamples(int64_t count, Scratch into, int64_t pitch) const {
-    int64_t to = 0;
-    for (const Range read : columns_.sources) {
-      const int64_t from = start() + (read.begin - columns_.first_source) * t_.channels;
-      Sweep sweep{AllOf(listing_->taps), from, to, read.size() * t_.channels};
-      to += sweep.length;
-      sweep.count = count, sweep.from_step = source_sample_, sweep.to_step = pitch;
-      sweep.from_ahead = t_.source_ahead, sweep.to_scratch = into;
-      dispatch_.Run(kSourceToScratch, sweep);
-    }
-  }
-
  private:
   static constexpr int64_t kMostListings = 64;
 
@@ -84,11 +70,9 @@ class SourceRows {
 
   void EnterPlane(int64_t plane) {
     plane_rows_ = {plane * t_.height.targets(), (plane + 1) * t_.height.targets()};
-    const int64_t sample_set = FloorDiv(plane, t_.depth.targets());
-    first_sample_ = sample_set * t_.samples;
-    sample_start_ =
-        first_sample_ * source_sample_ + columns_.first_source * t_.channels + channels_.begin;
-    SetDepth(plane - sample_set * t_.depth.targets());
+    const int64_t sample = FloorDiv(plane, t_.depth.targets());
+    sample_start_ = sample * source_sample_ + columns_.first_source * t_.channels + channels_.begin;
+    SetDepth(plane - sample * t_.depth.targets());
     if (!t_.by_plane) return;
     for (int64_t y = 0; y < t_.height.sources(); ++y) {
       FoldSource(depth_taps_, sample_start_ + y * source_row_, plane_, y * line_);
@@ -151,7 +135,7 @@ class SourceRows {
 
   // The current plane.
   Range plane_rows_{0, 0};
-  int64_t z_ = -1, first_sample_ = 0, sample_start_ = 0;
+  int64_t z_ = -1, sample_start_ = 0;
   Taps depth_taps_;
   ScratchBuffer plane_;
 

@@ -30,7 +30,6 @@ Tiling::Tiling(const Operands& operands, const Windows& windows, const Loops& lo
   }
   method = ChooseMethod(loops);
   by_plane = ChooseByPlane();
-  samples = ChooseSamples(loops);
   tile_columns_ = ChooseTileColumns(loops);
   tile_rows_ = ChooseTileRows(loops);
   tile_channels_ = ChooseTileChannels(loops);
@@ -60,11 +59,6 @@ bool Tiling::ChooseByPlane() const {
          source_rows_per_row() > kMostSourceRows;
 }
 
-// Samples share their taps, so one sweep fills all lanes; but only a large batch wastes few.
-int64_t Tiling::ChooseSamples(const Loops& loops) const {
-  return method == Method::kTransposed && !by_plane && batch >= 8 * loops.lanes ? loops.lanes : 1;
-}
-
 int64_t Tiling::ChooseTileColumns(const Loops& loops) const {
   // A row that is read only once need not stay in cache.
   const bool read_once = method == Method::kDirect && source_rows_per_row() == 1;
@@ -86,7 +80,7 @@ double Tiling::TileRowBytes(const Loops& loops) const {
   const double source_rows = 1.0 * depth.sources() * height.sources() / rows_per_sample();
   const double element_bytes =
       source_rows * source_columns_per_column() * loops.source_bytes + loops.target_bytes;
-  return element_bytes * channels * tile_columns_ * samples;
+  return element_bytes * channels * tile_columns_;
 }
 
 int64_t Tiling::ChooseTileRows(const Loops& loops) const {
@@ -94,7 +88,7 @@ int64_t Tiling::ChooseTileRows(const Loops& loops) const {
   // Rows that share source rows are best made together, while that leaves enough tiles.
   const int64_t sharing = std::min(source_rows_per_row(), rows() / kEnoughTiles);
   // A tile ends where both a scratch plane and a set of lanes do.
-  const int64_t unit = (by_plane ? height.targets() : 1) * rows_abreast(loops) / samples;
+  const int64_t unit = (by_plane ? height.targets() : 1) * rows_abreast(loops);
   return RoundUp(std::max<int64_t>({worth_a_task, sharing, 1}), unit);
 }
 
@@ -109,7 +103,7 @@ int64_t Tiling::ChooseTileChannels(const Loops& loops) const {
 
 // The same place some rows on; along a lone row, just some way on.
 int64_t Tiling::Ahead(int64_t row_step, int64_t element_bytes) const {
-  const int64_t least = kAheadBytes / element_bytes / samples;
+  const int64_t least = kAheadBytes / element_bytes;
   return height.targets() == 1 ? least : RoundUp(least, row_step);
 }
 

@@ -43,13 +43,12 @@ class Tiling {
   double divisor = 1, weight = 1;  // a fixed divisor: forward as it is, backward as its reciprocal
 
   Method method;
-  bool by_plane;    // the depth folds first, into a plane of scratch
-  int64_t samples;  // a row stands for that row of this many consecutive samples, one in each lane
+  bool by_plane;                       // the depth folds first, into a plane of scratch
   int64_t source_ahead, target_ahead;  // distances to prefetch at
 
  private:
   int64_t rows_per_sample() const { return depth.targets() * height.targets(); }
-  int64_t rows() const { return CeilDiv(batch, samples) * rows_per_sample(); }
+  int64_t rows() const { return batch * rows_per_sample(); }
   int64_t tiles_down() const { return CeilDiv(rows(), tile_rows_); }
   int64_t tiles_across() const { return CeilDiv(width.targets(), tile_columns_); }
   int64_t source_rows_per_row() const { return depth.most_taps() * height.most_taps(); }
@@ -61,7 +60,6 @@ class Tiling {
   // In the order that they are called: each may use the choices above it.
   Method ChooseMethod(const Loops&) const;
   bool ChooseByPlane() const;
-  int64_t ChooseSamples(const Loops&) const;
   int64_t ChooseTileColumns(const Loops&) const;
   double TileRowBytes(const Loops&) const;
   int64_t ChooseTileRows(const Loops&) const;

@@ -1,8 +1,8 @@
 // Lists the widths of loops that a library holds. Compiled with each library's own flags.
 #include "links.h"
 #include "loops.h"
-#include "regions.h"
 #include "loops/simd.h"
+#include "regions.h"
 
 namespace jaxpool {
 
@@ -29,6 +29,7 @@ const RegionWidth kRegionWidths[] = {
     bytes16::RegionLoopsFor,
     scalar::RegionLoopsFor,
 };
+void Transpose(const Lines& lines) { JAXPOOL_WIDTH::Transpose(lines); }
 const LinkLoops& WidestLinkLoops(Type type, int64_t length) {
   return JAXPOOL_WIDTH::LinkLoopsFor(type, length);
 }

@@ -33,14 +33,6 @@ class Tile {
   }
 
  private:
-  // The target rows that share a vector.
-  struct Lanes {
-    int64_t count;
-    int64_t first_row, row_step;
-    bool divide;  // false if every divisor is 1
-    double divisors[kMostLanes];
-  };
-
   // The distance between the pixels that the width's taps read.
   int64_t PixelStep() const {
     if (t_.method == Method::kDirect) return t_.channels;
@@ -84,70 +76,50 @@ class Tile {
   // A transposed tile has all the channels, since there are fewer of them than lanes.
   void RunTransposed(Range rows) {
     const Loops& loops = dispatch_.widest();
-    const int64_t pitch = RoundUp(source_.line(), lanes_);
-    ScratchBuffer lines(loops, lanes_ * pitch);                   // [lane][column][channel]
-    const ScratchBuffer vectors(loops, lanes_ * pitch);           // [column][channel][lane]
-    const ScratchBuffer pooled(loops, columns_.size() * pixel_);  // the same, of target columns
+    const int64_t made = columns_.size() * t_.channels, pitch = std::max(source_.line(), made);
+    ScratchBuffer lines(loops, lanes_ * pitch);          // [lane][column][channel]
+    const ScratchBuffer vectors(loops, lanes_ * pitch);  // [column][channel][lane]
+    const ScratchBuffer pooled(loops, lanes_ * made);    // the same, of target columns
     // Lanes that no row fills are computed and dropped: keep them defined.
     lines.Clear();
-    Lanes lanes;
-    std::fill_n(lanes.divisors, lanes_, 1);
-    const int64_t rows_at_once = lanes_ / t_.samples;
-    for (int64_t row = rows.begin; row < rows.end; row += rows_at_once) {
-      if (t_.samples > 1) {
-        FoldSamples(row, lines, pitch, lanes);
-      } else {
-        FoldRows({row, std::min(row + rows_at_once, rows.end)}, lines, pitch, lanes);
+    int64_t starts[kMostLanes];
+    for (int64_t lane = 0; lane < lanes_; ++lane) starts[lane] = lane * pitch;
+    const auto transpose = [&](Scratch lanes, int64_t length, bool back) {
+      for (int64_t plane = 0, bytes = loops.lane_bytes; plane < loops.planes; ++plane) {
+        const auto of = [&](Scratch s) { return s.Plane<char>(plane * bytes); };
+        Transpose({of(lines), of(lanes), starts, lanes_, length, bytes, back});
       }
-      loops.transpose(lines, pitch, vectors);
-      FoldWidth(lanes, vectors, pooled);
-      Write(lanes, pooled, rows_at_once * target_row_);
+    };
+    std::vector<double> divisors(lanes_, 1);
+    const Tap copy{0, 0, 0, 1, 1, false};
+    for (int64_t row = rows.begin; row < rows.end; row += lanes_) {
+      const int64_t count = std::min(lanes_, rows.end - row);
+      bool divides = false;
+      for (int64_t lane = 0; lane < count; ++lane) {
+        source_.Seek(row + lane);
+        source_.Fold(lines, starts[lane]);
+        divides |= (divisors[lane] = source_.divisor()) != 1;
+      }
+      transpose(vectors, source_.line(), false);
+      FoldWidth(divides ? divisors.data() : nullptr, vectors, pooled);
+      transpose(pooled, made, true);
+      const int64_t to = row * target_row_ + columns_.begin * t_.channels;
+      Sweep sweep{{&copy, &copy + 1}, 0, to, made, count, pitch, target_row_};
+      sweep.from_scratch = lines, sweep.to_ahead = lanes_ * target_row_;
+      dispatch_.Run(kScratchToTarget, sweep);
     }
   }
 
-  // Each lane gets one of `rows`.
-  void FoldRows(Range rows, Scratch lines, int64_t pitch, Lanes& lanes) {
-    lanes.count = rows.size(), lanes.first_row = rows.begin, lanes.row_step = 1;
-    lanes.divide = false;
-    for (int64_t lane = 0; lane < lanes.count; ++lane) {
-      source_.Seek(rows.begin + lane);
-      source_.Fold(lines, lane * pitch);
-      lanes.divisors[lane] = source_.divisor();
-      lanes.divide |= source_.divisor() != 1;
-    }
-  }
-
-  // Each lane gets the same row of another sample.
-  void FoldSamples(int64_t row, Scratch lines, int64_t pitch, Lanes& lanes) {
-    source_.Seek(row);
-    const int64_t rows_per_sample = t_.depth.targets() * t_.height.targets();
-    lanes.count = std::min(lanes_, t_.batch - source_.first_sample());
-    lanes.first_row = source_.first_sample() * rows_per_sample + row % rows_per_sample;
-    lanes.row_step = rows_per_sample;
-    lanes.divide = source_.divisor() != 1;
-    if (lanes.divide) std::fill_n(lanes.divisors, lanes.count, source_.divisor());
-    source_.FoldSamples(lanes.count, lines, pitch);
-  }
-
-  void FoldWidth(const Lanes& lanes, Scratch vectors, Scratch pooled) const {
+  void FoldWidth(const double* lane_divisors, Scratch vectors, Scratch pooled) const {
     for (const auto& run : runs_.runs) {
       Sweep sweep{runs_.TapsOf(run), 0, (run.target - columns_.begin) * pixel_, pixel_};
       sweep.count = run.count;
       sweep.from_step = t_.width.source_step() * pixel_;
       sweep.to_step = t_.width.target_step() * pixel_;
       sweep.from_scratch = vectors, sweep.to_scratch = pooled;
-      sweep.divisor = run.divisor;
-      sweep.lane_divisors = lanes.divide ? lanes.divisors : nullptr;
+      sweep.divisor = run.divisor, sweep.lane_divisors = lane_divisors;
       dispatch_.Run(kScratchToScratch, sweep);
     }
-  }
-
-  void Write(const Lanes& lanes, Scratch pooled, int64_t ahead) const {
-    LaneRows rows;
-    rows.lanes = lanes_, rows.count = lanes.count, rows.length = columns_.size() * t_.channels;
-    rows.to = lanes.first_row * target_row_ + columns_.begin * t_.channels;
-    rows.to_step = lanes.row_step * target_row_, rows.to_ahead = ahead;
-    dispatch_.ForLength(rows.length).write_lane_rows(dispatch_.operands(), pooled, rows);
   }
 
   const Dispatch& dispatch_;
@@ -160,12 +132,8 @@ class Tile {
 
 }  // namespace
 
-Job WindowJob(const Operands& operands, const Windows& windows) {
-  const Dispatch dispatch(operands);
-  for (const auto method : {AxisByAxisJob, FlatRowsJob}) {
-    if (std::optional<Job> job = method(dispatch, windows)) return *std::move(job);
-  }
-  const Tiling tiling(operands, windows, dispatch.widest());
+Job TilesJob(const Dispatch& dispatch, const Windows& windows) {
+  const Tiling tiling(dispatch.operands(), windows, dispatch.widest());
   return {tiling.tasks(), [dispatch, tiling](Range tasks) {
             while (tasks.size() > 0) {
               const Tiling::Piece piece = tiling.Take(tasks);

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "groups.h"
+#include "shuffles.h"
 #include "slide.h"
 #include "sweep.h"
-#include "transpose.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
@@ -35,11 +35,9 @@ constexpr Loops WindowLoops() {
   SetSweeps<Fold, Between, Between, kSide>(loops, kScratchToScratch);
   SetSweeps<Fold, Between, To, kSide>(loops, kScratchToTarget);
   if constexpr (kLanes<A> > 1) {
-    loops.transpose = TransposeLines<IntLike<A>, Fold::kPlanes>;
     loops.deal = Deal<IntLike<A>, Fold::kPlanes>;
     loops.interleave = Interleave<IntLike<A>, Fold::kPlanes>;
   }
-  loops.write_lane_rows = WriteLaneRows<Fold, To>;
   if constexpr (Fold::kSlides) loops.slide = RunSlide<Fold>;
   return loops;
 }
