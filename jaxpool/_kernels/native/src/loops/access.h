@@ -9,6 +9,7 @@ namespace jaxpool::JAXPOOL_WIDTH {
 
 // Unrolled loops promise the compiler that any winners they read or write are bytes.
 struct Access {
+  static constexpr bool kHasCodes = false;
   INLINE bool HasWideWinners() const { return false; }
 };
 
@@ -17,6 +18,7 @@ struct InScratch : Access {
   using A = typename Fold::Lane;
   using I = IntLike<A>;
   static constexpr int N = kLanes<A>;
+  static constexpr bool kHasCodes = Fold::kPlanes > 1;
 
   INLINE InScratch(const Operands&, Scratch scratch)
       : values(scratch.Plane<A>(0)), codes(scratch.Plane<I>(Fold::kPlanes - 1)) {}

@@ -106,12 +106,16 @@ struct Max {
     return {Splat<A, kLanes<A>>(lowest), Code{} - 1};
   }
 
-  // The value first, as if there were no NaN: adding the operands up finds one at little cost.
+  // As if there were no NaN: adding the operands up finds one at little cost.
   // `taps` and `list` are the same taps; the second is for functions that are not unrolled.
   template <class Read, class Taps, class List>
   INLINE static void Reduce(Slots<A>& best, const Read& read, const Taps& taps, const List& list) {
     read.Ahead(taps[0]);
-    EACH_SLOT(best[slot] = {read(taps[0], slot).value, Code{} - 1});
+    // Elements come in the order of their codes, so only a larger one takes the lead. Partial
+    // results do not, and are read again to find the least code.
+    constexpr bool kInOrder = kWinner && !decltype(read.from)::kHasCodes;
+    EACH_SLOT(best[slot] = {read(taps[0], slot).value,
+                            Code{} + (kInOrder ? CodeOf(taps[0]) : IntLike<A>{-1})});
     Value probe[2] = {};
     if constexpr (kFloat) {
       probe[0] = best[0].value + best[1].value, probe[1] = best[2].value + best[3].value;
@@ -120,6 +124,10 @@ struct Max {
       read.Ahead(tap);
       Value next[kSlots];
       EACH_SLOT(next[slot] = read(tap, slot).value);
+      if constexpr (kInOrder) {
+        EACH_SLOT(best[slot].code =
+                      next[slot] > best[slot].value ? Code{} + CodeOf(tap) : best[slot].code);
+      }
       EACH_SLOT(best[slot].value = Larger(next[slot], best[slot].value));
       if constexpr (kFloat) probe[0] += next[0] + next[1], probe[1] += next[2] + next[3];
     });
@@ -131,7 +139,7 @@ struct Max {
         return;
       }
     }
-    if constexpr (kWinner) {
+    if constexpr (kWinner && !kInOrder) {
       const auto find_winner = [&](const Tap& tap) INLINE_LAMBDA {
         EACH_SLOT({
           const State<A> next = read(tap, slot);
