@@ -68,7 +68,7 @@ def moments(weights=(0, 1, 0, 1), elements=(), slopes=(), **changes):
         "ddof": 0.0,
         "eps": 0.0,
     }
-    own |= {"power": 0, "uneven": False}
+    own |= {"power": 0, "by_weights": False}
     operands = X, np.float32(weights), np.float32(elements), np.uint8(slopes)
     return windows("moments", **{"operands": operands} | own | changes)
 
@@ -132,6 +132,7 @@ SEGMENT_WINNERS = {"handler": "segments_winners", "step": "extreme_and_winner", 
         (moments, {"results": [(48, "uint8")], "gradient": "slopes"}, "has no slopes"),
         (moments, {"results": [(40, "uint8")], "gradient": "slopes", "moment": "var"}, "result"),
         (moments, {"gradient": "parts", "moment": "var"}, "result"),
+        (moments, {"weights": [], "by_weights": True}, "no weights"),
         (moments, {"power": 8}, "power is out of range"),
         (moments, {"elements": X}, "gradient's operands"),
         (moments, {"moment": "skew"}, "unknown moment"),

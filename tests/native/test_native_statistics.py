@@ -1,12 +1,14 @@
 """The native medians and moments, over several tiles and in every way that windows are folded."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 from support import filter_oracle
 from support.conformance import assert_same, random_values
 
-from jaxpool import global_pool, sequence_pool, window_pool
+from jaxpool import gem_pool, global_pool, sequence_pool, window_pool
 
 pytestmark = pytest.mark.usefixtures("native")
 sliding = np.lib.stride_tricks.sliding_window_view
@@ -34,6 +36,47 @@ def test_beside_the_oracle(geometry, mode, given):
         x = np.where(present, x, np.nan)
         options[given] = present if given == "mask" else np.float32(present * rng.random(shape))
     filter_oracle.check(mode, x, "native", empty=7, **options)
+
+
+@pytest.mark.parametrize("geometry", ["wide pixels", "long and wide"])
+@pytest.mark.parametrize(
+    ("mode", "given"), [("max", "mask"), ("std", "mask"), ("var", "weights"), ("mean", "weights")]
+)
+def test_channels_that_share_a_mask_or_weights(geometry, mode, given):
+    """These are read where they lie, by vectors that run from one pixel into the next."""
+    long = (1, 150, 515), {"window_shape": (70,), "strides": 70}
+    rng, (shape, options) = np.random.default_rng(0), GEOMETRIES.get(geometry, long)
+    present = rng.random((*shape[:-1], 1)) < 0.7
+    x = np.where(present, random_values(rng, shape), np.nan)
+    each = present if given == "mask" else np.float32(present * rng.random(present.shape))
+    padding = [(3, 3)] * (len(shape) - 2)
+    filter_oracle.check(mode, x, "native", empty=7, padding=padding, **options, **{given: each})
+
+
+@pytest.mark.parametrize("p", range(1, 8))
+def test_the_roots_of_generalised_means(p):
+    sizes = np.geomspace(1e-30, 1e38, 200)
+    x = np.float32(np.random.default_rng(0).random((1, 5, 200)) * sizes)
+    found = gem_pool(x, p, eps=1e-35, implementation="native")
+    np.testing.assert_allclose(found, (np.float64(x) ** p).mean(1) ** (1 / p), 1e-6)
+
+
+@pytest.mark.parametrize("window", [3, 40])
+@pytest.mark.parametrize("mode", ["std", "var"])
+def test_the_gradient_of_elements_that_differ_in_their_last_bits(mode, window):
+    rng = np.random.default_rng(0)
+    x = np.float32(1.7e9 + 128 * rng.integers(0, 3, 300))
+    x[100:200], x[250], cotangent = 1.7e9, 1e30, np.float32(rng.random(301 - window))
+    pool = functools.partial(window_pool, mode=mode, window_shape=window, axes=0)
+    (found,) = jax.vjp(functools.partial(pool, implementation="native"), x)[1](cotangent)
+
+    values = sliding(np.float64(x), window)
+    centred, std = values - values.mean(1, keepdims=True), values.std(1)
+    slope = 2 if mode == "var" else 1 / np.where(std == 0, np.inf, std)
+    terms = centred * (cotangent * slope / window)[:, None]
+    expected = np.bincount(sliding(np.arange(300), window).ravel(), terms.ravel())
+    np.testing.assert_allclose(found, expected, 1e-5, atol=1e-5)
+    assert not found[140:160].any()
 
 
 def test_a_long_median_with_odd_values_is_numpys():

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxpool._core import ordering
 from jaxpool._core.geometry import Axis
@@ -22,6 +22,8 @@ from jaxpool._kernels.windows.median import WindowMedians, mean_of
 from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.problem import Windows
 
+_FEWEST_SHARING = 8  # as in src/handlers/windows.h
+
 
 def call(step: Step, problem: Windows, data: Array, *rest: Array) -> Any:
     attributes = _attributes(problem, calls.input_shape(step, problem, data))
@@ -32,17 +34,26 @@ def masked(step: Step, problem: Windows, *operands: Array) -> Results:
     return with_mask(step, functools.partial(call, step))(problem, *operands)
 
 
+def _as_read(weights: Array, problem: Windows, x: Array) -> Array:
+    """The C++ reads a mask or weights for each element, or for each pixel of many channels."""
+    after, weights = x.ndim + _active(problem)[-1].position + 1, lax.broadcast_to_rank(weights, x.ndim)
+    channels, apart = math.prod(x.shape[after:]), math.prod(weights.shape[after:])
+    is_shared = apart == 1 and channels >= _FEWEST_SHARING
+    shape = x.shape[:after] + weights.shape[after:] if is_shared else x.shape
+    return jnp.broadcast_to(weights if weights.dtype == bool else weights.astype(x.dtype), shape)
+
+
 def _call_moments(
     problem: WindowMoments, gradient: str, result: jax.ShapeDtypeStruct, source: Array,
     x: Array, weights: Array | None, slopes: Array | None = None, power: int = 0,
 ) -> Array:  # fmt: skip
     none, kernels = jnp.zeros(0, x.dtype), library.load()
-    each = none if weights is None else jnp.broadcast_to(weights.astype(x.dtype), x.shape)
+    each = none if weights is None else _as_read(weights, problem, x)
     backward = (none, none.astype(np.uint8)) if slopes is None else (x, slopes)
     return jax.ffi.ffi_call(kernels.target("moments"), result)(
         source, each, *backward, digest=kernels.digest, moment=problem.name, gradient=gradient,
         ddof=np.float64(problem.ddof), eps=np.float64(problem.eps), power=np.int64(power),
-        uneven=np.bool_(weights is not None and weights.dtype != bool),
+        by_weights=np.bool_(isinstance(problem, VarianceSlopes) and problem.by),
         **_attributes(problem, x.shape),
     )  # fmt: skip
 
@@ -64,11 +75,12 @@ def variance_and_parts(problem: WindowMoments, x: Array, weights: Array | None) 
 def gradient_of_variance(
     _: Step, problem: VarianceSlopes, cotangent: Array, x: Array, weights: Array | None = None
 ) -> Array:
-    three_doubles = jax.ShapeDtypeStruct((24, *cotangent.shape), np.uint8)
-    slopes = _call_moments(problem, "slopes", three_doubles, x, x, weights)
-    by, result = ("elements", "weights")[problem.by], jax.ShapeDtypeStruct(x.shape, x.dtype)
+    planes = 2 if weights is None or weights.dtype == bool else 3
+    doubles = jax.ShapeDtypeStruct((8 * planes, *cotangent.shape), np.uint8)
+    slopes = _call_moments(problem, "slopes", doubles, x, x, weights)
+    result = jax.ShapeDtypeStruct(x.shape, x.dtype)
     x = guarded(x, weights) if weights is not None and problem.by else x
-    return _call_moments(problem, by, result, cotangent, x, weights, slopes)
+    return _call_moments(problem, "of_slopes", result, cotangent, x, weights, slopes)
 
 
 def medians(_: Step, problem: WindowMedians, x: Array, present: Array, *counts: Array) -> Results:
@@ -90,9 +102,13 @@ def rank(problem: Windows) -> int:
     return len(_span(problem))
 
 
+def _active(problem: Windows) -> list[Axis]:
+    return [axis for axis in problem.axes if not axis.is_identity] or [problem.axes[-1]]
+
+
 def _span(problem: Windows) -> list[Axis | slice]:
     """The axes that do something, and the runs of other axes between them."""
-    active = [axis for axis in problem.axes if not axis.is_identity] or [problem.axes[-1]]
+    active = _active(problem)
     span: list[Axis | slice] = [active[0]]
     for before, axis in itertools.pairwise(active):
         if axis.position > before.position + 1:

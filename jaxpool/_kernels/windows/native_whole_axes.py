@@ -46,7 +46,7 @@ def _flat(problem: Windows, x: Array) -> Array:
 
 
 def moments(_: Step, problem: WindowMoments, x: Array, weights: Array | None = None) -> Results:
-    each = None if weights is None else _flat(problem, jnp.broadcast_to(weights, x.shape))
+    each = None if weights is None else _flat(problem, spanning(weights, problem, weights.dtype))
     found = windows.variance_and_parts(flattened(problem), _flat(problem, x), each)
     return tuple(found.reshape(-1, *problem.pooled_shape(x.shape)))
 
@@ -56,7 +56,7 @@ def power_sums(run: Run, step: Step, problem: PowerSums, x: Array, mask: Array) 
     means = WindowMoments(
         axes=flattened(problem).axes, dtype=x.dtype, name="mean", eps=problem.floor
     )
-    weights = None if mask.size == 1 else _flat(problem, jnp.broadcast_to(mask, x.shape))
+    weights = None if mask.size == 1 else _flat(problem, spanning(mask, problem, bool))
     mean = windows.moments(step, means, _flat(problem, x), weights, problem.p or 0)
     mean = mean.reshape(problem.pooled_shape(x.shape))
     count = problem.area if weights is None else problem.sum(run, spanning(mask, problem, x.dtype))

@@ -13,6 +13,14 @@ enum class Mode { kMax, kMin, kSum, kMean, kSqrt, kFirst, kLast };
 constexpr bool Selects(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
 enum class Boundary { kNone, kWrap, kReflect, kSymmetric, kEdge };
 
+// Bytes or float32. Each serves `sharing` elements in a row: one, or at least a vector of them.
+struct Weights {
+  const void* data;  // or null
+  bool is_mask;
+  int64_t sharing;
+  uint64_t reciprocal;  // of that, times 2^64 and rounded up
+};
+
 // What a window's sum of float32 gives in its place.
 //
 // A variance's gradient takes two jobs. The first writes each window's slopes. The second adds up
@@ -20,15 +28,21 @@ enum class Boundary { kNone, kWrap, kReflect, kSymmetric, kEdge };
 // Whole axes need only kParts: planes of the result, the mean, its rounding error and the mass.
 struct Moment {
   enum Name { kNone, kMean, kVariance, kDeviation } name;
-  enum Gradient { kNoGradient, kParts, kSlopes, kByElements, kByWeights } gradient;
-  const float *elements, *weights;  // `weights` has one for each element, or is null
-  bool is_uneven;                   // the weights are more than a mask
+  enum Gradient { kNoGradient, kParts, kSlopes, kOfSlopes } gradient;
+  bool by_weights;  // a gradient is by those, and not by the elements
+  const float* elements;
+  Weights weights;
   double ddof, eps;
   int64_t power;  // if not 0, a mean is the generalised one, of elements that are at least `eps`
-  // Three planes of `results` numbers: the result's derivative by the sum of squares about the
-  // mean, the mean, and the variance.
+  // Planes of `results` numbers: the result's derivative by the sum of squares about the mean, the
+  // mean, and if it is centred the variance.
   const double* slopes;
   int64_t results;
+
+  // Whether a gradient's sums need a centre. Without weights they do not: unless a window's
+  // elements are equal, they differ by far more than a float64 rounds.
+  bool is_centred() const { return weights.data && !weights.is_mask; }
+  int64_t slope_planes() const { return 2 + is_centred(); }
 };
 
 struct Operands {

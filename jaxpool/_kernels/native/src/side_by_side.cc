@@ -25,14 +25,17 @@ void ForEachArray(Operands& o, const Windows& w, const Loops& loops, Visit visit
   const int64_t input = w.depth.size * w.height.size * w.width.size * w.channels;
   const int64_t pooled = w.depth.out * w.height.out * w.width.out * w.channels;
   const bool back = o.backward(), to_slopes = o.moment.gradient == Moment::kSlopes;
-  const int64_t planes = to_slopes ? 3 : o.moment.gradient == Moment::kParts ? 4 : 1;
+  const int64_t planes = to_slopes                             ? o.moment.slope_planes()
+                         : o.moment.gradient == Moment::kParts ? 4
+                                                               : 1;
   visit(o.source, Form{1, back ? pooled : input, loops.source_bytes, false});
   visit(o.target, Form{planes, back ? input : pooled, to_slopes ? 8 : loops.target_bytes, true});
   if (o.winner) visit(o.winner, Form{1, pooled, o.winner_bytes, !back});
-  if (o.moment.weights) visit(o.moment.weights, Form{1, input, 4, false});
+  Weights& weights = o.moment.weights;
+  if (weights.data) visit(weights.data, Form{1, input, weights.is_mask ? 1 : 4, false});
   if (!back || o.moment.name == Moment::kNone) return;
   visit(o.moment.elements, Form{1, input, 4, false});
-  visit(o.moment.slopes, Form{3, pooled, 8, false});
+  visit(o.moment.slopes, Form{o.moment.slope_planes(), pooled, 8, false});
 }
 
 // Lays the examples out as `sets` of `abreast`. Lanes that are left over repeat the last example.

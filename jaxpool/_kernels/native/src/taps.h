@@ -69,13 +69,14 @@ class AxisTaps {
   bool scatters() const { return a_.dilation > 1 || a_.boundary == Boundary::kWrap; }
 
   void Append(int64_t target, Taps& taps) const {
-    taps.reserve(kUsualTaps);
+    taps.reserve(std::max<size_t>(kUsualTaps, most_taps()));
     const auto add = [&](int64_t source, int64_t tap) {
-      const double weight = Coefficient(tap) / (backward_ ? Count(source) : 1);
       const bool fresh =
           backward_ ? tap == 0 : a_.adaptive || tap * a_.dilation + a_.stride >= extent();
-      taps.push_back({source, static_cast<int32_t>(tap << a_.shift), static_cast<int32_t>(a_.field),
-                      weight, static_cast<float>(weight), fresh});
+      // Field by field: a whole tap would be read back from the stack before its parts had landed.
+      Tap& own = taps.emplace_back();
+      own.offset = source, own.code = tap << a_.shift, own.field = a_.field, own.fresh = fresh;
+      own.SetWeight(backward_ ? Coefficient(tap) / Count(source) : Coefficient(tap));
     };
     if (!backward_) {
       const Range inside = TapsInside(target);
@@ -163,12 +164,12 @@ class AxisTaps {
 
 // Every pairing of an outer tap with an inner one, in row-major order.
 inline void AppendProduct(const Taps& outer, TapRange inner, Taps& pairs) {
-  pairs.reserve(kUsualTaps);
+  pairs.reserve(std::max(kUsualTaps, outer.size() * inner.size()));
   for (const Tap& a : outer) {
     for (const Tap* b = inner.first; b != inner.last; ++b) {
-      const double weight = a.weight * b->weight;
-      pairs.push_back({a.offset + b->offset, a.code | b->code, a.field | b->field, weight,
-                       static_cast<float>(weight), a.fresh && b->fresh});
+      Tap& pair = pairs.emplace_back(*b);
+      pair.offset += a.offset, pair.code |= a.code, pair.field |= a.field, pair.fresh &= a.fresh;
+      pair.SetWeight(a.weight * b->weight);
     }
   }
 }

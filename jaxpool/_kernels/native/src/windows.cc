@@ -33,6 +33,8 @@ class Tile {
   }
 
  private:
+  static constexpr int64_t kChunkTaps = 32, kWidePixel = 512;
+
   // The distance between the pixels that the width's taps read.
   int64_t PixelStep() const {
     if (t_.method == Method::kDirect) return t_.channels;
@@ -44,8 +46,31 @@ class Tile {
       source_.Seek(row);
       for (const auto& run : runs_.runs) {
         Sweep sweep = IntoTarget(row, run, source_.TapsOf(run), source_.start());
-        dispatch_.Run(kSourceToTarget, sweep);
+        const bool is_long = sweep.taps.size() > 2 * kChunkTaps && sweep.length >= kWidePixel;
+        const bool overlaps = run.count > 1 && sweep.taps.size() > 2 * t_.width.source_step();
+        is_long && !overlaps ? RunInChunks(sweep) : dispatch_.Run(kSourceToTarget, sweep);
       }
+    }
+  }
+
+  // Reading a little of each of many wide pixels would fill the few cache sets that they share.
+  void RunInChunks(const Sweep& whole) const {
+    Taps chunks(CeilDiv(whole.taps.size(), kChunkTaps));
+    const ScratchBuffer partials(dispatch_.widest(), chunks.size() * whole.length);
+    for (int64_t window = 0; window < whole.count; ++window) {
+      for (int64_t chunk = 0, first = 0; first < whole.taps.size(); ++chunk, first += kChunkTaps) {
+        const Tap* const taps = whole.taps.first + first;
+        chunks[chunk] = {chunk * whole.length, 0, 0, 1, 1, false};
+        Sweep sweep{{taps, taps + std::min(kChunkTaps, whole.taps.size() - first)},
+                    whole.from + window * whole.from_step,
+                    chunks[chunk].offset,
+                    whole.length};
+        sweep.from_ahead = 64, sweep.to_scratch = partials;
+        dispatch_.Run(kSourceToScratch, sweep);
+      }
+      Sweep sweep{AllOf(chunks), 0, whole.to + window * whole.to_step, whole.length};
+      sweep.from_scratch = partials, sweep.divisor = whole.divisor;
+      dispatch_.Run(kScratchToTarget, sweep);
     }
   }
 

@@ -12,8 +12,8 @@ constexpr int64_t kLongestFilter = 64;
 // Of a window's extent or stride, over all axes. Up to here, a tile's offsets fit 32 bits.
 constexpr int64_t kWidestMedian = 1 << 20;
 
-constexpr int64_t kHighestPower = 7;  // of a float32, that a sum in float64 can hold
-constexpr int64_t kSlopeBytes = 3 * sizeof(double);
+constexpr int64_t kHighestPower = 7;   // of a float32, that a sum in float64 can hold
+constexpr int64_t kFewestSharing = 8;  // the float64s in the widest vector
 
 using Floats = ffi::Buffer<ffi::F32>;
 using Bytes = ffi::Buffer<ffi::U8>;
@@ -103,7 +103,7 @@ Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
 
 // Operands that a call does not use are empty. Slopes travel as bytes, since JAX may have no
 // float64.
-Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& weights,
+Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Buffer& weights,
                  const Floats& elements, const Bytes& slopes) {
   const Windows w = ReadWindows(attributes);
   Moment m{};
@@ -114,10 +114,9 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& wei
                                        {{"none", Moment::kNoGradient},
                                         {"parts", Moment::kParts},
                                         {"slopes", Moment::kSlopes},
-                                        {"elements", Moment::kByElements},
-                                        {"weights", Moment::kByWeights}});
+                                        {"of_slopes", Moment::kOfSlopes}});
   m.ddof = attributes.Real("ddof"), m.eps = attributes.Real("eps");
-  m.power = attributes.Integer("power"), m.is_uneven = attributes.Flag("uneven");
+  m.power = attributes.Integer("power"), m.by_weights = attributes.Flag("by_weights");
   Require(m.power >= 0 && m.power <= (m.name == Moment::kMean ? kHighestPower : 0),
           "the power is out of range");
   const bool backward = m.gradient > Moment::kSlopes, to_slopes = m.gradient == Moment::kSlopes;
@@ -127,15 +126,22 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Floats& wei
       input.element_type() == ffi::F32 && pooled.element_type() == (to_slopes ? ffi::U8 : ffi::F32),
       "moments are of float32");
   Require(m.name != Moment::kMean || !m.gradient, "a mean has no slopes");
-  const int64_t each = to_slopes ? kSlopeBytes : m.gradient == Moment::kParts ? 4 : 1;
+  if (weights.element_count() > 0) {
+    const int64_t sharing = weights.element_count() == input.element_count() ? 1 : w.channels;
+    Require(weights.element_count() * sharing == input.element_count() &&
+                (sharing == 1 || sharing >= kFewestSharing),
+            "the weights have the wrong shape");
+    const bool is_mask = weights.element_type() == ffi::PRED;
+    Require(is_mask || weights.element_type() == ffi::F32, "moments are of float32");
+    m.weights = {weights.untyped_data(), is_mask, sharing, UINT64_MAX / sharing + 1};
+  }
+  Require(!m.by_weights || m.is_centred(), "there are no weights to take a gradient by");
+  const int64_t each = to_slopes ? 8 * m.slope_planes() : m.gradient == Moment::kParts ? 4 : 1;
   RequireViews(w, input.element_count(), pooled.element_count(), each);
   m.results = pooled.element_count() / each;
-  Require(weights.element_count() == 0 || weights.element_count() == input.element_count(),
-          "the weights have the wrong shape");
   Require(elements.element_count() == backward * input.element_count() &&
-              slopes.element_count() == backward * pooled.element_count() * kSlopeBytes,
+              slopes.element_count() == backward * pooled.element_count() * 8 * m.slope_planes(),
           "the gradient's operands have the wrong shape");
-  m.weights = weights.element_count() ? weights.typed_data() : nullptr;
   m.elements = elements.typed_data(), m.slopes = static_cast<double*>(slopes.untyped_data());
   Operands o{backward ? Step::kSpread : Step::kTotal, Mode::kSum, Type::kF32,
              arrays.source.untyped_data(), arrays.target.untyped_data()};
@@ -164,7 +170,7 @@ Job CheckMedians(Attributes& attributes, const Arrays& arrays) {
   return MedianJob(w, {keys, {part(0), part(1)}, {part(2), part(3)}});
 }
 
-ffi::Future FindMoments(ffi::ThreadPool pool, Attributes attributes, Buffer source, Floats weights,
+ffi::Future FindMoments(ffi::ThreadPool pool, Attributes attributes, Buffer source, Buffer weights,
                         Floats elements, Bytes slopes, Result<Buffer> target) {
   return Run(pool, CheckMoments, attributes, {source, *target}, weights, elements, slopes);
 }
@@ -200,7 +206,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_winners, FindWindowWinners,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_route, RouteWindows,
                               Bind().Arg<Buffer>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_moments, FindMoments,
-                              Bind().Arg<Floats>().Arg<Floats>().Arg<Bytes>().Ret<Buffer>());
+                              Bind().Arg<Buffer>().Arg<Floats>().Arg<Bytes>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_medians, FindMedians, Bind().Ret<Buffer>());
 
 #pragma GCC visibility pop

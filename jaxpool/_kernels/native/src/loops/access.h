@@ -11,6 +11,10 @@ namespace jaxpool::JAXPOOL_WIDTH {
 struct Access {
   static constexpr bool kHasCodes = false;
   INLINE bool HasWideWinners() const { return false; }
+  template <int>
+  INLINE void WillGet(int64_t) const {}
+  template <int>
+  INLINE void WillPut(int64_t) const {}
 };
 
 template <class Fold>
@@ -35,10 +39,6 @@ struct InScratch : Access {
   INLINE void PutAll(int64_t at, const Slots<A>& states) const {
     EACH_SLOT(Put(at + slot * N, states[slot]));
   }
-  template <int>
-  INLINE void WillGet(int64_t) const {}
-  template <int>
-  INLINE void WillPut(int64_t) const {}
 
   A* values;
   I* codes;
@@ -48,10 +48,11 @@ struct InScratch : Access {
 template <class T, class A>
 struct Source : Access {
   using Element = T;
+  static constexpr int N = kLanes<A>;
 
   INLINE Source(const Operands& o, Scratch) : source(static_cast<const T*>(o.source)) {}
 
-  INLINE State<A> Get(int64_t at) const { return {Load<A, kLanes<A>>(source + at)}; }
+  INLINE State<A> Get(int64_t at) const { return {Load<A, N>(source + at)}; }
   template <int kCount>
   INLINE void WillGet(int64_t at) const {
     Prefetch<kCount * sizeof(T), false>(source, at * sizeof(T));

@@ -81,8 +81,7 @@ struct Reader {
     return from.Get(tap.offset + at + lags[slot]);
   }
   INLINE void Ahead(const Tap& tap) const {
-    constexpr int N = sizeof(from.Get(0).value) / sizeof(from.Get(0).value[0]);
-    if (N > 1 && tap.fresh) from.template WillGet<kSlots * N>(tap.offset + at + ahead);
+    if (From::N > 1 && tap.fresh) from.template WillGet<kSlots * From::N>(tap.offset + at + ahead);
   }
   // For a function that is not inlined, which would otherwise keep this one out of registers.
   INLINE Reader Copy() const { return {from, at, ahead, {lags[0], lags[1], lags[2], lags[3]}}; }

@@ -16,8 +16,7 @@ INLINE Doubles ToDoubles(Floats values) {
 
 struct Running {
   INLINE void Start(Floats first, int32_t number) {
-    moments = Moments{};
-    moments.centre = ToDoubles(first - first == 0 ? first : Floats{});
+    moments = {Doubles{}, Doubles{}, Doubles{}, ToDoubles(first - first == 0 ? first : Floats{})};
     max = min = first, argmax = argmin = Numbers{} + number;
   }
 

@@ -11,13 +11,20 @@ namespace jaxpool::JAXPOOL_WIDTH {
 using Doubles = Vec<double, kLanes<double>>;
 
 struct Moments {
-  INLINE Moments(Doubles mass = Doubles{}, Doubles offsets = Doubles{}, Doubles squares = Doubles{},
+  // An array whose constructor does anything is filled by a loop, and so stays out of registers.
+  Moments() = default;
+  INLINE Moments(Doubles mass, Doubles offsets, Doubles squares = Doubles{},
                  Doubles centre = Doubles{})
       : mass(mass), offsets(offsets), squares(squares), centre(centre) {}
 
   INLINE void Add(Doubles element) {
     const Doubles offset = element - centre;
     offsets += offset, squares += offset * offset;
+  }
+
+  INLINE void Add(Doubles element, Doubles weight) {
+    const Doubles offset = element - centre, weighted = weight * offset;
+    mass += weight, offsets += weighted, squares += weighted * offset;
   }
 
   // Until something has been added, the centre is free to move.

@@ -6,7 +6,27 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-template <bool kVariance, bool kPowers = false>
+// The weights of some elements that follow one another.
+INLINE Doubles WeightsAt(const Weights& weights, int64_t at) {
+  constexpr int N = kLanes<double>;
+  const auto* const mask = static_cast<const uint8_t*>(weights.data);
+  const auto* const floats = static_cast<const float*>(weights.data);
+  if (weights.sharing == 1) {
+    if (weights.is_mask) return Load<int64_t, N>(mask + at) == 0 ? Doubles{} : Doubles{} + 1;
+    return Load<double, N>(floats + at);
+  }
+  const auto of = [&](int64_t pixel) {
+    return Splat<double, N>(weights.is_mask ? mask[pixel] : floats[pixel]);
+  };
+  const auto pixel = static_cast<int64_t>(static_cast<__uint128_t>(at) * weights.reciprocal >> 64);
+  const int64_t left = (pixel + 1) * weights.sharing - at;
+  if (left >= N) return of(pixel);
+  constexpr int64_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
+  return Read<Vec<int64_t, N>>(kNumbers) < left ? of(pixel) : of(pixel + 1);
+}
+
+constexpr int kAnyPower = -1;
+template <bool kVariance, bool kWeighted, int kPower = 0>
 struct MomentSource;
 
 // A mean needs no centre, and so only the first two parts of the state.
@@ -16,7 +36,7 @@ struct MomentFold {
   static constexpr bool kDivides = false, kSlides = true;
   static constexpr int kPlanes = kVariance ? 4 : 2, kFewestUnrolledTaps = 1;
 
-  INLINE static Moments OfNoTaps() { return {}; }
+  INLINE static Moments OfNoTaps() { return {Doubles{}, Doubles{}}; }
 
   INLINE static Moments Join(Moments total, const Moments& part, int64_t = 0) {
     if constexpr (!kVariance) return {total.mass + part.mass, total.offsets + part.offsets};
@@ -27,35 +47,47 @@ struct MomentFold {
   template <class From>
   INLINE static void Reduce(Moments (&states)[kSlots], const Reader<From>& read, TapRange taps,
                             TapRange) {
-    if constexpr (std::is_same_v<From, MomentSource<true>> && !kUneven) {
-      if (!read.from.weights) return AddUnweighted(states, read, taps);
-    }
+    read.Ahead(taps[0]);
+    if constexpr (std::is_same_v<From, MomentSource<true, false>>)
+      return AddUnweighted(states, read, taps);
+    if constexpr (std::is_same_v<From, MomentSource<true, true>> && kUneven)
+      return AddWeighted(states, read, taps);
     // The registers hold only two states of a variance.
-    constexpr int kTogether = kVariance ? 2 : kSlots;
-    UNROLL for (int first = 0; first < kSlots; first += kTogether) {
-      Moments own[kTogether];
-      UNROLL for (int n = 0; n < kTogether; ++n) own[n] = read(taps[0], first + n);
+    constexpr int kRounds = kVariance ? 2 : 1;
+    UNROLL for (int round = 0; round < kRounds; ++round) {
+      EACH_SLOT(if (slot * kRounds / kSlots == round) states[slot] = read(taps[0], slot));
       ForRest(taps, [&](const Tap& tap) INLINE_LAMBDA {
-        if constexpr (std::is_same_v<From, MomentSource<kVariance, !kVariance>>) Ahead(read, tap);
-        UNROLL for (int n = 0; n < kTogether; ++n) own[n] = Join(own[n], read(tap, first + n));
+        if (round == 0) read.Ahead(tap);
+        EACH_SLOT(if (slot * kRounds / kSlots == round) states[slot] =
+                      Join(states[slot], read(tap, slot)));
       });
-      UNROLL for (int n = 0; n < kTogether; ++n) states[first + n] = own[n];
     }
   }
 
-  // The taps of whole axes lie too far apart for the processor to guess.
+  // About their own mean, as a float32, which is each of them if they are equal.
   template <class Read>
-  INLINE static void Ahead(const Read& read, const Tap& tap) {
-    const int64_t bytes = (tap.offset + read.at + 32) * sizeof(float);
-    Prefetch<1, false>(read.from.source, bytes);
-    if (read.from.weights) Prefetch<1, false>(read.from.weights, bytes);
+  INLINE static void AddWeighted(Moments (&states)[kSlots], const Read& read, TapRange taps) {
+    constexpr int N = kLanes<double>;
+    Doubles hefts[kSlots] = {}, totals[kSlots] = {};
+    for (const Tap* tap = taps.first; tap != taps.last; ++tap) {
+      read.Ahead(*tap);
+      EACH_SLOT(const Moments one = read(*tap, slot);
+                const Doubles heft = Larger(one.mass, -one.mass);
+                hefts[slot] += heft, totals[slot] += heft * one.centre);
+    }
+    EACH_SLOT(float mean[N];
+              Store<N>(mean, totals[slot] / Larger(hefts[slot], Doubles{} + 0x1p-500));
+              states[slot] = {Doubles{}, Doubles{}, Doubles{}, Load<double, N>(mean)});
+    for (const Tap* tap = taps.first; tap != taps.last; ++tap) {
+      EACH_SLOT(const Moments one = read(*tap, slot); states[slot].Add(one.centre, one.mass));
+    }
   }
 
   template <class Read>
   INLINE static void AddUnweighted(Moments (&states)[kSlots], const Read& read, TapRange taps) {
     EACH_SLOT(states[slot] = read(taps[0], slot));
     ForRest(taps, [&](const Tap& tap) INLINE_LAMBDA {
-      Ahead(read, tap);
+      read.Ahead(tap);
       EACH_SLOT(states[slot].Add(read(tap, slot).centre));
     });
     EACH_SLOT(states[slot].mass = Doubles{} + static_cast<double>(taps.size()));
@@ -70,8 +102,6 @@ struct PutsMoments : Access {
   INLINE void PutAll(int64_t at, const Moments (&states)[kSlots]) const {
     EACH_SLOT(static_cast<const Own*>(this)->Put(at + slot * N, states[slot]));
   }
-  template <int>
-  INLINE void WillPut(int64_t) const {}
 };
 
 template <bool kVariance, bool kUneven>
@@ -96,22 +126,18 @@ struct InScratch<MomentFold<kVariance, kUneven>>
   Scratch scratch;
 };
 
-template <bool kVariance, bool kPowers>
-struct MomentSource : Access {
-  using Element = float;
-  static constexpr int N = kLanes<double>;
-
+template <bool kVariance, bool kWeighted, int kPower>
+struct MomentSource : Source<float, double> {
   INLINE MomentSource(const Operands& o, Scratch)
-      : source(static_cast<const float*>(o.source)),
-        weights(o.moment.weights),
-        power(o.moment.power),
-        floor(o.moment.eps) {}
+      : Source(o, {}), weights(o.moment.weights), any_power(o.moment.power), floor(o.moment.eps) {}
 
   // An element of weight 0 may hold anything.
   INLINE Moments Get(int64_t at) const {
     Doubles mass = Splat<double, N>(1), element = Load<double, N>(source + at);
-    if (weights) mass = Load<double, N>(weights + at), element = mass == 0 ? Doubles{} : element;
-    if constexpr (kPowers) {
+    if (kWeighted && weights.data)
+      mass = WeightsAt(weights, at), element = mass == 0 ? Doubles{} : element;
+    if constexpr (kPower != 0) {
+      const int64_t power = kPower == kAnyPower ? any_power : kPower;
       const Doubles base = Larger(Doubles{} + floor, element), square = base * base;
       element = power & 1 ? base : Doubles{} + 1;
       if (power & 2) element *= square;
@@ -120,10 +146,23 @@ struct MomentSource : Access {
     return kVariance ? Moments{mass, Doubles{}, Doubles{}, element} : Moments{mass, mass * element};
   }
 
-  const float *source, *weights;
-  int64_t power;
+  Weights weights;
+  int64_t any_power;
   double floor;
 };
+
+// To more digits than a float32 has: Newton's method, from dividing the exponent's bits.
+INLINE Doubles Root(Doubles value, int64_t power) {
+  using Bits = Vec<int64_t, kLanes<double>>;
+  const auto one = (Bits)(Doubles{} + 1);
+  Doubles root = (Doubles)((((Bits)value - one) >> 16) * (65536 / power) + one);
+  for (int round = 0; round < 5; ++round) {
+    Doubles lower = root;
+    for (int64_t factors = 2; factors < power; ++factors) lower *= root;
+    root += (value / lower - root) * (1.0 / power);
+  }
+  return (value > 0) & (value - value == 0) ? root : value;
+}
 
 // A window with no more mass than `ddof` gets a finite number, which the caller replaces.
 template <bool kVariance>
@@ -136,11 +175,9 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
   INLINE void Put(int64_t at, const Moments& state) const {
     const Doubles share = 1 / (state.mass == 0 ? Splat<double, N>(1) : state.mass);
     if constexpr (!kVariance) {
-      Doubles mean = state.offsets * share;
-      for (int lane = 0; wanted.power && lane < N; ++lane) {
-        mean[lane] = __builtin_pow(mean[lane], 1.0 / wanted.power);
-      }
-      return Store<N>(static_cast<float*>(target) + at, mean);
+      const Doubles mean = state.offsets * share;
+      return Store<N>(static_cast<float*>(target) + at,
+                      wanted.power > 1 ? Root(mean, wanted.power) : mean);
     }
     Doubles freedom = share;
     if (wanted.ddof)
@@ -160,9 +197,11 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
       return Store<N>(results + 3 * wanted.results, state.mass);
     }
     double* const slopes = static_cast<double*>(target) + at;
-    Store<N>(slopes, root ? (result == 0 ? Doubles{} : freedom / (2 * result)) : freedom);
+    const Doubles slope = root ? (result == 0 ? Doubles{} : freedom / (2 * result)) : freedom;
+    // Equal elements have no gradient, where sums that cancel would leave their rounding.
+    Store<N>(slopes, wanted.is_centred() ? slope : variance == 0 ? Doubles{} : slope);
     Store<N>(slopes + wanted.results, state.centre + offset);
-    Store<N>(slopes + 2 * wanted.results, variance);
+    if (wanted.is_centred()) Store<N>(slopes + 2 * wanted.results, variance);
   }
 
   void* target;
@@ -171,22 +210,18 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
 
 // Backward, each window is an element at its mean, whose weight is its cotangent times its slope.
 // Sums about an element's own value are then its gradients.
-struct SlopeSource : Access {
-  using Element = float;
-  static constexpr int N = kLanes<double>;
-
+template <bool kCentred>
+struct SlopeSource : Source<float, double> {
   INLINE SlopeSource(const Operands& o, Scratch)
-      : cotangent(static_cast<const float*>(o.source)),
-        slopes(o.moment.slopes),
-        results(o.moment.results) {}
+      : Source(o, {}), slopes(o.moment.slopes), results(o.moment.results) {}
 
   INLINE Moments Get(int64_t at) const {
     const auto plane = [&](int number) { return Load<double, N>(slopes + number * results + at); };
-    const Doubles mass = Load<double, N>(cotangent + at) * plane(0);
+    const Doubles mass = Load<double, N>(source + at) * plane(0);
+    if constexpr (!kCentred) return {mass, mass * plane(1)};
     return {mass, Doubles{}, -mass * plane(2), plane(1)};
   }
 
-  const float* cotangent;
   const double* slopes;
   int64_t results;
 };
@@ -200,10 +235,10 @@ struct GradientTarget : PutsMoments<GradientTarget> {
   INLINE void Put(int64_t at, const Moments& windows) const {
     const Doubles distance = Load<double, N>(wanted.elements + at) - windows.centre;
     const Doubles first = distance * windows.mass - windows.offsets;
-    if (wanted.gradient == Moment::kByWeights) {
+    if (wanted.by_weights) {
       return Store<N>(target + at, windows.squares + distance * (first - windows.offsets));
     }
-    const Doubles weight = wanted.weights ? Load<double, N>(wanted.weights + at) : Doubles{} + 1;
+    const Doubles weight = wanted.weights.data ? WeightsAt(wanted.weights, at) : Doubles{} + 1;
     Store<N>(target + at, weight == 0 ? Doubles{} : 2 * weight * first);
   }
 
@@ -211,20 +246,26 @@ struct GradientTarget : PutsMoments<GradientTarget> {
   Moment wanted;
 };
 
+template <class Fold, class From, class To>
+constexpr Loops kLoopsOf = WindowLoops<Fold, From, To>();
+
 inline const Loops& MomentLoops(const Operands& o) {
   using Mean = MomentFold<false>;
   using Variance = MomentFold<true>;
   using Uneven = MomentFold<true, true>;
-  static constexpr Loops kMean = WindowLoops<Mean, MomentSource<false>, MomentTarget<false>>();
-  static constexpr Loops kVariance =
-      WindowLoops<Variance, MomentSource<true>, MomentTarget<true>>();
-  static constexpr Loops kWeighted = WindowLoops<Uneven, MomentSource<true>, MomentTarget<true>>();
-  static constexpr Loops kGradient = WindowLoops<Uneven, SlopeSource, GradientTarget>();
-  static constexpr Loops kPowerMean =
-      WindowLoops<Mean, MomentSource<false, true>, MomentTarget<false>>();
-  if (o.moment.power) return kPowerMean;
-  if (o.moment.name == Moment::kMean) return kMean;
-  return o.backward() ? kGradient : o.moment.is_uneven ? kWeighted : kVariance;
+  const Moment& m = o.moment;
+  if (o.backward() && m.is_centred()) return kLoopsOf<Uneven, SlopeSource<true>, GradientTarget>;
+  if (o.backward()) return kLoopsOf<Mean, SlopeSource<false>, GradientTarget>;
+  if constexpr (kSpecialised) {
+    const bool is_usual = m.power == 3 && !m.weights.data;
+    if (is_usual) return kLoopsOf<Mean, MomentSource<false, false, 3>, MomentTarget<false>>;
+  }
+  if (m.power) return kLoopsOf<Mean, MomentSource<false, true, kAnyPower>, MomentTarget<false>>;
+  if (m.name == Moment::kMean)
+    return kLoopsOf<Mean, MomentSource<false, true>, MomentTarget<false>>;
+  if (!m.weights.data) return kLoopsOf<Variance, MomentSource<true, false>, MomentTarget<true>>;
+  if (m.weights.is_mask) return kLoopsOf<Variance, MomentSource<true, true>, MomentTarget<true>>;
+  return kLoopsOf<Uneven, MomentSource<true, true>, MomentTarget<true>>;
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH
