@@ -32,9 +32,11 @@ const Loops& NoLoops(const Operands&) {
   return loops;
 }
 
-const Width kWidths[] = {{CountingLoops, CountingLoops}, {NoLoops, NoLoops}};
-void Transpose(const Lines& lines) { JAXPOOL_WIDTH::Transpose(lines); }
-bool ShouldScatter(const Links&, bool) { return false; }
+namespace JAXPOOL_WIDTH {
+void Transpose(const Lines&);
+}
+const Width kWidths[] = {{CountingLoops, CountingLoops, Transpose}, {NoLoops, NoLoops}};
+bool ShouldScatter(const Links&) { return false; }
 Job ScatterJob(const Links&, const Operands&) { return {}; }
 
 Axis Along(int64_t size, int64_t window = 1, int64_t stride = 1) {

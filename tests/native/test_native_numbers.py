@@ -44,6 +44,28 @@ def test_a_long_group_of_scattered_rows():
     assert_accurate(means, [x[0::2].mean(0, np.float64), x[1::2].mean(0, np.float64)])
 
 
+@pytest.mark.parametrize("period", [16, 17, 16 * 89])
+def test_scattered_ids_that_repeat(period):
+    """Only a sample of the rows is counted, and no period may hide a group from it."""
+    ids = np.arange(4 * 10**6, dtype=np.int32) % period
+    x = values(0.1, (len(ids), 1))
+    means = jaxpool.segment_pool(x, ids, period, "mean", implementation="native")
+    assert_accurate(means, np.float32(0.1))
+
+
+@pytest.mark.parametrize("features", [1, 3, 8, 19])
+@pytest.mark.parametrize("mode", ["max", "min"])
+def test_narrow_rows_that_are_read_many_at_a_time(mode, features):
+    """The groups begin and end at all places among those, and are full of ties."""
+    offsets = np.cumsum([3, *range(33, 70), 700], dtype=np.int32)
+    x = np.float32(np.random.default_rng(0).integers(1, 30, (offsets[-1], features)))
+    x[offsets[5:8] - 1], x[offsets[9] + 20 :: 400] = 99 if mode == "max" else 0.5, np.nan
+    found = jaxpool.ragged_pool(x, offsets, mode, return_indices=True, implementation="native")
+    groups = np.split(x, offsets)[1:-1]
+    assert_same(found[0], [getattr(own, mode)(0) for own in groups])
+    assert_same(found[1] - offsets[:-1, None], [getattr(own, f"arg{mode}")(0) for own in groups])
+
+
 @pytest.mark.parametrize("rows", [17, 256, 257, 272, 4096, 4097, 65537])
 @pytest.mark.parametrize("features", [1, 19])
 def test_every_row_counts_once_however_the_tree_of_sums_ends(rows, features):

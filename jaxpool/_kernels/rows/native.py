@@ -14,6 +14,7 @@ from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.rows.problem import RowProblem, Rows
+from jaxpool._kernels.rows.reference import ReferenceRows
 from jaxpool._kernels.rows.summary import RESULTS, RowSummary
 
 
@@ -95,7 +96,7 @@ def _needs_no_shift(logits: Array) -> Array:
 def softmax(_: Step, problem: Rows, x: Array, ids: Array) -> tuple[Array, Array]:
     # Rows stay flat, since XLA does not vectorise along a short last axis.
     def of_rows(pooled: Array) -> Array:
-        return cast(Array, plain(Step.SPREAD, problem, pooled, ids)).ravel()
+        return cast(Array, ReferenceRows().kernel(Step.SPREAD)(problem, pooled, ids)).ravel()
 
     def shifted(logits: Array) -> Array:
         maxima = dataclasses.replace(problem, mode=Reduction.MAX)

@@ -1,7 +1,6 @@
 // Keeps long sums accurate: a running total is moved into a wider type every so often.
 #pragma once
 
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -11,38 +10,47 @@ namespace jaxpool {
 
 class Carries {
  public:
-  Carries(const Links& links, void* target)
-      : is_double_(links.type == Type::kF64), features_(links.features()), target_(target) {}
+  // For some `rows` of the target.
+  Carries(const Links& links, void* target, Range rows)
+      : is_double_(links.type == Type::kF64),
+        features_(links.features()),
+        target_(target),
+        rows_(rows) {}
 
   void Take(int64_t row) { is_double_ ? Take<double>(doubles_, row) : Take<float>(floats_, row); }
   // Adds everything back.
   void Settle() { is_double_ ? Settle<double>(doubles_) : Settle<float>(floats_); }
 
  private:
-  template <class Wide>
-  using Totals = std::unordered_map<int64_t, std::vector<Wide>>;
-
   template <class A, class Wide>
-  void Take(Totals<Wide>& totals, int64_t row) {
+  void Take(std::vector<Wide>& totals, int64_t row) {
+    places_.resize(rows_.size(), -1);
+    int32_t& place = places_[row - rows_.begin];
+    if (place < 0) {
+      place = taken_.size(), taken_.push_back(row);
+      totals.resize(totals.size() + features_);
+    }
     A* const running = static_cast<A*>(target_) + row * features_;
-    auto& total = totals.try_emplace(row, features_).first->second;
+    Wide* const total = &totals[place * features_];
     for (int64_t at = 0; at < features_; ++at) total[at] += std::exchange(running[at], 0);
   }
 
   template <class A, class Wide>
-  void Settle(Totals<Wide>& totals) {
-    for (const auto& [row, total] : totals) {
-      A* const running = static_cast<A*>(target_) + row * features_;
-      for (int64_t at = 0; at < features_; ++at) running[at] += total[at];
+  void Settle(const std::vector<Wide>& totals) {
+    const Wide* total = totals.data();
+    for (const int64_t row : taken_) {
+      for (int64_t at = 0; at < features_; ++at)
+        static_cast<A*>(target_)[row * features_ + at] += *total++;
     }
-    totals.clear();
   }
 
   bool is_double_;
   int64_t features_;
   void* target_;
-  Totals<double> floats_;
-  Totals<long double> doubles_;
+  Range rows_;
+  std::vector<int32_t> places_, taken_;  // each row's place among the totals, and the reverse
+  std::vector<double> floats_;
+  std::vector<long double> doubles_;
 };
 
 }  // namespace jaxpool

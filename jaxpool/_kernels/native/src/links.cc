@@ -56,11 +56,11 @@ Job FoldJob(const Links& given, void* target) {
     const Job job = ScatterJob(links, operands);
     return {job.tasks, [job, ids](Range tasks) { job.run(tasks); }};
   }
-  const auto fold = WidestLinkLoops(links.type, links.width).fold;
+  const auto fold = Widest(&Width::link_loops, links.type, links.width).fold;
   const int64_t bytes = links.to.rows * links.features() * LaneBytes(links.type);
   return ByTargetRow(links, [ids, fold, target, bytes](int64_t at, const Links& example,
                                                        const LinkList& list, Range rows) {
-    Carries carries(example, Advanced(target, at * bytes));
+    Carries carries(example, Advanced(target, at * bytes), rows);
     fold(example, list, rows, Advanced(target, at * bytes), carries);
     carries.Settle();
   });
@@ -69,7 +69,7 @@ Job FoldJob(const Links& given, void* target) {
 Job DotJob(const Links& given, const void* pooled, void* dots) {
   Links links = given;
   const auto ids = UseIds(links, links.to);
-  const auto dot = WidestLinkLoops(links.type, links.width).dot;
+  const auto dot = Widest(&Width::link_loops, links.type, links.width).dot;
   return InStretches(links, links.count, [ids, links, dot, pooled, dots](int64_t at, Range own) {
     const int64_t bytes = at * links.heads * LaneBytes(links.type);
     dot(Example(links, at), own, Advanced(pooled, bytes * links.to.rows * links.width),
@@ -78,7 +78,7 @@ Job DotJob(const Links& given, const void* pooled, void* dots) {
 }
 
 Job SummaryJob(const Links& links, const Summary& all) {
-  const auto summarise = WidestLinkLoops(links.type, links.features()).summarise;
+  const auto summarise = Widest(&Width::link_loops, links.type, links.features()).summarise;
   return ByTargetRow(links, [=](int64_t at, const Links& example, LinkList list, Range rows) {
     Summary own = all;
     const int64_t bytes = 4 * at * example.to.rows * example.features();

@@ -2,7 +2,7 @@
 // boundary between their handlers, their plans and their inner loops.
 #pragma once
 
-#include "problems.h"
+#include "widths.h"
 
 namespace jaxpool {
 
@@ -46,7 +46,7 @@ Job DotJob(const Links&, const void* pooled, void* dots);
 Job SummaryJob(const Links&, const Summary&);
 
 // Rows in no order go straight to their groups, where that is quicker than sorting them.
-bool ShouldScatter(const Links&, bool backward = false);
+bool ShouldScatter(const Links&);
 Job ScatterJob(const Links&, const Operands&);
 
 struct Link {
@@ -76,38 +76,23 @@ constexpr int kChunkLinks = 16;
 class Carries;
 void Carry(Carries&, int64_t row);
 
-// An example's arrays, for the loops that visit links in their own order.
+// An example's arrays, for the loop that visits links in their own order.
 struct Scatter {
   Range links;
   void* target;
-  int32_t *counts, *winners;  // `winners` may be null, and for a sum `counts` too
-  uint8_t* ticks;             // in its place: they wrap round when a carry is due
-  Carries* carries;
+  int32_t *counts, *winners;  // either may be null; an extreme counts only up to 1
 };
 constexpr int kCarryAfter = 64;  // additions
 
 // The inner loops, for one type. Each takes `Links` of one example.
 struct LinkLoops {
+  int64_t lanes;
   void (*fold)(const Links&, const LinkList&, Range rows, void* target, Carries&);
   void (*dot)(const Links&, Range links, const void* pooled, void* dots);
   // Not for float64. `state` has kSummaryBytes for each feature, and for 16 more.
   void (*summarise)(const Links&, const LinkList&, Range rows, const Summary&, void* state);
-  // These are for float32 and float64.
-  void (*scatter)(const Links&, Mode, const Scatter&);
-  void (*gather)(const Links&, const Scatter&);  // its transpose, without weights
+  void (*scatter)(const Links&, Mode, const Scatter&);  // for float32 and float64
 };
-constexpr int kSummaryBytes = 64;
-
-// The widest loops whose vectors fit in `length` elements.
-const LinkLoops& WidestLinkLoops(Type, int64_t length);
-
-#define JAXPOOL_DECLARE_LINK_LOOPS(width)              \
-  namespace width {                                    \
-  const LinkLoops& LinkLoopsFor(Type, int64_t length); \
-  }
-JAXPOOL_DECLARE_LINK_LOOPS(bytes64)
-JAXPOOL_DECLARE_LINK_LOOPS(bytes32)
-JAXPOOL_DECLARE_LINK_LOOPS(bytes16)
-JAXPOOL_DECLARE_LINK_LOOPS(scalar)
+constexpr int kSummaryBytes = 96;
 
 }  // namespace jaxpool

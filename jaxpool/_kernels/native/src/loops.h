@@ -2,7 +2,7 @@
 // for each type and instruction set.
 #pragma once
 
-#include "problems.h"
+#include "widths.h"
 
 namespace jaxpool {
 
@@ -29,13 +29,14 @@ struct RowTaps {
   int64_t size() const { return places.end - places.begin; }
   Tap operator[](int64_t index) const { return At(places.begin + index); }
   Tap At(int64_t place) const {
-    const int64_t row = order ? order[place] : place + shift;
+    const int64_t row = order ? order[place] : place * rows + shift;
     return {start + row * features, static_cast<int32_t>(row), -1, 1, 1, true};
   }
 
   Range places;
   const int32_t* order;
   int64_t shift, start, features;
+  int64_t rows = 1;  // that each place stands for, and that are read as one
 };
 
 // Partial results between passes. Each part of a fold's state has a plane of numbers as wide as a
@@ -81,7 +82,6 @@ struct Lines {
   bool are_written;              // otherwise the copy is
 };
 constexpr int kTransposedLines = 8;
-void Transpose(const Lines&);
 
 // The rows of all batches, listed group by group. Each batch ends with one more group, its padding.
 struct GroupList {
@@ -126,25 +126,5 @@ struct Loops {
   void (*run_groups)(const Operands&, const GroupTask&);
   void (*fold_chunk)(const Operands&, const RowTaps&, Scratch, int64_t to);
 };
-
-// loops/ is compiled into one of these namespaces for each width of vector.
-#define JAXPOOL_DECLARE_WIDTH(width)      \
-  namespace width {                       \
-  const Loops& MaxLoops(const Operands&); \
-  const Loops& SumLoops(const Operands&); \
-  void Transpose(const Lines&);           \
-  }
-JAXPOOL_DECLARE_WIDTH(bytes64)
-JAXPOOL_DECLARE_WIDTH(bytes32)
-JAXPOOL_DECLARE_WIDTH(bytes16)
-JAXPOOL_DECLARE_WIDTH(scalar)
-
-struct Width {
-  const Loops& (*max_loops)(const Operands&);  // for the steps that find extremes
-  const Loops& (*sum_loops)(const Operands&);  // for the others
-};
-// A library's widths, from its widest down to one lane. The narrower ones serve short stretches.
-extern const Width kWidths[];
-constexpr int kMostWidths = 4;
 
 }  // namespace jaxpool

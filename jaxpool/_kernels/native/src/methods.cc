@@ -9,20 +9,19 @@ namespace {
 // Whether vectors can lie along the rows as they are, so that few channels need no copy.
 bool RowsFillVectors(const Dispatch& dispatch, const Windows& w) {
   const Axis& a = w.width;
+  const Operands& o = dispatch.operands();
   const int64_t row = a.out * w.channels, lanes = dispatch.widest().lanes;
   if (a.stride == 1 && !a.adaptive && row >= 128) return true;
-  const bool is_lone = w.depth.is_identity() && w.height.is_identity();
-  if (is_lone && FoldsAcross(dispatch.widest(), a, w.channels))
-    return a.window * w.channels >= 16 * lanes;
+  if (w.depth.is_identity() && w.height.is_identity()) {
+    if (o.backward() && a.stride >= 128) return true;
+    if (FoldsAcross(dispatch.widest(), a, w.channels)) return a.window * w.channels >= 16 * lanes;
+  }
+  if (SuitsPasses(dispatch, w) && a.stride > 1) return false;
   // The other axes fold first, with full vectors. Here they leave little for the width.
   const bool shrinks = w.depth.size * w.height.size >= 16 * w.depth.out * w.height.out;
-  if (shrinks && !dispatch.operands().backward() && !SuitsPasses(dispatch, w) &&
-      a.size * w.channels >= 32)
-    return true;
+  if (shrinks && !o.backward() && a.size * w.channels >= 32) return true;
   // Flat rows compute their padding too, which costs a moment more than a copy does.
-  const bool is_moment = dispatch.operands().moment.name != Moment::kNone;
-  return !is_moment && row >= lanes && SuitsFlatRows(dispatch, w) &&
-         (a.stride == 1 || !SuitsPasses(dispatch, w));
+  return o.moment.name == Moment::kNone && row >= lanes && SuitsFlatRows(dispatch, w);
 }
 
 bool SuitsSideBySide(const Dispatch& dispatch, const Windows& w) {

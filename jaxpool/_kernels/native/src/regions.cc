@@ -7,12 +7,6 @@
 namespace jaxpool {
 namespace {
 
-const RegionLoops& ChooseLoops(Type type, int64_t channels) {
-  const RegionWidth* width = kRegionWidths;
-  while ((*width)(type).lanes > channels) ++width;
-  return (*width)(type);
-}
-
 // What one thread needs for a stretch of tasks. To the loops, each group of channels is a pixel.
 class RegionWorker {
  public:
@@ -20,7 +14,7 @@ class RegionWorker {
       : operands_(operands),
         regions_(regions),
         tiles_(tiles),
-        loops_(ChooseLoops(operands.type, regions.channels)),
+        loops_(Widest(&Width::region_loops, operands.type, regions.channels)),
         bins_(Volume(regions.bins)),
         pixel_bytes_(regions.channels * loops_.element_bytes) {}
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jobs.h"
+#include "widths.h"
 
 namespace jaxpool {
 
@@ -25,7 +26,7 @@ struct Regions {
 
   int64_t batch, images, boxes, channels;
   int64_t bins[kRegionAxes];
-  int64_t groups;  // 1, or one for each bin of a box
+  int64_t groups;            // 1, or one for each bin of a box
   bool slopes[kRegionAxes];  // a sample is the slope between its two pixels, not their blend
   int level_count;
   Level levels[kMostLevels];
@@ -71,18 +72,5 @@ struct RegionLoops {
                 void* tile);
   void (*write)(const void* tile, int64_t pixels, int64_t channels, void* map);
 };
-
-#define JAXPOOL_DECLARE_REGION_LOOPS(width) \
-  namespace width {                         \
-  const RegionLoops& RegionLoopsFor(Type);  \
-  }
-JAXPOOL_DECLARE_REGION_LOOPS(bytes64)
-JAXPOOL_DECLARE_REGION_LOOPS(bytes32)
-JAXPOOL_DECLARE_REGION_LOOPS(bytes16)
-JAXPOOL_DECLARE_REGION_LOOPS(scalar)
-
-// A library's widths, from its widest down to one lane.
-using RegionWidth = const RegionLoops& (*)(Type);
-extern const RegionWidth kRegionWidths[];
 
 }  // namespace jaxpool

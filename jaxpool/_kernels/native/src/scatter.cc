@@ -15,42 +15,41 @@ constexpr int64_t kLineBytes = 64, kCachedBytes = 768 << 10;
 
 int64_t RowBytes(const Links& links) { return links.features() * LaneBytes(links.type); }
 int64_t TaskLinks(const Links& links) {
-  return CeilDiv(16 << 10, CeilDiv(RowBytes(links), kLineBytes));
+  return CeilDiv(6 << 10, CeilDiv(RowBytes(links), kLineBytes));
 }
 
-template <class A>
-void DivideRows(void* data, const std::vector<int32_t>& counts, int64_t features, Mode mode) {
-  A* value = static_cast<A*>(data);
-  for (const int32_t count : counts) {
-    const A size = std::max(count, 1), divisor = mode == Mode::kSqrt ? std::sqrt(size) : size;
-    for (const A* end = value + features; value < end; ++value) *value /= divisor;
+int64_t PooledBytes(const Links& links) { return links.to.rows * RowBytes(links); }
+
+// Calls `visit` with `data` as the floats that it holds.
+template <class Visit>
+void AsLanes(const Links& links, void* data, Visit visit) {
+  links.type == Type::kF64 ? visit(static_cast<double*>(data)) : visit(static_cast<float*>(data));
+}
+
+// To count every addition would cost as much as to make it, so one link in kSampled stands for the
+// others. A hash picks it, which no pattern in the ids keeps time with.
+constexpr uint32_t kSampled = 16, kTick = 256 * kSampled / kCarryAfter, kGolden = 2654435761;
+uint32_t Sample(uint32_t first) {
+  return first + ((first * kGolden ^ first * kGolden >> 15) * kGolden >> 28);
+}
+
+void Add(const Links& links, Mode mode, Scatter own) {
+  const auto scatter = Widest(&Width::link_loops, links.type, links.width).scatter;
+  std::vector<uint8_t> ticks(Selects(mode) ? 0 : links.to.rows);  // they wrap when a carry is due
+  Carries carries(links, own.target, {0, links.to.rows});
+  // The loop takes a few vectors of each row at a time, so wide rows go one by one.
+  const int64_t together = RowBytes(links) > 4 * kLineBytes ? 1 : kCarryAfter;
+  for (int64_t first = own.links.begin, last = own.links.end; first < last; first += kCarryAfter) {
+    const int64_t end = std::min(first + kCarryAfter, last);
+    for (int64_t at = first; at < end; at += together) {
+      own.links = {at, std::min(at + together, end)}, scatter(links, mode, own);
+    }
+    for (int64_t at = first; !Selects(mode) && at + kSampled <= end; at += kSampled) {
+      const int32_t id = links.to.marks[Sample(at)];
+      if (IsRow(id, links.to.rows) && !(ticks[id] += kTick)) carries.Take(id);
+    }
   }
-}
-
-template <class A>
-void AddTo(void* totals, const void* more, int64_t count) {
-  for (int64_t at = 0; at < count; ++at)
-    static_cast<A*>(totals)[at] += static_cast<const A*>(more)[at];
-}
-
-bool Divides(Mode mode) { return mode == Mode::kMean || mode == Mode::kSqrt; }
-
-void Fill(const Links& links, void* data, Range rows, double value) {
-  const int64_t first = rows.begin * links.features(), count = rows.size() * links.features();
-  if (links.type == Type::kF64) {
-    std::fill_n(static_cast<double*>(data) + first, count, value);
-  } else {
-    std::fill_n(static_cast<float*>(data) + first, count, value);
-  }
-}
-
-void Divide(const Links& links, Mode mode, const std::vector<int32_t>& counts, void* data) {
-  const auto divide = links.type == Type::kF64 ? DivideRows<double> : DivideRows<float>;
-  if (Divides(mode)) divide(data, counts, links.features(), mode);
-}
-
-int64_t PooledBytes(const Links& links) {
-  return links.to.rows * links.features() * LaneBytes(links.type);
+  carries.Settle();
 }
 
 // An example's links are pooled in parts, whose number follows from the sizes alone. Whichever
@@ -63,76 +62,55 @@ class Parts {
     Part& part = parts_[at];
     if (at > 0) part.values.reset(new char[PooledBytes(links)]);
     void* const own = at > 0 ? part.values.get() : target;
-    if (Selects(mode)) {
-      Fill(links, own, {0, links.to.rows}, mode == Mode::kMax ? -INFINITY : INFINITY);
-    } else {
-      std::memset(own, 0, PooledBytes(links));
-    }
-    if (winners) std::fill_n(winners, links.to.rows * links.features(), -1);
-    // Counts would double the memory that a plain sum touches.
-    const bool is_plain =
-        mode == Mode::kSum && !links.weights && !links.from.marks && links.from.rows >= links.count;
-    is_plain ? part.ticks.resize(links.to.rows) : part.counts.resize(links.to.rows);
-    const int64_t count = parts_.size();
+    const int64_t results = links.to.rows * links.features(), count = parts_.size();
+    AsLanes(links, own, [&](auto* values) {
+      if (Selects(mode)) std::fill_n(values, results, mode == Mode::kMax ? -INFINITY : INFINITY);
+      if (!Selects(mode)) std::memset(values, 0, PooledBytes(links));
+    });
+    if (winners) std::fill_n(winners, results, -1);
+    if (mode != Mode::kSum) part.counts.resize(links.to.rows);
     const Range share{links.count * at / count, links.count * (at + 1) / count};
-    Add(links, mode, share, own, winners, part);
-    if (--left_ == 0) Merge(links, mode, target);
+    Add(links, mode, {share, own, mode == Mode::kSum ? nullptr : part.counts.data(), winners});
+    if (--left_ > 0) return;
+    AsLanes(links, target, [&](auto* values) { Merge(links, mode, values); });
+    parts_.clear();
   }
 
  private:
   struct Part {
     std::unique_ptr<char[]> values;
     std::vector<int32_t> counts;
-    std::vector<uint8_t> ticks;
   };
 
-  static void Add(const Links& links, Mode mode, Range own, void* target, int32_t* winners,
-                  Part& part) {
-    Carries carries(links, target);
-    WidestLinkLoops(links.type, links.width)
-        .scatter(links, mode,
-                 {own, target, part.counts.data(), winners, part.ticks.data(), &carries});
-    carries.Settle();
-  }
-
-  void Merge(const Links& links, Mode mode, void* target) {
-    const int64_t rows = links.to.rows;
-    for (size_t at = 1; at < parts_.size(); ++at) {
-      if (parts_[at].counts.empty()) {
-        (links.type == Type::kF64 ? AddTo<double> : AddTo<float>)(target, parts_[at].values.get(),
-                                                                  rows * links.features());
-        continue;
+  template <class A>
+  void Merge(const Links& links, Mode mode, A* target) {
+    const int64_t features = links.features(), results = links.to.rows * features;
+    std::vector<int32_t>& counts = parts_[0].counts;
+    for (size_t part = 1; part < parts_.size(); ++part) {
+      const A* const more = reinterpret_cast<A*>(parts_[part].values.get());
+      for (int64_t at = 0; !Selects(mode) && at < results; ++at) target[at] += more[at];
+      for (int64_t at = 0; Selects(mode) && at < results; ++at) {
+        const A better =
+            mode == Mode::kMax ? std::max(target[at], more[at]) : std::min(target[at], more[at]);
+        target[at] = std::isnan(more[at]) ? more[at] : better;
       }
-      std::vector<int32_t>& ids = parts_[at].counts;
-      std::vector<int32_t> counts = parts_[0].counts;
-      for (int64_t row = 0; row < rows; ++row) {
-        counts[row] += ids[row], ids[row] = ids[row] ? row : -1;
-      }
-      const Links results{1,
-                          rows,
-                          1,
-                          links.features(),
-                          {rows, nullptr, false},
-                          {rows, ids.data(), false},
-                          links.type,
-                          parts_[at].values.get(),
-                          nullptr,
-                          nullptr};
-      Add(results, mode, {0, rows}, target, nullptr, parts_[0]);
-      parts_[0].counts = std::move(counts);
+      for (size_t row = 0; row < counts.size(); ++row) counts[row] += parts_[part].counts[row];
     }
-    Divide(links, mode, parts_[0].counts, target);
-    for (int64_t row = 0; Selects(mode) && row < rows; ++row) {
-      if (parts_[0].counts[row] == 0) Fill(links, target, {row, row + 1}, 0);
+    for (const int32_t count : counts) {
+      const A size = std::max(count, 1), divisor = mode == Mode::kSqrt ? std::sqrt(size) : size;
+      if (Selects(mode) && count == 0) std::fill_n(target, features, 0);
+      for (int64_t at = 0; !Selects(mode) && at < features; ++at) target[at] /= divisor;
+      target += features;
     }
-    parts_.clear();
   }
 
   std::vector<Part> parts_;
   std::atomic<int64_t> left_;
 };
 
-Job Forward(const Links& links, const Operands& o) {
+}  // namespace
+
+Job ScatterJob(const Links& links, const Operands& o) {
   const int64_t task_links = TaskLinks(links);
   // A part must be worth its own copy of the result.
   const int64_t worthwhile = links.count / std::max(4 * links.to.rows, 2 * task_links);
@@ -153,43 +131,19 @@ Job Forward(const Links& links, const Operands& o) {
   return {CeilDiv(all * size, task_links), run};
 }
 
-// The transpose of a sum. `source` has a row for each group.
-Job Backward(const Links& links, const Operands& o) {
-  const int64_t task_links = TaskLinks(links), per_example = CeilDiv(links.count, task_links);
-  const auto run = [=](Range tasks) {
-    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-      const int64_t at = task / per_example, begin = task % per_example * task_links;
-      Links example = links;
-      example.to.marks += at * links.count;
-      example.source = Advanced(o.source, at * PooledBytes(links));
-      Scatter own{};
-      own.links = {begin, std::min(begin + task_links, links.count)};
-      own.target = Advanced(o.target, at * links.count * RowBytes(links));
-      WidestLinkLoops(links.type, links.width).gather(example, own);
-    }
-  };
-  return {links.batch * per_example, run};
-}
-
-}  // namespace
-
-bool ShouldScatter(const Links& links, bool backward) {
+bool ShouldScatter(const Links& links) {
   if (links.heads > 1 || SourceBytes(links.type) < 4 || links.width == 0) return false;
   if (links.to.rows == 0 || links.from.rows == 0 || !links.to.marks || links.to.by_offsets)
     return false;
   // Wide rows are better read out of order than written so, unless the results stay in cache.
   const bool is_wide = RowBytes(links) > 2 * kLineBytes;
-  if (!backward && is_wide && PooledBytes(links) > kCachedBytes) return false;
+  if (is_wide && PooledBytes(links) > kCachedBytes) return false;
   // Even in order, such short rows cost less than a loop for each group does.
   if (RowBytes(links) <= 16) return true;
   for (int64_t at = 0; at < links.batch; ++at) {
     if (!InOrder(Example(links, at).to, links.count)) return true;
   }
   return false;
-}
-
-Job ScatterJob(const Links& links, const Operands& operands) {
-  return operands.backward() ? Backward(links, operands) : Forward(links, operands);
 }
 
 }  // namespace jaxpool

@@ -52,7 +52,8 @@ class LongGroups {
         tasks_(tasks),
         task_work_(task_work),
         rows_(segments.rows),
-        features_(segments.features) {}
+        features_(segments.features),
+        abreast_(Abreast(4 * dispatch.widest().lanes)) {}
 
   void Fold(int64_t group, RowTaps rows, int64_t to, double divisor) {
     Giants::Giant* const giant = giants_->Find(group);
@@ -75,18 +76,53 @@ class LongGroups {
  private:
   static constexpr int64_t kFanIn = 16;
 
+  int64_t Abreast(int64_t block, int64_t rows = 1) const {
+    return rows * features_ >= block || rows == kChunkRows ? rows : Abreast(block, 2 * rows);
+  }
+
   // Returns the partial results that the rows leave on the stack.
   TapRange Stack(RowTaps rows) {
     if (stack_.empty()) Allocate();
-    const auto fold_chunk = dispatch_.ForLength(features_).fold_chunk;
+    const auto one_by_one = [&] { return TapRange{stack_.data(), Push(rows, stack_.data())}; };
+    // The first of the rows that are read as one has a round number, so that the bits of a row's
+    // place among them complete its winner.
+    const Range all = rows.places;
+    const int64_t first = RoundUp(all.begin + rows.shift, abreast_);
+    const int64_t begin = first - rows.shift, count = (all.end - begin) / abreast_;
+    if (abreast_ == 1 || rows.order || count < 2) return one_by_one();
+    Tap* top = Push({{0, count}, nullptr, first, rows.start, features_, abreast_}, stack_.data());
+    Within({{stack_.data(), top}, 0, top->offset, abreast_ * features_});
+    Tap each[kChunkRows];
+    for (int at = 0; at < abreast_; ++at) each[at] = {top->offset + at * features_, at, 0, 1, 1};
+    Within({{each, each + abreast_}, 0, stack_[0].offset, features_});
+    // Of -0.0 and 0.0 the first must win, which only the rows' own order shows.
+    if (Selects(dispatch_.operands().mode) && HasZero(stack_[0].offset)) return one_by_one();
+    rows.places = {all.begin, begin}, top = Push(rows, &stack_[1]);
+    rows.places = {begin + count * abreast_, all.end};
+    return {stack_.data(), Push(rows, top)};
+  }
+
+  Tap* Push(RowTaps rows, Tap* top) {
+    const int64_t length = features_ * rows.rows;
+    const auto fold_chunk = dispatch_.ForLength(length).fold_chunk;
     const Range places = rows.places;
-    Tap* top = stack_.data();
     for (int64_t place = places.begin, chunks = 0; place < places.end; place += kChunkRows) {
-      for (int64_t n = chunks++; n > 0 && n % kFanIn == 0; n /= kFanIn) top = Merge(top);
+      for (int64_t n = chunks++; n > 0 && n % kFanIn == 0; n /= kFanIn) top = Merge(top, length);
       rows.places = {place, std::min(place + kChunkRows, places.end)};
       fold_chunk(dispatch_.operands(), rows, partials_, top++->offset);
     }
-    return {stack_.data(), top};
+    return top;
+  }
+
+  bool HasZero(int64_t at) const {
+    const auto in = [&](const auto* row) { return std::count(row + at, row + at + features_, 0); };
+    return dispatch_.widest().lane_bytes == 8 ? in(partials_.Plane<double>(0))
+                                              : in(partials_.Plane<float>(0));
+  }
+
+  void Within(Sweep sweep) const {
+    sweep.from_scratch = sweep.to_scratch = partials_;
+    dispatch_.Run(kScratchToScratch, sweep);
   }
 
   void Write(TapRange parts, Scratch from, int64_t to, double divisor) const {
@@ -99,17 +135,15 @@ class LongGroups {
   void Allocate() {
     int64_t slots = 2;
     for (int64_t size = kChunkRows; size < rows_; size *= kFanIn) slots += kFanIn - 1;
-    partials_ = ScratchBuffer(dispatch_.widest(), slots * features_);
+    partials_ = ScratchBuffer(dispatch_.widest(), slots * abreast_ * features_);
     stack_.resize(slots);
-    for (int64_t slot = 0; slot < slots; ++slot) stack_[slot] = {slot * features_, 0, 0, 1, 1};
+    for (int64_t at = 0; at < slots; ++at) stack_[at] = {at * abreast_ * features_, 0, 0, 1, 1};
   }
 
   // A sweep cannot work in place, so it writes to the free slot, which then changes places.
-  Tap* Merge(Tap* top) {
+  Tap* Merge(Tap* top, int64_t length) {
     Tap* const first = top - kFanIn;
-    Sweep sweep{{first, top}, 0, top->offset, features_};
-    sweep.from_scratch = sweep.to_scratch = partials_;
-    dispatch_.Run(kScratchToScratch, sweep);
+    Within({{first, top}, 0, top->offset, length});
     std::swap(*first, *top);
     return first + 1;
   }
@@ -118,6 +152,7 @@ class LongGroups {
   Giants* const giants_;
   const Range tasks_;
   const int64_t task_work_, rows_, features_;
+  const int64_t abreast_;  // how many rows in order are read as one
   ScratchBuffer partials_;
   std::vector<Tap> stack_;
 };
@@ -127,28 +162,19 @@ void FoldLongGroup(LongGroups& groups, int64_t group, RowTaps rows, int64_t to, 
 }
 
 Job SegmentJob(const Operands& operands, const Segments& segments) {
-  // Backward, no row of the source is read through these.
-  const Links links{segments.batch,
-                    segments.rows,
-                    1,
-                    segments.features,
-                    {segments.rows, nullptr, false},
-                    {segments.groups, segments.ids_or_offsets, segments.by_offsets},
-                    operands.type,
-                    operands.source,
-                    nullptr,
-                    nullptr};
+  Links links{segments.batch, segments.rows, 1, segments.features, {segments.rows}};
+  links.to = {segments.groups, segments.ids_or_offsets, segments.by_offsets};
+  links.type = operands.type, links.source = operands.source;
   const bool uses_all_rows = operands.mode != Mode::kFirst && operands.mode != Mode::kLast;
-  const bool may_scatter = operands.backward() ? operands.mode == Mode::kSum : uses_all_rows;
-  if (may_scatter && ShouldScatter(links, operands.backward())) return ScatterJob(links, operands);
+  const bool folds_all = uses_all_rows && !operands.backward();
+  if (folds_all && ShouldScatter(links)) return ScatterJob(links, operands);
   const Dispatch dispatch(operands);
   const auto groups = std::make_shared<const Groups>(segments);
   // With fewer rows in a task, a giant's pieces would take as much memory as its rows.
   const int64_t task_work =
       std::max(CeilDiv(kTaskBytes, segments.features * dispatch.widest().source_bytes), kChunkRows);
-  const bool has_giants = uses_all_rows && !operands.backward();
   const auto giants = std::make_shared<Giants>(dispatch.widest(), *groups, segments,
-                                               has_giants ? task_work : INT32_MAX);
+                                               folds_all ? task_work : INT32_MAX);
   const auto run = [=](Range tasks) {
     const Range work{tasks.begin * task_work, tasks.end * task_work};
     // Backward, tasks share any group's rows. Forward, only a giant's.

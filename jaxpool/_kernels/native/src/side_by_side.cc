@@ -50,8 +50,8 @@ void Pool(Operands o, const Windows& w, const Loops& loops, Range examples, int6
             std::min(examples.begin + set % sets * abreast + lane, examples.end - 1);
         starts[lane] = (set / sets * w.batch + example) * form.length;
       }
-      Transpose({array, copy + set * abreast * form.length * form.bytes, starts.data(), abreast,
-                 form.length, form.bytes, form.is_written});
+      kWidths[0].transpose({array, copy + set * abreast * form.length * form.bytes, starts.data(),
+                            abreast, form.length, form.bytes, form.is_written});
     }
   };
   std::vector<std::function<void()>> afterwards;

@@ -1,13 +1,23 @@
 // Lists the widths of loops that a library holds. Compiled with each library's own flags.
-#include "links.h"
-#include "loops.h"
-#include "loops/simd.h"
-#include "regions.h"
+#include "widths.h"
 
 namespace jaxpool {
 
-#define JAXPOOL_WIDTH_OF(width) {width::MaxLoops, width::SumLoops}
+#define JAXPOOL_DECLARE(width)             \
+  namespace width {                        \
+  const Loops& MaxLoops(const Operands&);  \
+  const Loops& SumLoops(const Operands&);  \
+  void Transpose(const Lines&);            \
+  const LinkLoops& LinkLoopsFor(Type);     \
+  const RegionLoops& RegionLoopsFor(Type); \
+  }
+JAXPOOL_DECLARE(bytes64)
+JAXPOOL_DECLARE(bytes32)
+JAXPOOL_DECLARE(bytes16)
+JAXPOOL_DECLARE(scalar)
 
+#define JAXPOOL_WIDTH_OF(w) \
+  {w::MaxLoops, w::SumLoops, w::Transpose, w::LinkLoopsFor, w::RegionLoopsFor}
 const Width kWidths[] = {
 #ifdef __AVX512F__
     JAXPOOL_WIDTH_OF(bytes64),
@@ -15,23 +25,6 @@ const Width kWidths[] = {
 #ifdef __AVX2__
     JAXPOOL_WIDTH_OF(bytes32),
 #endif
-    JAXPOOL_WIDTH_OF(bytes16),
-    JAXPOOL_WIDTH_OF(scalar),
-};
-
-const RegionWidth kRegionWidths[] = {
-#ifdef __AVX512F__
-    bytes64::RegionLoopsFor,
-#endif
-#ifdef __AVX2__
-    bytes32::RegionLoopsFor,
-#endif
-    bytes16::RegionLoopsFor,
-    scalar::RegionLoopsFor,
-};
-void Transpose(const Lines& lines) { JAXPOOL_WIDTH::Transpose(lines); }
-const LinkLoops& WidestLinkLoops(Type type, int64_t length) {
-  return JAXPOOL_WIDTH::LinkLoopsFor(type, length);
-}
+    JAXPOOL_WIDTH_OF(bytes16), JAXPOOL_WIDTH_OF(scalar)};
 
 }  // namespace jaxpool

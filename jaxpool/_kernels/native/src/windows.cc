@@ -112,7 +112,7 @@ class Tile {
     const auto transpose = [&](Scratch lanes, int64_t length, bool back) {
       for (int64_t plane = 0, bytes = loops.lane_bytes; plane < loops.planes; ++plane) {
         const auto of = [&](Scratch s) { return s.Plane<char>(plane * bytes); };
-        Transpose({of(lines), of(lanes), starts, lanes_, length, bytes, back});
+        kWidths[0].transpose({of(lines), of(lanes), starts, lanes_, length, bytes, back});
       }
     };
     std::vector<double> divisors(lanes_, 1);

@@ -42,7 +42,8 @@ INLINE void FoldRows(const From& from, const RowTaps& rows, const To& to, int64_
                      [[maybe_unused]] typename Fold::Lane divisor) {
   using A = typename Fold::Lane;
   constexpr int N = kLanes<A>, kBlock = kSlots * N;
-  const int64_t features = rows.features, last_block = std::max<int64_t>(features - kBlock, 0);
+  const int64_t features = rows.features * rows.rows,
+                last_block = std::max<int64_t>(features - kBlock, 0);
   const int64_t ahead =
       std::max<int64_t>(kAheadBytes / sizeof(typename From::Element), kChunkRows * features);
   Reader<From> read{from, 0, ahead, {}};

@@ -35,7 +35,7 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
           const int64_t own = chunk.numbers[link] * heads + head;
           const A weight = static_cast<const A*>(links.weights)[own];
           if (UNLIKELY(static_cast<const A*>(links.guards)[own] == 0)) {
-            EACH_OF(K, totals[k] += weight * Guarded(Load<A, N>(row + at[k]), LimitOf(A{0})));
+            EACH_OF(K, totals[k] += weight * Guarded(Load<A, N>(row + at[k])));
           } else {
             EACH_OF(K, totals[k] += weight * Load<A, N>(row + at[k]));
           }
@@ -125,7 +125,7 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
         WillRead<1>(source + at, next_from * features);
         if (next_to != to) WillRead<1>(others + at, next_to * features);
         const auto a = Load<A, N>(row + at), b = Load<A, N>(other + at);
-        return UNLIKELY(is_guarded) ? Guarded(a, LimitOf(A{0})) * Guarded(b, LimitOf(A{0})) : a * b;
+        return UNLIKELY(is_guarded) ? Guarded(a) * Guarded(b) : a * b;
       };
       Lanes<A> total{};
       int64_t at = head * width;

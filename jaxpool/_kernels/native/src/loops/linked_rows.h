@@ -1,8 +1,6 @@
 // What the loops over links share: blocks of vectors in a row, guards, and chunks of rows.
 #pragma once
 
-#include <limits>
-
 #include "../links.h"
 #include "simd.h"
 
@@ -17,7 +15,8 @@ using Lanes = Vec<A, kLanes<A>>;
 template <class T>
 constexpr bool kIsCommon = kSpecialised && std::is_same_v<T, float>;
 
-#define EACH_OF(count, ...) UNROLL for (int k = 0; k < (count); ++k) { __VA_ARGS__; }
+#define EACH_OF(count, ...) \
+  UNROLL for (int k = 0; k < (count); ++k) { __VA_ARGS__; }
 
 // Calls `run` with how many vectors of N lanes to take at a time from rows of `length`.
 template <int N, class Run>
@@ -27,17 +26,12 @@ INLINE void WithBlock(int64_t length, Run run) {
   run(std::integral_constant<int, 4>());
 }
 
-// The bits of the largest magnitude that a guard lets through. Its square is finite if it is 0.
-template <class A>
-INLINE IntLike<A> LimitOf(A guard) {
+// What a guard of 0 lets through: values whose square is finite.
+template <class V>
+INLINE V Guarded(V values) {
+  using A = std::decay_t<decltype(values[0])>;
   constexpr A kModerate = sizeof(A) == 4 ? 0x1p63 : 0x1p511;
-  return guard == 0 ? Read<IntLike<A>>(&kModerate) - 1 : std::numeric_limits<IntLike<A>>::max();
-}
-
-template <class V, class Bits>
-INLINE V Guarded(V values, Bits limit) {
-  using I = Vec<Bits, sizeof(V) / sizeof(Bits)>;
-  return ((I)values & std::numeric_limits<Bits>::max()) > limit ? V{} : values;
+  return (values < kModerate) & (values > -kModerate) ? values : V{};
 }
 
 // Whether a later value takes the lead: NaN beats any number, and ties do not.

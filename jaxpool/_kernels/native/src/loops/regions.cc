@@ -168,16 +168,8 @@ struct BoxLoops {
 }  // namespace
 
 const RegionLoops& RegionLoopsFor(Type type) {
-  switch (type) {
-    case Type::kF64:
-      return BoxLoops<double>::kTable;
-    case Type::kBF16:
-      return BoxLoops<BF16>::kTable;
-    case Type::kF16:
-      return BoxLoops<F16>::kTable;
-    default:
-      return BoxLoops<float>::kTable;
-  }
+  return ForFloat(
+      type, [](auto element) -> const RegionLoops& { return BoxLoops<decltype(element)>::kTable; });
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "../problems.h"
+
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
@@ -52,9 +54,22 @@ constexpr bool kSpecialised = true;
 enum class BF16 : uint16_t {};
 enum class F16 : uint16_t {};
 
+// Calls `choose` with a value of the float type that `type` names.
+template <class Choose>
+const auto& ForFloat(Type type, Choose choose) {
+  if (type == Type::kF64) return choose(double{});
+  if (type == Type::kBF16) return choose(BF16{});
+  return type == Type::kF16 ? choose(F16{}) : choose(float{});
+}
+
+// GCC keeps one lane of floats in memory. So all but bytes get a second, which is never loaded or
+// stored.
+constexpr bool kHasSpareLane = JAXPOOL_VECTOR_BYTES == 0;
+
 template <class T, int N>
 struct VecOf {
-  typedef T type __attribute__((vector_size(N * sizeof(T))));
+  typedef T type
+      __attribute__((vector_size((N == 1 && sizeof(T) > 1 ? 1 + kHasSpareLane : N) * sizeof(T))));
 };
 template <class T, int N>
 using Vec = typename VecOf<T, N>::type;
@@ -69,12 +84,17 @@ using IntLike = std::conditional_t<sizeof(T) == 8, int64_t,
 
 template <class V>
 INLINE V Read(const void* from) {
+  if constexpr (kHasSpareLane && !std::is_class_v<V> && !std::is_scalar_v<V>) {
+    return V{Read<std::decay_t<decltype(V{}[0])>>(from)};
+  }
   V value;
   std::memcpy(&value, from, sizeof value);
   return value;
 }
 template <class V>
 INLINE void Write(void* to, V value) {
+  if constexpr (kHasSpareLane && !std::is_class_v<V> && !std::is_scalar_v<V>)
+    return Write(to, value[0]);
   std::memcpy(to, &value, sizeof value);
 }
 template <class T, int N>
@@ -116,7 +136,7 @@ INLINE V SquareRoot(V value) {
 #ifdef __aarch64__
   if constexpr (sizeof(V) == 16) return vsqrtq_f64(value);
 #endif
-  for (size_t lane = 0; lane < sizeof value / sizeof(double); ++lane) {
+  for (size_t lane = 0; lane < kLanes<double>; ++lane) {
     value[lane] = __builtin_sqrt(value[lane]);
   }
   return value;
@@ -152,7 +172,8 @@ INLINE bool HasNaN(V value) {
   if constexpr (sizeof(V) == 32) return _mm256_movemask_ps((__m256)odd);
 #endif
   auto any = odd[0];
-  UNROLL for (size_t lane = 1; lane < sizeof(V) / sizeof(any); ++lane) any |= odd[lane];
+  UNROLL for (size_t lane = 1; lane + kHasSpareLane < sizeof(V) / sizeof(any); ++lane) any |=
+      odd[lane];
   return any;
 }
 
@@ -179,7 +200,8 @@ INLINE Vec<A, N> Widen(const T* from) {
     return (V)_mm256_cvtepu8_epi64(_mm_cvtsi32_si128(Read<int32_t>(from)));
   }
 #endif
-  return __builtin_convertvector(Read<Vec<T, N>>(from), V);
+  if constexpr (N == 1) return V{static_cast<A>(Read<T>(from))};
+  if constexpr (N > 1) return __builtin_convertvector(Read<Vec<T, N>>(from), V);
 }
 
 // Keeps the low bits of each lane.
@@ -194,7 +216,8 @@ INLINE void Narrow(T* to, V lanes) {
     return Write(to, _mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
   }
 #endif
-  Write(to, __builtin_convertvector(lanes, Vec<T, N>));
+  if constexpr (N == 1) Write(to, static_cast<T>(lanes[0]));
+  if constexpr (N > 1) Write(to, __builtin_convertvector(lanes, Vec<T, N>));
 }
 
 template <int N, class V>
@@ -271,7 +294,7 @@ INLINE void Store(T* to, V value) {
     const U bits = (U)value, nearest_even = bits + 0x7FFF + (bits >> 16 & 1);
     const U rounded = kExact ? bits : value != value ? bits | 0x400000 : nearest_even;
     Narrow<N>(reinterpret_cast<uint16_t*>(to), rounded >> 16);
-  } else if constexpr (N * sizeof(T) == sizeof(V)) {
+  } else if constexpr (N * sizeof(T) == sizeof(V) && !kHasSpareLane) {
     // Unlike memcpy, a store of this type tells the compiler that no tap or pointer changes.
     typedef T Lanes __attribute__((vector_size(sizeof(V)), aligned(1)));
     *reinterpret_cast<Lanes*>(to) = (Lanes)value;

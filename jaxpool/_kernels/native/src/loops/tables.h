@@ -55,19 +55,4 @@ constexpr Loops WithBackwardGroups(Loops loops) {
   return loops;
 }
 
-// Calls `choose` with a value of the float type that `type` names.
-template <class Choose>
-const Loops& ForFloat(Type type, Choose choose) {
-  switch (type) {
-    case Type::kF64:
-      return choose(double{});
-    case Type::kBF16:
-      return choose(BF16{});
-    case Type::kF16:
-      return choose(F16{});
-    default:
-      return choose(float{});
-  }
-}
-
 }  // namespace jaxpool::JAXPOOL_WIDTH
