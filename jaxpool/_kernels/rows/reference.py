@@ -21,6 +21,14 @@ def row_numbers(problem: Rows, ndim: int) -> Array:
     return axiswise.positions(problem.rows, problem.position, ndim)
 
 
+def divided(problem: Rows, values: Array, grouping: Array) -> Array:
+    """One example's sums, as its mode wants them."""
+    if problem.mode is Reduction.SUM:
+        return values
+    count = jnp.maximum(membership.counts(problem, grouping), 1).astype(values.dtype)
+    return values / per_row(count if problem.mode is Reduction.MEAN else jnp.sqrt(count), values)
+
+
 class ReferenceRows:
     description = "`segment_sum` and its kin"
 
@@ -38,28 +46,20 @@ class ReferenceRows:
             wrap_negative_indices=False,
         )  # fmt: skip
 
-    def _divided(self, problem: Rows, values: Array, grouping: Array) -> Array:
-        if problem.mode is Reduction.SUM:
-            return values
-        count = jnp.maximum(membership.counts(problem, grouping), 1).astype(values.dtype)
-        return values / per_row(
-            count if problem.mode is Reduction.MEAN else jnp.sqrt(count), values
-        )
-
     def total(self, problem: Rows, x: Array, grouping: Array) -> Array:
         if problem.mode in (Reduction.FIRST, Reduction.LAST):
             rows = membership.end_rows(problem, grouping)
             taken = jnp.take(x, rows.clip(0), 0, mode="clip")
             return jnp.where(per_row(rows, x) < 0, jnp.zeros_like(taken), taken)
         total = self.sum(problem, x.astype(dtypes.accumulator(x.dtype)), grouping)
-        return self._divided(problem, total, grouping).astype(problem.result_dtype)
+        return divided(problem, total, grouping).astype(problem.result_dtype)
 
     def spread(self, problem: Rows, cotangent: Array, grouping: Array) -> Array:
         if problem.mode in (Reduction.FIRST, Reduction.LAST):
             winner = per_row(membership.end_rows(problem, grouping), cotangent)
             return self.route(problem, cotangent, winner, grouping)
         wide = cotangent.astype(dtypes.accumulator(problem.dtype))
-        shares = self._divided(problem, wide, grouping).astype(problem.dtype)
+        shares = divided(problem, wide, grouping).astype(problem.dtype)
         present = per_row(membership.present(problem, grouping), shares)
         return jnp.where(present, self.of_rows(problem, shares, grouping), 0)
 

@@ -18,12 +18,14 @@ from jaxpool._kernels.common.choice import (
     slower,
     xla,
 )
-from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.common.problem import OneKernel, Step
 from jaxpool._kernels.native.calls import FLOATS, Native
+from jaxpool._kernels.rows import lone_products
 from jaxpool._kernels.rows import native as cpp
 from jaxpool._kernels.rows.formulas import Formulas
 from jaxpool._kernels.rows.gathering import Gathering
 from jaxpool._kernels.rows.gpu import GpuRows
+from jaxpool._kernels.rows.groups import SUMS
 from jaxpool._kernels.rows.lone import LoneAsAnAxis, LoneGroup
 from jaxpool._kernels.rows.problem import RowProblem, Rows
 from jaxpool._kernels.rows.reference import ReferenceRows
@@ -55,7 +57,7 @@ def _is_a_look_up(r: Request[Rows]) -> bool:
     problem = r.problem
     # Offsets must first become ids, which pays only if several gradients then share one pass.
     has_ids = not problem.by_offsets or _is_lone(r) or problem.is_one_of_several
-    return r.step.is_backward and has_ids and not (problem.gathers or problem.is_incidental)
+    return r.step.is_backward and has_ids and not problem.gathers
 
 
 def _is_small_sequence(r: Request[Rows]) -> bool:
@@ -63,10 +65,24 @@ def _is_small_sequence(r: Request[Rows]) -> bool:
 
 
 def _is_narrow_sequence(r: Request[Rows]) -> bool:
-    most = 2 if not r.problem.by_offsets and r.step in _SELECTIONS else 1
-    if r.step is Step.SUMMARY:
+    """The C++ reads narrow rows many at a time only where no mask or weight tells them apart."""
+    if r.step is Step.SUMMARY or not _is_lone(r):
         return False
-    return _is_lone(r) and _features(r) <= (4 if r.problem.is_weighted else most)
+    if r.problem.by_offsets and not r.problem.is_weighted:
+        return _features(r) == 1 and r.problem.rows <= 256
+    return _features(r) <= 8
+
+
+def _is_a_product(r: Request[Rows]) -> bool:
+    """Whether this is a short sequence's sum, with a mask or a weight for each whole row."""
+    problem = r.problem
+    if not (r.is_for_one_cpu and r.step is Step.TOTAL and problem.mode in SUMS and _is_lone(r)):
+        return False
+    has_weights = math.prod(r.shapes[-1]) * _features(r) == math.prod(r.shapes[0])
+    is_uneven = has_weights if problem.is_weighted else not problem.by_offsets
+    is_float32 = problem.dtype.name in FLOATS and problem.dtype.itemsize <= 4
+    is_short = 16 < problem.rows <= lone_products.MOST_ROWS
+    return is_uneven and is_float32 and is_short and 1 < _features(r) <= 128
 
 
 def _has_tiny_groups(r: Request[Rows]) -> bool:
@@ -95,6 +111,7 @@ ROWS: Table = (
         "its passes choose their own kernels",
     ),
     slower(_is_a_look_up, "XLA fuses each row's look-up of its group into whatever reads it"),
+    slower(_is_a_product, "XLA multiplies such small matrices faster"),
     slower(_is_small_sequence, "each sequence is too small to pay for a native loop"),
     slower(_is_narrow_sequence, "XLA's vectors lie along a sequence of such short rows"),
     slower(_has_tiny_groups, "the groups are too small to pay for the native kernels' counts"),
@@ -102,6 +119,7 @@ ROWS: Table = (
     native(lambda r: r.step is Step.SOFTMAX, lambda _: Native(cpp.softmax)),
     native(lambda r: r.problem.is_linked, lambda _: Native(cpp.linked)),
     native(always, lambda _: Native(cpp.plain)),
+    xla(_is_a_product, lambda _: OneKernel("a product of matrices", lone_products.total)),
     reference(lambda r: r.step in _FORMULAS, lambda r: Formulas(r.run)),
     around(
         lambda r: r.problem.is_linked,

@@ -1,6 +1,7 @@
 """Masks for max and min over windows, added once on top of kernels that know none."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,11 +20,11 @@ def spanning(mask: Array, problem: Windows, dtype: DTypeLike = np.uint8) -> Arra
     return jnp.broadcast_to(mask, resized(mask.shape, sizes)).astype(dtype)
 
 
-def with_mask(step: Step, kernel: Kernel) -> Kernel:
+def with_mask(step: Step, kernel: Kernel, where: Callable[..., Array] = jnp.where) -> Kernel:
     def masked(problem: Windows, x: Array, mask: Array | None = None) -> Results:
         if mask is None:
             return kernel(problem, x)
-        result = kernel(problem, jnp.where(mask, x, problem.identity))
+        result = kernel(problem, where(mask, x, problem.identity))
         if step is Step.EXTREME:
             return result
         # A masked element can only have won a tie at the identity; the first present one should.

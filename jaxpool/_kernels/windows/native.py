@@ -14,6 +14,7 @@ from jaxpool._core import ordering
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import guarded
 from jaxpool._core.types import Shape
+from jaxpool._kernels.common.blending import blended
 from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
@@ -31,12 +32,15 @@ def call(step: Step, problem: Windows, data: Array, *rest: Array) -> Any:
 
 
 def masked(step: Step, problem: Windows, *operands: Array) -> Results:
-    return with_mask(step, functools.partial(call, step))(problem, *operands)
+    return with_mask(step, functools.partial(call, step), blended)(problem, *operands)
 
 
 def _as_read(weights: Array, problem: Windows, x: Array) -> Array:
     """The C++ reads a mask or weights for each element, or for each pixel of many channels."""
-    after, weights = x.ndim + _active(problem)[-1].position + 1, lax.broadcast_to_rank(weights, x.ndim)
+    after, weights = (
+        x.ndim + _active(problem)[-1].position + 1,
+        lax.broadcast_to_rank(weights, x.ndim),
+    )
     channels, apart = math.prod(x.shape[after:]), math.prod(weights.shape[after:])
     is_shared = apart == 1 and channels >= _FEWEST_SHARING
     shape = x.shape[:after] + weights.shape[after:] if is_shared else x.shape

@@ -12,6 +12,7 @@ from jaxpool._core import scaling
 from jaxpool._core.geometry import Axis, Tiling, whole_axis, window_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
+from jaxpool._kernels.common.blending import blended
 from jaxpool._kernels.common.problem import Results, Run, Step
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows import native as windows
@@ -36,7 +37,7 @@ def flattened(problem: Own) -> Own:
 
 
 def masked(step: Step, problem: Windows, *operands: Array) -> Results:
-    return with_mask(step, functools.partial(_forward, step))(problem, *operands)
+    return with_mask(step, functools.partial(_forward, step), blended)(problem, *operands)
 
 
 def _flat(problem: Windows, x: Array) -> Array:
