@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._core import scaling
+from jaxpool._core import jax2onnx, scaling
 from jaxpool._core.groups import Groups
 from jaxpool._core.merging import Frame, Merge, Sums
 from jaxpool._statistics.mode import Mode
@@ -21,11 +22,19 @@ def _terms(x: Array, shift: Array) -> Sums:
     return (jnp.exp(jnp.minimum(x - shift, 80)),)
 
 
+@jax2onnx.exported_as(_terms)  # which exports no derivatives
+def _plain_terms(x: Array, shift: Array) -> Sums:
+    """A fused minimum might drop a NaN. Only the derivative needs it, for an infinite element."""
+    plain = jax.custom_jvp(lambda x, shift: (jnp.exp(x - shift),))
+    plain.defjvp(lambda values, changes: (plain(*values), jax.jvp(_terms, values, changes)[1]))
+    return plain(x, shift)
+
+
 def _moved(sums: Sums, _: Array, own: Array, shift: Array) -> Sums:
     return (sums[0] * _terms(own, shift)[0],)
 
 
-_EXPONENTIALS = Merge(("peak",), _terms, _moved, _shift)
+_EXPONENTIALS = Merge(("peak",), _terms, _moved, _shift, _plain_terms)
 
 
 def _logsumexp(groups: Groups, x: Array) -> Array:

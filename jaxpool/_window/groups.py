@@ -1,5 +1,6 @@
 """The windows over an array as `Groups`, with their masks, divisors and indices."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from jax import Array, lax
 from jaxpool._core import dtypes, jax2onnx
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Groups, Reduction, Settings, only_where, with_derivative_where
-from jaxpool._core.merging import Merge, Partial
+from jaxpool._core.merging import Merge, Partial, Totals
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
@@ -41,6 +42,8 @@ class Tile:
 class WindowGroups(Groups):
     """The windows of a plan, over arrays of rank `ndim`."""
 
+    has_plain_terms = False  # these groups serve a `Merge`'s `plain_terms`
+
     def __init__(
         self, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None,
         run: Run | None = None,
@@ -57,8 +60,10 @@ class WindowGroups(Groups):
 
     def problem(self, reduction: Reduction, dtype: np.dtype) -> Windows:
         problem = self.plan.problem(reduction, dtype, self.mask is None and not self.is_tile)
-        is_in_formula = not isinstance(self.plan.mode.method, Reduction)
-        return dataclasses.replace(problem, axes=self.axes, is_in_formula=is_in_formula)
+        is_in_formula = not (isinstance(self.plan.mode.method, Reduction) or self.has_plain_terms)
+        return dataclasses.replace(
+            problem, axes=self.axes, is_in_formula=is_in_formula, may_skip_nan=self.has_plain_terms
+        )
 
     def pooled(self, problem: Windows, x: Array) -> Array:
         x = x.astype(problem.dtype)
@@ -139,6 +144,13 @@ class WindowGroups(Groups):
 
     def expand(self, pooled: Array) -> Array:
         return super().expand(pooled) if self.overlap else pooled
+
+    def merged(self, merge: Merge, x: Array) -> Totals:
+        if self.overlap or self.present is not None or merge.plain_terms is None:
+            return super().merged(merge, x)
+        plain = copy.copy(self)
+        plain.has_plain_terms = True
+        return Groups.merged(plain, dataclasses.replace(merge, terms=merge.plain_terms), x)
 
     def _summary(self, kind: type[Summary], like: Array, **fields: Any) -> Summary:
         axes = tuple(dataclasses.replace(axis, include_pad=False) for axis in self.axes)

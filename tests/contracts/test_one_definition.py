@@ -104,6 +104,31 @@ def test_a_large_max_of_whole_axes_keeps_a_nan(how, shape):
         jax.tree.map(assert_same, pool(x), (x.max(axis), x.min(axis)))
 
 
+@pytest.mark.parametrize("shape", [(4, 1000, 37), (4, 37, 1001), (1, 300_000, 1)])
+def test_a_large_logsumexp_keeps_a_nan_that_its_peak_may_lose(shape):
+    axis = int(np.argmax(shape))
+    pool = jax.jit(lambda x: jp.global_pool(x, "logsumexp", axes=axis))
+    for at, odd in ((0, np.nan), (777, np.nan), (-1, np.nan), (5, np.inf)):
+        x = RANDOM.standard_normal(shape, np.float32)
+        x.flat[at] = odd
+        assert_close(pool(x), np.log(np.exp(np.float64(x)).sum(axis)))
+
+
+@pytest.mark.parametrize("given", ["mask", "weights"])
+@pytest.mark.parametrize("features", [1, 3, 40])
+def test_what_a_short_sequence_leaves_out_changes_no_bit(given, features):
+    """On a CPU its sum is a product of matrices, in which 0 times NaN would be NaN."""
+    x, present = RANDOM.standard_normal((5, 40, features), np.float32), RANDOM.random((5, 40)) < 0.6
+    each = present if given == "mask" else np.float32(present * RANDOM.random((5, 40)))
+    pool = functools.partial(jp.sequence_pool, mode="mean", **{given: each})
+    clean = pool(x)
+    assert_close(clean, np.einsum("btf,bt->bf", np.float64(x), each) / each.sum(1, keepdims=True))
+    for odd in (np.nan, -np.inf, 3e38):
+        assert_same(pool(np.where(present[..., None], x, np.float32(odd))), clean)
+    x[0, present[0].argmax(), 0] = np.inf
+    assert_same(pool(x), clean.at[0, 0].set(np.inf))
+
+
 def test_a_rolling_mean_and_std_with_gaps():
     x = RANDOM.standard_normal(200, np.float32)
     x[RANDOM.random(200) < 0.3] = np.nan

@@ -36,6 +36,11 @@ def are_small_tiles(problem: Windows) -> bool:
     return are_tiles(problem) and problem.area <= MOST_SLICES
 
 
+def are_few_strided_taps(problem: Windows) -> bool:
+    is_plain = problem.is_uniform and not any(axis.is_padded for axis in problem.axes)
+    return is_plain and problem.area <= 9 and problem.axes[-1].stride > 1
+
+
 def _total_of_slices(problem: Windows, x: Array) -> Array:
     slices = taps.each(x.astype(dtypes.accumulator(x.dtype)), problem.axes, 0)
     return divisors.finish_total(problem, functools.reduce(lax.add, slices))

@@ -29,6 +29,7 @@ class Windows(Problem):
     footprint: Footprint | None = None  # for max, min and sums
     binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
     is_in_formula: bool = False  # it adds the terms of a statistic, and not the caller's array
+    may_skip_nan: bool = False  # an extreme may be anything where there is a NaN
 
     routes_by_grouping = False
 

@@ -58,8 +58,9 @@ def _padded(fold: Fold, state: State, axis: Axis) -> State:
 
 
 def _stage(
-    fold: Fold, axes: Sequence[Axis], state: State, is_first: bool, rests: Sequence[State] = ()
-) -> State:
+    fold: Fold, axes: Sequence[Axis], state: State, is_first: bool, rests: Sequence[State] = (),
+    is_fenced: bool = True,
+) -> State:  # fmt: skip
     """The backward pass keeps the stage's operands and frames, and not their slices."""
 
     def joined(operands: tuple[State, Sequence[State]]) -> State:
@@ -69,7 +70,8 @@ def _stage(
     state = functools.reduce(functools.partial(_padded, fold), axes, state)
     keep = jax.checkpoint_policies.save_only_these_names(merging.FRAME)
     fence = fences.on_a_cpu if is_first else fences.on_any_platform
-    return fence(jax.jit(jax.checkpoint(joined, policy=keep)), (state, rests))
+    stage = jax.jit(jax.checkpoint(joined, policy=keep))
+    return fence(stage, (state, rests)) if is_fenced else stage((state, rests))
 
 
 def along(fold: Fold, axis: Axis, state: State, is_first: bool = True) -> State:
@@ -113,7 +115,7 @@ def folded(problem: Windows, fold: Fold, elements: State) -> State:
     if problem.footprint:
         return jax.checkpoint(functools.partial(_tap_by_tap, problem, fold))(state)
     if problem.area <= _LONGEST_STAGE:
-        return _stage(fold, problem.axes, state, True)
+        return _stage(fold, problem.axes, state, True, is_fenced=problem.area > _RADIX)
     for number, axis in enumerate(a for a in reversed(problem.axes) if not a.is_identity):
         state = along(fold, axis, state, number == 0)
     return state

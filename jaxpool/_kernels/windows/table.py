@@ -28,6 +28,7 @@ from jaxpool._kernels.windows.cpu import (
     MOST_SLICES,
     CpuWindows,
     ShortAxes,
+    are_few_strided_taps,
     are_small_tiles,
     are_tiles,
 )
@@ -66,6 +67,11 @@ def has_wide_boundary(r: Request[Windows]) -> bool:
     return any(a.boundary and max(a.low, a.high) > _WIDEST_BOUNDARY for a in r.problem.axes)
 
 
+def _checks_for_nan(r: Request[Windows]) -> bool:
+    """Whether an extreme by XLA needs a second pass, to put back a NaN that it may have dropped."""
+    return r.target.may_drop_nan and not r.problem.may_skip_nan
+
+
 def _has_few_channels(r: Request[Windows]) -> bool:
     """One channel counts too: after a bias, XLA can take twenty times as long as the C++."""
     return r.problem.axes[-1].position != -1 and _inner(r) <= (16 if r.problem.area >= 64 else 8)
@@ -85,7 +91,7 @@ def _is_small_problem(r: Request[Windows]) -> bool:
 def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
     """It does not where it must first compute several terms from each element."""
     is_sum = r.step is Step.TOTAL and not r.problem.is_in_formula and compat.CPU_SUMS_ARE_FAST
-    is_extreme = r.step is Step.EXTREME and len(r.shapes) == 1 and not r.target.may_drop_nan
+    is_extreme = r.step is Step.EXTREME and len(r.shapes) == 1 and not _checks_for_nan(r)
     is_wide = r.problem.dtype.itemsize >= 4 and not _has_few_channels(r)
     return r.problem.is_whole and is_wide and (is_sum or is_extreme)
 
@@ -100,25 +106,12 @@ def _xla_tiles_as_fast(r: Request[Windows]) -> bool:
     if r.step is Step.ROUTE:
         is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
         return are_small_tiles(r.problem) and not is_cropped and _inner(r) >= 8
-    has_vectors = _inner(r) >= 3 or len(r.problem.axes) == 1
-    return r.step in (Step.TOTAL, Step.EXTREME) and are_small_tiles(r.problem) and has_vectors
-
-
-def _is_narrow(r: Request[Windows], *steps: Step) -> bool:
-    return r.step in steps and not r.problem.is_whole and _inner(r) < 8
-
-
-def _has_scattered_taps(r: Request[Windows]) -> bool:
-    *outer, axis = r.problem.axes
-    is_long = not outer and axis.window > 64 and axis.depth <= 2 * axis.dilation
-    return _is_narrow(r, Step.TOTAL, Step.EXTREME) and is_long and axis.dilation > 1
-
-
-def _has_short_rows(r: Request[Windows]) -> bool:
-    *outer, axis = r.problem.axes
-    is_short = axis.size * _inner(r) < (128 if r.problem.dtype.itemsize == 1 else 12)
-    is_small = bool(outer) and r.problem.area <= 27
-    return _is_narrow(r, Step.TOTAL, Step.EXTREME, Step.SPREAD) and is_small and is_short
+    if r.step not in (Step.TOTAL, Step.EXTREME):
+        return False
+    if _inner(r) >= 8:
+        return are_small_tiles(r.problem)
+    # Few channels cost the C++ a transposition, which few taps do not pay for.
+    return are_few_strided_taps(r.problem)
 
 
 def _tuned(platform: str) -> choice.Condition:
@@ -173,12 +166,6 @@ WINDOWS: Table = (
         lambda r: _are_short_axes(r) or _is_small_problem(r),
         "the pooled axes are too short to pay for a native loop",
     ),
-    slower(_has_scattered_taps, "the taps lie too far apart for the native kernels' vectors"),
-    slower(
-        lambda r: _is_narrow(r, Step.EXTREME) and r.problem.area <= 27 and len(r.shapes) > 1,
-        "XLA applies the mask as it reads, and the native kernels would need a copy",
-    ),
-    slower(_has_short_rows, "the rows are too short for the native kernels' vectors"),
     native(_is_flattened, lambda _: Native(cpp_whole.masked)),
     native(always, lambda _: Native(cpp.masked)),
     on_a_padded_copy(lambda r: r.problem.has_boundary),
@@ -189,9 +176,9 @@ WINDOWS: Table = (
         lambda r: TpuWindows(r.target.may_drop_nan, r.target.mesh, r.target.platform == "tpu"),
     ),
     xla(_tuned("onnx"), lambda _: OnnxWindows()),
-    xla(_are_short_axes, lambda r: ShortAxes(r.target.may_drop_nan)),
+    xla(_are_short_axes, lambda r: ShortAxes(_checks_for_nan(r))),
     xla(lambda r: pays(r.problem), lambda _: FootprintInRuns()),
     reference(lambda r: not r.problem.is_uniform, lambda _: ListedTaps()),
-    reference(lambda r: r.problem.is_whole, lambda r: WholeAxes(r.target.may_drop_nan)),
+    reference(lambda r: r.problem.is_whole, lambda r: WholeAxes(_checks_for_nan(r))),
     reference(always, lambda _: ReferenceWindows()),
 )
