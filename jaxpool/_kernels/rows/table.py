@@ -61,7 +61,8 @@ def _is_a_look_up(r: Request[Rows]) -> bool:
 
 
 def _is_small_sequence(r: Request[Rows]) -> bool:
-    return _is_lone(r) and r.problem.rows * _features(r) <= (32 if r.problem.by_offsets else 256)
+    is_small = r.problem.rows * _features(r) <= (32 if r.problem.by_offsets else 256)
+    return _is_lone(r) and (is_small or (r.problem.rows <= 8 and r.step is Step.TOTAL))
 
 
 def _is_narrow_sequence(r: Request[Rows]) -> bool:

@@ -85,7 +85,8 @@ def _are_short_axes(r: Request[Windows]) -> bool:
 def _is_small_problem(r: Request[Windows]) -> bool:
     """Whether each example has too few elements to pay for a native loop."""
     most = 256 if r.problem.axes[-1].position == -1 else 16
-    return r.problem.is_whole and r.problem.area * _inner(r) <= most
+    is_small = r.problem.is_whole and r.problem.area * _inner(r) <= most
+    return is_small and (r.step is not Step.EXTREME_AND_WINNER or r.problem.area <= MOST_SLICES)
 
 
 def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
@@ -98,7 +99,8 @@ def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
 
 def _xla_tiles_as_fast(r: Request[Windows]) -> bool:
     if r.problem.dtype.itemsize != 4:
-        return False
+        is_forward = r.step in (Step.TOTAL, Step.EXTREME) and r.problem.mode is not Reduction.MEAN
+        return is_forward and r.problem.dtype.itemsize == 1 and are_small_tiles(r.problem)
     if r.step.is_backward and math.prod(r.problem.input_shape(r.shapes[0])) > _LARGE_GRADIENT:
         return False
     if r.step is Step.SPREAD:

@@ -138,8 +138,9 @@ bool ShouldScatter(const Links& links) {
   // Wide rows are better read out of order than written so, unless the results stay in cache.
   const bool is_wide = RowBytes(links) > 2 * kLineBytes;
   if (is_wide && PooledBytes(links) > kCachedBytes) return false;
-  // Even in order, such short rows cost less than a loop for each group does.
-  if (RowBytes(links) <= 16) return true;
+  // Even in order, such short rows or small groups cost less than a loop for each group does.
+  const bool are_small = RowBytes(links) <= kLineBytes && links.count < 32 * links.to.rows;
+  if (RowBytes(links) <= 16 || are_small) return true;
   for (int64_t at = 0; at < links.batch; ++at) {
     if (!InOrder(Example(links, at).to, links.count)) return true;
   }
