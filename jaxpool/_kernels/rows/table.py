@@ -36,7 +36,6 @@ from jaxpool._kernels.rows.spans import AtWinners, Spans, SpansInStages
 from jaxpool._kernels.rows.unless_zero import UnlessZero
 
 _FORMULAS = (Step.SUMMARY, Step.SOFTMAX)
-_SELECTIONS = (Step.EXTREME, Step.EXTREME_AND_WINNER, Step.ROUTE)
 
 
 def _features(r: Request[Rows] | Request[Spans]) -> int:
@@ -62,7 +61,7 @@ def _is_a_look_up(r: Request[Rows]) -> bool:
 
 def _is_small_sequence(r: Request[Rows]) -> bool:
     is_small = r.problem.rows * _features(r) <= (32 if r.problem.by_offsets else 256)
-    return _is_lone(r) and (is_small or (r.problem.rows <= 8 and r.step is Step.TOTAL))
+    return _is_lone(r) and (is_small or (r.problem.rows <= 8 and r.step not in _FORMULAS))
 
 
 def _is_narrow_sequence(r: Request[Rows]) -> bool:

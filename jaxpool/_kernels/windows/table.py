@@ -97,23 +97,25 @@ def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
     return r.problem.is_whole and is_wide and (is_sum or is_extreme)
 
 
-def _xla_tiles_as_fast(r: Request[Windows]) -> bool:
-    if r.problem.dtype.itemsize != 4:
-        is_forward = r.step in (Step.TOTAL, Step.EXTREME) and r.problem.mode is not Reduction.MEAN
-        return is_forward and r.problem.dtype.itemsize == 1 and are_small_tiles(r.problem)
-    if r.step.is_backward and math.prod(r.problem.input_shape(r.shapes[0])) > _LARGE_GRADIENT:
+def _xla_routes_tiles_as_fast(r: Request[Windows]) -> bool:
+    if r.problem.dtype.itemsize != 4 or not r.step.is_backward:
+        return False
+    if math.prod(r.problem.input_shape(r.shapes[0])) > _LARGE_GRADIENT:
         return False
     if r.step is Step.SPREAD:
         return are_tiles(r.problem)
-    if r.step is Step.ROUTE:
-        is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
-        return are_small_tiles(r.problem) and not is_cropped and _inner(r) >= 8
-    if r.step not in (Step.TOTAL, Step.EXTREME):
-        return False
-    if _inner(r) >= 8:
-        return are_small_tiles(r.problem)
+    is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
+    return are_small_tiles(r.problem) and not is_cropped and _inner(r) >= 8
+
+
+def _xla_pools_tiles_as_fast(r: Request[Windows]) -> bool:
+    size = r.problem.dtype.itemsize
+    # XLA converts 16-bit floats back and forth at each tap of a max.
+    is_extreme = r.step is Step.EXTREME and size in (1, 4)
+    is_sum = r.step is Step.TOTAL and size <= 4 and (size > 1 or r.problem.mode is Reduction.SUM)
     # Few channels cost the C++ a transposition, which few taps do not pay for.
-    return are_few_strided_taps(r.problem)
+    suits = are_few_strided_taps if _inner(r) < 8 and size == 4 else are_small_tiles
+    return (is_extreme or is_sum) and suits(r.problem)
 
 
 def _tuned(platform: str) -> choice.Condition:
@@ -162,7 +164,10 @@ WINDOWS: Table = (
         "XLA fuses a broadcast into whatever reads it",
     ),
     slower(_xla_reduces_as_fast, "XLA reduces whole axes as fast, and fuses that with its input"),
-    slower(_xla_tiles_as_fast, "XLA is as fast on such tiles, and fuses that with nearby work"),
+    slower(
+        lambda r: _xla_pools_tiles_as_fast(r) or _xla_routes_tiles_as_fast(r),
+        "XLA is as fast on such tiles, and fuses that with nearby work",
+    ),
     slower(lambda r: pays(r.problem), "a large footprint costs XLA its runs, and not its taps"),
     slower(
         lambda r: _are_short_axes(r) or _is_small_problem(r),
