@@ -81,7 +81,7 @@ def _is_a_product(r: Request[Rows]) -> bool:
     has_weights = math.prod(r.shapes[-1]) * _features(r) == math.prod(r.shapes[0])
     is_uneven = has_weights if problem.is_weighted else not problem.by_offsets
     is_float32 = problem.dtype.name in FLOATS and problem.dtype.itemsize <= 4
-    is_short = 16 < problem.rows <= lone_products.MOST_ROWS
+    is_short = 8 < problem.rows <= lone_products.MOST_ROWS
     return is_uneven and is_float32 and is_short and 1 < _features(r) <= 128
 
 
