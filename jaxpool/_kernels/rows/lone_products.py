@@ -12,7 +12,7 @@ from jaxpool._kernels.rows import membership
 from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.rows.reference import divided
 
-MOST_ROWS = 512  # a product keeps a running total, whose error grows with its length
+MOST_ROWS = 128  # a product keeps a running total, whose error grows with its length
 
 
 def total(problem: Rows, x: Array, grouping: Array, *factors: Array) -> Array:

@@ -49,10 +49,7 @@ def _is_lone(r: Request[Rows]) -> bool:
 
 
 def _is_a_look_up(r: Request[Rows]) -> bool:
-    """Whether this is a gradient in which each row only reads a value of its group, by its id.
-
-    An incidental one is left out: its formula reads it several times, so it is better stored.
-    """
+    """Whether this is a gradient in which each row only reads a value of its group, by its id."""
     problem = r.problem
     # Offsets must first become ids, which pays only if several gradients then share one pass.
     has_ids = not problem.by_offsets or _is_lone(r) or problem.is_one_of_several
