@@ -24,7 +24,10 @@ def _terms(x: Array, shift: Array) -> Sums:
 
 @jax2onnx.exported_as(_terms)  # which exports no derivatives
 def _plain_terms(x: Array, shift: Array) -> Sums:
-    """A fused minimum might drop a NaN. Only the derivative needs it, for an infinite element."""
+    """`_terms` without its `minimum`, which XLA may fuse into code that drops a NaN.
+
+    The derivative keeps the `minimum`, so that an infinite element does not make it NaN.
+    """
     plain = jax.custom_jvp(lambda x, shift: (jnp.exp(x - shift),))
     plain.defjvp(lambda values, changes: (plain(*values), jax.jvp(_terms, values, changes)[1]))
     return plain(x, shift)

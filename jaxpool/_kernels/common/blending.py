@@ -6,7 +6,10 @@ from jax.typing import ArrayLike
 
 
 def blended(mask: Array, x: Array, fill: ArrayLike) -> Array:
-    """`jnp.where`, with no derivative. Along a short last axis, XLA makes that a branch."""
+    """`jnp.where(mask, x, fill)` by bitwise operations, so it has no derivative.
+
+    Along a short last axis XLA compiles `jnp.where` to a branch, which an uneven mask makes slow.
+    """
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return jnp.where(mask, x, fill)
     bits = jnp.dtype(f"int{8 * x.dtype.itemsize}")

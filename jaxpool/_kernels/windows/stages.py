@@ -115,6 +115,7 @@ def folded(problem: Windows, fold: Fold, elements: State) -> State:
     if problem.footprint:
         return jax.checkpoint(functools.partial(_tap_by_tap, problem, fold))(state)
     if problem.area <= _LONGEST_STAGE:
+        # For a few taps, it costs less to repeat the work that made the input than to store it.
         return _stage(fold, problem.axes, state, True, is_fenced=problem.area > _RADIX)
     for number, axis in enumerate(a for a in reversed(problem.axes) if not a.is_identity):
         state = along(fold, axis, state, number == 0)

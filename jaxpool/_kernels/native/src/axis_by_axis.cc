@@ -87,7 +87,7 @@ bool SuitsPasses(const Dispatch& dispatch, const Windows& w) {
   // A mean of bytes may round only once.
   const bool rounds = dispatch.widest().target_bytes == 1 && operands.mode == Mode::kMean;
   if (passes == 0 || !w.footprint.empty() || (rounds && passes > 1)) return false;
-  // Backward, a tile would list each phase of such a window apart, which only wide pixels pay for.
+  // Backward, a tile lists taps for each position within a stride. Only wide pixels repay that.
   const bool is_wide = w.channels >= dispatch.widest().lanes;
   const bool has_many_phases = operands.backward() && w.width.stride >= 64;
   const bool is_lone_and_long =

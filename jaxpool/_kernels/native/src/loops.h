@@ -36,7 +36,7 @@ struct RowTaps {
   Range places;
   const int32_t* order;
   int64_t shift, start, features;
-  int64_t rows = 1;  // that each place stands for, and that are read as one
+  int64_t rows = 1;  // how many neighbouring rows each place stands for, read as one wide row
 };
 
 // Partial results between passes. Each part of a fold's state has a plane of numbers as wide as a

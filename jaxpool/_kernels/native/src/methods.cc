@@ -20,7 +20,7 @@ bool RowsFillVectors(const Dispatch& dispatch, const Windows& w) {
   // The other axes fold first, with full vectors. Here they leave little for the width.
   const bool shrinks = w.depth.size * w.height.size >= 16 * w.depth.out * w.height.out;
   if (shrinks && !o.backward() && a.size * w.channels >= 32) return true;
-  // Flat rows compute their padding too, which costs a moment more than a copy does.
+  // Flat rows compute their padding too, and for a variance that costs more than a copy.
   return o.moment.name == Moment::kNone && row >= lanes && SuitsFlatRows(dispatch, w);
 }
 

@@ -43,6 +43,9 @@ struct Moment {
   // elements are equal, they differ by far more than a float64 rounds.
   bool is_centred() const { return weights.data && !weights.is_mask; }
   int64_t slope_planes() const { return 2 + is_centred(); }
+  int64_t target_planes() const {
+    return gradient == kSlopes ? slope_planes() : gradient == kParts ? 4 : 1;
+  }
 };
 
 struct Operands {

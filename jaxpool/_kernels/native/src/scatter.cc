@@ -27,7 +27,7 @@ void AsLanes(const Links& links, void* data, Visit visit) {
 }
 
 // To count every addition would cost as much as to make it, so one link in kSampled stands for the
-// others. A hash picks it, which no pattern in the ids keeps time with.
+// others. A hash picks it, so that ids which repeat cannot hide a group from the count.
 constexpr uint32_t kSampled = 16, kTick = 256 * kSampled / kCarryAfter, kGolden = 2654435761;
 uint32_t Sample(uint32_t first) {
   return first + ((first * kGolden ^ first * kGolden >> 15) * kGolden >> 28);

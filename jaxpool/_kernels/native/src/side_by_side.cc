@@ -25,9 +25,7 @@ void ForEachArray(Operands& o, const Windows& w, const Loops& loops, Visit visit
   const int64_t input = w.depth.size * w.height.size * w.width.size * w.channels;
   const int64_t pooled = w.depth.out * w.height.out * w.width.out * w.channels;
   const bool back = o.backward(), to_slopes = o.moment.gradient == Moment::kSlopes;
-  const int64_t planes = to_slopes                             ? o.moment.slope_planes()
-                         : o.moment.gradient == Moment::kParts ? 4
-                                                               : 1;
+  const int64_t planes = o.moment.target_planes();
   visit(o.source, Form{1, back ? pooled : input, loops.source_bytes, false});
   visit(o.target, Form{planes, back ? input : pooled, to_slopes ? 8 : loops.target_bytes, true});
   if (o.winner) visit(o.winner, Form{1, pooled, o.winner_bytes, !back});

@@ -73,7 +73,7 @@ class AxisTaps {
     const auto add = [&](int64_t source, int64_t tap) {
       const bool fresh =
           backward_ ? tap == 0 : a_.adaptive || tap * a_.dilation + a_.stride >= extent();
-      // Field by field: a whole tap would be read back from the stack before its parts had landed.
+      // Filled in place, since building a tap and then copying it stalls the processor.
       Tap& own = taps.emplace_back();
       own.offset = source, own.code = tap << a_.shift, own.field = a_.field, own.fresh = fresh;
       own.SetWeight(backward_ ? Coefficient(tap) / Count(source) : Coefficient(tap));

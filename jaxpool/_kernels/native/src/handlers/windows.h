@@ -136,7 +136,7 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Buffer& wei
     m.weights = {weights.untyped_data(), is_mask, sharing, UINT64_MAX / sharing + 1};
   }
   Require(!m.by_weights || m.is_centred(), "there are no weights to take a gradient by");
-  const int64_t each = to_slopes ? 8 * m.slope_planes() : m.gradient == Moment::kParts ? 4 : 1;
+  const int64_t each = m.target_planes() * (to_slopes ? 8 : 1);
   RequireViews(w, input.element_count(), pooled.element_count(), each);
   m.results = pooled.element_count() / each;
   Require(elements.element_count() == backward * input.element_count() &&

@@ -62,8 +62,8 @@ const auto& ForFloat(Type type, Choose choose) {
   return type == Type::kF16 ? choose(F16{}) : choose(float{});
 }
 
-// GCC keeps one lane of floats in memory. So all but bytes get a second, which is never loaded or
-// stored.
+// GCC keeps a vector of one float in memory, not in a register. So in the loops of one lane, all
+// vectors but those of bytes get a spare lane, which is never loaded or stored.
 constexpr bool kHasSpareLane = JAXPOOL_VECTOR_BYTES == 0;
 
 template <class T, int N>

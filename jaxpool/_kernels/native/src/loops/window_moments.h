@@ -64,7 +64,7 @@ struct MomentFold {
     }
   }
 
-  // About their own mean, as a float32, which is each of them if they are equal.
+  // The centre is the weighted mean rounded to float32, so equal elements all lie exactly on it.
   template <class Read>
   INLINE static void AddWeighted(Moments (&states)[kSlots], const Read& read, TapRange taps) {
     constexpr int N = kLanes<double>;
@@ -151,7 +151,7 @@ struct MomentSource : Source<float, double> {
   double floor;
 };
 
-// To more digits than a float32 has: Newton's method, from dividing the exponent's bits.
+// `value^(1/power)` by Newton's method. The first guess divides the exponent's bits by `power`.
 INLINE Doubles Root(Doubles value, int64_t power) {
   using Bits = Vec<int64_t, kLanes<double>>;
   const auto one = (Bits)(Doubles{} + 1);
@@ -198,7 +198,7 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
     }
     double* const slopes = static_cast<double*>(target) + at;
     const Doubles slope = root ? (result == 0 ? Doubles{} : freedom / (2 * result)) : freedom;
-    // Equal elements have no gradient, where sums that cancel would leave their rounding.
+    // Equal elements must get a gradient of exactly 0, which sums with no centre would not give.
     Store<N>(slopes, wanted.is_centred() ? slope : variance == 0 ? Doubles{} : slope);
     Store<N>(slopes + wanted.results, state.centre + offset);
     if (wanted.is_centred()) Store<N>(slopes + 2 * wanted.results, variance);
