@@ -129,6 +129,18 @@ def test_what_a_short_sequence_leaves_out_changes_no_bit(given, features):
     assert_same(pool(x), clean.at[0, 0].set(np.inf))
 
 
+@pytest.mark.parametrize("how", [None, "xla"])
+def test_one_short_group_that_is_no_single_product(how):
+    """Its rows are gathered, or its heads have weights of their own."""
+    x, present = RANDOM.standard_normal((2, 40, 2, 3), np.float32), RANDOM.random((2, 40)) < 0.6
+    weights = RANDOM.random((2, 40, 2, 1), np.float32)
+    found = jp.sequence_pool(x, "sum", axis=1, mask=present, weights=weights, implementation=how)
+    assert_close(found, (np.float64(x) * weights * present[..., None, None]).sum(1))
+    rows, ids = RANDOM.integers(0, 40, 30), np.int32(RANDOM.random(30) < 0.6) - 1
+    found = jp.segment_pool(x[0], ids, 1, "sum", rows=rows, implementation=how)
+    assert_close(found, np.float64(x[0])[rows[ids == 0]].sum(0, keepdims=True))
+
+
 def test_a_rolling_mean_and_std_with_gaps():
     x = RANDOM.standard_normal(200, np.float32)
     x[RANDOM.random(200) < 0.3] = np.nan

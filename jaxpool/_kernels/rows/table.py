@@ -76,7 +76,9 @@ def _is_a_product(r: Request[Rows]) -> bool:
     if not (r.is_for_one_cpu and r.step is Step.TOTAL and problem.mode in SUMS and _is_lone(r)):
         return False
     has_weights = math.prod(r.shapes[-1]) * _features(r) == math.prod(r.shapes[0])
-    is_uneven = has_weights if problem.is_weighted else not problem.by_offsets
+    # With further operands, these are the plain rows inside `Gathering`, which needs other kernels.
+    has_mask = not problem.by_offsets and len(r.shapes) == 2
+    is_uneven = has_weights if problem.is_weighted else has_mask
     is_float32 = problem.dtype.name in FLOATS and problem.dtype.itemsize <= 4
     is_short = 8 < problem.rows <= lone_products.MOST_ROWS
     return is_uneven and is_float32 and is_short and 1 < _features(r) <= 128
