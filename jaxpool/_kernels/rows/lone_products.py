@@ -16,7 +16,10 @@ MOST_ROWS = 128  # a product keeps a running total, whose error grows with its l
 
 
 def total(problem: Rows, x: Array, grouping: Array, *factors: Array) -> Array:
-    """A weight of 0 does not hide a NaN or an infinity. Where one shows, a second try has none."""
+    """0 times NaN or infinity is NaN, so an absent row can spoil the product.
+
+    If any sum is not finite, the product is taken again with such rows set to 0.
+    """
     lead, shape = x.shape[: grouping.ndim], problem.pooled_shape(x.shape)
     x = x.reshape(*lead, math.prod(x.shape[grouping.ndim :])).astype(jnp.float32)
     present = membership.present(problem, grouping)

@@ -37,10 +37,8 @@ def masked(step: Step, problem: Windows, *operands: Array) -> Results:
 
 def _as_read(weights: Array, problem: Windows, x: Array) -> Array:
     """The C++ reads a mask or weights for each element, or for each pixel of many channels."""
-    after, weights = (
-        x.ndim + _active(problem)[-1].position + 1,
-        lax.broadcast_to_rank(weights, x.ndim),
-    )
+    after = x.ndim + _active(problem)[-1].position + 1
+    weights = lax.broadcast_to_rank(weights, x.ndim)
     channels, apart = math.prod(x.shape[after:]), math.prod(weights.shape[after:])
     is_shared = apart == 1 and channels >= _FEWEST_SHARING
     shape = x.shape[:after] + weights.shape[after:] if is_shared else x.shape
