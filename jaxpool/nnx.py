@@ -314,7 +314,12 @@ class _Drawing:
         return rngs if isinstance(rngs, Array) else self._stream(rngs)()
 
     def set_view(self, deterministic: bool | None = None) -> None:
-        """Serves `nnx.view`."""
+        """Lets `nnx.view` switch the layer between drawing and not drawing.
+
+        Args:
+          deterministic: if True, the layer draws nothing, and gives the same result on each call.
+        """
+        # `nnx.view_info` parses the docstring, and finds only arguments indented by two spaces.
         if deterministic is not None:
             self.deterministic = deterministic
 

@@ -300,6 +300,20 @@ def test_nnx_stochastic_follows_train_and_eval():
     assert_same(run(model), run(model))
 
 
+@pytest.mark.skipif(not hasattr(nnx, "view"), reason="This Flax has no views")
+def test_nnx_views_describe_and_switch_the_layers_that_draw_as_they_do_dropout():
+    dropout = nnx.view_info(nnx.Dropout(0.5)).splitlines()
+    for layer in (
+        jp.nnx.StochasticPool((2, 2), 2, rngs=nnx.Rngs(0)),
+        jp.nnx.FractionalMaxPool((2, 2), 3, rngs=nnx.Rngs(0)),
+    ):
+        name, argument, meaning = nnx.view_info(nnx.Sequential(layer)).splitlines()
+        assert (name, argument) == (f"{type(layer).__name__}:", dropout[1])
+        assert "draws nothing" in meaning
+        assert_same(nnx.view(layer, deterministic=True)(X), layer(X, deterministic=True))
+        assert not layer.deterministic
+
+
 def test_nnx_stochastic_draws_from_its_stream():
     def draw(streams, **options):
         layer = jp.nnx.StochasticPool((2, 2), 2, rng_collection="pool", rngs=streams)
