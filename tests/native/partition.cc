@@ -47,7 +47,7 @@ void Print(const char* name, const Job& job) {
   std::printf("%s", name);
   for (int64_t task = 0; task < job.tasks; ++task) {
     reads = 0, job.run({task, task + 1});
-    std::printf(" %ld", reads);
+    std::printf(" %lld", static_cast<long long>(reads));
   }
   std::printf("\n");
 }

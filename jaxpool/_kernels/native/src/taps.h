@@ -164,7 +164,7 @@ class AxisTaps {
 
 // Every pairing of an outer tap with an inner one, in row-major order.
 inline void AppendProduct(const Taps& outer, TapRange inner, Taps& pairs) {
-  pairs.reserve(std::max(kUsualTaps, outer.size() * inner.size()));
+  pairs.reserve(std::max<size_t>(kUsualTaps, outer.size() * inner.size()));
   for (const Tap& a : outer) {
     for (const Tap* b = inner.first; b != inner.last; ++b) {
       Tap& pair = pairs.emplace_back(*b);
