@@ -32,6 +32,16 @@ _SINCE = {
     "LpPool": {"ceil_mode": 18, "dilations": 18},
     "RoiAlign": {"coordinate_transformation_mode": 16},
 }
+# The calls that match the poolings which onnxruntime's quantizer and optimiser write.
+_QUANTIZATION = (
+    "scale=x_scale, zero_point=x_zero_point, out_scale=y_scale, out_zero_point=y_zero_point"
+)
+_BY_HAND = {
+    "QLinearAveragePool": "quantized_avg_pool(x, kernel_shape, strides, padding, axes=axes, "
+    f"count_include_pad=count_include_pad, ceil_mode=ceil_mode, {_QUANTIZATION})",
+    "QLinearGlobalAveragePool": f"quantized_avg_pool(x, None, axes=axes, {_QUANTIZATION})",
+    "NhwcMaxPool": "max_pool(x, kernel_shape, strides, padding, ceil_mode=ceil_mode)",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -202,6 +212,11 @@ def read_layer(layer: "tuple[NodeProto, int | None]", *, full_kernel_divisor: bo
         "RoiAlign": functools.partial(_roi_align, fields, opset),
         "MaxRoiPool": functools.partial(_roi_pool, fields),
     }
+    if op in _BY_HAND:
+        raise ValueError(
+            f"`node` is onnxruntime's {op}, which no reader takes. Port it as `{_BY_HAND[op]}`. "
+            "The node's flags default to false, and its strides to 1."
+        )
     if op not in readers or node.domain not in STANDARD_DOMAINS:
         raise ValueError(
             f"`node` is a {node.domain or 'standard'} {op}. jaxpool reads {', '.join(readers)}."
