@@ -6,11 +6,25 @@ import inspect
 import re
 from collections.abc import Iterator
 from types import CodeType, MethodType
+from typing import Any
 
+from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._models import Unreadable
+from jaxpool.interop._torch_graphs import script_operators
 
 _POOLING = re.compile(r"(\w+_)?((un)?pool([123]d)?(_v2|_with_\w+)?|roi_align)")
 _FRAMEWORK = re.compile(r"(keras|tf_keras|tensorflow|torch|torchvision\.ops|jax|flax|jaxpool)\b")
+
+
+def _is_torch_operator(thing: object) -> bool:
+    """Whether `thing` is `torch.ops`, or one of the namespaces and operators below it."""
+    return type(thing).__module__ == "torch._ops"
+
+
+def _attribute(owner: object, name: str) -> object:
+    """Runs no property of the user's. But `torch.ops` makes its attributes only when asked."""
+    get = getattr if _is_torch_operator(owner) else inspect.getattr_static
+    return None if owner is None else get(owner, name, None)
 
 
 def _mentions(code: CodeType, scope: dict[str, object]) -> Iterator[object]:
@@ -21,22 +35,38 @@ def _mentions(code: CodeType, scope: dict[str, object]) -> Iterator[object]:
         if isinstance(name, CodeType):
             yield from _mentions(name, scope)
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            yield (found := None if found is None else inspect.getattr_static(found, name, None))
+            yield (found := _attribute(found, name))
         elif re.search("LOAD_(GLOBAL|DEREF|FAST)", step.opname):
             yield (found := scope.get(name))
         elif step.opname != "EXTENDED_ARG":
             found = None
 
 
+def _names_behind(thing: Any) -> list[str]:
+    """The poolings that a callable may stand for, if it is no Python function."""
+    if isinstance(thing, PoolSpec):
+        return ["window_pool"]
+    if type(thing).__name__ == "ScriptFunction":
+        return script_operators(thing.inlined_graph)
+    return [thing.__name__] if _is_torch_operator(thing) else []
+
+
+def _imports_a_framework(code: CodeType) -> bool:
+    steps = dis.get_instructions(code)
+    return any(step.opname == "IMPORT_NAME" and _FRAMEWORK.match(step.argval) for step in steps)
+
+
 def pooling_in_code(layer: object, method: str) -> Unreadable | None:
     """Looks in `method`, and in the other methods and helper functions that it names."""
     pending = [vars(kind)[method] for kind in type(layer).__mro__ if method in vars(kind)]
     pending.append(getattr(layer, "__dict__", {}).get(method))
-    seen, names = set(), set()
+    seen: set[int] = set()
+    names: set[str] = set()
     while pending:
         thing = pending.pop()
         thing = thing.func if isinstance(thing, functools.partial) else thing
         thing = thing.__func__ if isinstance(thing, (staticmethod, MethodType)) else thing
+        names.update(_names_behind(thing))
         if not inspect.isroutine(thing) or id(thing) in seen:
             continue
         seen.add(id(thing))
@@ -46,6 +76,10 @@ def pooling_in_code(layer: object, method: str) -> Unreadable | None:
         elif inspect.isfunction(function):
             scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
             pending += _mentions(function.__code__, scope | {"self": layer})
+            # What a function imports for itself is in no scope yet, so only the names can tell.
+            if _imports_a_framework(function.__code__):
+                own = dir(layer)
+                names.update(name for name in function.__code__.co_names if name not in own)
     calls = ", ".join(f"`{name}`" for name in sorted(names) if _POOLING.fullmatch(name))
     reason = f"Its code calls {calls}, whose arguments jaxpool cannot read. Port that call by hand."
     return Unreadable(reason) if calls else None

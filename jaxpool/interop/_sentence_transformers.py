@@ -3,8 +3,9 @@
 import functools
 import itertools
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +15,7 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray, Values
 from jaxpool._sequence.functions import sequence_pool
 from jaxpool.interop._fields import Fields, lookup, repeated
+from jaxpool.interop._models import Unreadable
 from jaxpool.interop._sources import Description, from_json, is_path
 
 # Each mode's flag in older files, and what it is here. Flagged modes are joined in this order.
@@ -39,6 +41,10 @@ class SentencePool(Protocol):
 
 class PoolingModule(Protocol):
     def get_config_dict(self) -> dict[str, object]: ...
+
+
+class LiveModel(Protocol):
+    def named_modules(self) -> Iterable[tuple[str, Any]]: ...
 
 
 @compiled
@@ -99,17 +105,69 @@ def _modules(folder: Path) -> list[tuple[str, str]]:
     ]
 
 
-def _require_no_word_weights(config: Path) -> None:
+def _divides(modes: Iterable[str]) -> bool:
+    return any(_MODES[mode][1] in ("mean", "sqrt") for mode in modes)
+
+
+def _needs_word_weights(place: str) -> str:
     """After `WordWeights`, the package divides by the sum of those weights, not by the count."""
+    return (
+        f"The model has the module WordWeights, in {place!r}, before its Pooling, which "
+        "therefore needs each token's weight. Use `sequence_pool(tokens, mask=mask, "
+        "weights=word_weights[input_ids])` on the tokens as they are before that module."
+    )
+
+
+def _require_no_word_weights(config: Path) -> None:
     own = Path(os.path.abspath(config)).parent
     before = itertools.takewhile(lambda module: module[1] != own.name, _modules(own.parent))
     for kind, place in before:
         if kind == "WordWeights":
-            raise ValueError(
-                f"The model has the module WordWeights, in {place!r}, before its Pooling, which "
-                "therefore needs each token's weight. Use `sequence_pool(tokens, mask=mask, "
-                "weights=word_weights[input_ids])` on the tokens as they are before that module."
-            )
+            raise ValueError(_needs_word_weights(place))
+
+
+def is_pooling_class(kind: type) -> bool:
+    return kind.__name__ == "Pooling" and kind.__module__.startswith("sentence_transformers.")
+
+
+def _live_poolings(model: LiveModel) -> dict[str, Any]:
+    modules = model.named_modules()
+    return {name: one for name, one in modules if any(map(is_pooling_class, type(one).__mro__))}
+
+
+def after_word_weights(model: Any) -> dict[str, Unreadable]:
+    """The Pooling modules of a live model that divide by the weights of an earlier module."""
+    poolings, refused = _live_poolings(model), {}
+    weighting: dict[str, str] = {}  # the WordWeights so far, by the sequence that holds each
+    for name, module in model.named_modules():
+        sequence = name.rpartition(".")[0]
+        if any(kind.__name__ == "WordWeights" for kind in type(module).__mro__):
+            weighting[sequence] = name
+        elif name in poolings and sequence in weighting:
+            modes, _ = _settings(module.get_config_dict())
+            if _divides(modes):
+                refused[name] = Unreadable(_needs_word_weights(weighting[sequence]))
+    return refused
+
+
+def _pooling_of(model: Any) -> PoolingModule:
+    """The one Pooling module of a live model."""
+    poolings = _live_poolings(model)
+    if len(poolings) != 1:
+        raise ValueError(
+            f"`config` is a {type(model).__name__} with {len(poolings)} Pooling modules: "
+            f'{list(poolings)}. Pass one, or list them with `pooling_layers(model, "torch")`.'
+        )
+    for refused in after_word_weights(model).values():
+        raise ValueError(refused.reason)
+    (pooling,) = poolings.values()
+    own_forward = next(kind for kind in type(pooling).__mro__ if "forward" in vars(kind))
+    if not is_pooling_class(own_forward):
+        raise ValueError(
+            f"The model's {type(pooling).__name__} has a `forward` of its own, which jaxpool "
+            "cannot read. Port it with `sequence_pool`."
+        )
+    return pooling
 
 
 def _config_in(folder: Path) -> Path:
@@ -126,27 +184,8 @@ def _config_in(folder: Path) -> Path:
     return config
 
 
-def from_sentence_transformers(config: Description | PoolingModule) -> SentencePool:
-    """A model's pooling, as `f(token_embeddings, attention_mask=None, prompt_length=0)`.
-
-    It turns `[..., tokens, width]` into `[..., modes * width]`. Padding may be on either side.
-    Where `include_prompt` is false, the first `prompt_length` tokens after it are left out: an
-    int, or one per sentence. The model's later modules, such as `Normalize`, are not applied.
-    A saved model whose mean follows `WordWeights` is refused.
-
-    Args:
-        config: `1_Pooling/config.json` as a path, text or dict; the model's folder; or the
-            `Pooling` module. It has either `pooling_mode`, or flags such as
-            `pooling_mode_cls_token`.
-
-    Examples:
-        >>> pool = from_sentence_transformers({"pooling_mode": ["lasttoken", "mean"]})
-        >>> pool(jnp.array([[[1.0], [3.0], [9.0]]]), [[1, 1, 0]]).tolist()
-        [[3.0, 2.0]]
-    """
-    source = config.get_config_dict() if hasattr(config, "get_config_dict") else config
-    if isinstance(source, (str, os.PathLike)) and os.path.isdir(source):
-        source = _config_in(Path(source))
+def _settings(source: object) -> tuple[tuple[str, ...], bool]:
+    """The modes in a Pooling module's config, and its `include_prompt`."""
     fields = Fields("sentence-transformers", from_json(source, "a Pooling module's JSON"))
     flags = [flag for flag, _ in _MODES.values()]
     if not any(key in fields for key in ("pooling_mode", *flags, *_WIDTHS)):
@@ -159,6 +198,32 @@ def from_sentence_transformers(config: Description | PoolingModule) -> SentenceP
     modes = fields.choices("pooling_mode", {mode: mode for mode in _MODES}, flagged or "mean")
     include_prompt = fields.flag("include_prompt", True)
     fields.finish(*_WIDTHS)
-    if is_path(source) and any(_MODES[mode][1] in ("mean", "sqrt") for mode in modes):
+    return modes, include_prompt
+
+
+def from_sentence_transformers(config: Description | PoolingModule | LiveModel) -> SentencePool:
+    """A model's pooling, as `f(token_embeddings, attention_mask=None, prompt_length=0)`.
+
+    It turns `[..., tokens, width]` into `[..., modes * width]`. Padding may be on either side.
+    Where `include_prompt` is false, the first `prompt_length` tokens after it are left out: an
+    int, or one per sentence. The model's later modules, such as `Normalize`, are not applied.
+    A model whose mean follows `WordWeights` is refused.
+
+    Args:
+        config: `1_Pooling/config.json` as a path, text or dict; the model's folder; a
+            `SentenceTransformer`; or its `Pooling` module. It has either `pooling_mode`, or flags
+            such as `pooling_mode_cls_token`.
+
+    Examples:
+        >>> pool = from_sentence_transformers({"pooling_mode": ["lasttoken", "mean"]})
+        >>> pool(jnp.array([[[1.0], [3.0], [9.0]]]), [[1, 1, 0]]).tolist()
+        [[3.0, 2.0]]
+    """
+    source: object = _pooling_of(config) if hasattr(config, "named_modules") else config
+    source = source.get_config_dict() if hasattr(source, "get_config_dict") else source
+    if isinstance(source, (str, os.PathLike)) and os.path.isdir(source):
+        source = _config_in(Path(source))
+    modes, include_prompt = _settings(source)
+    if is_path(source) and _divides(modes):
         _require_no_word_weights(Path(str(source)))
     return functools.partial(_pool, modes, include_prompt)

@@ -1,4 +1,4 @@
-"""The pooling modules of PyTorch and timm, read through their attributes."""
+"""The pooling modules of PyTorch, timm and sentence-transformers, read through their attributes."""
 
 import functools
 import math
@@ -16,9 +16,10 @@ from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._ops.fractional import fractional_max_pool
 from jaxpool._ops.unpool import max_unpool
 from jaxpool._window.spec import PoolSpec
-from jaxpool.interop import _timm
+from jaxpool.interop import _sentence_transformers, _timm, _timm_heads
 from jaxpool.interop._calls import pooling_in_code
 from jaxpool.interop._models import is_pooling, not_one_layer
+from jaxpool.interop._torch_graphs import is_script, pooling_in_graph
 
 TorchPool = PoolSpec | Callable[..., Array] | Callable[..., tuple[Array, Array]]
 
@@ -38,15 +39,23 @@ def find_layers(model: object) -> dict[str, object]:
     if not hasattr(model, "named_modules"):
         raise TypeError(
             f"Pass a torch.nn.Module, not a {type(model).__name__}. A checkpoint holds no pooling "
-            "layers, and a pickled model runs code: build or load the module yourself."
+            "layers, and a pickled model runs code: build or load the module yourself. For an "
+            "exported program or a traced function, pass the module that it was made from."
         )
     found: dict[str, object] = {}
+    reported: tuple[str, ...] = ()  # TorchScript modules, whose errors cover their submodules
     for name, module in model.named_modules(remove_duplicate=False):
-        if _pools(module):
+        if name.startswith(reported):
+            continue
+        prefix = f"{name}." if name else ""
+        if captured := pooling_in_graph(module):
+            found[f"{prefix}forward"] = captured
+            reported += (prefix,) if is_script(module) else ()
+        elif _pools(module):
             found[name] = module
         elif hidden := pooling_in_code(module, "forward"):
-            found[f"{name}.forward".lstrip(".")] = hidden
-    return found
+            found[f"{prefix}forward"] = hidden
+    return found | _sentence_transformers.after_word_weights(model)
 
 
 def _kind(module: object) -> tuple[str, int]:
@@ -55,6 +64,10 @@ def _kind(module: object) -> tuple[str, int]:
             return match[1], int(match[2])
         if ancestor.__name__ in _timm.READERS:
             return ancestor.__name__, 2
+        if _timm_heads.is_head(ancestor):
+            return ancestor.__name__, len(_timm_heads.own_axes(module))
+        if _sentence_transformers.is_pooling_class(ancestor):
+            return "Pooling", 1
         if "forward" in vars(ancestor):
             break
     inner = find_layers(module) if hasattr(module, "named_modules") else {}
@@ -63,7 +76,8 @@ def _kind(module: object) -> tuple[str, int]:
     raise ValueError(
         f"`module` is a {type(module).__name__}, which jaxpool cannot reproduce. Pass an instance "
         "of MaxPool, AvgPool, AdaptiveMaxPool, AdaptiveAvgPool, FractionalMaxPool, LPPool or "
-        "MaxUnpool with PyTorch's `forward`, or timm's MaxPool2dSame, AvgPool2dSame or BlurPool2d."
+        "MaxUnpool with PyTorch's `forward`, timm's MaxPool2dSame, AvgPool2dSame, BlurPool2d or "
+        "SelectAdaptivePool2d, or the Pooling of sentence-transformers."
     )
 
 
@@ -135,7 +149,9 @@ def from_torch(module: Any, *, axes: Ints | None = None, nonnegative: bool = Fal
 
     The result is a `PoolSpec`, but for adaptive modules, `BlurPool2d`, those with `return_indices`,
     `MaxUnpool`, which gives `f(x, indices, output_size=None)`, and `FractionalMaxPool`, which gives
-    `f(x, key=None, samples=None)` and falls back on the module's `_random_samples`.
+    `f(x, key=None, samples=None)` and falls back on the module's `_random_samples`. timm's fast
+    heads keep their own `input_fmt`. The `Pooling` of sentence-transformers gives what
+    `from_sentence_transformers` does.
 
     Args:
         axes: The spatial axes in another layout, such as `(1, 2)` for `[N, H, W, C]`.
@@ -146,8 +162,19 @@ def from_torch(module: Any, *, axes: Ints | None = None, nonnegative: bool = Fal
     `PoolSpec("max", (3, 3), 2, 1, axes=(-2, -1))`.
     """
     kind, rank = _kind(module)
-    axes = checks.axes(axes) or tuple(range(-rank, 0))
+    if kind == "Pooling":
+        if axes is not None:
+            raise ValueError(
+                f"`axes` is {axes}, but a Pooling takes [..., tokens, width]. Leave it out."
+            )
+        return _sentence_transformers.from_sentence_transformers(module)
+    is_head = kind in _timm_heads.NAMES
+    axes = checks.axes(axes) or (_timm_heads.own_axes(module) if is_head else (*range(-rank, 0),))
     checks.one_per_axis("axes", axes, rank)
+    if kind == _timm_heads.SELECTOR:
+        return _timm_heads.read_selector(module, from_torch(module.pool, axes=axes), axes)
+    if is_head:
+        return _timm_heads.read_head(kind, module, axes)
     indices = bool(getattr(module, "return_indices", False))
     if kind in _timm.READERS:
         return _timm.READERS[kind](module, axes)

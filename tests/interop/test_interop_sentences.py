@@ -1,5 +1,6 @@
 """The sentence-transformers reader, against outputs recorded from that package."""
 
+import importlib
 import json
 import types
 
@@ -10,7 +11,7 @@ from support.conformance import assert_close, assert_same
 from support.recorded import cases
 
 from jaxpool import sequence_pool
-from jaxpool.interop import from_sentence_transformers
+from jaxpool.interop import from_sentence_transformers, pooling_layers
 
 RECORDED = cases("sentence_transformers")
 TOKENS, MASK = np.float32([[[9], [1], [5], [3]]]), [[0, 1, 1, 1]]
@@ -91,6 +92,44 @@ def test_a_mean_after_word_weights_is_refused_with_a_call_that_works(tmp_path):
     assert_same(from_sentence_transformers(tmp_path)(tokens), [[6]])
     save("mean", "WordEmbeddings", "Pooling")
     assert_same(from_sentence_transformers(tmp_path)(tokens), [[4]])
+
+
+def test_a_live_model(torch, require_peer, monkeypatch):
+    require_peer("sentence_transformers")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    package = importlib.import_module("sentence_transformers")
+    parts = importlib.import_module("sentence_transformers.sentence_transformer.modules")
+
+    def model(*modules):
+        return package.SentenceTransformer(modules=modules, device="cpu")
+
+    live = model(parts.Dropout(0.0), parts.Pooling(1, ("weightedmean", "max", "cls")))
+    features = {"token_embeddings": torch.tensor(TOKENS), "attention_mask": torch.tensor(MASK)}
+    expected = live[1](features)["sentence_embedding"].numpy()
+    for pool in (
+        from_sentence_transformers(live),
+        from_sentence_transformers(live[1]),
+        pooling_layers(live, "torch")["1"],
+    ):
+        assert_close(pool(TOKENS, MASK), expected)
+
+    weights = parts.WordWeights(["a"], {"a": 2.0})
+    for read in (from_sentence_transformers, lambda model: pooling_layers(model, "torch")["1"]):
+        with pytest.raises(ValueError, match=r"WordWeights, in '0'.*`sequence_pool\("):
+            read(model(weights, parts.Pooling(1, "mean")))
+        assert_same(read(model(weights, parts.Pooling(1, "max")))(TOKENS, MASK), [[5]])
+
+        class Doubled(parts.Pooling):
+            def forward(self, features):
+                return {key: 2 * value for key, value in super().forward(features).items()}
+
+        with pytest.raises(ValueError, match="Doubled"):
+            read(model(parts.Dropout(0.0), Doubled(1)))
+    with pytest.raises(ValueError, match="with 0 Pooling modules"):
+        from_sentence_transformers(model(weights))
+    with pytest.raises(ValueError, match=r"`axes` is 1.*Leave it out"):
+        pooling_layers(live, "torch", axes=1)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,10 @@
 """timm's pooling layers, against timm."""
 
+import functools
+import importlib
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +13,8 @@ from support.conformance import assert_close, random_values
 from jaxpool.interop import from_torch, pooling_layers
 
 X = random_values(np.random.default_rng(0), (2, 3, 7, 8)) - 1
+# A fast head's max shares its gradient among ties, and jaxpool gives it to the first.
+UNTIED = np.random.default_rng(0).permutation(X.size).reshape(X.shape).astype(np.float32) / 64 - 3
 
 
 def assert_matches(torch, module):
@@ -54,3 +61,76 @@ def test_another_package_s_blur_is_refused(torch):
 
     with pytest.raises(ValueError, match="not timm's"):
         from_torch(BlurPool2d())
+
+
+@pytest.fixture
+def heads(timm):
+    return importlib.import_module("timm.layers.adaptive_avgmax_pool")
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("pool_type", ["avg", "max", "avgmax", "catavgmax"])
+def test_heads(torch, heads, pool_type, flatten):
+    select = functools.partial(heads.SelectAdaptivePool2d, flatten=flatten)
+    last = np.moveaxis(UNTIED, 1, -1)
+    for module in (
+        select(1, pool_type),
+        select((2, 3), pool_type),
+        select(1, "fast" if pool_type == "avg" else f"fast{pool_type}"),
+    ):
+        x = torch.tensor(UNTIED, requires_grad=True)
+        expected = module(x)
+        expected.backward(expected.detach())
+        y, pull_back = jax.vjp(from_torch(module), UNTIED)
+        assert_close(y, expected.detach().numpy())
+        assert_close(pull_back(y)[0], x.grad.numpy())
+        moved = from_torch(module, axes=(1, 2))(last)
+        assert_close(moved if flatten else np.moveaxis(moved, -1, 1), expected.detach().numpy())
+        assert_close(
+            pooling_layers(module, "torch")["pool"](UNTIED), module.pool(x).detach().numpy()
+        )
+    fast = type(select(1, f"fast{pool_type}").pool)
+    for module, x in [
+        (select(1, pool_type, input_fmt="NHWC"), last),
+        (fast(flatten, "NLC"), UNTIED[0]),
+        (fast(flatten, "NCL"), UNTIED[0]),
+    ]:
+        assert_close(from_torch(module)(x), module(torch.tensor(x)).numpy())
+
+
+def test_heads_that_cannot_be_read(torch, heads):
+    class FastAdaptiveAvgPool(heads.FastAdaptiveAvgPool):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    with pytest.raises(ValueError, match="FastAdaptiveAvgPool, which jaxpool cannot reproduce"):
+        from_torch(FastAdaptiveAvgPool())
+    with pytest.raises(ValueError, match="takes a batch axis"):
+        from_torch(heads.AdaptiveCatAvgMaxPool2d())(X[0])
+
+
+SWIN = """
+import sys
+from unittest import mock
+
+import numpy as np, torch
+from jaxpool.interop import pooling_layers
+
+# timm imports torchvision for its transforms, of which building a model uses none.
+for name in ("", ".ops", ".ops.misc", ".models", ".models.feature_extraction", ".datasets",
+             ".transforms", ".transforms.functional"):
+    sys.modules["torchvision" + name] = mock.MagicMock()
+import timm
+
+with torch.device("meta"):
+    model = timm.create_model("swin_tiny_patch4_window7_224")
+((name, pool),) = pooling_layers(model, "torch").items()
+x = torch.arange(120.0).reshape(2, 3, 4, 5)
+print(name, np.array_equal(pool(x.numpy()), model.head.global_pool(x).numpy()))
+"""
+
+
+def test_a_stock_swin(torch, require_peer):
+    require_peer("timm")
+    done = subprocess.run([sys.executable, "-c", SWIN], capture_output=True, text=True)
+    assert done.stdout.split() == ["head.global_pool.pool", "True"], done.stderr
