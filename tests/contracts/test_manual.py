@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support.conformance import assert_close
 from support.versions import lenient_promotion
 
 import jaxpool
@@ -15,7 +17,9 @@ TOOLS = ROOT / "docs/tools.md"
 
 
 def run(text):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    names = {"__name__": "manual"}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    return names
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -39,6 +43,33 @@ def test_each_tools_example(section, request, require_peer):
     request.getfixturevalue(name) if name in ("keras", "timm") else require_peer(name)
     with lenient_promotion():
         run(TOOLS.read_text().split("\n## ")[0] + section)
+
+
+def test_the_keras_recipe_trains_saves_loads_and_clones(keras, tmp_path):
+    opening, *sections = TOOLS.read_text().split("\n## ")
+    with lenient_promotion():
+        recipe = run(opening + next(text for text in sections if text.startswith("Keras")))
+        x, layers = recipe["x"], keras.layers
+
+        def around(pool):
+            return keras.Sequential([keras.Input((7, 7, 3)), layers.Conv2D(2, 1), pool])
+
+        model = around(recipe["Pool"](recipe["spec"]))
+        assert model.output_shape == (None, 3, 3, 2)
+        model.compile("sgd", "mse")
+        model.fit(x, np.ones((2, 3, 3, 2), np.float32), verbose=0)
+        model.save(tmp_path / "model.keras")
+        clone, peer = keras.models.clone_model(model), around(layers.AveragePooling2D(3, 3, "same"))
+        for untrained in (clone, peer):
+            untrained.set_weights(model.get_weights())
+        for copy in (model, clone, keras.saving.load_model(tmp_path / "model.keras")):
+            assert_close(copy(x), peer(x))
+
+        # A listing names a spec in either wrapper, though it cannot read one.
+        wrapped = layers.Lambda(recipe["spec"], output_shape=(3, 3, 2))
+        for pooling in (model, around(wrapped)):
+            with pytest.raises(ValueError, match="In layer"):
+                jaxpool.interop.pooling_layers(pooling, "keras")
 
 
 def test_every_public_name_is_in_the_manual_and_documented():
