@@ -14,6 +14,14 @@ import pytest
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 COLAB = {"jax": "0.7.2", "jaxlib": "0.7.2", "flax": "0.11.2", "numpy": "2.1.3"}
 PINS = ["jax==0.7.2", "jaxlib==0.7.2", "flax==0.11.2", "numpy==2.1.3"]
+# As a wheel's metadata lists them.
+REQUIRES = [
+    "jax>=0.7.2",
+    "torch; extra == 'bench'",
+    "flax>=0.11.2; extra == 'notebooks'",
+    "onnxruntime>=1.22; extra == 'notebooks'",
+]
+COMPLETE = COLAB | {"jaxpool": "0.1.0", "onnxruntime": "1.22.0"}
 WHEEL = "jaxpool-0.1.0-py3-none-any.whl"
 
 
@@ -35,6 +43,7 @@ def run_cell(source="", *, found=None, installed=COLAB, status=0):
         mock.patch.object(subprocess, "run", return_value=done) as pip,
         mock.patch.object(importlib.util, "find_spec", return_value=found),
         mock.patch.object(importlib.metadata, "version", version),
+        mock.patch.object(importlib.metadata, "requires", return_value=REQUIRES),
     ):
         exec(setup_cell(NOTEBOOKS[0]).replace('SOURCE = ""', f"SOURCE = {source!r}"), {})
     if not pip.called:
@@ -69,9 +78,31 @@ def test_every_notebook_has_the_same_cell():
     assert len({setup_cell(notebook) for notebook in NOTEBOOKS}) == 1
 
 
-def test_nothing_is_installed_over_an_importable_jaxpool(here):
+def imported_from(folder):
+    return ModuleSpec("jaxpool", None, origin=str(folder / "jaxpool/__init__.py"))
+
+
+def test_an_installed_jaxpool_stays_and_gets_what_the_notebooks_need(here):
     (here / WHEEL).touch()
-    assert run_cell(found=ModuleSpec("jaxpool", None, origin="jaxpool/__init__.py")) is None
+    found = imported_from(here / "site-packages")
+    assert run_cell(found=found, installed=COMPLETE) is None
+    wanted = run_cell(found=found, installed=COLAB | {"jaxpool": "0.1.0"})
+    assert wanted == ["flax>=0.11.2", "onnxruntime>=1.22", *PINS]
+
+
+def test_inside_a_clone_its_source_folder_gets_the_kernels_and_the_requirements(here):
+    found, in_place = imported_from(make_checkout(here)), ["--editable", f"{here}[notebooks]"]
+    assert run_cell(found=found) == [*in_place, *PINS]
+    # The folder hides an installed copy, and that copy's kernels.
+    assert run_cell(found=found, installed=COMPLETE) == [*in_place, *PINS]
+    (here / "jaxpool/libjaxpool_baseline.so").touch()
+    assert run_cell(found=found) == [*in_place, *PINS]
+    assert run_cell(found=found, installed=COMPLETE) is None
+
+
+def test_inside_a_clone_that_python_does_not_search_it_is_installed(here):
+    make_checkout(here)
+    assert run_cell() == requirements(here)
 
 
 @pytest.mark.parametrize(
