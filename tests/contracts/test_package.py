@@ -2,9 +2,11 @@
 
 import ast
 import importlib
+import importlib.metadata
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import jax
@@ -134,6 +136,14 @@ def test_a_failed_import_shows_its_real_cause(module, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "flax", None)
     with pytest.raises(ImportError, match=r"flax is not installed.*pip install"):
         importlib.import_module(module)
+
+
+def test_the_accelerators_extra_lets_jax_choose_its_plugin():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    wanted = project["optional-dependencies"]["accelerators"]
+    (extra,) = (name[4:-1] for name in wanted if name.startswith("jax["))
+    tied = [line for line in importlib.metadata.requires("jax") if f'extra == "{extra}"' in line]
+    assert any("plugin" in line and f"<={jax.__version__}" in line for line in tied)
 
 
 @pytest.mark.extended
