@@ -19,6 +19,7 @@ MAX_WINDOW = 2**28  # elements in one window
 MAX_INDEX = 2**31 - 1
 
 MEAN_ALIASES = {"avg": "mean", "average": "mean"}
+_NEGATIVE_IS_PADDING = ("segment_ids", "rows", "indices", "batch_indices")
 
 
 def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
@@ -155,17 +156,47 @@ def implementation(value: object) -> Implementation:
     return cast(Implementation, choice("implementation", value, get_args(ImplementationName)))
 
 
+def _refuse_masked_array(name: str, value: object, fix: str) -> None:
+    """Converting a NumPy masked array would drop its mask, and pool the hidden values."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"`{name}` is a NumPy masked array, whose mask JAX cannot hold. {fix}")
+
+
+def _refuse_wrapping(name: str, value: object) -> None:
+    """Unless 64-bit types are on, JAX keeps the low 32 bits of an integer and says nothing."""
+    host = concrete(value)
+    if host is None or host.dtype not in (np.int64, np.uint64):
+        return
+    limits = np.iinfo(jax.dtypes.canonicalize_dtype(host.dtype))
+    for extreme in (host.min(initial=0), host.max(initial=0)):
+        if not limits.min <= int(extreme) <= limits.max:
+            raise ValueError(_too_wide(name, f"{extreme}, which {limits.dtype} cannot hold"))
+
+
+def _too_wide(name: str, what: str) -> str:
+    return (
+        f"`{name}` holds {what}. Turn on `jax_enable_x64`, or subtract a base value first, "
+        "or cast it to float32 if its last digits do not matter."
+    )
+
+
 def array(name: str, value: object) -> jax.Array:
     if isinstance(value, jax.Array):
         return value
-    if type(value) in (int, float):
-        return jax.device_put(value)  # explicitly, for the sake of `jax.transfer_guard`
     if hasattr(value, "unpad"):
         raise TypeError(
             f"`{name}` is a PaddedArray. Use `sharded_pool` and its kin, or `.unpad()`."
         )
+    fix = f"Pass `{name}.filled(0)`"
+    fix += "." if name == "mask" else f", and `mask=~np.ma.getmaskarray({name})`."
+    _refuse_masked_array(name, value, fix)
+    if hasattr(value, "__array__"):  # For a list, JAX itself notices.
+        _refuse_wrapping(name, value)
     try:
-        return jnp.asarray(value)
+        # A Python number is sent explicitly, for the sake of `jax.transfer_guard`.
+        return jax.device_put(value) if type(value) in (int, float) else jnp.asarray(value)
+    except OverflowError:
+        raise ValueError(_too_wide(name, "an integer that is too large for JAX's")) from None
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"`{name}` must be an array of numbers, got {type(value).__name__}: {error}"
@@ -174,6 +205,11 @@ def array(name: str, value: object) -> jax.Array:
 
 def integer_array(name: str, value: object) -> jax.Array:
     """An int32 array. Values beyond int32 saturate, and so stay out of range."""
+    if name in _NEGATIVE_IS_PADDING:
+        fix = f"A negative entry marks padding, so pass `{name}.astype(int).filled(-1)`."
+    else:
+        fix = f"Say what its masked entries mean, with `{name}.filled(...)`."
+    _refuse_masked_array(name, value, fix)
     host = None if isinstance(value, jax.Array) else concrete(value)
     if host is not None and (host.size == 0 or host.dtype.kind in "iu"):
         clipped = np.asarray(host.astype(np.float64).clip(-MAX_INDEX, MAX_INDEX), np.int32)

@@ -117,12 +117,22 @@ def missing(dtype: DTypeLike) -> np.ndarray:
     return identity(dtype, largest=jnp.issubdtype(dtype, jnp.signedinteger))
 
 
+def _needs_a_float(name: str, what: str, dtype: DTypeLike) -> str:
+    fix = "Pass `dtype=float32`, or cast" if name == "empty" else "Cast"
+    return (
+        f"`{name}` is {what}, and the result's dtype is {jnp.dtype(dtype)}. "
+        f"{fix} the values to float32, or use an integer for `{name}`."
+    )
+
+
 def fill_value(empty: Scalar, dtype: DTypeLike, name: str = "empty") -> np.ndarray | jax.Array:
     """`empty` as a scalar of `dtype`; a value that an integer result cannot hold is an error.
 
-    The exceptions: infinities and float32's extremes stand for its limits, and NaN for 0.
+    The exceptions are the infinities and float32's extremes, which stand for the dtype's limits.
     """
     if not isinstance(empty, Constant):
+        if is_inexact(empty.dtype) and not is_inexact(dtype):
+            raise TypeError(_needs_a_float(name, "a traced float, which may be NaN", dtype))
         return empty.astype(dtype)
     value = empty.value
     if is_inexact(dtype):
@@ -130,10 +140,12 @@ def fill_value(empty: Scalar, dtype: DTypeLike, name: str = "empty") -> np.ndarr
             return identity(dtype, value < 0)
         with np.errstate(over="ignore"):
             return np.array(float(value)).astype(dtype)
+    if math.isnan(value):
+        raise ValueError(_needs_a_float(name, "NaN", dtype))
     low, high = (int(identity(dtype, largest)) for largest in (True, False))
-    if not abs(value) < float(np.finfo(np.float32).max):
-        # So that one `PoolSpec` can serve floats and integers.
-        value = low if value < 0 else high if value > 0 else 0
+    if abs(value) >= float(np.finfo(np.float32).max):
+        # This lets one `PoolSpec` serve floats and integers.
+        value = low if value < 0 else high
     if not (low <= value <= high and value == int(value)):
         raise ValueError(
             f"`{name}`={value} does not fit the result's dtype, {jnp.dtype(dtype)}. "
@@ -151,7 +163,7 @@ def round_quotient(quotient: jax.Array, remainder: jax.Array, divisor: jax.Array
 
 def cast(values: jax.Array, dtype: DTypeLike) -> jax.Array:
     """To an integer dtype, floats round half to even, and everything clamps to its range."""
-    if values.dtype == dtype or not jnp.issubdtype(dtype, jnp.integer):
+    if values.dtype in (dtype, bool) or not jnp.issubdtype(dtype, jnp.integer):
         return values.astype(dtype)
     limits = jnp.iinfo(dtype)
     if is_inexact(values.dtype):

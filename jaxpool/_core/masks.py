@@ -1,12 +1,17 @@
 """Arrays with an entry for each element: `mask`, `weights` and `scores`. One rule fits them all."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks
+from jaxpool._core import checks, dtypes, sharding
+from jaxpool._core.groups import only_where
 from jaxpool._core.types import Shape
+
+Results = TypeVar("Results")
 
 
 def booleans(value: object) -> Array:
@@ -84,3 +89,44 @@ def weights_for_axes(value: object, shape: Shape, pooled: Sequence[int]) -> Arra
     if value is None:
         return None
     return aligned("weights", checks.array("weights", value), shape, pooled)
+
+
+def may_be_additive(value: object) -> bool:
+    """Whether a mask may hold negative numbers that `booleans` had no way to see."""
+    traced = (leaf for leaf in jax.tree.leaves(value) if checks.is_traced(leaf))
+    return any(jnp.issubdtype(leaf.dtype, jnp.signedinteger) for leaf in traced)
+
+
+def spoiled(is_faulty: Array, results: Results) -> Results:
+    """Marks the results of bad traced input, which cannot raise, with NaN.
+
+    Integers get a limit of their dtype, as in `jnp.take`. An index is then negative.
+    """
+
+    def marked(is_faulty: Array, y: Array) -> Array:
+        return only_where(~is_faulty, y, dtypes.missing(y.dtype))
+
+    return jax.tree.map(
+        lambda y: sharding.automatically(marked, is_faulty, y, result=sharding.entries(y)), results
+    )
+
+
+def spoiled_if_additive(
+    results: Results, mask: object, shape: Shape, pooled: Sequence[int], keepdims: bool = True
+) -> Results:
+    """Gives NaN to each example whose traced `mask` holds a negative number.
+
+    Such a mask is additive, as `(1 - mask) * -10000` is. It marks the real elements with 0, so the
+    padding was pooled in their place. That is wrong for all of the example's groups, and not only
+    for those that hold a negative entry. Only the mask is searched, and never the values.
+
+    Args:
+        results: Arrays with the rank of `shape`, or without the pooled axes if not `keepdims`.
+        mask: The argument as the caller gave it.
+        shape: That of the values which the mask is for.
+        pooled: The pooled axes, counted from the end.
+    """
+    if not may_be_additive(mask):
+        return results
+    entries = aligned("mask", checks.array("mask", mask), shape, pooled)
+    return spoiled((entries < 0).any(tuple(pooled), keepdims=keepdims), results)

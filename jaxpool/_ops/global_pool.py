@@ -102,7 +102,7 @@ def global_pool(
         keepdims: Keep the pooled axes, at size 1.
         empty: The result where all is masked. Default: -inf for "max" and "logsumexp", inf for
             "min", 1 for "prod", and otherwise 0.
-        dtype: The result's, but for max and min. Sums are taken in it, if it is the wider.
+        dtype: The result's. Sums are taken in it, if it is the wider.
         weights: One number for each element, in any shape that `mask` may have. An element of
             weight w counts w times.
         return_indices: For max and min, also each winner's flat position over the pooled axes.
@@ -123,9 +123,8 @@ def global_pool(
     present = masks.for_axes(mask, x.shape, plans[0].positions)
     counts = masks.weights_for_axes(weights, x.shape, plans[0].positions)
     keeps = checks.flag("keepdims", keepdims)
-    return chosen.packed(
-        _global(
-            x, present, checks.empty(empty), counts, plans=plans, keepdims=keeps,
-            indices=chosen.indices,
-        )
-    )  # fmt: skip
+    pooled = _global(
+        x, present, checks.empty(empty), counts, plans=plans, keepdims=keeps, indices=chosen.indices
+    )
+    pooled = masks.spoiled_if_additive(pooled, mask, x.shape, plans[0].positions, keeps)
+    return chosen.packed(pooled)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxpool._core import dtypes
 from jaxpool._core.geometry import whole_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sharding import vary_together
@@ -63,8 +64,17 @@ def _compiled(step: Step, call: Call, *operands: Array) -> list[Array]:
 
 
 def _eager(step: Step, *operands: Array, call: Call) -> list[Array]:
-    with jax.disable_jit(False):
-        return _compiled(step, call, *operands)
+    # On meeting a NaN, `jit` runs its function again without compiling, to find the operation at
+    # fault. That would lead back here for ever, so this function makes the check itself.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        results = _compiled(step, call, *operands)
+        floats = [result for result in results if dtypes.is_inexact(result.dtype)]
+    for kind, is_invalid in (("nan", np.isnan), ("inf", np.isinf)):
+        if getattr(jax.config, f"jax_debug_{kind}s") and any(
+            is_invalid(np.asarray(shard.data)).any() for y in floats for shard in y.addressable_shards
+        ):
+            raise FloatingPointError(f"invalid value ({kind}) encountered in {name_of(step)}")
+    return results
 
 
 @functools.cache

@@ -89,4 +89,5 @@ def attention_pool(
         )
     for name, array in (("inputs", x), ("query", q)):
         dtypes.require_real(name, array.dtype, "attention")
-    return _attend(x, q, *_checked(x, lengths, mask), how=checks.implementation(implementation))
+    pooled = _attend(x, q, *_checked(x, lengths, mask), how=checks.implementation(implementation))
+    return masks.spoiled_if_additive(pooled, mask, x.shape, [-2], keepdims=False)

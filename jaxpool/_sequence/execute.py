@@ -29,7 +29,7 @@ Arrange = Callable[..., Groups]
 def _result_dtype(mode: Mode, dtype: np.dtype, given: Elements, chosen: Options) -> np.dtype:
     """That of a mode's result for values of `dtype`, if it takes these arguments."""
     result = mode.result_dtype(dtype, given.is_weighted) if chosen.dtype is None else chosen.dtype
-    options.check_dtypes(mode, dtype, result, not chosen.is_tuple)
+    options.check_dtypes(mode, dtype, result)
     options.check_weights(mode, given.weights)
     options.check_weights(mode, given.scores, "scores")
     if given.scores is not None and chosen.settings.ddof:

@@ -18,25 +18,25 @@ from jaxpool._statistics.options import Modes
 @overload
 def sequence_pool(
     inputs: Values, mode: str = ..., *,
-    lengths: IntArray | None = ..., axis: int = ..., return_indices: Literal[False] = ...,
+    lengths: IntArray | None = ..., axis: int | None = ..., return_indices: Literal[False] = ...,
     **common: Unpack[Common],
 ) -> Array: ...  # fmt: skip
 @overload
 def sequence_pool(
     inputs: Values, mode: str = ..., *,
-    lengths: IntArray | None = ..., axis: int = ..., return_indices: Literal[True],
+    lengths: IntArray | None = ..., axis: int | None = ..., return_indices: Literal[True],
     **common: Unpack[Common],
 ) -> WithIndices: ...  # fmt: skip
 @overload
 def sequence_pool(
     inputs: Values, mode: Modes, *,
-    lengths: IntArray | None = ..., axis: int = ..., return_indices: Literal[False] = ...,
+    lengths: IntArray | None = ..., axis: int | None = ..., return_indices: Literal[False] = ...,
     **common: Unpack[Common],
 ) -> tuple[Array, ...]: ...  # fmt: skip
 @overload
 def sequence_pool(
     inputs: Values, mode: str | Modes = ..., *,
-    lengths: IntArray | None = ..., axis: int = ..., return_indices: bool,
+    lengths: IntArray | None = ..., axis: int | None = ..., return_indices: bool,
     **common: Unpack[Common],
 ) -> Results: ...  # fmt: skip
 def sequence_pool(
@@ -45,7 +45,7 @@ def sequence_pool(
     *,
     lengths: IntArray | None = None,
     mask: Values | None = None,
-    axis: int = -2,
+    axis: int | None = None,
     weights: Values | None = None,
     rows: IntArray | None = None,
     scores: Values | None = None,
@@ -80,8 +80,9 @@ def sequence_pool(
         mask: `[..., T]`, booleans or integers, true for real elements: padded left or right, or
             with holes. It may go on with the next axes of `inputs`, to differ between heads or
             features; or be `[T]`, for the whole batch. Any axis but `T` may have size 1.
-        axis: The sequence axis. For time-major `[T, B, D]`, pass 0, with lengths `[B]` or a mask
-            `[T, B]`.
+        axis: The sequence axis, by default the last but one. For time-major `[T, B, D]`, pass 0,
+            with lengths `[B]` or a mask `[T, B]`. It must be given where `inputs` has two axes and
+            so has the mask, since those could be `[B, T]` or `[T, D]`.
         weights: Shaped like `mask`, and differentiable. A weight of w counts an element w times.
             For "mean", "sum", "sqrt", "std", "var" and "logsumexp".
         rows: `[..., T]`. Element t is row `rows[..., t]` along `axis`; a negative row is padding.
@@ -96,8 +97,7 @@ def sequence_pool(
         min_count: A sequence with fewer elements gives `empty`. Weights do not change the count.
         empty: The result for a sequence with no element, or (but for "sum") no total weight.
             Default: 1 for "prod", -inf for "logsumexp", and otherwise 0.
-        dtype: The result's, but for a lone mode that chooses an element. Sums are taken in it,
-            if it is the wider.
+        dtype: The result's. Sums are taken in it, if it is the wider.
         return_indices: Also return the chosen element's position in `T`, or -1.
         implementation: "native", "xla" or "reference"; None chooses for the platform.
 
@@ -114,13 +114,17 @@ def sequence_pool(
         [[[1.5], [7.0]], [[0.5], [2.0]]]
     """
     x = checks.array("inputs", inputs)
-    axis = arguments.sequence_axis("inputs", x, axis)
-    given = elements(x.shape[axis], rows, mask, weights, scores)
-    sizes = padded.lengths_of(lengths, x, axis, given)
+    at = arguments.sequence_axis("inputs", x, -2 if axis is None else axis)
+    given = elements(x.shape[at], rows, mask, weights, scores)
+    if axis is None:
+        padded.require_one_reading(x, given)
+    sizes = padded.lengths_of(lengths, x, at, given)
     chosen = options.checked(
         Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
     )
-    return padded.pool(x, sizes, given, checks.empty(empty), axis=axis, chosen=chosen)
+    pooled = padded.pool(x, sizes, given, checks.empty(empty), axis=at, chosen=chosen)
+    shape, position = padded.elements_shape(x, at, given), at - x.ndim
+    return masks.spoiled_if_additive(pooled, mask, shape, [position], keepdims=False)
 
 
 @overload
@@ -193,7 +197,8 @@ def ragged_pool(
     chosen = options.checked(
         Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
     )
-    return packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
+    pooled = packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
+    return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])
 
 
 def _by_ids(segment_ids: IntArray, num_segments: int, indices_are_sorted: bool) -> Grouping:
@@ -277,7 +282,8 @@ def segment_pool(
     chosen = options.checked(
         Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
     )
-    return packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
+    pooled = packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
+    return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])
 
 
 def segment_softmax(
@@ -304,6 +310,6 @@ def segment_softmax(
     x, axis = packed.values("logits", logits, "segment_ids", grouping.array, axis)
     dtypes.require_real("logits", x.dtype, "a softmax")
     present = None if mask is None else masks.booleans(mask)
-    return packed.softmax(
-        x, grouping, present, axis=axis, how=checks.implementation(implementation)
-    )
+    how = checks.implementation(implementation)
+    shares = packed.softmax(x, grouping, present, axis=axis, how=how)
+    return masks.spoiled_if_additive(shares, mask, x.shape, [axis - x.ndim])

@@ -90,7 +90,11 @@ def pack(
         )
     size = arguments.room("total", slots if total is None and real is None else total, real)
     checks.growth("total", x.shape, (size, *x.shape[2:]))
-    return _pack(x, sizes, present, size=size)
+    values, offsets = _pack(x, sizes, present, size=size)
+    if masks.may_be_additive(mask):
+        # The sequences share one axis now, so a fault in any of them spoils all.
+        values = masks.spoiled((checks.array("mask", mask) < 0).any(), values)
+    return values, offsets
 
 
 def unpack(

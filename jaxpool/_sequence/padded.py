@@ -20,6 +20,28 @@ def lengths_of(lengths: object, x: Array, axis: int, given: Elements) -> Array |
     return None if lengths is None else arguments.lengths(lengths, given.shape(x, axis)[axis]).array
 
 
+def require_one_reading(x: Array, given: Elements) -> None:
+    """Refuses a matrix with a mask of two axes, for which the default axis may be the batch."""
+    if x.ndim != 2 or given.rows is not None:
+        return
+    for name in ("mask", "weights", "scores"):
+        array = getattr(given, name)
+        # A column, `[T, 1]`, can only hold one entry for each of the first axis's elements.
+        if array is not None and array.ndim == 2 and (array.shape[1] != 1 or x.shape[1] == 1):
+            raise ValueError(
+                f"`inputs` of shape {x.shape} with `{name}` of shape {array.shape} could be pooled "
+                "along either axis. Pass `axis=-1` if they are [batch, T], as the losses of tokens "
+                "are, or `axis=0` if they are [T, features]."
+            )
+
+
+def elements_shape(x: Array, axis: int, given: Elements) -> tuple[int, ...]:
+    """The shape of the sequences, once any rows are looked up."""
+    if given.rows is not None and given.rows.ndim > axis + 1:
+        return (*x.shape[:axis], *given.rows.shape[axis:], *x.shape[axis + 1 :])
+    return given.shape(x, axis)
+
+
 def as_rows(
     x: Array, axis: int, lengths: Array | None, given: Elements
 ) -> tuple[Array, Grouping, Elements]:
@@ -54,7 +76,7 @@ def _look_up(
     """Many sequences of rows for each table, which are packed end to end."""
     batch, features = table.shape[:axis], table.shape[axis + 1 :]
     sequences, size, last = rows.shape[axis:-1], rows.shape[-1], rows.ndim - 1
-    given = given.fitted((*batch, *sequences, size, *features), last)
+    given = given.fitted(elements_shape(table, axis, given), last)
     if lengths is not None:
         of = f"`rows` of shape {rows.shape}"
         lengths = arguments.leading("lengths", lengths, (*batch, *sequences), None, of)

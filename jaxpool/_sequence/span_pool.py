@@ -5,7 +5,7 @@ from typing import Literal, Unpack, overload
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, sharding
+from jaxpool._core import checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
 from jaxpool._kernels.rows.span_groups import SpanGroups
@@ -94,4 +94,5 @@ def span_pool(
     chosen = options.checked(
         Over.SPANS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
     )
-    return _pool(x, first.array, last.array, given, checks.empty(empty), axis=axis, chosen=chosen)
+    pooled = _pool(x, first.array, last.array, given, checks.empty(empty), axis=axis, chosen=chosen)
+    return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])

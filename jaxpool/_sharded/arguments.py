@@ -25,10 +25,21 @@ def _aligned(name: str, value: PaddedArray, shape: Shape, plan: Plan) -> PaddedA
     return PaddedArray(lax.expand_dims(value.data, added), value.split.expanded(added), value.mesh)
 
 
+def _checked_mask(value: object) -> Array:
+    """Booleans; or traced signed integers, in which each device then looks for negative ones."""
+    return checks.array("mask", value) if masks.may_be_additive(value) else masks.booleans(value)
+
+
+def mask_array(value: object, shape: Shape, plan: Plan) -> Array | None:
+    if value is None:
+        return None
+    return masks.aligned("mask", _checked_mask(value), shape, plan.positions)
+
+
 def mask(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:
     if not isinstance(value, PaddedArray):
-        return masks.for_axes(value, shape, plan.positions)
-    return jax.tree.map(masks.booleans, _aligned("mask", value, shape, plan))
+        return mask_array(value, shape, plan)
+    return jax.tree.map(_checked_mask, _aligned("mask", value, shape, plan))
 
 
 def weights(value: Sharded | None, shape: Shape, plan: Plan) -> Either | None:

@@ -4,14 +4,14 @@ import math
 from typing import Literal, overload
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxpool._core import axiswise, checks, masks
+from jaxpool._core import axiswise, checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import Axis, pooled_shape
-from jaxpool._core.types import Partition, Values, WithIndices
+from jaxpool._core.types import Partition, Pooled, Values, WithIndices
 from jaxpool._ops import unpool as unpooling
-from jaxpool._sharded import place, tiles
+from jaxpool._sharded import arguments, place, tiles
 from jaxpool._sharded.global_blocks import SplitAxes
 from jaxpool._sharded.halos import inner_windows, unpooling_halo
 from jaxpool._sharded.plan import result_split, split_axes, tiled_axes
@@ -21,6 +21,13 @@ from jaxpool._window.groups import Tile, WindowGroups
 from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 from jaxpool._window.statistics import pool_groups
+
+
+def _spoiled_if_negative(pooled: Pooled, mask: Array, plan: Plan, source: Split) -> Pooled:
+    """As `masks.spoiled_if_additive`, for an example whose mask lies on several devices."""
+    names = tuple(name for at in plan.positions for name in source.names[at])
+    own = (mask < 0).any(plan.positions, keepdims=True).astype(jnp.int32)
+    return masks.spoiled(lax.pmax(sharding.vary_over(own, names), names) != 0, pooled)
 
 
 @compiled
@@ -34,12 +41,15 @@ def pool(
         return pool_groups(WindowGroups(plan, x.ndim, mask, tile), x, empty, indices, weights)
 
     plan.check(x.dtype, indices, weights)
+    signed, mask = mask, None if mask is None else mask.astype(bool)
     if plan.is_whole and split_axes(plan, source):
         pooled = pool_groups(SplitAxes(plan, source, x, mask), x, empty, indices, weights)
     elif tiled_axes(plan, source):
         pooled = pool_windows(pool_tile, plan, source, x, mask, weights)
     else:
         pooled = pool_tile(None, x, mask, weights)
+    if signed is not None and signed.dtype != bool:
+        pooled = _spoiled_if_negative(pooled, signed, plan, source)
     result = result_split(plan, source)
     if isinstance(pooled, tuple):
         return place.cleared(pooled[0], result), place.cleared(pooled[1], result, -1)
@@ -135,6 +145,6 @@ def pool_block(
     plan = resolve(require_spec(spec), source.shape, mask is not None)
     indices = checks.flag("return_indices", return_indices)
     empty = checks.empty(spec.empty)
-    present = masks.for_axes(mask, x.shape, plan.positions)
+    present = arguments.mask_array(mask, x.shape, plan)
     counts = masks.weights_for_axes(weights, x.shape, plan.positions)
     return pool(x, present, counts, empty, plan=plan, source=source, indices=indices)

@@ -33,7 +33,7 @@ def middle_keys(
 
     def with_bit(number: Array, found: Array) -> Array:
         # Adding the top bit wraps round, from the least integer to 0.
-        trial = found + (jnp.ones((), least.dtype) << (bits - 1 - number).astype(least.dtype))
+        trial = found + (jnp.ones((), least.dtype) << jnp.asarray(bits - 1 - number, least.dtype))
         return jnp.where(count_below(trial) <= (count - 1) // 2, trial, found)
 
     low = lax.fori_loop(0, bits, with_bit, least)
@@ -60,7 +60,9 @@ def _median(groups: Groups, x: Array) -> Array:
         return ordering.keys(groups.min(jnp.where(keys > groups.expand(key), fixed, jnp.inf)))
 
     def with_derivative(key: Array) -> Array:
-        value = jnp.where(jnp.isnan(peak), peak, ordering.floats(key, x.dtype))
+        # An empty group's key stands for a NaN, which `checkify` would report.
+        middle = ordering.floats(jnp.where(count > 0, key, 0), x.dtype)
+        value = jnp.where(jnp.isnan(peak), peak, middle)
         is_it = (fixed == groups.expand(value)) | jnp.isnan(fixed)
         # A max of zeros adds nothing, and gives its derivative to the first of them.
         return value + groups.max(jnp.where(is_it, _zero_with_slope(x), -1))
@@ -72,4 +74,12 @@ def _median(groups: Groups, x: Array) -> Array:
 
 
 # Spans would each have to count their own elements, in time that follows their total length.
-MEDIAN = Mode("median", _median, Over.GROUPINGS & ~Over.SPANS)
+MEDIAN = Mode(
+    "median",
+    _median,
+    Over.GROUPINGS & ~Over.SPANS,
+    instead_of_weights=(
+        "To count an element several times, repeat it, as `jnp.repeat` does. "
+        "To skip the elements of weight 0, pass `mask=weights != 0`."
+    ),
+)

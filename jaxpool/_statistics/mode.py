@@ -38,6 +38,8 @@ class Mode:
     empty: float = 0  # the default result of a group with no element
     takes_weights: bool = False
     takes_complex: bool = False
+    # What the error advises someone who gives weights to a mode that takes none.
+    instead_of_weights: str = "To skip the elements of weight 0, pass `mask=weights != 0`."
 
     @property
     def selects(self) -> bool:

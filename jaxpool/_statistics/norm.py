@@ -47,4 +47,9 @@ def _norm(groups: Groups, x: Array, p: float) -> Array:
     return scale * scaling.power(total, 1 / p)
 
 
-LP = Mode("lp", _norm, parameters=("p",))
+LP = Mode(
+    "lp",
+    _norm,
+    parameters=("p",),
+    instead_of_weights="For a weighted norm, multiply the values by `weights ** (1 / p)`.",
+)

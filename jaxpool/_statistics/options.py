@@ -79,23 +79,17 @@ def check_indices(mode: Mode, over: Over, return_indices: object) -> bool:
     return indices
 
 
-def check_dtypes(mode: Mode, dtype: np.dtype, result: np.dtype, is_lone: bool = True) -> None:
-    """Among several results, a chosen element is cast to `result` like the others."""
+def check_dtypes(mode: Mode, dtype: np.dtype, result: np.dtype) -> None:
     if not (mode.takes_complex and jnp.issubdtype(result, jnp.complexfloating)):
         dtypes.require_real("inputs", dtype, f"this {mode.name} pooling")
-    if mode.selects and is_lone and result != dtype:
-        raise ValueError(
-            f"`dtype` does not apply to {mode.name}. Leave it out, and cast the result."
-        )
 
 
 def check_weights(mode: Mode, weights: Array | None, name: str = "weights") -> None:
     if weights is None:
         return
     dtypes.require_real(name, weights.dtype, "weighting")
-    if not mode.takes_weights:
-        names = ", ".join(other.name for other in table.MODES if other.takes_weights)
-        raise ValueError(
-            f"`{name}` apply to the modes {names}, not {mode.name}. "
-            "Leave them out, or multiply the values by them."
-        )
+    if mode.takes_weights:
+        return
+    names = ", ".join(other.name for other in table.MODES if other.takes_weights)
+    advice = f"Leave them out. {mode.instead_of_weights}" if name == "weights" else "Leave them out."
+    raise ValueError(f"`{name}` apply to the modes {names}, not {mode.name}. {advice}")

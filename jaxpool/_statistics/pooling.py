@@ -58,20 +58,21 @@ class Pooler:
 
     def finish(self, mode: Mode, values: Array, dtype: np.dtype, empty: Scalar | None) -> Array:
         """Casts a mode's values, and fills the groups that have too few elements."""
-        fill = dtypes.fill_value(or_default(mode, empty), dtype)
         values, is_sum = dtypes.cast(values, dtype), mode.method is Reduction.SUM
+
+        def filled(has_result: Array, values: Array) -> Array:
+            fill = dtypes.fill_value(or_default(mode, empty), dtype)
+            return only_where(has_result, values, fill)
+
         # Weights that cancel still have a sum.
         counted = self.groups if is_sum else self.counted
         is_own = isinstance(mode.method, Reduction) and (is_sum or not self.may_cancel)
         if "ddof" in mode.parameters and self.settings.ddof:
             count = counted.count()
-            count = count.astype(dtypes.working(count.dtype))
-            values = only_where(count > self.settings.ddof, values, fill)
+            values = filled(count.astype(dtypes.working(count.dtype)) > self.settings.ddof, values)
         elif counted.may_be_empty() and not (is_own and empty is None):
-            values = only_where(counted.count() != 0, values, fill)
-        return (
-            values if self.settings.min_count == 1 else only_where(self._has_enough(), values, fill)
-        )
+            values = filled(counted.count() != 0, values)
+        return values if self.settings.min_count == 1 else filled(self._has_enough(), values)
 
     def _has_enough(self) -> Array:
         return self.groups.count() >= self.settings.min_count

@@ -31,7 +31,6 @@ class _Keywords(Windowing, total=False):
     footprint: Values | None
     count_include_pad: bool | Sequence[bool]
     divisor: float | None
-    dtype: DTypeLike | None
     p: float
     ddof: float
     eps: float

@@ -77,10 +77,11 @@ def pool(
     """Checks the arguments that may be arrays, and pools."""
     if mask is None and empty is None and weights is None and lengths is None and indices is False:
         return _program(plan, False)(x)
-    return _program(plan, checks.flag("return_indices", indices))(
+    pooled = _program(plan, checks.flag("return_indices", indices))(
         x,
         masks.for_axes(mask, x.shape, plan.positions),
         checks.empty(empty),
         masks.weights_for_axes(weights, x.shape, plan.positions),
         None if lengths is None else sequences.checked_lengths(lengths, plan, x.shape),
     )
+    return masks.spoiled_if_additive(pooled, mask, x.shape, plan.positions)

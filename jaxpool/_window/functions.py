@@ -53,6 +53,7 @@ class Windowing(TypedDict, total=False):
     implementation: Implementation
     boundary: Boundaries
     lengths: IntArray | None
+    dtype: DTypeLike | None
 
 
 @overload
@@ -85,6 +86,7 @@ def max_pool(
     implementation: Implementation = None,
     boundary: Boundaries = None,
     lengths: IntArray | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array | WithIndices:
     """The largest element of each window: `y[o] = max_j x[o * stride - low + j * dilation]`.
 
@@ -112,9 +114,10 @@ def max_pool(
             "edge" as in `numpy.pad`; or one per axis. An index names the element that was copied.
         lengths: With one pooled axis, the length of each sequence along the leading axes. Each is
             pooled as if it were alone, and has `empty` after its `PoolSpec.output_lengths`.
+        dtype: The result's, if not the input's. With float32, integers can have `empty=nan`.
 
     Returns:
-        `[..., *pooled, channels]` in the input's dtype; with `return_indices`, also int32 indices.
+        `[..., *pooled, channels]`; with `return_indices`, also int32 indices.
 
     Examples:
         >>> x = jnp.array([1.0, 3.0, 2.0, 4.0, 0.0])[:, None]
@@ -126,7 +129,7 @@ def max_pool(
     plan = cached_plan(
         x.shape, "max", window_shape, strides, padding,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
-        boundary=boundary,
+        boundary=boundary, dtype=dtype,
     )  # fmt: skip
     return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
 
@@ -161,6 +164,7 @@ def min_pool(
     implementation: Implementation = None,
     boundary: Boundaries = None,
     lengths: IntArray | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array | WithIndices:
     """The smallest element of each window: `y[o] = min_j x[o * stride - low + j * dilation]`.
 
@@ -175,7 +179,7 @@ def min_pool(
     plan = cached_plan(
         x.shape, "min", window_shape, strides, padding,
         dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
-        boundary=boundary,
+        boundary=boundary, dtype=dtype,
     )  # fmt: skip
     return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
 

@@ -33,7 +33,6 @@ class Plan:
     implementation: Implementation = None
     footprint: Footprint | None = None
     binomial: bool = False  # a sum's taps have binomial weights
-    is_lone: bool = True  # and not one of a tuple of modes
     # For `lengths`: how a lone axis's windows and boundary lie on a shorter one. None for bins.
     tiling: Tiling | None = None
     boundary: Boundary | None = None
@@ -60,7 +59,7 @@ class Plan:
 
     def for_each(self, chosen: options.Options) -> tuple["Plan", ...]:
         """The same windows, for each of several modes."""
-        same = dataclasses.replace(self, settings=chosen.settings, is_lone=not chosen.is_tuple)
+        same = dataclasses.replace(self, settings=chosen.settings)
         return tuple(dataclasses.replace(same, mode=mode) for mode in chosen.modes)
 
     def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
@@ -110,7 +109,7 @@ class Plan:
     def check(self, dtype: np.dtype, indices: bool = False, weights: Array | None = None) -> None:
         """Refuses what the arguments allow one by one, but not together or not on this input."""
         result = self.result_dtype(dtype)
-        options.check_dtypes(self.mode, dtype, result, self.is_lone)
+        options.check_dtypes(self.mode, dtype, result)
         options.check_weights(self.mode, weights)
         options.check_indices(self.mode, Over.WINDOWS, indices)
         slides_median = self.mode.name == "median" and not self.is_whole

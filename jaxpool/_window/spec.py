@@ -154,10 +154,6 @@ class PoolSpec:
         )
         if divisor is not None:
             options.require_owner("divisor", ["mean"], [found])
-        if dtype is not None and found.selects:
-            raise ValueError(
-                f"`dtype` does not apply to {found.name}. Leave it out, and cast the result."
-            )
         if found.name != "mean" and self.dtype != "same":
             dtypes.requested(self.dtype)
 
