@@ -9,7 +9,8 @@ from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.batches import over_batch
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.rows import long_sums, membership
+from jaxpool._kernels.common import long_sums
+from jaxpool._kernels.rows import membership
 from jaxpool._kernels.rows.problem import Rows
 
 
