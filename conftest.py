@@ -152,14 +152,15 @@ def instruction_set(request, load_kernels):
     return request.param
 
 
-@pytest.fixture(params=["reference", "xla", "native"])
+@pytest.fixture(params=[None, "reference", "xla", "native"], ids=lambda name: name or "default")
 def implementation(request):
+    """None is what users run: it chooses among the others' kernels by the shapes."""
     if request.param == "native":
         request.getfixturevalue("native")
     return request.param
 
 
-@pytest.fixture(params=[*PORTABLE, "native"])
+@pytest.fixture(params=[None, *PORTABLE, "native"], ids=lambda name: name or "default")
 def formulation(request):
     """As `implementation`, with what each platform would run."""
     if request.param == "native":

@@ -85,6 +85,26 @@ class Axis:
         return dataclasses.replace(self, size=size, low=0, high=0, boundary=None)
 
     @property
+    def trimmed(self) -> "Axis":
+        """The same groups, without the outer taps that are padding in every window.
+
+        A window may be far longer than its axis, as an expanding mean's is. A mean that counts the
+        padding must take its divisor from the axis as it was.
+        """
+        if self.boundary or self.adaptive or self.is_symbolic:
+            return self
+        if self.out <= 1 or self.extent <= 2 * self.size:
+            return self
+        first = max(ceil_div(-self.start(self.out - 1), self.dilation), 0)
+        stop = min(ceil_div(self.stop + self.low, self.dilation), self.window)
+        if first >= stop:
+            return self
+        low = self.low - first * self.dilation
+        # Negative padding would crop, and these elements are merely not reached.
+        high = max(self.high - (self.window - stop) * self.dilation, min(self.high, 0))
+        return dataclasses.replace(self, window=stop - first, low=low, high=high)
+
+    @property
     def is_padded(self) -> bool:
         """Whether some window may reach beyond the array."""
         return not (surely_at_most(self.low, 0) and surely_at_most(self.reach, self.stop))

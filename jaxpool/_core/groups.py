@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._core import dtypes, jax2onnx, merging
 from jaxpool._core.merging import Frame, Merge, Partial, Sums, Totals
+from jaxpool._core.products import Scaled
 
 
 class Reduction(enum.StrEnum):
@@ -85,6 +86,10 @@ class Groups(abc.ABC):
     def select(self, reduction: Reduction, x: Array) -> tuple[Array, Array]:
         """Each group's chosen element, and its index."""
         raise NotImplementedError(f"{type(self).__name__} gives no indices")
+
+    def product(self, factors: Scaled) -> Scaled:
+        """Each group's product, which is 1 for an empty one. It has no derivative."""
+        raise NotImplementedError(f"{type(self).__name__} has no products")
 
     @property
     def overlap(self) -> bool:

@@ -132,7 +132,7 @@ def elements(
     heft = level = None
     if weights is not None:
         heft = jnp.where(weights == 0, 0, scaling.binade(weights))
-        mass = weights * (1 / scaling.binade(weights))
+        mass = weights * scaling.inverse_binade(weights)
     if scores is not None:
         level = lax.stop_gradient(jnp.where(scores == -jnp.inf, 0, scores))
         heft = jnp.where(scores == -jnp.inf, 0, mass if heft is None else heft)
@@ -154,7 +154,7 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
         """A part's `value`, in multiples of its group's heft and level."""
         if heft is None or part.heft is None:
             return value
-        factor = scaling.nonzero(part.heft) * parts.expand(1 / scaling.nonzero(heft))
+        factor = scaling.nonzero(part.heft) * parts.expand(scaling.inverse_binade(heft))
         if level is not None and part.level is not None:
             factor *= jnp.exp(part.level - parts.expand(level))
         # Only an absent part can reach the limit, and it must add 0.

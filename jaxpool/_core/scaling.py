@@ -6,9 +6,16 @@ from jax import Array, lax
 from jaxpool._core import jax2onnx
 
 
+def is_zero(x: Array) -> Array:
+    """True for subnormal numbers too. A CPU takes them for 0, and a GPU would divide by them."""
+    if not jnp.issubdtype(jnp.result_type(x), jnp.floating):
+        return x == 0
+    return jnp.abs(x) < jnp.finfo(x.dtype).tiny
+
+
 def nonzero(x: Array) -> Array:
     """A safe divisor, where the quotient by 0 is not used."""
-    return jnp.where(x == 0, 1, x)
+    return jnp.where(is_zero(x), 1, x)
 
 
 @jax2onnx.exported_as(jax2onnx.power_of_two_below)
@@ -28,6 +35,37 @@ def binade(x: Array) -> Array:
     return _power_of_two_below(jnp.where(is_normal, jnp.minimum(x, 1 / limits.tiny), 1))
 
 
+def _reciprocal_by_division(power: Array) -> Array:
+    return 1 / power
+
+
+@jax2onnx.exported_as(_reciprocal_by_division)
+def reciprocal_of_binade(power: Array) -> Array:
+    """`1 / power` for a power of two that `binade` gave. A device's division need not be exact."""
+    limits = jnp.finfo(power.dtype)
+    bits = lax.bitcast_convert_type(power, jnp.dtype(f"int{limits.bits}"))
+    return lax.bitcast_convert_type(((2 * limits.maxexp - 2) << limits.nmant) - bits, power.dtype)
+
+
+def inverse_binade(x: Array) -> Array:
+    """The power of two that brings `|x|` to between 1 and 2, as a constant."""
+    return reciprocal_of_binade(binade(x))
+
+
+def flushed(x: Array) -> Array:
+    """`x` with 0 for subnormal numbers, as a CPU reads them and a GPU does not.
+
+    The derivative is that of `x` itself.
+    """
+    fixed = lax.stop_gradient(x)
+    return x - jnp.where(is_zero(fixed), fixed, 0)
+
+
+def unit_of_weights(total: Array) -> Array:
+    """A power of two near a group's total weight. If that overflowed, one of the largest."""
+    return binade(jnp.minimum(jnp.abs(total), jnp.finfo(total.dtype).max / 4))
+
+
 def unit_for_squares(size: Array) -> Array:
     """What values up to `size` are divided by, so that their squares fit.
 
@@ -41,7 +79,7 @@ def unit_for_squares(size: Array) -> Array:
 def quotient(numerator: Array, denominator: Array) -> Array:
     """A division whose derivative, which squares the denominator, does not overflow."""
     # As divisions, XLA would merge the three.
-    scale = 1 / binade(denominator)
+    scale = inverse_binade(denominator)
     return (numerator * scale) / (denominator * scale)
 
 
@@ -59,9 +97,9 @@ def power(base: Array, exponent: float) -> Array:
         if exponent == 0.5
         else safe ** (int(exponent) if exponent % 1 == 0 else exponent)
     )
-    return jnp.where(base == 0, 0, raised)
+    return jnp.where(is_zero(base), 0, raised)
 
 
 def norm_scale(peak: Array) -> Array:
     """What magnitudes are divided by, to keep their powers in range. It does not change a norm."""
-    return jnp.where((peak > 0) & (peak < jnp.inf), peak, 1)
+    return jnp.where((peak >= jnp.finfo(peak.dtype).tiny) & (peak < jnp.inf), peak, 1)

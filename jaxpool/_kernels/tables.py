@@ -16,9 +16,10 @@ from jaxpool._kernels.common.problem import Kernel, Problem, Rerouting, Run, Ste
 from jaxpool._kernels.placement.problem import Placement
 from jaxpool._kernels.placement.table import PLACEMENT
 from jaxpool._kernels.rows.problem import Rows
+from jaxpool._kernels.rows.products import RowProducts
 from jaxpool._kernels.rows.spans import Spans
 from jaxpool._kernels.rows.summary import RowSummary
-from jaxpool._kernels.rows.table import ROWS, SPANS
+from jaxpool._kernels.rows.table import PRODUCTS, ROWS, SPANS
 from jaxpool._kernels.windows import summary_tables
 from jaxpool._kernels.windows.median import WindowMedians
 from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
@@ -36,6 +37,7 @@ TABLES: dict[type[Problem], Table] = {
     PowerSums: summary_tables.POWER_SUMS,
     Rows: ROWS,
     RowSummary: ROWS,
+    RowProducts: PRODUCTS,
     Spans: SPANS,
     Regions: BOXES,
     Placement: PLACEMENT,

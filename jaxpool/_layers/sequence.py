@@ -47,7 +47,7 @@ class SequencePool(_RowLayer[WithIndices]):
 
     mode: str | Modes = "mean"
     _: KW_ONLY
-    axis: int = -2
+    axis: int | None = None
 
     _function = staticmethod(sequence_pool)
 

@@ -46,6 +46,7 @@ class MaxPool(_Windowed, Generic[WithIndices]):
     empty: float | None = None
     implementation: Implementation = None
     boundary: Boundaries = None
+    dtype: DTypeLike | None = None
 
     _function = staticmethod(functions.max_pool)
 

@@ -73,4 +73,6 @@ def blur_pool(
     result = dtypes.of_mean(x.dtype).name
     plan = dataclasses.replace(plan, binomial=True, dtype=result)
     present = masks.for_axes(mask, x.shape, plan.positions)
-    return execute.pool(plan, x) if present is None else _masked(x, present, plan=plan)
+    if present is None:
+        return execute.pool(plan, x)
+    return masks.spoiled_if_additive(_masked(x, present, plan=plan), mask, x.shape, plan.positions)

@@ -91,7 +91,7 @@ def gem_pool(
         exponent = checks.broadcastable("p", p, kept)
         dtypes.require_real("p", exponent.dtype, "GeM pooling")
     checks.all_positive("p", p)
-    return _gem(
-        x, exponent, masks.for_axes(mask, x.shape, plan.positions), eps=checks.positive("eps", eps),
-        plan=plan, keepdims=checks.flag("keepdims", keepdims),
-    )  # fmt: skip
+    present = masks.for_axes(mask, x.shape, plan.positions)
+    floor, keeps = checks.positive("eps", eps), checks.flag("keepdims", keepdims)
+    pooled = _gem(x, exponent, present, eps=floor, plan=plan, keepdims=keeps)
+    return masks.spoiled_if_additive(pooled, mask, x.shape, plan.positions, keeps)

@@ -19,7 +19,7 @@ from jaxpool._window.plan import Plan
 
 
 @compiled
-def _pyramid(x: Array, mask: Array | None, *, levels: tuple[Plan, ...]) -> Array:
+def _pyramid(x: Array, mask: Values | None, *, levels: tuple[Plan, ...]) -> Array:
     positions = levels[0].positions
     first = x.ndim + positions[0]
     together = range(first, first + len(positions))
@@ -78,7 +78,9 @@ def pyramid_pool(
     caffe_axis = functools.partial(geometry.caffe_axis, include_pad=mask is None)
     make_axis = caffe_axis if bins == "caffe" else geometry.adaptive_axis
     plans = tuple(plan_bins(mode, x.shape, level, implementation, make_axis) for level in sizes)
-    return _pyramid(x, masks.for_axes(mask, x.shape, positions), levels=plans)
+    present = masks.for_axes(mask, x.shape, positions)
+    # Each level spoils its own bins, and so needs the mask as it was given.
+    return _pyramid(x, mask if masks.may_be_additive(mask) else present, levels=plans)
 
 
 def check_pyramid(levels: object, mode: object, bins: object) -> tuple[str, str]:

@@ -122,7 +122,7 @@ def quantized_avg_pool(
         )
     result = x.dtype if dtype is None else dtypes.canonical(dtypes.named(dtype))
     shape = resized(x.shape, {axis.position: 1 for axis in plan.axes})
-    return _pool(
+    pooled = _pool(
         x,
         masks.for_axes(mask, x.shape, plan.positions),
         _scale("scale", scale, shape),
@@ -137,3 +137,4 @@ def quantized_avg_pool(
         plan=plan,
         dtype=result,
     )
+    return masks.spoiled_if_additive(pooled, mask, x.shape, plan.positions)

@@ -158,4 +158,6 @@ def stochastic_pool(
         check_key(key)
     elif indices:
         raise ValueError("`return_indices` needs a `key`: without one, no element is drawn.")
-    return _pool(x, masks.for_axes(mask, x.shape, plan.positions), key, plan=plan, indices=indices)
+    present = masks.for_axes(mask, x.shape, plan.positions)
+    pooled = _pool(x, present, key, plan=plan, indices=indices)
+    return masks.spoiled_if_additive(pooled, mask, x.shape, plan.positions)

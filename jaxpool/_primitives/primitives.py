@@ -71,7 +71,9 @@ def _eager(step: Step, *operands: Array, call: Call) -> list[Array]:
         floats = [result for result in results if dtypes.is_inexact(result.dtype)]
     for kind, is_invalid in (("nan", np.isnan), ("inf", np.isinf)):
         if getattr(jax.config, f"jax_debug_{kind}s") and any(
-            is_invalid(np.asarray(shard.data)).any() for y in floats for shard in y.addressable_shards
+            is_invalid(np.asarray(shard.data)).any()
+            for y in floats
+            for shard in y.addressable_shards
         ):
             raise FloatingPointError(f"invalid value ({kind}) encountered in {name_of(step)}")
     return results

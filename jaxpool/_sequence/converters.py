@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import axiswise, checks, sharding
+from jaxpool._core import axiswise, checks, scans, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray
 from jaxpool._kernels.common.problem import Step
@@ -18,9 +18,9 @@ from jaxpool._sequence import arguments
 
 def running_total(lengths: Array) -> Array:
     """0, then the sums along the last axis. They stop at the largest int32, and do not wrap."""
-    sums = lax.cumsum(lengths.clip(0), lengths.ndim - 1)
-    # Both terms fit, so the first sum that does not is negative.
-    wrapped = lax.cummin(sums, sums.ndim - 1) < 0
+    sums = scans.running_sum(lengths.clip(0))
+    # Both terms fit, so the first sum that does not is negative, and its complement is not.
+    wrapped = scans.running_max(~sums) >= 0
     return axiswise.pad(jnp.where(wrapped, checks.MAX_INDEX, sums), -1, 1, 0, 0)
 
 

@@ -14,8 +14,9 @@ from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.sizes import surely_less
 from jaxpool._core.types import Implementation, Pooled, Results
-from jaxpool._kernels.common.problem import Problem, Step
-from jaxpool._kernels.rows.groups import Grouping, RowGroups, taken
+from jaxpool._kernels.common.problem import Problem, Run, Step
+from jaxpool._kernels.rows import look_ups
+from jaxpool._kernels.rows.groups import SUMS, Grouping, RowGroups
 from jaxpool._primitives import steps
 from jaxpool._sequence.elements import Elements
 from jaxpool._statistics import logsumexp, options, pooling
@@ -52,7 +53,7 @@ def _operand(mode: Mode, dtype: np.dtype, result: np.dtype, given: Elements) -> 
 
 
 def _narrowed(
-    x: Array, position: int, given: Elements, results: list[np.dtype]
+    run: Run, x: Array, position: int, given: Elements, results: list[np.dtype]
 ) -> tuple[Array, Elements]:
     """Only the rows that are read, where the whole table would otherwise be converted."""
     if given.rows is None or not surely_less(given.rows.shape[-1], x.shape[position]):
@@ -61,8 +62,8 @@ def _narrowed(
     if is_float and all(dtypes.working(dtype) == dtypes.working(x.dtype) for dtype in results):
         return x, given
     numbers = axiswise.positions(given.rows.shape[-1], -1, given.rows.ndim)
-    is_row = (given.rows >= 0) & (given.rows < x.shape[position])
-    return taken(x, given.rows, position), given._replace(rows=jnp.where(is_row, numbers, -1))
+    values = look_ups.looked_up(run, x, given.rows, position)
+    return values, given._replace(rows=jnp.where(given.rows >= 0, numbers, -1))
 
 
 def _pool(
@@ -88,6 +89,15 @@ def _spoiled(has_stray: Array, pooled: Pooled) -> Pooled:
     return only_where(~has_stray, pooled, dtypes.missing(pooled.dtype))
 
 
+def _sums_show_strays(x: Array, results: list[np.dtype], chosen: Options) -> bool:
+    """Whether a row past the end gives NaN by itself, as it does in one sum of floats."""
+    are_floats = all(
+        dtypes.is_inexact(dtype) and dtype.itemsize > 1 for dtype in (x.dtype, *results)
+    )
+    has_plain_counts = chosen.settings.min_count == 1
+    return are_floats and has_plain_counts and len(results) == 1 and chosen.modes[0].method in SUMS
+
+
 def checked(
     arrange: Arrange, x: Array, position: int, count: int, given: Elements, chosen: Options
 ) -> Callable[..., Results]:
@@ -107,7 +117,7 @@ def checked(
             ]
 
         def formula(x: Array) -> list[Pooled]:
-            table, own = _narrowed(x, position, given, results)
+            table, own = _narrowed(runner, x, position, given, results)
             groups = arrange(runner, table, marks, own.rows, own.mask)
             return _pool(groups, table, own, empty, chosen, results)
 
@@ -116,14 +126,16 @@ def checked(
         return steps.saving_only_pooled(formula)(x)
 
     def looking_for_faults(step: Step, problem: Problem, *operands: Array) -> list[Array]:
-        problem = dataclasses.replace(problem, is_usually_zero=True, is_incidental=True)
+        problem = dataclasses.replace(problem, is_incidental=True)
         return runner(step, problem, *operands)
 
     def run(x: Array, marks: Any, given: Elements, empty: Scalar | None) -> Results:
         found = pooled(x, marks, given, empty)
         if given.rows is None or 0 in (*gathered, *shape):
             return chosen.packed(found)
-        strays = given.strays(given.rows, x, position).astype(jnp.int32)
+        if 0 not in x.shape and _sums_show_strays(x, results, chosen):
+            return chosen.packed(found)
+        strays = given.strays(given.rows, x, position).astype(jnp.float32)
         has_stray = arrange(looking_for_faults, strays, marks, None, None).sum(strays) != 0
         return chosen.packed([_spoiled(has_stray, one) for one in found])
 

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._core import axiswise, checks, dtypes, masks, sharding
+from jaxpool._core import axiswise, checks, dtypes, masks, scans, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import IntArray, Values
@@ -30,7 +30,7 @@ def _pack(x: Array, lengths: Array | None, mask: Array | None, *, size: int) -> 
         present = jnp.broadcast_to(True if mask is None else mask, x.shape[:2])
         flat = present.ravel()
         # Padding, and what does not fit, goes to one more row.
-        places = jnp.where(flat, flat.cumsum(dtype=jnp.int32) - 1, size).clip(None, size)
+        places = jnp.where(flat, scans.running_sum(flat) - 1, size).clip(None, size)
         rows = jnp.full(size + 1, -1, jnp.int32).at[places].max(lax.iota(jnp.int32, flat.size))
         rows = axiswise.resize(rows, -1, size)
         offsets = jnp.minimum(running_total(present.sum(1, jnp.int32)), size)
@@ -47,7 +47,7 @@ def _unpack(x: Array, offsets: Array, fill: Scalar, *, size: int, side: str) -> 
     def run(x: Array, offsets: Array, fill: Scalar) -> tuple[Array, Array]:
         bounds = membership.clamped(offsets, x.shape[0])
         mask = mask_of(jnp.diff(bounds), size=size, side=side)
-        rows = bounds[:-1, None] + mask.cumsum(1, jnp.int32) - 1
+        rows = bounds[:-1, None] + scans.running_sum(mask) - 1
         return _rows_or_fill(x, rows, mask, fill), mask
 
     splits = [(None, None, *sharding.entries(x)[1:]), (None, None)]

@@ -1,19 +1,67 @@
 """Pooling of spans, which may overlap."""
 
+import math
+from collections.abc import Callable
 from typing import Literal, Unpack, overload
 
-from jax import Array
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, masks, sharding
+from jaxpool._core import axiswise, checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
+from jaxpool._core.groups import Reduction
+from jaxpool._core.sizes import ceil_div, is_symbolic
 from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
+from jaxpool._kernels.rows.groups import SUMS
 from jaxpool._kernels.rows.span_groups import SpanGroups
 from jaxpool._sequence import arguments, execute, packed
 from jaxpool._sequence.elements import Common, Elements, elements
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes, Options
+
+# A span is joined from two blocks on each of about log(n) levels, and a statistic stores a few
+# numbers for each of those. Up to this many such entries are worked on at once.
+_MOST_ENTRIES = 2**22
+_HAVE_KERNELS = (
+    Reduction.MAX,
+    Reduction.MIN,
+    *SUMS,
+)  # which store no more than the blocks' numbers
+
+
+def _spans_at_a_time(x: Array, axis: int, spans: int, given: Elements, chosen: Options) -> int:
+    """So many that their blocks take about half the memory that the elements do."""
+    shape = given.shape(x, axis)
+    is_plain = given.rows is None and given.mask is None and not given.is_weighted
+    if is_symbolic(*shape) or (is_plain and all(m.method in _HAVE_KERNELS for m in chosen.modes)):
+        return spans
+    blocks, width = 2 * spans.bit_length(), math.prod(shape[:axis] + shape[axis + 1 :])
+    room = max(max(shape[axis], spans) // 2, _MOST_ENTRIES // max(width, 1))
+    return max(room // max(blocks, 1), 1)
+
+
+def _in_batches(run: Callable[..., Results], size: int, axis: int) -> Callable[..., Results]:
+    """`run` on `size` spans at a time. The backward pass works out each batch again."""
+
+    def batched(x: Array, bounds: tuple[Array, Array], *rest: object) -> Results:
+        spans = bounds[0].shape[-1]
+        count = ceil_div(spans, size)
+
+        def stacked(marks: Array) -> Array:
+            padded = axiswise.resize(marks, -1, count * size)
+            return jnp.moveaxis(padded.reshape(*marks.shape[:-1], count, size), -2, 0)
+
+        def joined(results: Array) -> Array:
+            in_order = lax.collapse(jnp.moveaxis(results, 0, axis), axis, axis + 2)
+            return lax.slice_in_dim(in_order, 0, spans, axis=axis)
+
+        one = jax.checkpoint(lambda own: run(x, own, *rest), prevent_cse=False)
+        return jax.tree.map(joined, lax.map(one, tuple(map(stacked, bounds))))
+
+    return batched
 
 
 @compiled
@@ -25,7 +73,11 @@ def _pool(
         arguments.per_example("starts", marks, x.shape, axis) for marks in (starts, ends)
     )
     given = given.fitted(given.shape(x, axis), axis)
-    run = execute.checked(SpanGroups, x, axis - x.ndim, starts.shape[-1], given, chosen)
+    spans = starts.shape[-1]
+    size = min(_spans_at_a_time(x, axis, spans, given, chosen), spans)
+    run = execute.checked(SpanGroups, x, axis - x.ndim, size, given, chosen)
+    if size < spans:
+        run = _in_batches(run, size, axis)
     split = tuple(None if at == axis else entry for at, entry in enumerate(sharding.entries(x)))
     return sharding.automatically(run, x, bounds, given, empty, result=split)
 

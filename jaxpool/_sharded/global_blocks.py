@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks, dtypes, ordering
+from jaxpool._core import axiswise, checks, dtypes, ordering, products
 from jaxpool._core.geometry import whole_axis
 from jaxpool._core.groups import Reduction, Settings
+from jaxpool._core.products import Scaled
 from jaxpool._core.sharding import vary_over, vary_together
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.windows import winners
@@ -81,6 +82,14 @@ class SplitAxes(WindowGroups):
         values, indices = vary_together(*super().select(reduction, x))
         best = _best(values, indices, reduction is Reduction.MAX, self.names)
         return best, _first_index(values, indices, best, self.names)
+
+    def product(self, factors: Scaled) -> Scaled:
+        """An all-reduce cannot multiply, so each block adds its product into a list of all."""
+        own = Scaled(*(vary_over(array, self.names) for array in super().product(factors)))
+        places = axiswise.positions(lax.axis_size(self.names), -1, own.mantissa.ndim + 1)
+        is_own = places == lax.axis_index(self.names)
+        listed = (lax.psum(jnp.where(is_own, array[..., None], 0), self.names) for array in own)
+        return Scaled(*(array[..., 0] for array in products.over_axes(Scaled(*listed), [-1])))
 
     def indices(self, problem: Windows, winner: Array) -> Array:
         # From the block's first element on, its taps are the full array's.

@@ -43,7 +43,7 @@ _EXPONENTIALS = Merge(("peak",), _terms, _moved, _shift, _plain_terms)
 def _logsumexp(groups: Groups, x: Array) -> Array:
     frame, (total,), _, unit = groups.merged(_EXPONENTIALS, x)
     logarithm = jnp.log(scaling.nonzero(total)) + jnp.log(unit)
-    return jnp.where(total == 0, -jnp.inf, logarithm + frame.peak)
+    return jnp.where(scaling.is_zero(total), -jnp.inf, logarithm + frame.peak)
 
 
 def softmax_by_sums(groups: Groups, logits: Array) -> Sequence[Array]:

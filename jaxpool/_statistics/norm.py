@@ -17,12 +17,16 @@ def _unit(frame: Frame) -> Array:
 
 
 def _moved_squares(sums: Sums, _: Array, own: Array, scale: Array) -> Sums:
-    return (sums[0] * (scale / own) * (scale / own),)
+    ratio = scale * scaling.reciprocal_of_binade(own)
+    return (sums[0] * ratio * ratio,)
 
 
 # For squares a power of two will do as the scale, which spares each element a division.
 _SQUARES = Merge(
-    ("size",), lambda x, scale: ((x * scale) ** 2,), _moved_squares, lambda frame: 1 / _unit(frame)
+    ("size",),
+    lambda x, scale: ((x * scale) ** 2,),
+    _moved_squares,
+    lambda frame: scaling.reciprocal_of_binade(_unit(frame)),
 )
 
 

@@ -91,5 +91,7 @@ def check_weights(mode: Mode, weights: Array | None, name: str = "weights") -> N
     if mode.takes_weights:
         return
     names = ", ".join(other.name for other in table.MODES if other.takes_weights)
-    advice = f"Leave them out. {mode.instead_of_weights}" if name == "weights" else "Leave them out."
+    advice = (
+        f"Leave them out. {mode.instead_of_weights}" if name == "weights" else "Leave them out."
+    )
     raise ValueError(f"`{name}` apply to the modes {names}, not {mode.name}. {advice}")

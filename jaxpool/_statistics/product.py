@@ -1,23 +1,25 @@
-"""The product, which neither overflows nor underflows on the way to a result that fits.
+"""The product and its derivatives, which are right at zeros too.
 
-A scatter or an all-reduce can only add, so there it goes through logarithms. Windows multiply their
-taps, as mantissas and powers of two.
+`_core/products.py` says how the factors are multiplied. A scatter or an all-reduce that multiplies
+has no derivative, so outside windows the derivatives come from sums, as described in `_smooth`.
 """
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import scaling
+from jaxpool._core import products, scaling
 from jaxpool._core.groups import Groups
+from jaxpool._core.products import Scaled
 from jaxpool._statistics.mode import Mode
 
 
 class Factors(NamedTuple):
-    """The number `mantissa * 2^exponent * endless`."""
+    """The number `mantissa * 2^exponent * endless`, as the stages of windows hold it."""
 
     mantissa: Array
     exponent: Array
@@ -27,49 +29,50 @@ class Factors(NamedTuple):
 NO_FACTORS = Factors(1, 0, 1)  # type: ignore[arg-type]
 
 
-def _split(x: Array) -> tuple[Array, Array]:
-    """A finite number's mantissa and exponent."""
-    limits, unit = jnp.finfo(x.dtype), scaling.binade(x)
-    bits = lax.bitcast_convert_type(unit, jnp.dtype(f"int{limits.bits}"))
-    return x * (1 / unit), ((bits >> limits.nmant) - (limits.maxexp - 1)).astype(jnp.int32)
-
-
 def factors(x: Array) -> Factors:
     is_finite = jnp.isfinite(x)
-    return Factors(
-        *_split(jnp.where(is_finite, x, 1)), jnp.where(is_finite, 1, lax.stop_gradient(x))
-    )
+    endless = jnp.where(is_finite, 1, lax.stop_gradient(x))
+    return Factors(*products.split(jnp.where(is_finite, x, 1)), endless)
 
 
 def multiplied(parts: Sequence[Factors]) -> Factors:
     """Of up to 64 parts, whose mantissas' product then fits."""
     mantissas, exponents, endless = zip(*parts, strict=True)
-    mantissa, carry = _split(functools.reduce(jnp.multiply, mantissas))
-    exponent = functools.reduce(jnp.add, exponents, carry).clip(-(2**24), 2**24)
-    return Factors(mantissa, exponent, functools.reduce(jnp.multiply, endless))
+    product = products.split(
+        functools.reduce(jnp.multiply, mantissas), functools.reduce(jnp.add, exponents)
+    )
+    return Factors(*product, functools.reduce(jnp.multiply, endless))
 
 
 def value_of(product: Factors) -> Array:
-    value, limits = product.mantissa, jnp.finfo(product.mantissa.dtype)
-    exponent = product.exponent.clip(2 * limits.minexp, 2 * limits.maxexp - 2)
-    for half in (exponent >> 1, exponent - (exponent >> 1)):
-        bits = (half + 1 - limits.minexp).astype(f"int{limits.bits}") << limits.nmant
-        value *= lax.bitcast_convert_type(bits, value.dtype)
-    return value * product.endless
+    return products.value_of(Scaled(product.mantissa, product.exponent)) * product.endless
 
 
-def _of_normal_numbers(groups: Groups, x: Array) -> Array:
-    """A sum of logarithms, in three parts, of which only the smallest is rounded."""
-    mantissa, exponent = jnp.frexp(jnp.abs(x))
-    logarithm = jnp.log2(2 * mantissa)
-    coarse = jnp.round(16 * logarithm) / 16
-    parts = (exponent - 1).astype(x.dtype), coarse, logarithm - coarse
-    exponents, coarse, fine = (groups.sum(part) for part in parts)
-    carry = jnp.round(coarse + fine)
-    power = (exponents + carry).clip(-4096, 4096).astype(jnp.int32)
-    size = jnp.ldexp(2.0 ** (coarse - carry + fine), power)
-    fractions, negatives = (groups.sum(some.astype(x.dtype)) for some in (x % 1 != 0, x < 0))
-    return jnp.where(fractions == 0, jnp.round(size), size) * (1 - 2 * (negatives % 2))
+@jax.custom_jvp
+def _log_at_one(x: Array) -> Array:
+    """`log(x)` where `x` is known to be 1: exactly 0, with all the logarithm's derivatives."""
+    return jnp.zeros_like(x)
+
+
+@jax.custom_jvp
+def _exp_at_zero(x: Array) -> Array:
+    """`exp(x)` where `x` is known to be 0."""
+    return jnp.ones_like(x)
+
+
+_log_at_one.defjvps(lambda change, _, x: change / x)
+_exp_at_zero.defjvps(lambda change, result, _: change * result)
+
+
+@jax.custom_jvp
+def _unless_differentiated(value: Array, smooth: Array) -> Array:
+    """`value`, or `smooth` where a derivative is taken. XLA drops the work for the other one."""
+    return value
+
+
+@_unless_differentiated.defjvp
+def _of_the_smooth_one(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return primals[1], tangents[1]
 
 
 def _of_zeros(groups: Groups, zeros: Array, count: Array) -> Array:
@@ -79,20 +82,39 @@ def _of_zeros(groups: Groups, zeros: Array, count: Array) -> Array:
     return jnp.where(count == 0, 1, jnp.where(count == 1, one, two))
 
 
-def _by_logarithms(groups: Groups, x: Array) -> Array:
-    is_zero, is_finite = x == 0, jnp.isfinite(x)
-    normal = jnp.where(is_zero | ~is_finite, 1, x)
-    fixed = lax.stop_gradient(normal)
-    # This factor is 1, and has the derivatives of the others' product.
-    change = jnp.exp(groups.sum(jnp.log1p((normal - fixed) / fixed)))
+def _smooth(groups: Groups, x: Array) -> Array:
+    """The product, as a constant times two factors that carry the derivatives.
+
+    The constant is the product of the elements that are not 0. The first factor is the product of
+    each of those over its own constant value, which is 1. The second is the product of the zeros.
+    """
+    is_zero = x == 0
+    constant = groups.product(products.split(lax.stop_gradient(jnp.where(is_zero, 1, x))))
+    is_finite = jnp.isfinite(constant.mantissa)
+
+    mantissas = products.split(jnp.where(is_zero | ~jnp.isfinite(x), 1, x)).mantissa
+    fixed = lax.stop_gradient(mantissas)
+    ratio = _exp_at_zero(groups.sum(_log_at_one(1 + (mantissas - fixed) / fixed)))
+    mantissa = jnp.where(is_finite, constant.mantissa, 1) * ratio
+    product = products.value_of(Scaled(mantissa, constant.exponent))
+
     count = groups.sum(is_zero.astype(x.dtype))
-    of_zeros = _of_zeros(groups, jnp.where(is_zero, x, 0), count)
-    product = _of_normal_numbers(groups, fixed)
     # A zero beats finite factors whose product overflows, but not an infinity or NaN.
-    product = jnp.where(count > 0, jnp.nan_to_num(product), product) * (change * of_zeros)
-    endless = lax.stop_gradient(jnp.where(is_finite, 0, x))
-    size, negatives = groups.sum(jnp.abs(endless)), groups.sum((endless < 0).astype(x.dtype))
-    return product * jnp.where(size == 0, 1, size * (1 - 2 * (negatives % 2)))
+    product = jnp.where(count > 0, jnp.nan_to_num(product), product)
+    product *= _of_zeros(groups, jnp.where(is_zero, x, 0), count)
+    endless = jnp.where(is_finite, 1, constant.mantissa) * jnp.where(count > 0, 0, 1)
+    return jnp.where(is_finite, product, endless)
 
 
-PROD = Mode("prod", _by_logarithms, empty=1)
+def _product(groups: Groups, x: Array) -> Array:
+    x = scaling.flushed(x)
+    value = products.value_of(groups.product(products.split(lax.stop_gradient(x))))
+    return _unless_differentiated(value, _smooth(groups, x))
+
+
+PROD = Mode(
+    "prod",
+    _product,
+    empty=1,
+    instead_of_weights="For a weighted product, raise the values to the power of the weights.",
+)

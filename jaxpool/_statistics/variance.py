@@ -42,14 +42,18 @@ def _terms(x: Array, origin: _Origin) -> Sums:
 
 
 def _moved(sums: Sums, mass: Array, own: _Origin, origin: _Origin) -> Sums:
-    ratio, shift = origin.scale / own.scale, _offset(own.centre, origin)
+    ratio = origin.scale * scaling.reciprocal_of_binade(own.scale)
+    shift = _offset(own.centre, origin)
     offsets, squares = sums[0] * ratio, sums[1] * ratio * ratio
     return offsets + mass * shift, squares + shift * (2 * offsets + mass * shift)
 
 
 @functools.cache
 def moments(eps: float) -> Merge:
-    return Merge(("size", "centre"), _terms, _moved, lambda f: _Origin(f.centre, 1 / _unit(f, eps)))
+    def origin(frame: Frame) -> _Origin:
+        return _Origin(frame.centre, scaling.reciprocal_of_binade(_unit(frame, eps)))
+
+    return Merge(("size", "centre"), _terms, _moved, origin)
 
 
 def mean_and_residual(totals: Totals, eps: float) -> tuple[Array, Array]:
@@ -58,12 +62,6 @@ def mean_and_residual(totals: Totals, eps: float) -> tuple[Array, Array]:
     offset = totals.sums[0] / scaling.nonzero(totals.mass) * _unit(totals.frame, eps)
     mean = centre + offset
     return mean, (centre - mean) + offset
-
-
-def tangent(centred: Array, count: Array, ddof: float | Array, std: Array | None) -> Array:
-    """That of the variance, or of `std`. `centred` is the sum of `change * (x - mean) / 2`."""
-    half = centred * jnp.where(count > ddof, 2 / scaling.nonzero(count - ddof), 0)
-    return 2 * half if std is None else half * jnp.where(std == 0, 0, 1 / scaling.nonzero(std))
 
 
 def finished(totals: Totals, root: bool, ddof: float, eps: float) -> Array:
@@ -75,14 +73,15 @@ def finished(totals: Totals, root: bool, ddof: float, eps: float) -> Array:
     scaled = jnp.where((scaled < 0) & (scaled > -1e-3 * square), 0, scaled)
     scaled *= jnp.where(jnp.isfinite(totals.frame.size), 1, jnp.nan)
     if ddof:
-        count = totals.mass * totals.unit
-        scaled *= count / jnp.where(count > ddof, count - ddof, 1)
+        # In the mass's own unit, since the total weight itself may not fit.
+        freedom = totals.mass - ddof / totals.unit
+        scaled *= totals.mass / jnp.where(freedom > 0, freedom, 1)
     if not root:
         return scaled * unit * unit + eps
     if not eps:
         return unit * scaling.power(scaled, 0.5)
     unit = jnp.where(scaled == 0, 1, unit)
-    return unit * jnp.sqrt(scaled + eps * (1 / unit) ** 2)
+    return unit * jnp.sqrt(scaled + eps * scaling.reciprocal_of_binade(unit) ** 2)
 
 
 def _formula(root: bool, groups: Groups, x: Array, ddof: float, eps: float) -> Array:

@@ -19,13 +19,17 @@ from jaxpool._statistics import logsumexp
 def weighted(groups: Groups, weights: Array | None, scores: Array | None) -> "Weighted":
     """`weights` and `scores` are floats of the dtype that sums are taken in."""
     elements = groups.elements()
-    weights = None if weights is None else elements.zeroed(weights)
+    weights = None if weights is None else elements.zeroed(scaling.flushed(weights))
     if groups.overlap:
         return _Overlapping(groups, weights, None if scores is None else elements.zeroed(scores))
     if scores is None:
         return Weighted(groups, weights)
     shares, mass = logsumexp.softmax(elements, scores)
-    return Weighted(groups, shares, mass) if weights is None else Weighted(groups, shares * weights)
+    return (
+        Weighted(groups, shares, mass)
+        if weights is None
+        else Weighted(groups, scaling.flushed(shares * weights))
+    )
 
 
 class Weighted(Groups):
@@ -48,11 +52,11 @@ class Weighted(Groups):
             return extreme(jnp.where(self.is_counted, x, loser))
         if reduction is Reduction.SUM:
             return self._sum(x)
-        _, (total,), mass, _ = self.merged(merging.VALUES, x)
+        _, (total,), mass, unit = self.merged(merging.VALUES, x)
         mean = total / scaling.nonzero(mass).astype(total.dtype)
         if reduction is Reduction.MEAN:
             return mean
-        return mean * jnp.sqrt(scaling.nonzero(self.count())).astype(mean.dtype)
+        return mean * (jnp.sqrt(scaling.nonzero(mass)) * jnp.sqrt(unit)).astype(mean.dtype)
 
     @property
     def is_counted(self) -> Array:
@@ -66,10 +70,10 @@ class Weighted(Groups):
         if self.is_softmax:
             return Totals(frame, tuple(map(self._sum, terms)), self.count())
         # The shares add up to less than 1, so that their sum is no larger than the mean.
-        unit = scaling.binade(self.count())
-        shares = self.weights * self.expand(1 / unit) * 0.5
+        unit = scaling.unit_of_weights(self.count())
+        shares = self.weights * self.expand(scaling.reciprocal_of_binade(unit)) * 0.5
         sums = tuple(self.groups.weighted_sum(term, shares) for term in terms)
-        return Totals(frame, sums, self.count() * (1 / unit) * 0.5, 2 * unit)
+        return Totals(frame, sums, self.groups.elements().sum(shares), 2 * unit)
 
     def zeroed(self, x: Array) -> Array:
         # With the weights themselves, XLA would store a mask to share it with the weighted sum.

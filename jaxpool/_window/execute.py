@@ -4,12 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Literal, overload
 
+import jax
 from jax import Array
 
 from jaxpool._core import checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import WithIndices
+from jaxpool._kernels.common import fences
 from jaxpool._primitives import steps
 from jaxpool._window import sequences
 from jaxpool._window.groups import WindowGroups
@@ -41,6 +43,8 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
         lengths: Array | None = None,
     ) -> Array | WithIndices:
         plan.check(x.dtype, indices, weights)
+        if not plan.is_whole:
+            mask, weights = jax.tree.map(fences.unfolded, (mask, weights))
         arrays, split = (x, mask, empty, weights), sharding.entries(x)
         if lengths is not None and 0 not in x.shape:
             each_alone = functools.partial(sequences.pool, plan, indices)

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import dtypes, jax2onnx
+from jaxpool._core import dtypes, jax2onnx, products
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Groups, Reduction, Settings, only_where, with_derivative_where
 from jaxpool._core.merging import Merge, Partial, Totals
+from jaxpool._core.products import Scaled
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
@@ -50,7 +51,11 @@ class WindowGroups(Groups):
     ) -> None:  # fmt: skip
         self.plan, self.mask, self.is_tile = plan, mask, tile is not None
         self.run = run or Runner(plan.implementation)
-        self.axes = tile.axes if tile else plan.axes
+        # The windows over the whole array, by which winners are numbered.
+        self.array_axes = plan.axes
+        if not (tile or plan.footprint or plan.binomial):
+            self.array_axes = tuple(axis.trimmed for axis in plan.axes)
+        self.axes = tile.axes if tile else self.array_axes
         self.at = divisors.output_positions(self.axes, ndim)
         self.present = mask
         if tile:
@@ -59,7 +64,9 @@ class WindowGroups(Groups):
                 self.present = tile.inside if mask is None else mask & tile.inside
 
     def problem(self, reduction: Reduction, dtype: np.dtype) -> Windows:
-        problem = self.plan.problem(reduction, dtype, self.mask is None and not self.is_tile)
+        problem = self.plan.problem(
+            reduction, dtype, self.mask is None and self.axes == self.plan.axes and not self.is_tile
+        )
         is_in_formula = not (isinstance(self.plan.mode.method, Reduction) or self.has_plain_terms)
         return dataclasses.replace(
             problem, axes=self.axes, is_in_formula=is_in_formula, may_skip_nan=self.has_plain_terms
@@ -88,8 +95,16 @@ class WindowGroups(Groups):
         values, winner = self.run(Step.EXTREME_AND_WINNER, problem, x.astype(problem.dtype), *mask)
         return values, self.indices(problem, winner)
 
+    def product(self, factors: Scaled) -> Scaled:
+        """Of whole axes. Windows that overlap multiply in stages."""
+        if self.present is not None:
+            factors = Scaled(
+                jnp.where(self.present, factors.mantissa, 1), self.zeroed(factors.exponent)
+            )
+        return products.over_axes(factors, self.plan.positions)
+
     def indices(self, problem: Windows, winner: Array) -> Array:
-        return winners.flat_indices(problem, winner, self.plan.axes, self.at)
+        return winners.flat_indices(problem, winner, self.array_axes, self.at)
 
     def _mean(self, problem: Windows, x: Array) -> Array:
         if problem.mode is Reduction.MEAN:

@@ -101,7 +101,8 @@ def _working_dtype(mode: str, dtype: np.dtype, result: np.dtype) -> np.dtype:
             f"ONNX has no {mode} pooling that gives {result}. Export it with a float `dtype`: "
             f"{', '.join(_FLOATS)}."
         )
-    return dtype if selects else max(dtypes.of_mean(dtype), result, key=lambda d: d.itemsize)
+    # A cast keeps the order of the elements, and an empty window needs the result's range.
+    return result if selects else max(dtypes.of_mean(dtype), result, key=lambda d: d.itemsize)
 
 
 @contextlib.contextmanager

@@ -92,7 +92,8 @@ def _pool(
             f"`prompt_length` must be a count of tokens, or one for each of the {x.shape[:-2]} "
             f"sentences, got {prompt_length!r}."
         )
-    return _joined(x, mask, jnp.zeros_like(skipped) if include_prompt else skipped, modes=modes)
+    pooled = _joined(x, mask, jnp.zeros_like(skipped) if include_prompt else skipped, modes=modes)
+    return masks.spoiled_if_additive(pooled, attention_mask, x.shape, [-2], keepdims=False)
 
 
 def _modules(folder: Path) -> list[tuple[str, str]]:

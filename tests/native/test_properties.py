@@ -24,9 +24,9 @@ CHANNELS = st.sampled_from([1, 2, 3, 7, 8, 16, 17, 33, 64, 130])
 RANDOM = st.integers(0, 2**32).map(np.random.default_rng)
 
 
-@pytest.fixture(params=[*PORTABLE, *library.INSTRUCTION_SETS])
+@pytest.fixture(params=[None, *PORTABLE, *library.INSTRUCTION_SETS], ids=lambda b: b or "default")
 def backend(request):
-    if request.param in PORTABLE:
+    if request.param in (None, *PORTABLE):
         return request.param
     request.getfixturevalue("load_kernels")(request.param)
     return "native"

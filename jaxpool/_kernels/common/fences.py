@@ -58,5 +58,9 @@ def _by_platform(
 
 @jax2onnx.exported_as(lambda x: x)
 def unfolded(x: Array) -> Array:
-    """Hides that `x` is a constant. XLA would take minutes to fold a long scatter or scan of it."""
-    return x if surely_at_most(x.shape[-1], 64) else lax.optimization_barrier(x)
+    """Hides that `x` is a constant, as a NumPy mask is that a function closes over.
+
+    XLA would compute whatever follows from it while compiling, with an interpreter that takes
+    minutes for a long scatter, scan or window.
+    """
+    return x if surely_at_most(x.size, 64) else lax.optimization_barrier(x)

@@ -3,6 +3,9 @@
 A scatter keeps one running total for each group, and its error grows with its length: ten million
 rows near 300 in one group would average 274. So a large group, such as a graph's hub, gets spare
 totals among which its rows are spread, and those are added to it afterwards.
+
+To count every group's rows would take another scatter. Instead one row is sampled from every
+`_PART`, and its group gets a spare total. So a group has about one for every `_PART` of its rows.
 """
 
 import jax
@@ -10,43 +13,36 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes, jax2onnx
-from jaxpool._core.sizes import surely_at_most
-from jaxpool._kernels.rows import membership
-from jaxpool._kernels.rows.problem import Rows
+from jaxpool._core.sizes import is_symbolic, surely_at_most
 
-_SHORT = 1024  # no group can be large among so few rows
-_PART = 256  # the rows for each total of a large group
-_LEVELS = 2  # of further spare totals, which are enough for 2^31 rows
-_GOLDEN = 2654435761  # its multiples keep time with no pattern in the ids
+SHORT = 1024  # A running total of this many terms is still accurate.
+_PART = 256  # The rows for each spare total.
+_BLOCK = 64  # The spare totals of one group that a plain reduction joins.
+_GOLDEN = 2654435761  # Its multiples keep time with no pattern in the ids (Knuth's hash).
 
 
-@jax2onnx.exported_as(lambda _: True)  # which cannot divide a symbolic number of rows
+@jax2onnx.exported_as(lambda _: True)  # It cannot divide a symbolic number of rows.
 def _is_short(rows: int) -> bool:
-    return surely_at_most(rows, _SHORT)
+    return surely_at_most(rows, SHORT)
 
 
-def total(problem: Rows, values: Array, grouping: Array) -> Array:
-    """The sums of one example's groups."""
-    ids = membership.ids(problem, grouping)
-    if not dtypes.is_inexact(values.dtype) or _is_short(problem.elements):
-        return jax.ops.segment_sum(values, ids, problem.groups, problem.by_offsets)
-    ids = jnp.where((ids >= 0) & (ids < problem.groups), ids, -1)
-    if problem.by_offsets:
-        spare, owners = _by_place(ids)
-    else:
-        spare, owners = _by_count(ids, membership.counts(problem, grouping))
-    totals, spares = _scattered(values, ids, spare, problem.groups, owners.shape[0])
-    for _ in range(_LEVELS):
-        if surely_at_most(owners.shape[0], 4 * _PART):
-            break
-        # Each group's spare totals lie side by side, however its rows did.
-        ids, (spare, owners) = owners, _by_place(owners)
-        totals = _added(totals, jnp.where(spare < 0, ids, -1), spares)
-        spares = jax.ops.segment_sum(spares, spare, owners.shape[0])
-    return _added(totals, owners, spares)
+def total(values: Array, ids: Array, groups: int, are_sorted: bool = False) -> Array:
+    """`jax.ops.segment_sum` for one example. Ids out of range are padding."""
+    if not dtypes.is_inexact(values.dtype) or _is_short(ids.shape[0]):
+        return jax.ops.segment_sum(values, ids, groups, are_sorted)
+    ids = jnp.where((ids >= 0) & (ids < groups), ids, -1)
+    spare, owners = _spares_by_place(ids) if are_sorted else _spares_by_sample(ids, groups)
+    totals, spares = _scattered(values, ids, spare, groups, owners.shape[0])
+    return _with_spares_added(totals, owners, spares)
 
 
-def _by_place(ids: Array) -> tuple[Array, Array]:
+def _hashed(numbers: Array) -> Array:
+    """24 well-mixed bits for each of some numbers."""
+    mixed = numbers.astype(jnp.uint32) * jnp.uint32(_GOLDEN)
+    return ((mixed ^ mixed >> 15) * jnp.uint32(_GOLDEN) >> 8).astype(jnp.int32)
+
+
+def _spares_by_place(ids: Array) -> tuple[Array, Array]:
     """For ids in order: each row's spare total or -1, and each spare total's group or -1.
 
     Every `_PART` rows have one, for the last group among them. Any other group ends there.
@@ -58,19 +54,19 @@ def _by_place(ids: Array) -> tuple[Array, Array]:
     return axiswise.resize(spare.ravel(), -1, rows), owners[:, 0]
 
 
-def _by_count(ids: Array, counts: Array) -> tuple[Array, Array]:
-    """The same for ids in any order. A group of n rows has `n // _PART` spare totals."""
-    (rows,), spares = ids.shape, counts // _PART
-    ends = spares.cumsum(dtype=jnp.int32)
-    own_spares, own_end = (jnp.take(array, ids.clip(0), mode="clip") for array in (spares, ends))
-    scattered = (lax.iota(jnp.uint32, rows) * jnp.uint32(_GOLDEN) >> 8).astype(jnp.int32)
-    part = lax.rem(scattered, own_spares + 1)
-    spare = jnp.where((part == 0) | (ids < 0), -1, own_end - part)
-    return spare, jax.ops.segment_max(ids, spare, rows // _PART + 1).clip(-1)
-
-
-def _added(totals: Array, ids: Array, values: Array) -> Array:
-    return totals.at[ids].add(values, mode="drop", wrap_negative_indices=False)
+def _spares_by_sample(ids: Array, groups: int) -> tuple[Array, Array]:
+    """The same for ids in any order. Each group's spare totals lie side by side."""
+    (rows,), room = ids.shape, ids.shape[0] // _PART + 1
+    places = lax.iota(jnp.int32, room)
+    sampled = places * _PART + _hashed(places) % _PART
+    owners = lax.sort(jnp.take(ids, sampled, mode="fill", fill_value=-1), is_stable=False)
+    # One scatter finds both ends of each group's run of spare totals: the first as a negative.
+    ends = jax.ops.segment_max(jnp.stack([-places, places], -1), owners, groups)
+    own = jnp.take(ends, ids.clip(0), 0, mode="clip")
+    first, last = -own[:, 0], own[:, 1]
+    has_spares = (ids >= 0) & (last >= 0)
+    part = lax.rem(_hashed(lax.iota(jnp.int32, rows)), jnp.where(has_spares, last - first + 1, 1))
+    return jnp.where(has_spares, first + part, -1), owners
 
 
 def _scattered(
@@ -78,9 +74,36 @@ def _scattered(
 ) -> tuple[Array, Array]:
     """The groups' own totals, and the spare ones."""
     # The barriers keep XLA from working out a row's slot again for each of its features.
-    if not surely_at_most(4 * groups, ids.shape[0]):  # where cutting them apart would cost more
+    if not surely_at_most(4 * groups, ids.shape[0]):
+        # With so many groups, a second scatter costs less than to cut one result in two.
         own, spare = lax.optimization_barrier((jnp.where(spare < 0, ids, -1), spare))
         return jax.ops.segment_sum(values, own, groups), jax.ops.segment_sum(values, spare, room)
     slots = lax.optimization_barrier(jnp.where(spare < 0, ids, groups + spare))
     both = jax.ops.segment_sum(values, slots, groups + room)
     return lax.slice_in_dim(both, 0, groups), lax.slice_in_dim(both, groups, None)
+
+
+def _added(totals: Array, ids: Array, values: Array) -> Array:
+    return totals.at[ids].add(values, mode="drop", wrap_negative_indices=False)
+
+
+def _with_spares_added(totals: Array, owners: Array, spares: Array) -> Array:
+    """Adds each spare total to its group. A giant group's own are first joined in blocks."""
+    # Two rounds of blocks are enough for 2^31 rows.
+    for _ in range(2):
+        if surely_at_most(owners.shape[0], SHORT):
+            break
+        count = owners.shape[0] // _BLOCK + 1
+        blocks = axiswise.resize(spares, -spares.ndim, count * _BLOCK)
+        sums = blocks.reshape(count, _BLOCK, *spares.shape[1:]).sum(1)
+        ids = axiswise.pad(owners, -1, 0, count * _BLOCK - owners.shape[0], -1)
+        ids = ids.reshape(count, _BLOCK)
+        is_of_one_group = (ids[:, 0] == ids[:, -1]) & (ids[:, 0] >= 0)
+        left_over = jnp.where(is_of_one_group[:, None], -1, ids).ravel()
+        of_blocks = jnp.where(is_of_one_group, ids[:, 0], -1)
+        if not is_symbolic(count) and count <= SHORT:
+            # This is the last round, so one scatter can add both kinds.
+            both = jnp.concatenate([blocks, sums])
+            return _added(totals, jnp.concatenate([left_over, of_blocks]), both)
+        totals, owners, spares = _added(totals, left_over, blocks), of_blocks, sums
+    return _added(totals, owners, spares)

@@ -29,8 +29,8 @@ class Step(enum.StrEnum):
     DOT = "dot"  # (x, *grouping, cotangent, guards): the transpose of `total` for its weights
     SOFTMAX = "softmax"  # (x, *grouping): within each group; and its sum there, 1 or 0
     SUMMARY = "summary"  # (x, ...): statistics that have a kernel of their own
-    CENTRED_TOTAL = "centred_total"  # (tangent, *grouping, x, means): the tangent of a variance
-    CENTRED_SPREAD = "centred_spread"  # (cotangent, *grouping, x, means): its transpose
+    CENTRED_TOTAL = "centred_total"  # (tangent, *grouping, x, ...): the tangent of a variance
+    CENTRED_SPREAD = "centred_spread"  # (cotangent, *grouping, x, ...): its transpose
 
     @property
     def is_backward(self) -> bool:
@@ -88,7 +88,6 @@ class Problem(abc.ABC):
     dtype: np.dtype  # of the input
     # A step that only keeps the books runs on whatever can, even if "native" was asked for.
     is_incidental: bool = False
-    is_usually_zero: bool = False  # the input of a sum that only looks for faults
 
     # Whether `pick` and `route` need the grouping, or the winners say all.
     routes_by_grouping: ClassVar[bool] = True

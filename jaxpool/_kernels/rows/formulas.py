@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._core.groups import Reduction
+from jaxpool._core.groups import Groups, Reduction
 from jaxpool._kernels.common.problem import Kernel, Run, Step
 from jaxpool._kernels.rows.groups import Grouping, RowGroups
 from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.rows.summary import RowSummary
 from jaxpool._statistics import logsumexp, variance
+from jaxpool._statistics.weighted import Weighted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,21 +32,25 @@ class Formulas:
         return logsumexp.softmax_by_sums(self._groups(problem, x, marks, None), x)
 
     def summary(self, problem: RowSummary, x: Array, marks: Array, *rest: Array) -> list[Array]:
-        rows, (count,) = problem.split(rest)
+        rows, (*weights, count) = problem.split(rest)
         gathered, wanted, found = self._groups(problem, x, marks, rows), set(problem.wanted), {}
-        groups, values = gathered.elements(), gathered.values(x).astype(jnp.float32)
+        elements, values = gathered.elements(), gathered.values(x).astype(jnp.float32)
         for mode in (mode for mode in (Reduction.MAX, Reduction.MIN) if mode in wanted):
             if f"arg{mode}" in wanted:
-                found[str(mode)], found[f"arg{mode}"] = groups.select(mode, values)
+                found[str(mode)], found[f"arg{mode}"] = elements.select(mode, values)
             else:
-                found[mode] = jnp.where(
-                    count > 0, (groups.max if mode == "max" else groups.min)(values), 0
-                )
-        found["sum"] = groups.sum(values)
-        found["mean"] = found["sum"] / jnp.maximum(count, 1)
+                extreme = elements.max if mode is Reduction.MAX else elements.min
+                found[mode] = jnp.where(count > 0, extreme(values), 0)
+        groups: Groups = elements
+        if weights:
+            groups = Weighted(elements, *weights)
+            found["mean"] = groups.mean(values)
+        else:
+            found["sum"] = groups.sum(values)
+            found["mean"] = found["sum"] / jnp.maximum(count, 1)
         if wanted & {"var", "std"}:
             totals = groups.merged(variance.moments(problem.eps), groups.zeroed(values))
-            found["mean"], found["residual"] = variance.mean_and_residual(totals, problem.eps)
+            found["centre"], found["residual"] = variance.mean_and_residual(totals, problem.eps)
             for name in ("var", "std"):
                 found[name] = variance.finished(totals, name == "std", problem.ddof, problem.eps)
         return [found[name] for name in problem.wanted]

@@ -14,10 +14,12 @@ from jax.typing import DTypeLike
 from jaxpool._core import axiswise, dtypes, scaling, sharding
 from jaxpool._core.geometry import whole_axis
 from jaxpool._core.groups import Groups, Reduction, Settings, only_where, with_derivative_where
+from jaxpool._core.products import Scaled
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
-from jaxpool._kernels.rows import membership
+from jaxpool._kernels.rows import look_ups, membership
 from jaxpool._kernels.rows.problem import Rows
+from jaxpool._kernels.rows.products import RowProducts
 from jaxpool._kernels.rows.summary import RESULTS, STATISTICS, RowSummary
 from jaxpool._kernels.windows.moments import WindowMoments
 
@@ -53,25 +55,6 @@ def is_per_element(array: Array, rank: int) -> bool:
     return all(size == 1 for size in array.shape[rank:])
 
 
-def taken(x: Array, rows: Array, position: int) -> Array:
-    """`x[rows]` along one axis, with any row for padding. Its gradient adds in at least float32."""
-
-    def take(x: Array, rows: Array) -> Array:
-        at = axiswise.with_trailing_axes(rows.clip(0), x.ndim)
-        return jnp.take_along_axis(x, at, position, mode="clip")
-
-    def take_wide(x: Array, rows: Array) -> Array:
-        return take(x.astype(dtypes.accumulator(x.dtype)), rows).astype(x.dtype)
-
-    # Only the derivative is widened, since that copies the whole table.
-    narrow = jax.custom_jvp(take)
-    narrow.defjvps(lambda change, _, x, rows: take_wide(change, rows), None)
-    is_narrow = dtypes.is_inexact(x.dtype) and x.dtype.itemsize < 4
-    return sharding.automatically(
-        narrow if is_narrow else take, x, rows, result=sharding.entries(x)
-    )
-
-
 def divided(reduction: Reduction, total: Array, groups: Groups) -> Array:
     """A sum as the sum, mean or "sqrt" of `groups`."""
     if reduction is Reduction.SUM:
@@ -86,7 +69,7 @@ class RowGroups(Groups):
 
     Attributes:
         size: The number of elements.
-        rows: If there is a table, each element's row in it, or -1 for one that is absent.
+        rows: If there is a table, each element's row in it, or a negative number if it is absent.
         mask: With the values' rank: what neither the ids nor the rows can say.
     """
 
@@ -103,8 +86,6 @@ class RowGroups(Groups):
     ) -> "RowGroups":
         """Any `rows` have the grouping's rank, and any `mask` that of `x`."""
         marks, length = grouping.array, x.shape[grouping.array.ndim - 1]
-        if rows is not None:
-            rows = jnp.where((rows >= 0) & (rows < length), rows, -1)
         if mask is not None and is_per_element(mask, marks.ndim):
             if rows is not None:
                 rows, mask = jnp.where(mask.reshape(rows.shape), rows, -1), None
@@ -131,7 +112,7 @@ class RowGroups(Groups):
         return RowGroups.of(self.run, present, self.grouping, None, mask)
 
     def values(self, x: Array) -> Array:
-        return x if self.rows is None else taken(x, self.rows, self.position)
+        return x if self.rows is None else look_ups.looked_up(self.run, x, self.rows, self.position)
 
     def _problem(self, reduction: Reduction, dtype: DTypeLike, **more: Any) -> Rows:
         carrier = dtypes.carrier(dtype)
@@ -194,6 +175,16 @@ class RowGroups(Groups):
         is_tie = best == problem.identity
         return jnp.where(is_tie, at_end, best), jnp.where(is_tie, end, found)
 
+    def product(self, factors: Scaled) -> Scaled:
+        mantissa, exponent = factors
+        if self.mask is not None:
+            mantissa, exponent = (
+                jnp.where(self.mask, mantissa, 1),
+                jnp.where(self.mask, exponent, 0),
+            )
+        problem = RowProducts(**self._links(mantissa))
+        return Scaled(*self.run(Step.SUMMARY, problem, mantissa, self.grouping.array, exponent))
+
     def _of_integers(self, reduction: Reduction, numbers: Array) -> Array:
         """As a step, the scatter that this takes is split like the grouping."""
         zeros = jnp.zeros_like(axiswise.resize(self.grouping.array, -1, self.size))
@@ -246,16 +237,28 @@ class RowGroups(Groups):
         wanted = {name for name in names if name in STATISTICS}
         alone = {"var", "std"} if self.rows is None else {"var", "std", "max", "min"}
         is_narrow_float = dtypes.is_inexact(x.dtype) and dtypes.working(x.dtype) == np.float32
-        if weights is not None or self.mask is not None:
+        is_weighted = weights is not None or self.mask is not None
+        if is_weighted and self.grouping.groups == 1 and self.rows is None:
             return self._uneven_variances(names, x, weights, settings)
         if not ((len(wanted) > 1 or wanted & alone) and is_narrow_float):
             return {}
+        factors, count = [], self.count().astype(jnp.float32)
+        if is_weighted:
+            weights = self.zeroed(jnp.ones((), jnp.float32) if weights is None else weights)
+            if not (wanted & {"var", "std"} and self._kernels_take(x, weights)):
+                return {}
+            wanted &= {"mean", "var", "std"}
+            factors = [scaling.flushed(self._by_heads(x, weights))]
+            count = self.unmasked.sum(factors[0])
         wanted |= {f"arg{name}" for name in wanted if indices}
         problem = RowSummary(
-            **self._links(x), wanted=tuple(name for name in RESULTS if name in wanted),
-            ddof=settings.ddof, eps=settings.eps,
-        )  # fmt: skip
-        operands = x.astype(problem.dtype), *self._marks, self.count().astype(jnp.float32)
+            **self._links(x),
+            is_weighted=is_weighted,
+            wanted=tuple(name for name in RESULTS if name in wanted),
+            ddof=settings.ddof,
+            eps=settings.eps,
+        )
+        operands = x.astype(problem.dtype), *self._marks, *factors, count
         return dict(zip(problem.wanted, self.run(Step.SUMMARY, problem, *operands), strict=True))
 
     def _uneven_variances(
@@ -277,19 +280,27 @@ class RowGroups(Groups):
     def _splits_features(self, x: Array) -> bool:
         return any(sharding.entries(x)[x.ndim + self.position + 1 :])
 
-    def weighted_sum(self, x: Array, weights: Array) -> Array:
+    def _kernels_take(self, x: Array, weights: Array) -> bool:
         """A kernel takes weights that each serve a stretch of features on one device."""
-        if self._splits_features(x) or (self.position < -1 and weights.shape[-1] != 1):
-            return Groups.weighted_sum(self.unmasked, self.values(x), weights)
-        x = x.astype(dtypes.of_mean(x.dtype))
+        differ_along_last = self.position < -1 and weights.shape[-1] != 1
+        return not (self._splits_features(x) or differ_along_last)
+
+    def _by_heads(self, x: Array, weights: Array) -> Array:
+        """The weights, with every axis of `x` up to the last one along which they differ."""
         heads = max([self.position, *(a for a in range(self.position, 0) if weights.shape[a] != 1)])
-        along = {at: weights.shape[at] for at in range(self.position + 1, 0) if x.shape[at] == 1}
-        x = jnp.broadcast_to(x, [along.get(at, x.shape[at]) for at in range(-x.ndim, 0)])
         shape = [
             x.shape[at] if at <= heads and at != self.position else weights.shape[at]
             for at in range(-x.ndim, 0)
         ]
-        weights = jnp.broadcast_to(weights.astype(dtypes.working(x.dtype)), shape)
+        return jnp.broadcast_to(weights.astype(dtypes.working(x.dtype)), shape)
+
+    def weighted_sum(self, x: Array, weights: Array) -> Array:
+        if not self._kernels_take(x, weights):
+            return Groups.weighted_sum(self.unmasked, self.values(x), weights)
+        x = x.astype(dtypes.of_mean(x.dtype))
+        along = {at: weights.shape[at] for at in range(self.position + 1, 0) if x.shape[at] == 1}
+        x = jnp.broadcast_to(x, [along.get(at, x.shape[at]) for at in range(-x.ndim, 0)])
+        weights = self._by_heads(x, weights)
         return self._linked(Step.TOTAL, x, weights, weights)  # as guards, they have no derivative
 
     def dot(self, x: Array, pooled: Array) -> Array:

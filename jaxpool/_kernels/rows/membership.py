@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import axiswise, jax2onnx
+from jaxpool._core import axiswise, jax2onnx, scans
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._kernels.common import fences
@@ -24,7 +24,7 @@ def _each(function: Callable[[Array], Array], grouping: Array) -> Array:
 
 @jax2onnx.exported_as(jax2onnx.running_max)
 def _running_max(x: Array, largest: int) -> Array:
-    return lax.cummax(x, x.ndim - 1)
+    return scans.running_max(x)
 
 
 def clamped(offsets: Array, elements: int) -> Array:
@@ -60,7 +60,7 @@ def ids(problem: "Rows", grouping: Array) -> Array:
             return passed.sum(0, dtype=jnp.int32) - 1
         starts = jax.ops.segment_sum(jnp.ones_like(offsets), offsets, problem.elements, True)
         # XLA would otherwise repeat this sum for every feature of every row.
-        return fences.unfolded(starts.cumsum(dtype=jnp.int32) - 1)
+        return fences.unfolded(scans.running_sum(starts) - 1)
 
     return _each(of_offsets, clamped(grouping, problem.elements))
 

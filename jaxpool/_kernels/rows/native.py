@@ -68,6 +68,9 @@ def linked(step: Step, problem: Rows, data: Array, grouping: Array, *rest: Array
     # A table may be far larger than what is read of it.
     if not problem.gathers and _wants_float32(problem, data):
         data = data.astype(jnp.float32)
+    if step is Step.CENTRED_SPREAD:
+        table, centres, scales = factors
+        factors = table, jnp.stack([centres, scales])
     factor, guards = factors or [jnp.zeros(0, problem.result_dtype)] * 2
     heads = _features(problem, guards) if problem.is_weighted else 1
     target = jax.ShapeDtypeStruct(shape, problem.result_dtype)
@@ -79,13 +82,25 @@ def linked(step: Step, problem: Rows, data: Array, grouping: Array, *rest: Array
 
 
 def summary(step: Step, problem: RowSummary, x: Array, grouping: Array, *rest: Array) -> Results:
-    results = [jax.ShapeDtypeStruct(*result) for result in problem.results(step, [x.shape])]
-    wanted = {name: np.bool_(name in problem.wanted) for name in RESULTS}
+    rows, (*weights, _) = problem.split(rest)
+    # The C++ takes its mean in float64, so that serves as the centre too.
+    own_names = ["mean" if name == "centre" else name for name in problem.wanted]
+    own = dataclasses.replace(problem, wanted=tuple(n for n in RESULTS if n in own_names))
+    results = [jax.ShapeDtypeStruct(*result) for result in own.results(step, [x.shape])]
+    wanted = {name: np.bool_(name in own.wanted) for name in RESULTS if name != "centre"}
+    heads = _features(problem, weights[0]) if weights else 1
     found = jax.ffi.ffi_call(library.load().target("summary"), results)(
-        x, grouping, _or_empty(problem.split(rest)[0]), ddof=np.float64(problem.ddof),
-        eps=np.float64(problem.eps), **wanted, **_links(problem, x, 1),
-    )  # fmt: skip
-    return tuple(found)
+        x,
+        grouping,
+        _or_empty(rows),
+        weights[0] if weights else jnp.zeros(0, jnp.float32),
+        weighted=np.bool_(problem.is_weighted),
+        ddof=np.float64(problem.ddof),
+        eps=np.float64(problem.eps),
+        **wanted,
+        **_links(problem, x, heads),
+    )
+    return tuple(found[own.wanted.index(name)] for name in own_names)
 
 
 def _needs_no_shift(logits: Array) -> Array:

@@ -42,7 +42,8 @@ class Rows(RowProblem):
 
     - the data: `x`, or for a backward step the pooled array;
     - the grouping, int32: offsets `[..., groups + 1]` if `by_offsets`, else ids `[..., elements]`;
-    - if it `gathers`, each element's row, int32 `[..., elements]`. One out of range is padding;
+    - if it `gathers`, each element's row, int32 `[..., elements]`. A negative one is padding. One
+      past the end makes a `total` of floats NaN, and is padding for the other steps;
     - if it is weighted, the weights, or for `dot` the pooled array; then the guards.
 
     Only sums gather or take weights, and their result has the dtype that it was added in. The sum
@@ -51,8 +52,8 @@ class Rows(RowProblem):
     `[..., elements, *heads, 1, ...]`, and 0 for padding. Where a guard is 0, huge values and NaN
     count as 0.
 
-    `centred_total` is the sum of `tangent[row] * (x[row] - mean[group]) / 2`. The half keeps the
-    difference from overflowing.
+    `centred_total` is the sum of `tangent[row] * (x[row] - centre[group]) / 2 * scale[group]`. The
+    half keeps the difference from overflowing, and the scale, a constant, brings it near 1.
     """
 
     elements: int  # as many as the rows, unless it gathers
@@ -118,7 +119,7 @@ class Rows(RowProblem):
             if changes[at] is not None
         ]
         if not self.is_weighted:
-            terms += self._centred_terms(step, run, primals, *changes[-2:])
+            terms += self._centred_terms(step, run, primals, *changes[-3:-1])
         return run(step, self, *primals), [functools.reduce(jnp.add, terms) if terms else None]
 
     def _softmax_tangent(self, run: Run, primals: Sequence[Array], change: Array) -> Jvp:
@@ -129,18 +130,28 @@ class Rows(RowProblem):
         return [shares, mass], [jnp.where(shares == 0, 0, weighted - shares * means), None]
 
     def _centred_terms(
-        self, step: Step, run: Run, primals: Sequence[Array], of_x: Array | None,
-        of_means: Array | None,
-    ) -> list[Array]:  # fmt: skip
-        """How a centred step changes with `x` and with the means, for second derivatives."""
-        data, *marks = primals[:-2]
-        plain = functools.partial(run, Step.SPREAD if step.is_backward else Step.TOTAL, self)
-        of_x, of_means = (
-            None if c is None else c / half for c, half in ((of_x, 2), (of_means, -2))
-        )
-        before, after = (of_means, of_x) if step.is_backward else (of_x, of_means)
-        terms = [] if before is None else plain(data * before, *marks)
-        return terms if after is None else [*terms, plain(data, *marks)[0] * after]
+        self,
+        step: Step,
+        run: Run,
+        primals: Sequence[Array],
+        of_x: Array | None,
+        of_centres: Array | None,
+    ) -> list[Array]:
+        """How a centred step changes with `x` and with the centres, for second derivatives."""
+        data, *marks, _, _, scales = primals
+        terms = []
+        if step.is_backward:
+            shares = data * scales / 2
+            if of_x is not None:
+                terms.append(run(Step.SPREAD, self, shares, *marks)[0] * of_x)
+            if of_centres is not None:
+                terms.append(-run(Step.SPREAD, self, shares * of_centres, *marks)[0])
+            return terms
+        if of_x is not None:
+            terms.append(self.pool(run, data * of_x, *marks) * (scales / 2))
+        if of_centres is not None:
+            terms.append(-self.pool(run, data, *marks) * of_centres * (scales / 2))
+        return terms
 
     def transposed(
         self, step: Step, run: Run, cotangents: Sequence[Array], operands: Changes

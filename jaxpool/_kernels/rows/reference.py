@@ -6,10 +6,9 @@ from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Reduction
-from jaxpool._kernels.common import extremes
+from jaxpool._kernels.common import extremes, long_sums
 from jaxpool._kernels.common.batches import over_batch
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.common import long_sums
 from jaxpool._kernels.rows import membership
 from jaxpool._kernels.rows.problem import Rows
 
@@ -37,7 +36,8 @@ class ReferenceRows:
         return over_batch(getattr(self, step))
 
     def sum(self, problem: Rows, values: Array, grouping: Array) -> Array:
-        return long_sums.total(problem, values, grouping)
+        ids = membership.ids(problem, grouping)
+        return long_sums.total(values, ids, problem.groups, problem.by_offsets)
 
     def of_rows(self, problem: Rows, pooled: Array, grouping: Array) -> Array:
         """Each row's group's value; anything for padding."""
@@ -59,8 +59,10 @@ class ReferenceRows:
         if problem.mode in (Reduction.FIRST, Reduction.LAST):
             winner = per_row(membership.end_rows(problem, grouping), cotangent)
             return self.route(problem, cotangent, winner, grouping)
-        wide = cotangent.astype(dtypes.accumulator(problem.dtype))
-        shares = divided(problem, wide, grouping).astype(problem.dtype)
+        if problem.mode is not Reduction.SUM:
+            wide = cotangent.astype(dtypes.accumulator(problem.dtype))
+            cotangent = divided(problem, wide, grouping)
+        shares = cotangent.astype(problem.dtype)
         present = per_row(membership.present(problem, grouping), shares)
         return jnp.where(present, self.of_rows(problem, shares, grouping), 0)
 

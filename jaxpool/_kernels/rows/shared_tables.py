@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import axiswise, checks, sharding
+from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_less
 from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.rows import membership
@@ -16,22 +17,39 @@ if TYPE_CHECKING:
     from jaxpool._kernels.rows.problem import Rows
 
 
+def _one_look_up(problem: "Rows", run: Run, size: int, table: Array, ids: Array) -> list[Array]:
+    """`spread` of a shared array, by the ids of `size` examples, which are on the first axis."""
+    at = ids.ndim - 2
+    one = dataclasses.replace(problem, rows=size * problem.rows, elements=size * problem.rows)
+    (found,) = run(Step.SPREAD, one, table, lax.collapse(jnp.moveaxis(ids, 0, at), at))
+    each = found.reshape(*found.shape[:at], size, problem.rows, *found.shape[at + 1 :])
+    return [jnp.moveaxis(each, at, 0)]
+
+
 def joined(
     problem: "Rows", step: Step, run: Run, size: int, operands: Sequence[Array],
     dims: Sequence[int | None],
 ) -> list[Array] | None:  # fmt: skip
     """The results for `size` examples, or None unless they share their table."""
-    tables = {0, len(operands) - 2} if step is Step.CENTRED_TOTAL else {0}
+    if (
+        size == 0
+        or any(any(sharding.entries(operand)) for operand in operands)
+        or any(
+            surely_less(checks.MAX_INDEX - 1, size * n) for n in (problem.elements, problem.groups)
+        )
+    ):
+        return None
+    is_plain_by_ids = not (problem.is_linked or problem.by_offsets)
+    if step is Step.SPREAD and is_plain_by_ids and problem.mode is Reduction.SUM:
+        if dims[0] is not None or dims[1] is None:
+            return None
+        return _one_look_up(problem, run, size, operands[0], jnp.moveaxis(operands[1], dims[1], 0))
+    tables = {0, len(operands) - 3} if step is Step.CENTRED_TOTAL else {0}
     if not (
         problem.gathers
         and step in (Step.TOTAL, Step.DOT, Step.SUMMARY, Step.CENTRED_TOTAL)
         and all(dims[at] is None for at in tables)
         and operands[0].ndim == -problem.position
-        and not any(any(sharding.entries(operand)) for operand in operands)
-        and size != 0
-        and not any(
-            surely_less(checks.MAX_INDEX - 1, size * n) for n in (problem.elements, problem.groups)
-        )
     ):
         return None
 

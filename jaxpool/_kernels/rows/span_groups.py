@@ -11,6 +11,7 @@ from jax import Array
 from jaxpool._core import axiswise, dtypes, merging
 from jaxpool._core.groups import Groups, Reduction
 from jaxpool._core.merging import Merge, Partial
+from jaxpool._core.products import Scaled
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Kernel, Run, Step
 from jaxpool._kernels.rows import spans
@@ -112,6 +113,11 @@ class SpanGroups(Groups):
             )
             found = jnp.where(winner < 0, -1, found)
         return x, found
+
+    def product(self, factors: Scaled) -> Scaled:
+        for stage in self.stages:
+            factors = stage.elements().product(Scaled(*map(stage.values, factors)))
+        return factors
 
     def in_stages(self, merge: Merge, elements: Partial) -> Partial:
         parts = jax.tree.map(self.zeroed, elements)

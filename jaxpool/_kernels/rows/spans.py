@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxpool._core import axiswise, dtypes
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common.problem import Kernel, Run, Step
-from jaxpool._kernels.common.transposing import transposed
+from jaxpool._kernels.rows import look_ups
 from jaxpool._kernels.rows.groups import Grouping
 from jaxpool._kernels.rows.problem import RowProblem, Rows
 
@@ -35,8 +35,11 @@ class Spans(RowProblem):
         return dtypes.accumulator(self.dtype) if self.mode is Reduction.SUM else self.dtype
 
 
+@dataclasses.dataclass(frozen=True)
 class AtWinners:
     """The derivatives of a max or a min, however its winners were found."""
+
+    run: Run
 
     description = "a gather, or a scatter of one number for each span"
 
@@ -48,7 +51,7 @@ class AtWinners:
         return jnp.where(winner < 0, 0, picked)
 
     def route(self, problem: Spans, cotangent: Array, winner: Array) -> Array:
-        return transposed(problem, lambda x: self.pick(problem, x, winner), cotangent)
+        return look_ups.added_at(self.run, problem, cotangent, winner)
 
 
 class Stage(NamedTuple):

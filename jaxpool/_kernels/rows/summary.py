@@ -3,26 +3,31 @@
 import dataclasses
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import scaling
+from jaxpool._core import axiswise, scaling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
+from jaxpool._kernels.rows import look_ups, membership
 from jaxpool._kernels.rows.problem import Rows
-from jaxpool._statistics import variance
+from jaxpool._statistics import variance_tangents
 
 STATISTICS = ("sum", "mean", "var", "std", "max", "min")
-# In the order of a summary's results. A residual is what the rounding of the mean left out.
-RESULTS = (*STATISTICS, "residual", "argmax", "argmin")
+# In the order of a summary's results. The centre is the mean that a variance was taken about, which
+# is finite even where the sum is not. The residual is what its rounding left out.
+RESULTS = (*STATISTICS, "centre", "residual", "argmax", "argmin")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RowSummary(Rows):
-    """Statistics of floats of up to 32 bits, in float32. The last operand is each group's size.
+    """Statistics of floats of up to 32 bits, in float32.
 
-    An empty group gives 0 and the winner -1.
+    After the grouping and any rows come any weights, and then each group's size or total weight.
+    With weights, only "var" and "std" can be wanted, and "mean" beside them. An empty group gives 0
+    and the winner -1.
     """
 
     mode: Reduction = Reduction.SUM
@@ -39,29 +44,68 @@ class RowSummary(Rows):
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:
-        (x, *marks, count), change, needed = primals, changes[0], set(self.wanted)
-        if deviates := needed & {"var", "std"}:
-            needed |= {"mean", "residual"}
-        extremes = [name for name in ("max", "min") if name in needed]
-        needed |= {f"arg{name}" for name in extremes}
+        needed = set(self.wanted)
+        if needed & {"var", "std"}:
+            needed |= {"centre", "residual"}
+        needed |= {f"arg{name}" for name in ("max", "min") if name in needed}
         more = dataclasses.replace(self, wanted=tuple(n for n in RESULTS if n in needed))
         found = dict(zip(more.wanted, run(step, more, *primals), strict=True))
+        of_step = self._weighted_tangents if self.is_weighted else self._tangents
+        tangents = of_step(linear, found, primals, changes)
+        tangents["centre"] = tangents.get("mean")
+        return [found[name] for name in self.wanted], [tangents.get(n) for n in self.wanted]
+
+    def _deviations(self, found: dict[str, Array], count: Array) -> variance_tangents.Found:
+        spreads = {name: found[name] for name in ("var", "std") if name in found}
+        return variance_tangents.Found(
+            spreads, found["centre"], found["residual"], count, self.ddof, self.eps
+        )
+
+    def _tangents(
+        self, run: Run, found: dict[str, Array], primals: Sequence[Array], changes: Changes
+    ) -> dict[str, Array | None]:
+        """These are steps of their own, so that no row of a table is stored for each element."""
+        (x, *marks, count), change = primals, changes[0]
         sums = Rows(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Rows)})
         # Rows that lie in order have quicker kernels than those of a table.
         plain = sums if self.gathers else sums.plain()
         own = change if self.gathers else change.astype(plain.dtype)
         picking = plain if self.gathers else sums.plain(Reduction.MAX)
-        tangents: dict[str, Array] = {
-            name: linear(Step.PICK, picking, own, found[f"arg{name}"], *marks)[0]
-            for name in extremes
+        tangents: dict[str, Array | None] = {
+            name: run(Step.PICK, picking, own, found[f"arg{name}"], *marks)[0]
+            for name in ("max", "min")
+            if name in found
         }
-        if needed & {"sum", "mean"}:
-            tangents["sum"] = plain.pool(linear, own, *marks)
-            tangents["mean"] = tangents["sum"] / scaling.nonzero(count)
-        if deviates:
-            (centred,) = linear(Step.CENTRED_TOTAL, sums, change, *marks, x, found["mean"])
-            centred -= found["residual"] / 2 * tangents["sum"]
-            for name in deviates:
-                std = found[name] if name == "std" else None
-                tangents[name] = variance.tangent(centred, count, self.ddof, std)
-        return [found[name] for name in self.wanted], [tangents.get(n) for n in self.wanted]
+        if found.keys() & {"sum", "mean", "centre"}:
+            tangents["sum"] = total = plain.pool(run, own, *marks)
+            tangents["mean"] = total / scaling.nonzero(count)
+        if "centre" in found:
+            spread = self._deviations(found, count)
+            (centred,) = run(
+                Step.CENTRED_TOTAL, sums, change, *marks, x, spread.centre, spread.scale
+            )
+            centred -= spread.residual / 2 * spread.scale * total
+            tangents |= spread.changes(centred, count, self.ddof)
+        return tangents
+
+    def _weighted_tangents(
+        self, run: Run, found: dict[str, Array], primals: Sequence[Array], changes: Changes
+    ) -> dict[str, Array | None]:
+        (x, grouping, *rest), plain = primals, self.plain()
+        rows, (weights, count) = self.split(rest)
+        present = axiswise.with_trailing_axes(membership.present(plain, grouping), x.ndim)
+
+        def of_elements(array: Array) -> Array:
+            array = array if rows is None else look_ups.looked_up(run, array, rows, self.position)
+            return array.astype(plain.dtype)
+
+        groups = variance_tangents.Reducing(
+            lambda terms: plain.pool(run, terms, grouping),
+            lambda pooled: run(Step.SPREAD, plain, pooled, grouping)[0],
+        )
+        of_x = None if changes[0] is None else of_elements(changes[0])
+        of_weights = None if changes[-2] is None else jnp.where(present, changes[-2], 0)
+        spread = self._deviations(found, count)
+        return dict(
+            variance_tangents.tangents(groups, spread, of_elements(x), weights, of_x, of_weights)
+        )

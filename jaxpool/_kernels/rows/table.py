@@ -1,17 +1,17 @@
 """Which kernel pools rows, and why. The `slower` rules come from the benchmarks' sweep."""
 
-import dataclasses
+import functools
 import math
 
 import jax.numpy as jnp
 
 from jaxpool._core.sizes import is_symbolic
-from jaxpool._kernels.common import choice
+from jaxpool._kernels.common import choice, long_sums
+from jaxpool._kernels.common.batches import over_batch
 from jaxpool._kernels.common.choice import (
     Request,
     Table,
     always,
-    around,
     leaves,
     native,
     reference,
@@ -20,10 +20,10 @@ from jaxpool._kernels.common.choice import (
 )
 from jaxpool._kernels.common.problem import OneKernel, Step
 from jaxpool._kernels.native.calls import FLOATS, Native
-from jaxpool._kernels.rows import lone_products
+from jaxpool._kernels.rows import lone_products, products
 from jaxpool._kernels.rows import native as cpp
 from jaxpool._kernels.rows.formulas import Formulas
-from jaxpool._kernels.rows.gathering import Gathering
+from jaxpool._kernels.rows.gathering import Gathering, route_to_table
 from jaxpool._kernels.rows.gpu import GpuRows
 from jaxpool._kernels.rows.groups import SUMS
 from jaxpool._kernels.rows.lone import LoneAsAnAxis, LoneGroup
@@ -33,7 +33,6 @@ from jaxpool._kernels.rows.span_groups import ExtremesInStages
 from jaxpool._kernels.rows.span_products import SpansByProducts
 from jaxpool._kernels.rows.span_trees import SpansInTrees
 from jaxpool._kernels.rows.spans import AtWinners, Spans, SpansInStages
-from jaxpool._kernels.rows.unless_zero import UnlessZero
 
 _FORMULAS = (Step.SUMMARY, Step.SOFTMAX)
 
@@ -90,11 +89,6 @@ def _has_tiny_groups(r: Request[Rows]) -> bool:
 
 
 ROWS: Table = (
-    around(
-        lambda r: r.problem.is_usually_zero and r.step is Step.TOTAL and r.tuned_for == "cpu",
-        lambda problem: dataclasses.replace(problem, is_usually_zero=False),
-        lambda _, kernels: UnlessZero(kernels),
-    ),
     choice.NEEDS_A_CPU,
     choice.takes_only(*FLOATS),
     choice.NEEDS_THE_LIBRARY,
@@ -120,11 +114,11 @@ ROWS: Table = (
     native(always, lambda _: Native(cpp.plain)),
     xla(_is_a_product, lambda _: OneKernel("a product of matrices", lone_products.total)),
     reference(lambda r: r.step in _FORMULAS, lambda r: Formulas(r.run)),
-    around(
-        lambda r: r.problem.is_linked,
-        Rows.plain,
-        lambda r, plain: Gathering(plain, r.is_for_one_cpu),
+    xla(
+        lambda r: r.step is Step.ROUTE and r.problem.gathers and r.is_for_one_cpu,
+        lambda r: OneKernel("a scatter of numbers", functools.partial(route_to_table, r.run)),
     ),
+    reference(lambda r: r.problem.is_linked, lambda r: Gathering(r.run)),
     xla(
         lambda r: r.problem.groups == 1 and r.is_for_one_cpu,
         lambda r: LoneAsAnAxis(r.target.may_drop_nan, r.run),
@@ -133,6 +127,16 @@ ROWS: Table = (
     xla(lambda r: r.tuned_for == "gpu", lambda _: GpuRows()),
     reference(always, lambda _: ReferenceRows()),
 )
+
+PRODUCTS: Table = (
+    leaves(always, "there is no native kernel for a product"),
+    reference(always, lambda _: OneKernel("scatters of short runs", over_batch(products.in_runs))),
+)
+
+
+def _adds_many_spans(r: Request[Spans]) -> bool:
+    """Whether this gradient could add more spans into one block than a running total should."""
+    return r.step is Step.SPREAD and r.problem.groups > long_sums.SHORT
 
 
 def _suits_a_product(r: Request[Spans]) -> bool:
@@ -146,7 +150,8 @@ def _suits_a_product(r: Request[Spans]) -> bool:
 
 SPANS: Table = (
     leaves(always, "its stages choose their own kernels"),
-    reference(lambda r: r.step in (Step.PICK, Step.ROUTE), lambda _: AtWinners()),
+    reference(lambda r: r.step in (Step.PICK, Step.ROUTE), lambda r: AtWinners(r.run)),
+    reference(_adds_many_spans, lambda r: SpansInStages(r.run)),
     xla(
         lambda r: r.tuned_for == "tpu" and _suits_a_product(r),
         lambda r: SpansByProducts(r.target.platform == "cpu"),

@@ -86,12 +86,6 @@ class GpuWindows(WindowsInPasses):
             return self.fence(functools.partial(split.best, problem), of_parts)
         return super().best_along(problem, axes, operands)
 
-    def route_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
-        if split := long_sides.split(axes[0]):
-            of_parts = split.route(problem, operands)
-            return self.fence(functools.partial(self.route_along, problem, [split.part]), of_parts)
-        return super().route_along(problem, axes, operands)
-
     def collect(self, axes: Pass, pooled: Sequence[Array], share: Share) -> Shares:
         """Padded slices would put each load behind a branch of its own."""
         if self.is_local and overlap(axes) and is_short(axes):

@@ -7,17 +7,18 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxpool._core import merging, scaling
-from jaxpool._core.groups import Groups, Reduction, guarded, is_kept
+from jaxpool._core.groups import Groups, Reduction, guarded
 from jaxpool._core.types import Shape
-from jaxpool._kernels.common import fences
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
 from jaxpool._kernels.windows import stages
 from jaxpool._kernels.windows.summary import WindowSummary
-from jaxpool._statistics import variance
+from jaxpool._statistics import variance, variance_tangents
 from jaxpool._statistics.weighted import Weighted
+
+_HUGE_WEIGHT = 2.0**64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,34 +49,20 @@ class WindowMoments(WindowSummary):
     def _changes_of_whole_axes(
         self, run: Run, found: Sequence[Array], primals: Sequence[Array], changes: Changes
     ) -> Changes:
-        (result, mean, residual, mass), (x, *weights), (of_x, *of_weights) = found, primals, changes
+        (result, centre, residual, mass), (x, *given) = found, primals
+        weights = given[0].astype(x.dtype) if given else None
+        of_weights = changes[1] if given else None
         # As a constant, the number of elements need not be kept for each group.
-        mass = mass if weights else jnp.asarray(self.area).astype(x.dtype)
-        # In units of the deviation and of the total weight, so that no cotangent leaves the range.
-        scale = 1 / scaling.binade(result) if self.name == "std" else 1
-        lighter, weights = 1 / scaling.binade(mass), [own.astype(x.dtype) for own in weights]
-        halves = ((guarded(x, weights[0]) if weights else x) / 2 - mean / 2) - residual / 2
-        scaled = guarded(halves * scale, weights[0]) if weights else halves * scale
-        terms, of_mass = [], None  # of the change of the variance, and of the mean's
-        if of_x is not None and not weights:
-            terms += [(of_x * lighter * scaled, of_x * lighter)]
-        elif of_x is not None:
-            shares = jnp.where(is_kept(x, weights[0]), of_x, 0) * (weights[0] * lighter)
-            terms += [(shares * scaled, shares)]
-        if of_weights and (shares := of_weights[0]) is not None:
-            of_mass = jnp.broadcast_to(self.sum(run, shares), mass.shape)
-            if shares.shape != x.shape:
-                # Backward this is a sum, and on a CPU XLA would store each of its factors apart.
-                shares = fences.on_a_cpu(lambda each: each, jnp.broadcast_to(shares, x.shape))
-            spread = result * (result * scale) if self.name == "std" else result
-            excess = halves * scaled - (spread - self.eps * scale) / 4
-            terms += [(shares * lighter * excess, shares * lighter * 2 * halves)]
-        centred, moved = (
-            self.sum(run, functools.reduce(jnp.add, own)) for own in zip(*terms, strict=True)
+        count = mass if given else jnp.asarray(self.area).astype(x.dtype)
+        spread = variance_tangents.Found(
+            {self.name: result}, centre, residual, count, self.ddof, self.eps
         )
-        std, count = result * scale if self.name == "std" else None, mass * lighter
-        change = variance.tangent(centred, count, self.ddof * lighter, std)
-        return [change, moved / scaling.nonzero(count), None, of_mass]
+        groups = variance_tangents.Reducing(functools.partial(self.sum, run), lambda same: same)
+        tangents = variance_tangents.tangents(groups, spread, x, weights, changes[0], of_weights)
+        of_mass = None
+        if of_weights is not None:
+            of_mass = jnp.broadcast_to(self.sum(run, of_weights), mass.shape)
+        return [tangents[self.name], tangents["mean"], None, of_mass]
 
     def _change_of_variance(self, run: Run, primals: Sequence[Array], changes: Changes) -> Array:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -95,14 +82,32 @@ class WindowMoments(WindowSummary):
         self, run: Run, mean: Array, x: Array, weights: Array, of_x: Array | None,
         of_weights: Array | None,
     ) -> Array:  # fmt: skip
-        terms = []
-        if of_x is not None:
-            terms += [self.sum(run, jnp.where(weights == 0, 0, of_x) * weights)]
-        if of_weights is not None:
-            terms += [self.sum(run, of_weights * guarded(x, weights))]
-            terms += [-mean * self.sum(run, of_weights)]
-        mass = scaling.nonzero(self.sum(run, weights))
-        return scaling.quotient(functools.reduce(jnp.add, terms), mass)
+        weights = scaling.flushed(weights)
+        counted = jnp.zeros_like(x) if of_x is None else jnp.where(weights == 0, 0, of_x)
+
+        def change(unit: float) -> tuple[Array, Array]:
+            """The mean's change, and the total weight, with the weights in multiples of `unit`."""
+            shares = weights * (1 / unit)
+            terms = [] if of_x is None else [self.sum(run, counted * shares)]
+            if of_weights is not None:
+                of_shares = of_weights * (1 / unit)
+                terms += [self.sum(run, of_shares * guarded(x, weights))]
+                terms += [-mean * self.sum(run, of_shares)]
+            return functools.reduce(jnp.add, terms), self.sum(run, shares)
+
+        def usually() -> Array:
+            total, mass = change(1.0)
+            return scaling.quotient(total, scaling.nonzero(mass))
+
+        def with_huge_weights() -> Array:
+            # A window's total weight can overflow, though each weight fits. One large unit would
+            # turn another window's tiny weights into 0, so each window picks one of two units.
+            (total, mass), (heavy_total, heavy_mass) = change(1.0), change(_HUGE_WEIGHT)
+            is_heavy = jnp.abs(heavy_mass) > 1
+            mass = scaling.nonzero(jnp.where(is_heavy, heavy_mass, mass))
+            return scaling.quotient(jnp.where(is_heavy, heavy_total, total), mass)
+
+        return lax.cond((jnp.abs(weights) > _HUGE_WEIGHT).any(), with_huge_weights, usually)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -164,7 +169,7 @@ def portable(run: Run, problem: WindowMoments, x: Array, *weights: Array) -> lis
         return [_in_stages(problem, x, *weights)]
     groups: Groups = _WholeAxes(run, problem)
     if weights:
-        groups = Weighted(groups, weights[0].astype(x.dtype))
+        groups = Weighted(groups, scaling.flushed(weights[0].astype(x.dtype)))
     totals = groups.merged(variance.moments(problem.eps), groups.zeroed(x))
     result = variance.finished(totals, problem.name == "std", problem.ddof, problem.eps)
     mass = jnp.broadcast_to(groups.count().astype(x.dtype), result.shape)
@@ -185,4 +190,5 @@ def _elements(merge: merging.Merge, x: Array, weights: Array | None) -> merging.
     if weights.dtype == bool:
         elements = merging.elements(merge, jnp.where(weights, x, 0))
         return elements._replace(mass=weights.astype(x.dtype))
+    weights = scaling.flushed(weights)
     return merging.elements(merge, guarded(x, weights), weights)

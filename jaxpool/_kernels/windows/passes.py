@@ -22,7 +22,7 @@ from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.windows import covering, divisors, stages, taps, winners
+from jaxpool._kernels.windows import covering, divisors, long_sides, stages, taps, winners
 from jaxpool._kernels.windows.bins import with_bins
 from jaxpool._kernels.windows.covering import UNROLL_LIMIT, Share, Shares
 from jaxpool._kernels.windows.masked import with_mask
@@ -181,6 +181,9 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return self.through(passes, run, start)[0].astype(problem.dtype)
 
     def route_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
+        if problem.mode is not Reduction.DRAWN and (split := long_sides.split(axes[0])):
+            of_parts = split.route(problem, operands)
+            return self.fence(functools.partial(self.route_along, problem, [split.part]), of_parts)
         return self.collect(axes, operands, functools.partial(_if_won, problem, axes))
 
 

@@ -3,12 +3,17 @@
 These take any geometry, symbolic sizes too. The tuned kernels inherit what they do not improve.
 """
 
+import functools
+import math
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import dtypes
-from jaxpool._kernels.common import extremes
+from jaxpool._core.sizes import surely_at_most, surely_less
+from jaxpool._kernels.common import extremes, long_sums
 from jaxpool._kernels.common.problem import Kernel, Step
 from jaxpool._kernels.common.transposing import transposed
 from jaxpool._kernels.windows import covering, divisors, taps, winners
@@ -64,6 +69,9 @@ class ReferenceWindows:
         return jnp.moveaxis(jnp.where(indices < 0, 0, picked.reshape(indices.shape)), last, pooled)
 
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
+        if surely_less(long_sums.SHORT, math.prod(axis.depth for axis in problem.axes)):
+            return self.scattered(problem, cotangent, winner)
+
         def share(tap_numbers: list[Array], cotangent: Array, winner: Array) -> tuple[Array]:
             return (jnp.where(winner == winners.pack(problem, tap_numbers), cotangent, 0),)
 
@@ -72,4 +80,15 @@ class ReferenceWindows:
 
     def scattered(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
         """`route`, at a cost that does not follow the overlap."""
-        return transposed(problem, lambda x: self.pick(problem, x, winner), cotangent)
+        if surely_at_most(problem.tap_count, long_sums.SHORT):
+            return transposed(problem, lambda x: self.pick(problem, x, winner), cotangent)
+        # One element can win in more windows than a running total should add up.
+        at = divisors.output_positions(problem.axes, winner.ndim)
+        indices = winners.flat_indices(problem, winner, problem.axes, at)
+        pooled, last = list(problem.sizes), range(-len(problem.axes), 0)
+        wide = cotangent.astype(dtypes.accumulator(problem.dtype))
+        wide, indices = (jnp.moveaxis(array, pooled, last) for array in (wide, indices))
+        batch, sizes = wide.shape[: -len(pooled)], [axis.size for axis in problem.axes]
+        planes = (array.reshape(math.prod(batch), -1) for array in (wide, indices))
+        sums = jax.vmap(functools.partial(long_sums.total, groups=math.prod(sizes)))(*planes)
+        return jnp.moveaxis(sums.reshape(*batch, *sizes), last, pooled).astype(problem.dtype)

@@ -33,6 +33,7 @@ inline Links Example(Links links, int64_t at) {
   const int64_t row = links.features() * LaneBytes(links.type);
   links.values = Advanced(links.values, at * links.to.rows * row);
   links.means = Advanced(links.means, at * links.from.rows * row);
+  links.scales = Advanced(links.scales, at * links.from.rows * row);
   return links.batch = 1, links;
 }
 

@@ -25,8 +25,8 @@ struct Links {
   // [batch, count, heads], or null. Where a guard is 0, huge values and NaN count as 0.
   const void *weights, *guards;
   // For a variance's gradient, or null: a link's weight is half of its target's row of `values`
-  // less its source's row of `means`.
-  const void *values, *means;
+  // less its source's row of `means`, times its source's row of `scales`.
+  const void *values, *means, *scales;
 
   int64_t features() const { return heads * width; }
 };

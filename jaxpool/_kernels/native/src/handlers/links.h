@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../links.h"
+#include "../strays.h"
 #include "common.h"
 
 namespace jaxpool {
@@ -49,13 +50,14 @@ Job CheckCentred(Links l, const Arrays& arrays, const Buffer& values, const Buff
   for (const Buffer* table : {&values, &arrays.target}) {
     RequireLanes(l, *table, {l.batch, l.to.rows, l.features()}, "a table has the wrong shape");
   }
-  RequireLanes(l, means, {l.batch, l.from.rows, l.features()}, "the means have the wrong shape");
+  RequireLanes(l, means, {2, l.batch, l.from.rows, l.features()}, "the means have the wrong shape");
   l.values = values.untyped_data(), l.means = means.untyped_data();
+  l.scales = static_cast<const float*>(l.means) + means.element_count() / 2;
   return FoldJob(l, arrays.target.untyped_data());
 }
 
 // `factor` holds the weights, or for "dot" a row for each group. For "centred_spread" it holds the
-// table, and `guards` holds the groups' means.
+// table, and `guards` holds the groups' means and then their scales.
 Job CheckLinks(Attributes& attributes, const Arrays& arrays, const Int32s& grouping,
                const Int32s& rows, const Buffer& factor, const Buffer& guards) {
   const std::string_view step = attributes.Text("step");
@@ -75,15 +77,20 @@ Job CheckLinks(Attributes& attributes, const Arrays& arrays, const Int32s& group
   if (weighted) l.guards = guards.untyped_data();
   if (dots) return DotJob(l, factor.untyped_data(), arrays.target.untyped_data());
   if (weighted) l.weights = factor.untyped_data();
-  return FoldJob(l, arrays.target.untyped_data());
+  void* const target = arrays.target.untyped_data();
+  return backward ? FoldJob(l, target) : WithNaNForStrays(FoldJob(l, target), l, target);
 }
 
 // A flag says whether each statistic is wanted. The results are those that are, in this order.
 Job CheckSummary(Attributes& attributes, const Arrays& arrays, const Int32s& grouping,
-                 const Int32s& rows, const ffi::RemainingRets& results) {
-  const Links l = ReadLinks(attributes, arrays.source, grouping, rows);
+                 const Int32s& rows, const Buffer& weights, const ffi::RemainingRets& results) {
+  Links l = ReadLinks(attributes, arrays.source, grouping, rows);
   RequireSource(l, arrays.source);
   Require(l.type != Type::kF64, "unsupported element type");
+  const bool weighted = attributes.Flag("weighted");
+  RequireLanes(l, weights, {l.batch, weighted ? l.count : 0, l.heads},
+               "the weights have the wrong shape");
+  if (weighted) l.weights = l.guards = weights.untyped_data();
   int64_t taken = 0;
   const auto next = [&](const char* name, ffi::DataType type) -> void* {
     if (!attributes.Flag(name)) return nullptr;
@@ -105,6 +112,7 @@ Job CheckSummary(Attributes& attributes, const Arrays& arrays, const Int32s& gro
                   values("residual"),      winners("argmax"),     winners("argmin"),
                   attributes.Real("ddof"), attributes.Real("eps")};
   Require(static_cast<size_t>(taken) == results.size(), "there must be one result per statistic");
+  Require(!weighted || !(s.max || s.min || s.argmax || s.argmin), "an extreme takes no weights");
   return SummaryJob(l, s);
 }
 
@@ -114,10 +122,10 @@ ffi::Future RunLinks(ffi::ThreadPool pool, Attributes attributes, Buffer source,
 }
 
 ffi::Future Summarise(ffi::ThreadPool pool, Attributes attributes, Buffer source, Int32s grouping,
-                      Int32s rows, ffi::RemainingRets results) {
+                      Int32s rows, Buffer weights, ffi::RemainingRets results) {
   auto first = results.get<Buffer>(0);
   if (!first.has_value()) return Finished(ffi::Error::InvalidArgument("jaxpool: no result"));
-  return Run(pool, CheckSummary, attributes, {source, **first}, grouping, rows, results);
+  return Run(pool, CheckSummary, attributes, {source, **first}, grouping, rows, weights, results);
 }
 
 auto BindLinks() { return Bind().Arg<Int32s>().Arg<Int32s>(); }
@@ -128,7 +136,7 @@ auto BindLinks() { return Bind().Arg<Int32s>().Arg<Int32s>(); }
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_links, RunLinks,
                               BindLinks().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_summary, Summarise, BindLinks().RemainingRets());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_summary, Summarise, BindLinks().Arg<Buffer>().RemainingRets());
 
 #pragma GCC visibility pop
 

@@ -28,9 +28,15 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
         if constexpr (kFactor == Factor::kDistanceFromMean) {
           const A* const mean = static_cast<const A*>(links.means) + chunk.rows[link];
           WillRead<K * N>(static_cast<const A*>(links.means) + begin, chunk.ahead[link]);
-          // The halves keep the difference from overflowing.
-          EACH_OF(K, totals[k] += Load<A, N>(row + at[k]) * (Load<A, N>(values + at[k]) * A{0.5} -
-                                                             Load<A, N>(mean + at[k]) * A{0.5}));
+          const A* const scale = static_cast<const A*>(links.scales) + chunk.rows[link];
+          WillRead<K * N>(static_cast<const A*>(links.scales) + begin, chunk.ahead[link]);
+          UNROLL for (int k = 0; k < K; ++k) {
+            // The halves keep the difference from overflowing. It is scaled before it meets the
+            // cotangent, whose own product with the scale could underflow.
+            const auto distance =
+                Load<A, N>(values + at[k]) * A{0.5} - Load<A, N>(mean + at[k]) * A{0.5};
+            totals[k] += Load<A, N>(row + at[k]) * (distance * Load<A, N>(scale + at[k]));
+          }
         } else if constexpr (kFactor == Factor::kWeight) {
           const int64_t own = chunk.numbers[link] * heads + head;
           const A weight = static_cast<const A*>(links.weights)[own];

@@ -32,8 +32,9 @@ struct Running {
     }
   }
 
-  // `share` is 1 / count, and `freedom` 1 / (count - ddof), or 0 where those are not positive.
-  INLINE void Finish(const Summary& s, int64_t at, double count, double share, double freedom) {
+  // `share` is 1 / count, and `freedom` 1 / (count - ddof), or 0 where there is no result.
+  INLINE void FinishMoments(const Summary& s, int64_t at, double count, double share,
+                            double freedom) {
     const auto put = [at](float* to, Doubles values)
                          INLINE_LAMBDA { Write(to + at, __builtin_convertvector(values, Floats)); };
     const Doubles centre = moments.centre, offsets = moments.offsets;
@@ -42,9 +43,13 @@ struct Running {
     if (s.mean) Write(s.mean + at, mean);
     if (s.residual) put(s.residual, (centre - ToDoubles(mean)) + offsets * share);
     Doubles variance{};
-    if (freedom > 0) variance = moments.Variance(Doubles{} + share, Doubles{} + freedom) + s.eps;
+    if (freedom != 0) variance = moments.Variance(Doubles{} + share, Doubles{} + freedom) + s.eps;
     if (s.var) put(s.var, variance);
     if (s.std) put(s.std, SquareRoot(variance));
+  }
+
+  INLINE void Finish(const Summary& s, int64_t at, double count, double share, double freedom) {
+    FinishMoments(s, at, count, share, freedom);
     // Only a NaN among the values makes their squares NaN.
     const Floats witness = __builtin_convertvector(moments.squares, Floats);
     if (s.max) Write(s.max + at, witness != witness ? witness : max);
@@ -103,6 +108,81 @@ NOINLINE void SummariseRows(const Links links, const LinkList list, Range rows, 
   }
 }
 
+// What a group's weights say by themselves, for one head.
+struct Weighing {
+  INLINE Weighing(const Links& links, const LinkList& list, Range own, int64_t head) {
+    const float* const weights = static_cast<const float*>(links.weights) + head;
+    float largest = 0;
+    for (int64_t place = own.begin; place < own.end; ++place) {
+      const Link link = list.At(place);
+      if (static_cast<uint32_t>(link.from) >= links.from.rows) continue;
+      const float weight = weights[link.number * links.heads];
+      mass += weight;
+      if (__builtin_fabsf(weight) > largest) largest = __builtin_fabsf(weight), heaviest = link.from;
+    }
+  }
+
+  double mass = 0;
+  int64_t heaviest = -1;  // the row of the largest weight, unless all are 0
+};
+
+// Offsets are taken from the heaviest element. A light one may be an outlier, and offsets from that
+// would lose the others' digits. Elements of weight 0 are skipped, whatever they hold.
+template <class T>
+NOINLINE void SummariseWeightedRows(const Links links, const LinkList list, Range rows,
+                                    const Summary s, char* state) {
+  constexpr int N = kSummaryLanes;
+  const int64_t features = links.features(), width = links.width, heads = links.heads;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Range own = list.Of(row);
+    for (int64_t head = 0; head < heads; ++head) {
+      const T* const source = static_cast<const T*>(links.source) + head * width;
+      const Weighing group(links, list, own, head);
+      const double share = group.mass != 0 ? 1 / group.mass : 0;
+      const double freedom = s.ddof == 0           ? share
+                             : group.mass > s.ddof ? 1 / (group.mass - s.ddof)
+                                                   : 0;
+      const auto start = [&](Running& running, int64_t at) INLINE_LAMBDA {
+        const T* const centre = source + group.heaviest * features + at;
+        running.Start(group.heaviest < 0 ? Floats{} : Load<float, N>(centre), -1);
+      };
+      int64_t place = own.begin;
+      do {
+        const Chunk chunk(links, list, place, own.end);
+        double weights[kChunkLinks];
+        for (int link = 0; link < chunk.size; ++link) {
+          weights[link] = static_cast<const float*>(links.weights)[chunk.numbers[link] * heads + head];
+        }
+        for (int64_t next = 0; next < width; next += 2 * N) {
+          const int64_t at[] = {std::min(next, width - N), std::min(next + N, width - N)};
+          char* const saved = state + next * kSummaryBytes;
+          Running a, b;
+          if (place == own.begin) {
+            start(a, at[0]), start(b, at[1]);
+          } else {
+            a.moments = Read<Moments>(saved), b.moments = Read<Moments>(saved + sizeof(Moments));
+          }
+          for (int link = 0; link < chunk.size; ++link) {
+            const T* const values = source + chunk.rows[link];
+            WillRead<1>(source + next, chunk.ahead[link]);
+            if (weights[link] == 0) continue;
+            const Doubles weight = Doubles{} + weights[link];
+            a.moments.Add(ToDoubles(Load<float, N>(values + at[0])), weight);
+            b.moments.Add(ToDoubles(Load<float, N>(values + at[1])), weight);
+          }
+          if (place + kChunkLinks >= own.end) {
+            const int64_t first = row * features + head * width;
+            a.FinishMoments(s, first + at[0], group.mass, share, freedom);
+            b.FinishMoments(s, first + at[1], group.mass, share, freedom);
+          } else {
+            Write(saved, a.moments), Write(saved + sizeof(Moments), b.moments);
+          }
+        }
+      } while ((place += kChunkLinks) < own.end);
+    }
+  }
+}
+
 template <class T>
 void Summarise(const Links& links, const LinkList& list, Range rows, const Summary& s,
                void* state) {
@@ -110,6 +190,7 @@ void Summarise(const Links& links, const LinkList& list, Range rows, const Summa
   if constexpr (kIsCommon<T>) {
     if (!s.argmax && !s.argmin) run = SummariseRows<T, false>;
   }
+  if (links.weights) run = SummariseWeightedRows<T>;
   run(links, list, rows, s, static_cast<char*>(state));
 }
 

@@ -1,0 +1,59 @@
+// A stray is a link whose row lies past the end of its table. Its group's sum must be NaN, as it is
+// with `jnp.take`. The inner loops just skip such links, and the NaN is written afterwards. So the
+// usual call, which has none, pays only for one look at its row numbers.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "jobs.h"
+#include "link_lists.h"
+
+namespace jaxpool {
+
+inline bool HasStrays(const Links& links) {
+  if (!links.from.marks) return false;
+  // Several maxima at a time let the compiler use vectors.
+  constexpr int kAbreast = 16;
+  const int32_t* const rows = links.from.marks;
+  const int64_t count = links.batch * links.count;
+  int32_t largest[kAbreast] = {};
+  int64_t at = 0;
+  for (; at + kAbreast <= count; at += kAbreast) {
+    for (int k = 0; k < kAbreast; ++k) largest[k] = std::max(largest[k], rows[at + k]);
+  }
+  for (; at < count; ++at) largest[0] = std::max(largest[0], rows[at]);
+  return *std::max_element(largest, largest + kAbreast) >= links.from.rows;
+}
+
+// Writes NaN into the groups that hold a stray, but for the heads in which its guard is 0.
+template <class A>
+void MarkStrays(Links links, A* target) {
+  const auto ids = UseIds(links, links.to);
+  const A* const guards = static_cast<const A*>(links.guards);
+  for (int64_t link = 0; link < links.batch * links.count; ++link) {
+    const int32_t group = links.to.marks[link];
+    if (links.from.marks[link] < links.from.rows || !IsRow(group, links.to.rows)) continue;
+    A* const sums = target + (link / links.count * links.to.rows + group) * links.features();
+    for (int64_t head = 0; head < links.heads; ++head) {
+      if (guards && guards[link * links.heads + head] == 0) continue;
+      std::fill_n(sums + head * links.width, links.width, NAN);
+    }
+  }
+}
+
+// `sums` writes `target`. With strays it runs as one task, so that the marks can follow it.
+inline Job WithNaNForStrays(Job sums, const Links& links, void* target) {
+  if (!HasStrays(links)) return sums;
+  const auto run = [sums, links, target](Range) {
+    sums.run({0, sums.tasks});
+    if (links.type == Type::kF64) {
+      MarkStrays(links, static_cast<double*>(target));
+    } else {
+      MarkStrays(links, static_cast<float*>(target));
+    }
+  };
+  return {1, run};
+}
+
+}  // namespace jaxpool

@@ -1,0 +1,53 @@
+"""Products of groups of rows: their problem, and their portable kernel.
+
+One scatter would keep a running product for each group, which can overflow. So the rows are put in
+the order of their groups, and multiplied in short runs. The runs' products are again in order, and
+so go through the same step until each group is one run.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._core import products
+from jaxpool._core.groups import Reduction
+from jaxpool._core.products import MOST_FACTORS, Scaled
+from jaxpool._core.types import Shape
+from jaxpool._kernels.common.problem import Step
+from jaxpool._kernels.rows import membership
+from jaxpool._kernels.rows.problem import Rows
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RowProducts(Rows):
+    """From mantissas, the grouping and exponents, to each group's mantissa and exponent."""
+
+    mode: Reduction = Reduction.SUM
+
+    def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+        return [(self.pooled_shape(shapes[0]), dtype) for dtype in (self.dtype, self.winner_dtype)]
+
+
+def _scattered(factors: Scaled, ids: Array, count: int) -> Scaled:
+    mantissa = jax.ops.segment_prod(factors.mantissa, ids, count)
+    return products.split(mantissa, jax.ops.segment_sum(factors.exponent, ids, count))
+
+
+def in_runs(problem: RowProducts, mantissa: Array, grouping: Array, exponent: Array) -> Scaled:
+    """Of one example."""
+    factors, ids = Scaled(mantissa, exponent), membership.ids(problem, grouping)
+    ids, rounds = jnp.where(ids < problem.groups, ids, -1), products.levels(problem.rows)
+    if rounds > 1 and not problem.by_offsets:
+        ids, order = lax.sort((ids, lax.iota(jnp.int32, problem.rows)), num_keys=1)
+        factors = Scaled(*(jnp.take(array, order, 0, mode="clip") for array in factors))
+    for _ in range(rounds - 1):
+        # A run ends with its group or with its block of rows, so this sum numbers the runs.
+        blocks = lax.iota(jnp.int32, ids.shape[0]) // MOST_FACTORS
+        runs = jnp.where(ids < 0, -1, ids + blocks)
+        count = problem.groups + ids.shape[0] // MOST_FACTORS
+        factors, ids = _scattered(factors, runs, count), jax.ops.segment_max(ids, runs, count)
+    return _scattered(factors, ids, problem.groups)

@@ -1,0 +1,224 @@
+"""Calls that could give a plausible wrong answer. Each gives the right one, NaN or an error."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from support.conformance import assert_same
+
+import jaxpool as jp
+from jaxpool import interop
+
+assert_near = functools.partial(np.testing.assert_allclose, rtol=1e-5)
+
+
+def one_group(x, mode, **options):
+    """The rows of `x` as one group, by each function."""
+    count = len(x)
+    return [
+        jp.sequence_pool(x, mode, axis=0, **options),
+        jp.global_pool(x, mode, axes=0, **options),
+        *(
+            jax.tree.map(lambda y: y[0], pooled)
+            for pooled in (
+                jp.ragged_pool(x, [0, count, count], mode, **options),
+                jp.segment_pool(x, np.zeros(count, int), 2, mode, **options),
+                jp.span_pool(x, [0, 1], [count, 2], mode, **options),
+                jp.window_pool(jnp.asarray(x), mode, count, count, [(0, count)], axes=0, **options),
+            )
+        ),
+    ]
+
+
+@pytest.mark.parametrize("how", [None, "reference", "xla:gpu"])
+def test_a_mean_does_not_depend_on_the_modes_beside_it(how):
+    x = np.float32([[1, 1, 1], [-np.inf, np.inf, np.nan], [3, 3, -np.inf]])
+    for mean, total, _ in one_group(x, ("mean", "sum", "std"), implementation=how):
+        assert_same(mean, [-np.inf, np.inf, np.nan])
+        assert_same(total, [-np.inf, np.inf, np.nan])
+
+
+@pytest.mark.parametrize("how", [None, "reference", "xla:gpu"])
+@pytest.mark.parametrize("mode", ["max", "lp", "last", "logsumexp", "sum"])
+def test_a_row_that_is_read_millions_of_times(mode, how):
+    count = 2_000_000 if how is None else 500_000
+
+    def loss(table, offsets, rows):
+        return (jp.ragged_pool(table, offsets, mode, rows=rows, implementation=how) * 0.1).sum()
+
+    marks = np.arange(count + 1), np.zeros(count, int)
+    assert_near(jax.jit(jax.grad(loss))(jnp.ones((2, 1)), *marks), [[count / 10], [0]])
+
+
+@pytest.mark.parametrize("how", [None, "xla:gpu"])
+@pytest.mark.parametrize("mode", ["max", "sum"])
+def test_a_row_that_lies_in_very_many_spans(mode, how):
+    def loss(x, starts):
+        return (jp.span_pool(x, starts, starts + 1, mode, implementation=how) * 0.1).sum()
+
+    assert_near(jax.jit(jax.grad(loss))(jnp.ones(2), np.zeros(100_000, int)), [10_000, 0])
+
+
+@pytest.mark.parametrize("how", [None, "xla"])
+def test_an_element_that_wins_in_very_many_windows(how):
+    def loss(x):
+        return (jp.max_pool(x, 100_000, 1, "CAUSAL", axes=0, implementation=how) * 0.1).sum()
+
+    assert_near(jax.jit(jax.grad(loss))(-jnp.arange(100_000.0))[:2], [10_000, 0])
+
+
+def test_products_multiply():
+    for product in one_group(np.float32([1e-41, 2, 3]), "prod"):
+        assert product == 0 or product == pytest.approx(6e-41, rel=1e-3, abs=0)
+    x = np.full(2000, 0.99, np.float32)
+    assert_near(one_group(x, "prod"), [np.float64(x).prod()] * 6)
+    assert_same(jnp.stack(one_group(np.float32([7, 11, 13, 17]), "prod")), [17017] * 6)
+
+
+def test_a_long_product_leaves_the_range_nowhere_on_its_way():
+    x = np.float32([2.0**100] * 1500 + [3] + [2.0**-100] * 1500)
+    assert_same(jnp.stack(one_group(x, "prod")), [3] * 6)
+
+
+def test_a_product_takes_no_logarithm():
+    gradient = jax.jit(jax.grad(lambda x: sum(one_group(x, "prod"))))
+    program = gradient.lower(np.ones(50, np.float32)).as_text()
+    assert "stablehlo.multiply" in program
+    assert "stablehlo.log" not in program and "stablehlo.exponential" not in program
+
+
+@pytest.mark.parametrize("how", [None, "xla"])
+def test_weights_whose_sum_overflows(how):
+    x, weights = np.arange(1000, dtype=np.float32), np.full(1000, 1e36, np.float32)
+    modes = ("mean", "std", "logsumexp")
+    wanted = [499.5, np.arange(1000).std(), 999 - np.log(1 - np.exp(-1)) + np.log(1e36)]
+    pool = functools.partial(one_group, weights=weights, implementation=how)
+    assert_near(jax.jit(lambda x: [pool(x, mode) for mode in modes])(x), np.outer(wanted, [1] * 6))
+    assert_near(jax.jit(jax.jacrev(lambda x: pool(x, "mean")))(x), np.full((6, 1000), 1e-3))
+
+
+@pytest.mark.parametrize("how", [None, "xla"])
+@pytest.mark.parametrize("size", [1e37, 3e38, 1e-30])
+@pytest.mark.parametrize("given", ["nothing", "weights", "rows"])
+def test_the_gradient_of_an_extreme_deviation(given, size, how):
+    signs = np.float32([1, -1] * 500)
+    options = {"weights": np.full(1000, 3.0)} if given == "weights" else {}
+    options |= {"rows": np.arange(1000)} if given == "rows" else {}
+
+    def deviations(x):
+        ids, own = np.zeros(1000, int), options | {"implementation": how}
+        return jp.sequence_pool(x, "std", axis=0, **own), jp.segment_pool(x, ids, 2, "std", **own)[
+            0
+        ]
+
+    assert_near(jax.jit(jax.jacrev(deviations))(signs * np.float32(size)), [signs / 1000] * 2)
+
+
+def _on_a_mesh(function):
+    mesh = jax.make_mesh((3,), ("t",), (AxisType.Auto,))
+    return functools.partial(function, mesh=mesh, partition=jax.P(None, "t"))
+
+
+MASKED = {
+    "sequence_pool": lambda x, mask: jp.sequence_pool(x, mask=mask),
+    "global_pool": lambda x, mask: jp.global_pool(x, "max", mask=mask),
+    "avg_pool": lambda x, mask: jp.avg_pool(x, (2,), mask=mask),
+    "max_pool": lambda x, mask: jp.max_pool(x, (2,), mask=mask, return_indices=True)[0],
+    "adaptive_avg_pool": lambda x, mask: jp.adaptive_avg_pool(x, (2,), mask=mask),
+    "ragged_pool": lambda x, mask: jp.ragged_pool(x, [0, 2, 3], mask=mask, axis=1),
+    "segment_pool": lambda x, mask: jp.segment_pool(x, [0, 1, 0], 2, "std", mask=mask, axis=1),
+    "span_pool": lambda x, mask: jp.span_pool(x, [0], [3], mask=mask, axis=1),
+    "segment_softmax": lambda x, mask: jp.segment_softmax(x, [0, 0, 0], 1, mask=mask, axis=1),
+    "attention_pool": lambda x, mask: jp.attention_pool(x, jnp.ones(1), mask=mask),
+    "gem_pool": lambda x, mask: jp.gem_pool(x, mask=mask),
+    "blur_pool": lambda x, mask: jp.blur_pool(x, (3,), mask=mask),
+    "pyramid_pool": lambda x, mask: jp.pyramid_pool(x, (1, 2), mask=mask),
+    "stochastic_pool": lambda x, mask: jp.stochastic_pool(x, (2,), key=None, mask=mask),
+    "sentence-transformers": lambda x, mask: interop.from_sentence_transformers(
+        {"pooling_mode": "mean"}
+    )(x, mask),
+    "sharded_global_pool": lambda x, mask: _on_a_mesh(jp.sharded_global_pool)(x, mask=mask),
+    "sharded_pool": lambda x, mask: _on_a_mesh(jp.sharded_pool)(
+        x, jp.PoolSpec("mean", (1,)), mask=mask
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MASKED)
+def test_a_traced_additive_mask_spoils_its_own_example(name):
+    x, pool = jnp.float32([[[1], [3], [99]]] * 2), jax.jit(MASKED[name])
+    found = pool(x, np.int32([[0, 0, -10000], [1, 1, 0]]))
+    assert np.isnan(found[0]).all()
+    assert_same(found[1], pool(x, np.ones((2, 3), bool).cumsum(1) < 3)[1])
+
+
+def test_a_traced_additive_mask_gives_bytes_their_limit():
+    pool = functools.partial(jp.quantized_avg_pool, window_shape=(3,), scale=1.0, zero_point=0)
+    found = jax.jit(pool)(np.int8([[[1], [3], [99]]]), mask=np.int32([[0, 0, -10000]]))
+    assert found.item() == -128
+
+
+def test_a_traced_additive_mask_spoils_what_is_packed():
+    values, _ = jax.jit(jp.pack)(jnp.ones((1, 3)), mask=np.int32([[0, 0, -10000]]))
+    assert np.isnan(values).all()
+
+
+@pytest.mark.parametrize("name", ["mask", "weights", "scores"])
+def test_a_matrix_with_a_mask_of_two_axes_needs_its_axis(name):
+    losses, ones = np.float32([[1, 2, 3], [4, 5, 6]]), np.ones((2, 3), int)
+    for given in (ones, ones[:1]):
+        with pytest.raises(ValueError, match=f"`{name}`.*`axis=-1`.*`axis=0`"):
+            jp.sequence_pool(losses, **{name: given})
+    assert_near(jp.sequence_pool(losses, axis=-1, **{name: ones}), [2, 5])
+    assert_near(jp.sequence_pool(losses, axis=0, **{name: ones}), [2.5, 3.5, 4.5])
+    assert_near(jp.sequence_pool(losses, **{name: ones[:, :1]}), [2.5, 3.5, 4.5])
+
+
+def test_nan_cannot_fill_an_integer_result():
+    x = np.int32([5, -2, 7])
+    rolling = functools.partial(jp.window_pool, x, axes=0, min_count=2, empty=np.nan)
+    with pytest.raises(ValueError, match="`empty` is NaN.*`dtype=float32`"):
+        rolling("max", 2, 1, "CAUSAL")
+    with pytest.raises(TypeError, match="`empty` is a traced float.*`dtype=float32`"):
+        jax.jit(lambda empty: jp.ragged_pool(x, [0, 0, 3], "max", empty=empty))(np.nan)
+    assert_same(rolling("max", 2, 1, "CAUSAL", dtype="float32"), [np.nan, 5, 7])
+    options = {"empty": np.nan, "dtype": "float32"}
+    assert_same(jp.min_pool(x, 1, axes=0, mask=x > 0, **options), [5, np.nan, 7])
+    for mode, value in {"max": 7, "min": -2, "first": 5, "last": 7}.items():
+        assert_same(jp.ragged_pool(x, [0, 0, 3], mode, **options), [np.nan, value])
+
+
+def test_masked_arrays_are_refused():
+    x, masked = jnp.ones(3), np.ma.masked_equal([0, 1, 2], 2)
+    with pytest.raises(TypeError, match=r"`segment_ids`.*filled\(-1\)"):
+        jp.segment_pool(x, masked, 3)
+    with pytest.raises(TypeError, match=r"`rows`.*filled\(-1\)"):
+        jp.ragged_pool(x, [0, 3], rows=masked)
+    with pytest.raises(TypeError, match="`lengths` is a NumPy masked array"):
+        jp.sequence_pool(jnp.ones((3, 2, 1)), lengths=masked)
+    with pytest.raises(TypeError, match="`inputs`.*getmaskarray"):
+        jp.max_pool(masked, 2, axes=0)
+
+
+@pytest.mark.parametrize(
+    "wide",
+    [np.int64([1, 3 * 10**9]), np.int64([-(2**31) - 1, 0]), np.uint64([2**32, 0]), [1, 2**32]],
+)
+def test_integers_that_would_wrap_are_refused(wide):
+    with pytest.raises(ValueError, match="`inputs` holds.*jax_enable_x64"):
+        jp.max_pool(wide, 2, axes=0)
+    with pytest.raises(ValueError, match="`weights` holds"):
+        jp.global_pool(jnp.ones(2), axes=0, weights=wide)
+    assert jp.max_pool(np.int64([-(2**31), 2**31 - 1]), 2, axes=0).item() == 2**31 - 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "advice"),
+    [("median", "repeat"), ("max", "mask=weights != 0"), ("lp", r"1 / p"), ("prod", "power")],
+)
+def test_the_advice_on_weights_suits_the_mode(mode, advice):
+    with pytest.raises(ValueError, match=advice):
+        jp.global_pool(jnp.ones(2), mode, axes=0, weights=jnp.ones(2))
