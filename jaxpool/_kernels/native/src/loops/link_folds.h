@@ -5,7 +5,7 @@
 
 namespace jaxpool::JAXPOOL_WIDTH::linked {
 
-enum class Factor { kNone, kWeight, kDistanceFromMean };
+enum class Factor { kWeight, kDistanceFromMean };
 
 // Writes a chunk's sum to `to`, or adds it. K vectors of totals stay in registers.
 template <class T, int K, Factor kFactor>
@@ -37,7 +37,7 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
                 Load<A, N>(values + at[k]) * A{0.5} - Load<A, N>(mean + at[k]) * A{0.5};
             totals[k] += Load<A, N>(row + at[k]) * (distance * Load<A, N>(scale + at[k]));
           }
-        } else if constexpr (kFactor == Factor::kWeight) {
+        } else {
           const int64_t own = chunk.numbers[link] * heads + head;
           const A weight = static_cast<const A*>(links.weights)[own];
           if (UNLIKELY(static_cast<const A*>(links.guards)[own] == 0)) {
@@ -45,8 +45,6 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
           } else {
             EACH_OF(K, totals[k] += weight * Load<A, N>(row + at[k]));
           }
-        } else {
-          EACH_OF(K, totals[k] += Load<A, N>(row + at[k]));
         }
       }
       if (adds) EACH_OF(K, totals[k] += Load<A, N>(to + at[k]));
@@ -72,11 +70,66 @@ NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<
   }
 }
 
+// How many look-ups ahead a bag's rows are prefetched. The rows of a large table each miss the
+// cache, so the speed depends on how many of those misses are under way at once.
+constexpr int64_t kLookUpsAhead = 64;
+
+// Sums rows without weights, as for embedding bags. Unlike `FoldRows` it makes no list of a chunk's
+// rows first: no prefetch is issued while such a list is made, and the memory would stand idle.
+// It adds in the same chunks, so the digits are the same.
+template <class T, int K>
+NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T>* target,
+                      Carries& carries) {
+  using A = Lane<T>;
+  constexpr int N = kLanes<A>;
+  const T* const table = static_cast<const T*>(links.source);
+  const int64_t features = links.features(), last = list.size - 1;
+  const auto row_at = [&](int64_t place) INLINE_LAMBDA -> int64_t {
+    return static_cast<uint32_t>(list.At(place).from);
+  };
+  for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
+    const Range own = list.Of(bag);
+    A* const to = target + bag * features;
+    int64_t first = own.begin, chunks = 0;
+    do {
+      const int64_t stop = std::min(own.end, first + kChunkLinks);
+      for (int64_t begin = 0, end; begin < features; begin = end) {
+        // Vectors overlap within a block only, so the last block needs room for a whole one.
+        end = features - begin <= K * N ? features : std::min(begin + K * N, features - N);
+        Lanes<A> totals[K] = {};
+        const auto add_chunk = [&](auto place_of) INLINE_LAMBDA {
+          for (int64_t place = first; place < stop; ++place) {
+            WillRead<K * N>(table + begin,
+                            row_at(std::min(place + kLookUpsAhead, last)) * features);
+            const int64_t row = row_at(place);
+            if (UNLIKELY(row >= links.from.rows)) continue;  // padding
+            EACH_OF(K, totals[k] += Load<A, N>(table + row * features + place_of(k)));
+          }
+          if (chunks > 0) EACH_OF(K, totals[k] += Load<A, N>(to + place_of(k)));
+          EACH_OF(K, Store<N>(to + place_of(k), totals[k]));
+        };
+        // A whole block has constant offsets, which need no registers.
+        if (kIsCommon<T> && end - begin == K * N) {
+          add_chunk([&](int k) INLINE_LAMBDA { return begin + k * N; });
+        } else {
+          add_chunk([&](int k) INLINE_LAMBDA { return std::min(begin + k * N, end - N); });
+        }
+      }
+      if (UNLIKELY(++chunks % kCarryAfter == 0)) Carry(carries, bag);
+    } while ((first += kChunkLinks) < own.end);
+  }
+}
+
 template <class T>
 void Fold(const Links& links, const LinkList& list, Range rows, void* target, Carries& carries) {
+  if constexpr (kIsCommon<T>) {
+    if (!links.weights && !links.means && links.features() > 4 * kLanes<T>) {
+      return SumBags<T, 8>(links, list, rows, static_cast<T*>(target), carries);
+    }
+  }
   const auto run = [&](auto block) {
     constexpr int K = decltype(block)::value;
-    auto fold = links.weights ? FoldRows<T, K, Factor::kWeight> : FoldRows<T, K, Factor::kNone>;
+    auto fold = links.weights ? FoldRows<T, K, Factor::kWeight> : SumBags<T, K>;
     if constexpr (std::is_same_v<T, float>) {
       if (links.means) fold = FoldRows<T, K, Factor::kDistanceFromMean>;
     }
