@@ -124,13 +124,13 @@ def build(
 ) -> list[Path]:
     """Builds one library per instruction set, so that none holds code that its CPUs cannot run.
 
-    Only src/loops is compiled for each set. A library also gets the narrower sets' loops, and
-    those of one lane.
+    Only the folders named loops are compiled for each set. A library also gets the narrower sets'
+    loops, and those of one lane.
     """
     compiler = Compiler(extra, cache)
     sets = compiler.sets
     names = list(sets)[: list(sets).index(widest) + 1] if widest in sets else list(sets)
-    loop_sources = sorted(SOURCES.glob("loops/*.cc"))
+    loop_sources = sorted(SOURCES.rglob("loops/*.cc"), reverse=True)
     identity, widths = SOURCES / "identity.cc", SOURCES / "widths.cc"
     source_digest = digest([*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cc")])
 
@@ -143,7 +143,7 @@ def build(
         tuning = compiler.loop_flags
         loops = {name: start(loop_sources, *tuning, *sets[name]) for name in reversed(names)}
         objects = start(loop_sources, *tuning, "-DJAXPOOL_SCALAR")
-        objects += start(sorted(set(SOURCES.glob("*.cc")) - {identity, widths}))
+        objects += start(sorted(set(SOURCES.rglob("*.cc")) - {*loop_sources, identity, widths}))
         objects += start([identity], f'-DJAXPOOL_SOURCE_DIGEST="{source_digest}"')
         own = {name: start([widths], *sets[name]) for name in names}
 

@@ -6,6 +6,9 @@
 #include "jobs.h"
 #include "links.h"
 #include "loops/tables.h"
+#include "windows/direct.h"
+#include "windows/flat.h"
+#include "windows/ring.h"
 
 namespace jaxpool {
 
@@ -32,10 +35,39 @@ const Loops& NoLoops(const Operands&) {
   return loops;
 }
 
+bool CountSpans(const Operands&, const SpanSteps& steps, const Span* spans, int count) {
+  for (int at = 0; at < count; ++at) reads += spans[at].pixels * spans[at].length * steps.taps;
+  return true;
+}
+const DirectLoops& CountingDirectLoops(const Operands&) {
+  static DirectLoops loops{kLanes<float>};
+  loops.by_taps[8] = loops.by_taps[9] = loops.band = CountSpans;
+  return loops;
+}
+
+bool CountBlock(const Operands&, const Block& block) {
+  reads += block.pixels * block.length * (block.side + block.results - 1);
+  return true;
+}
+const RingLoops& CountingRingLoops(const Operands&) {
+  static RingLoops loops{kLanes<float>, sizeof(float), /*has_codes=*/false, /*is_tuned=*/true};
+  loops.any_side = {{{CountBlock, CountBlock}, {CountBlock, CountBlock}}};
+  loops.fill_absent = [](void*, int64_t, int64_t) {};
+  return loops;
+}
+
+const FlatLoops& CountingFlatLoops(const Operands&) {
+  static FlatLoops loops{kLanes<float>};
+  loops.quick = [](const Operands&, const FlatStretch& own) { return reads += own.length, true; };
+  return loops;
+}
+
 namespace JAXPOOL_WIDTH {
 void Transpose(const Lines&);
 }
-const Width kWidths[] = {{CountingLoops, CountingLoops, Transpose}, {NoLoops, NoLoops}};
+const Width kWidths[] = {{CountingLoops, CountingLoops, Transpose, nullptr, nullptr,
+                          CountingDirectLoops, CountingRingLoops, CountingFlatLoops},
+                         {NoLoops, NoLoops}};
 bool ShouldScatter(const Links&) { return false; }
 Job ScatterJob(const Links&, const Operands&) { return {}; }
 
@@ -66,6 +98,10 @@ int main() {
   Print("series", WindowJob(sums, {1, 1, none, none, Along(kElements, 1000)}));
   Print("photograph", WindowJob(sums, {1, 3, none, Along(2048, 3, 2), Along(2048, 3, 2)}));
   Print("planes", WindowJob(sums, {1 << 15, 1, Along(8, 3), Along(8, 3), Along(8, 3)}));
+  Print("ring", WindowJob(sums, {1, 64, none, Along(512, 7), Along(512, 7)}));
+  Print("ring_of_planes", WindowJob(sums, {1, 32, Along(80, 3), Along(80, 3), Along(80, 3)}));
+  const Axis padded{28, 28, 3, 1, 1, /*low=*/1, 28, 0, 28};
+  Print("flat", WindowJob(sums, {1 << 14, 1, none, padded, padded}));
   const int32_t giant[] = {0, 5, kElements / 64 - 3, kElements / 64};
   Print("giant", SegmentJob(sums, {1, kElements / 64, 3, 64, true, giant}));
 }

@@ -16,6 +16,7 @@ import jaxpool
 
 SOURCES = Path(jaxpool.__file__).parent / "_kernels/native/src"
 PLANS = ["methods", "windows", "tiling", "flat_rows", "axis_*", "side_by_side", "segments"]
+PLANS += ["windows/*"]
 
 
 def longest_share(work, threads):
@@ -37,7 +38,7 @@ def test_work_divides_evenly(native, tmp_path):
         [*compiler, "-std=c++17", "-w", f"-I{SOURCES}", *files], cwd=tmp_path, check=True
     )
     lines = subprocess.check_output(tmp_path / "a.out", text=True).splitlines()
-    assert len(lines) == 7
+    assert len(lines) == 10
     for name, *counts in map(str.split, lines):
         work = list(map(int, counts))
         for threads in (16, 64):

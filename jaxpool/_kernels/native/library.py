@@ -15,6 +15,8 @@ _HANDLERS = (
     "windows",
     "windows_winners",
     "windows_route",
+    "masked_windows",
+    "masked_windows_winners",
     "moments",
     "medians",
     "segments",

@@ -24,6 +24,8 @@ from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.problem import Windows
 
 _FEWEST_SHARING = 8  # as in src/handlers/windows.h
+_MOST_DIRECT_TAPS = 27  # as in src/windows/direct.h
+_LONGEST_RING_SIDE = 64  # as in src/windows/ring.h
 
 
 def call(step: Step, problem: Windows, data: Array, *rest: Array) -> Any:
@@ -32,7 +34,39 @@ def call(step: Step, problem: Windows, data: Array, *rest: Array) -> Any:
 
 
 def masked(step: Step, problem: Windows, *operands: Array) -> Results:
+    """Runs any step. A max or a min may have a mask as its second operand."""
+    if step in (Step.EXTREME, Step.EXTREME_AND_WINNER) and len(operands) == 2:
+        x, mask = operands
+        if _reads_a_mask(problem, x):
+            attributes, mask = _attributes(problem, x.shape), _as_read(mask, problem, x)
+            return calls.call("masked_windows", attributes, step, problem, x, mask)
     return with_mask(step, functools.partial(call, step), blended)(problem, *operands)
+
+
+def _reads_a_mask(problem: Windows, x: Array) -> bool:
+    """Whether the direct or the ring driver takes the windows, as only those two read a mask.
+
+    This follows `DirectTakes` and `RingTakes` in src/windows. Other windows pool a masked copy.
+    """
+    axes = _active(problem)
+    channels = math.prod(x.shape[x.ndim + axes[-1].position + 1 :])
+    fills_vectors = channels >= (16 if x.dtype.itemsize == 1 else 8)
+    is_plain = problem.is_uniform and all(
+        not (axis.adaptive or axis.boundary) and axis.dilation == 1 and axis.stop == axis.size
+        for axis in axes
+    )
+    if not (fills_vectors and is_plain):
+        return False
+    if problem.area <= _MOST_DIRECT_TAPS and problem.winner_dtype.itemsize == 1:
+        return True
+    slides = all(
+        axis.period == 1
+        and 2 <= axis.window <= _LONGEST_RING_SIDE
+        and 0 <= axis.low < axis.window
+        and 0 <= axis.reach - axis.size < axis.window
+        for axis in axes
+    )
+    return slides and rank(problem) == len(axes) and problem.winner_dtype.itemsize <= 2
 
 
 def _as_read(weights: Array, problem: Windows, x: Array) -> Array:

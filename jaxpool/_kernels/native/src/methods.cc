@@ -1,10 +1,63 @@
 // Chooses how windows are pooled.
 #include "methods.h"
 
+#include <optional>
+#include <stdexcept>
+#include <utility>
+
 #include "axis_pass.h"
+#include "windows/drivers.h"
 
 namespace jaxpool {
 namespace {
+
+// With fewer channels than this, a pixel is too short for the direct and the ring drivers to repay
+// their work for each one.
+constexpr int64_t kFewestChannels = 8;
+// Up to this many channels, the flat driver goes before them.
+constexpr int64_t kMostFlatChannels = 15;
+// With a stride of 1, more taps than these go to the ring, whose cost does not grow with them.
+constexpr int64_t kMostSlidingDirectTaps = 9;
+constexpr int64_t kLongestSlidingDirectSide = 4;
+
+// With a stride of 1 and one divisor for all windows, the gradient of a sum or a mean is the same
+// pooling of the cotangent, with the padding turned around. This gives those windows.
+std::optional<Windows> TurnedAround(const Operands& operands, Windows w) {
+  if (operands.step != Step::kSpread || !ArePlain(operands, w)) return std::nullopt;
+  const bool counts = DividesByCount(operands, w);
+  if (counts) w.divisor = 1;
+  for (Axis* a : {&w.depth, &w.height, &w.width}) {
+    const bool counts_all =
+        a->count_begin <= -a->low && a->out - 1 - a->low + a->window <= a->count_end;
+    if (a->stride != 1 || (counts && !counts_all)) return std::nullopt;
+    if (counts) w.divisor *= a->window;
+    std::swap(a->size, a->out);
+    a->stop = a->size;
+    a->low = a->window - 1 - a->low;
+  }
+  return w;
+}
+
+// The job of one of the three drivers, if one suits the problem.
+std::optional<Job> DriverJob(const Operands& operands, const Windows& w) {
+  if (const std::optional<Windows> turned = TurnedAround(operands, w)) {
+    Operands forward = operands;
+    forward.step = Step::kTotal;
+    return DriverJob(forward, *turned);
+  }
+  if (w.channels <= kMostFlatChannels && FlatTakes(operands, w)) return FlatJob(operands, w);
+  if (w.channels < kFewestChannels) return std::nullopt;
+  if (DirectGradientTakes(operands, w)) return DirectGradientJob(operands, w);
+
+  const bool is_direct = DirectTakes(operands, w, /*is_tuned=*/true);
+  const int64_t longest_side = std::max({w.depth.window, w.height.window, w.width.window});
+  if (is_direct && Area(w) <= kMostSlidingDirectTaps && longest_side <= kLongestSlidingDirectSide) {
+    return DirectJob(operands, w);
+  }
+  if (RingTakes(operands, w, /*is_tuned=*/true)) return RingJob(operands, w);
+  if (is_direct) return DirectJob(operands, w);
+  return std::nullopt;
+}
 
 // Whether vectors can lie along the rows as they are, so that few channels need no copy.
 bool RowsFillVectors(const Dispatch& dispatch, const Windows& w) {
@@ -35,6 +88,13 @@ bool SuitsSideBySide(const Dispatch& dispatch, const Windows& w) {
 }  // namespace
 
 Job WindowJob(const Operands& operands, const Windows& w) {
+  if (std::optional<Job> job = DriverJob(operands, w)) return *std::move(job);
+  // The methods below read no mask, so for one the drivers take whatever they can.
+  if (operands.mask.data) {
+    if (RingTakes(operands, w, /*is_tuned=*/false)) return RingJob(operands, w);
+    if (DirectTakes(operands, w, /*is_tuned=*/false)) return DirectJob(operands, w);
+    throw std::invalid_argument("jaxpool: these windows take no mask");
+  }
   const Dispatch dispatch(operands);
   if (SuitsSideBySide(dispatch, w)) return SideBySideJob(dispatch, w);
   if (SuitsPasses(dispatch, w)) return AxisByAxisJob(dispatch, w);

@@ -58,6 +58,7 @@ struct Operands {
   int winner_bytes;  // 0 if there are none
   bool streams;      // the target is too large to stay in cache, and its pixels are whole lines
   Moment moment;
+  Weights mask;  // of a max or min over windows: the elements that are present
 
   bool backward() const { return step == Step::kSpread || step == Step::kRoute; }
 };

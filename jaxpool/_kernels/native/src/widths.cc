@@ -3,21 +3,25 @@
 
 namespace jaxpool {
 
-#define JAXPOOL_DECLARE(width)             \
-  namespace width {                        \
-  const Loops& MaxLoops(const Operands&);  \
-  const Loops& SumLoops(const Operands&);  \
-  void Transpose(const Lines&);            \
-  const LinkLoops& LinkLoopsFor(Type);     \
-  const RegionLoops& RegionLoopsFor(Type); \
+#define JAXPOOL_DECLARE(width)                        \
+  namespace width {                                   \
+  const Loops& MaxLoops(const Operands&);             \
+  const Loops& SumLoops(const Operands&);             \
+  void Transpose(const Lines&);                       \
+  const LinkLoops& LinkLoopsFor(Type);                \
+  const RegionLoops& RegionLoopsFor(Type);            \
+  const DirectLoops& DirectLoopsFor(const Operands&); \
+  const RingLoops& RingLoopsFor(const Operands&);     \
+  const FlatLoops& FlatLoopsFor(const Operands&);     \
   }
 JAXPOOL_DECLARE(bytes64)
 JAXPOOL_DECLARE(bytes32)
 JAXPOOL_DECLARE(bytes16)
 JAXPOOL_DECLARE(scalar)
 
-#define JAXPOOL_WIDTH_OF(w) \
-  {w::MaxLoops, w::SumLoops, w::Transpose, w::LinkLoopsFor, w::RegionLoopsFor}
+#define JAXPOOL_WIDTH_OF(w)                                                \
+  {w::MaxLoops,       w::SumLoops,       w::Transpose,    w::LinkLoopsFor, \
+   w::RegionLoopsFor, w::DirectLoopsFor, w::RingLoopsFor, w::FlatLoopsFor}
 const Width kWidths[] = {
 #ifdef __AVX512F__
     JAXPOOL_WIDTH_OF(bytes64),

@@ -9,6 +9,9 @@ struct Loops;
 struct LinkLoops;
 struct RegionLoops;
 struct Lines;
+struct DirectLoops;
+struct RingLoops;
+struct FlatLoops;
 
 struct Width {
   const Loops& (*max_loops)(const Operands&);  // for the steps that find extremes
@@ -16,17 +19,21 @@ struct Width {
   void (*transpose)(const Lines&);
   const LinkLoops& (*link_loops)(Type);
   const RegionLoops& (*region_loops)(Type);
+  const DirectLoops& (*direct_loops)(const Operands&);
+  const RingLoops& (*ring_loops)(const Operands&);
+  const FlatLoops& (*flat_loops)(const Operands&);
 };
 // A library's widths, from its widest down to one lane. The narrower ones serve short stretches.
 extern const Width kWidths[];
 constexpr int kMostWidths = 4;
 
-// The widest loops of a `kind` whose vectors fit in `length` elements.
-template <class Kind>
-const auto& Widest(Kind Width::* kind, Type type, int64_t length) {
+// The widest loops of a `kind` whose vectors fit in `length` elements. `key` is what that kind is
+// looked up by: a type, or the operands.
+template <class Kind, class Key>
+const auto& Widest(Kind Width::* kind, const Key& key, int64_t length) {
   const Width* width = kWidths;
-  while ((width->*kind)(type).lanes > length) ++width;
-  return (width->*kind)(type);
+  while ((width->*kind)(key).lanes > length) ++width;
+  return (width->*kind)(key);
 }
 
 }  // namespace jaxpool

@@ -17,6 +17,7 @@ constexpr int64_t kFewestSharing = 8;  // the float64s in the widest vector
 
 using Floats = ffi::Buffer<ffi::F32>;
 using Bytes = ffi::Buffer<ffi::U8>;
+using Mask = ffi::Buffer<ffi::PRED>;
 
 Axis ReadAxis(Attributes fields) {
   const auto read = [&](std::string_view name, int64_t least) {
@@ -83,11 +84,19 @@ void RequireViews(const Windows& w, size_t input, size_t result, int64_t each) {
               "the shapes do not match the result");
 }
 
-Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
+// A mask has an entry for each element or for each pixel.
+Weights ReadMask(const Mask& mask, const Operands& o, const Windows& w, size_t elements) {
+  Require(Selects(o.mode), "only a max or a min takes a mask");
+  const int64_t sharing = mask.element_count() == elements ? 1 : w.channels;
+  Require(mask.element_count() * sharing == elements, "the mask has the wrong shape");
+  return {mask.untyped_data(), /*is_mask=*/true, sharing};
+}
+
+Job CheckWindows(Attributes& attributes, const Arrays& arrays, const Mask* mask) {
   const Windows w = ReadWindows(attributes);
-  const Operands o = ReadOperands(attributes, arrays,
-                                  {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
-                                  {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
+  Operands o = ReadOperands(attributes, arrays,
+                            {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
+                            {w.batch, w.depth.out, w.height.out, w.width.out, w.channels});
   Require(w.footprint.empty() || o.mode != Mode::kMean, "a footprint takes no mean");
   const int64_t winner_bits = w.depth.field | w.height.field | w.width.field;
   Require(!arrays.winners || winner_bits >> 8 * o.winner_bytes == 0,
@@ -98,6 +107,7 @@ Job CheckWindows(Attributes& attributes, const Arrays& arrays) {
   const bool widens = IsByte(o.type) && o.mode == Mode::kSum;
   Require(arrays.target.element_type() == (widens ? ffi::S32 : arrays.source.element_type()),
           "the result has the wrong type");
+  if (mask) o.mask = ReadMask(*mask, o, w, arrays.source.element_count());
   return WindowJob(o, w);
 }
 
@@ -182,18 +192,30 @@ ffi::Future FindMedians(ffi::ThreadPool pool, Attributes attributes, Buffer keys
 
 ffi::Future PoolWindows(ffi::ThreadPool pool, Attributes attributes, Buffer source,
                         Result<Buffer> target) {
-  return Run(pool, CheckWindows, attributes, {source, *target});
+  return Run(pool, CheckWindows, attributes, {source, *target}, nullptr);
 }
 
 ffi::Future FindWindowWinners(ffi::ThreadPool pool, Attributes attributes, Buffer source,
                               Result<Buffer> target, Result<Buffer> winners) {
   return Run(pool, CheckWindows, attributes,
-             {source, *target, Winners(Step::kExtremeAndWinner, *winners)});
+             {source, *target, Winners(Step::kExtremeAndWinner, *winners)}, nullptr);
+}
+
+ffi::Future PoolMaskedWindows(ffi::ThreadPool pool, Attributes attributes, Buffer source, Mask mask,
+                              Result<Buffer> target) {
+  return Run(pool, CheckWindows, attributes, {source, *target}, &mask);
+}
+
+ffi::Future FindMaskedWindowWinners(ffi::ThreadPool pool, Attributes attributes, Buffer source,
+                                    Mask mask, Result<Buffer> target, Result<Buffer> winners) {
+  return Run(pool, CheckWindows, attributes,
+             {source, *target, Winners(Step::kExtremeAndWinner, *winners)}, &mask);
 }
 
 ffi::Future RouteWindows(ffi::ThreadPool pool, Attributes attributes, Buffer source, Buffer winners,
                          Result<Buffer> target) {
-  return Run(pool, CheckWindows, attributes, {source, *target, Winners(Step::kRoute, winners)});
+  return Run(pool, CheckWindows, attributes, {source, *target, Winners(Step::kRoute, winners)},
+             nullptr);
 }
 
 }  // namespace
@@ -203,6 +225,10 @@ ffi::Future RouteWindows(ffi::ThreadPool pool, Attributes attributes, Buffer sou
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows, PoolWindows, Bind().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_winners, FindWindowWinners,
                               Bind().Ret<Buffer>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_masked_windows, PoolMaskedWindows,
+                              Bind().Arg<Mask>().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_masked_windows_winners, FindMaskedWindowWinners,
+                              Bind().Arg<Mask>().Ret<Buffer>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_route, RouteWindows,
                               Bind().Arg<Buffer>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_moments, FindMoments,

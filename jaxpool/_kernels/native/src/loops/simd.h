@@ -102,12 +102,13 @@ INLINE Vec<T, N> Splat(T value) {
   return value - Vec<T, N>{};
 }
 
-// The address may lie outside any buffer.
-template <int kBytes, bool kWrite>
+// The address may lie outside any buffer. A locality of 3 asks for the nearest cache, and 2 for the
+// next one.
+template <int kBytes, bool kWrite, int kLocality = 2>
 INLINE void Prefetch(const void* base, int64_t offset) {
   const uintptr_t start = reinterpret_cast<uintptr_t>(base) + offset;
   UNROLL for (int at = 0; at < kBytes; at += 64)
-      __builtin_prefetch(reinterpret_cast<const void*>(start + at), kWrite, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(start + at), kWrite, kLocality);
 }
 
 // `b` if either is NaN, or they are equal. GCC does not always find the instruction by itself.
@@ -309,6 +310,15 @@ template <class T, int N>
 constexpr bool kStreams = std::is_floating_point_v<T> && N > 1 && N * sizeof(T) % 32 == 0;
 template <class T, class V>
 INLINE void Stream(T* to, V value) {
+#ifdef __AVX512F__
+  // In halves, the vector would pass through the stack.
+  if constexpr (sizeof value == 64) {
+    if (reinterpret_cast<uintptr_t>(to) % 64 == 0) {
+      return _mm512_stream_ps(reinterpret_cast<float*>(to), (__m512)value);
+    }
+    return Write(to, value);
+  }
+#endif
   for (size_t at = 0; at < sizeof value; at += 32) {
     _mm256_stream_ps(reinterpret_cast<float*>(to) + at / 4,
                      Read<__m256>(reinterpret_cast<char*>(&value) + at));

@@ -1,0 +1,80 @@
+// How the direct driver cuts an array into tasks, and how far ahead it prefetches. Its forward pass
+// and its gradient share both.
+#pragma once
+
+#include "direct.h"
+#include "drivers.h"
+
+namespace jaxpool {
+
+// How far ahead each row of taps is prefetched, counted along the rows that it goes on to.
+constexpr int64_t kDirectAheadBytes = 4 << 10;
+// A span with an absent tap reaches at most this far, which bounds the row of identities.
+constexpr int64_t kLongestPaddedSpan = 4096;  // elements
+// Wider pixels are cut into pieces.
+constexpr int64_t kWidestDirectPixel = 2048;  // elements
+// How many spans are planned before a loop runs them. A NaN makes it run them all again.
+constexpr int kSpansAtOnce = 16;
+
+// A grid of `rows` by `columns` results or cells, each of which moves `bytes` for each channel. A
+// piece is some columns and channels of one row, and a task is a run of pieces.
+class DirectTasks {
+ public:
+  DirectTasks(int64_t rows, int64_t columns, int64_t channels, int64_t bytes)
+      : channels_(channels, kWidestDirectPixel, /*unit=*/kLineBytes),
+        columns_(columns, kTaskBytes / (bytes * channels_.largest())),
+        pieces_(rows * columns_.count() * channels_.count()),
+        in_a_task_(std::max<int64_t>(
+            kTaskBytes / (bytes * channels_.largest() * columns_.largest()), 1)) {}
+
+  int64_t count() const { return CeilDiv(pieces_, in_a_task_); }
+
+  // Calls `visit(row, columns, channels)` on each piece of `tasks`.
+  template <class Visit>
+  void ForPieces(Range tasks, Visit visit) const {
+    const int64_t end = std::min(tasks.end * in_a_task_, pieces_);
+    for (int64_t piece = tasks.begin * in_a_task_; piece < end; ++piece) {
+      int64_t rest = piece;
+      const Range channels = channels_[TakeDigit(rest, channels_.count())];
+      const Range columns = columns_[TakeDigit(rest, columns_.count())];
+      visit(rest, columns, channels);
+    }
+  }
+
+ private:
+  Pieces channels_, columns_;
+  int64_t pieces_, in_a_task_;
+};
+
+// The length of a constant row that covers any span with an absent tap.
+inline int64_t PaddedSpanLength(const Windows& w) {
+  const int64_t whole_row = (w.width.size + w.width.stride) * w.channels;
+  return std::min(std::max(kLongestPaddedSpan, kWidestDirectPixel + 2 * kLineBytes), whole_row);
+}
+
+// The most pixels, `step` elements apart, that such a span may have.
+inline int64_t MostPaddedPixels(const Windows& w, int64_t step) {
+  return std::max<int64_t>(PaddedSpanLength(w) / step, 1);
+}
+
+// Where a row of taps will be reading some time from now. After the end of a row of the array it
+// goes on `rows_per_step` further down, since other taps read the rows in between.
+class Lookahead {
+ public:
+  Lookahead(int64_t row_length, int64_t rows_per_step, int64_t element_bytes) {
+    const int64_t elements = kDirectAheadBytes / element_bytes;
+    skipped_ = (rows_per_step - 1) * row_length;
+    ahead_ = elements + elements / row_length * skipped_;
+    turn_ = row_length - elements % row_length;
+  }
+
+  // For a span whose leading tap starts `start` elements into its row.
+  Stretches For(int64_t pixels, int64_t length, int64_t start) const {
+    return {pixels, length, ahead_, turn_ - start, ahead_ + skipped_};
+  }
+
+ private:
+  int64_t skipped_, ahead_, turn_;
+};
+
+}  // namespace jaxpool

@@ -1,0 +1,141 @@
+// The three drivers of the join, and what their plans share. methods.cc chooses among them.
+//
+// Each has a function that says whether it can do a problem at all, and one that makes the job.
+#pragma once
+
+#include <cstring>
+#include <memory>
+
+#include "../jobs.h"
+#include "../taps.h"
+
+namespace jaxpool {
+
+// Small windows with any stride, in registers. `is_tuned`: with a loop of the window's own.
+bool DirectTakes(const Operands&, const Windows&, bool is_tuned);
+Job DirectJob(const Operands&, const Windows&);
+
+// The gradient of tiles, and of sides of 3 with strides of 2.
+bool DirectGradientTakes(const Operands&, const Windows&);
+Job DirectGradientJob(const Operands&, const Windows&);
+
+// Windows with a stride of 1 and their gradients, axis by axis.
+bool RingTakes(const Operands&, const Windows&, bool is_tuned);
+Job RingJob(const Operands&, const Windows&);
+
+// 3x3 windows with a stride of 1 over few channels, and the gradient of their max or min.
+bool FlatTakes(const Operands&, const Windows&);
+Job FlatJob(const Operands&, const Windows&);
+
+constexpr int64_t kLineBytes = 64;
+
+inline int64_t ElementBytes(Type type) {
+  if (type == Type::kF64) return 8;
+  if (type == Type::kF32) return 4;
+  return type == Type::kS8 || type == Type::kU8 ? 1 : 2;
+}
+
+inline int64_t Area(const Windows& w) { return w.depth.window * w.height.window * w.width.window; }
+
+// Whether windows are boxes of taps that count alike, with constant padding and nothing cropped.
+inline bool ArePlain(const Operands& operands, const Windows& w) {
+  for (const Axis* a : {&w.depth, &w.height, &w.width}) {
+    if (a->adaptive || a->binomial || a->boundary != Boundary::kNone) return false;
+    if (a->dilation != 1 || a->stop != a->size) return false;
+  }
+  return w.footprint.empty() && operands.moment.name == Moment::kNone;
+}
+
+// What a mean divides by: a factor that all windows share, times one for each axis.
+inline double SharedDivisor(const Operands& operands, const Windows& w) {
+  return operands.mode == Mode::kMean && w.divisor != 0 ? w.divisor : 1;
+}
+inline AxisTaps CountsAlong(const Axis& axis, const Operands& operands, const Windows& w) {
+  return {axis, /*backward=*/false, DividesByCount(operands, w)};
+}
+
+// Cuts `total` into pieces of about the same size, each of which starts at a multiple of `unit`.
+class Pieces {
+ public:
+  Pieces() = default;
+  Pieces(int64_t total, int64_t wanted_size, int64_t unit = 1)
+      : total_(total),
+        unit_(unit),
+        units_(std::max<int64_t>(total / unit, 1)),
+        count_(std::min(CeilDiv(total, std::max<int64_t>(wanted_size, 1)), units_)) {}
+
+  int64_t count() const { return count_; }
+  int64_t largest() const {
+    return std::min(CeilDiv(units_, count_) * unit_ + total_ % unit_, total_);
+  }
+  // What is left over after the last whole unit goes to the last piece.
+  Range operator[](int64_t piece) const {
+    return {Start(piece), piece + 1 == count_ ? total_ : Start(piece + 1)};
+  }
+
+ private:
+  int64_t Start(int64_t piece) const { return FloorDiv(piece * units_, count_) * unit_; }
+
+  int64_t total_ = 1, unit_ = 1, units_ = 1, count_ = 1;
+};
+
+// Takes the lowest digit off a number whose digits have different bases.
+inline int64_t TakeDigit(int64_t& number, int64_t base) {
+  const int64_t rest = FloorDiv(number, base), digit = number - rest * base;
+  number = rest;
+  return digit;
+}
+
+// Memory that starts at a cache line. It is not initialised, and its copies share it.
+class LineBuffer {
+ public:
+  explicit LineBuffer(int64_t bytes = 0) : memory_(new char[bytes + kLineBytes]) {}
+
+  char* data() const {
+    return memory_.get() + (-reinterpret_cast<uintptr_t>(memory_.get()) & (kLineBytes - 1));
+  }
+
+ private:
+  std::shared_ptr<char[]> memory_;
+};
+
+// `count` elements that change no result: zeros for a sum or a gradient, the lowest value for a
+// max, and the highest for a min. A tap that is absent reads these.
+inline LineBuffer IdentityRow(const Operands& operands, int64_t count) {
+  const LineBuffer row(count * ElementBytes(operands.type));
+  const auto fill = [&](auto for_max, auto for_min) {
+    using Bits = decltype(for_max);
+    const bool is_zero = !Selects(operands.mode) || operands.backward();
+    const Bits bits = is_zero ? 0 : operands.mode == Mode::kMax ? for_max : for_min;
+    // Doubling what is filled is as fast as memcpy, whether or not the compiler vectorises.
+    std::memcpy(row.data(), &bits, sizeof bits);
+    for (int64_t done = 1; done < count; done *= 2) {
+      std::memcpy(row.data() + done * sizeof bits, row.data(),
+                  std::min(done, count - done) * sizeof bits);
+    }
+  };
+  if (operands.type == Type::kF64) fill(uint64_t{0xFFF0} << 48, uint64_t{0x7FF0} << 48);
+  if (operands.type == Type::kF32) fill(uint32_t{0xFF800000}, uint32_t{0x7F800000});
+  if (operands.type == Type::kBF16) fill(uint16_t{0xFF80}, uint16_t{0x7F80});
+  if (operands.type == Type::kF16) fill(uint16_t{0xFC00}, uint16_t{0x7C00});
+  if (operands.type == Type::kS8) fill(uint8_t{0x80}, uint8_t{0x7F});
+  if (operands.type == Type::kU8) fill(uint8_t{0}, uint8_t{0xFF});
+  return row;
+}
+
+// The mask, if it has one entry for each pixel; and if it has one for each element. Otherwise null.
+inline const uint8_t* MaskOfPixels(const Operands& o) {
+  return o.mask.sharing > 1 ? static_cast<const uint8_t*>(o.mask.data) : nullptr;
+}
+inline const uint8_t* MaskOfElements(const Operands& o) {
+  return o.mask.sharing == 1 ? static_cast<const uint8_t*>(o.mask.data) : nullptr;
+}
+
+// Orders the stores that bypassed the cache before whatever reports the task as done.
+inline void FinishStreaming([[maybe_unused]] const Operands& operands) {
+#ifdef __x86_64__
+  if (operands.streams) __builtin_ia32_sfence();
+#endif
+}
+
+}  // namespace jaxpool

@@ -1,0 +1,142 @@
+// Plans 3x3 windows with a stride of 1 for the flat driver, which serves few channels and the
+// planes of the channels-first layout.
+//
+// A row of a small plane fills a vector badly, and has two borders. But where the result has the
+// shape of the input, each tap lies a constant distance from its result all through the array. So
+// the array is taken as one flat stretch, and a table says which lanes have reached across a
+// border. The table repeats from plane to plane, so it is only one plane and one task long.
+#include "flat.h"
+
+#include "drivers.h"
+
+namespace jaxpool {
+namespace {
+
+// Each call makes the table before any thread starts, which bounds the elements of a plane.
+constexpr int64_t kLargestFlatPlane = 1 << 18;
+constexpr int64_t kFlatTask = 16 << 10;  // elements; a NaN makes all of them be pooled again
+constexpr int64_t kWidestVector = 64;    // lanes
+
+bool KeepsItsSize(const Axis& a) {
+  return a.window == kFlatSide && a.stride == 1 && a.low == 1 && a.out == a.size;
+}
+
+// A table with an entry for each element of a plane, which goes on for `length` entries in all.
+// `entry` gives the one for a row and a column. Only the first and the last of each differ.
+template <class Entry>
+LineBuffer PeriodicTable(const Windows& w, int64_t length, Entry entry) {
+  const LineBuffer table(length);
+  const int64_t row = w.width.size * w.channels, plane = w.height.size * row;
+  for (int64_t y = 0; y < w.height.size; ++y) {
+    char* const own = table.data() + y * row;
+    if (y >= 2 && y + 1 < w.height.size) {
+      std::memcpy(own, own - row, row);
+      continue;
+    }
+    std::memset(own, entry(y, w.width.size / 2), row);
+    std::memset(own, entry(y, 0), w.channels);
+    std::memset(own + row - w.channels, entry(y, w.width.size - 1), w.channels);
+  }
+  for (int64_t done = plane; done < length; done *= 2) {
+    std::memcpy(table.data() + done, table.data(), std::min(done, length - done));
+  }
+  return table;
+}
+
+class FlatPlan {
+ public:
+  FlatPlan(const Operands& operands, const Windows& w)
+      : operands_(operands),
+        loops_(kWidths[0].flat_loops(operands)),
+        bytes_(ElementBytes(operands.type)),
+        pixel_(w.channels),
+        row_(w.width.size * pixel_),
+        plane_(w.height.size * row_),
+        total_(w.batch * w.depth.size * plane_),
+        pieces_(total_, kFlatTask, kWidestVector),
+        row_code_(static_cast<int32_t>(int64_t{1} << w.height.shift)),
+        divisor_(SharedDivisor(operands, w)),
+        has_counts_(DividesByCount(operands, w)) {
+    // A streaming store must be aligned, which the last vector of a stretch need not be.
+    operands_.streams = false;
+    if (operands.step == Step::kRoute) return;
+    const int64_t length = std::min(plane_ + pieces_.largest(), total_);
+    borders_ = PeriodicTable(w, length, [&](int64_t y, int64_t x) {
+      return (x == 0) * kLeftBorder | (x + 1 == w.width.size) * kRightBorder |
+             (y == 0) * kTopBorder | (y + 1 == w.height.size) * kBottomBorder;
+    });
+    if (!has_counts_) return;
+    const AxisTaps height = CountsAlong(w.height, operands, w),
+                   width = CountsAlong(w.width, operands, w);
+    counts_ = PeriodicTable(w, length, [&](int64_t y, int64_t x) {
+      return static_cast<int>(height.Divisor(y) * width.Divisor(x));
+    });
+  }
+
+  int64_t tasks() const { return pieces_.count(); }
+
+  void Run(Range own) const {
+    FlatStretch stretch{};
+    LineBuffer source_copy, winners_copy;
+    stretch.source = WithMargins(operands_.source, bytes_, own, source_copy);
+    if (operands_.step == Step::kRoute) {
+      stretch.winners = WithMargins(operands_.winner, 1, own, winners_copy);
+    } else {
+      const int64_t phase = own.begin % plane_;
+      stretch.borders = reinterpret_cast<const uint8_t*>(borders_.data()) + phase;
+      if (has_counts_) stretch.counts = reinterpret_cast<const uint8_t*>(counts_.data()) + phase;
+    }
+    stretch.divisor = divisor_;
+    stretch.to = own.begin, stretch.length = own.size();
+    stretch.pixel = pixel_, stretch.row = row_, stretch.row_code = row_code_;
+    if (!loops_.quick(operands_, stretch)) loops_.careful(operands_, stretch);
+  }
+
+  Range piece(int64_t task) const { return pieces_[task]; }
+
+ private:
+  // Where `own` starts in an array. At the array's ends the loop would read beyond it, so there
+  // this makes a copy with zeros around it.
+  const uint8_t* WithMargins(const void* array, int64_t bytes, Range own, LineBuffer& copy) const {
+    const uint8_t* const elements = static_cast<const uint8_t*>(array);
+    const Range read{own.begin - row_ - pixel_, own.end + row_ + pixel_};
+    if (read.begin >= 0 && read.end <= total_) return elements + own.begin * bytes;
+    const Range inside{std::max<int64_t>(read.begin, 0), std::min(read.end, total_)};
+    copy = LineBuffer(read.size() * bytes);
+    uint8_t* const to = reinterpret_cast<uint8_t*>(copy.data());
+    const int64_t before = (inside.begin - read.begin) * bytes, copied = inside.size() * bytes;
+    std::memset(to, 0, before);
+    std::memcpy(to + before, elements + inside.begin * bytes, copied);
+    std::memset(to + before + copied, 0, read.size() * bytes - before - copied);
+    return to + (own.begin - read.begin) * bytes;
+  }
+
+  Operands operands_;
+  const FlatLoops& loops_;
+  const int64_t bytes_, pixel_, row_, plane_, total_;
+  const Pieces pieces_;
+  const int32_t row_code_;
+  const double divisor_;
+  const bool has_counts_;
+  LineBuffer borders_, counts_;
+};
+
+}  // namespace
+
+bool FlatTakes(const Operands& operands, const Windows& w) {
+  if (operands.step == Step::kSpread || operands.mask.data || operands.winner_bytes > 1)
+    return false;
+  const int64_t plane = w.height.size * w.width.size * w.channels;
+  return ArePlain(operands, w) && w.depth.is_identity() && KeepsItsSize(w.height) &&
+         KeepsItsSize(w.width) && w.width.shift == 0 && plane <= kLargestFlatPlane &&
+         w.batch * w.depth.size * plane >= kWidestVector && kWidths[0].flat_loops(operands).quick;
+}
+
+Job FlatJob(const Operands& operands, const Windows& w) {
+  const auto plan = std::make_shared<const FlatPlan>(operands, w);
+  return {plan->tasks(), [plan](Range tasks) {
+            for (int64_t task = tasks.begin; task < tasks.end; ++task) plan->Run(plan->piece(task));
+          }};
+}
+
+}  // namespace jaxpool

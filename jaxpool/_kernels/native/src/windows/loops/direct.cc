@@ -1,0 +1,286 @@
+// The loops of the direct driver: each vector of results is made in registers, from all its taps.
+//
+// The number of taps is a template parameter, so the pointers stay in registers and the loop reads,
+// joins and writes in one pass. Folding one axis into scratch first would take fewer joins, but the
+// memory would stand idle during the second pass, and small windows are bound by the memory.
+#include "../direct.h"
+
+#include "join.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+namespace {
+
+// Whether a tap is prefetched. Of windows that usually overlap, only the taps that no earlier
+// window has read are: the last two along each side of 3, or in a band the last one.
+constexpr bool IsPrefetched(int taps, int tap) {
+  if (taps == kBandTaps) return tap % 3 == 2 && tap / 3 >= 2;
+  if (taps == 9 || taps == 27) return tap % 3 > 0 && tap / 3 % 3 > 0 && (taps == 9 || tap >= 9);
+  return true;
+}
+
+// kTaps is 0 for any number. With kMasked, each element may have a mask of its own.
+template <class Pooling, int kTaps, bool kCareful, bool kMasked>
+bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spans, int count) {
+  using T = typename Pooling::Element;
+  using A = typename Pooling::Lane;
+  using Code = typename Pooling::Code;
+  constexpr int N = Pooling::N, kRoom = kTaps ? kTaps : kMostDirectTaps;
+  constexpr bool kIsBand = kTaps == kBandTaps;
+  constexpr int kResults = kIsBand ? kBandSide : 1;
+
+  // These are copies, since the compiler must assume that a store changes what a reference holds.
+  const Pooling pooling(operands);
+  const typename Pooling::Target target(operands, {});
+  if (target.HasWideWinners()) __builtin_unreachable();
+  const int64_t from_pixel = steps.from_pixel, to_pixel = steps.to_pixel, to_row = steps.to_row;
+  const int tap_count = steps.taps;
+  const bool has_masks = kMasked && (!kCareful || HasMaskOfElements(operands));
+  const bool divides = operands.mode == Mode::kMean;
+  Code codes[kRoom];
+  Repeat<kTaps>(tap_count,
+                [&](int tap) INLINE_LAMBDA { codes[tap] = SplatCode<A>(steps.codes[tap]); });
+  const auto join = [](const State<A>& earlier, const State<A>& later)
+                        INLINE_LAMBDA { return Pooling::template Join<kCareful>(earlier, later); };
+
+  NaNProbe<A> probe;
+  for (const Span* span = spans; span != spans + count; ++span) {
+    const Stretches stretches = *span;
+    const T* taps[kRoom];
+    const uint8_t* masks[kRoom];
+    Repeat<kTaps>(tap_count, [&](int tap) INLINE_LAMBDA {
+      taps[tap] = static_cast<const T*>(span->taps[tap]);
+      if constexpr (kMasked) masks[tap] = has_masks ? span->masks[tap] : nullptr;
+    });
+    Code first_codes[kResults];
+    DivisorOf<A> divisors[kResults];
+    UNROLL for (int row = 0; row < kResults; ++row) {
+      if constexpr (Pooling::kHasCodes) first_codes[row] = SplatCode<A>(span->first_codes[row]);
+      if constexpr (!Pooling::kSelects) divisors[row] = span->divisors[row];
+    }
+
+    const auto pool_vector = [&](int64_t from, int64_t to, bool prefetches) INLINE_LAMBDA {
+      if (kTaps > 0 && !kCareful && prefetches) {
+        const int64_t ahead = from < stretches.turn ? stretches.ahead : stretches.ahead_after_turn;
+        UNROLL for (int tap = 0; tap < kTaps; ++tap) {
+          if (IsPrefetched(kTaps, tap)) PrefetchLine(taps[tap], from + ahead);
+        }
+        UNROLL for (int row = 0; row < kResults; ++row) {
+          target.template WillPut<1>(to + row * to_row + kAheadBytes / sizeof(T));
+        }
+      }
+
+      Code first_present = Code{} - 1;
+      typename Pooling::Value seen;  // a sum apart from the probe's, which need not wait for it
+      const auto read = [&](int tap, bool is_first = false) INLINE_LAMBDA {
+        State<A> state{pooling.Read(taps[tap] + from), codes[tap]};
+        if constexpr (kMasked) {
+          if (has_masks) {
+            const Code absent = Absent<A>(masks[tap] + from);
+            state.value = absent ? Pooling::Identity() : state.value;
+            first_present = LeastCode(first_present, absent | state.code);
+          }
+        }
+        if constexpr (Pooling::kMayBeNaN) seen = is_first ? state.value : seen + state.value;
+        return state;
+      };
+      const auto write = [&](int row, State<A> state) INLINE_LAMBDA {
+        if constexpr (Pooling::kHasCodes) {
+          // An absent tap reads as the identity, so it can have won only where all taps tie with
+          // that. There the first one that is present should.
+          if (row > 0) state.code -= codes[row * kBandSide];
+          const Code first = has_masks ? first_present : first_codes[row];
+          state.code = state.value == Pooling::Identity() ? first : state.code;
+        }
+        if constexpr (!Pooling::kSelects) {
+          if (divides) Pooling::Divide(state, divisors[row]);
+        }
+        target.Put(to + row * to_row, state);
+      };
+
+      if constexpr (kIsBand) {
+        const auto across = [&](int row) INLINE_LAMBDA {
+          const State<A> left = read(3 * row, row == 1), middle = read(3 * row + 1);
+          return join(join(left, middle), read(3 * row + 2));
+        };
+        const State<A> second = across(1), third = across(2), shared = join(second, third);
+        write(0, join(across(0), shared));
+        const State<A> fourth = across(3);
+        write(1, join(shared, fourth));
+        write(2, join(join(third, fourth), across(4)));
+      } else {
+        State<A> state = read(0, true);
+        Repeat<std::max(kTaps - 1, 0)>(tap_count - 1, [&](int before) INLINE_LAMBDA {
+          state = join(state, read(before + 1));
+        });
+        write(0, state);
+      }
+      if constexpr (Pooling::kMayBeNaN && !kCareful) probe.Add(seen);
+    };
+
+    for (int64_t pixel = 0, from = 0, to = span->to; pixel < stretches.pixels;
+         ++pixel, from += from_pixel, to += to_pixel) {
+      ForVectors<N>(stretches.length, [&](int64_t at) INLINE_LAMBDA {
+        pool_vector(from + at, to + at, StartsLine<T, N>(at));
+      });
+    }
+  }
+  return probe.IsClear();
+}
+
+// The gradient of cells of kElements, each of which kWindows reach. With kRouted it is that of a
+// max or a min.
+//
+// Several windows reach a cell where sides are 3 and strides 2. Windows and elements are then
+// numbered with one bit for each axis. Along an axis the first element lies in both windows, and
+// the second only in the later one.
+template <class T, int kWindows, int kElements, bool kRouted>
+void GatherCells(const Operands& operands, const CellSteps& steps, const CellSpan* spans,
+                 int count) {
+  using A = LaneOf<T>;
+  using Value = typename State<A>::Value;
+  using Code = typename State<A>::Code;
+  constexpr int N = kLanes<A>;
+  const auto reaches = [](int window, int element)
+                           INLINE_LAMBDA { return kWindows == 1 || (element & ~window) == 0; };
+
+  const int64_t from_pixel = steps.from_pixel, to_pixel = steps.to_pixel;
+  const bool streams = kStreams<T, N> && operands.streams;
+  Code codes[kWindows][kElements];
+  UNROLL for (int window = 0; window < kWindows; ++window) {
+    UNROLL for (int element = 0; element < kElements; ++element) {
+      if (reaches(window, element))
+        codes[window][element] = SplatCode<A>(steps.codes[window][element]);
+    }
+  }
+
+  for (const CellSpan* span = spans; span != spans + count; ++span) {
+    const Stretches stretches = *span;
+    const T* cotangents[kWindows];
+    const uint8_t* winners[kWindows];
+    A weights[kWindows];
+    T* elements[kElements];
+    UNROLL for (int window = 0; window < kWindows; ++window) {
+      cotangents[window] = static_cast<const T*>(span->cotangents[window]);
+      if constexpr (kRouted) winners[window] = span->winners[window];
+      if constexpr (!kRouted) weights[window] = span->weights[window];
+    }
+    UNROLL for (int element = 0; element < kElements; ++element) {
+      elements[element] = static_cast<T*>(span->elements[element]);
+    }
+
+    const auto gather_vector = [&](int64_t from, int64_t to, bool prefetches) INLINE_LAMBDA {
+      if (prefetches) {
+        PrefetchLine(cotangents[kWindows - 1], from + kAheadBytes / sizeof(T));
+        if constexpr (kRouted) PrefetchLine(winners[kWindows - 1], from + kAheadBytes / sizeof(T));
+        if (!streams) {
+          const int64_t ahead = to < stretches.turn ? stretches.ahead : stretches.ahead_after_turn;
+          UNROLL for (int element = 0; element < kElements; ++element) {
+            PrefetchLine(elements[element], to + ahead);
+          }
+        }
+      }
+      State<A> shares[kWindows];
+      UNROLL for (int window = 0; window < kWindows; ++window) {
+        shares[window].value = Load<A, N>(cotangents[window] + from);
+        if constexpr (kRouted) shares[window].code = Load<IntLike<A>, N>(winners[window] + from);
+        if constexpr (!kRouted) shares[window].value *= weights[window];
+      }
+      const auto gradient = [&](int element) INLINE_LAMBDA {
+        const auto share = [&](int window) INLINE_LAMBDA {
+          if constexpr (!kRouted) return shares[window].value;
+          return shares[window].code == codes[window][element] ? shares[window].value : Value{};
+        };
+        Value sum = share(kWindows - 1);
+        UNROLL for (int window = 0; window < kWindows - 1; ++window) {
+          if (reaches(window, element)) sum += share(window);
+        }
+        return sum;
+      };
+      if constexpr (kStreams<T, N>) {
+        if (streams) {
+          UNROLL for (int at = 0; at < kElements; ++at) Stream(elements[at] + to, gradient(at));
+          return;
+        }
+      }
+      UNROLL for (int at = 0; at < kElements; ++at) Store<N>(elements[at] + to, gradient(at));
+    };
+
+    for (int64_t pixel = 0, from = 0, to = 0; pixel < stretches.pixels;
+         ++pixel, from += from_pixel, to += to_pixel) {
+      ForVectors<N>(stretches.length, [&](int64_t at) INLINE_LAMBDA {
+        gather_vector(from + at, to + at, StartsLine<T, N>(at));
+      });
+    }
+  }
+}
+
+// Every loop that is named from here on is compiled for each type, which is what a build's time
+// goes to.
+
+template <class Pooling, bool kMasked, int... kTaps>
+constexpr void SetTaps(DirectLoops& loops) {
+  ((loops.by_taps[kTaps] = PoolSpans<Pooling, kTaps, false, kMasked>), ...);
+}
+
+template <class Pooling, bool kMasked>
+constexpr DirectLoops kForwardLoops = [] {
+  using T = typename Pooling::Element;
+  DirectLoops loops{Pooling::N};
+  if constexpr (Pooling::kSelects) {
+    loops.any_taps = loops.careful = PoolSpans<Pooling, 0, true, true>;
+    if constexpr (kSpecialised) loops.any_taps = PoolSpans<Pooling, 0, false, kMasked>;
+  }
+  if constexpr (kIsUsual<Pooling> || (kSpecialised && !kMasked)) {
+    SetTaps<Pooling, kMasked, 2, 3, 4, 8, 9>(loops);
+  }
+  if constexpr (kIsUsual<Pooling> && !kMasked) SetTaps<Pooling, false, 16, 27>(loops);
+  if constexpr (kSpecialised && !kMasked && sizeof(T) < 8) {
+    loops.band = PoolSpans<Pooling, kBandTaps, false, false>;
+    if constexpr (Pooling::kMayBeNaN)
+      loops.careful_band = PoolSpans<Pooling, kBandTaps, true, false>;
+  }
+  return loops;
+}();
+
+template <class T, bool kRouted, int... kElements>
+constexpr void SetTiles(DirectLoops& loops) {
+  ((loops.tiles[kElements] = GatherCells<T, 1, kElements, kRouted>), ...);
+}
+
+template <class T, bool kRouted>
+constexpr DirectLoops kGradientLoops = [] {
+  DirectLoops loops{kLanes<LaneOf<T>>};
+  if constexpr (kSpecialised) {
+    SetTiles<T, kRouted, 2, 3, 4, 8, 9>(loops);
+    loops.overlapping[1] = GatherCells<T, 2, 2, kRouted>;
+    loops.overlapping[2] = GatherCells<T, 4, 4, kRouted>;
+  }
+  if constexpr (kIsUsual<Totals<T>>) {
+    SetTiles<T, kRouted, 16, 27>(loops);
+    loops.overlapping[3] = GatherCells<T, 8, 8, kRouted>;
+  }
+  return loops;
+}();
+
+}  // namespace
+
+const DirectLoops& DirectLoopsFor([[maybe_unused]] const Operands& operands) {
+#ifdef JAXPOOL_SCALAR
+  static constexpr DirectLoops kNone{/*lanes=*/1};
+  return kNone;
+#else
+  if (operands.backward()) {
+    return ForFloat(operands.type, [&](auto element) -> const DirectLoops& {
+      using T = decltype(element);
+      return operands.step == Step::kRoute ? kGradientLoops<T, true> : kGradientLoops<T, false>;
+    });
+  }
+  return ForPooling(operands, [&](auto tag) -> const DirectLoops& {
+    using Pooling = typename decltype(tag)::type;
+    return HasMaskOfElements(operands) ? kForwardLoops<Pooling, Pooling::kSelects>
+                                       : kForwardLoops<Pooling, false>;
+  });
+#endif
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH

@@ -1,0 +1,142 @@
+// The loops of the flat driver: 3x3 windows with a stride of 1, whose vectors run across the ends
+// of rows and planes. flat.cc describes the method.
+#include "../flat.h"
+
+#include "join.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+namespace {
+
+template <class Pooling, bool kCareful>
+bool PoolFlat(const Operands& operands, const FlatStretch& given) {
+  using T = typename Pooling::Element;
+  using A = typename Pooling::Lane;
+  using I = IntLike<A>;
+  using Code = typename Pooling::Code;
+  constexpr int N = Pooling::N;
+
+  // These are copies, since the compiler must assume that a store changes what a reference holds.
+  const FlatStretch stretch = given;
+  const Pooling pooling(operands);
+  const typename Pooling::Target target(operands, {});
+  if (target.HasWideWinners()) __builtin_unreachable();
+  const T* const source = static_cast<const T*>(stretch.source);
+  const Code row_code = SplatCode<A>(stretch.row_code);
+  const bool divides = operands.mode == Mode::kMean;
+  const auto join = [](const State<A>& earlier, const State<A>& later)
+                        INLINE_LAMBDA { return Pooling::template Join<kCareful>(earlier, later); };
+
+  NaNProbe<A> probe;
+  ForVectors<N>(stretch.length, [&](int64_t at) INLINE_LAMBDA {
+    PrefetchLine(source, at + stretch.row + kAheadBytes / sizeof(T));
+    target.template WillPut<1>(stretch.to + at + kAheadBytes / sizeof(T));
+    const Code borders = Load<I, N>(stretch.borders + at);
+    // The lanes at a border have read an element of another row or plane.
+    const auto unless = [&](Border border, const State<A>& state) INLINE_LAMBDA {
+      const auto is_at_border = (borders & I{border}) == I{border};
+      return State<A>{is_at_border ? Pooling::Identity() : state.value, state.code};
+    };
+    const auto across = [&](int row) INLINE_LAMBDA {
+      const T* const middle = source + at + (row - 1) * stretch.row;
+      const Code code = row == 0 ? Code{} : row == 1 ? row_code : row_code + row_code;
+      const State<A> left = unless(kLeftBorder, {pooling.Read(middle - stretch.pixel), code});
+      const State<A> right = unless(kRightBorder, {pooling.Read(middle + stretch.pixel), code + 2});
+      return join(join(left, {pooling.Read(middle), code + 1}), right);
+    };
+    const State<A> above = unless(kTopBorder, across(0)), level = across(1);
+    State<A> state = join(join(above, level), unless(kBottomBorder, across(2)));
+
+    if constexpr (Pooling::kMayBeNaN) probe.Add(pooling.Read(source + at));
+    if constexpr (Pooling::kHasCodes) {
+      // Padding can have won only where all taps tie with the identity. There the first element of
+      // the window should.
+      const Code first =
+          ((borders & I{kTopBorder}) != 0 ? row_code : Code{}) + (borders & I{kLeftBorder});
+      state.code = state.value == Pooling::Identity() ? first : state.code;
+    }
+    if constexpr (!Pooling::kSelects) {
+      if (stretch.counts) {
+        using Divisors = typename Pooling::Arithmetic::Divisors;
+        const Code counts = Load<I, N>(stretch.counts + at);
+        Pooling::Arithmetic::Divide(state, __builtin_convertvector(counts, Divisors));
+      } else if (divides) {
+        Pooling::Divide(state, stretch.divisor);
+      }
+    }
+    target.Put(stretch.to + at, state);
+  });
+
+  // The probe has seen the stretch itself, but not yet what its windows read around it.
+  if constexpr (Pooling::kMayBeNaN && !kCareful) {
+    const int64_t margin = stretch.row + stretch.pixel;
+    for (int64_t at = 0; at < margin; at += N) {
+      probe.Add(pooling.Read(source - margin + at) +
+                pooling.Read(source + stretch.length + margin - N - at));
+    }
+  }
+  return kCareful || probe.IsClear();
+}
+
+// The gradient of a max or a min. It needs no table of borders: a window of another row or plane
+// would have to name its padding as the winner, which it never does.
+template <class T>
+bool RouteFlat(const Operands& operands, const FlatStretch& given) {
+  using A = LaneOf<T>;
+  using Value = typename State<A>::Value;
+  using Code = typename State<A>::Code;
+  constexpr int N = kLanes<A>;
+
+  const FlatStretch stretch = given;
+  const T* const cotangents = static_cast<const T*>(stretch.source);
+  T* const target = static_cast<T*>(operands.target) + stretch.to;
+  const Code row_code = SplatCode<A>(stretch.row_code);
+  ForVectors<N>(stretch.length, [&](int64_t at) INLINE_LAMBDA {
+    PrefetchLine(cotangents, at + stretch.row + kAheadBytes / sizeof(T));
+    PrefetchLine(target, at + kAheadBytes / sizeof(T));
+    const auto share = [&](int row, int column) INLINE_LAMBDA {
+      const int64_t window = at - (row - 1) * stretch.row - (column - 1) * stretch.pixel;
+      const Code winner = Load<IntLike<A>, N>(stretch.winners + window);
+      const Value cotangent = Load<A, N>(cotangents + window);
+      return winner == row_code * row + column ? cotangent : Value{};
+    };
+    const auto across = [&](int row)
+                            INLINE_LAMBDA { return share(row, 0) + share(row, 1) + share(row, 2); };
+    Store<N>(target + at, across(0) + across(1) + across(2));
+  });
+  return true;
+}
+
+template <class Pooling>
+constexpr FlatLoops kForwardLoops = [] {
+  FlatLoops loops{Pooling::N};
+  if constexpr (kSpecialised) loops.quick = PoolFlat<Pooling, false>;
+  if constexpr (kSpecialised && Pooling::kMayBeNaN) loops.careful = PoolFlat<Pooling, true>;
+  return loops;
+}();
+
+template <class T>
+constexpr FlatLoops kRouteLoops = [] {
+  FlatLoops loops{kLanes<LaneOf<T>>};
+  if constexpr (kSpecialised) loops.quick = RouteFlat<T>;
+  return loops;
+}();
+
+}  // namespace
+
+const FlatLoops& FlatLoopsFor([[maybe_unused]] const Operands& operands) {
+#ifdef JAXPOOL_SCALAR
+  static constexpr FlatLoops kNone{/*lanes=*/1};
+  return kNone;
+#else
+  if (operands.step == Step::kRoute) {
+    return ForFloat(operands.type, [](auto element) -> const FlatLoops& {
+      return kRouteLoops<decltype(element)>;
+    });
+  }
+  return ForPooling(operands, [](auto tag) -> const FlatLoops& {
+    return kForwardLoops<typename decltype(tag)::type>;
+  });
+#endif
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH

@@ -1,0 +1,472 @@
+// Plans windows with a stride of 1 for the ring driver, which pools one axis at a time by van
+// Herk's blocks (loops/ring.cc).
+//
+// A whole pass for each axis would send the array through memory several times. So the work is cut
+// into tiles of a few channels. Within a tile, each row is pooled along the width into a ring that
+// holds the last 2K - 1 rows, and whenever a block of the height has its rows it is pooled into the
+// target. With three axes, the height fills a ring of planes in the same way. The last axis goes
+// first, which makes the winner of a tie the first in row-major order.
+//
+// The gradient of a max takes the axes in reverse, and needs no ring: one block of the height gives
+// K rows, each of which is then routed along the width.
+#include "ring.h"
+
+#include <vector>
+
+#include "drivers.h"
+
+namespace jaxpool {
+namespace {
+
+// A tile has this many bytes of lanes for each pixel, and down to the fewest if the scratch would
+// otherwise be too large. Fewer make the reads of the source too short for the hardware to
+// prefetch.
+constexpr int64_t kTilePixelBytes = 512;
+constexpr int64_t kFewestTilePixelBytes = 256;
+// The scratch of a tile should stay in the second-level cache.
+constexpr int64_t kRingBytes = 256 << 10;
+// Tiles are cut to make up to this many tasks, but keep this many blocks along each axis, since
+// neighbouring tiles both work on the K - 1 rows between them.
+constexpr int64_t kWantedTasks = 1024;
+constexpr int64_t kFewestTileBlocks = 3;
+
+const RingLoops& LoopsFor(const Operands& operands, const Windows& w) {
+  return Widest(&Width::ring_loops, operands, w.channels);
+}
+
+// The axes that are pooled, from the outermost. Those before them are part of the batch.
+std::vector<Axis> PooledAxes(const Windows& w) {
+  if (!w.depth.is_identity()) return {w.depth, w.height, w.width};
+  if (!w.height.is_identity()) return {w.height, w.width};
+  return {w.width};
+}
+
+// One pooled axis, in the direction of the work. Backward, the sources are the windows.
+struct Level {
+  Level(const Axis& axis, const Operands& operands, const Windows& w)
+      : side(axis.window),
+        sources(operands.backward() ? axis.out : axis.size),
+        targets(operands.backward() ? axis.size : axis.out),
+        low(operands.backward() ? axis.window - 1 - axis.low : axis.low),
+        code_step(1 << axis.shift),
+        counts(CountsAlong(axis, operands, w)) {}
+
+  bool Has(int64_t source) const { return source >= 0 && source < sources; }
+  // The sources that some targets read.
+  Range SourcesOf(Range own) const {
+    return {std::max<int64_t>(own.begin - low, 0), std::min(own.end - low + side - 1, sources)};
+  }
+
+  int side;
+  int64_t sources, targets, low;
+  int32_t code_step;
+  AxisTaps counts;
+  Pieces tiles;
+  int64_t source_step, target_step;  // the pixels between neighbours
+  // A slot holds what the axes after this one have at one of its positions. In lanes of scratch:
+  int64_t slots = 0, slot_length = 0, first_slot = 0;
+};
+
+struct RingPlan {
+  RingPlan(const Operands& operands, const Windows& w)
+      : operands(operands),
+        loops(LoopsFor(operands, w)),
+        channels(w.channels),
+        bytes(ElementBytes(operands.type)),
+        divisor(SharedDivisor(operands, w)),
+        examples(w.batch * w.depth.size * w.height.size * w.width.size) {
+    for (const Axis& axis : PooledAxes(w)) {
+      levels.emplace_back(axis, operands, w);
+      examples /= axis.size;
+    }
+    int64_t source_step = 1, target_step = 1;
+    for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
+      level->source_step = source_step, level->target_step = target_step;
+      source_step *= level->sources, target_step *= level->targets;
+    }
+    ChooseTiles(examples * (source_step + target_step) * channels * bytes);
+    if (!routes()) identities = IdentityRow(operands, channel_tiles.largest());
+    if (MaskOfElements(operands)) {
+      no_mask = LineBuffer(channel_tiles.largest());
+      std::memset(no_mask.data(), 0, channel_tiles.largest());
+    }
+  }
+
+  bool routes() const { return operands.step == Step::kRoute; }
+  int last() const { return static_cast<int>(levels.size()) - 1; }
+  int64_t scratch_bytes() const { return codes_at * (1 + loops.has_codes) * loops.lane_bytes; }
+  int64_t tiles() const {
+    int64_t count = examples * channel_tiles.count();
+    for (const Level& level : levels) count *= level.tiles.count();
+    return count;
+  }
+
+  void ChooseTiles(int64_t traffic) {
+    const auto cut_channels = [&](int64_t pixel_bytes) {
+      channel_tiles = Pieces(channels, pixel_bytes / loops.lane_bytes, kLineBytes / bytes);
+      LayOutScratch();
+    };
+    // Halves the tiles along an axis, unless they would get too short.
+    const auto halve = [&](Level& level, int64_t fewest_blocks) {
+      const int64_t size = level.targets / level.tiles.count() / 2;
+      if (size < fewest_blocks * level.side) return false;
+      level.tiles = Pieces(level.targets, size + 1, level.side);
+      LayOutScratch();
+      return true;
+    };
+    for (Level& level : levels) level.tiles = Pieces(level.targets, level.targets);
+    cut_channels(kTilePixelBytes);
+    if (scratch_bytes() > kRingBytes) cut_channels(kFewestTilePixelBytes);
+    // Forward, a cut of the last axis repeats no work.
+    const int64_t fewest_along_last = routes() ? kFewestTileBlocks : 2;
+    const auto halve_an_inner_axis = [&] {
+      return last() > 0 && (halve(levels[last()], fewest_along_last) ||
+                            (last() == 2 && halve(levels[1], kFewestTileBlocks)));
+    };
+    while (scratch_bytes() > kRingBytes && halve_an_inner_axis()) continue;
+    if (scratch_bytes() > 4 * kRingBytes) cut_channels(kLineBytes);
+    const int64_t wanted = std::min(traffic / (2 * kTaskBytes), kWantedTasks);
+    while (tiles() < wanted && (halve(levels[0], kFewestTileBlocks) || halve_an_inner_axis()))
+      continue;
+    tiles_in_a_task = std::max<int64_t>(kTaskBytes / CeilDiv(traffic, tiles()), 1);
+  }
+
+  void LayOutScratch() {
+    const int64_t line = kLineBytes / loops.lane_bytes;
+    int64_t length = channel_tiles.largest(), used = 0;
+    for (int at = last() - 1; at >= 0; --at) {
+      Level& level = levels[at];
+      const Level& next = levels[at + 1];
+      length *= routes() ? std::min(next.tiles.largest() + next.side - 1, next.sources)
+                         : next.tiles.largest();
+      level.slots = routes() ? level.side : std::min<int64_t>(2 * level.side - 1, level.sources);
+      // An odd number of lines spreads the slots over the sets of the cache.
+      level.slot_length = (CeilDiv(length, line) | 1) * line;
+      level.first_slot = used;
+      used += level.slots * level.slot_length;
+    }
+    absent_slot = used;
+    codes_at = used + (routes() ? 0 : levels[0].slot_length);
+  }
+
+  const Operands operands;
+  const RingLoops& loops;
+  const int64_t channels, bytes;
+  const double divisor;
+  int64_t examples;
+  std::vector<Level> levels;
+  Pieces channel_tiles;
+  int64_t tiles_in_a_task;
+  int64_t absent_slot, codes_at;  // in lanes of scratch
+  LineBuffer identities, no_mask;
+};
+
+// One thread's work on tiles. The functions take the number of a level, and `pixel` is where the
+// line, plane or volume at hand starts in the source (forward) or in the target (routing).
+class RingTiles {
+ public:
+  explicit RingTiles(const RingPlan& plan)
+      : plan_(plan), operands_(plan.operands), last_(plan.last()), scratch_(plan.scratch_bytes()) {
+    block_.scratch = scratch_.data();
+    block_.codes_at = plan.codes_at;
+    if (!plan.routes()) {
+      plan.loops.fill_absent(InScratch(plan.absent_slot), plan.codes_at,
+                             plan.levels[0].slot_length);
+    }
+  }
+
+  void Run(int64_t tile) {
+    channels_ = plan_.channel_tiles[TakeDigit(tile, plan_.channel_tiles.count())];
+    for (int at = last_; at >= 0; --at) {
+      const Pieces& tiles = plan_.levels[at].tiles;
+      own_[at] = tiles[TakeDigit(tile, tiles.count())];
+    }
+    const Level& first = plan_.levels[0];
+    source_pixel_ = tile * first.sources * first.source_step;
+    target_pixel_ = tile * first.targets * first.target_step;
+    if (plan_.routes()) return Route(0, 0, target_pixel_);
+
+    pixel_divisors_.clear();
+    if (Divides() && last_ > 0) {
+      for (int64_t x = own_[last_].begin; x < own_[last_].end; ++x) {
+        pixel_divisors_.push_back(CountAt(last_, x));
+      }
+    }
+    is_careful_ = false, needs_care_ = false;
+    Pool(0, source_pixel_, 0);
+    if (!needs_care_) return;
+    is_careful_ = true, needs_care_ = false;
+    Pool(0, source_pixel_, 0);
+  }
+
+ private:
+  char* InScratch(int64_t lane) const { return scratch_.data() + lane * plan_.loops.lane_bytes; }
+  int64_t Element(int64_t pixel) const { return pixel * plan_.channels + channels_.begin; }
+  const char* InSource(int64_t pixel) const {
+    return static_cast<const char*>(operands_.source) + Element(pixel) * plan_.bytes;
+  }
+
+  // A mean's counts divide its results forward, and weigh its cotangents backward.
+  bool Divides() const { return operands_.mode == Mode::kMean; }
+  double CountAt(int at, int64_t target) const {
+    return operands_.backward() ? 1 : plan_.levels[at].counts.Divisor(target);
+  }
+  double WeightAt(int at, int64_t source) const {
+    const Level& level = plan_.levels[at];
+    return operands_.backward() && Divides() && level.Has(source) ? 1 / level.counts.Divisor(source)
+                                                                  : 1;
+  }
+
+  // Sets what every kind of block has. Returns the source position of its first tap.
+  int64_t StartBlock(int at, int64_t first) {
+    const Level& level = plan_.levels[at];
+    block_.side = level.side;
+    block_.results = static_cast<int>(std::min<int64_t>(level.side, own_[at].end - first));
+    block_.code_step = level.code_step;
+    block_.pixels = 1, block_.length = channels_.size();
+    block_.pixel_divisors = nullptr;
+    return first - level.low;
+  }
+  int taps() const { return block_.side + block_.results - 1; }
+
+  void RunBlock(bool from_source, bool to_target) {
+    const RingLoops& loops = plan_.loops;
+    const bool is_compiled = block_.side <= kLongestCompiledSide && block_.results == block_.side &&
+                             operands_.winner_bytes <= 1 &&
+                             loops.by_side[block_.side].between[0][0];
+    const BlockLoops& chosen = is_careful_   ? loops.careful
+                               : is_compiled ? loops.by_side[block_.side]
+                                             : loops.any_side;
+    needs_care_ |= !chosen.between[from_source][to_target](operands_, block_);
+  }
+
+  // How many blocks from `first` on are whole and have all their taps in `inner`; at least 1.
+  int64_t BlocksAlike(int64_t first, Range inner) const {
+    const Level& level = plan_.levels[last_];
+    if (first - level.low < inner.begin) return 1;
+    const int64_t end = std::min(own_[last_].end, inner.end + level.low - (level.side - 1));
+    return std::max<int64_t>(FloorDiv(end - first, level.side), 1);
+  }
+
+  // The distance to the same pixel of the next row, or with one axis to a pixel some way on.
+  int64_t Ahead(int64_t row_pixels) const {
+    const int64_t pixels = CeilDiv(kAheadBytes, channels_.size() * plan_.bytes) + block_.side;
+    return (last_ > 0 ? row_pixels : pixels) * plan_.channels;
+  }
+
+  // Pools the axes from `at` on, into the scratch at `to`, or for the first axis into the target.
+  void Pool(int at, int64_t pixel, int64_t to) {
+    if (at == last_) return PoolLine(pixel, to);
+    const Level& level = plan_.levels[at];
+    const auto slot = [&](int64_t source) {
+      return level.first_slot +
+             (source - FloorDiv(source, level.slots) * level.slots) * level.slot_length;
+    };
+    int64_t length = channels_.size();
+    for (int inner = at + 1; inner <= last_; ++inner) length *= own_[inner].size();
+
+    int64_t made = level.SourcesOf(own_[at]).begin;
+    for (int64_t first = own_[at].begin; first < own_[at].end && !needs_care_;
+         first += level.side) {
+      const Range needed = level.SourcesOf({first, std::min(first + level.side, own_[at].end)});
+      for (; made < needed.end; ++made) Pool(at + 1, pixel + made * level.source_step, slot(made));
+
+      const int64_t start = StartBlock(at, first);
+      for (int tap = 0; tap < taps(); ++tap) {
+        block_.taps[tap] =
+            InScratch(level.Has(start + tap) ? slot(start + tap) : plan_.absent_slot);
+        block_.codes[tap] = tap * level.code_step;
+        block_.weights[tap] = WeightAt(at, start + tap);
+      }
+      if (at == 0) {
+        PoolIntoTarget(first);
+      } else {
+        block_.length = block_.to_result = length;
+        block_.to = to + (first - own_[at].begin) * length;
+        RunBlock(false, false);
+      }
+    }
+  }
+
+  // Runs a block of the first axis, whose taps are set, over each row of the tile.
+  void PoolIntoTarget(int64_t first) {
+    const Level& level = plan_.levels[0];
+    const Range rows = last_ == 2 ? own_[1] : Range{0, 1}, columns = own_[last_];
+    block_.pixels = columns.size();
+    block_.from_pixel = channels_.size(), block_.to_pixel = plan_.channels;
+    block_.to_result = level.target_step * plan_.channels;
+    block_.to_ahead = CeilDiv(kTilePixelBytes, channels_.size() * plan_.bytes) * plan_.channels;
+    block_.pixel_divisors = pixel_divisors_.data();
+    for (int64_t y = rows.begin; y < rows.end; ++y) {
+      for (int result = 0; Divides() && result < block_.results; ++result) {
+        block_.divisors[result] =
+            plan_.divisor * CountAt(0, first + result) * (last_ == 2 ? CountAt(1, y) : 1);
+      }
+      block_.to = Element(target_pixel_ + first * level.target_step +
+                          y * plan_.levels[last_].targets + columns.begin);
+      RunBlock(false, true);
+      SkipInScratch(columns.size() * channels_.size());
+    }
+  }
+
+  void SkipInScratch(int64_t lanes) {
+    for (int tap = 0; tap < taps(); ++tap) {
+      block_.taps[tap] =
+          static_cast<const char*>(block_.taps[tap]) + lanes * plan_.loops.lane_bytes;
+    }
+  }
+
+  void PoolLine(int64_t pixel, int64_t to) {
+    const Level& level = plan_.levels[last_];
+    const bool to_target = last_ == 0;
+    const uint8_t* const of_pixels = MaskOfPixels(operands_);
+    const uint8_t* const of_elements = MaskOfElements(operands_);
+    // Backward, windows at the borders may have weights of their own.
+    const bool has_weights = operands_.backward() && Divides();
+    const Range inner = has_weights ? level.counts.regular() : Range{0, level.sources};
+
+    for (int64_t first = own_[last_].begin; first < own_[last_].end && !needs_care_;
+         first += block_.pixels * level.side) {
+      const int64_t start = StartBlock(last_, first);
+      block_.pixels = BlocksAlike(first, inner);
+      if (of_pixels && block_.pixels > 1) {
+        const uint8_t* const mask = of_pixels + pixel + start;
+        const int64_t present =
+            std::find(mask, mask + (block_.pixels + 1) * level.side - 1, 0) - mask;
+        block_.pixels = BlocksAlike(first, {start, start + present});
+      }
+      for (int tap = 0; tap < taps(); ++tap) {
+        const int64_t source = pixel + start + tap;
+        const bool is_inside = level.Has(start + tap);
+        // A mask may be random, so it must not be branched on.
+        const bool is_present = is_inside && of_pixels ? of_pixels[source] != 0 : is_inside;
+        const char* const choices[] = {plan_.identities.data(), InSource(is_inside ? source : 0)};
+        block_.taps[tap] = choices[is_present];
+        block_.codes[tap] = tap * level.code_step + kAbsentCode * !is_present;
+        block_.weights[tap] = has_weights ? WeightAt(last_, start + tap) : 1;
+        if (of_elements) {
+          block_.beside[tap] = is_inside ? static_cast<const void*>(of_elements + Element(source))
+                                         : plan_.no_mask.data();
+        }
+      }
+      for (int result = 0; to_target && Divides() && result < block_.results; ++result) {
+        block_.divisors[result] = plan_.divisor * CountAt(0, first + result);
+      }
+      block_.ahead = block_.to_ahead = Ahead(level.sources);
+      block_.to_result = to_target ? plan_.channels : channels_.size();
+      block_.from_pixel = level.side * plan_.channels;
+      block_.to_pixel = level.side * block_.to_result;
+      block_.to = to_target ? Element(target_pixel_ + first)
+                            : to + (first - own_[last_].begin) * channels_.size();
+      RunBlock(true, to_target);
+    }
+  }
+
+  // Routes the axes from `at` on, from the scratch at `from`, or for the first axis from the
+  // source.
+  void Route(int at, int64_t from, int64_t pixel) {
+    if (at == last_) return RouteLine(from, pixel);
+    const Level& level = plan_.levels[at];
+    const Range columns = WindowsOf(last_), rows = at + 1 < last_ ? WindowsOf(1) : Range{0, 1};
+    const int64_t row_length = columns.size() * channels_.size();
+
+    for (int64_t first = own_[at].begin; first < own_[at].end; first += level.side) {
+      const int64_t start = StartBlock(at, first);
+      const int results = block_.results;
+      block_.to_result = level.slot_length;
+      if (at == 0) {
+        block_.pixels = columns.size();
+        block_.from_pixel = plan_.channels, block_.to_pixel = channels_.size();
+        block_.ahead = CeilDiv(kTilePixelBytes, channels_.size() * plan_.bytes) * plan_.channels;
+      } else {
+        block_.length = row_length;
+      }
+      for (int64_t y = rows.begin; y < rows.end; ++y) {
+        SetWindows(at, start, from, row_length, y * plan_.levels[last_].sources + columns.begin);
+        block_.to = level.first_slot + (y - rows.begin) * row_length;
+        RunBlock(at == 0, false);
+      }
+      for (int result = 0; result < results; ++result) {
+        Route(at + 1, level.first_slot + result * level.slot_length,
+              pixel + (first + result) * level.target_step);
+      }
+    }
+  }
+
+  void RouteLine(int64_t from, int64_t pixel) {
+    const Level& level = plan_.levels[last_];
+    for (int64_t first = own_[last_].begin; first < own_[last_].end;
+         first += block_.pixels * level.side) {
+      const int64_t start = StartBlock(last_, first);
+      block_.pixels = BlocksAlike(first, {0, level.sources});
+      SetWindows(last_, start, from, channels_.size(), 0);
+      block_.ahead = block_.to_ahead = Ahead(level.targets);
+      block_.from_pixel = level.side * (last_ == 0 ? plan_.channels : channels_.size());
+      block_.to_result = plan_.channels;
+      block_.to_pixel = level.side * plan_.channels;
+      block_.to = Element(pixel + first);
+      RunBlock(last_ == 0, true);
+    }
+  }
+
+  Range WindowsOf(int at) const { return plan_.levels[at].SourcesOf(own_[at]); }
+
+  // Points a block's taps at the windows from `start` on. For the first axis they lie in the
+  // source, `inner_pixel` into their row or plane, and for the others `step` apart in the scratch
+  // at `from`. One that does not exist reads a neighbour, and gets a code that names no element.
+  void SetWindows(int at, int64_t start, int64_t from, int64_t step, int64_t inner_pixel) {
+    const Level& level = plan_.levels[at];
+    const Range windows = WindowsOf(at);
+    for (int tap = 0; tap < taps(); ++tap) {
+      const int64_t window = std::clamp(start + tap, windows.begin, windows.end - 1);
+      block_.codes[tap] = window == start + tap ? 0 : kAbsentCode;
+      if (at > 0) {
+        block_.taps[tap] = InScratch(from + (window - windows.begin) * step);
+        continue;
+      }
+      const int64_t pixel = source_pixel_ + window * level.source_step + inner_pixel;
+      block_.taps[tap] = InSource(pixel);
+      block_.beside[tap] =
+          static_cast<const char*>(operands_.winner) + Element(pixel) * operands_.winner_bytes;
+    }
+  }
+
+  const RingPlan& plan_;
+  const Operands& operands_;
+  const int last_;
+  const LineBuffer scratch_;
+  Block block_{};
+
+  // Of the tile at hand: its channels, its targets along each axis, and where its example starts.
+  Range channels_, own_[3];
+  int64_t source_pixel_, target_pixel_;
+  std::vector<double> pixel_divisors_;
+  bool is_careful_ = false, needs_care_ = false;
+};
+
+}  // namespace
+
+bool RingTakes(const Operands& operands, const Windows& w, bool is_tuned) {
+  if (!ArePlain(operands, w) || operands.winner_bytes > 2) return false;
+  for (const Axis& a : PooledAxes(w)) {
+    const int64_t high = a.out + a.window - 1 - a.size - a.low;
+    if (a.stride != 1 || a.window < 2 || a.window > kLongestRingSide || a.shift > 15) return false;
+    if (a.low < 0 || a.low >= a.window || high < 0 || high >= a.window) return false;
+  }
+  const RingLoops& loops = LoopsFor(operands, w);
+  return loops.any_side.between[0][0] && (loops.is_tuned || !is_tuned);
+}
+
+Job RingJob(const Operands& operands, const Windows& w) {
+  const auto plan = std::make_shared<const RingPlan>(operands, w);
+  return {CeilDiv(plan->tiles(), plan->tiles_in_a_task), [plan](Range tasks) {
+            RingTiles tiles(*plan);
+            const int64_t end = std::min(tasks.end * plan->tiles_in_a_task, plan->tiles());
+            for (int64_t tile = tasks.begin * plan->tiles_in_a_task; tile < end; ++tile) {
+              tiles.Run(tile);
+            }
+            FinishStreaming(plan->operands);
+          }};
+}
+
+}  // namespace jaxpool
