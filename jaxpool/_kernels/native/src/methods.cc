@@ -24,13 +24,11 @@ constexpr int64_t kLongestSlidingDirectSide = 4;
 // pooling of the cotangent, with the padding turned around. This gives those windows.
 std::optional<Windows> TurnedAround(const Operands& operands, Windows w) {
   if (operands.step != Step::kSpread || !ArePlain(operands, w)) return std::nullopt;
-  const bool counts = DividesByCount(operands, w);
-  if (counts) w.divisor = 1;
+  const std::optional<double> divisor = OneDivisor(operands, w);
+  if (!divisor) return std::nullopt;
+  w.divisor = *divisor;
   for (Axis* a : {&w.depth, &w.height, &w.width}) {
-    const bool counts_all =
-        a->count_begin <= -a->low && a->out - 1 - a->low + a->window <= a->count_end;
-    if (a->stride != 1 || (counts && !counts_all)) return std::nullopt;
-    if (counts) w.divisor *= a->window;
+    if (a->stride != 1) return std::nullopt;
     std::swap(a->size, a->out);
     a->stop = a->size;
     a->low = a->window - 1 - a->low;
@@ -46,6 +44,7 @@ std::optional<Job> DriverJob(const Operands& operands, const Windows& w) {
     return DriverJob(forward, *turned);
   }
   if (w.channels <= kMostFlatChannels && FlatTakes(operands, w)) return FlatJob(operands, w);
+  if (HalvingTakes(operands, w)) return HalvingJob(operands, w);
   if (w.channels < kFewestChannels) return std::nullopt;
   if (DirectGradientTakes(operands, w)) return DirectGradientJob(operands, w);
 

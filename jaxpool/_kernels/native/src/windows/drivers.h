@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <memory>
+#include <optional>
 
 #include "../jobs.h"
 #include "../taps.h"
@@ -26,6 +27,10 @@ Job RingJob(const Operands&, const Windows&);
 // 3x3 windows with a stride of 1 over few channels, and the gradient of their max or min.
 bool FlatTakes(const Operands&, const Windows&);
 Job FlatJob(const Operands&, const Windows&);
+
+// Sides of 2 and 3 with a stride of 2 over one channel, and their gradients.
+bool HalvingTakes(const Operands&, const Windows&);
+Job HalvingJob(const Operands&, const Windows&);
 
 constexpr int64_t kLineBytes = 64;
 
@@ -52,6 +57,18 @@ inline double SharedDivisor(const Operands& operands, const Windows& w) {
 }
 inline AxisTaps CountsAlong(const Axis& axis, const Operands& operands, const Windows& w) {
   return {axis, /*backward=*/false, DividesByCount(operands, w)};
+}
+
+// What every window is divided by, unless those at a border count fewer taps.
+inline std::optional<double> OneDivisor(const Operands& operands, const Windows& w) {
+  if (!DividesByCount(operands, w)) return SharedDivisor(operands, w);
+  double taps = 1;
+  for (const Axis* a : {&w.depth, &w.height, &w.width}) {
+    const int64_t reach = (a->out - 1) * a->stride - a->low + a->extent();
+    if (a->count_begin > -a->low || a->count_end < reach) return std::nullopt;
+    taps *= a->window;
+  }
+  return taps;
 }
 
 // Cuts `total` into pieces of about the same size, each of which starts at a multiple of `unit`.
@@ -97,6 +114,27 @@ class LineBuffer {
 
  private:
   std::shared_ptr<char[]> memory_;
+};
+
+// The elements `read` of an array of `size`, where that range may reach beyond the array. If it
+// does, they are a copy with zeros around it.
+class Readable {
+ public:
+  Readable(const void* array, int64_t size, int64_t element_bytes, Range read) {
+    const Range inside{std::max<int64_t>(read.begin, 0), std::min(read.end, size)};
+    data_ = static_cast<const uint8_t*>(array) + inside.begin * element_bytes;
+    if (inside.size() == read.size()) return;
+    copy_.reset(new uint8_t[read.size() * element_bytes]());
+    std::memcpy(copy_.get() + (inside.begin - read.begin) * element_bytes, data_,
+                inside.size() * element_bytes);
+    data_ = copy_.get();
+  }
+
+  const uint8_t* data() const { return data_; }
+
+ private:
+  const uint8_t* data_;
+  std::unique_ptr<uint8_t[]> copy_;
 };
 
 // `count` elements that change no result: zeros for a sum or a gradient, the lowest value for a

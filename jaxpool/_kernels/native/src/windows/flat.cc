@@ -77,10 +77,13 @@ class FlatPlan {
 
   void Run(Range own) const {
     FlatStretch stretch{};
-    LineBuffer source_copy, winners_copy;
-    stretch.source = WithMargins(operands_.source, bytes_, own, source_copy);
+    const int64_t margin = row_ + pixel_;
+    const Range read{own.begin - margin, own.end + margin};
+    const Readable source(operands_.source, total_, bytes_, read);
+    std::optional<Readable> winners;
+    stretch.source = source.data() + margin * bytes_;
     if (operands_.step == Step::kRoute) {
-      stretch.winners = WithMargins(operands_.winner, 1, own, winners_copy);
+      stretch.winners = winners.emplace(operands_.winner, total_, 1, read).data() + margin;
     } else {
       const int64_t phase = own.begin % plane_;
       stretch.borders = reinterpret_cast<const uint8_t*>(borders_.data()) + phase;
@@ -95,22 +98,6 @@ class FlatPlan {
   Range piece(int64_t task) const { return pieces_[task]; }
 
  private:
-  // Where `own` starts in an array. At the array's ends the loop would read beyond it, so there
-  // this makes a copy with zeros around it.
-  const uint8_t* WithMargins(const void* array, int64_t bytes, Range own, LineBuffer& copy) const {
-    const uint8_t* const elements = static_cast<const uint8_t*>(array);
-    const Range read{own.begin - row_ - pixel_, own.end + row_ + pixel_};
-    if (read.begin >= 0 && read.end <= total_) return elements + own.begin * bytes;
-    const Range inside{std::max<int64_t>(read.begin, 0), std::min(read.end, total_)};
-    copy = LineBuffer(read.size() * bytes);
-    uint8_t* const to = reinterpret_cast<uint8_t*>(copy.data());
-    const int64_t before = (inside.begin - read.begin) * bytes, copied = inside.size() * bytes;
-    std::memset(to, 0, before);
-    std::memcpy(to + before, elements + inside.begin * bytes, copied);
-    std::memset(to + before + copied, 0, read.size() * bytes - before - copied);
-    return to + (own.begin - read.begin) * bytes;
-  }
-
   Operands operands_;
   const FlatLoops& loops_;
   const int64_t bytes_, pixel_, row_, plane_, total_;
@@ -124,8 +111,7 @@ class FlatPlan {
 }  // namespace
 
 bool FlatTakes(const Operands& operands, const Windows& w) {
-  if (operands.step == Step::kSpread || operands.mask.data || operands.winner_bytes > 1)
-    return false;
+  if (operands.mask.data || operands.winner_bytes > 1) return false;
   const int64_t plane = w.height.size * w.width.size * w.channels;
   return ArePlain(operands, w) && w.depth.is_identity() && KeepsItsSize(w.height) &&
          KeepsItsSize(w.width) && w.width.shift == 0 && plane <= kLargestFlatPlane &&

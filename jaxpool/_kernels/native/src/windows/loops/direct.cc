@@ -144,7 +144,10 @@ void GatherCells(const Operands& operands, const CellSteps& steps, const CellSpa
                            INLINE_LAMBDA { return kWindows == 1 || (element & ~window) == 0; };
 
   const int64_t from_pixel = steps.from_pixel, to_pixel = steps.to_pixel;
-  const bool streams = kStreams<T, N> && operands.streams;
+  // A processor can gather only a few lines of streaming stores at once. With more, it would send
+  // each half of a line to memory by itself.
+  constexpr bool kFillsLines = kElements <= 8 || N * sizeof(T) >= 64;
+  const bool streams = kStreams<T, N> && kFillsLines && operands.streams;
   Code codes[kWindows][kElements];
   UNROLL for (int window = 0; window < kWindows; ++window) {
     UNROLL for (int element = 0; element < kElements; ++element) {

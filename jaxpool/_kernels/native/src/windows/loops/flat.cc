@@ -2,6 +2,7 @@
 // of rows and planes. flat.cc describes the method.
 #include "../flat.h"
 
+#include "halving.h"
 #include "join.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
@@ -106,18 +107,33 @@ bool RouteFlat(const Operands& operands, const FlatStretch& given) {
   return true;
 }
 
+// Every loop that is named from here on is compiled for each type, which is what a build's time
+// goes to.
+
+template <class Pooling, int kSide>
+constexpr HalvingLoops kPoolHalved{PoolHalved<Pooling, kSide, false>,
+                                   PoolHalved<Pooling, kSide, Pooling::kMayBeNaN>};
+
 template <class Pooling>
 constexpr FlatLoops kForwardLoops = [] {
   FlatLoops loops{Pooling::N};
   if constexpr (kSpecialised) loops.quick = PoolFlat<Pooling, false>;
   if constexpr (kSpecialised && Pooling::kMayBeNaN) loops.careful = PoolFlat<Pooling, true>;
+  if constexpr (kSpecialised && std::is_same_v<typename Pooling::Lane, float>) {
+    loops.halving[2] = kPoolHalved<Pooling, 2>;
+    loops.halving[3] = kPoolHalved<Pooling, 3>;
+  }
   return loops;
 }();
 
-template <class T>
-constexpr FlatLoops kRouteLoops = [] {
+template <class T, bool kRouted>
+constexpr FlatLoops kGradientLoops = [] {
   FlatLoops loops{kLanes<LaneOf<T>>};
-  if constexpr (kSpecialised) loops.quick = RouteFlat<T>;
+  if constexpr (kSpecialised && kRouted) loops.quick = RouteFlat<T>;
+  if constexpr (kSpecialised && sizeof(T) < 8) {
+    loops.halving[2].quick = GatherHalved<T, 2, kRouted>;
+    loops.halving[3].quick = GatherHalved<T, 3, kRouted>;
+  }
   return loops;
 }();
 
@@ -128,9 +144,10 @@ const FlatLoops& FlatLoopsFor([[maybe_unused]] const Operands& operands) {
   static constexpr FlatLoops kNone{/*lanes=*/1};
   return kNone;
 #else
-  if (operands.step == Step::kRoute) {
-    return ForFloat(operands.type, [](auto element) -> const FlatLoops& {
-      return kRouteLoops<decltype(element)>;
+  if (operands.backward()) {
+    return ForFloat(operands.type, [&](auto element) -> const FlatLoops& {
+      using T = decltype(element);
+      return operands.step == Step::kRoute ? kGradientLoops<T, true> : kGradientLoops<T, false>;
     });
   }
   return ForPooling(operands, [](auto tag) -> const FlatLoops& {

@@ -1,0 +1,119 @@
+// Plans sides of 2 and 3 with a stride of 2 over one channel, as in the planes of the
+// channels-first layout, for the flat driver.
+//
+// Two vectors of a row are dealt into their even and odd lanes, which are the taps of one vector of
+// windows. A row of a small plane does not fill its last vector, and to finish it lane by lane
+// would cost more than all the rest. So that vector runs on into the next row, which then
+// overwrites it. Only the last rows of a task, after which another thread writes, go through a
+// copy.
+#include "drivers.h"
+#include "flat.h"
+
+namespace jaxpool {
+namespace {
+
+// The work for each row is not repaid by fewer results than this.
+constexpr int64_t kFewestHalvedColumns = 6;
+// A task takes whole rows, so a longer one would not be shared among threads.
+constexpr int64_t kLongestHalvedRow = 4096;
+constexpr int64_t kHalvedTask = 32 << 10;  // elements of the input
+// The loops read and write less than this far beyond a row: two of the widest vectors, and a tap.
+constexpr int64_t kOverrun = 34;
+
+// Whether the windows cover the axis but for less than a stride, and have at most one position of
+// padding on each side.
+bool IsShortAndSnug(const Axis& a) {
+  const int64_t high = (a.out - 1) * a.stride + a.window - a.low - a.size;
+  const int64_t most = a.window > 1;
+  return a.window <= 3 && a.stride <= std::min<int64_t>(a.window, 2) && a.low >= 0 &&
+         a.low <= most && high > -a.stride && high <= most;
+}
+
+class HalvingPlan {
+ public:
+  HalvingPlan(const Operands& operands, const Windows& w)
+      : operands_(operands),
+        height_(w.height),
+        width_(w.width),
+        loops_(kWidths[0].flat_loops(operands).halving[w.width.window]),
+        bytes_(ElementBytes(operands.type)),
+        planes_(w.batch * w.depth.size),
+        divisor_(*OneDivisor(operands, w)),
+        pieces_(planes_ * Targets(height_),
+                kHalvedTask / (width_.size * (operands.backward() ? 1 : height_.stride))) {
+    operands_.streams = false;  // these stores are not aligned
+  }
+
+  int64_t tasks() const { return pieces_.count(); }
+
+  void Run(int64_t task) const {
+    const Range rows = pieces_[task];
+    const int64_t length = Targets(width_);
+    const int64_t last_rows = std::max(rows.end - CeilDiv(kOverrun, length), rows.begin);
+    if (rows.begin < last_rows) Make({rows.begin, last_rows}, operands_, rows.begin * length);
+
+    const int64_t to = last_rows * length, count = rows.end * length - to;
+    const LineBuffer copy((count + kOverrun) * (bytes_ + 1));
+    Operands into_copy = operands_;
+    into_copy.target = copy.data();
+    into_copy.winner = copy.data() + (count + kOverrun) * bytes_;
+    Make({last_rows, rows.end}, into_copy, 0);
+    std::memcpy(static_cast<char*>(operands_.target) + to * bytes_, copy.data(), count * bytes_);
+    if (operands_.step == Step::kExtremeAndWinner) {
+      std::memcpy(static_cast<char*>(operands_.winner) + to, into_copy.winner, count);
+    }
+  }
+
+ private:
+  int64_t Sources(const Axis& a) const { return operands_.backward() ? a.out : a.size; }
+  int64_t Targets(const Axis& a) const { return operands_.backward() ? a.size : a.out; }
+
+  // The elements of the source that a row of the target reads.
+  Range ReadBy(int64_t row) const {
+    const int64_t in_plane = TakeDigit(row, Targets(height_)), plane = row;
+    const Range lines = (operands_.backward() ? LinesOver : LinesUnder)(height_, in_plane);
+    return {(plane * Sources(height_) + lines.begin) * Sources(width_),
+            (plane * Sources(height_) + lines.end) * Sources(width_)};
+  }
+
+  void Make(Range rows, const Operands& into, int64_t to) const {
+    const Range read{ReadBy(rows.begin).begin - 1, ReadBy(rows.end - 1).end + kOverrun};
+    const int64_t plane = Sources(height_) * Sources(width_);
+    const Readable source(operands_.source, planes_ * plane, bytes_, read);
+    std::optional<Readable> winners;
+    if (operands_.step == Step::kRoute) winners.emplace(operands_.winner, planes_ * plane, 1, read);
+
+    HalvedRows own{source.data(), winners ? winners->data() : nullptr};
+    own.plane = rows.begin / Targets(height_) * plane - read.begin;
+    own.first = rows.begin % Targets(height_), own.count = rows.size(), own.to = to;
+    own.height = height_, own.width = width_, own.divisor = divisor_;
+    if (!loops_.quick(into, own)) loops_.careful(into, own);
+  }
+
+  Operands operands_;
+  const Axis height_, width_;
+  const HalvingLoops& loops_;
+  const int64_t bytes_, planes_;
+  const double divisor_;
+  const Pieces pieces_;
+};
+
+}  // namespace
+
+bool HalvingTakes(const Operands& operands, const Windows& w) {
+  if (w.channels != 1 || operands.mask.data || operands.winner_bytes > 1) return false;
+  if (!ArePlain(operands, w) || !OneDivisor(operands, w) || !w.depth.is_identity()) return false;
+  const Axis& width = w.width;
+  return IsShortAndSnug(w.height) && IsShortAndSnug(width) && width.stride == 2 &&
+         width.shift == 0 && width.out >= kFewestHalvedColumns && width.size <= kLongestHalvedRow &&
+         kWidths[0].flat_loops(operands).halving[width.window].quick;
+}
+
+Job HalvingJob(const Operands& operands, const Windows& w) {
+  const auto plan = std::make_shared<const HalvingPlan>(operands, w);
+  return {plan->tasks(), [plan](Range tasks) {
+            for (int64_t task = tasks.begin; task < tasks.end; ++task) plan->Run(task);
+          }};
+}
+
+}  // namespace jaxpool

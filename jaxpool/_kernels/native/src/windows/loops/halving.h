@@ -1,0 +1,164 @@
+// The flat driver's loops for planes whose width a stride of 2 halves. halving.cc describes the
+// method.
+#pragma once
+
+#include "../../loops/shuffles.h"
+#include "../flat.h"
+#include "join.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+
+// The even or the odd lanes of two vectors, in an order that only `InOrder` undoes. AVX2 needs a
+// second, slow shuffle to cross the middle of a vector, and this way a window takes just one.
+template <int kOdd, class V>
+INLINE V Dealt(V a, V b) {
+#if JAXPOOL_VECTOR_BYTES == 32
+  return (V)_mm256_shuffle_ps((__m256)a, (__m256)b, kOdd ? 0xDD : 0x88);
+#else
+  return EverySecond<kOdd>(a, b, std::make_index_sequence<kLanes<float>>());
+#endif
+}
+
+template <class V>
+INLINE V InOrder(V dealt) {
+#if JAXPOOL_VECTOR_BYTES == 32
+  return (V)_mm256_permute4x64_pd((__m256d)dealt, 0xD8);
+#else
+  return dealt;
+#endif
+}
+
+template <size_t... kLane>
+INLINE State<float>::Code LaneNumbers(std::index_sequence<kLane...>) {
+  return State<float>::Code{kLane...};
+}
+
+template <class Pooling, int kSide, bool kCareful>
+bool PoolHalved(const Operands& operands, const HalvedRows& given) {
+  using T = typename Pooling::Element;
+  using Value = typename Pooling::Value;
+  using Code = typename Pooling::Code;
+  constexpr int N = Pooling::N;
+
+  // These are copies, since the compiler must assume that a store changes what a reference holds.
+  const HalvedRows rows = given;
+  const Pooling pooling(operands);
+  const typename Pooling::Target target(operands, {});
+  if (target.HasWideWinners()) __builtin_unreachable();
+  const Axis &height = rows.height, &width = rows.width;
+  const T* const source = static_cast<const T*>(rows.source);
+  const bool divides = operands.mode == Mode::kMean;
+  const Code row_code = SplatCode<float>(1 << height.shift);
+  const Code lanes = LaneNumbers(std::make_index_sequence<N>());
+  const Code first_starts = Dealt<0>(lanes, lanes + N) - static_cast<int32_t>(width.low);
+  const Code last_whole_start = SplatCode<float>(width.size - kSide);
+  const auto join = [](const State<float>& earlier, const State<float>& later)
+                        INLINE_LAMBDA { return Pooling::template Join<kCareful>(earlier, later); };
+
+  NaNProbe<float> probe;
+  int64_t row = rows.first, plane = rows.plane;
+  for (int64_t to = rows.to, end = to + rows.count * width.out; to < end; to += width.out) {
+    const Range lines = LinesUnder(height, row);
+    const T* const top = source + (plane + lines.begin * width.size - width.low);
+    const Code top_code = lines.begin > row * height.stride - height.low ? row_code : Code{};
+    Code starts = first_starts;  // the column at which each lane's window starts
+    for (int64_t column = 0; column < width.out; column += N, starts += 2 * N) {
+      const auto across = [&](const T* from, Code code) INLINE_LAMBDA {
+        Prefetch<2 * N * sizeof(T), false, /*kLocality=*/3>(from, kAheadBytes);
+        const Value a = pooling.Read(from), b = pooling.Read(from + N);
+        const Value left = starts < 0 ? Pooling::Identity() : Dealt<0>(a, b);
+        State<float> state{left, code};
+        Value right = Dealt<1>(a, b), seen = left;
+        if constexpr (kSide == 3) {
+          state = join(state, {right, code + 1});
+          seen += right;
+          right = Dealt<1>(pooling.Read(from + 1), pooling.Read(from + N + 1));
+        }
+        right = starts > last_whole_start ? Pooling::Identity() : right;
+        if constexpr (Pooling::kMayBeNaN && !kCareful) probe.Add(seen + right);
+        return join(state, {right, code + (kSide - 1)});
+      };
+
+      const T* from = top + 2 * column;
+      Code code = top_code;
+      State<float> state = across(from, code);
+      for (int64_t line = lines.begin + 1; line < lines.end; ++line) {
+        state = join(state, across(from += width.size, code += row_code));
+      }
+      if constexpr (Pooling::kHasCodes) {
+        // Padding can have won only where all taps tie with the identity. There the first element
+        // of the window should.
+        const Code first = starts < 0 ? top_code + 1 : top_code;
+        state.code = InOrder(state.value == Pooling::Identity() ? first : state.code);
+      }
+      state.value = InOrder(state.value);
+      if constexpr (!Pooling::kSelects) {
+        if (divides) Pooling::Divide(state, rows.divisor);
+      }
+      target.template WillPut<1>(to + column + kAheadBytes / sizeof(T));
+      target.Put(to + column, state);
+    }
+    if (++row == height.out) row = 0, plane += height.size * width.size;
+  }
+  return probe.IsClear();
+}
+
+// The gradient; with kRouted, that of a max or a min. Each lane makes two neighbouring elements.
+// One is the second tap of a window. The other is the first tap of one window, and with a side of 3
+// also the last tap of the window before that.
+template <class T, int kSide, bool kRouted>
+bool GatherHalved(const Operands& operands, const HalvedRows& given) {
+  using Value = State<float>::Value;
+  using Code = State<float>::Code;
+  constexpr int N = kLanes<float>;
+  using Unsigned = Vec<uint32_t, N>;
+  constexpr auto kEachLane = std::make_index_sequence<N>();
+
+  const HalvedRows rows = given;
+  const Axis &height = rows.height, &width = rows.width;
+  const T* const cotangents = static_cast<const T*>(rows.source);
+  T* const target = static_cast<T*>(operands.target);
+  const float weight = 1 / rows.divisor;
+  const Unsigned last_window = (Unsigned)SplatCode<float>(width.out - 1);
+  // For each tap, how far its window lies from the lane's own.
+  const int32_t low = static_cast<int32_t>(width.low), lags[] = {low, 0, low - 1};
+
+  int64_t row = rows.first, plane = rows.plane;
+  for (int64_t to = rows.to, end = to + rows.count * width.size; to < end; to += width.size) {
+    const Range lines = LinesOver(height, row);
+    Code windows = LaneNumbers(kEachLane);
+    for (int64_t column = 0; 2 * column < width.size; column += N, windows += N) {
+      Value sums[kSide] = {};
+      for (int64_t line = lines.begin; line < lines.end; ++line) {
+        const int64_t at = plane + line * width.out + column;
+        const Code code =
+            SplatCode<float>((row + height.low - line * height.stride) << height.shift);
+        PrefetchLine(cotangents, at + kAheadBytes / sizeof(T));
+        UNROLL for (int tap = 0; tap < kSide; ++tap) {
+          Value share = Load<float, N>(cotangents + (at + lags[tap]));
+          if constexpr (kRouted) {
+            const Code winners = Load<int32_t, N>(rows.winners + (at + lags[tap]));
+            share = winners == code + tap ? share : Value{};
+          }
+          sums[tap] += share;
+        }
+      }
+      // The lanes beyond either end of the row have read the windows of another row.
+      UNROLL for (int tap = 0; tap < kSide; ++tap) {
+        sums[tap] = (Unsigned)(windows + lags[tap]) <= last_window ? sums[tap] : Value{};
+      }
+      Value outer = sums[0], second = sums[1];
+      if constexpr (kSide == 3) outer += sums[2];
+      if constexpr (!kRouted) outer *= weight, second *= weight;
+      const Value even = low ? second : outer, odd = low ? outer : second;
+      T* const elements = target + to + 2 * column;
+      Prefetch<2 * N * sizeof(T), true>(elements, kAheadBytes);
+      Store<N>(elements, Zip<1, N, 0>(even, odd, kEachLane));
+      Store<N>(elements + N, Zip<1, N, 1>(even, odd, kEachLane));
+    }
+    if (++row == height.size) row = 0, plane += height.out * width.out;
+  }
+  return true;
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH
