@@ -75,14 +75,16 @@ class Passes {
 bool SuitsPasses(const Dispatch& dispatch, const Windows& w) {
   const Operands& operands = dispatch.operands();
   int passes = 0;
+  bool has_much_padding = false;
   double taps = 0;  // that a tile would read for each element
   for (const Axis* a : {&w.width, &w.height, &w.depth}) {
     if (a->adaptive || a->binomial || a->boundary != Boundary::kNone) return false;
-    // A pass writes the padding out.
-    if (a->extent() + (a->out - 1) * a->stride > 8 * a->size) return false;
     if (a->is_identity()) continue;
     ++passes;
-    taps += 1.0 * std::min(a->window, CeilDiv(a->size, a->dilation)) * a->out / a->size;
+    has_much_padding |= IsMostlyPadding(*a);
+    // Where there are far more results than elements, a pass also costs that much for each result.
+    const int64_t positions = IsMostlyPadding(*a) ? std::max(a->size, a->out) : a->size;
+    taps += 1.0 * std::min(a->window, CeilDiv(a->size, a->dilation)) * a->out / positions;
   }
   // A mean of bytes may round only once.
   const bool rounds = dispatch.widest().target_bytes == 1 && operands.mode == Mode::kMean;
@@ -91,7 +93,7 @@ bool SuitsPasses(const Dispatch& dispatch, const Windows& w) {
   const bool is_wide = w.channels >= dispatch.widest().lanes;
   const bool has_many_phases = operands.backward() && w.width.stride >= 64;
   const bool is_lone_and_long =
-      passes == 1 && !(operands.backward() && is_wide) &&
+      passes == 1 && !has_much_padding && !(operands.backward() && is_wide) &&
       (has_many_phases || FoldsAcross(dispatch.widest(), w.width, w.channels));
   const double cost = operands.step == Step::kRoute ? kTapsOfAScatter : kTapsOfAPass;
   return is_lone_and_long || taps > cost * passes;

@@ -20,6 +20,11 @@ inline bool FoldsAcross(const Loops& loops, const Axis& a, int64_t inner) {
   return (is_narrow || is_long) && a.dilation == 1 && overlaps_little && loops.lanes > 1;
 }
 
+// Whether to write the padding out would cost far more than the elements do.
+inline bool IsMostlyPadding(const Axis& a) {
+  return a.extent() + (a.out - 1) * a.stride > 8 * a.size;
+}
+
 class AxisPass {
  public:
   struct Tile {
@@ -29,6 +34,14 @@ class AxisPass {
   AxisPass(const Dispatch& dispatch, const Axis& axis, bool counted, int64_t outer, int64_t inner)
       : dispatch(&dispatch), a(axis), windows(axis, false, counted), outer(outer), inner(inner) {
     const Loops& loops = dispatch.widest();
+    if (IsMostlyPadding(a) && !folds_across()) {
+      // Every tile reads the whole axis, so it makes all the targets too.
+      const int64_t room = kTileBytes / loops.lane_bytes / (3 * a.size + a.out);
+      tile_inner_ = RoundUp(std::max<int64_t>(room, 1), loops.lanes);
+      tile_targets_ = targets();
+      tile_lines_ = std::max<int64_t>(room / inner, 1);
+      return;
+    }
     // Rows for each target, and those that neighbouring tiles share, which must stay a small part.
     const int64_t step = backward() ? 1 : a.stride, shared = folds_across() ? 0 : a.extent();
     const int64_t rows = std::min(8 * shared, targets() * step) + a.extent();

@@ -26,7 +26,8 @@ class Scattering : public AxisTile {
   // Among windows that share elements, the winner never moves back. So each element's windows
   // follow one another, and their total can stay in a register, where it is wider than a float.
   // They agree on the other axes' taps, which go on to the next pass. What no window chose in
-  // the last pass has the code 0.
+  // the last pass is zero and has the code 0. It is skipped, since it would break a run of windows,
+  // and each break rounds the total to a float.
   template <class Lane, class Code>
   void AddAtWinners(Range windows, int64_t all) const {
     Lane* const values = scratch_.Plane<Lane>(0);
@@ -46,6 +47,7 @@ class Scattering : public AxisTile {
           const int64_t to = line * rows * width + lane;
           for (int64_t at = from + first * width + lane; at < from + size;
                at += apart * width, start += step) {
+            if (values[at] == 0) continue;
             const uint64_t tap = (codes[at] & field) >> shift, row = start + tap * dilation;
             if (row != latest) {
               if (tap >= window || row >= rows) continue;
