@@ -21,12 +21,11 @@ const Loops& FloatLoops(Step step) {
   using From = Source<T, A>;
   using FromWinners = SourceWithWinners<T, A>;
   using To = SumTarget<T, A>;
-  constexpr bool kUnrolls = std::is_same_v<T, float>;
-  constexpr Loops kLinear = WindowLoops<Linear, From, To, kUnrolls>();
+  constexpr Loops kLinear = WindowLoops<Linear, From, To>();
   static constexpr Loops kTotal = WithForwardGroups<Linear, From, To>(kLinear);
   static constexpr Loops kSpread = WithBackwardGroups<Linear, From, To>(kLinear);
   static constexpr Loops kRoute =
-      WithBackwardGroups<Routed, FromWinners, To>(WindowLoops<Routed, FromWinners, To, kUnrolls>());
+      WithBackwardGroups<Routed, FromWinners, To>(WindowLoops<Routed, FromWinners, To>());
   return step == Step::kTotal ? kTotal : step == Step::kSpread ? kSpread : kRoute;
 }
 
