@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from support import matrix_oracle
 from support.conformance import FUNCTIONS, assert_close, assert_same, random_values
 
 import jaxpool
@@ -53,6 +54,7 @@ USUAL = {
     "any side of the ring": Geometry((1, 20, 41, 35), (9, 8), 1, (4, 3)),
     "a ring of planes": Geometry((1, 7, 8, 10, 16), (3, 3, 3), 1, (1, 1)),
     "flat planes": Geometry((700, 7, 7, 1), (3, 3), 1, (1, 1)),
+    "halved planes": Geometry((200, 13, 19, 1), (3, 3), 2, (1, 1)),
 }
 AT_THRESHOLDS = {
     "7 channels": Geometry((2, 6, 6, 7), (2, 2), 2),
@@ -63,6 +65,15 @@ AT_THRESHOLDS = {
     "less than a flat vector": Geometry((1, 7, 9, 1), (3, 3), 1, (1, 1)),
     "the largest flat plane": Geometry((1, 512, 512, 1), (3, 3), 1, (1, 1)),
     "too large a plane": Geometry((1, 513, 512, 1), (3, 3), 1, (1, 1)),
+    "too narrow to halve": Geometry((3, 10, 10, 1), (3, 3), 2, (1, 1)),
+    "the narrowest halved row": Geometry((3, 12, 12, 1), (3, 3), 2, (1, 1)),
+    "halved, padded at the end": Geometry((3, 8, 32, 1), (3, 3), 2, (0, 1)),
+    "halved, with no padding": Geometry((3, 8, 33, 1), (3, 3), 2),
+    "halved tiles with a remainder": Geometry((150, 9, 35, 1), (2, 2), 2),
+    "halved tiles with padding": Geometry((3, 6, 14, 1), (2, 2), 2, (1, 1)),
+    "halved, with too much padding": Geometry((3, 8, 20, 1), (3, 3), 2, (2, 2)),
+    "the longest halved row": Geometry((20, 4096, 1), (3,), 2, (1, 1)),
+    "too long a row to halve": Geometry((2, 4097, 1), (3,), 2, (1, 1)),
     "a side of 4, direct": Geometry((2, 30, 16), (4,), 1, (1, 2)),
     "a side of 5, in the ring": Geometry((2, 33, 16), (5,), 1, (2, 2)),
     "tiles of 8": Geometry((1, 4, 6, 5, 16), (2, 2, 2), 2),
@@ -79,6 +90,11 @@ AT_THRESHOLDS = {
     "winners of two bytes": Geometry((1, 20, 21, 16), (17, 17), 1, (8, 8)),
     "a ring in tiles": Geometry((1, 40, 48, 137), (5, 5), 1, (2, 2)),
     "a ring of planes in tiles": Geometry((1, 5, 26, 27, 70), (2, 3, 3), 1, (1, 0)),
+    "padded to 8 times its size": Geometry((2, 40, 3), (200,), 1, (140, 140)),
+    "mostly padding": Geometry((2, 40, 3), (200,), 1, (141, 140)),
+    "mostly padding, with a stride": Geometry((3, 70, 19), (500,), 3, (520, 610)),
+    "a short window in much padding": Geometry((2, 90, 1), (40,), 1, (400, 400)),
+    "mostly padding on two axes": Geometry((1, 40, 45, 1), (150, 140), 12, (160, 170)),
 }
 MASKS = [None, "pixels", "elements"]
 
@@ -209,6 +225,63 @@ def test_a_gradient_large_enough_to_bypass_the_cache(native, geometry):
     x, cotangent = random_values(rng, large.shape), cotangent_for(rng, large, np.float32)
     (gradient,) = jax.vjp(large.pool("max"), x)[1](cotangent)
     assert_same(gradient, expected_extremes(large, "max", x, None, cotangent)[2])
+
+
+@pytest.mark.parametrize("high", [0, 999_999], ids=["causal", "both sides"])
+@pytest.mark.parametrize("mode", ["mean", "max"])
+def test_a_window_far_longer_than_the_axis(native, mode, high):
+    """Tap by tap, these windows would take up to 10^11 additions."""
+    size, window = 100_000, 1_000_000
+    x = np.float32(np.random.default_rng(0).permutation(size))
+    pool = functools.partial(
+        jaxpool.window_pool,
+        mode=mode,
+        window_shape=window,
+        strides=1,
+        padding=[(window - 1, high)],
+        axes=0,
+        implementation="native",
+    )
+    found, pull_back = jax.vjp(pool, x)
+    ends = np.arange(len(found)) + 1
+    starts, ends = (ends - window).clip(0), ends.clip(max=size)
+    if mode == "max":
+        from_start = np.maximum.accumulate(x)[ends - 1]
+        expected = np.where(starts == 0, from_start, np.maximum.accumulate(x[::-1])[::-1][starts])
+        gradient = np.bincount(np.argsort(x)[np.int64(expected)], minlength=size)
+    else:
+        shares = 1 / (ends - starts)
+        totals = np.cumsum(np.float64([0, *x]))
+        expected = (totals[ends] - totals[starts]) * shares
+        steps = np.bincount(starts, shares, size + 1) - np.bincount(ends, shares, size + 1)
+        gradient = np.cumsum(steps)[:-1]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    np.testing.assert_allclose(pull_back(jnp.ones_like(found))[0], gradient, rtol=1e-5)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("mode", ["sum", "var", "max"])
+def test_dilated_windows_that_are_mostly_padding(native, mode):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.permutation(2 * 100 * 5).reshape(2, 100, 5) / 1000)
+    geometry = {"window_shape": (300,), "strides": 2, "dilation": 3, "padding": [(890, 850)]}
+    pool = functools.partial(jaxpool.window_pool, mode=mode, implementation="native", **geometry)
+    found, pull_back = jax.vjp(pool, x)
+    cotangent = np.float32(rng.random(found.shape))
+    matrices = {1: matrix_oracle.windows(100, 300, 2, 3, (890, 850))}
+    values, gradient = matrix_oracle.pool(mode, x, matrices, 1, cotangent)
+    assert_close(found, values)
+    assert_close(pull_back(cotangent)[0], gradient)
+
+
+@pytest.mark.parametrize("window", [(1_000_000,), (1000, 1000), (2, 500_000)], ids=str)
+def test_a_million_cotangents_on_one_winner_keep_their_digits(native, window):
+    x = np.zeros((1, *(2 * side - 1 for side in window), 1), np.float32)
+    middle = (0, *(side - 1 for side in window), 0)
+    x[middle] = 1
+    y, pull_back = jax.vjp(Geometry(x.shape, window).pool("max"), x)
+    (gradient,) = pull_back(jnp.full_like(y, 0.1))
+    np.testing.assert_allclose(gradient[middle], 100_000, rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["k3 s2", "any side of the ring"])
