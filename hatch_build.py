@@ -36,6 +36,9 @@ GCC_LOOP_FLAGS = [
 # src/identity.cc asks the CPU for each of these features.
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+# Tuned for no CPU in particular, GCC parks a loop's pointers in the 16 extra vector registers, and
+# loads a vector again for each use. Tuned for this one it does neither, which suits any CPU.
+AVX512 += ["-mtune=skylake-avx512", "-mprefer-vector-width=512"]
 # From narrow to wide. Few x86 CPUs are left with only the baseline, so it is built for less.
 X86_SETS = {"baseline": ["-O1"], "avx2": AVX2, "avx512": AVX512}
 
