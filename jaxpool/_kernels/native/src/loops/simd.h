@@ -201,6 +201,18 @@ INLINE Vec<A, N> Widen(const T* from) {
     return (V)_mm256_cvtepu8_epi64(_mm_cvtsi32_si128(Read<int32_t>(from)));
   }
 #endif
+#ifdef __aarch64__
+  if constexpr (N == 4 && sizeof(A) == 4 && sizeof(T) == 1) {
+    const uint32x2_t bytes = vdup_n_u32(Read<uint32_t>(from));
+    if constexpr (std::is_signed_v<T>) {
+      return (V)vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(bytes))));
+    }
+    return (V)vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(bytes))));
+  }
+  if constexpr (N == 4 && sizeof(A) == 4 && sizeof(T) == 2) {
+    return (V)vmovl_u16(Read<uint16x4_t>(from));
+  }
+#endif
   if constexpr (N == 1) return V{static_cast<A>(Read<T>(from))};
   if constexpr (N > 1) return __builtin_convertvector(Read<Vec<T, N>>(from), V);
 }
@@ -215,6 +227,13 @@ INLINE void Narrow(T* to, V lanes) {
         _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
     if constexpr (sizeof(T) == 2) return Write(to, words);
     return Write(to, _mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
+  }
+#endif
+#ifdef __aarch64__
+  if constexpr (N == 4 && sizeof(V) == 16 && sizeof(T) == 1) {
+    const uint16x4_t words = vmovn_u32((uint32x4_t)lanes);
+    const uint8x8_t bytes = vmovn_u16(vcombine_u16(words, words));
+    return Write(to, vget_lane_u32(vreinterpret_u32_u8(bytes), 0));
   }
 #endif
   if constexpr (N == 1) Write(to, static_cast<T>(lanes[0]));
