@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import checks
+from jaxpool._core import checks, division
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.boxes.problem import Sampling
@@ -105,20 +105,15 @@ def _level_numbers(levels: Sequence[Level], lows: list[Array], highs: list[Array
     return sum(reached, jnp.zeros_like(volume, jnp.int32))
 
 
-def _quotient(length: Array, bins: int) -> Array:
-    """A true division. XLA would use a constant's reciprocal, and so move the edges of bins."""
-    return length / lax.optimization_barrier(jnp.full_like(length, bins))
-
-
 def _span(binning: Binning, begin: Array, end: Array, bins: int) -> tuple[Array, Array]:
     """Where the first bin starts along one axis, and the bins' width."""
     if binning.sampling == "pixels":  # Fast R-CNN's bins, in its float32 arithmetic
         first, last = (lax.round(edge).astype(jnp.float32) for edge in (begin, end))
-        width = _quotient(jnp.maximum(last - first + 1, 1), bins)
+        width = division.exactly(jnp.maximum(last - first + 1, 1), bins)
         return first.astype(begin.dtype), width.astype(begin.dtype)
     length = end - begin
     length = length if binning.aligned else jnp.where(length < 1, 1, length)
-    return begin - 0.5 * binning.aligned, _quotient(length, bins)
+    return begin - 0.5 * binning.aligned, division.exactly(length, bins)
 
 
 def place(binning: Binning, boxes: Array, images: Array, count: int) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import axiswise, checks, dtypes, sharding
+from jaxpool._core import axiswise, checks, division, dtypes, sharding
 from jaxpool._core.compiling import Constant, compiled
 from jaxpool._core.geometry import Axis, pooled_shape, resized
 from jaxpool._core.sizes import is_symbolic, surely_less
@@ -23,11 +23,11 @@ from jaxpool._window.spec import PoolSpec, resolve
 def _starts(axis: Axis, out: int, sample: Array) -> Array:
     """Where `out` of the windows of `axis` start, in PyTorch's rounding."""
     at, spare = axiswise.positions(out, axis.position, sample.ndim), axis.size - axis.window
-    gaps = np.array(max(out - 1, 1), sample.dtype)
-    if is_symbolic(spare):  # the barrier keeps XLA from multiplying by the rounded reciprocal
-        step = jnp.asarray(spare).astype(gaps.dtype) / lax.optimization_barrier(gaps)
+    gaps = max(out - 1, 1)
+    if is_symbolic(spare):
+        step = division.exactly(jnp.asarray(spare).astype(sample.dtype), gaps)
     else:
-        step = jnp.asarray(np.array(spare, gaps.dtype) / gaps)
+        step = jnp.asarray(np.array(spare, sample.dtype) / np.array(gaps, sample.dtype))
     reached, first = (((n + sample) * step).astype(jnp.int32) for n in (at.astype(step.dtype), 0))
     return jnp.where(at == out - 1, spare, (reached - first).clip(0, spare))
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxpool._core import checks, dtypes, masks, sharding
+from jaxpool._core import checks, division, dtypes, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.geometry import pooled_shape, resized
 from jaxpool._core.sizes import surely_less
@@ -31,13 +31,8 @@ def _mean(
     divisors = windows.divisors().astype(wide)
     if dtypes.is_inexact(dtype):
         return (totals.astype(wide) * scale.astype(wide) / divisors).astype(dtype)
-    scale, out_scale = scale.astype(wide), out_scale.astype(wide)
-    steps = totals.astype(wide) * jnp.where(scale == out_scale, 1, scale / out_scale)
-    # XLA may divide by way of a reciprocal, which can miss an exact half.
-    mean = steps / divisors
-    halves = jnp.round(2 * mean) / 2
-    mean = jnp.where(halves * divisors == steps, halves, mean)
-    return dtypes.cast(jnp.round(mean) + out_zero.astype(wide), dtype)
+    steps = totals.astype(wide) * division.exactly(scale.astype(wide), out_scale.astype(wide))
+    return dtypes.cast(division.to_nearest(steps, divisors) + out_zero.astype(wide), dtype)
 
 
 @compiled

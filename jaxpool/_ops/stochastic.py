@@ -41,11 +41,14 @@ def _draw(problem: Windows, weights: Array, threshold: Array) -> Array:
 
 
 def _sampled(windows: WindowGroups, x: Array, key: Array, indices: bool) -> Array | WithIndices:
-    weights = windows.zeroed(jnp.maximum(lax.stop_gradient(x).astype(dtypes.working(x.dtype)), 0))
+    wide = lax.stop_gradient(x).astype(dtypes.working(x.dtype))
+    # Only some devices flush subnormal numbers to 0, and all must draw the same element.
+    smallest = jnp.finfo(wide.dtype).tiny
+    weights = windows.zeroed(jnp.where(wide < smallest, 0, wide))
     total = windows.sum(weights)
     problem = dataclasses.replace(windows.problem(Reduction.MAX, x.dtype), mode=Reduction.DRAWN)
     threshold = total * (1 - jax.random.uniform(key, total.shape, total.dtype))
-    winner = _draw(problem, weights, threshold)
+    winner = _draw(problem, weights, jnp.maximum(threshold, smallest))
     (values,) = windows.run(Step.PICK, problem, x.astype(problem.dtype), winner)
     if not indices:
         return values.astype(x.dtype)

@@ -136,6 +136,7 @@ class RegionsInChunks:
         size = 64 if is_symbolic(per_box) else max(self.chunk_elements // per_box, 1)
         size = size if is_symbolic(problem.boxes) else min(size, problem.boxes)
         *outer, inner = (samples.number.max(1) for samples in located[0])
+        # Any order gives the same samples, so it does not matter how a device rounds this root.
         coarse = [jnp.sqrt(count.astype(jnp.float32)).astype(jnp.int32) for count in outer]
         order = jnp.lexsort((inner, *coarse))
         count = ceil_div(problem.boxes, size)

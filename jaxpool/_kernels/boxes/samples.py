@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
+from jaxpool._core import division
 from jaxpool._kernels.boxes.problem import Regions
 
 Term: TypeAlias = tuple[Array, Array]  # pixels, and their weights
@@ -37,14 +38,18 @@ def _pixel_samples(start: Array, width: Array, size: Array, bins: int) -> Sample
 def _point_samples(problem: Regions, axis: int, start: Array, width: Array, size: Array) -> Samples:
     bins = jnp.arange(problem.bins[axis], dtype=width.dtype)[None]
     starts = start + bins * width
-    grid = jnp.full_like(width, problem.ratio) if problem.ratio else jnp.ceil(width).clip(0)
-    spacing = width / jnp.maximum(grid, 1)
-    skipped, number = jnp.zeros_like(starts), grid
-    if not problem.ratio:
+    if problem.ratio:
+        grid, spacing = jnp.full_like(width, problem.ratio), width * (1 / problem.ratio)
+        skipped, number = jnp.zeros_like(starts), grid
+    else:
+        grid = jnp.ceil(width).clip(0)
+        # Its last bit decides whether a sample at the map's very edge is inside.
+        spacing = division.exactly(width, jnp.maximum(grid, 1))
         # Samples outside the map are 0. Keeping only a few bounds the work for any box.
-        step = jnp.where(grid > 1, spacing, 1)
-        skipped = jnp.clip(jnp.floor((-1 - starts) / step - 1), 0, jnp.maximum(grid - 1, 0))
-        useful = jnp.ceil((size.astype(width.dtype) - starts) / step + 1) - skipped
+        distances = jnp.stack([-1 - starts, size.astype(width.dtype) - starts])
+        to_first, to_last = division.exactly(distances, jnp.where(grid > 1, spacing, 1)[None])
+        skipped = jnp.clip(jnp.floor(to_first - 1), 0, jnp.maximum(grid - 1, 0))
+        useful = jnp.ceil(to_last + 1) - skipped
         number = jnp.minimum(grid - skipped, useful.clip(1, problem.most(axis)))
     fields = starts + (skipped + 0.5) * spacing, spacing, number, 1 / jnp.maximum(grid, 1), size - 1
     first, spacing, number, weight, last = (jnp.broadcast_to(a, starts.shape) for a in fields)
