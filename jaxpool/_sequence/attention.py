@@ -41,8 +41,10 @@ def _attend(
     def attend(x: Array, query: Array, grouping: Grouping) -> Array:
         if 0 in x.shape:
             return jnp.zeros(shape, dtype)
-        heads = x.astype(dtype).reshape(*x.shape[:-1], *query.shape)
-        groups, wide = RowGroups.of(Runner(how), heads, grouping), dtypes.working(dtype)
+        # The gradient through the scores may cancel that through the values, so both stay wide.
+        wide = dtypes.working(dtype)
+        heads = x.astype(wide).reshape(*x.shape[:-1], *query.shape)
+        groups = RowGroups.of(Runner(how), heads, grouping)
         query = query.astype(wide) / jnp.sqrt(jnp.asarray(query.shape[-1], wide))
         each = jnp.zeros_like(axiswise.resize(heads, -3, 1), wide)
         logits = groups.dot(heads, each + lax.broadcast_to_rank(query, heads.ndim))
