@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from jaxpool.check.jobs import family, groups, nets
-from jaxpool.check.jobs.base import Case, behind_relu
-from jaxpool.check.jobs.boxes import boxes, moving
+from jaxpool.check.jobs.base import WIDE, Case, Job, Shape, behind_relu
+from jaxpool.check.jobs.boxes import boxes, every_width, moving
 from jaxpool.check.jobs.groups import one_for, padded, ragged, segments, spans
 from jaxpool.check.jobs.windows import causal_mean, windows
 
@@ -17,7 +17,7 @@ _STEM, _SMOOTH = windows("max", (3, 3), 2, 1), windows("mean", (3, 3), 1, 1)
 
 
 def every_function() -> list[Case]:
-    """A call of each public function on `[4, 8, 6, 2]`, of which any size may be symbolic."""
+    """A call of each public function on a small batch of images, whose sizes may be symbolic."""
     three, columns = (lambda _: 3), (lambda shape: shape[2])
     on_images = partial(boxes, count=columns, sides=(2, 9), bins=2)
     jobs = {
@@ -67,7 +67,7 @@ def every_function() -> list[Case]:
 
 def risks() -> list[Case]:
     """Where a device is most likely to differ: races in scatters, and the order of a tie's scan."""
-    four, crowd = (lambda _: 4), (1, 8192, 1, 8)
+    four, crowd, narrow = (lambda _: 4), (1, 8192, 1, 8), (4, 8, 6, 2)
     # XLA does not say which tied element select-and-scatter finds, and a TPU's gradient uses it.
     as_on_tpu = dataclasses.replace(_STEM, call=partial(_STEM.call, implementation="xla:tpu"))
     disk = np.hypot(*np.ogrid[-2:3, -2:3]) <= 2
@@ -84,11 +84,49 @@ def risks() -> list[Case]:
         Case("ties, a long window", windows("max", (100,), 2, given=_MASK), (2, 300, 2)),
         Case("ties, a volume", windows("max", (2, 2, 2), 2, channels_first=True), (2, 2, 6, 6, 6)),
         Case("ties, spans", spans("max", 20), (2, 40, 1, 4)),
-        Case("ties, a disk", windows("max", (5, 5), 1, 2, footprint=disk)),
+        Case("ties, a disk", windows("max", (5, 5), 1, 2, footprint=disk), narrow),
         Case("a long median", windows("median", (101,)), (2, 200, 2)),
-        Case("a weighted mean", windows("mean", (3, 3), 2, 1, given=_WEIGHTS)),
-        Case("a product with zeros", windows("prod", (2, 2))),
-        Case("boxes with adaptive samples", boxes("mean", four, (2, 9), 2, sampling_ratio=0)),
+        Case("a weighted mean", windows("mean", (3, 3), 2, 1, given=_WEIGHTS), narrow),
+        Case("a product with zeros", windows("prod", (2, 2)), narrow),
+        Case(
+            "boxes with adaptive samples", boxes("mean", four, (2, 9), 2, sampling_ratio=0), narrow
+        ),
+    ]
+
+
+def real_sizes() -> list[Case]:
+    """What small arrays never reach: bins that end on a pixel, long windows, and threads."""
+    strip, maps, rows = (1, 9, 67, WIDE), (4, 56, 56, WIDE), (1, 16384, 1, WIDE)
+
+    def long_windows(mode: str, channels: int) -> Case:
+        """Two windows, each too large for a cache, so that a kernel may cut their channels."""
+        length = 200_000 // channels
+        job = windows(mode, (length,), length)
+        return Case(f"long windows, {mode} of {channels} channels", job, (1, 2 * length, channels))
+
+    def on_samples(name: str, job: Job, shape: Shape) -> Case:
+        """A sample's place is a float32, so its weights are coarser the further out it lies."""
+        return Case(name, job, shape, rounding=max(shape[1:3]) * 2**-24)
+
+    adaptive_samples = every_width("mean", sampling_ratio=0)
+    detections = boxes("mean", lambda _: 16, (4, 36), 7)
+    return [
+        Case("7 bins on every width, roi_pool", every_width("pool"), strip),
+        on_samples("7 bins on every width, roi_align", adaptive_samples, strip),
+        # These lie between one vector and two: of 16 floats, of 8, and of 4.
+        long_windows("mean", 27),
+        long_windows("mean", 13),
+        long_windows("mean", 7),
+        long_windows("max", WIDE),
+        Case("long bins", family.adaptive("mean", (7, 1)), (1, 48000, 1, 13)),
+        Case("halves, in a mean of six bytes", family.quantized(width=3)),
+        Case("threads, max k3 s2", _STEM, maps),
+        Case("threads, mean k3 s1", _SMOOTH, (2, 28, 28, 8 * WIDE)),
+        Case("threads, global std", family.whole_axes("std"), maps),
+        Case("threads, segment sum", segments("sum", lambda _: 300, "hubs"), rows),
+        Case("threads, ragged max", ragged("max", lambda _: 300), rows),
+        Case("threads, padded mean", padded("mean", "lengths"), (32, 512, 1, WIDE)),
+        on_samples("threads, roi_align", detections, (1, 40, 40, 8 * WIDE)),
     ]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import jax
 
-from jaxpool.check import cases, machine, report, right, speed
+from jaxpool.check import arithmetic, cases, machine, report, right, speed
 from jaxpool.check.jobs import sharded
 from jaxpool.check.jobs.base import Case
 from jaxpool.check.journal import Journal, Row, summary
@@ -60,9 +60,10 @@ def _timed(case: Case, alternatives: Sequence[str]) -> Row:
 
 def _rows(scale: int, alternatives: Sequence[str]) -> dict[str, Callable[[], Row]]:
     """Each row's name and work, most important first within its kind."""
-    common, risks = cases.every_function(), cases.risks()
+    common, risks, sizes = cases.every_function(), cases.risks(), cases.real_sizes()
     across_devices = sharded.cases() if jax.local_device_count() > 1 else ()
-    small = [*common[:8], *risks[:5], *across_devices, *common[8:], *risks[5:]]
+    small = [*common[:8], *risks[:5], *sizes[:4], *across_devices]
+    small += [*common[8:], *risks[5:], *sizes[4:]]
     large = cases.models()
     if jax.default_backend() != "cpu":  # where models usually run in bfloat16
         floats = [case for case in large if case.dtype == "float32"]
@@ -121,7 +122,8 @@ def main(arguments: Sequence[str], startup_seconds: float = 0) -> int:
     except OSError as error:
         parser.error(f"--out must be a folder that you can write to: {error}")
     if "machine" not in journal.rows:
-        journal.append("machine", **setup, copy_gb_s=machine.copy_speed(scale))
+        measured = {"copy_gb_s": machine.copy_speed(scale), "errors": arithmetic.errors()}
+        journal.append("machine", **setup, **measured)
     if done := sum(journal.status(name) in _FINISHED for name in rows):
         print(f"{done} of {len(rows)} rows are already in {options.out}.", file=sys.stderr)
 

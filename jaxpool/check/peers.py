@@ -10,6 +10,7 @@ import jax
 from jax import Array
 
 from jaxpool.check.jobs.base import Function
+from jaxpool.check.timing import Queued
 
 IN_JAX = {"Flax": "flax.linen", "reshape": "jax.numpy"}
 IN_TORCH = {"PyTorch": "torch", "torchvision": "torchvision.ops", "PyG": "torch_geometric.utils"}
@@ -52,12 +53,13 @@ def in_torch(
 
     def run() -> tuple[Any, ...]:
         y = function(leaf)
-        results = (y, *torch.autograd.grad(y, leaf, shares)) if leaf.requires_grad else (y,)
-        if leaf.is_cuda:
-            torch.cuda.synchronize()
+        return (y, *torch.autograd.grad(y, leaf, shares)) if leaf.requires_grad else (y,)
+
+    def wait(results: tuple[Any, ...]) -> tuple[Any, ...]:
+        torch.cuda.synchronize()
         return results
 
-    return run
+    return Queued(run, wait) if leaf.is_cuda else run
 
 
 def as_array(result: Any) -> Array:

@@ -94,9 +94,11 @@ def _tally(rows: Sequence[Row]) -> str:
 
 def markdown(machine: Row, rows: Sequence[Row]) -> str:
     right, speed = ([r for r in rows if r["name"].startswith(kind)] for kind in ("right", "speed"))
+    errors = ", ".join(f"{name} {error:.1e}" for name, error in machine["errors"].items())
     facts = [
         f"- Device: {machine['device']}, which copies {machine['copy_gb_s']:.0f} GB/s; "
         f"cases at scale {machine['scale']}",
+        f"- Its own relative errors in float32: {errors}",
         f"- Host: {machine['host']}",
         f"- Versions: {', '.join(map(' '.join, machine['versions'].items()))}",
         f"- Kernels: {machine['kernels']}",

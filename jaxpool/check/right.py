@@ -1,6 +1,6 @@
 """Is it right here? Holds a small case's values, indices and gradient to the host's oracle."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpool.check import arithmetic
 from jaxpool.check.jobs.base import Case, Job, as_pass
 
 # Relative to an element's size plus the typical one's. In bfloat16 that is two roundings.
@@ -41,14 +42,15 @@ def _results(job: Job, x: Array, cotangent: Array, others: dict[str, Any]) -> di
     return found
 
 
-def _fault(part: str, found: np.ndarray, expected: Any, dtype: str) -> str | None:
+def _fault(part: str, found: np.ndarray, expected: Any, dtype: str, allowed: float) -> str | None:
     if (found.shape, found.dtype) != (expected.shape, "int32" if part == "indices" else dtype):
         return f"are {found.dtype}{list(found.shape)}"
     tolerance, finite = TOLERANCES[dtype] * (part != "indices"), np.isfinite(expected)
     typical = np.abs(expected[finite]).sum() / max(np.count_nonzero(expected[finite]), 1)
-    agrees = np.isclose(
-        found.astype(float), expected, tolerance, tolerance * typical, equal_nan=True
-    )
+    # What is `allowed` is relative to the terms of a result, which may cancel in a small element.
+    largest = np.abs(expected[finite]).max(initial=0) * (part != "indices")
+    margin = tolerance * typical + allowed * largest
+    agrees = np.isclose(found.astype(float), expected, tolerance, margin, equal_nan=True)
     if part == "gradient":
         agrees |= ~finite
     if agrees.all():
@@ -58,9 +60,20 @@ def _fault(part: str, found: np.ndarray, expected: Any, dtype: str) -> str | Non
     return f"{(~agrees).sum()} of {agrees.size} differ; {first}"
 
 
-def faults(case: Case) -> list[str]:
+def _distinct_runs(run: Callable[[], Any], repeats: int) -> Iterator[tuple[int, Any]]:
+    """Each run's number and results, unless they are those of the run before it, bit for bit."""
+    previous = None
+    for number in range(repeats):
+        results = jax.device_get(run())
+        if (bits := [array.tobytes() for array in results.values()]) != previous:
+            yield number, results
+        previous = bits
+
+
+def faults(case: Case, repeats: int = REPEATS) -> list[str]:
     """What is wrong, in words: the first fault for each dtype and kind of input."""
     job, found_faults = case.job, []
+    allowed = arithmetic.allowance(job.functions) + case.rounding
     _, drawn, others = jax.jit(case.arguments)()
     cotangent = np.round(8 * np.asarray(drawn, float)) / 8
     on_host = {
@@ -77,12 +90,11 @@ def faults(case: Case) -> list[str]:
         expected = {"indices": indices, "gradient": gradient}
         for dtype in TOLERANCES:
             arguments = x.astype(jnp.dtype(dtype)), cotangent.astype(jnp.dtype(dtype)), others
-            runs = jax.device_get([run(*arguments) for _ in range(REPEATS)])
             described = (
                 f"{dtype}, {kind}, {part}{f' in run {number + 1}' if number else ''}: {fault}"
-                for number, results in enumerate(runs)
+                for number, results in _distinct_runs(partial(run, *arguments), repeats)
                 for part, found in results.items()
-                if (fault := _fault(part, found, expected.get(part, values), dtype))
+                if (fault := _fault(part, found, expected.get(part, values), dtype, allowed))
             )
             if first := next(described, None):
                 found_faults.append(first)

@@ -14,7 +14,7 @@ from jaxpool.check import peers
 from jaxpool.check.jobs.base import Case, Function, as_pass
 from jaxpool.check.jobs.inputs import scrambled, wide
 from jaxpool.check.journal import Row, summary
-from jaxpool.check.timing import Run, race
+from jaxpool.check.timing import Queued, Run, race
 
 ALTERNATIVES = ("xla:cpu", "xla:gpu", "xla:tpu", "reference")
 # Of `_distance`. A step may run its convolutions in fewer bits, and magnifies their rounding.
@@ -59,7 +59,10 @@ def _compiled(
         facts = {"compile_s": time.perf_counter() - start}
         if memory := program.memory_analysis():
             facts["temporary_mb"] = memory.temp_size_in_bytes / 1e6
-        programs[text] = _Contender(lambda: jax.block_until_ready(program(*arguments)), facts)
+        run = Queued(lambda: program(*arguments), jax.block_until_ready)
+        # A CPU might run several queued calls at once, so there each one is waited for.
+        is_cpu = jax.default_backend() == "cpu"
+        programs[text] = _Contender((lambda: run()) if is_cpu else run, facts)
     return programs[text]
 
 

@@ -1,5 +1,6 @@
 """Interleaved timing."""
 
+import dataclasses
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -11,6 +12,46 @@ Run = Callable[[], Any]
 _TURNS, _TURN_SECONDS = 5, 0.02
 # A contender that has taken this long in all sits out the remaining turns.
 _MOST_SECONDS = 0.3
+# Waking the host takes tens of microseconds, so each wait should stand behind this much work.
+_SECONDS_FOR_A_WAIT, _MOST_CALLS_FOR_A_WAIT = 0.004, 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Queued:
+    """A `Run` on an accelerator, whose queue takes the next call while one is still running.
+
+    Many calls there are shorter than a wait for the device. Timed one by one, they would all seem
+    to take the same time.
+    """
+
+    start: Callable[[], Any]
+    wait: Callable[[Any], Any]  # gives back the result of `start`, once it is ready
+
+    def __call__(self, calls: int = 1) -> Any:
+        for _ in range(calls - 1):
+            self.start()
+        return self.wait(self.start())
+
+
+def _seconds_for_one(run: Run, calls: int) -> float:
+    clock = getattr(run, "clock", time.perf_counter)
+    before = clock()
+    if isinstance(run, Queued):
+        run(calls)
+    else:
+        run()
+    return (clock() - before) / calls
+
+
+def _calls_for_a_wait(run: Run) -> int:
+    calls = 1
+    while (
+        isinstance(run, Queued)
+        and calls < _MOST_CALLS_FOR_A_WAIT
+        and calls * _seconds_for_one(run, calls) < _SECONDS_FOR_A_WAIT
+    ):
+        calls *= 2
+    return calls
 
 
 def race(runs: Iterable[Run], pause: float = 0) -> dict[Run, float]:
@@ -19,15 +60,14 @@ def race(runs: Iterable[Run], pause: float = 0) -> dict[Run, float]:
     `pause` comes before each turn, to let the threads of the library before it stop spinning.
     """
     spent = dict.fromkeys(runs, 0.0)
+    together = {run: _calls_for_a_wait(run) for run in spent}
     medians: dict[Run, list[float]] = {run: [] for run in spent}
     for _ in range(_TURNS):
         for run in (run for run in medians if spent[run] < _MOST_SECONDS):
             time.sleep(pause)
-            clock, start, calls = getattr(run, "clock", time.perf_counter), time.perf_counter(), []
+            start, calls = time.perf_counter(), []
             while time.perf_counter() < start + _TURN_SECONDS:
-                before = clock()
-                run()
-                calls.append(clock() - before)
+                calls.append(_seconds_for_one(run, together[run]))
             spent[run] += time.perf_counter() - start
             medians[run].append(statistics.median_low(calls))
     return {run: 1e3 * min(turns) for run, turns in medians.items()}

@@ -7,15 +7,18 @@ import re
 import subprocess
 import sys
 import threading
+import types
 from functools import partial
 
 import jax
 import jax.experimental
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxpool
-from jaxpool.check import cases, command, machine, peers, right
+from jaxpool._core import division
+from jaxpool.check import cases, command, machine, peers, right, timing
 from jaxpool.check.jobs.base import Case
 from jaxpool.check.jobs.windows import windows
 
@@ -91,14 +94,18 @@ def test_a_sound_library_passes(check, rows, tmp_path):
     assert f"jax {jax.__version__}" in report
     assert (tmp_path / "report.md").read_text().strip() == report.strip()
     assert rows()[0]["copy_gb_s"] > 0
+    assert 0 < rows()[0]["errors"]["log"] < 1e-6
 
 
 @pytest.mark.parametrize(
     ("broken", "words"),
     [
-        (with_gradient_of(last_tie_wins), r"float32, (ordinary values|ties), gradient: \d+ of 384"),
+        (
+            with_gradient_of(last_tie_wins),
+            r"float32, (ordinary values|ties), gradient: \d+ of 6720",
+        ),
         (drops_nan, r"float32, NaN, .* differ"),
-        (with_gradient_of(one_percent_off), r"float32, ordinary values, gradient: \d+ of 384"),
+        (with_gradient_of(one_percent_off), r"float32, ordinary values, gradient: \d+ of 6720"),
     ],
     ids=["a wrong tie", "a dropped NaN", "a gradient off by 1%"],
 )
@@ -108,6 +115,56 @@ def test_it_says_so_when_a_kernel_is_broken(check, monkeypatch, broken, words):
     assert status == 1
     assert "1 **wrong**" in report
     assert re.search(f"- right: max_pool: {words}", report)
+
+
+@pytest.mark.extended
+def test_it_finds_bins_whose_width_came_from_a_reciprocal(check, monkeypatch):
+    def by_reciprocal(length, parts):
+        return length * (1 / jnp.asarray(parts, length.dtype))
+
+    monkeypatch.setattr(division, "exactly", by_reciprocal)
+    jax.clear_caches()
+    try:
+        status, report = check("--only", "right: 7 bins")
+    finally:
+        jax.clear_caches()
+    assert status == 1
+    assert "Of 2 cases: 2 **wrong**" in report
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_it_finds_channels_that_long_windows_mix_up(check, monkeypatch, lanes):
+    """Release 0.1.0 did so where there were more channels than one vector holds, and up to two."""
+    avg_pool = jaxpool.avg_pool
+
+    def mixes(x, window_shape, **options):
+        pooled = avg_pool(x, window_shape, **options)
+        if window_shape[0] > 5000 and lanes < x.shape[-1] <= 2 * lanes:
+            return pooled[..., np.arange(x.shape[-1]) % lanes]
+        return pooled
+
+    monkeypatch.setattr(jaxpool, "avg_pool", mixes)
+    status, report = check("--only", "right: long windows, mean")
+    assert status == 1
+    assert "Of 3 cases: 2 passed, 1 **wrong**" in report
+
+
+def test_short_calls_on_an_accelerator_are_timed_without_the_wait(monkeypatch):
+    """On this simulated device a call is sent in 10 µs and runs for 25, and a wait takes 60."""
+    now = types.SimpleNamespace(host=0.0, device=0.0)
+
+    def start():
+        now.host += 10e-6
+        now.device = max(now.device, now.host) + 25e-6
+
+    def wait(_):
+        now.host = max(now.host, now.device) + 60e-6
+
+    simulated = types.SimpleNamespace(perf_counter=lambda: now.host, sleep=lambda _: None)
+    monkeypatch.setattr(timing, "time", simulated)
+    queued, one_by_one = timing.race([timing.Queued(start, wait), lambda: wait(start())]).values()
+    assert one_by_one == pytest.approx(0.095)
+    assert queued == pytest.approx(0.025, rel=0.02)
 
 
 def test_a_race_that_shows_in_one_run_of_many_is_found():

@@ -11,7 +11,8 @@ import jaxpool
 from jaxpool.check import cases, right, speed
 from jaxpool.check.jobs import sharded
 
-SMALL = {case.name: case for case in cases.every_function() + cases.risks()}
+EVERY_SMALL_CASE = cases.every_function() + cases.risks() + cases.real_sizes()
+SMALL = {case.name: case for case in EVERY_SMALL_CASE}
 MODELS = {case.name: case for case in cases.models()}
 
 
@@ -30,7 +31,7 @@ def test_every_public_function_is_called(monkeypatch):
 
 
 def test_names_are_distinct():
-    assert len(SMALL) == len(cases.every_function() + cases.risks())
+    assert len(SMALL) == len(EVERY_SMALL_CASE)
     assert len(MODELS) == len(cases.models())
 
 

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool.check.jobs.inputs import noise
+from jaxpool.check.jobs.inputs import Names, noise
 
 Shape = tuple[int, ...]
 Function = Callable[..., Any]
 # Values, indices (or None) and gradient. A NaN in the gradient means that the rules leave it open.
 Expected = tuple[Any, Any, Any]
+# Channels that fill two of the widest vectors, of 16 floats, and leave a remainder.
+WIDE = 35
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Job:
         plain: The job in a few lines of JAX, as `plain(x, **others)`.
         peers: For each peer's name, `peer(its module, **others)` gives a function of `x`.
         yardsticks: Other jobs that are worth timing beside this one. They are called as `plain` is.
+        functions: The device's functions that any way of doing the job needs, such as "log".
         has_winners: Whether each result is one element, whose index `return_indices` gives.
         takes_nan: Whether the oracle knows what a NaN in `x` does.
         is_step: Whether this is a training step, which holds its own backward pass.
@@ -40,6 +43,7 @@ class Job:
     plain: Function | None = None
     peers: Mapping[str, Function] = dataclasses.field(default_factory=dict)
     yardsticks: Mapping[str, Function] = dataclasses.field(default_factory=dict)
+    functions: Names = ()
     has_winners: bool = False
     takes_nan: bool = True
     is_step: bool = False
@@ -48,13 +52,17 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """A job at a size. A larger device multiplies the first axis, if the case `grows`."""
+    """A job at a size. A larger device multiplies the first axis, if the case `grows`.
+
+    `rounding` is a relative error that float32 itself causes at this size, on any device.
+    """
 
     name: str
     job: Job
-    shape: Shape = (4, 8, 6, 2)
+    shape: Shape = (4, 8, 6, WIDE)
     dtype: str = "float32"
     grows: bool = True
+    rounding: float = 0
 
     def scaled(self, scale: int) -> "Case":
         shape = (self.shape[0] * scale, *self.shape[1:])
@@ -88,16 +96,23 @@ def as_pass(function: Function, name: str) -> Function:
     return run
 
 
-def by_differences(formula: Function) -> Callable[..., Expected]:
-    """The oracle of a smooth NumPy formula, whose gradient comes from central differences."""
+def by_differences(formula: Function, apart: Shape = (0, -1)) -> Callable[..., Expected]:
+    """The oracle of a smooth NumPy formula, whose gradient comes from central differences.
+
+    The formula mixes nothing along the axes `apart`, so one step moves all their elements.
+    """
+    front = tuple(range(len(apart)))
 
     def host(x: np.ndarray, cotangent: np.ndarray, **others: Any) -> Expected:
-        def slope(step: np.ndarray) -> float:
-            rise = formula(x + step, **others) - formula(x - step, **others)
-            return (rise * cotangent).sum() / (2 * step.max())
-
-        steps = 1e-7 * np.eye(x.size).reshape(-1, *x.shape)
-        return formula(x, **others), None, np.reshape([slope(step) for step in steps], x.shape)
+        gradient, size = np.zeros(x.shape), 1e-7
+        slopes = np.moveaxis(gradient, apart, front)
+        for place in np.ndindex(slopes.shape[len(apart) :]):
+            step = np.zeros(x.shape)
+            np.moveaxis(step, apart, front)[..., *place] = size
+            rise = (formula(x + step, **others) - formula(x - step, **others)) * cotangent
+            rise = np.moveaxis(rise, apart, front)
+            slopes[..., *place] = rise.sum(tuple(range(len(apart), rise.ndim))) / (2 * size)
+        return formula(x, **others), None, gradient
 
     return host
 

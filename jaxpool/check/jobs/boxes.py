@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 import jaxpool
+from jaxpool.check.arithmetic import needed_by
 from jaxpool.check.jobs.base import Expected, Function, Job, Shape
 from jaxpool.check.jobs.inputs import noise, wide
 from jaxpool.check.oracles import boxes as oracle
@@ -78,7 +79,7 @@ def boxes(
     """
     scales = [0.5**level for level in range(levels)]
     # Each level's gradient is rounded alone. If two large ones cancelled, only that would be left.
-    gains = [1] + [1 / 8] * (levels - 1)
+    gains = [1] + [1 / 32] * (levels - 1)
     pyramid: dict[str, Any] = {"canonical_size": 2 * sides[0], "canonical_level": 1}
 
     def levels_of(x: Any) -> list[Any]:
@@ -91,7 +92,7 @@ def boxes(
         corners = noise(each, 5) * (wide(jnp.array([[[shape[2], shape[1]]]])) - sizes)
         return {"boxes": jnp.concatenate([corners, corners + sizes], -1)}
 
-    def call(x: Array, boxes: Array, **more: Any) -> Array:
+    def call(x: Array, boxes: Array, level_dtype: Any = None, **more: Any) -> Array:
         if is_flat:
             images = jax.lax.broadcasted_iota(jnp.int32, boxes.shape[:2], 0)
             boxes, more["batch_indices"] = jax.lax.collapse(boxes, 0, 2), images.ravel()
@@ -101,7 +102,8 @@ def boxes(
         if levels == 1:
             return jaxpool.roi_align(x, boxes, bins, **more)
         more |= {"spatial_scales": scales, **pyramid}
-        return jaxpool.multiscale_roi_align(levels_of(x), boxes, bins, **more)
+        maps = [level.astype(level_dtype or x.dtype) for level in levels_of(x)]
+        return jaxpool.multiscale_roi_align(maps, boxes, bins, **more)
 
     def host(x: Any, cotangent: Any, boxes: Any) -> Expected:
         images, gradient = np.arange(len(x)).repeat(boxes.shape[1]), np.zeros(x.shape)
@@ -130,15 +132,29 @@ def boxes(
         return lambda x: pool(x.movedim(-1, 1)).movedim(1, -1).unflatten(0, leading)
 
     peers = {"torchvision": in_torchvision} if levels == 1 else {}
-    return Job(call, others, host, None if options else plain, peers, takes_nan=mode == "pool")
+    job = Job(call, others, host, None if options else plain, peers, takes_nan=mode == "pool")
+    return dataclasses.replace(job, functions=needed_by(mode))
+
+
+def every_width(mode: str, **options: Any) -> Job:
+    """7 bins on a box of each whole width that fits, so that many bins end exactly on a pixel."""
+
+    def others(shape: Shape) -> dict[str, Array]:
+        images, height, width, _ = shape
+        corners = [[1, 1, right, height - 1] for right in range(2, width - 1)]
+        return {"boxes": jnp.array([corners] * images, jnp.float32)}
+
+    return dataclasses.replace(boxes(mode, len, (1, 1), 7, **options), others=others)
 
 
 def moving(job: Job) -> Job:
     """Each image's mean shifts its boxes, so that their gradient shows in that of `x`."""
 
     def call(x: Array, boxes: Array) -> Array:
-        shifted = boxes + wide(x).mean((1, 2, 3))[:, None, None]
-        return job.call(x, shifted, differentiable_boxes=True)
+        # The gradient has several parts. Added in float32, they are rounded only once more.
+        source = wide(x)
+        shifted = boxes + source.mean((1, 2, 3))[:, None, None]
+        return job.call(source, shifted, x.dtype, differentiable_boxes=True)
 
     def host(x: Any, cotangent: Any, boxes: Any) -> Expected:
         shifted, step = boxes + x.mean((1, 2, 3))[:, None, None], 1e-6

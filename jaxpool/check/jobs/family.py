@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 import jaxpool
+from jaxpool.check.arithmetic import needed_by
 from jaxpool.check.jobs.base import Expected, Function, Job, Shape, by_differences
 from jaxpool.check.jobs.groups import between, on_members
 from jaxpool.check.jobs.inputs import Names, below, per_element, wide
@@ -31,6 +32,7 @@ def whole_axes(mode: str, axes: Shape = (1, 2), *, given: Names = ()) -> Job:
         host,
         partial(jax.nn.logsumexp if mode == "logsumexp" else getattr(jnp, mode), axis=axes),
         {"PyTorch": in_torch},
+        functions=needed_by(mode),
         has_winners=mode == "max",
     )
 
@@ -40,8 +42,13 @@ def gem() -> Job:
         """NumPy, JAX and PyTorch all read this."""
         return (x.clip(1e-6) ** 3).mean((1, 2)) ** (1 / 3)
 
-    peers = {"PyTorch": lambda _: formula}
-    return Job(jaxpool.gem_pool, host=by_differences(formula), plain=formula, peers=peers)
+    return Job(
+        jaxpool.gem_pool,
+        host=by_differences(formula),
+        plain=formula,
+        peers={"PyTorch": lambda _: formula},
+        functions=needed_by("lp"),
+    )
 
 
 def _bin_members(sizes: Shape, bins: tuple[int | None, ...]) -> np.ndarray:
@@ -72,6 +79,7 @@ def adaptive(mode: str, bins: tuple[Any, ...]) -> Job:
         host=lambda x, cotangent: on_members(mode, x, cotangent, _bin_members(x.shape[1:3], bins)),
         plain=plain,
         peers={"PyTorch": in_torch},
+        functions=needed_by(mode),
         has_winners=mode == "max",
     )
 
@@ -81,7 +89,8 @@ def pyramid(mode: str, levels: Shape) -> Job:
         members = [_bin_members(x.shape[1:3], (level, level)) for level in levels]
         return on_members(mode, x, cotangent, np.concatenate(members))
 
-    return Job(partial(jaxpool.pyramid_pool, levels=levels, mode=mode), host=host)
+    call = partial(jaxpool.pyramid_pool, levels=levels, mode=mode)
+    return Job(call, host=host, functions=needed_by(mode))
 
 
 def unpool(window: int) -> Job:
@@ -144,9 +153,9 @@ def fractional(*, from_key: bool) -> Job:
     return Job(call, host=host, has_winners=True)
 
 
-def _tiles(x: Any) -> Any:
-    """Windows of 2x2 without overlap, along axes 2 and 4."""
-    return x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1)
+def _tiles(x: Any, width: int = 2) -> Any:
+    """Windows of height 2 without overlap, along axes 2 and 4."""
+    return x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // width, width, -1)
 
 
 def stochastic(*, draws: bool) -> Job:
@@ -164,19 +173,22 @@ def stochastic(*, draws: bool) -> Job:
         tiles = _tiles(np.where(kept, x + 3, 0))
         return (tiles**2).sum((2, 4)) / tiles.sum((2, 4))
 
-    return Job(call, others, by_differences(formula), takes_nan=False)
+    functions = () if draws else needed_by("mean")
+    return Job(call, others, by_differences(formula), functions=functions, takes_nan=False)
 
 
-def quantized() -> Job:
+def quantized(width: int = 2) -> Job:
     """The mean in steps, plus the mean in floats. The gradient comes through the scale."""
 
     def call(x: Array) -> Array:
         steps, scale = jnp.round(8 * x + 16).astype(jnp.uint8), (wide(x) ** 2).mean()
-        pool = partial(jaxpool.quantized_avg_pool, steps, (2, 2), 2, "SAME", zero_point=3)
+        window = 2, width
+        pool = partial(jaxpool.quantized_avg_pool, steps, window, window, "SAME", zero_point=3)
         return (wide(pool(scale=0.5)) + pool(scale=scale, dtype="float32")).astype(x.dtype)
 
-    def formula(x: Any) -> Any:
-        mean = _tiles(np.round(8 * x + 16) - 3).mean((2, 4))
-        return np.round(mean) + 3 + (x**2).mean() * mean
+    def host(x: Any, cotangent: Any) -> Expected:
+        mean = _tiles(np.round(8 * x + 16) - 3, width).mean((2, 4))
+        gradient = (mean * cotangent).sum() * 2 * x / x.size
+        return np.round(mean) + 3 + (x**2).mean() * mean, None, gradient
 
-    return Job(call, host=by_differences(formula), takes_nan=False)
+    return Job(call, host=host, functions=needed_by("mean"), takes_nan=False)

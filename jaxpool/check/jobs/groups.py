@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 import jaxpool
+from jaxpool.check.arithmetic import needed_by
 from jaxpool.check.jobs.base import Expected, Function, Job, Shape, by_differences
 from jaxpool.check.jobs.inputs import Names, below, noise, per_element, wide
 from jaxpool.check.oracles import sequences
@@ -61,6 +62,11 @@ def _in_modes(function: Function, modes: str) -> Function:
         return partial(function, mode=modes)
     several = partial(function, mode=tuple(modes.split("+")))
     return lambda x, **more: jnp.asarray(sum(map(wide, several(x, **more))), x.dtype)
+
+
+def _traits(modes: str, given: Names = ()) -> dict[str, Any]:
+    """The fields of a `Job` that follow from its modes."""
+    return {"functions": needed_by(modes, given), "has_winners": modes in _EXTREMES}
 
 
 def _elements(given: Names, shape: Shape, elements: Shape) -> dict[str, Array]:
@@ -156,7 +162,7 @@ def segments(
 
     peers: dict[str, Function] = {"PyG": in_pyg}
     peers |= {} if "scores" in given else {"PyTorch": in_torch}
-    return Job(call, others, host, plain, peers, has_winners=modes in _EXTREMES)
+    return Job(call, others, host, plain, peers, **_traits(modes, given))
 
 
 def ragged(modes: str, count: Count, *, given: Names = (), reads: int = 1) -> Job:
@@ -189,8 +195,9 @@ def ragged(modes: str, count: Count, *, given: Names = (), reads: int = 1) -> Jo
 
     call = _in_modes(jaxpool.ragged_pool, modes)
     if "+" in modes:
-        return Job(call, others, host, plain, yardsticks={"mean alone": jaxpool.ragged_pool})
-    return Job(call, others, host, plain, {"PyTorch": in_torch}, has_winners=modes in _EXTREMES)
+        yardsticks = {"mean alone": jaxpool.ragged_pool}
+        return Job(call, others, host, plain, yardsticks=yardsticks, **_traits(modes, given))
+    return Job(call, others, host, plain, {"PyTorch": in_torch}, **_traits(modes, given))
 
 
 def _lengths(shape: Shape) -> Array:
@@ -223,7 +230,7 @@ def padded(modes: str, *given: str) -> Job:
         return mean.astype(x.dtype)
 
     call = partial(_in_modes(jaxpool.sequence_pool, modes), axis=1)
-    return Job(call, others, host, plain, has_winners=modes in _EXTREMES)
+    return Job(call, others, host, plain, **_traits(modes, given))
 
 
 def spans(mode: str, count: int) -> Job:
@@ -244,7 +251,7 @@ def spans(mode: str, count: int) -> Job:
         return (inside.astype(x.dtype) @ x / jnp.maximum(sizes, 1)).astype(x.dtype)
 
     call = partial(jaxpool.span_pool, mode=mode)
-    return Job(call, others, host, plain, has_winners=mode in _EXTREMES)
+    return Job(call, others, host, plain, **_traits(mode))
 
 
 def softmax(count: Count) -> Job:
@@ -263,6 +270,7 @@ def softmax(count: Count) -> Job:
         by_differences(formula),
         lambda x, segment_ids: _softmax(x, segment_ids, count(x.shape)).astype(x.dtype),
         {"PyG": in_pyg},
+        functions=needed_by("softmax"),
     )
 
 
@@ -274,7 +282,8 @@ def attention() -> Job:
         terms = np.exp(x @ query / len(query) ** 0.5)[..., None]
         return (terms * x).sum(-2) / terms.sum(-2)
 
-    return Job(jaxpool.attention_pool, others, by_differences(formula))
+    host = by_differences(formula, apart=(0, 1))
+    return Job(jaxpool.attention_pool, others, host, functions=needed_by("softmax"))
 
 
 def repacked(x: Array, lengths: Array) -> Array:

@@ -48,7 +48,7 @@ def cases() -> Iterator[Case]:
         "sharded_pool": replace(pooled, call=partial(jaxpool.sharded_pool, spec=spec, **split)),
         "sharded_global_pool": Job(global_max, host=family.whole_axes("max").host),
         "sharded_max_unpool": replace(family.unpool(2), call=unpool),
-        "sharded_conv": Job(convolve, host=by_differences(convolved), takes_nan=False),
+        "sharded_conv": Job(convolve, host=by_differences(convolved, apart=(0,)), takes_nan=False),
         "sharded_upsample": Job(upsample, host=by_differences(lambda x: x.repeat(2, 1))),
         "pool_block": replace(pooled, call=in_blocks, has_winners=False),
         "halo_exchange": Job(from_above, host=by_differences(lambda x: np.roll(x, 1, 1))),

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 import jaxpool
+from jaxpool.check.arithmetic import needed_by
 from jaxpool.check.jobs.base import Expected, Function, Job, Shape
 from jaxpool.check.jobs.inputs import Names, below, per_element, wide
 from jaxpool.check.oracles import filters
@@ -163,6 +164,7 @@ def windows(
         ways.host,
         plain,
         {name: peer for name, (peer, applies) in peers.items() if is_common and applies},
+        functions=needed_by(mode),
         has_winners=mode in ("max", "min"),
         spec=ways,
     )
@@ -182,4 +184,9 @@ def causal_mean() -> Job:
 
     options: dict[str, Any] = {"count_include_pad": False}
     call = partial(windows("mean", (3,), 2, **options).call, padding="CAUSAL")
-    return Job(call, lambda shape: {"lengths": below(shape[1] + 1, shape[:1], 4)}, host)
+    return Job(
+        call,
+        lambda shape: {"lengths": below(shape[1] + 1, shape[:1], 4)},
+        host,
+        functions=needed_by("mean"),
+    )

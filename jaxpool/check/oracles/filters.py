@@ -25,31 +25,35 @@ def _taps_along(
 def _statistic(
     mode: str, x: Any, w: Any, counted: int, ddof: int, p: float
 ) -> tuple[Any, Any, Any]:
-    """The value, its slope for each element, and the winner."""
-    first = lambda value: np.eye(len(x))[np.argmax((x == value) | np.isnan(x))]  # noqa: E731
+    """The value, its slope for each element, and the winner. `x` is `[elements, channels]`."""
+
+    def first(value: Any) -> Any:
+        return np.arange(len(x))[:, None] == np.argmax((x == value) | np.isnan(x), 0)
+
+    nobody = np.zeros(x.shape[1], int)
     match mode:
         case "max" | "min":
-            value = getattr(np, mode)(x)
-            return value, first(value), first(value).argmax()
+            value = getattr(np, mode)(x, 0)
+            return value, first(value), first(value).argmax(0)
         case "median":
-            low, high = np.sort(x)[[(len(x) - 1) // 2, len(x) // 2]]
-            return np.median(x), (first(low) + first(high)) / 2, 0
+            low, high = np.sort(x, 0)[[(len(x) - 1) // 2, len(x) // 2]]
+            return np.median(x, 0), first(low) / 2 + first(high) / 2, nobody
         case "sum" | "mean":
             divisor = 1 if mode == "sum" else w.sum() + counted
-            return (w * x).sum() / divisor, w / divisor, 0
+            return (w * x).sum(0) / divisor, w / divisor, nobody
         case "lp":
-            value = np.linalg.norm(x, p)
-            return value, np.where(x == 0, 0, np.sign(x) * (np.abs(x) / value) ** (p - 1)), 0
+            value = np.linalg.norm(x, p, axis=0)
+            return value, np.where(x == 0, 0, np.sign(x) * (np.abs(x) / value) ** (p - 1)), nobody
         case "logsumexp":
             value = np.logaddexp.reduce(x + np.log(w))
-            return value, w * np.exp(x - value), 0
+            return value, w * np.exp(x - value), nobody
         case "prod":
-            return x.prod(), [np.delete(x, n).prod() for n in range(len(x))], 0
-    centred = (x - x[0]) - np.average(x - x[0], weights=w)
-    value, slope = (w * centred**2).sum() / (w.sum() - ddof), 2 * w * centred / (w.sum() - ddof)
+            return x.prod(0), [np.delete(x, n, 0).prod(0) for n in range(len(x))], nobody
+    centred = (x - x[0]) - np.average(x - x[0], 0, w[:, 0])
+    value, slope = (w * centred**2).sum(0) / (w.sum() - ddof), 2 * w * centred / (w.sum() - ddof)
     if mode == "var":
-        return value, slope, 0
-    return value**0.5, slope / (2 * value**0.5) if value else 0 * x, 0
+        return value, slope, nobody
+    return value**0.5, np.where(value == 0, 0 * x, slope / (2 * value**0.5)), nobody
 
 
 def pool(
@@ -73,18 +77,24 @@ def pool(
     x, shape = np.asarray(x, np.float64), (len(x), *map(len, lines), x.shape[-1])
     values = np.full(shape, default if empty is None else empty, np.float64)
     indices, gradient = np.full(shape, -1), np.zeros(x.shape)
+    cotangent = np.asarray(cotangent, np.float64)
+    # Channels that have the same elements and weights are pooled in one call.
+    are_alike = (w == w[..., :1]).all() and (present == present[..., :1]).all()
+    together = max(shape[-1], 1) if are_alike else 1
     for at in np.ndindex(*shape[1:-1]):
         product = itertools.product(*(line[o] for line, o in zip(lines, at, strict=True)))
         taps = np.array(list(product))[chosen.ravel()]
         padded = (taps.min(1) == -1).sum() * (count_include_pad and weights is None)
         taps = taps[taps.min(1) >= 0]
-        for n, c in np.ndindex(shape[0], shape[-1]):
-            own = taps[present[n, *taps.T, c]].T
-            if not own.size or (ddof and w[n, *own, c].sum() <= ddof):
+        for n, c in itertools.product(range(len(x)), range(0, shape[-1], together)):
+            own, channels = taps[present[n, *taps.T, c]].T, slice(c, c + together)
+            own_weights = w[n, *own, c][:, None]
+            if not own.size or (ddof and own_weights.sum() <= ddof):
                 continue
             with np.errstate(all="ignore"):
-                found = _statistic(mode, x[n, *own, c], w[n, *own, c], padded, ddof, p)
-            values[n, *at, c], slope, winner = found
-            indices[n, *at, c] = np.ravel_multi_index(own[:, winner], spatial)
-            np.add.at(gradient, (n, *own, c), np.multiply(slope, float(cotangent[n, *at, c])))
+                found = _statistic(mode, x[n][*own, channels], own_weights, padded, ddof, p)
+                shares = np.multiply(found[1], cotangent[n, *at, channels])
+            values[n, *at, channels] = found[0]
+            indices[n, *at, channels] = np.ravel_multi_index(own[:, found[2]], spatial)
+            np.add.at(gradient[n, ..., channels], tuple(own), shares)
     return values, indices, gradient
