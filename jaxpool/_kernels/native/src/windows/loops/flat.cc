@@ -33,8 +33,8 @@ bool PoolFlat(const Operands& operands, const FlatStretch& given) {
     target.template WillPut<1>(stretch.to + at + kAheadBytes / sizeof(T));
     const Code borders = Load<I, N>(stretch.borders + at);
     // The lanes at a border have read an element of another row or plane.
-    const auto unless = [&](Border border, const State<A>& state) INLINE_LAMBDA {
-      const auto is_at_border = (borders & I{border}) == I{border};
+    const auto unless = [&](I border, const State<A>& state) INLINE_LAMBDA {
+      const auto is_at_border = (borders & border) == border;
       return State<A>{is_at_border ? Pooling::Identity() : state.value, state.code};
     };
     const auto across = [&](int row) INLINE_LAMBDA {

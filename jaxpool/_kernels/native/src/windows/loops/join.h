@@ -78,7 +78,7 @@ struct Extremes {
       const auto holds =
           ((later.value <= earlier.value) | (earlier.value != earlier.value)) & (earlier.code >= 0);
       return {holds ? earlier.value : later.value, holds ? earlier.code : later.code};
-    } else if constexpr (kCareful) {
+    } else if constexpr (kCareful && kMayBeNaN) {
       return {later.value != later.value ? later.value : Larger(later.value, earlier.value)};
     } else if constexpr (kWinners) {
       return {Larger(later.value, earlier.value),
