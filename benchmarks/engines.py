@@ -1,9 +1,11 @@
-"""Times the nine layers on a CPU, and their forward pass beside OpenVINO and onnxruntime."""
+"""Times the nine layers beside their floor, and forward beside OpenVINO and onnxruntime."""
 
 import argparse
 import dataclasses
 import importlib
 import os
+import platform
+import re
 import statistics
 import tempfile
 import time
@@ -12,10 +14,13 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import jax
 import numpy as np
 
+from benchmarks import floor
 from jaxpool.check import cases, report, speed
-from jaxpool.check.jobs.base import Case
+from jaxpool.check.jobs.base import Case, as_pass
+from jaxpool.check.timing import race
 
 
 @dataclasses.dataclass(eq=False)
@@ -103,6 +108,35 @@ def _engines(case: Case, x: Any) -> dict[str, _Engine]:
     return {"OpenVINO": _openvino(planes, spec), "onnxruntime": _onnxruntime(planes, spec)}
 
 
+def _share_of_floor(case: Case, pass_name: str) -> float:
+    """The time of a loop that only moves the same bytes, over jaxpool's."""
+    arguments = jax.jit(case.arguments)()
+
+    def compiled(function: Callable) -> Callable[[], Any]:
+        program = jax.jit(function).lower(*arguments).compile()
+        return lambda: jax.block_until_ready(program(*arguments))
+
+    functions = floor.of(case, pass_name), as_pass(case.job.call, pass_name)
+    least, ours = race([compiled(function) for function in functions]).values()
+    return least / ours
+
+
+def _processor() -> str:
+    facts = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", facts.read_text() if facts.exists() else "")
+    return found[1] if found else platform.machine()
+
+
+def _print_shares_of_floor() -> None:
+    print(f"\nThe floor's time over jaxpool's, forward / with backward, on {_processor()}:")
+    shares = {
+        case.name: [_share_of_floor(case, name) for name in case.passes] for case in cases.layers()
+    }
+    means = [statistics.geometric_mean(one) for one in zip(*shares.values(), strict=True)]
+    for name, (forward, both) in (shares | {"Geometric mean": means}).items():
+        print(f"{name:<28}{forward:>5.0%} / {both:.0%}")
+
+
 def _draw(rows: list[dict[str, Any]], path: Path) -> None:
     """Each library's time with backward, as bars."""
     pyplot = importlib.import_module("matplotlib.pyplot")
@@ -134,6 +168,7 @@ def main() -> None:
     ratios = [min(ms["OpenVINO"], ms["onnxruntime"]) / ms["jaxpool"] for ms in times]
     print(report.timings(rows))
     print(f"\nThe faster engine's time over jaxpool's: {statistics.geometric_mean(ratios):.2f}")
+    _print_shares_of_floor()
     if chart:
         _draw(rows, chart)
 
