@@ -80,22 +80,32 @@ def _comparisons(count: int) -> Iterator[tuple[int, int]]:
                         yield low, low + gap
 
 
+def _at_rank(ordered: Sequence[Array], rank: Array | int) -> Array:
+    """`ordered[rank]`, where each window may have a rank of its own.
+
+    Each bit of the rank halves the candidates. Comparing it with every possible rank would be
+    simpler, but XLA's GPU compiler makes each comparison an operand of the network's kernel. With
+    too many operands it cuts the network into several kernels, and stores every tap between them.
+    """
+    if isinstance(rank, int):
+        return ordered[rank]
+    bit = 1
+    while len(ordered) > 1:
+        is_odd = rank & bit != 0
+        pairs = (ordered[at : at + 2] for at in range(0, len(ordered), 2))
+        ordered = [jnp.where(is_odd, pair[-1], pair[0]) for pair in pairs]
+        bit *= 2
+    return ordered[0]
+
+
 def _by_network(problem: Windows, x: Array, count: Array | int) -> list[Array]:
     numbers = listed.numbers(problem).tolist()
     values = [listed.read(problem, [x], [np.inf], number).values[0] for number in numbers]
     for low, high in _comparisons(len(values)):
         pair = values[low], values[high]
         values[low], values[high] = lax.min(*pair), lax.max(*pair)
-
-    def at(rank: Array | int) -> Array:
-        if isinstance(rank, int):
-            return values[rank]
-        candidates = enumerate(values[1 : len(values) // 2 + 1], 1)
-        return functools.reduce(
-            lambda a, b: jnp.where(rank == b[0], b[1], a), candidates, values[0]
-        )
-
-    return [at((count - 1) // 2), at(count // 2)]
+    lower_half = values[: len(values) // 2 + 1]
+    return [_at_rank(lower_half, (count - 1) // 2), _at_rank(lower_half, count // 2)]
 
 
 def _smallest(parts: Sequence[Array]) -> Array:
@@ -138,23 +148,42 @@ def _first_equal(problem: Windows, x: Array, present: Array, value: Array) -> Ar
     return jnp.where(first == nobody, problem.no_winner, first.astype(problem.winner_dtype))
 
 
+def _upper_middle(problem: Windows, x: Array, count: Array | int, lower: Array) -> Array:
+    """The middle value that follows `lower`: itself, or the least value above it."""
+
+    def is_above(tap: Tap) -> Array:
+        return tap.values[0] > lower
+
+    above = listed.total(problem, [x], [np.inf], lambda tap: is_above(tap).astype(jnp.int32))
+    least = listed.fold(
+        problem, [x], [np.inf], lambda tap: jnp.where(is_above(tap), *tap.values, np.inf), _smallest
+    )
+    return jnp.where(problem.tap_count - above > count // 2, lower, least)
+
+
 def portable(
-    problem: WindowMedians, x: Array, present: Array, count: Array | None = None
+    problem: WindowMedians, x: Array, present: Array, counts: Array | None = None
 ) -> list[Array]:
-    select = _by_network if problem.tap_count <= LARGEST_NETWORK else _by_counting
-
-    def middle(padded: Array) -> list[Array]:
-        found = select(inside, padded, problem.tap_count if count is None else count)
-        return found[: problem.middles]
-
+    is_small = problem.tap_count <= LARGEST_NETWORK
+    count = problem.tap_count if counts is None else counts
     # With the padding written out first, XLA makes one kernel of a network, and not hundreds.
     inside = dataclasses.replace(problem, axes=tuple(map(taps.inside_padding, problem.axes)))
-    padded = jnp.where(present, x, jnp.inf)
+    x = jnp.where(present, x, jnp.inf)
     for axis in problem.axes:
-        padded = taps.padded(padded, axis, np.inf)
-    values = middle(fences.unfolded(padded))
-    chosen = (_first_equal(problem, x, present, value) for value in values)
-    return [mean_of(values), *(chosen if problem.with_winners else ())]
+        x, present = taps.padded(x, axis, np.inf), taps.padded(present, axis, False)
+    x = fences.unfolded(x)
+    values = (_by_network if is_small else _by_counting)(inside, x, count)[: problem.middles]
+    if not problem.with_winners:
+        return [mean_of(values)]
+    if is_small and problem.middles == 2:
+        # XLA's GPU compiler cuts a network with two results, and stores every tap between the parts.
+        lower, x = lax.optimization_barrier((values[0], x))
+        values = [lower, _upper_middle(inside, x, count, lower)]
+    # Each search gets its operands anew. Otherwise they would share, and store, a test of each tap.
+    chosen = [
+        _first_equal(inside, *lax.optimization_barrier((x, present, value))) for value in values
+    ]
+    return [mean_of(values), *chosen]
 
 
 def median(run: Run, problem: WindowMedians, x: Array, present: Array, *count: Array) -> Array:
