@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import jax
 from jax.experimental import topologies
 
 from benchmarks.h100_exceptions import EXCEPTIONS
+from benchmarks.h100_targets import TARGETS, Facts, Target
 from jaxpool.check import cases, command, report
 from jaxpool.check.jobs.base import Case, Function, as_pass
 
@@ -22,7 +24,6 @@ _NO_KERNEL = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast", 
 _INSTRUCTION = re.compile(r"(%\S+) = (.*?) ([a-z][\w-]*)\((.*)")
 # Only the plain way's kernels and memory are read, and LLVM changes neither.
 _HASTILY = {"xla_backend_optimization_level": 0, "xla_dump_to": ""}
-Facts = dict[str, float]
 
 
 def _megabytes(types: str) -> float:
@@ -96,31 +97,37 @@ def main() -> int:
     card = Path(__file__).with_suffix(".txtpb").read_text()
     topology = topologies.get_topology_desc("", "cuda", target_config=card, topology="1x1x1")
     placed = jax.sharding.make_single_device_sharding(*topology.devices)
-    chosen = [case.scaled(SCALE) for case in cases.models() if options.only.search(case.name)]
+    timed = [case.scaled(SCALE) for case in cases.models()]
+    every = [
+        Target(case, case.passes[0 if options.forward else -1], partial(limits, case))
+        for case in timed
+    ]
+    chosen = [target for target in every + TARGETS if options.only.search(target.case.name)]
     if not chosen:
         parser.error("--only matches no case; `jaxpool/check/cases.py` has their names")
     lines, failures = [], []
-    for case in chosen:
+    for case, pass_name, limits_from in chosen:
         abstract = jax.eval_shape(case.arguments)
         arguments = jax.tree.map(lambda array: array.update(sharding=placed), abstract)
-        name = case.passes[0 if options.forward else -1]
-        ours, plain = facts_of(as_pass(case.job.call, name), arguments), {}
+        ours, plain = facts_of(as_pass(case.job.call, pass_name), arguments), {}
         if case.job.plain:
-            plain = facts_of(as_pass(case.job.plain, name), arguments, **_HASTILY)
+            plain = facts_of(as_pass(case.job.plain, pass_name), arguments, **_HASTILY)
             del plain["compare-and-swap"]
-        listed = (facts for start, (facts, _) in EXCEPTIONS.items() if case.name.startswith(start))
-        most, excused = limits(case, plain), next(listed, [])
-        over = [fact for fact in ours if ours[fact] > most[fact]]
+        listed = (own for start, (own, _) in EXCEPTIONS.items() if case.name.startswith(start))
+        most, ceilings = limits_from(plain), next(listed, {})
+        over = [fact for fact in most if ours[fact] > most[fact]]
         failures += [
-            f"- {case.name}: {fact} is {ours[fact]:.4g}, over {most[fact]:.4g}"
+            f"- {case.name}: {fact} is {ours[fact]:.4g}, over {ceiling:.4g}"
             for fact in over
-            if fact not in excused
+            if ours[fact] > (ceiling := ceilings.get(fact, most[fact]))
         ]
         pairs = (" : ".join(f"{n[fact]:.0f}" for n in (ours, plain) if fact in n) for fact in ours)
-        lines.append([case.name, *pairs, ", ".join(over), ", ".join(set(excused) - set(over))])
+        lines.append([case.name, *pairs, ", ".join(over), ", ".join(ceilings.keys() - over)])
     print(f"Facts of programs compiled by jax {jax.__version__}, as jaxpool : the plain way.\n")
     print(report.table(["Case", *ours, "Over its limit", "Excused without need"], lines))
-    print("", *failures or ["Every fact is within its limit, or is a listed exception."], sep="\n")
+    print(
+        "", *failures or ["Every fact is within its limit, or its exception's ceiling."], sep="\n"
+    )
     return int(bool(failures))
 
 
