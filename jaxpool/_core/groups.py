@@ -79,6 +79,10 @@ class Groups(abc.ABC):
     def count(self) -> Array:
         """The size of each group. It broadcasts against the pooled values."""
 
+    def divisors(self) -> Array:
+        """What a mean without weights divides by."""
+        return jnp.maximum(self.count(), 1)
+
     @abc.abstractmethod
     def zeroed(self, x: Array) -> Array:
         """`x` with 0 for absent elements, whose NaN would otherwise reach a gradient."""

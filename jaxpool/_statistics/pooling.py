@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import dtypes
+from jaxpool._core import division, dtypes
 from jaxpool._core.compiling import Constant, Scalar
 from jaxpool._core.groups import Groups, Reduction, Settings, only_where
 from jaxpool._core.types import Pooled
@@ -50,6 +50,9 @@ class Pooler:
             values, index = self.groups.select(method, self.x)
         else:
             values = self.counted.reduce(method, self.x)
+        is_rounded = dtypes.is_inexact(values.dtype) and not dtypes.is_inexact(dtype)
+        if is_rounded and method is Reduction.MEAN and self.counted is self.groups:
+            values = self._nearest_mean(dtypes.working(values.dtype))
         values = self.finish(mode, values, dtype, empty)
         if index is None:
             return values
@@ -73,6 +76,11 @@ class Pooler:
         elif counted.may_be_empty() and not (is_own and empty is None):
             values = filled(counted.count() != 0, values)
         return values if self.settings.min_count == 1 else filled(self._has_enough(), values)
+
+    def _nearest_mean(self, wide: np.dtype) -> Array:
+        """The mean as a whole number. A device's own quotient may lie on either side of a half."""
+        totals = self.groups.sum(self.x.astype(wide))
+        return division.to_nearest(totals, self.groups.divisors().astype(wide))
 
     def _has_enough(self) -> Array:
         return self.groups.count() >= self.settings.min_count

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import arithmetic
-from support.conformance import assert_same
+from support.conformance import assert_close, assert_same
 
 import jaxpool
 from jaxpool._core import division
@@ -83,6 +83,24 @@ class TestWithTheWorstArithmetic:
         )
         assert_same(pooled.ravel(), [round(Fraction(gain * int(row.sum()), 300)) for row in x])
 
+    def test_a_mean_with_an_integer_dtype_rounds_halves_to_even(self):
+        """Row `n` has the mean `n + 1/2`."""
+        x = np.int32(np.arange(64)[:, None] + np.arange(14) % 2)
+        ids, expected = np.arange(64).repeat(14), np.round(x.mean(1))
+        found = [
+            jaxpool.segment_pool(x.ravel(), ids, 64, "mean", dtype="int32"),
+            jaxpool.sequence_pool(x[..., None], mode="mean", dtype="int32"),
+            jaxpool.avg_pool(np.float32(x), 14, axes=1, dtype="int32"),
+            jaxpool.global_pool(np.float32(x), "mean", axes=1, dtype="int32"),
+        ]
+        for pooled in found:
+            assert_same(pooled.ravel(), expected)
+
+    def test_a_product_of_whole_numbers_is_exact(self):
+        x = np.float32(np.random.default_rng(0).integers(1, 8, (32, 8)))
+        pooled = jaxpool.segment_pool(x.ravel(), np.arange(32).repeat(8), 32, "prod")
+        assert_same(pooled, x.prod(1))
+
     def test_an_exact_division_is_ieees(self):
         random, smallest = np.random.default_rng(0), np.finfo(np.float32).tiny
         any_size = random.integers(2**23, 255 * 2**23, (2, 10**5), np.int32).view(np.float32)
@@ -119,3 +137,40 @@ def test_a_box_of_subnormal_width_has_no_samples():
     arguments = np.ones((1, 2, 2, 1), np.float32), np.float32([[0, 0, 1e-40, 1], [0, 0, 1, 1]])
     assert_same(pool(*arguments).ravel(), [0, 1])
     assert_same(arithmetic.keeping_subnormals(pool, *arguments)[0].ravel(), [0, 1])
+
+
+def _by_segments(x, weights, mode):
+    return jaxpool.segment_pool(x, np.int32([0, 0, 0, 1, 1, 1]), 2, mode, weights=weights)
+
+
+def _by_windows(x, weights, mode):
+    return jaxpool.window_pool(x, mode, (3,), 3, axes=0, weights=weights)
+
+
+def _by_sequences(x, weights, mode):
+    weights = None if weights is None else weights.reshape(2, 3)
+    return jaxpool.sequence_pool(x.reshape(2, 3, 1), mode=mode, weights=weights)
+
+
+each_grouping = pytest.mark.parametrize("pool", [_by_segments, _by_windows, _by_sequences])
+
+
+@each_grouping
+def test_subnormal_weights_have_the_gradient_that_a_cpu_gives(pool):
+    """A CPU takes them for 0, so their group is empty."""
+    x, weights = np.arange(6, dtype=np.float32), np.float32([np.exp(-95)] * 3 + [1, 1, 2])
+    gradient = jax.grad(lambda x, weights: pool(x, weights, "mean").sum(), (0, 1))
+    of_x, of_weights = arithmetic.keeping_subnormals(gradient, x, weights)
+    assert_close(of_x, [0, 0, 0, 0.25, 0.25, 0.5])
+    assert_close(of_weights, [0, 0, 0, *(x[3:] - 4.25) / 4])
+
+
+@each_grouping
+def test_the_gradient_of_a_std_near_the_largest_float(pool):
+    x = np.float32([3e38, -3e38, 2e38, 3e38, 2.5e38, 1e38])
+    groups = np.float64(x).reshape(2, 3)
+    expected = (groups - groups.mean(1, keepdims=True)) / (3 * groups.std(1, keepdims=True))
+    gradient = jax.grad(lambda x: pool(x, None, "std").sum())
+    assert_close(*arithmetic.keeping_subnormals(gradient, x), expected.ravel())
+    with arithmetic.at_its_worst("gpu"):
+        np.testing.assert_allclose(jax.jit(gradient)(x), expected.ravel(), atol=1e-4)
