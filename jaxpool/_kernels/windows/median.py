@@ -176,7 +176,7 @@ def portable(
     if not problem.with_winners:
         return [mean_of(values)]
     if is_small and problem.middles == 2:
-        # XLA's GPU compiler cuts a network with two results, and stores every tap between the parts.
+        # On a GPU, XLA cuts a network with two results, and stores every tap between the parts.
         lower, x = lax.optimization_barrier((values[0], x))
         values = [lower, _upper_middle(inside, x, count, lower)]
     # Each search gets its operands anew. Otherwise they would share, and store, a test of each tap.
