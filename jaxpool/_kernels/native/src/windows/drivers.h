@@ -124,9 +124,12 @@ class Readable {
     const Range inside{std::max<int64_t>(read.begin, 0), std::min(read.end, size)};
     data_ = static_cast<const uint8_t*>(array) + inside.begin * element_bytes;
     if (inside.size() == read.size()) return;
-    copy_.reset(new uint8_t[read.size() * element_bytes]());
-    std::memcpy(copy_.get() + (inside.begin - read.begin) * element_bytes, data_,
-                inside.size() * element_bytes);
+    const int64_t all = read.size() * element_bytes, copied = inside.size() * element_bytes;
+    const int64_t before = (inside.begin - read.begin) * element_bytes;
+    copy_.reset(new uint8_t[all]);
+    std::memset(copy_.get(), 0, before);
+    std::memcpy(copy_.get() + before, data_, copied);
+    std::memset(copy_.get() + before + copied, 0, all - before - copied);
     data_ = copy_.get();
   }
 

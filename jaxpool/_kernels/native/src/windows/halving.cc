@@ -13,7 +13,7 @@ namespace jaxpool {
 namespace {
 
 // The work for each row is not repaid by fewer results than this.
-constexpr int64_t kFewestHalvedColumns = 6;
+constexpr int64_t kFewestHalvedColumns = 8;
 // A task takes whole rows, so a longer one would not be shared among threads.
 constexpr int64_t kLongestHalvedRow = 4096;
 constexpr int64_t kHalvedTask = 32 << 10;  // elements of the input

@@ -120,19 +120,23 @@ bool GatherHalved(const Operands& operands, const HalvedRows& given) {
   T* const target = static_cast<T*>(operands.target);
   const float weight = 1 / rows.divisor;
   const Unsigned last_window = (Unsigned)SplatCode<float>(width.out - 1);
+  const Code line_code = SplatCode<float>(height.stride << height.shift);
   // For each tap, how far its window lies from the lane's own.
   const int32_t low = static_cast<int32_t>(width.low), lags[] = {low, 0, low - 1};
 
   int64_t row = rows.first, plane = rows.plane;
   for (int64_t to = rows.to, end = to + rows.count * width.size; to < end; to += width.size) {
     const Range lines = LinesOver(height, row);
+    const int64_t top = plane + lines.begin * width.out;
+    // What the height adds to a winner that names this row, in the first row of windows over it.
+    const Code top_code =
+        SplatCode<float>((row + height.low - lines.begin * height.stride) * (1 << height.shift));
     Code windows = LaneNumbers(kEachLane);
     for (int64_t column = 0; 2 * column < width.size; column += N, windows += N) {
       Value sums[kSide] = {};
-      for (int64_t line = lines.begin; line < lines.end; ++line) {
-        const int64_t at = plane + line * width.out + column;
-        const Code code =
-            SplatCode<float>((row + height.low - line * height.stride) << height.shift);
+      Code code = top_code;
+      int64_t at = top + column;
+      for (int64_t left = lines.size(); left > 0; --left, at += width.out, code -= line_code) {
         PrefetchLine(cotangents, at + kAheadBytes / sizeof(T));
         UNROLL for (int tap = 0; tap < kSide; ++tap) {
           Value share = Load<float, N>(cotangents + (at + lags[tap]));
