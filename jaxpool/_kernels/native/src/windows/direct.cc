@@ -23,6 +23,7 @@ struct Form {
       }
     }
     steps.from_pixel = w.width.stride * w.channels;
+    steps.stride = w.width.stride;
     steps.to_pixel = w.channels;
     steps.to_row = w.width.out * w.channels;
   }
@@ -51,8 +52,9 @@ class DirectPlan {
         width_(CountsAlong(w.width, operands, w)),
         padded_pixels_(MostPaddedPixels(w, alone_.steps.from_pixel)),
         identities_(IdentityRow(operands, PaddedSpanLength(w))),
-        no_mask_(MaskOfElements(operands) ? PaddedSpanLength(w) : 0) {
-    if (MaskOfElements(operands)) std::memset(no_mask_.data(), 0, PaddedSpanLength(w));
+        no_mask_(operands.mask.data ? PaddedSpanLength(w) : 0) {
+    if (operands.mask.data) std::memset(no_mask_.data(), 0, PaddedSpanLength(w));
+    alone_.steps.identities = band_.steps.identities = identities_.data();
   }
 
   int64_t tasks() const { return tasks_.count(); }
@@ -131,10 +133,10 @@ class DirectPlan {
       const uint32_t present = SetTaps(span, row, column, channels.begin);
       int64_t pixels = is_inner ? std::min(inner.end, columns.end) - column : 1;
       if (row.has_padding) pixels = std::min(pixels, padded_pixels_);
-      if (MaskOfPixels(operands_) && is_inner) pixels = PixelsMaskedAlike(row, column, pixels);
 
       // With a stride of 1 the pixels follow one another, and are one stretch.
-      const bool is_one_stretch = form.steps.from_pixel == channels.size();
+      const bool is_one_stretch =
+          form.steps.from_pixel == channels.size() && !MaskOfPixels(operands_);
       const int64_t leading_tap = column * w_.width.stride - w_.width.low + w_.width.window - 1;
       static_cast<Stretches&>(span) = lookahead_.For(
           is_one_stretch ? 1 : pixels, channels.size() * (is_one_stretch ? pixels : 1),
@@ -145,66 +147,35 @@ class DirectPlan {
           span.divisors[result] = row.divisors[result] * width_.Divisor(column);
         }
       }
-      if (operands_.winner) SetFirstCodes(span, form, present);
+      for (int result = 0; operands_.winner && result < form.results; ++result) {
+        span.first_codes[result] = FirstCode(form.steps, present, result, form.results > 1);
+      }
 
       column += pixels;
       if (++queue.count == kSpansAtOnce) Flush(queue);
     }
   }
 
-  // Returns a bit for each tap that is present.
+  // Returns a bit for each tap that is no padding.
   uint32_t SetTaps(Span& span, const Row& row, int64_t column, int64_t channel) const {
     const int64_t start = column * w_.width.stride - w_.width.low;
     const int64_t side = w_.width.window, size = w_.width.size, channels = w_.channels;
-    const uint8_t* const of_pixels = MaskOfPixels(operands_);
-    const uint8_t* const of_elements = MaskOfElements(operands_);
-    const uintptr_t source = reinterpret_cast<uintptr_t>(operands_.source) + channel * bytes_;
-    const uintptr_t identities = reinterpret_cast<uintptr_t>(identities_.data());
-    const int64_t pixel_bytes = channels * bytes_;
+    const char* const source = static_cast<const char*>(operands_.source);
+    const uint8_t* const mask = static_cast<const uint8_t*>(operands_.mask.data);
+    const uint8_t* const no_mask = reinterpret_cast<const uint8_t*>(no_mask_.data());
+    const bool is_of_pixels = MaskOfPixels(operands_);
     uint32_t present = 0;
     for (int line = 0, tap = 0; line < row.count; ++line) {
       const int64_t first_pixel = row.first_pixels[line];
       for (int64_t x = start; x < start + side; ++x, ++tap) {
-        const int64_t pixel = first_pixel + x;
+        const int64_t pixel = first_pixel + x, element = pixel * channels + channel;
         const bool is_inside = first_pixel >= 0 && x >= 0 && x < size;
-        // A mask may be random, so it must not be branched on.
-        const uintptr_t is_present = is_inside && of_pixels ? of_pixels[pixel] != 0 : is_inside;
-        const uintptr_t distance = source + pixel * pixel_bytes - identities;
-        span.taps[tap] = reinterpret_cast<const void*>(identities + (distance & -is_present));
-        present |= is_present << tap;
-        if (of_elements) {
-          span.masks[tap] = is_inside ? of_elements + pixel * channels + channel
-                                      : reinterpret_cast<const uint8_t*>(no_mask_.data());
-        }
+        span.taps[tap] = is_inside ? source + element * bytes_ : identities_.data();
+        if (mask) span.masks[tap] = is_inside ? mask + (is_of_pixels ? pixel : element) : no_mask;
+        present |= uint32_t{is_inside} << tap;
       }
     }
     return present;
-  }
-
-  // How many windows from `column` on, up to `most`, can be one span. They can as long as each row
-  // of taps stays all present or all masked.
-  int64_t PixelsMaskedAlike(const Row& row, int64_t column, int64_t most) const {
-    const Axis& width = w_.width;
-    for (int line = 0; line < row.count; ++line) {
-      if (row.first_pixels[line] < 0) continue;
-      const uint8_t* const mask =
-          MaskOfPixels(operands_) + row.first_pixels[line] + column * width.stride - width.low;
-      if (!mask[0]) most = std::min(most, padded_pixels_);
-      const int64_t reach = (most - 1) * width.stride + width.window;
-      int64_t alike = 1;
-      while (alike < reach && mask[alike] == mask[0]) ++alike;
-      if (alike < width.window + width.stride) return 1;
-      most = FloorDiv(alike - width.window, width.stride) + 1;
-    }
-    return most;
-  }
-
-  void SetFirstCodes(Span& span, const Form& form, uint32_t present) const {
-    const uint32_t window = (1u << alone_.steps.taps) - 1;
-    for (int result = 0; result < form.results; ++result) {
-      const uint32_t own = present >> result * kBandSide & window;
-      span.first_codes[result] = own ? form.steps.codes[__builtin_ctz(own)] : -1;
-    }
   }
 
   void Flush(Queue& queue) const {
@@ -222,7 +193,7 @@ class DirectPlan {
   const int64_t bytes_;
   const int band_rows_;
   const int64_t bands_;
-  const Form alone_, band_;
+  Form alone_, band_;
   const DirectTasks tasks_;
   const Lookahead lookahead_;
   const AxisTaps depth_, height_, width_;

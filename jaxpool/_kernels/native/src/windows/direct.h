@@ -2,8 +2,8 @@
 // loops (loops/direct.cc).
 //
 // A plan cuts a row into spans, within which nothing changes but the address. It settles all the
-// borders and masks, so a loop only runs down a few pointers. A tap that is absent, because it is
-// padding or a masked pixel, points at a constant row that changes no result.
+// borders, so a loop only runs down a few pointers. A tap that is absent, because it is padding or
+// a masked pixel, points at a constant row that changes no result.
 #pragma once
 
 #include "../widths.h"
@@ -27,9 +27,9 @@ struct Stretches {
 
 struct Span : Stretches {
   const void* taps[kMostDirectTaps];      // in row-major order
-  const uint8_t* masks[kMostDirectTaps];  // only if each element has its own
+  const uint8_t* masks[kMostDirectTaps];  // if there is a mask: of each element, or of each pixel
   int64_t to;
-  // For each row of results: the code of the first tap that is present, or -1; a mean's divisor.
+  // For each row of results: the code of the first tap that is no padding, or -1; a mean's divisor.
   int32_t first_codes[kBandSide];
   double divisors[kBandSide];
 };
@@ -39,6 +39,8 @@ struct SpanSteps {
   int taps;
   int32_t codes[kMostDirectTaps];  // the winner that names each tap
   int64_t from_pixel, to_pixel, to_row;
+  int64_t stride;          // between windows, in a mask of pixels
+  const void* identities;  // what a masked pixel is read from
 };
 
 // A gradient is made cell by cell. A cell is the elements within one stride along each axis, and it
@@ -58,6 +60,14 @@ struct CellSteps {
   int32_t codes[kMostCellWindows][kMostDirectTaps];
   int64_t from_pixel, to_pixel;
 };
+
+// The code of the first tap that is present in one row of results, or -1. `present` has a bit for
+// each of the span's taps.
+inline int32_t FirstCode(const SpanSteps& steps, uint32_t present, int row, bool is_band) {
+  constexpr uint32_t kOneWindow = (1u << kBandSide * kBandSide) - 1;
+  const uint32_t own = is_band ? present >> row * kBandSide & kOneWindow : present;
+  return own ? steps.codes[__builtin_ctz(own)] : -1;
+}
 
 // Returns false if it may have met a NaN, and so a careful loop must make these spans again.
 using SpanLoop = bool (*)(const Operands&, const SpanSteps&, const Span*, int count);

@@ -18,14 +18,23 @@ constexpr bool IsPrefetched(int taps, int tap) {
   return true;
 }
 
-// kTaps is 0 for any number. With kMasked, each element may have a mask of its own.
-template <class Pooling, int kTaps, bool kCareful, bool kMasked>
+// What a mask has an entry for. A loop for kAny finds that out as it runs.
+enum class Masked { kNothing, kElements, kPixels, kAny };
+
+inline Masked MaskedIn(const Operands& operands) {
+  if (!operands.mask.data) return Masked::kNothing;
+  return HasMaskOfElements(operands) ? Masked::kElements : Masked::kPixels;
+}
+
+// kTaps is 0 for any number.
+template <class Pooling, int kTaps, bool kCareful, Masked kMasked>
 bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spans, int count) {
   using T = typename Pooling::Element;
   using A = typename Pooling::Lane;
   using Code = typename Pooling::Code;
   constexpr int N = Pooling::N, kRoom = kTaps ? kTaps : kMostDirectTaps;
   constexpr bool kIsBand = kTaps == kBandTaps;
+  constexpr bool kMaySkipPixels = kMasked == Masked::kPixels || kMasked == Masked::kAny;
   constexpr int kResults = kIsBand ? kBandSide : 1;
 
   // These are copies, since the compiler must assume that a store changes what a reference holds.
@@ -34,7 +43,10 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
   if (target.HasWideWinners()) __builtin_unreachable();
   const int64_t from_pixel = steps.from_pixel, to_pixel = steps.to_pixel, to_row = steps.to_row;
   const int tap_count = steps.taps;
-  const bool has_masks = kMasked && (!kCareful || HasMaskOfElements(operands));
+  const Masked masked = kMasked == Masked::kAny ? MaskedIn(operands) : kMasked;
+  const bool has_masks = masked == Masked::kElements;
+  const int64_t stride = steps.stride;
+  const uintptr_t identities = reinterpret_cast<uintptr_t>(steps.identities);
   const bool divides = operands.mode == Mode::kMean;
   Code codes[kRoom];
   Repeat<kTaps>(tap_count,
@@ -49,7 +61,7 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
     const uint8_t* masks[kRoom];
     Repeat<kTaps>(tap_count, [&](int tap) INLINE_LAMBDA {
       taps[tap] = static_cast<const T*>(span->taps[tap]);
-      if constexpr (kMasked) masks[tap] = has_masks ? span->masks[tap] : nullptr;
+      masks[tap] = masked != Masked::kNothing ? span->masks[tap] : nullptr;
     });
     Code first_codes[kResults];
     DivisorOf<A> divisors[kResults];
@@ -58,8 +70,25 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       if constexpr (!Pooling::kSelects) divisors[row] = span->divisors[row];
     }
 
-    const auto pool_vector = [&](int64_t from, int64_t to, bool prefetches) INLINE_LAMBDA {
-      if (kTaps > 0 && !kCareful && prefetches) {
+    // A mask of pixels is applied to the pointers, once for all of a pixel's channels. It may be
+    // random, so it must not be branched on.
+    const T* pixels[kRoom];
+    const auto find_pixels = [&](int64_t pixel, int64_t from) INLINE_LAMBDA {
+      uint32_t present = 0;
+      Repeat<kTaps>(tap_count, [&](int tap) INLINE_LAMBDA {
+        const bool is_present = masked != Masked::kPixels || masks[tap][pixel * stride];
+        const uintptr_t distance = reinterpret_cast<uintptr_t>(taps[tap] + from) - identities;
+        pixels[tap] = reinterpret_cast<const T*>(identities + (distance & -uintptr_t{is_present}));
+        present |= uint32_t{is_present} << tap;
+      });
+      if (!Pooling::kHasCodes || masked != Masked::kPixels) return;
+      UNROLL for (int row = 0; row < kResults; ++row) {
+        first_codes[row] = SplatCode<A>(FirstCode(steps, present, row, kIsBand));
+      }
+    };
+
+    const auto pool_vector = [&](int64_t from, int64_t to, int64_t at) INLINE_LAMBDA {
+      if (kTaps > 0 && !kCareful && StartsLine<T, N>(at)) {
         const int64_t ahead = from < stretches.turn ? stretches.ahead : stretches.ahead_after_turn;
         UNROLL for (int tap = 0; tap < kTaps; ++tap) {
           if (IsPrefetched(kTaps, tap)) PrefetchLine(taps[tap], from + ahead);
@@ -72,13 +101,12 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       Code first_present = Code{} - 1;
       typename Pooling::Value seen;  // a sum apart from the probe's, which need not wait for it
       const auto read = [&](int tap, bool is_first = false) INLINE_LAMBDA {
-        State<A> state{pooling.Read(taps[tap] + from), codes[tap]};
-        if constexpr (kMasked) {
-          if (has_masks) {
-            const Code absent = Absent<A>(masks[tap] + from);
-            state.value = absent ? Pooling::Identity() : state.value;
-            first_present = LeastCode(first_present, absent | state.code);
-          }
+        const T* const elements = kMaySkipPixels ? pixels[tap] + at : taps[tap] + from;
+        State<A> state{pooling.Read(elements), codes[tap]};
+        if (has_masks) {
+          const Code absent = Absent<A>(masks[tap] + from);
+          state.value = absent ? Pooling::Identity() : state.value;
+          first_present = LeastCode(first_present, absent | state.code);
         }
         if constexpr (Pooling::kMayBeNaN) seen = is_first ? state.value : seen + state.value;
         return state;
@@ -119,9 +147,9 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
 
     for (int64_t pixel = 0, from = 0, to = span->to; pixel < stretches.pixels;
          ++pixel, from += from_pixel, to += to_pixel) {
-      ForVectors<N>(stretches.length, [&](int64_t at) INLINE_LAMBDA {
-        pool_vector(from + at, to + at, StartsLine<T, N>(at));
-      });
+      if constexpr (kMaySkipPixels) find_pixels(pixel, from);
+      ForVectors<N>(stretches.length,
+                    [&](int64_t at) INLINE_LAMBDA { pool_vector(from + at, to + at, at); });
     }
   }
   return probe.IsClear();
@@ -220,27 +248,28 @@ void GatherCells(const Operands& operands, const CellSteps& steps, const CellSpa
 // Every loop that is named from here on is compiled for each type, which is what a build's time
 // goes to.
 
-template <class Pooling, bool kMasked, int... kTaps>
+template <class Pooling, Masked kMasked, int... kTaps>
 constexpr void SetTaps(DirectLoops& loops) {
   ((loops.by_taps[kTaps] = PoolSpans<Pooling, kTaps, false, kMasked>), ...);
 }
 
-template <class Pooling, bool kMasked>
+template <class Pooling, Masked kMasked>
 constexpr DirectLoops kForwardLoops = [] {
   using T = typename Pooling::Element;
   DirectLoops loops{Pooling::N};
+  constexpr bool kIsBare = kMasked == Masked::kNothing, kOfPixels = kMasked == Masked::kPixels;
   if constexpr (Pooling::kSelects) {
-    loops.any_taps = loops.careful = PoolSpans<Pooling, 0, true, true>;
-    if constexpr (kSpecialised) loops.any_taps = PoolSpans<Pooling, 0, false, kMasked>;
+    loops.any_taps = loops.careful = PoolSpans<Pooling, 0, true, Masked::kAny>;
+    if constexpr (kSpecialised && !kIsBare) loops.any_taps = PoolSpans<Pooling, 0, false, kMasked>;
   }
-  if constexpr (kIsUsual<Pooling> || (kSpecialised && !kMasked)) {
+  if constexpr (kIsUsual<Pooling> || (kSpecialised && kIsBare)) {
     SetTaps<Pooling, kMasked, 2, 3, 4, 8, 9>(loops);
   }
-  if constexpr (kIsUsual<Pooling> && !kMasked) SetTaps<Pooling, false, 16, 27>(loops);
-  if constexpr (kSpecialised && !kMasked && sizeof(T) < 8) {
-    loops.band = PoolSpans<Pooling, kBandTaps, false, false>;
-    if constexpr (Pooling::kMayBeNaN)
-      loops.careful_band = PoolSpans<Pooling, kBandTaps, true, false>;
+  if constexpr (kSpecialised && kOfPixels && sizeof(T) == 2) SetTaps<Pooling, kMasked, 4, 9>(loops);
+  if constexpr (kIsUsual<Pooling> && kIsBare) SetTaps<Pooling, kMasked, 16, 27>(loops);
+  if constexpr ((kSpecialised && kIsBare && sizeof(T) < 8) || (kIsUsual<Pooling> && kOfPixels)) {
+    loops.band = PoolSpans<Pooling, kBandTaps, false, kMasked>;
+    loops.careful_band = PoolSpans<Pooling, kBandTaps, Pooling::kMayBeNaN, kMasked>;
   }
   return loops;
 }();
@@ -280,8 +309,11 @@ const DirectLoops& DirectLoopsFor([[maybe_unused]] const Operands& operands) {
   }
   return ForPooling(operands, [&](auto tag) -> const DirectLoops& {
     using Pooling = typename decltype(tag)::type;
-    return HasMaskOfElements(operands) ? kForwardLoops<Pooling, Pooling::kSelects>
-                                       : kForwardLoops<Pooling, false>;
+    if constexpr (Pooling::kSelects) {
+      if (MaskedIn(operands) == Masked::kPixels) return kForwardLoops<Pooling, Masked::kPixels>;
+      if (MaskedIn(operands) == Masked::kElements) return kForwardLoops<Pooling, Masked::kElements>;
+    }
+    return kForwardLoops<Pooling, Masked::kNothing>;
   });
 #endif
 }
