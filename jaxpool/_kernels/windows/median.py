@@ -134,17 +134,41 @@ def _by_counting(problem: Windows, x: Array, count: Array | int) -> list[Array]:
     return [jnp.where(has_nan, jnp.nan, ordering.floats(key, x.dtype)) for key in found]
 
 
+def _first_by_counting_back(problem: Windows, keys: Array, wanted: Array) -> Array:
+    """Counts the taps before the first that equals `wanted`, and looks that tap's winner up.
+
+    Selecting each tap's own winner would give a GPU's kernel too many constants as operands.
+    """
+    numbers = listed.numbers(problem)
+    before = jnp.zeros_like(wanted, jnp.int32)
+    for number in numbers[::-1].tolist():
+        (key,) = listed.read(problem, [keys], [0], number).values
+        before = jnp.where(key == wanted, 0, before + 1)
+    digits = np.unravel_index(numbers, [axis.window for axis in problem.axes])
+    of_taps = winners.pack(problem, [jnp.asarray(digit, jnp.int32) for digit in digits])
+    found = jnp.take(of_taps, before, mode="clip")
+    return jnp.where(before == len(numbers), problem.no_winner, found)
+
+
 def _first_equal(problem: Windows, x: Array, present: Array, value: Array) -> Array:
-    """The winner that names the first element with each window's `value`."""
+    """The winner that names the first element with each window's `value`.
+
+    With integer keys, one comparison covers NaN and absent elements too. Given three tests for
+    each tap, XLA's GPU compiler stores all their results.
+    """
     nobody = np.int32(np.iinfo(np.int32).max)
+    # -0.0 ties with 0.0, and no float has the least key.
+    keys, wanted = (ordering.keys(jnp.where(own == 0, 0, own)) for own in (x, value))
+    absent = jnp.iinfo(keys.dtype).min
+    keys, wanted = lax.optimization_barrier((jnp.where(present, keys, absent), wanted))
+    if problem.tap_count <= LARGEST_NETWORK:
+        return _first_by_counting_back(problem, keys, wanted)
 
     def of_tap(tap: Tap) -> Array:
-        element, is_present = tap.values
         winner = winners.pack(problem, [jnp.asarray(digit, jnp.int32) for digit in tap.digits])
-        equal = (element == value) | (element != element)
-        return jnp.where(equal & is_present, winner.astype(jnp.int32), nobody)
+        return jnp.where(tap.values[0] == wanted, winner.astype(jnp.int32), nobody)
 
-    first = listed.fold(problem, [x, present], [0, False], of_tap, _smallest)
+    first = listed.fold(problem, [keys], [absent], of_tap, _smallest)
     return jnp.where(first == nobody, problem.no_winner, first.astype(problem.winner_dtype))
 
 
@@ -179,11 +203,9 @@ def portable(
         # On a GPU, XLA cuts a network with two results, and stores every tap between the parts.
         lower, x = lax.optimization_barrier((values[0], x))
         values = [lower, _upper_middle(inside, x, count, lower)]
-    # Each search gets its operands anew. Otherwise they would share, and store, a test of each tap.
-    chosen = [
-        _first_equal(inside, *lax.optimization_barrier((x, present, value))) for value in values
-    ]
-    return [mean_of(values), *chosen]
+    # The barrier leaves the network one result, whatever is made of it.
+    values = lax.optimization_barrier(values)
+    return [mean_of(values), *(_first_equal(inside, x, present, value) for value in values)]
 
 
 def median(run: Run, problem: WindowMedians, x: Array, present: Array, *count: Array) -> Array:
