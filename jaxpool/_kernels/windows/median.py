@@ -178,10 +178,11 @@ def _upper_middle(problem: Windows, x: Array, count: Array | int, lower: Array) 
     def is_above(tap: Tap) -> Array:
         return tap.values[0] > lower
 
+    def if_above(tap: Tap) -> Array:
+        return jnp.where(is_above(tap), tap.values[0], np.inf)
+
     above = listed.total(problem, [x], [np.inf], lambda tap: is_above(tap).astype(jnp.int32))
-    least = listed.fold(
-        problem, [x], [np.inf], lambda tap: jnp.where(is_above(tap), *tap.values, np.inf), _smallest
-    )
+    least = listed.fold(problem, [x], [np.inf], if_above, _smallest)
     return jnp.where(problem.tap_count - above > count // 2, lower, least)
 
 
