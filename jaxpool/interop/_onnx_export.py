@@ -96,7 +96,8 @@ def _result(
 def _working_dtype(mode: str, dtype: np.dtype, result: np.dtype) -> np.dtype:
     """What the pooling node runs in."""
     selects = mode in ("max", "min")
-    if result.name not in _FLOATS and not (selects and result.name in ("int8", "uint8")):
+    keeps_bytes = selects and result == dtype and result.name in ("int8", "uint8")
+    if result.name not in _FLOATS and not keeps_bytes:
         raise ValueError(
             f"ONNX has no {mode} pooling that gives {result}. Export it with a float `dtype`: "
             f"{', '.join(_FLOATS)}."

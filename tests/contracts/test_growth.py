@@ -52,7 +52,8 @@ def test_xla_computes_nothing_from_a_constant_mask_while_it_compiles(mode, name)
     program = jax.jit(pool).lower(shaped((1, 96, 80, 2))).compile().as_text()
     constants = re.findall(r"\[([\d,]+)\]\S* constant\(", program)
     sizes = [np.prod([int(n) for n in shape.split(",")]) for shape in constants]
-    assert {size for size in sizes if size > 1000} == {land.size}
+    # Newer versions of JAX pass the mask as an argument, and the program then has no constant.
+    assert {size for size in sizes if size > 1000} <= {land.size}
 
 
 ROWS = 300_000

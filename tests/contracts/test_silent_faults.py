@@ -180,9 +180,9 @@ def test_a_matrix_with_a_mask_of_two_axes_needs_its_axis(name):
 def test_nan_cannot_fill_an_integer_result():
     x = np.int32([5, -2, 7])
     rolling = functools.partial(jp.window_pool, x, axes=0, min_count=2, empty=np.nan)
-    with pytest.raises(ValueError, match="`empty` is NaN.*`dtype=float32`"):
+    with pytest.raises(ValueError, match=r"`empty` is NaN.*`dtype=float32`"):
         rolling("max", 2, 1, "CAUSAL")
-    with pytest.raises(TypeError, match="`empty` is a traced float.*`dtype=float32`"):
+    with pytest.raises(TypeError, match=r"`empty` is a traced float.*`dtype=float32`"):
         jax.jit(lambda empty: jp.ragged_pool(x, [0, 0, 3], "max", empty=empty))(np.nan)
     assert_same(rolling("max", 2, 1, "CAUSAL", dtype="float32"), [np.nan, 5, 7])
     options = {"empty": np.nan, "dtype": "float32"}
@@ -199,7 +199,7 @@ def test_masked_arrays_are_refused():
         jp.ragged_pool(x, [0, 3], rows=masked)
     with pytest.raises(TypeError, match="`lengths` is a NumPy masked array"):
         jp.sequence_pool(jnp.ones((3, 2, 1)), lengths=masked)
-    with pytest.raises(TypeError, match="`inputs`.*getmaskarray"):
+    with pytest.raises(TypeError, match=r"`inputs`.*getmaskarray"):
         jp.max_pool(masked, 2, axes=0)
 
 
@@ -208,7 +208,7 @@ def test_masked_arrays_are_refused():
     [np.int64([1, 3 * 10**9]), np.int64([-(2**31) - 1, 0]), np.uint64([2**32, 0]), [1, 2**32]],
 )
 def test_integers_that_would_wrap_are_refused(wide):
-    with pytest.raises(ValueError, match="`inputs` holds.*jax_enable_x64"):
+    with pytest.raises(ValueError, match=r"`inputs` holds.*jax_enable_x64"):
         jp.max_pool(wide, 2, axes=0)
     with pytest.raises(ValueError, match="`weights` holds"):
         jp.global_pool(jnp.ones(2), axes=0, weights=wide)
