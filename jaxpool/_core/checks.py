@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import SupportsIndex, TypeGuard, cast, get_args
 
@@ -20,10 +21,19 @@ MAX_INDEX = 2**31 - 1
 
 MEAN_ALIASES = {"avg": "mean", "average": "mean"}
 _NEGATIVE_IS_PADDING = ("segment_ids", "rows", "indices", "batch_indices")
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 3, 80, 80
 
 
 def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
     return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
+
+
+def shown(value: object) -> str:
+    """A bad argument for an error message, which an array in the wrong place must not flood."""
+    if isinstance(value, (jax.Array, np.ndarray)) and surely_less(8, value.size):
+        return f"an array of shape {value.shape}"
+    return _SHORT.repr(value)
 
 
 def is_traced(value: object) -> bool:
@@ -58,7 +68,7 @@ def integer(name: str, value: object, low: int = 1, high: int = MAX_EXTENT) -> i
         try:
             value = operator.index(cast(SupportsIndex, None if isinstance(value, bool) else value))
         except TypeError:
-            raise TypeError(f"`{name}` takes integers, got {value!r}. Pass an int.") from None
+            raise TypeError(f"`{name}` takes integers, got {shown(value)}. Pass an int.") from None
     if not low <= value <= high:
         raise ValueError(f"`{name}` must be from {low} to {high}, got {value}.")
     return value
@@ -76,7 +86,7 @@ def one_per_axis(name: str, value: object, rank: int) -> Sequence[object]:
         return (value,) * rank
     if len(value) != rank:
         raise ValueError(
-            f"`{name}` has {len(value)} entries ({value!r}) for {rank} pooled axes. "
+            f"`{name}` has {len(value)} entries ({shown(value)}) for {rank} pooled axes. "
             "Give one value, or one per pooled axis."
         )
     return value
@@ -89,7 +99,7 @@ def integers(name: str, value: object, rank: int) -> Shape:
 def flag(name: str, value: object) -> bool:
     require_static(name, value)
     if not isinstance(value, (bool, np.bool_)):
-        raise TypeError(f"`{name}` must be True or False, got {value!r}.")
+        raise TypeError(f"`{name}` must be True or False, got {shown(value)}.")
     return bool(value)
 
 
@@ -99,7 +109,7 @@ def number(name: str, value: object) -> float:
     if getattr(value, "ndim", None) == 0:
         value = np.asarray(jax.device_get(value)).item()
     if not isinstance(value, numbers.Real):
-        raise TypeError(f"`{name}` must be a real number, got {value!r}.")
+        raise TypeError(f"`{name}` must be a real number, got {shown(value)}.")
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
@@ -140,13 +150,23 @@ def not_negative(name: str, value: object) -> float:
     return value
 
 
+def fraction(name: str, value: object) -> float:
+    if is_sequence(value) and not is_traced(value):
+        raise TypeError(f"`{name}` must be one number, got {shown(value)}. Make a call for each.")
+    value = number(name, value)
+    if not 0 <= value <= 1:
+        advice = f" For the percentile {value}, pass {value / 100}." if 1 < value <= 100 else ""
+        raise ValueError(f"`{name}` must be from 0 to 1, got {value}.{advice}")
+    return float(value)
+
+
 def choice(
     name: str, value: object, known: Collection[str], aliases: Mapping[str, str] = MEAN_ALIASES
 ) -> str:
     """One of `known`, given in any letter case."""
     normal = aliases.get(value.lower(), value.lower()) if isinstance(value, str) else None
     if normal is None or normal not in known:
-        raise ValueError(f"Unknown `{name}` {value!r}. Use one of: {', '.join(known)}.")
+        raise ValueError(f"Unknown `{name}` {shown(value)}. Use one of: {', '.join(known)}.")
     return normal
 
 
@@ -186,6 +206,11 @@ def array(name: str, value: object) -> jax.Array:
     if hasattr(value, "unpad"):
         raise TypeError(
             f"`{name}` is a PaddedArray. Use `sharded_pool` and its kin, or `.unpad()`."
+        )
+    if isinstance(value, Mapping):
+        raise TypeError(
+            f"`{name}` must be one array, got a {type(value).__name__}. To pool each array in it, "
+            f"use `jax.tree.map(lambda x: ..., {name})`."
         )
     fix = f"Pass `{name}.filled(0)`"
     fix += "." if name == "mask" else f", and `mask=~np.ma.getmaskarray({name})`."
@@ -246,7 +271,9 @@ def lengths(value: object, longest: int = MAX_INDEX) -> jax.Array:
 
 def shape(name: str, value: object) -> Shape:
     if not is_sequence(value):
-        raise TypeError(f"`{name}` must be a tuple of sizes, such as `x.shape`, got {value!r}.")
+        raise TypeError(
+            f"`{name}` must be a tuple of sizes, such as `x.shape`, got {shown(value)}."
+        )
     return tuple(size(name, entry, 0, 2**63) for entry in value)
 
 

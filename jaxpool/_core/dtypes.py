@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxpool._core.compiling import Constant, Scalar
+from jaxpool._core.sizes import surely_at_most
 
 
 def is_inexact(dtype: DTypeLike) -> bool:
@@ -77,6 +78,11 @@ def of_mean(dtype: DTypeLike) -> np.dtype:
 def working(dtype: DTypeLike) -> np.dtype:
     """The float type in which a mean, a norm or a softmax of `dtype` is computed."""
     return accumulator(of_mean(dtype))
+
+
+def for_counting(elements: int) -> np.dtype:
+    """What ones are added in. Floats have native kernels, and count exactly up to 2^24."""
+    return jnp.dtype(jnp.float32 if surely_at_most(elements, 2**24) else jnp.int32)
 
 
 def widened(dtype: DTypeLike, result: DTypeLike) -> np.dtype:

@@ -262,7 +262,8 @@ def window_axis(
         raise ValueError(
             f"`padding` {(low, high)} crops all {size} elements of axis {position}. Crop less."
         )
-    if tiling.fixed_padding and surely_less(out, 1):
+    # A causal window ends at each element, so an axis with no element has no window.
+    if tiling.fixed_padding and tiling.padding != "CAUSAL" and surely_less(out, 1):
         dilated = f" (dilated to {tiling.extent})" if tiling.dilation > 1 else ""
         raise ValueError(
             f"`window_shape` {tiling.window}{dilated} is larger than axis {position} of `inputs`, "

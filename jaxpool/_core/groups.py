@@ -1,7 +1,6 @@
 """What a statistic may ask of its elements. Every grouping answers it, on one device or many."""
 
 import abc
-import dataclasses
 import enum
 import functools
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxpool._core import dtypes, jax2onnx, merging
 from jaxpool._core.merging import Frame, Merge, Partial, Sums, Totals
 from jaxpool._core.products import Scaled
+from jaxpool._core.settings import Settings
 
 
 class Reduction(enum.StrEnum):
@@ -56,16 +56,6 @@ def is_kept(x: Array, weights: Array) -> Array:
 
 def guarded(x: Array, weights: Array) -> Array:
     return jnp.where(is_kept(x, weights), x, 0)
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The numbers that the caller gave for the statistics."""
-
-    p: float = 2
-    ddof: float = 0
-    eps: float = 0
-    min_count: int = 1
 
 
 class Groups(abc.ABC):

@@ -10,6 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxpool._core import checks
+from jaxpool._core.settings import DEFAULTS, Settings
+from jaxpool._statistics import options
+from jaxpool._statistics.mode import Over
 
 # The type of a layer's `return_indices`, which tells a type checker what the call returns.
 if TYPE_CHECKING:
@@ -40,6 +43,13 @@ def _hashable(value: object) -> object:
     return value
 
 
+def _is_an_input(value: object) -> bool:
+    """Whether an array is too large for a list of sizes or of paddings."""
+    if not isinstance(value, (np.ndarray, Array)):
+        return False
+    return value.ndim > 2 or value.size > 64 or (value.ndim > 0 and value.dtype.kind in "fVc")
+
+
 @functools.cache
 def _parameters(function: Callable[..., object]) -> frozenset[str]:
     return frozenset(inspect.signature(function).parameters)
@@ -60,7 +70,18 @@ class Layer:
             type(self)._function
         )
         is_first = name not in vars(self)
-        super().__setattr__(name, _hashable(value) if is_argument and is_first else value)
+        if is_argument and is_first:
+            if name != "footprint" and _is_an_input(value):
+                raise TypeError(self._built_with_its_input(name))
+            value = _hashable(value)
+        super().__setattr__(name, value)
+
+    def _built_with_its_input(self, name: str) -> str:
+        layer, function = type(self).__name__, type(self)._function.__name__
+        return (
+            f"`{name}` got an array that looks like the input. {layer} is a layer: build it first "
+            f"and then call it, as in `{layer}(...)(x)`, or use `jaxpool.{function}(x, ...)`."
+        )
 
     def __post_init__(self) -> None:
         for name, value in self._arguments(type(self)._function).items():
@@ -82,6 +103,22 @@ class Layer:
     def _run(self, *arrays: object, **from_call: object) -> Any:
         function = type(self)._function
         return function(*arrays, **self._arguments(function) | from_call)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class AnyModeLayer(Layer):
+    """A layer whose function takes any mode, and so all the numbers of `Settings`."""
+
+    p: float = DEFAULTS.p
+    ddof: float = DEFAULTS.ddof
+    eps: float = DEFAULTS.eps
+    min_count: int = DEFAULTS.min_count
+    q: float | None = DEFAULTS.q
+
+    def _options(self, over: Over, **replaced: Any) -> options.Options:
+        settings = Settings(**self._arguments(Settings))
+        given = self._arguments(options.checked) | replaced
+        return options.checked(over, settings=settings, **given)
 
 
 def check_output_shape(sizes: object, axes: object, most: int = checks.MAX_EXTENT) -> None:

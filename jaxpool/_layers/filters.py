@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, overload
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxpool._core.settings import DEFAULTS
 from jaxpool._core.types import (
     Boundaries,
     CeilMode,
@@ -17,9 +18,8 @@ from jaxpool._core.types import (
     Padding,
     Values,
 )
-from jaxpool._layers.base import Layer, WithIndices
+from jaxpool._layers.base import AnyModeLayer, Layer, WithIndices
 from jaxpool._ops import blur
-from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes
 from jaxpool._window.any_mode import window_pool
@@ -27,7 +27,7 @@ from jaxpool._window.spec import PoolSpec
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class WindowPool(Layer, Generic[WithIndices]):
+class WindowPool(AnyModeLayer, Generic[WithIndices]):
     """The arguments of `jaxpool.window_pool`."""
 
     mode: str | Modes
@@ -45,20 +45,14 @@ class WindowPool(Layer, Generic[WithIndices]):
     count_include_pad: bool | Sequence[bool] = False
     divisor: float | None = None
     dtype: DTypeLike | None = None
-    p: float = 2
-    ddof: float = 0
-    eps: float = 0
-    min_count: int = 1
     implementation: Implementation = None
 
     _function = staticmethod(window_pool)
 
     def _check(self) -> None:
-        chosen = options.checked(Over.WINDOWS, **self._arguments(options.checked) | {"dtype": None})
+        chosen = self._options(Over.WINDOWS, dtype=None)
         # As in `window_pool`, a mean stands for several modes, since it takes all that they do.
-        several: dict[str, Any] = (
-            {"mode": "mean", "p": 2, "ddof": 0, "eps": 0} if chosen.is_tuple else {}
-        )
+        several: dict[str, Any] = {"mode": "mean", **vars(DEFAULTS)} if chosen.is_tuple else {}
         PoolSpec(**self._arguments(PoolSpec) | several)
 
     @overload

@@ -8,15 +8,14 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxpool._core.types import Implementation, Ints, Values
-from jaxpool._layers.base import Layer, WithIndices
+from jaxpool._layers.base import AnyModeLayer, WithIndices
 from jaxpool._ops.global_pool import global_pool
-from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class GlobalPool(Layer, Generic[WithIndices]):
+class GlobalPool(AnyModeLayer, Generic[WithIndices]):
     """The arguments of `jaxpool.global_pool`."""
 
     mode: str | Modes = "mean"
@@ -27,15 +26,11 @@ class GlobalPool(Layer, Generic[WithIndices]):
     dtype: DTypeLike | None = None
     implementation: Implementation = None
     return_indices: WithIndices = False  # type: ignore[assignment]
-    p: float = 2
-    ddof: float = 0
-    eps: float = 0
-    min_count: int = 1
 
     _function = staticmethod(global_pool)
 
     def _check(self) -> None:
-        options.checked(Over.AXES, **self._arguments(options.checked))
+        self._options(Over.AXES)
 
     @overload
     def __call__(

@@ -9,10 +9,9 @@ from jax.typing import DTypeLike
 
 from jaxpool._core import checks
 from jaxpool._core.types import Implementation, IntArray, Values
-from jaxpool._layers.base import Layer, WithIndices
+from jaxpool._layers.base import AnyModeLayer, WithIndices
 from jaxpool._sequence import arguments
 from jaxpool._sequence.functions import ragged_pool, segment_pool, sequence_pool
-from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes
 
@@ -25,20 +24,16 @@ class _PerElement(TypedDict, total=False):
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class _RowLayer(Layer, Generic[WithIndices]):
+class _RowLayer(AnyModeLayer, Generic[WithIndices]):
     """A tuple of modes gives a tuple of results, which a type checker does not see."""
 
-    p: float = 2
-    ddof: float = 0
-    eps: float = 0.0
-    min_count: int = 1
     empty: float | None = None
     return_indices: WithIndices = False  # type: ignore[assignment]
     dtype: DTypeLike | None = None
     implementation: Implementation = None
 
     def _check(self) -> None:
-        options.checked(Over.ROWS, **self._arguments(options.checked))
+        self._options(Over.ROWS)
 
 
 @dataclasses.dataclass(eq=False, repr=False)

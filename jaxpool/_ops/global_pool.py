@@ -1,6 +1,6 @@
 """Pooling of whole axes."""
 
-from typing import Literal, TypedDict, Unpack, overload
+from typing import Literal, Unpack, overload
 
 import jax
 from jax import Array, lax
@@ -9,6 +9,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._core import checks, masks
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import whole_axis
+from jaxpool._core.settings import Settings, SettingsKeywords
 from jaxpool._core.types import Implementation, Ints, Pooled, Results, Shape, Values, WithIndices
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
@@ -35,7 +36,7 @@ def _global(
     return jax.tree.map(lambda result: lax.squeeze(result, squeezed), pooled)
 
 
-class Keywords(TypedDict, total=False):
+class Keywords(SettingsKeywords, total=False):
     """For the overloads of `global_pool` and its sharded form."""
 
     axes: Ints | None
@@ -43,10 +44,6 @@ class Keywords(TypedDict, total=False):
     empty: ArrayLike | None
     dtype: DTypeLike | None
     implementation: Implementation
-    p: float
-    ddof: float
-    eps: float
-    min_count: int
 
 
 class _Keywords(Keywords, total=False):
@@ -87,6 +84,7 @@ def global_pool(
     ddof: float = 0,
     eps: float = 0,
     min_count: int = 1,
+    q: float | None = None,
 ) -> Results:
     """Pools whole axes: `y[n, c] = pool(x[n, ..., c])`.
 
@@ -106,7 +104,7 @@ def global_pool(
         weights: One number for each element, in any shape that `mask` may have. An element of
             weight w counts w times.
         return_indices: For max and min, also each winner's flat position over the pooled axes.
-        p, ddof, eps, min_count: As for `sequence_pool`.
+        p, ddof, eps, min_count, q: As for `sequence_pool`.
 
     Returns:
         `[batch, channels]`.
@@ -116,9 +114,8 @@ def global_pool(
         [[6.0, 7.0]]
     """
     x = checks.array("inputs", inputs)
-    chosen = options.checked(
-        Over.AXES, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
-    )
+    settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
+    chosen = options.checked(Over.AXES, mode, return_indices, dtype, implementation, settings)
     plans = plan_whole_axes(chosen, x.shape, axes)
     present = masks.for_axes(mask, x.shape, plans[0].positions)
     counts = masks.weights_for_axes(weights, x.shape, plans[0].positions)

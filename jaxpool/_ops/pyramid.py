@@ -86,7 +86,7 @@ def pyramid_pool(
 def check_pyramid(levels: object, mode: object, bins: object) -> tuple[str, str]:
     if not checks.is_sequence(levels) or not 0 < len(levels) <= 64:
         raise ValueError(
-            f"`levels` must list 1 to 64 bin counts, such as (1, 2, 4), got {levels!r}."
+            f"`levels` must list 1 to 64 bin counts, such as (1, 2, 4), got {checks.shown(levels)}."
         )
     for level in levels:
         for size in level if checks.is_sequence(level) else [level]:

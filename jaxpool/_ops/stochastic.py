@@ -96,7 +96,9 @@ def check_key(key: Array) -> None:
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
     if not ((typed and shape == ()) or (not typed and dtype == jnp.uint32 and key.ndim == 1)):
-        raise TypeError(f"`key` must be one key from `jax.random.key`, or None, got {key!r}.")
+        raise TypeError(
+            f"`key` must be one key from `jax.random.key`, or None, got {checks.shown(key)}."
+        )
 
 
 @overload

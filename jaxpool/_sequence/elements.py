@@ -1,27 +1,24 @@
 """The arrays that every sequence function takes, with an entry for each element."""
 
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import axiswise, checks, masks
+from jaxpool._core.settings import SettingsKeywords
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._sequence import arguments
 
 
-class Common(TypedDict, total=False):
+class Common(SettingsKeywords, total=False):
     """The keyword arguments, for the functions' overloads."""
 
     rows: IntArray | None
     mask: Values | None
     weights: Values | None
     scores: Values | None
-    p: float
-    ddof: float
-    eps: float
-    min_count: int
     empty: ArrayLike | None
     dtype: DTypeLike | None
     implementation: Implementation

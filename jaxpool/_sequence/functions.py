@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks, dtypes, masks
+from jaxpool._core.settings import Settings
 from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
 from jaxpool._kernels.rows.groups import Grouping
 from jaxpool._sequence import arguments, packed, padded
@@ -53,6 +54,7 @@ def sequence_pool(
     ddof: float = 0,
     eps: float = 0.0,
     min_count: int = 1,
+    q: float | None = None,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
@@ -71,6 +73,8 @@ def sequence_pool(
     | "prod" | `prod(x)` | The product of the others, also at zeros |
     | "lp" | `sum(abs(x)^p)^(1/p)` | `sign(x) * (abs(x) / norm)^(p - 1)`; 0 at 0 |
     | "median" | The middle element, or the mean of the two | 1 or 1/2 for the first such element |
+    | "quantile" | Linear between the ranks around `q * (n - 1)` | Their shares, as for "median" |
+    | "count" | `n`, as int32 | None |
 
     Args:
         inputs: `[..., T, *features]`, with `T` at `axis`.
@@ -95,6 +99,7 @@ def sequence_pool(
         ddof: "var" and "std" divide by `n - ddof`, and give `empty` where that is not positive.
         eps: It is added to the variance, under the root of "std".
         min_count: A sequence with fewer elements gives `empty`. Weights do not change the count.
+        q: Which quantile, as a static number from 0 to 1. The method is NumPy's default.
         empty: The result for a sequence with no element, or (but for "sum") no total weight.
             Default: 1 for "prod", -inf for "logsumexp", and otherwise 0.
         dtype: The result's. Sums are taken in it, if it is the wider.
@@ -119,9 +124,8 @@ def sequence_pool(
     if axis is None:
         padded.require_one_reading(x, given)
     sizes = padded.lengths_of(lengths, x, at, given)
-    chosen = options.checked(
-        Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
-    )
+    settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
+    chosen = options.checked(Over.ROWS, mode, return_indices, dtype, implementation, settings)
     pooled = padded.pool(x, sizes, given, checks.empty(empty), axis=at, chosen=chosen)
     shape, position = padded.elements_shape(x, at, given), at - x.ndim
     return masks.spoiled_if_additive(pooled, mask, shape, [position], keepdims=False)
@@ -161,6 +165,7 @@ def ragged_pool(
     ddof: float = 0,
     eps: float = 0.0,
     min_count: int = 1,
+    q: float | None = None,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
@@ -194,9 +199,8 @@ def ragged_pool(
     given = elements(x.shape[axis], rows, mask, weights, scores)
     arguments.require_rows(bounds, given.shape(x, axis)[axis])
     grouping = Grouping(bounds.array, bounds.array.shape[-1] - 1, by_offsets=True)
-    chosen = options.checked(
-        Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
-    )
+    settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
+    chosen = options.checked(Over.ROWS, mode, return_indices, dtype, implementation, settings)
     pooled = packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
     return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])
 
@@ -248,6 +252,7 @@ def segment_pool(
     ddof: float = 0,
     eps: float = 0.0,
     min_count: int = 1,
+    q: float | None = None,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
@@ -279,9 +284,8 @@ def segment_pool(
     grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
     x, axis = packed.values("values", values, "segment_ids", grouping.array, axis)
     given = elements(x.shape[axis], rows, mask, weights, scores)
-    chosen = options.checked(
-        Over.ROWS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
-    )
+    settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
+    chosen = options.checked(Over.ROWS, mode, return_indices, dtype, implementation, settings)
     pooled = packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
     return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])
 

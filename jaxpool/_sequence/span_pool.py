@@ -12,6 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._core import axiswise, checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.groups import Reduction
+from jaxpool._core.settings import Settings
 from jaxpool._core.sizes import ceil_div, is_symbolic
 from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
 from jaxpool._kernels.rows.groups import SUMS
@@ -117,6 +118,7 @@ def span_pool(
     ddof: float = 0,
     eps: float = 0.0,
     min_count: int = 1,
+    q: float | None = None,
     empty: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     return_indices: bool = False,
@@ -124,8 +126,9 @@ def span_pool(
 ) -> Results:
     """Pools spans, which may overlap: `y[i] = pool(values[starts[i] : ends[i]])`.
 
-    Modes, gradients and the other arguments are those of `ragged_pool`, but there is no "median".
-    Time and memory follow the rows, and `n` times a logarithm, however long the spans are.
+    Modes, gradients and the other arguments are those of `ragged_pool`, but there is no "median"
+    or "quantile". Time and memory follow the rows, and `n` times a logarithm, however long the
+    spans are.
 
     Args:
         values: `[..., rows, *features]`. Rows outside all spans are ignored.
@@ -143,8 +146,7 @@ def span_pool(
     x, axis = packed.values("values", values, "starts", first.array, axis)
     given = elements(x.shape[axis], rows, mask, weights, scores)
     arguments.require_ends(last, given.shape(x, axis)[axis])
-    chosen = options.checked(
-        Over.SPANS, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
-    )
+    settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
+    chosen = options.checked(Over.SPANS, mode, return_indices, dtype, implementation, settings)
     pooled = _pool(x, first.array, last.array, given, checks.empty(empty), axis=axis, chosen=chosen)
     return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])

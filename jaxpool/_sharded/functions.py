@@ -10,6 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._core import checks
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import pooled_shape, resized
+from jaxpool._core.settings import Settings
 from jaxpool._core.types import (
     AnyMesh,
     Implementation,
@@ -172,6 +173,7 @@ def sharded_global_pool(
     ddof: float = 0,
     eps: float = 0,
     min_count: int = 1,
+    q: float | None = None,
 ) -> Results:
     """`global_pool` for an array split across devices: `y[n, c] = pool(x[n, ..., c])`.
 
@@ -185,9 +187,8 @@ def sharded_global_pool(
         2.0
     """
     x = arguments.array("inputs", inputs)
-    chosen = options.checked(
-        Over.AXES, mode, return_indices, dtype, implementation, p, ddof, eps, min_count
-    )
+    settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
+    chosen = options.checked(Over.AXES, mode, return_indices, dtype, implementation, settings)
     plans, (mesh, source) = plan_whole_axes(chosen, x.shape, axes), locate(x, mesh, partition)
     counted = arguments.mask(mask, x.shape, plans[0]), arguments.weights(weights, x.shape, plans[0])
     pool = functools.partial(_pool, mesh=mesh, source=source, indices=chosen.indices)

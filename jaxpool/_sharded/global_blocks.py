@@ -10,8 +10,9 @@ from jax import Array, lax
 
 from jaxpool._core import axiswise, checks, dtypes, ordering, products
 from jaxpool._core.geometry import whole_axis
-from jaxpool._core.groups import Reduction, Settings
+from jaxpool._core.groups import Reduction
 from jaxpool._core.products import Scaled
+from jaxpool._core.settings import Settings
 from jaxpool._core.sharding import vary_over, vary_together
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.windows import winners

@@ -38,6 +38,7 @@ class Mode:
     empty: float = 0  # the default result of a group with no element
     takes_weights: bool = False
     takes_complex: bool = False
+    counts: bool = False  # the result is int32, whatever the elements are
     # What the error advises someone who gives weights to a mode that takes none.
     instead_of_weights: str = "To skip the elements of weight 0, pass `mask=weights != 0`."
 
@@ -49,5 +50,7 @@ class Mode:
     def result_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
         if self.selects:
             return dtype
+        if self.counts:
+            return np.dtype(np.int32)
         sums = self.method is Reduction.SUM and not weighted
         return dtypes.of_sum(dtype) if sums else dtypes.of_mean(dtype)

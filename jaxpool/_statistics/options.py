@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.groups import Settings
+from jaxpool._core.settings import DEFAULTS, OF_SOME_MODES, Settings
 from jaxpool._core.types import Implementation, Pooled, Results
 from jaxpool._statistics import table
 from jaxpool._statistics.mode import Mode, Over
@@ -32,33 +32,35 @@ class Options:
 
 
 def checked(
-    over: Over, mode: object, return_indices: object = False, dtype: DTypeLike | None = None,
-    implementation: object = None, p: object = 2, ddof: object = 0, eps: object = 0,
-    min_count: object = 1,
-) -> Options:  # fmt: skip
+    over: Over,
+    mode: object,
+    return_indices: object = False,
+    dtype: DTypeLike | None = None,
+    implementation: object = None,
+    settings: Settings = DEFAULTS,
+) -> Options:
     names = mode if isinstance(mode, (tuple, list)) else [mode]
     if not names:
         raise ValueError('`mode` is empty. Name at least one, as in ("mean", "std").')
     modes = tuple(table.named(name, over) for name in names)
-    indices = all(check_indices(one, over, return_indices) for one in modes)
     return Options(
-        modes, names is mode, indices, dtypes.requested(dtype),
-        checks.implementation(implementation), settings(modes, p, ddof, eps, min_count),
-    )  # fmt: skip
-
-
-def settings(
-    modes: Sequence[Mode], p: object, ddof: object, eps: object, min_count: object
-) -> Settings:
-    """Refuses a number that none of `modes` would use."""
-    found = Settings(
-        checks.positive("p", p, infinite=True),
-        checks.not_negative("ddof", ddof),
-        checks.not_negative("eps", eps),
-        checks.integer("min_count", min_count, 1, checks.MAX_INDEX),
+        modes=modes,
+        is_tuple=names is mode,
+        indices=all(check_indices(one, over, return_indices) for one in modes),
+        dtype=dtypes.requested(dtype),
+        implementation=checks.implementation(implementation),
+        settings=checked_settings(modes, settings),
     )
-    for name in ("p", "ddof", "eps"):
-        if getattr(found, name) != getattr(Settings, name):
+
+
+def checked_settings(modes: Sequence[Mode], given: Settings) -> Settings:
+    """Refuses a number that none of `modes` would use, and the lack of one that they need."""
+    found = given.checked()
+    for name in OF_SOME_MODES:
+        value, users = getattr(found, name), [m.name for m in modes if name in m.parameters]
+        if value is None and users:
+            raise ValueError(f"{users[0].title()} pooling needs `{name}`. Pass it as a keyword.")
+        if value != getattr(DEFAULTS, name):
             require_owner(name, [m.name for m in table.MODES if name in m.parameters], modes)
     return found
 
@@ -80,7 +82,7 @@ def check_indices(mode: Mode, over: Over, return_indices: object) -> bool:
 
 
 def check_dtypes(mode: Mode, dtype: np.dtype, result: np.dtype) -> None:
-    if not (mode.takes_complex and jnp.issubdtype(result, jnp.complexfloating)):
+    if not mode.counts and not (mode.takes_complex and jnp.issubdtype(result, jnp.complexfloating)):
         dtypes.require_real("inputs", dtype, f"this {mode.name} pooling")
 
 

@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxpool._core import division, dtypes
 from jaxpool._core.compiling import Constant, Scalar
-from jaxpool._core.groups import Groups, Reduction, Settings, only_where
+from jaxpool._core.groups import Groups, Reduction, only_where
+from jaxpool._core.settings import Settings
 from jaxpool._core.types import Pooled
 from jaxpool._statistics.mode import Mode
 from jaxpool._statistics.weighted import weighted

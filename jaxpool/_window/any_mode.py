@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._core import checks
+from jaxpool._core.settings import Settings, SettingsKeywords
 from jaxpool._core.types import (
     Boundaries,
     CeilMode,
@@ -26,15 +27,11 @@ from jaxpool._window import execute
 from jaxpool._window.functions import Windowing, cached_plan
 
 
-class _Keywords(Windowing, total=False):
+class _Keywords(Windowing, SettingsKeywords, total=False):
     weights: Values | None
     footprint: Values | None
     count_include_pad: bool | Sequence[bool]
     divisor: float | None
-    p: float
-    ddof: float
-    eps: float
-    min_count: int
 
 
 @overload
@@ -81,6 +78,7 @@ def window_pool(
     ddof: float = 0,
     eps: float = 0,
     min_count: int = 1,
+    q: float | None = None,
     implementation: Implementation = None,
 ) -> Results:
     """Any statistic of each window's elements.
@@ -91,13 +89,15 @@ def window_pool(
     `avg_pool` and `lp_pool`.
 
     Args:
-        mode: "max", "min", "mean", "sum", "lp", "std", "var", "logsumexp", "prod" or "median".
-            A tuple of modes gives a tuple of results. `sequence_pool` has their formulas.
+        mode: "max", "min", "mean", "sum", "lp", "std", "var", "logsumexp", "prod", "median",
+            "quantile" or "count". A tuple of modes gives a tuple of results. `sequence_pool` has
+            their formulas.
         weights: One number for each element, in any shape that `mask` may have. An element of
             weight w counts w times. For "mean", "sum", "std", "var" and "logsumexp".
         footprint: A static boolean array of the window's shape: which of its taps are read.
         ddof, eps: A variance is `sum((x - mean)^2) / (n - ddof) + eps`, and "std" is its root.
         min_count: A window with fewer elements gives `empty`, as with pandas' `min_periods`.
+        q: Which quantile, as a static number from 0 to 1.
 
     Examples:
         >>> spiky = jnp.array([1.0, 9.0, 2.0, 3.0])
@@ -119,11 +119,10 @@ def window_pool(
         lengths=lengths,
     )  # fmt: skip
     geometry = window_shape, strides, padding
+    settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
     if not isinstance(mode, (tuple, list)):
-        return pool(plan_of(x.shape, mode, *geometry, p=p, ddof=ddof, eps=eps, min_count=min_count))
-    chosen = options.checked(
-        Over.WINDOWS, mode, return_indices, None, None, p, ddof, eps, min_count
-    )
+        return pool(plan_of(x.shape, mode, *geometry, **vars(settings)))
+    chosen = options.checked(Over.WINDOWS, mode, return_indices, settings=settings)
     if divisor is not None:
         options.require_owner("divisor", ["mean"], chosen.modes)
     return chosen.packed(

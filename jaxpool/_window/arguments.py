@@ -33,14 +33,14 @@ def padding(value: object, rank: int) -> str | tuple[tuple[int, int], ...]:
         and not checks.is_sequence(value[0])
     ):
         raise ValueError(
-            f"`padding` {value!r} has 2 entries for 1 pooled axis. "
+            f"`padding` {checks.shown(value)} has 2 entries for 1 pooled axis. "
             f"For a pair, write [{tuple(value)}]."
         )
     pairs = []
     for entry in checks.one_per_axis("padding", value, rank):
         if checks.is_sequence(entry) and len(entry) != 2:
             raise ValueError(
-                f"`padding` takes an int or a (low, high) pair per axis, got {entry!r}."
+                f"`padding` takes an int or a (low, high) pair per axis, got {checks.shown(entry)}."
             )
         sides = entry if checks.is_sequence(entry) else (entry, entry)
         low, high = (checks.integer("padding", side, -checks.MAX_EXTENT) for side in sides)
@@ -54,7 +54,9 @@ def ceil_mode(value: object) -> CeilMode:
     try:
         return checks.flag("ceil_mode", value)
     except TypeError:
-        raise ValueError(f'`ceil_mode` must be False, True or "keep", got {value!r}.') from None
+        raise ValueError(
+            f'`ceil_mode` must be False, True or "keep", got {checks.shown(value)}.'
+        ) from None
 
 
 def dtype(value: DTypeLike | None) -> str | None:
@@ -89,7 +91,7 @@ def boundary(
     implied = IMPLIED_BOUNDARIES.get(named_padding)
     if implied and set(names) - {None, implied}:
         raise ValueError(
-            f"`padding` {named_padding!r} has the `boundary` {implied!r}, not {value!r}. "
+            f"`padding` {named_padding!r} has the `boundary` {implied!r}, not {checks.shown(value)}. "
             'Leave that out, or pad with "SAME" or with numbers.'
         )
     return None if implied else names[0] if len(set(names)) == 1 else names
@@ -106,7 +108,7 @@ def footprint(value: object, window_shape: Shape | None) -> NestedFlags | None:
     flags = checks.concrete(value)
     if flags is None or flags.dtype.kind not in "biuf" or not np.isin(flags, (0, 1)).all():
         raise ValueError(
-            f"`footprint` must hold True and False, or 0 and 1, got {value!r}. "
+            f"`footprint` must hold True and False, or 0 and 1, got {checks.shown(value)}. "
             "For a weighted filter, use a convolution."
         )
     if flags.shape != window_shape:

@@ -12,9 +12,10 @@ from jax import Array, lax
 
 from jaxpool._core import dtypes, jax2onnx, products
 from jaxpool._core.geometry import Axis
-from jaxpool._core.groups import Groups, Reduction, Settings, only_where, with_derivative_where
+from jaxpool._core.groups import Groups, Reduction, only_where, with_derivative_where
 from jaxpool._core.merging import Merge, Partial, Totals
 from jaxpool._core.products import Scaled
+from jaxpool._core.settings import Settings
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step

@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxpool._core import checks, dtypes, geometry
 from jaxpool._core.geometry import Axis, Footprint, Tiling
-from jaxpool._core.groups import Reduction, Settings
+from jaxpool._core.groups import Reduction
+from jaxpool._core.settings import Settings
 from jaxpool._core.sizes import is_symbolic, surely_at_most, surely_less
 from jaxpool._core.types import Boundary, Implementation
 from jaxpool._kernels.windows.problem import Windows

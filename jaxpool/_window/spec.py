@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._core import checks, dtypes, geometry
-from jaxpool._core.groups import Settings
+from jaxpool._core import checks, dtypes, geometry, settings
+from jaxpool._core.settings import Settings
 from jaxpool._core.types import (
     Boundaries,
     Boundary,
@@ -32,7 +32,7 @@ from jaxpool._statistics.mode import Over
 from jaxpool._window import arguments, execute, sequences
 from jaxpool._window.plan import Plan
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def _as_typed(name: str, value: object) -> object:
@@ -47,7 +47,7 @@ def _as_typed(name: str, value: object) -> object:
             value = int(value) if value.lstrip("+-").isdecimal() else float(value)
         except ValueError:
             return value
-    is_count = name not in ("divisor", "p", "empty", "ddof", "eps")
+    is_count = name not in ("divisor", "empty", *settings.OF_SOME_MODES)
     return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
 
 
@@ -86,6 +86,7 @@ class PoolSpec:
     ddof: float
     eps: float
     min_count: int
+    q: float | None
 
     def __init__(
         self,
@@ -108,6 +109,7 @@ class PoolSpec:
         ddof: float = 0,
         eps: float = 0,
         min_count: int = 1,
+        q: float | None = None,
     ) -> None:
         if isinstance(mode, (tuple, list)):
             raise TypeError(
@@ -137,9 +139,10 @@ class PoolSpec:
             for size, spacing in zip(window["window_shape"], window["dilation"], strict=True):
                 checks.integer("(window_shape - 1) * dilation", (size - 1) * spacing, 0)
         empty = None if empty is None else checks.number("empty", empty)
+        numbers = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
         vars(self).update(
             window,
-            **vars(options.settings([found], p, ddof, eps, min_count)),
+            **vars(options.checked_settings([found], numbers)),
             mode=found.name,
             ceil_mode=arguments.ceil_mode(ceil_mode),
             count_include_pad=arguments.include_pad(count_include_pad, rank),
@@ -235,7 +238,7 @@ class PoolSpec:
 
     def _arguments(self) -> dict[str, object]:
         """The keyword arguments that differ from their defaults."""
-        plain = vars(PoolSpec(self.mode, self.window_shape))
+        plain = vars(PoolSpec("mean", self.window_shape)) | {"mode": self.mode}
         return {name: value for name, value in self._fields().items() if value != plain[name]}
 
     def __eq__(self, other: object) -> bool:
@@ -302,7 +305,7 @@ class PoolSpec:
 def require_spec(spec: object) -> PoolSpec:
     if not isinstance(spec, PoolSpec):
         raise TypeError(
-            f'`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), got {spec!r}.'
+            f'`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), got {checks.shown(spec)}.'
         )
     return spec
 
@@ -335,9 +338,9 @@ def resolve(spec: PoolSpec, shape: Shape, has_mask: bool = False) -> Plan:
 
     axes = sorted(map(axis, range(len(positions)), positions), key=lambda axis: axis.position)
     checks.growth("padding", shape, geometry.pooled_shape(shape, axes))
-    settings = Settings(spec.p, spec.ddof, spec.eps, spec.min_count)
+    numbers = Settings(**{name: getattr(spec, name) for name in settings.NAMES})
     mode = table.named(spec.mode, Over.WINDOWS)
-    plan = Plan(mode, tuple(axes), spec.divisor, settings, spec.dtype, spec.implementation)
+    plan = Plan(mode, tuple(axes), spec.divisor, numbers, spec.dtype, spec.implementation)
     if spec.footprint is not None:
         in_order = np.transpose(np.asarray(spec.footprint), np.argsort(positions))
         plan = dataclasses.replace(plan, footprint=tuple(np.flatnonzero(in_order).tolist()))

@@ -13,8 +13,9 @@ from jax.typing import DTypeLike
 
 from jaxpool._core import axiswise, dtypes, scaling, sharding
 from jaxpool._core.geometry import whole_axis
-from jaxpool._core.groups import Groups, Reduction, Settings, only_where, with_derivative_where
+from jaxpool._core.groups import Groups, Reduction, only_where, with_derivative_where
 from jaxpool._core.products import Scaled
+from jaxpool._core.settings import Settings
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.rows import look_ups, membership
@@ -202,8 +203,7 @@ class RowGroups(Groups):
 
     def count(self) -> Array:
         if self.rows is not None or self.mask is not None:
-            # As floats, for which there are native kernels.
-            ones = self.zeroed(jnp.ones((1,) * self.ndim, dtypes.canonical(float)))
+            ones = self.zeroed(jnp.ones((1,) * self.ndim, dtypes.for_counting(self.size)))
             return self._pool(Reduction.SUM, ones, is_incidental=True)
         if self.grouping.by_offsets or self.grouping.groups == 1:
             counts = membership.counts(self.grouping.problem(self.size), self.grouping.array)

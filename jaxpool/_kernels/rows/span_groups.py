@@ -50,7 +50,7 @@ class SpanGroups(Groups):
         is_used = spans.are_named(run, blocks.rows, pieces.grouping.groups)  # type: ignore[arg-type]
         is_used = axiswise.with_trailing_axes(is_used, x.ndim).astype(jnp.float32)
         self.covered = self.stages[0].expand(is_used) != 0
-        self.counted = self.stages[0].count().astype(dtypes.canonical(float))
+        self.counted = self.stages[0].count().astype(dtypes.for_counting(size))
         for stage in layout[1:]:
             # Empty pieces and blocks are left out, lest their 0 win.
             every = RowGroups.of(run, self.counted, *stage)
