@@ -2,7 +2,7 @@
 
 from jaxpool._core import checks
 from jaxpool._core.groups import Reduction
-from jaxpool._statistics import logsumexp, median, norm, product, variance
+from jaxpool._statistics import logsumexp, norm, product, quantile, variance
 from jaxpool._statistics.mode import Mode, Over
 
 _ANY = Over.GROUPINGS | Over.BINS
@@ -21,7 +21,7 @@ MODES = (
     variance.STD,
     variance.VAR,
     product.PROD,
-    median.MEDIAN,
+    quantile.MEDIAN,
 )
 
 

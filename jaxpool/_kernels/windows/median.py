@@ -22,7 +22,7 @@ from jaxpool._kernels.windows import boundaries, listed, taps, winners
 from jaxpool._kernels.windows.listed import Tap
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.summary import WindowSummary
-from jaxpool._statistics.median import middle_keys
+from jaxpool._statistics.quantile import middle_keys
 
 LARGEST_NETWORK = 49
 
