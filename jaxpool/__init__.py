@@ -7,6 +7,7 @@ from jaxpool import interop
 from jaxpool._kernels.native.library import register_native_kernels
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._ops.blur import blur_pool
+from jaxpool._ops.explain import explain
 from jaxpool._ops.fractional import fractional_max_pool
 from jaxpool._ops.gem import gem_pool
 from jaxpool._ops.global_pool import global_pool
@@ -27,6 +28,13 @@ from jaxpool._sequence.converters import (
 )
 from jaxpool._sequence.functions import ragged_pool, segment_pool, segment_softmax, sequence_pool
 from jaxpool._sequence.packing import pack, unpack
+from jaxpool._sequence.segment_ops import (
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_prod,
+    segment_sum,
+)
 from jaxpool._sequence.span_pool import span_pool
 from jaxpool._sharded.blocks import pool_block
 from jaxpool._sharded.convolution import sharded_conv
@@ -37,7 +45,6 @@ from jaxpool._sharded.padded import PaddedArray
 from jaxpool._sharded.plan import HaloPlan, halo_plan
 from jaxpool._sharded.upsampling import sharded_upsample
 from jaxpool._window.any_mode import window_pool
-from jaxpool._window.explain import explain
 from jaxpool._window.functions import avg_pool, lp_pool, max_pool, min_pool, sum_pool
 from jaxpool._window.spec import PoolSpec
 
@@ -92,8 +99,13 @@ __all__ = [
     "roi_pool",
     "segment_ids_to_lengths",
     "segment_ids_to_offsets",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
     "segment_pool",
+    "segment_prod",
     "segment_softmax",
+    "segment_sum",
     "sequence_pool",
     "sharded_conv",
     "sharded_global_pool",

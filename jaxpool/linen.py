@@ -7,6 +7,8 @@ Examples:
     (8, 3)
 """
 
+from __future__ import annotations
+
 from typing import Literal, overload
 
 from jax import Array
@@ -327,7 +329,7 @@ class StochasticPool(layers.StochasticPool[WithIndices], nn.Module):
 
     @overload
     def __call__(
-        self: "StochasticPool[Literal[False]]",
+        self: StochasticPool[Literal[False]],
         inputs: Values,
         deterministic: bool | None = None,
         rng: Array | None = None,
@@ -336,7 +338,7 @@ class StochasticPool(layers.StochasticPool[WithIndices], nn.Module):
     ) -> Array: ...
     @overload
     def __call__(
-        self: "StochasticPool[Literal[True]]",
+        self: StochasticPool[Literal[True]],
         inputs: Values,
         deterministic: bool | None = None,
         rng: Array | None = None,
@@ -379,12 +381,12 @@ class FractionalMaxPool(layers.FractionalMaxPool[WithIndices], nn.Module):
 
     @overload
     def __call__(
-        self: "FractionalMaxPool[Literal[False]]", inputs: Values,
+        self: FractionalMaxPool[Literal[False]], inputs: Values,
         deterministic: bool | None = None, rng: Array | None = None,
     ) -> Array: ...  # fmt: skip
     @overload
     def __call__(
-        self: "FractionalMaxPool[Literal[True]]", inputs: Values,
+        self: FractionalMaxPool[Literal[True]], inputs: Values,
         deterministic: bool | None = None, rng: Array | None = None,
     ) -> tuple[Array, Array]: ...  # fmt: skip
     @overload

@@ -7,6 +7,8 @@ Examples:
     (8, 3)
 """
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import InitVar
 from typing import Any, Literal, overload
@@ -403,7 +405,7 @@ class StochasticPool(_Drawing, layers.StochasticPool[WithIndices], nnx.Module):
 
     @overload
     def __call__(
-        self: "StochasticPool[Literal[False]]",
+        self: StochasticPool[Literal[False]],
         inputs: Values,
         *,
         mask: Values | None = None,
@@ -412,7 +414,7 @@ class StochasticPool(_Drawing, layers.StochasticPool[WithIndices], nnx.Module):
     ) -> Array: ...
     @overload
     def __call__(
-        self: "StochasticPool[Literal[True]]",
+        self: StochasticPool[Literal[True]],
         inputs: Values,
         *,
         mask: Values | None = None,
@@ -455,12 +457,12 @@ class FractionalMaxPool(_Drawing, layers.FractionalMaxPool[WithIndices], nnx.Mod
 
     @overload
     def __call__(
-        self: "FractionalMaxPool[Literal[False]]", inputs: Values,
+        self: FractionalMaxPool[Literal[False]], inputs: Values,
         *, deterministic: bool | None = None, rngs: _Streams | Array | None = None,
     ) -> Array: ...  # fmt: skip
     @overload
     def __call__(
-        self: "FractionalMaxPool[Literal[True]]", inputs: Values,
+        self: FractionalMaxPool[Literal[True]], inputs: Values,
         *, deterministic: bool | None = None, rngs: _Streams | Array | None = None,
     ) -> tuple[Array, Array]: ...  # fmt: skip
     @overload

@@ -170,10 +170,10 @@ def choice(
     return normal
 
 
-def implementation(value: object) -> Implementation:
+def implementation(value: object, name: str = "implementation") -> Implementation:
     if value is None:
         return None
-    return cast(Implementation, choice("implementation", value, get_args(ImplementationName)))
+    return cast(Implementation, choice(name, value, get_args(ImplementationName)))
 
 
 def _refuse_masked_array(name: str, value: object, fix: str) -> None:

@@ -1,6 +1,7 @@
 """Compiles each public computation once, so that an eager call is a single dispatch."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeAlias, TypeVar
@@ -12,6 +13,8 @@ from jaxpool._core import jax2onnx
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+PREFIX = "jaxpool_"  # It marks our calls in a profile, and in the programs that `explain` reads.
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -25,7 +28,12 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
         with jax2onnx.plain_tracing():
             return function(*arrays, **options)
 
-    return jax2onnx.exported_as(plainly)(jax.jit(function, static_argnames=static))
+    @functools.wraps(function)
+    def named(*arrays: Arguments.args, **options: Arguments.kwargs) -> Result:
+        return function(*arrays, **options)
+
+    named.__name__ = PREFIX + function.__name__.lstrip("_")
+    return jax2onnx.exported_as(plainly)(jax.jit(named, static_argnames=static))
 
 
 @jax.tree_util.register_static

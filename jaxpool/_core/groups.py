@@ -138,7 +138,7 @@ class Groups(abc.ABC):
         return self.reduce(Reduction.MEAN, x)
 
     def max(self, x: Array) -> Array:
-        """Anything for an empty group, as for `min`."""
+        """An empty group gives the least value of the dtype, as `min` gives the greatest."""
         return self.reduce(Reduction.MAX, x)
 
     def min(self, x: Array) -> Array:

@@ -21,7 +21,7 @@ from jaxpool._kernels.rows.spans import Spans
 from jaxpool._kernels.rows.summary import RowSummary
 from jaxpool._kernels.rows.table import PRODUCTS, ROWS, SPANS
 from jaxpool._kernels.windows import summary_tables
-from jaxpool._kernels.windows.median import WindowMedians
+from jaxpool._kernels.windows.median import WindowQuantiles
 from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.power_sums import PowerSums
 from jaxpool._kernels.windows.problem import Windows
@@ -33,7 +33,7 @@ TABLES: dict[type[Problem], Table] = {
     WindowFold: summary_tables.FOLDS,
     WindowMoments: summary_tables.MOMENTS,
     VarianceSlopes: summary_tables.SLOPES,
-    WindowMedians: summary_tables.MEDIANS,
+    WindowQuantiles: summary_tables.QUANTILES,
     PowerSums: summary_tables.POWER_SUMS,
     Rows: ROWS,
     RowSummary: ROWS,

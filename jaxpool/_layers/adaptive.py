@@ -1,5 +1,7 @@
 """Layers whose result has a given size."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -48,7 +50,7 @@ class AdaptiveMaxPool(_Adaptive, Generic[WithIndices]):
 
     @overload
     def __call__(
-        self: "AdaptiveMaxPool[Literal[False]]",
+        self: AdaptiveMaxPool[Literal[False]],
         inputs: Values,
         *,
         mask: Values | None = None,
@@ -56,7 +58,7 @@ class AdaptiveMaxPool(_Adaptive, Generic[WithIndices]):
     ) -> Array: ...
     @overload
     def __call__(
-        self: "AdaptiveMaxPool[Literal[True]]",
+        self: AdaptiveMaxPool[Literal[True]],
         inputs: Values,
         *,
         mask: Values | None = None,

@@ -1,5 +1,7 @@
 """What every layer does: it checks its function's arguments once, and keeps them."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import inspect

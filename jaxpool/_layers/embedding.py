@@ -1,5 +1,7 @@
 """The layer that pools rows of a learned table, which `jaxpool.nnx` and `jaxpool.linen` create."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
 from dataclasses import KW_ONLY

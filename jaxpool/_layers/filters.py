@@ -1,5 +1,7 @@
 """The layers for any statistic of windows, and for anti-aliasing."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -57,7 +59,7 @@ class WindowPool(AnyModeLayer, Generic[WithIndices]):
 
     @overload
     def __call__(
-        self: "WindowPool[Literal[False]]",
+        self: WindowPool[Literal[False]],
         inputs: Values,
         *,
         mask: Values | None = None,
@@ -66,7 +68,7 @@ class WindowPool(AnyModeLayer, Generic[WithIndices]):
     ) -> Array: ...
     @overload
     def __call__(
-        self: "WindowPool[Literal[True]]",
+        self: WindowPool[Literal[True]],
         inputs: Values,
         *,
         mask: Values | None = None,

@@ -1,5 +1,7 @@
 """The layer of fractional max pooling."""
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any, Generic

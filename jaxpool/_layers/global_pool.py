@@ -1,5 +1,7 @@
 """The layer that pools whole axes."""
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import KW_ONLY
 from typing import Generic, Literal, overload
@@ -34,7 +36,7 @@ class GlobalPool(AnyModeLayer, Generic[WithIndices]):
 
     @overload
     def __call__(
-        self: "GlobalPool[Literal[False]]",
+        self: GlobalPool[Literal[False]],
         inputs: Values,
         *,
         mask: Values | None = None,
@@ -42,7 +44,7 @@ class GlobalPool(AnyModeLayer, Generic[WithIndices]):
     ) -> Array: ...
     @overload
     def __call__(
-        self: "GlobalPool[Literal[True]]",
+        self: GlobalPool[Literal[True]],
         inputs: Values,
         *,
         mask: Values | None = None,

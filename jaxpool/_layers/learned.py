@@ -1,5 +1,7 @@
 """Layers with a learned parameter, which `jaxpool.nnx` and `jaxpool.linen` create."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
@@ -26,7 +28,7 @@ def check_float_dtypes(dtype: DTypeLike | None, param_dtype: DTypeLike) -> None:
             raise TypeError(f"`{name}` must be a float dtype, got {value!r}.")
 
 
-def _check_learned(layer: "GeM | AttentionPool | AttentiveStatisticsPool") -> None:
+def _check_learned(layer: GeM | AttentionPool | AttentiveStatisticsPool) -> None:
     check_float_dtypes(layer.dtype, layer.param_dtype)
     if layer.num_features is not None:
         checks.integer("num_features", layer.num_features)

@@ -1,5 +1,7 @@
 """Layers that pool boxes."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY

@@ -1,5 +1,7 @@
 """The layers that pool padded, packed and segmented rows."""
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any, Generic, Literal, TypedDict, Unpack, overload
@@ -48,12 +50,12 @@ class SequencePool(_RowLayer[WithIndices]):
 
     @overload
     def __call__(
-        self: "SequencePool[Literal[False]]", inputs: Values,
+        self: SequencePool[Literal[False]], inputs: Values,
         *, lengths: IntArray | None = None, **arrays: Unpack[_PerElement],
     ) -> Array: ...  # fmt: skip
     @overload
     def __call__(
-        self: "SequencePool[Literal[True]]", inputs: Values,
+        self: SequencePool[Literal[True]], inputs: Values,
         *, lengths: IntArray | None = None, **arrays: Unpack[_PerElement],
     ) -> tuple[Array, Array]: ...  # fmt: skip
     @overload
@@ -83,12 +85,12 @@ class RaggedPool(_RowLayer[WithIndices]):
 
     @overload
     def __call__(
-        self: "RaggedPool[Literal[False]]", values: Values, offsets: IntArray,
+        self: RaggedPool[Literal[False]], values: Values, offsets: IntArray,
         **arrays: Unpack[_PerElement],
     ) -> Array: ...  # fmt: skip
     @overload
     def __call__(
-        self: "RaggedPool[Literal[True]]", values: Values, offsets: IntArray,
+        self: RaggedPool[Literal[True]], values: Values, offsets: IntArray,
         **arrays: Unpack[_PerElement],
     ) -> tuple[Array, Array]: ...  # fmt: skip
     @overload
@@ -126,12 +128,12 @@ class SegmentPool(_RowLayer[WithIndices]):
 
     @overload
     def __call__(
-        self: "SegmentPool[Literal[False]]", values: Values, segment_ids: IntArray,
+        self: SegmentPool[Literal[False]], values: Values, segment_ids: IntArray,
         num_segments: int | None = None, **arrays: Unpack[_PerElement],
     ) -> Array: ...  # fmt: skip
     @overload
     def __call__(
-        self: "SegmentPool[Literal[True]]", values: Values, segment_ids: IntArray,
+        self: SegmentPool[Literal[True]], values: Values, segment_ids: IntArray,
         num_segments: int | None = None, **arrays: Unpack[_PerElement],
     ) -> tuple[Array, Array]: ...  # fmt: skip
     @overload

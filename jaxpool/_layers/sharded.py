@@ -1,5 +1,7 @@
 """The layer that pools an array split across devices."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -39,7 +41,7 @@ class ShardedPool(Layer, Generic[WithIndices]):
 
     @overload
     def __call__(
-        self: "ShardedPool[Literal[False]]",
+        self: ShardedPool[Literal[False]],
         inputs: _Input,
         *,
         mask: _Input | None = None,
@@ -47,7 +49,7 @@ class ShardedPool(Layer, Generic[WithIndices]):
     ) -> _Output: ...
     @overload
     def __call__(
-        self: "ShardedPool[Literal[True]]",
+        self: ShardedPool[Literal[True]],
         inputs: _Input,
         *,
         mask: _Input | None = None,

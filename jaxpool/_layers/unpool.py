@@ -1,5 +1,7 @@
 """The layer that puts pooled values back."""
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import KW_ONLY
 

@@ -1,5 +1,7 @@
 """Layers that pool sliding windows."""
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import KW_ONLY
 from typing import ClassVar, Generic, Literal, overload
@@ -52,7 +54,7 @@ class MaxPool(_Windowed, Generic[WithIndices]):
 
     @overload
     def __call__(
-        self: "MaxPool[Literal[False]]",
+        self: MaxPool[Literal[False]],
         inputs: Values,
         *,
         mask: Values | None = None,
@@ -60,7 +62,7 @@ class MaxPool(_Windowed, Generic[WithIndices]):
     ) -> Array: ...
     @overload
     def __call__(
-        self: "MaxPool[Literal[True]]",
+        self: MaxPool[Literal[True]],
         inputs: Values,
         *,
         mask: Values | None = None,

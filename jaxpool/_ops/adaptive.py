@@ -1,5 +1,7 @@
 """Pooling into a given number of bins."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from typing import Literal, overload
 

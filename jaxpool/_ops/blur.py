@@ -1,5 +1,7 @@
 """Anti-aliased downsampling."""
 
+from __future__ import annotations
+
 import dataclasses
 
 import jax.numpy as jnp
@@ -32,7 +34,7 @@ def blur_spec(
 
 
 @compiled
-def _masked(x: Array, mask: Array, *, plan: Plan) -> Array:
+def _blur_with_mask(x: Array, mask: Array, *, plan: Plan) -> Array:
     wide = dataclasses.replace(plan, dtype=dtypes.working(x.dtype).name)
     spanning = resized(mask.shape, {at: x.shape[at] for at in plan.positions})
     weight = execute.pool(wide, jnp.broadcast_to(mask, spanning))
@@ -75,4 +77,6 @@ def blur_pool(
     present = masks.for_axes(mask, x.shape, plan.positions)
     if present is None:
         return execute.pool(plan, x)
-    return masks.spoiled_if_additive(_masked(x, present, plan=plan), mask, x.shape, plan.positions)
+    return masks.spoiled_if_additive(
+        _blur_with_mask(x, present, plan=plan), mask, x.shape, plan.positions
+    )

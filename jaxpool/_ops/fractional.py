@@ -1,5 +1,7 @@
 """Fractional max pooling."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Literal, cast, overload
 

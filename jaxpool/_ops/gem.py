@@ -1,5 +1,7 @@
 """The generalised mean."""
 
+from __future__ import annotations
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -35,7 +37,7 @@ def _scale_and_sum(groups: WindowGroups, eps: float, x: Array, p: Scalar) -> lis
 
 
 @compiled
-def _gem(
+def _generalised_mean(
     x: Array, p: Scalar, mask: Array | None, *, eps: float, plan: Plan, keepdims: bool
 ) -> Array:
     plan.check(x.dtype)
@@ -93,5 +95,5 @@ def gem_pool(
     checks.all_positive("p", p)
     present = masks.for_axes(mask, x.shape, plan.positions)
     floor, keeps = checks.positive("eps", eps), checks.flag("keepdims", keepdims)
-    pooled = _gem(x, exponent, present, eps=floor, plan=plan, keepdims=keeps)
+    pooled = _generalised_mean(x, exponent, present, eps=floor, plan=plan, keepdims=keeps)
     return masks.spoiled_if_additive(pooled, mask, x.shape, plan.positions, keeps)

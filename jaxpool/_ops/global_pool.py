@@ -1,5 +1,7 @@
 """Pooling of whole axes."""
 
+from __future__ import annotations
+
 from typing import Literal, Unpack, overload
 
 import jax
@@ -27,7 +29,7 @@ def plan_whole_axes(chosen: Options, shape: Shape, axes: object) -> tuple[Plan, 
 
 
 @compiled
-def _global(
+def _pool_whole_axes(
     x: Array, mask: Array | None, empty: Scalar | None, weights: Array | None,
     *, plans: tuple[Plan, ...], keepdims: bool, indices: bool,
 ) -> list[Pooled]:  # fmt: skip
@@ -120,7 +122,7 @@ def global_pool(
     present = masks.for_axes(mask, x.shape, plans[0].positions)
     counts = masks.weights_for_axes(weights, x.shape, plans[0].positions)
     keeps = checks.flag("keepdims", keepdims)
-    pooled = _global(
+    pooled = _pool_whole_axes(
         x, present, checks.empty(empty), counts, plans=plans, keepdims=keeps, indices=chosen.indices
     )
     pooled = masks.spoiled_if_additive(pooled, mask, x.shape, plans[0].positions, keeps)

@@ -1,5 +1,7 @@
 """Spatial pyramid pooling."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Sequence

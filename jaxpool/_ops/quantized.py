@@ -1,5 +1,7 @@
 """Average pooling of quantised bytes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -20,9 +22,14 @@ _MAX_AREA = 2**23  # 255 times this fits int32
 
 
 def _mean(
-    windows: WindowGroups, dtype: np.dtype,
-    x: Array, scale: Array, zero: Array, out_scale: Array, out_zero: Array,
-) -> Array:  # fmt: skip
+    windows: WindowGroups,
+    dtype: np.dtype,
+    x: Array,
+    scale: Array,
+    zero: Array,
+    out_scale: Array,
+    out_zero: Array,
+) -> Array:
     if 0 in x.shape:
         totals = jnp.zeros(pooled_shape(x.shape, windows.axes), jnp.int32)
     else:
@@ -36,7 +43,9 @@ def _mean(
 
 
 @compiled
-def _pool(x: Array, mask: Array | None, *quantisation: Array, plan: Plan, dtype: np.dtype) -> Array:
+def _pool_quantized(
+    x: Array, mask: Array | None, *quantisation: Array, plan: Plan, dtype: np.dtype
+) -> Array:
     def pool(x: Array, mask: Array | None, *quantisation: Array) -> Array:
         return _mean(WindowGroups(plan, x.ndim, mask), dtype, x, *quantisation)
 
@@ -105,10 +114,17 @@ def quantized_avg_pool(
             f"`inputs` must be int8 or uint8, got {x.dtype}. For others use `avg_pool`."
         )
     spec = PoolSpec(
-        "mean", window_shape, strides, padding, count_include_pad=count_include_pad,
-        divisor=divisor, dilation=dilation, ceil_mode=ceil_mode, axes=axes,
+        "mean",
+        window_shape,
+        strides,
+        padding,
+        count_include_pad=count_include_pad,
+        divisor=divisor,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        axes=axes,
         implementation=implementation,
-    )  # fmt: skip
+    )
     plan = resolve(spec, x.shape, mask is not None)
     if surely_less(_MAX_AREA, plan.area):
         raise ValueError(
@@ -117,7 +133,7 @@ def quantized_avg_pool(
         )
     result = x.dtype if dtype is None else dtypes.canonical(dtypes.named(dtype))
     shape = resized(x.shape, {axis.position: 1 for axis in plan.axes})
-    pooled = _pool(
+    pooled = _pool_quantized(
         x,
         masks.for_axes(mask, x.shape, plan.positions),
         _scale("scale", scale, shape),

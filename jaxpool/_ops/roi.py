@@ -1,5 +1,7 @@
 """Pooling over regions of interest."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TypeAlias
 

@@ -1,5 +1,7 @@
 """Stochastic pooling."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Literal, overload
 
@@ -73,7 +75,7 @@ def _expected(windows: WindowGroups, x: Array) -> Array:
 
 
 @compiled
-def _pool(
+def _pool_stochastically(
     x: Array, mask: Array | None, key: Array | None, *, plan: Plan, indices: bool
 ) -> Array | WithIndices:
     def pool(x: Array, mask: Array | None, key: Array | None) -> Array | WithIndices:
@@ -164,5 +166,5 @@ def stochastic_pool(
     elif indices:
         raise ValueError("`return_indices` needs a `key`: without one, no element is drawn.")
     present = masks.for_axes(mask, x.shape, plan.positions)
-    pooled = _pool(x, present, key, plan=plan, indices=indices)
+    pooled = _pool_stochastically(x, present, key, plan=plan, indices=indices)
     return masks.spoiled_if_additive(pooled, mask, x.shape, plan.positions)

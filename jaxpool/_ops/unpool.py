@@ -1,5 +1,7 @@
 """Unpooling."""
 
+from __future__ import annotations
+
 import math
 
 import jax.numpy as jnp
@@ -24,7 +26,7 @@ def check(shape: Shape, indices_shape: Shape, output_shape: object, axes: object
 
 
 @compiled
-def place(
+def unpool(
     x: Array, indices: Array, *, sizes: tuple[tuple[int, int], ...], implementation: Implementation
 ) -> Array:
     shape, pooled = resized(x.shape, dict(sizes)), [at for at, _ in sizes]
@@ -91,4 +93,4 @@ def max_unpool(
             f"holds -1 to {slots - 1}. Pass the sizes that the pooled axes had before pooling."
         )
     how = checks.implementation(implementation)
-    return place(x, found, sizes=tuple(sizes.items()), implementation=how)
+    return unpool(x, found, sizes=tuple(sizes.items()), implementation=how)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -9,7 +10,7 @@ from typing import TypeVar
 import jax
 from jax import Array
 
-from jaxpool._core import compat, jax2onnx
+from jaxpool._core import checks, compat, jax2onnx
 from jaxpool._core.types import Implementation, Shape
 from jaxpool._kernels import tables
 from jaxpool._kernels.common.choice import Choice, Target
@@ -19,11 +20,25 @@ from jaxpool._primitives import custom_vjp, primitives
 Result = TypeVar("Result")
 
 
+@functools.cache
+def _program_wide() -> Implementation:
+    """The default that JAXPOOL_IMPLEMENTATION sets. It is read once, as JAX caches its traces."""
+    variable = "JAXPOOL_IMPLEMENTATION"
+    if not (value := os.environ.get(variable, "").strip()):
+        return None
+    name = checks.implementation(value, variable)
+    # A call that asks for "native" raises where the C++ cannot run, which no default should.
+    return None if name == "native" else name
+
+
 @dataclasses.dataclass(frozen=True)
 class Runner:
     """The `Run` that the public functions use."""
 
     implementation: Implementation = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "implementation", self.implementation or _program_wide())
 
     def __call__(self, step: Step, problem: Problem, *operands: Array) -> list[Array]:
         if jax2onnx.is_tracing():

@@ -68,6 +68,16 @@ def room(name: str, given: object, needs: np.ndarray | None) -> int:
     return size
 
 
+def segment_count(given: object, ids: object) -> int:
+    """`num_segments`, or else as many segments as concrete ids name."""
+    if given is not None:
+        return count("num_segments", given)
+    host = integers("segment_ids", ids).host
+    if host is None:
+        raise TypeError("`num_segments` cannot be read from traced ids. Pass it as a Python int.")
+    return count("num_segments", int(host.max()) + 1 if host.size and host.max() >= 0 else 0)
+
+
 def segment_ids(value: object, num_segments: int, are_sorted: bool = False) -> Integers:
     _, host = found = integers("segment_ids", value, 1)
     if host is None or not host.size:

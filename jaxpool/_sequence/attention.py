@@ -1,5 +1,7 @@
 """Pooling by attention to one query."""
 
+from __future__ import annotations
+
 import jax.numpy as jnp
 from jax import Array, lax
 

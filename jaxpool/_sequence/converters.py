@@ -1,5 +1,7 @@
 """Conversions between lengths, masks, offsets and segment ids."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import jax.numpy as jnp

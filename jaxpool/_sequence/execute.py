@@ -67,19 +67,27 @@ def _narrowed(
 
 
 def _pool(
-    groups: Groups, x: Array, given: Elements, empty: Scalar | None, chosen: Options,
+    groups: Groups,
+    x: Array,
+    given: Elements,
+    empty: Scalar | None,
+    chosen: Options,
     results: list[np.dtype],
-) -> list[Pooled]:  # fmt: skip
+) -> list[Pooled]:
     pairs = list(zip(chosen.modes, results, strict=True))
     operands = [_operand(mode, x.dtype, result, given) for mode, result in pairs]
     poolers = {
         dtype: pooling.Pooler(
-            groups, x.astype(dtype),
+            groups,
+            x.astype(dtype),
             [mode for mode, own in zip(chosen.modes, operands, strict=True) if own == dtype],
-            chosen.settings, chosen.indices, given.weights, given.scores,
+            chosen.settings,
+            chosen.indices,
+            given.weights,
+            given.scores,
         )
         for dtype in dict.fromkeys(operands)
-    }  # fmt: skip
+    }
     return [poolers[own].pool(*pair, empty) for own, pair in zip(operands, pairs, strict=True)]
 
 

@@ -1,5 +1,7 @@
 """The sequence functions: each turns its way of marking sequences into a grouping."""
 
+from __future__ import annotations
+
 from typing import Literal, Unpack, overload
 
 from jax import Array
@@ -18,28 +20,44 @@ from jaxpool._statistics.options import Modes
 
 @overload
 def sequence_pool(
-    inputs: Values, mode: str = ..., *,
-    lengths: IntArray | None = ..., axis: int | None = ..., return_indices: Literal[False] = ...,
+    inputs: Values,
+    mode: str = ...,
+    *,
+    lengths: IntArray | None = ...,
+    axis: int | None = ...,
+    return_indices: Literal[False] = ...,
     **common: Unpack[Common],
-) -> Array: ...  # fmt: skip
+) -> Array: ...
 @overload
 def sequence_pool(
-    inputs: Values, mode: str = ..., *,
-    lengths: IntArray | None = ..., axis: int | None = ..., return_indices: Literal[True],
+    inputs: Values,
+    mode: str = ...,
+    *,
+    lengths: IntArray | None = ...,
+    axis: int | None = ...,
+    return_indices: Literal[True],
     **common: Unpack[Common],
-) -> WithIndices: ...  # fmt: skip
+) -> WithIndices: ...
 @overload
 def sequence_pool(
-    inputs: Values, mode: Modes, *,
-    lengths: IntArray | None = ..., axis: int | None = ..., return_indices: Literal[False] = ...,
+    inputs: Values,
+    mode: Modes,
+    *,
+    lengths: IntArray | None = ...,
+    axis: int | None = ...,
+    return_indices: Literal[False] = ...,
     **common: Unpack[Common],
-) -> tuple[Array, ...]: ...  # fmt: skip
+) -> tuple[Array, ...]: ...
 @overload
 def sequence_pool(
-    inputs: Values, mode: str | Modes = ..., *,
-    lengths: IntArray | None = ..., axis: int | None = ..., return_indices: bool,
+    inputs: Values,
+    mode: str | Modes = ...,
+    *,
+    lengths: IntArray | None = ...,
+    axis: int | None = ...,
+    return_indices: bool,
     **common: Unpack[Common],
-) -> Results: ...  # fmt: skip
+) -> Results: ...
 def sequence_pool(
     inputs: Values,
     mode: str | Modes = "mean",
@@ -126,31 +144,51 @@ def sequence_pool(
     sizes = padded.lengths_of(lengths, x, at, given)
     settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
     chosen = options.checked(Over.ROWS, mode, return_indices, dtype, implementation, settings)
-    pooled = padded.pool(x, sizes, given, checks.empty(empty), axis=at, chosen=chosen)
+    pooled = padded.pool_sequences(x, sizes, given, checks.empty(empty), axis=at, chosen=chosen)
     shape, position = padded.elements_shape(x, at, given), at - x.ndim
     return masks.spoiled_if_additive(pooled, mask, shape, [position], keepdims=False)
 
 
 @overload
 def ragged_pool(
-    values: Values, offsets: IntArray, mode: str = ..., *,
-    axis: int | None = ..., return_indices: Literal[False] = ..., **common: Unpack[Common],
-) -> Array: ...  # fmt: skip
+    values: Values,
+    offsets: IntArray,
+    mode: str = ...,
+    *,
+    axis: int | None = ...,
+    return_indices: Literal[False] = ...,
+    **common: Unpack[Common],
+) -> Array: ...
 @overload
 def ragged_pool(
-    values: Values, offsets: IntArray, mode: str = ..., *,
-    axis: int | None = ..., return_indices: Literal[True], **common: Unpack[Common],
-) -> WithIndices: ...  # fmt: skip
+    values: Values,
+    offsets: IntArray,
+    mode: str = ...,
+    *,
+    axis: int | None = ...,
+    return_indices: Literal[True],
+    **common: Unpack[Common],
+) -> WithIndices: ...
 @overload
 def ragged_pool(
-    values: Values, offsets: IntArray, mode: Modes, *,
-    axis: int | None = ..., return_indices: Literal[False] = ..., **common: Unpack[Common],
-) -> tuple[Array, ...]: ...  # fmt: skip
+    values: Values,
+    offsets: IntArray,
+    mode: Modes,
+    *,
+    axis: int | None = ...,
+    return_indices: Literal[False] = ...,
+    **common: Unpack[Common],
+) -> tuple[Array, ...]: ...
 @overload
 def ragged_pool(
-    values: Values, offsets: IntArray, mode: str | Modes = ..., *,
-    axis: int | None = ..., return_indices: bool, **common: Unpack[Common],
-) -> Results: ...  # fmt: skip
+    values: Values,
+    offsets: IntArray,
+    mode: str | Modes = ...,
+    *,
+    axis: int | None = ...,
+    return_indices: bool,
+    **common: Unpack[Common],
+) -> Results: ...
 def ragged_pool(
     values: Values,
     offsets: IntArray,
@@ -201,7 +239,9 @@ def ragged_pool(
     grouping = Grouping(bounds.array, bounds.array.shape[-1] - 1, by_offsets=True)
     settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
     chosen = options.checked(Over.ROWS, mode, return_indices, dtype, implementation, settings)
-    pooled = packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
+    pooled = packed.pool_packed_rows(
+        x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen
+    )
     return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])
 
 
@@ -214,28 +254,52 @@ def _by_ids(segment_ids: IntArray, num_segments: int, indices_are_sorted: bool) 
 
 @overload
 def segment_pool(
-    values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
-    axis: int | None = ..., indices_are_sorted: bool = ..., return_indices: Literal[False] = ...,
+    values: Values,
+    segment_ids: IntArray,
+    num_segments: int,
+    mode: str = ...,
+    *,
+    axis: int | None = ...,
+    indices_are_sorted: bool = ...,
+    return_indices: Literal[False] = ...,
     **common: Unpack[Common],
-) -> Array: ...  # fmt: skip
+) -> Array: ...
 @overload
 def segment_pool(
-    values: Values, segment_ids: IntArray, num_segments: int, mode: str = ..., *,
-    axis: int | None = ..., indices_are_sorted: bool = ..., return_indices: Literal[True],
+    values: Values,
+    segment_ids: IntArray,
+    num_segments: int,
+    mode: str = ...,
+    *,
+    axis: int | None = ...,
+    indices_are_sorted: bool = ...,
+    return_indices: Literal[True],
     **common: Unpack[Common],
-) -> WithIndices: ...  # fmt: skip
+) -> WithIndices: ...
 @overload
 def segment_pool(
-    values: Values, segment_ids: IntArray, num_segments: int, mode: Modes, *,
-    axis: int | None = ..., indices_are_sorted: bool = ..., return_indices: Literal[False] = ...,
+    values: Values,
+    segment_ids: IntArray,
+    num_segments: int,
+    mode: Modes,
+    *,
+    axis: int | None = ...,
+    indices_are_sorted: bool = ...,
+    return_indices: Literal[False] = ...,
     **common: Unpack[Common],
-) -> tuple[Array, ...]: ...  # fmt: skip
+) -> tuple[Array, ...]: ...
 @overload
 def segment_pool(
-    values: Values, segment_ids: IntArray, num_segments: int, mode: str | Modes = ..., *,
-    axis: int | None = ..., indices_are_sorted: bool = ..., return_indices: bool,
+    values: Values,
+    segment_ids: IntArray,
+    num_segments: int,
+    mode: str | Modes = ...,
+    *,
+    axis: int | None = ...,
+    indices_are_sorted: bool = ...,
+    return_indices: bool,
     **common: Unpack[Common],
-) -> Results: ...  # fmt: skip
+) -> Results: ...
 def segment_pool(
     values: Values,
     segment_ids: IntArray,
@@ -286,16 +350,19 @@ def segment_pool(
     given = elements(x.shape[axis], rows, mask, weights, scores)
     settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
     chosen = options.checked(Over.ROWS, mode, return_indices, dtype, implementation, settings)
-    pooled = packed.pool(x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen)
+    pooled = packed.pool_packed_rows(
+        x, grouping, given, checks.empty(empty), axis=axis, chosen=chosen
+    )
     return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])
 
 
 def segment_softmax(
     logits: Values,
     segment_ids: IntArray,
-    num_segments: int,
-    *,
+    num_segments: int | None = None,
     indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    *,
     implementation: Implementation = None,
     axis: int | None = None,
     mask: Values | None = None,
@@ -306,11 +373,16 @@ def segment_softmax(
     `segment_pool`. Padding, masked logits and a segment that is all -inf give 0. The gradient is
     `y * (cotangent - sum(y * cotangent))`, summed within the segment.
 
+    The positional arguments are jraph's. `num_segments` may be left out for concrete ids, and
+    `unique_indices` has no effect.
+
     Examples:
         >>> segment_softmax(jnp.array([1.0, 1.0, 7.0, 3.0]), [0, 0, 1, -1], 2).tolist()
         [0.5, 0.5, 1.0, 0.0]
     """
-    grouping = _by_ids(segment_ids, num_segments, indices_are_sorted)
+    checks.flag("unique_indices", unique_indices)
+    count = arguments.segment_count(num_segments, segment_ids)
+    grouping = _by_ids(segment_ids, count, indices_are_sorted)
     x, axis = packed.values("logits", logits, "segment_ids", grouping.array, axis)
     dtypes.require_real("logits", x.dtype, "a softmax")
     present = None if mask is None else masks.booleans(mask)

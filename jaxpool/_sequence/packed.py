@@ -40,10 +40,15 @@ def _fitted(grouping: Grouping, shape: Shape, axis: int) -> Grouping:
 
 
 @compiled
-def pool(
-    x: Array, grouping: Grouping, given: Elements, empty: Scalar | None, *, axis: int,
+def pool_packed_rows(
+    x: Array,
+    grouping: Grouping,
+    given: Elements,
+    empty: Scalar | None,
+    *,
+    axis: int,
     chosen: Options,
-) -> Results:  # fmt: skip
+) -> Results:
     shape = given.shape(x, axis)
     return execute.pool(x, _fitted(grouping, shape, axis), given.fitted(shape, axis), empty, chosen)
 

@@ -1,5 +1,7 @@
 """Moves values between the padded and the packed form."""
 
+from __future__ import annotations
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax

@@ -70,9 +70,14 @@ def as_rows(
 
 
 def _look_up(
-    table: Array, axis: int, rows: Array, lengths: Array | None, given: Elements,
-    empty: Scalar | None, chosen: Options,
-) -> Results:  # fmt: skip
+    table: Array,
+    axis: int,
+    rows: Array,
+    lengths: Array | None,
+    given: Elements,
+    empty: Scalar | None,
+    chosen: Options,
+) -> Results:
     """Many sequences of rows for each table, which are packed end to end."""
     batch, features = table.shape[:axis], table.shape[axis + 1 :]
     sequences, size, last = rows.shape[axis:-1], rows.shape[-1], rows.ndim - 1
@@ -107,10 +112,15 @@ def _look_up(
 
 
 @compiled
-def pool(
-    x: Array, lengths: Array | None, given: Elements, empty: Scalar | None, *, axis: int,
+def pool_sequences(
+    x: Array,
+    lengths: Array | None,
+    given: Elements,
+    empty: Scalar | None,
+    *,
+    axis: int,
     chosen: Options,
-) -> Results:  # fmt: skip
+) -> Results:
     if given.rows is not None and given.rows.ndim > axis + 1:
         return _look_up(x, axis, given.rows, lengths, given, empty, chosen)
     x, grouping, given = as_rows(x, axis, lengths, given)

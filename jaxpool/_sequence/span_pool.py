@@ -1,5 +1,7 @@
 """Pooling of spans, which may overlap."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Literal, Unpack, overload
@@ -66,10 +68,16 @@ def _in_batches(run: Callable[..., Results], size: int, axis: int) -> Callable[.
 
 
 @compiled
-def _pool(
-    x: Array, starts: Array, ends: Array, given: Elements, empty: Scalar | None, *, axis: int,
+def _pool_spans(
+    x: Array,
+    starts: Array,
+    ends: Array,
+    given: Elements,
+    empty: Scalar | None,
+    *,
+    axis: int,
     chosen: Options,
-) -> Results:  # fmt: skip
+) -> Results:
     bounds = tuple(
         arguments.per_example("starts", marks, x.shape, axis) for marks in (starts, ends)
     )
@@ -85,24 +93,48 @@ def _pool(
 
 @overload
 def span_pool(
-    values: Values, starts: IntArray, ends: IntArray, mode: str = ..., *,
-    axis: int | None = ..., return_indices: Literal[False] = ..., **common: Unpack[Common],
-) -> Array: ...  # fmt: skip
+    values: Values,
+    starts: IntArray,
+    ends: IntArray,
+    mode: str = ...,
+    *,
+    axis: int | None = ...,
+    return_indices: Literal[False] = ...,
+    **common: Unpack[Common],
+) -> Array: ...
 @overload
 def span_pool(
-    values: Values, starts: IntArray, ends: IntArray, mode: str = ..., *,
-    axis: int | None = ..., return_indices: Literal[True], **common: Unpack[Common],
-) -> WithIndices: ...  # fmt: skip
+    values: Values,
+    starts: IntArray,
+    ends: IntArray,
+    mode: str = ...,
+    *,
+    axis: int | None = ...,
+    return_indices: Literal[True],
+    **common: Unpack[Common],
+) -> WithIndices: ...
 @overload
 def span_pool(
-    values: Values, starts: IntArray, ends: IntArray, mode: Modes, *,
-    axis: int | None = ..., return_indices: Literal[False] = ..., **common: Unpack[Common],
-) -> tuple[Array, ...]: ...  # fmt: skip
+    values: Values,
+    starts: IntArray,
+    ends: IntArray,
+    mode: Modes,
+    *,
+    axis: int | None = ...,
+    return_indices: Literal[False] = ...,
+    **common: Unpack[Common],
+) -> tuple[Array, ...]: ...
 @overload
 def span_pool(
-    values: Values, starts: IntArray, ends: IntArray, mode: str | Modes = ..., *,
-    axis: int | None = ..., return_indices: bool, **common: Unpack[Common],
-) -> Results: ...  # fmt: skip
+    values: Values,
+    starts: IntArray,
+    ends: IntArray,
+    mode: str | Modes = ...,
+    *,
+    axis: int | None = ...,
+    return_indices: bool,
+    **common: Unpack[Common],
+) -> Results: ...
 def span_pool(
     values: Values,
     starts: IntArray,
@@ -148,5 +180,7 @@ def span_pool(
     arguments.require_ends(last, given.shape(x, axis)[axis])
     settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
     chosen = options.checked(Over.SPANS, mode, return_indices, dtype, implementation, settings)
-    pooled = _pool(x, first.array, last.array, given, checks.empty(empty), axis=axis, chosen=chosen)
+    pooled = _pool_spans(
+        x, first.array, last.array, given, checks.empty(empty), axis=axis, chosen=chosen
+    )
     return masks.spoiled_if_additive(pooled, mask, given.shape(x, axis), [axis - x.ndim])

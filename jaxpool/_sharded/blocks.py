@@ -1,5 +1,7 @@
 """Pooling and unpooling of one device's block, inside `shard_map`."""
 
+from __future__ import annotations
+
 import math
 from typing import Literal, overload
 
@@ -31,7 +33,7 @@ def _spoiled_if_negative(pooled: Pooled, mask: Array, plan: Plan, source: Split)
 
 
 @compiled
-def pool(
+def pool_one_block(
     x: Array, mask: Array | None, weights: Array | None, empty: Scalar | None,
     *, plan: Plan, source: Split, indices: bool,
 ) -> Array | WithIndices:  # fmt: skip
@@ -147,4 +149,4 @@ def pool_block(
     empty = checks.empty(spec.empty)
     present = arguments.mask_array(mask, x.shape, plan)
     counts = masks.weights_for_axes(weights, x.shape, plan.positions)
-    return pool(x, present, counts, empty, plan=plan, source=source, indices=indices)
+    return pool_one_block(x, present, counts, empty, plan=plan, source=source, indices=indices)

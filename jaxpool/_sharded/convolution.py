@@ -1,5 +1,7 @@
 """Convolutions of an array that is split across devices, on the same halos as its pooling."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """Finds how an array is split, and splits one of any size."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,5 +1,7 @@
 """`halo_exchange`: a block with its neighbours' nearest elements, for a stencil of one's own."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import cast

@@ -1,5 +1,7 @@
 """The sharded functions: pad, run on blocks under `shard_map`, and unpad."""
 
+from __future__ import annotations
+
 import functools
 from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
@@ -39,10 +41,18 @@ Pooled: TypeAlias = Either | WithIndices | tuple[PaddedArray, PaddedArray]
 
 
 @compiled
-def _pool(
-    x: Either, mask: Either | None, weights: Either | None, empty: Scalar | None,
-    *, plan: Plan, mesh: AnyMesh, source: Split, indices: bool = False, padded: bool = False,
-) -> Pooled:  # fmt: skip
+def _pool_across_devices(
+    x: Either,
+    mask: Either | None,
+    weights: Either | None,
+    empty: Scalar | None,
+    *,
+    plan: Plan,
+    mesh: AnyMesh,
+    source: Split,
+    indices: bool = False,
+    padded: bool = False,
+) -> Pooled:
     result = result_split(plan, source)
     splits: list[Split | None] = [source]
     arrays: list[Array | None] = [padded_data(x, source)]
@@ -50,7 +60,9 @@ def _pool(
         how = None if other is None else source.of_mask(other.shape)
         splits.append(how)
         arrays.append(None if other is None or how is None else padded_data(other, how))
-    pool = functools.partial(blocks.pool, empty=empty, plan=plan, source=source, indices=indices)
+    pool = functools.partial(
+        blocks.pool_one_block, empty=empty, plan=plan, source=source, indices=indices
+    )
     pooled = on_blocks(pool, mesh, splits, result, *arrays)
     return jax.tree.map(lambda data: arguments.finish(data, result, mesh, padded), pooled)
 
@@ -66,34 +78,58 @@ class _Placing(TypedDict, total=False):
 
 @overload
 def sharded_pool(
-    inputs: PaddedArray, spec: PoolSpec, *, return_indices: Literal[False] = ...,
-    padded: Literal[True] | None = ..., **more: Unpack[_Placing],
-) -> PaddedArray: ...  # fmt: skip
+    inputs: PaddedArray,
+    spec: PoolSpec,
+    *,
+    return_indices: Literal[False] = ...,
+    padded: Literal[True] | None = ...,
+    **more: Unpack[_Placing],
+) -> PaddedArray: ...
 @overload
 def sharded_pool(
-    inputs: PaddedArray, spec: PoolSpec, *, return_indices: Literal[True],
-    padded: Literal[True] | None = ..., **more: Unpack[_Placing],
-) -> tuple[PaddedArray, PaddedArray]: ...  # fmt: skip
+    inputs: PaddedArray,
+    spec: PoolSpec,
+    *,
+    return_indices: Literal[True],
+    padded: Literal[True] | None = ...,
+    **more: Unpack[_Placing],
+) -> tuple[PaddedArray, PaddedArray]: ...
 @overload
 def sharded_pool(
-    inputs: Values, spec: PoolSpec, *, return_indices: Literal[False] = ...,
-    padded: Literal[False] | None = ..., **more: Unpack[_Placing],
-) -> Array: ...  # fmt: skip
+    inputs: Values,
+    spec: PoolSpec,
+    *,
+    return_indices: Literal[False] = ...,
+    padded: Literal[False] | None = ...,
+    **more: Unpack[_Placing],
+) -> Array: ...
 @overload
 def sharded_pool(
-    inputs: Values, spec: PoolSpec, *, return_indices: Literal[True],
-    padded: Literal[False] | None = ..., **more: Unpack[_Placing],
-) -> WithIndices: ...  # fmt: skip
+    inputs: Values,
+    spec: PoolSpec,
+    *,
+    return_indices: Literal[True],
+    padded: Literal[False] | None = ...,
+    **more: Unpack[_Placing],
+) -> WithIndices: ...
 @overload
 def sharded_pool(
-    inputs: Sharded, spec: PoolSpec, *, return_indices: Literal[False] = ...,
-    padded: Literal[True], **more: Unpack[_Placing],
-) -> PaddedArray: ...  # fmt: skip
+    inputs: Sharded,
+    spec: PoolSpec,
+    *,
+    return_indices: Literal[False] = ...,
+    padded: Literal[True],
+    **more: Unpack[_Placing],
+) -> PaddedArray: ...
 @overload
 def sharded_pool(
-    inputs: Sharded, spec: PoolSpec, *, return_indices: bool = ...,
-    padded: bool | None = ..., **more: Unpack[_Placing],
-) -> Pooled: ...  # fmt: skip
+    inputs: Sharded,
+    spec: PoolSpec,
+    *,
+    return_indices: bool = ...,
+    padded: bool | None = ...,
+    **more: Unpack[_Placing],
+) -> Pooled: ...
 def sharded_pool(
     inputs: Sharded,
     spec: PoolSpec,
@@ -131,11 +167,16 @@ def sharded_pool(
     plan = resolve(require_spec(spec), x.shape, mask is not None)
     empty = checks.empty(spec.empty)
     counted = arguments.mask(mask, x.shape, plan), arguments.weights(weights, x.shape, plan)
-    return _pool(
-        x, *counted, empty, plan=plan, mesh=mesh, source=source,
+    return _pool_across_devices(
+        x,
+        *counted,
+        empty,
+        plan=plan,
+        mesh=mesh,
+        source=source,
         indices=checks.flag("return_indices", return_indices),
         padded=arguments.stays_padded(padded, x),
-    )  # fmt: skip
+    )
 
 
 class _Keywords(Keywords, _Placing):
@@ -144,9 +185,12 @@ class _Keywords(Keywords, _Placing):
 
 @overload
 def sharded_global_pool(
-    inputs: Sharded, mode: str = ..., *, return_indices: Literal[False] = ...,
+    inputs: Sharded,
+    mode: str = ...,
+    *,
+    return_indices: Literal[False] = ...,
     **more: Unpack[_Keywords],
-) -> Array: ...  # fmt: skip
+) -> Array: ...
 @overload
 def sharded_global_pool(
     inputs: Sharded,
@@ -191,7 +235,7 @@ def sharded_global_pool(
     chosen = options.checked(Over.AXES, mode, return_indices, dtype, implementation, settings)
     plans, (mesh, source) = plan_whole_axes(chosen, x.shape, axes), locate(x, mesh, partition)
     counted = arguments.mask(mask, x.shape, plans[0]), arguments.weights(weights, x.shape, plans[0])
-    pool = functools.partial(_pool, mesh=mesh, source=source, indices=chosen.indices)
+    pool = functools.partial(_pool_across_devices, mesh=mesh, source=source, indices=chosen.indices)
     pooled = [pool(x, *counted, checks.empty(empty), plan=plan) for plan in plans]
     squeezed = () if checks.flag("keepdims", keepdims) else plans[0].positions
     return chosen.packed(jax.tree.map(lambda result: lax.squeeze(result, squeezed), pooled))
@@ -211,21 +255,37 @@ def _unpool(
 
 @overload
 def sharded_max_unpool(
-    values: PaddedArray, indices: Sharded, output_shape: Ints, spec: PoolSpec, *,
-    mesh: AnyMesh | None = ..., partition: Partition | None = ...,
+    values: PaddedArray,
+    indices: Sharded,
+    output_shape: Ints,
+    spec: PoolSpec,
+    *,
+    mesh: AnyMesh | None = ...,
+    partition: Partition | None = ...,
     padded: Literal[True] | None = ...,
-) -> PaddedArray: ...  # fmt: skip
+) -> PaddedArray: ...
 @overload
 def sharded_max_unpool(
-    values: Values, indices: Sharded, output_shape: Ints, spec: PoolSpec, *,
-    mesh: AnyMesh | None = ..., partition: Partition | None = ...,
+    values: Values,
+    indices: Sharded,
+    output_shape: Ints,
+    spec: PoolSpec,
+    *,
+    mesh: AnyMesh | None = ...,
+    partition: Partition | None = ...,
     padded: Literal[False] | None = ...,
-) -> Array: ...  # fmt: skip
+) -> Array: ...
 @overload
 def sharded_max_unpool(
-    values: Sharded, indices: Sharded, output_shape: Ints, spec: PoolSpec, *,
-    mesh: AnyMesh | None = ..., partition: Partition | None = ..., padded: bool | None = ...,
-) -> Either: ...  # fmt: skip
+    values: Sharded,
+    indices: Sharded,
+    output_shape: Ints,
+    spec: PoolSpec,
+    *,
+    mesh: AnyMesh | None = ...,
+    partition: Partition | None = ...,
+    padded: bool | None = ...,
+) -> Either: ...
 def sharded_max_unpool(
     values: Sharded,
     indices: Sharded,

@@ -1,5 +1,7 @@
 """Arrays of any size, split evenly over a mesh by padding their ends."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import math
@@ -108,7 +110,7 @@ class PaddedArray(Operators):
             return self.data
         return mapping.resized(self.data, shape=self.shape)
 
-    def map(self, function: Callable[..., Array], *others: Operand) -> "PaddedArray":
+    def map(self, function: Callable[..., Array], *others: Operand) -> PaddedArray:
         """`function(self, *others)`, as on ordinary arrays. It must keep the split axes.
 
         A function that treats each position along the split axes by itself, as a dense layer does,
@@ -129,10 +131,10 @@ class PaddedArray(Operators):
         whole = (_unpadded(x, lead) for x in (self, *others))
         return _rewrapped(function(*whole), lead, how.shape)
 
-    def astype(self, dtype: DTypeLike) -> "PaddedArray":
+    def astype(self, dtype: DTypeLike) -> PaddedArray:
         return _combine(lambda data: data.astype(dtype), [self])
 
-    def concatenate(self, *others: Operand, axis: int = -1) -> "PaddedArray":
+    def concatenate(self, *others: Operand, axis: int = -1) -> PaddedArray:
         """This array and `others`, joined along an axis that is not split."""
         at = checks.integer("axis", axis, -self.ndim, self.ndim - 1) % self.ndim
         arrays = [self, *(x if isinstance(x, PaddedArray) else jnp.asarray(x) for x in others)]
@@ -148,18 +150,18 @@ class PaddedArray(Operators):
     def sum(
         self, axis: Ints | None = None, dtype: DTypeLike | None = None, out: None = None,
         keepdims: bool = False,
-    ) -> "Array | PaddedArray":  # fmt: skip
+    ) -> Array | PaddedArray:  # fmt: skip
         """Of the true elements. The result is an ordinary array unless a split axis is left."""
         return _total(self, axis, dtype, out, keepdims, is_mean=False)
 
     def mean(
         self, axis: Ints | None = None, dtype: DTypeLike | None = None, out: None = None,
         keepdims: bool = False,
-    ) -> "Array | PaddedArray":  # fmt: skip
+    ) -> Array | PaddedArray:  # fmt: skip
         """Of the true elements. The result is an ordinary array unless a split axis is left."""
         return _total(self, axis, dtype, out, keepdims, is_mean=True)
 
-    def __matmul__(self, matrix: ArrayLike) -> "PaddedArray":
+    def __matmul__(self, matrix: ArrayLike) -> PaddedArray:
         weights = mapping.on_mesh(checks.array("matrix", matrix), self.mesh)
         if weights.ndim != 2 or self.split.names[-1]:
             raise ValueError(
@@ -170,7 +172,7 @@ class PaddedArray(Operators):
 
     def _apply(
         self, function: Callable[..., Array], operands: Sequence[Any], safe: bool
-    ) -> "PaddedArray":
+    ) -> PaddedArray:
         return _combine(function, operands, safe)
 
 

@@ -1,5 +1,7 @@
 """What a sharded pooling sends, and how its result is split. Plain arithmetic."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence

@@ -1,5 +1,7 @@
 """Upsampling of an array that is split across devices."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, cast

@@ -1,7 +1,9 @@
 """Applies modes to groups: the dtypes, the weights, and what groups with too few elements get."""
 
 import functools
+import math
 from collections.abc import Sequence
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,6 +51,8 @@ class Pooler:
             values = method(self.counted.elements(), self._values, **parameters)
         elif self.indices:
             values, index = self.groups.select(method, self.x)
+        elif self._is_identity(mode, dtype, empty):
+            return self.groups.max(self.x) if method is Reduction.MAX else self.groups.min(self.x)
         else:
             values = self.counted.reduce(method, self.x)
         is_rounded = dtypes.is_inexact(values.dtype) and not dtypes.is_inexact(dtype)
@@ -82,6 +86,13 @@ class Pooler:
         """The mean as a whole number. A device's own quotient may lie on either side of a half."""
         totals = self.groups.sum(self.x.astype(wide))
         return division.to_nearest(totals, self.groups.divisors().astype(wide))
+
+    def _is_identity(self, mode: Mode, dtype: np.dtype, empty: Scalar | None) -> bool:
+        """Whether `empty` is what a max or a min starts from, so that nothing need be counted."""
+        losers = {Reduction.MAX: Constant(-math.inf), Reduction.MIN: Constant(math.inf)}
+        is_plain = dtype == self.x.dtype == dtypes.carrier(dtype) and self.settings.min_count == 1
+        loser = losers.get(cast(Reduction, mode.method))
+        return is_plain and isinstance(empty, Constant) and empty == loser
 
     def _has_enough(self) -> Array:
         return self.groups.count() >= self.settings.min_count

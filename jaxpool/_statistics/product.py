@@ -65,12 +65,12 @@ _exp_at_zero.defjvps(lambda change, result, _: change * result)
 
 
 @jax.custom_jvp
-def _unless_differentiated(value: Array, smooth: Array) -> Array:
+def unless_differentiated(value: Array, smooth: Array) -> Array:
     """`value`, or `smooth` where a derivative is taken. XLA drops the work for the other one."""
     return value
 
 
-@_unless_differentiated.defjvp
+@unless_differentiated.defjvp
 def _of_the_smooth_one(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return primals[1], tangents[1]
 
@@ -109,7 +109,7 @@ def _smooth(groups: Groups, x: Array) -> Array:
 def _product(groups: Groups, x: Array) -> Array:
     x = scaling.flushed(x)
     value = products.value_of(groups.product(products.split(lax.stop_gradient(x))))
-    return _unless_differentiated(value, _smooth(groups, x))
+    return unless_differentiated(value, _smooth(groups, x))
 
 
 PROD = Mode(

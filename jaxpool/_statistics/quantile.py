@@ -1,30 +1,34 @@
-"""The median: NumPy's, the mean of the middle two. Of equal elements, the first has the derivative.
+"""Quantiles, of which the median is one: NumPy's default, linear between the two nearest ranks.
 
-No group is sorted or copied. The middle values are found bit by bit, by counting the elements below
-a trial value, which takes only sums, and so works across devices too.
+No group is sorted or copied. The elements at those ranks are found bit by bit, by counting the
+elements below a trial value. That takes only sums, and so works across devices too. Of equal
+elements, the first has the derivative.
 """
 
+import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._core import ordering
+from jaxpool._core import ordering, ranks
 from jaxpool._core.groups import Groups
+from jaxpool._core.settings import Settings
 from jaxpool._statistics.mode import Mode, Over
 
 
-def middle_keys(
-    count: Array | int,
+def keys_at(
+    wanted: ranks.Ranks,
     least: Array,
     count_below: Callable[[Array], Array],
     least_above: Callable[[Array], Array],
 ) -> tuple[Array, Array]:
-    """The `ordering.keys` of each group's two middle elements.
+    """The `ordering.keys` of each group's elements at the lower and the upper rank.
 
     Args:
-        count: The number of each group's elements.
+        wanted: Each group's ranks.
         least: The least integer, in the shape of the result.
         count_below, least_above: For a key for each group: how many of the group's keys lie below
             it, and the least of those that lie above it.
@@ -34,10 +38,10 @@ def middle_keys(
     def with_bit(number: Array, found: Array) -> Array:
         # Adding the top bit wraps round, from the least integer to 0.
         trial = found + (jnp.ones((), least.dtype) << jnp.asarray(bits - 1 - number, least.dtype))
-        return jnp.where(count_below(trial) <= (count - 1) // 2, trial, found)
+        return jnp.where(count_below(trial) <= wanted.lower, trial, found)
 
     low = lax.fori_loop(0, bits, with_bit, least)
-    return low, jnp.where(count_below(low + 1) > count // 2, low, least_above(low))
+    return low, jnp.where(count_below(low + 1) > wanted.upper, low, least_above(low))
 
 
 @jax.custom_jvp
@@ -49,7 +53,7 @@ def _zero_with_slope(x: Array) -> Array:
 _zero_with_slope.defjvps(lambda change, *_: change)
 
 
-def _median(groups: Groups, x: Array) -> Array:
+def _quantile(groups: Groups, x: Array, q: float) -> Array:
     fixed = lax.stop_gradient(x)
     keys, peak = ordering.keys(fixed), groups.max(fixed)
 
@@ -61,25 +65,35 @@ def _median(groups: Groups, x: Array) -> Array:
 
     def with_derivative(key: Array) -> Array:
         # An empty group's key stands for a NaN, which `checkify` would report.
-        middle = ordering.floats(jnp.where(count > 0, key, 0), x.dtype)
-        value = jnp.where(jnp.isnan(peak), peak, middle)
+        found = ordering.floats(jnp.where(count > 0, key, 0), x.dtype)
+        value = jnp.where(jnp.isnan(peak), peak, found)
         is_it = (fixed == groups.expand(value)) | jnp.isnan(fixed)
         # A max of zeros adds nothing, and gives its derivative to the first of them.
         return value + groups.max(jnp.where(is_it, _zero_with_slope(x), -1))
 
     count = groups.count().astype(jnp.int32)
     least = jnp.full_like(ordering.keys(peak), jnp.iinfo(keys.dtype).min)
-    low, high = map(with_derivative, middle_keys(count, least, count_below, least_above))
-    return low / 2 + high / 2
+    wanted = ranks.of_quantile(q, count, x.dtype)
+    lower, upper = map(with_derivative, keys_at(wanted, least, count_below, least_above))
+    return ranks.interpolated(lower, upper, wanted.share)
 
 
 # Spans would each have to count their own elements, in time that follows their total length.
-MEDIAN = Mode(
-    "median",
-    _median,
+QUANTILE = Mode(
+    "quantile",
+    _quantile,
     Over.GROUPINGS & ~Over.SPANS,
+    parameters=("q",),
     instead_of_weights=(
         "To count an element several times, repeat it, as `jnp.repeat` does. "
         "To skip the elements of weight 0, pass `mask=weights != 0`."
     ),
 )
+MEDIAN = dataclasses.replace(
+    QUANTILE, name="median", method=functools.partial(_quantile, q=0.5), parameters=()
+)
+
+
+def which(name: str, settings: Settings) -> float | None:
+    """The `q` of the mode called `name`, or None if that is no quantile."""
+    return {MEDIAN.name: 0.5, QUANTILE.name: settings.q}.get(name)

@@ -2,7 +2,7 @@
 
 from jaxpool._core import checks
 from jaxpool._core.groups import Reduction
-from jaxpool._statistics import logsumexp, norm, product, quantile, variance
+from jaxpool._statistics import count, logsumexp, norm, product, quantile, variance
 from jaxpool._statistics.mode import Mode, Over
 
 _ANY = Over.GROUPINGS | Over.BINS
@@ -22,6 +22,8 @@ MODES = (
     variance.VAR,
     product.PROD,
     quantile.MEDIAN,
+    quantile.QUANTILE,
+    count.COUNT,
 )
 
 

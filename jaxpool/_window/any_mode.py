@@ -1,5 +1,7 @@
 """`window_pool`: every mode and every argument of a window pooling, in one function."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import Literal, Unpack, overload

@@ -91,7 +91,7 @@ def boundary(
     implied = IMPLIED_BOUNDARIES.get(named_padding)
     if implied and set(names) - {None, implied}:
         raise ValueError(
-            f"`padding` {named_padding!r} has the `boundary` {implied!r}, not {checks.shown(value)}. "
+            f"`padding` {named_padding!r} has the `boundary` {implied!r}, not {value!r}. "
             'Leave that out, or pad with "SAME" or with numbers.'
         )
     return None if implied else names[0] if len(set(names)) == 1 else names

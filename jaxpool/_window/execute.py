@@ -51,7 +51,7 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
             return sharding.automatically(each_alone, *arrays, lengths, result=split)
         # Slices cannot be taken on explicit mesh axes.
         is_kernel = isinstance(plan.mode.method, Reduction) and weights is None
-        if is_kernel or (plan.is_whole and plan.mode.name != "median"):
+        if is_kernel or (plan.is_whole and not plan.is_quantile):
             return sharding.pooling(run, *arrays, pooled=plan.positions, result=split)
         return sharding.automatically(run, *arrays, result=split)
 

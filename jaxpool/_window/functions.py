@@ -1,5 +1,7 @@
 """The window functions. Their positional arguments and defaults are Flax's."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any, Literal, TypedDict, Unpack, overload
 

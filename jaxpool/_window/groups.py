@@ -21,11 +21,12 @@ from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows.masked import spanning
-from jaxpool._kernels.windows.median import LARGEST_NETWORK, WindowMedians, median
+from jaxpool._kernels.windows.median import LARGEST_NETWORK, WindowQuantiles, quantile
 from jaxpool._kernels.windows.moments import WindowMoments
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.summary import WindowFold, WindowSummary
 from jaxpool._primitives.steps import Runner
+from jaxpool._statistics.quantile import which as which_quantile
 from jaxpool._window.integer_mean import exact_mean
 from jaxpool._window.plan import Plan
 
@@ -192,11 +193,12 @@ class WindowGroups(Groups):
             return {}
         x = x.astype(dtypes.working(x.dtype))
         present = jnp.ones((1,) * x.ndim, bool) if self.present is None else self.present
-        if name == "median" and (self.overlap or surely_at_most(self.plan.area, LARGEST_NETWORK)):
+        q = which_quantile(name, settings)
+        if q is not None and (self.overlap or surely_at_most(self.plan.area, LARGEST_NETWORK)):
             is_full = self.present is None and not any(a.extended.is_padded for a in self.axes)
-            problem = self._summary(WindowMedians, x, has_counts=not is_full)
+            problem = self._summary(WindowQuantiles, x, q=q, has_counts=not is_full)
             count = [] if is_full else [lax.broadcast_to_rank(self.count(), x.ndim)]
-            return {name: median(self.run, problem, x, present, *count)}
+            return {name: quantile(self.run, problem, x, present, *count)}
         if name == "prod" and self.overlap:
             return {name: self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))}
         if name in ("var", "std") or (name == "mean" and weights is not None and self.overlap):

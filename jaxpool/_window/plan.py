@@ -14,12 +14,12 @@ from jaxpool._core.settings import Settings
 from jaxpool._core.sizes import is_symbolic, surely_at_most, surely_less
 from jaxpool._core.types import Boundary, Implementation
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._statistics import options
+from jaxpool._statistics import options, quantile
 from jaxpool._statistics.mode import Mode, Over
 
 # Up to here, dividing a sum of bytes in float32 rounds as exact arithmetic does.
 _EXACT_BYTE_DIVISOR = 2**14
-_MAX_MEDIAN_TAPS = 2**16
+_MAX_QUANTILE_TAPS = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +57,10 @@ class Plan:
     @property
     def is_whole(self) -> bool:
         return geometry.are_whole(self.axes) and self.footprint is None and not self.binomial
+
+    @property
+    def is_quantile(self) -> bool:
+        return quantile.which(self.mode.name, self.settings) is not None
 
     def for_each(self, chosen: options.Options) -> tuple["Plan", ...]:
         """The same windows, for each of several modes."""
@@ -113,11 +117,10 @@ class Plan:
         options.check_dtypes(self.mode, dtype, result)
         options.check_weights(self.mode, weights)
         options.check_indices(self.mode, Over.WINDOWS, indices)
-        slides_median = self.mode.name == "median" and not self.is_whole
-        if slides_median and surely_less(_MAX_MEDIAN_TAPS, self.area):
+        if self.is_quantile and not self.is_whole and surely_less(_MAX_QUANTILE_TAPS, self.area):
             raise ValueError(
-                f"`window_shape` holds {self.area} elements, and a median's at most "
-                f"{_MAX_MEDIAN_TAPS}. Use a smaller window."
+                f"`window_shape` holds {self.area} elements, and a {self.mode.name}'s at most "
+                f"{_MAX_QUANTILE_TAPS}. Use a smaller window."
             )
         if self.mode.method is Reduction.MEAN and not dtypes.is_inexact(result):
             if is_symbolic(self.area):

@@ -1,5 +1,7 @@
 """`PoolSpec`: the arguments of a window pooling, checked once and kept in one normal form."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import math
@@ -274,7 +276,7 @@ class PoolSpec:
         return {"version": FORMAT_VERSION} | {name: plain(v) for name, v in self._fields().items()}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, object]) -> "PoolSpec":
+    def from_dict(cls, stored: Mapping[str, object]) -> PoolSpec:
         """The spec that `to_dict` stored."""
         if not isinstance(stored, Mapping):
             raise TypeError(
@@ -305,7 +307,8 @@ class PoolSpec:
 def require_spec(spec: object) -> PoolSpec:
     if not isinstance(spec, PoolSpec):
         raise TypeError(
-            f'`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), got {checks.shown(spec)}.'
+            '`spec` must be a PoolSpec, such as PoolSpec("max", (2, 2), 2), '
+            f"got {checks.shown(spec)}."
         )
     return spec
 

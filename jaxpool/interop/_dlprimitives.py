@@ -1,5 +1,7 @@
 """dlprimitives' `Pooling2D` and `GlobalPooling`."""
 
+from __future__ import annotations
+
 from jaxpool._core.types import Ints
 from jaxpool._window.spec import PoolSpec
 from jaxpool.interop._fields import Fields, lookup, repeated, spatial_axes

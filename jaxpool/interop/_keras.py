@@ -1,5 +1,7 @@
 """Keras's pooling layers, read through their configs."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,5 +1,7 @@
 """LBANN's pooling layer."""
 
+from __future__ import annotations
+
 import warnings
 
 from jaxpool._core.types import Ints

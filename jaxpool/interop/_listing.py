@@ -1,5 +1,7 @@
 """One call that reads every pooling layer of a model."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Literal, overload

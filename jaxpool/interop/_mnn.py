@@ -1,5 +1,7 @@
 """MNN's `Pooling` and `Pooling3D`."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence

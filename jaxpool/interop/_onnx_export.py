@@ -1,5 +1,7 @@
 """A pooling as an ONNX model: one node where ONNX has it, and a few where it does not."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import json
@@ -28,7 +30,7 @@ _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _ARGUMENTS = (
     "mode", "window_shape", "strides", "padding", "dilation", "ceil_mode", "count_include_pad",
     "divisor", "axes", "p", "dtype", "empty", "implementation", "boundary", "footprint", "ddof",
-    "eps",
+    "eps", "q",
 )  # fmt: skip
 
 
@@ -134,7 +136,7 @@ def to_onnx(
     spec: PoolSpec | Callable[..., object],
     input_shape: Sequence[int | str | None],
     dtype: DTypeLike = "float32",
-) -> "ModelProto":
+) -> ModelProto:
     """An `onnx.ModelProto`, of opset 22, that computes `spec` on its input "x".
 
     Channels-first specs that ONNX has an op for become that one node, which `from_onnx` reads

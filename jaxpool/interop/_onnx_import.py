@@ -1,5 +1,7 @@
 """ONNX's pooling nodes. onnx is imported only to parse a file."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import math
@@ -185,7 +187,7 @@ def _roi_pool(fields: Fields) -> Node:
     return Node(run)
 
 
-def find_layers(model: object) -> "dict[str, tuple[NodeProto, int]]":
+def find_layers(model: object) -> dict[str, tuple[NodeProto, int]]:
     """Each node with its opset. One with no name goes by its first output's."""
     loaded = load_model(model)
     return by_name(
@@ -195,7 +197,7 @@ def find_layers(model: object) -> "dict[str, tuple[NodeProto, int]]":
     )
 
 
-def read_layer(layer: "tuple[NodeProto, int | None]", *, full_kernel_divisor: bool = False) -> Node:
+def read_layer(layer: tuple[NodeProto, int | None], *, full_kernel_divisor: bool = False) -> Node:
     node, opset = layer
     op = node.op_type
     attributes = {a.name: getattr(a, _VALUE_FIELDS.get(a.type, "name")) for a in node.attribute}
@@ -232,7 +234,7 @@ def read_layer(layer: "tuple[NodeProto, int | None]", *, full_kernel_divisor: bo
 
 
 def from_onnx(
-    node: "NodeProto | ModelProto | Source",
+    node: NodeProto | ModelProto | Source,
     opset: int | None = None,
     *,
     full_kernel_divisor: bool = False,

@@ -3,15 +3,30 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
-from jaxpool._core import dtypes
+from jaxpool._core import dtypes, ranks
 from jaxpool._core.geometry import Axis
+from jaxpool._statistics import quantile
 from jaxpool._window.plan import Plan
 from jaxpool.interop._onnx_graph import Chain
 
-MODES = ("max", "min", "sum", "mean", "lp", "prod", "logsumexp", "var", "std", "median")
+MODES = (
+    "max",
+    "min",
+    "sum",
+    "mean",
+    "lp",
+    "prod",
+    "logsumexp",
+    "var",
+    "std",
+    "median",
+    "quantile",
+    "count",
+)
 _MAX_COPIES = 1024  # of the input, which the model holds while it runs
 _LAST = np.array([-1])
 
@@ -82,18 +97,24 @@ def _variance(taps: _Taps) -> None:
         chain.add("Add", taps.constant(plan.settings.eps))
 
 
-def _median(taps: _Taps) -> None:
-    chain, counts, count = taps.chain, taps.counts()[..., None], len(taps.listed)
+def _quantile(taps: _Taps, q: float) -> None:
+    chain, count = taps.chain, len(taps.listed)
     taps.fill(math.inf)
     chain.add("TopK", np.array([count]), largest=0)
     chain.nodes[-1].output.append("order")
-    halves = []
-    for middle in ((counts - 1) // 2, counts // 2):
-        chosen = chain.branch("Equal", np.arange(count), middle)
+    by_count = [ranks.of_quantile(q, n, taps.dtype) for n in range(count + 1)]
+    lower, upper, share = (
+        np.array(column)[taps.counts()] for column in zip(*by_count, strict=True)
+    )
+    # Where both ranks are the same, halves keep an infinite element from meeting a share of 0.
+    share = np.where(lower == upper, 0.5, share)
+    parts = []
+    for rank, weight in ((lower, 1 - share), (upper, share)):
+        chosen = chain.branch("Equal", np.arange(count), np.asarray(rank)[..., None])
         value = chain.branch("Where", chosen, ..., taps.constant(0))
         value = chain.branch("ReduceSum", value, _LAST, keepdims=0)
-        halves.append(chain.branch("Mul", value, taps.constant(0.5)))
-    chain.value = chain.branch("Add", *halves)
+        parts.append(chain.branch("Mul", value, taps.constant(weight)))
+    chain.value = chain.branch("Add", *parts)
 
 
 def _require_few_copies(axes: Sequence[Axis]) -> None:
@@ -130,8 +151,12 @@ def add_taps(chain: Chain, plan: Plan, dtype: np.dtype, empty: np.ndarray) -> No
             taps.reduce("ReduceLogSumExp", -math.inf)
         case "var" | "std":
             _variance(taps)
-        case "median":
-            _median(taps)
+        case "median" | "quantile":
+            _quantile(taps, cast(float, quantile.which(mode, plan.settings)))
+        case "count":
+            chain.add("Shape")
+            chain.add("Expand", taps.constant(1), ...)
+            taps.reduce("ReduceSum", 0)
     if mode == "std":
         chain.add("Sqrt")
     is_enough = np.asarray(taps.counts() > (plan.settings.ddof if mode in ("var", "std") else 0))

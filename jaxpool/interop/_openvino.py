@@ -1,5 +1,7 @@
 """OpenVINO's `MaxPool` and `AvgPool`, their adaptive forms, and the `Pooling` of older files."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import math

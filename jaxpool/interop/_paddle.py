@@ -1,5 +1,7 @@
 """Paddle's `sequence_pool`."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Sequence
 

@@ -1,5 +1,7 @@
 """The `Pooling` module of sentence-transformers."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import os
@@ -48,7 +50,7 @@ class LiveModel(Protocol):
 
 
 @compiled
-def _joined(x: Array, mask: Array, skipped: Array, *, modes: tuple[str, ...]) -> Array:
+def _pool_sentences(x: Array, mask: Array, skipped: Array, *, modes: tuple[str, ...]) -> Array:
     # A token's number starts at 1, after any padding on the left.
     numbers = jnp.cumsum(jnp.cumsum(mask, -1, jnp.int32) > 0, -1, jnp.int32)
     present = mask & (numbers > jnp.broadcast_to(skipped, mask.shape[:-1])[..., None])
@@ -92,7 +94,9 @@ def _pool(
             f"`prompt_length` must be a count of tokens, or one for each of the {x.shape[:-2]} "
             f"sentences, got {prompt_length!r}."
         )
-    pooled = _joined(x, mask, jnp.zeros_like(skipped) if include_prompt else skipped, modes=modes)
+    pooled = _pool_sentences(
+        x, mask, jnp.zeros_like(skipped) if include_prompt else skipped, modes=modes
+    )
     return masks.spoiled_if_additive(pooled, attention_mask, x.shape, [-2], keepdims=False)
 
 

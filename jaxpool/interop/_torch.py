@@ -1,5 +1,7 @@
 """The pooling modules of PyTorch, timm and sentence-transformers, read through their attributes."""
 
+from __future__ import annotations
+
 import functools
 import math
 import re

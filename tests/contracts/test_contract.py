@@ -41,11 +41,12 @@ COTANGENT = np.float32(_random.integers(1, 5, (GROUPS, len(COLUMNS))))
 DIRECTION = np.float32(_random.standard_normal(X.shape))
 STARTS, IDS = SIZE * np.arange(GROUPS), np.repeat(np.arange(GROUPS), SIZE)
 
+Q = 0.3
 WEIGHTED = ("mean", "sum", "logsumexp", "std", "var")
-MODES = ("max", "min", *WEIGHTED, "lp", "prod", "median")
+MODES = ("max", "min", *WEIGHTED, "lp", "prod", "median", "quantile")
 
 
-def oracle(mode, x, w, p=2, ddof=0, eps=0):
+def oracle(mode, x, w, p=2, ddof=0, eps=0, q=None):
     """One group's value, and its slopes by the elements and by the weights. None if it is empty."""
     mass, first = w.sum(), lambda value: np.eye(len(x))[np.argmax(x == value)]
     if mode != "sum" and mass <= (ddof if mode in ("std", "var") else 0):
@@ -56,6 +57,12 @@ def oracle(mode, x, w, p=2, ddof=0, eps=0):
         case "median":
             low, high = np.sort(x)[[(len(x) - 1) // 2, len(x) // 2]]
             return np.median(x), (first(low) + first(high)) / 2, None
+        case "quantile":
+            low, high = (np.quantile(x, q, method=side) for side in ("lower", "higher"))
+            share = q * (len(x) - 1) % 1
+            return np.quantile(x, q), (1 - share) * first(low) + share * first(high), None
+        case "count":
+            return len(x), 0 * x, None
         case "lp":
             value = np.linalg.norm(x, p)
             return value, np.sign(x) * (abs(x) / (value or 1)) ** (p - 1), None
@@ -210,6 +217,7 @@ def check(grouping, modes, x=X, how=None, numbers=None, **options):
     numbers, pool, wrong = numbers or {}, GROUPINGS[grouping], []
     for mode in modes:
         own = {k: v for k, v in numbers.items() if mode in ("lp" if k == "p" else "std var")}
+        own |= {"q": Q} if mode == "quantile" else {}
 
         @jax.jit
         def everything(x, weights, mode=mode, own=own):
@@ -243,7 +251,11 @@ def distinct(modes, grouping, how):
     same = ()
     if "windows" in grouping and how:  # whose stages are plain JAX
         same = ("lp", "logsumexp", "prod", *("std", "var") * (how in ("xla:gpu", "xla:tpu")))
-    return [mode for mode in modes if mode not in same and (mode, grouping) != ("median", "spans")]
+    if grouping == "spans":
+        same = ("median", "quantile")
+    elif how:
+        same = (*same, "median")  # which is a quantile
+    return [mode for mode in modes if mode not in same]
 
 
 @each_implementation
@@ -261,6 +273,30 @@ def test_every_weighted_mode(grouping, how):
 def test_the_kernels_that_take_no_mask(grouping):
     check(grouping, ["std", "var"])
     check(grouping, ["std", "lp"], numbers={"ddof": 1, "eps": 1e-3, "p": 3})
+
+
+@each_grouping
+def test_the_count_is_int32_and_ignores_the_values(grouping):
+    pool, poisoned = GROUPINGS[grouping], np.full_like(X, np.nan)
+    for options in ({}, {"mask": MASK}, {"mask": MASK, "min_count": 2, "empty": -1}):
+        found, _ = pool(poisoned, ("count", "mean"), **options)
+        assert found.dtype == np.int32
+        np.testing.assert_array_equal(found, expected("count", X, **{"empty": 0} | options)[0])
+    with pytest.raises(ValueError, match=r"`weights` apply to.*not count"):
+        pool(X, ("count",), weights=WEIGHTS)
+
+
+@pytest.mark.parametrize("q", [0, 0.07, 1 / 3, 0.9, 1])
+def test_rolling_quantiles_agree_with_pandas(q, require_peer):
+    require_peer("pandas")
+    import pandas as pd
+
+    x = np.where(_random.random(300) < 0.2, np.nan, _random.standard_normal(300)).astype("float32")
+    for window in (5, 60):
+        options = {"mask": x == x, "min_count": 2, "empty": np.nan, "q": q, "axes": 0}
+        found = jp.window_pool(x, "quantile", window, 1, "CAUSAL", **options)
+        wanted = pd.Series(x).rolling(window, min_periods=2).quantile(q)
+        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("grouping", OF_ROWS)

@@ -18,7 +18,8 @@ from support.versions import enable_x64
 SEEDS = range(*map(int, os.environ.get("JAXPOOL_SEEDS", "0:150").split(":")))
 CHOOSING = ("max", "min", "first", "last")
 WEIGHTED = ("mean", "sum", "sqrt", "std", "var", "logsumexp")
-MODES = (*CHOOSING, *WEIGHTED, "lp", "prod", "median", *("max", "mean", "sum") * 3, "std")
+ORDERED = ("median", "quantile")
+MODES = (*CHOOSING, *WEIGHTED, "lp", "prod", *ORDERED, "count", *("max", "mean", "sum") * 3, "std")
 DTYPES = (*["float32"] * 8, "bfloat16", "bfloat16", "float16", "float64", "int8", "uint8", "int32")
 TRANSFORMS = ("eager", "jit", "jit", "vmap", "checkpoint", "jvp", "relu")
 # The error of the working precision, and half a unit in the last place of a narrower result.
@@ -49,7 +50,7 @@ class Call:
 
 def _modes(rng, grouping):
     lacking = () if grouping.of_rows else ("first", "last", "sqrt")
-    lacking += ("median",) * ("spans" in grouping.description)
+    lacking += ORDERED * ("spans" in grouping.description)
     known = [mode for mode in MODES if mode not in lacking]
     return tuple(dict.fromkeys(pick(rng, known) for _ in range(pick(rng, [1, 1, 1, 1, 2, 3]))))
 
@@ -105,6 +106,10 @@ def draw(seed):
         options |= {"eps": 0.01} if "scores" in arrays else {"ddof": 1}
     if "lp" in modes:
         options["p"] = pick(rng, [1, 2, 2, 3, 1.5])
+    if "quantile" in modes:
+        options["q"] = pick(rng, [0, 0.125, 0.25, 0.75, 0.875, 1])
+    if "count" in modes and "int" not in dtype:
+        options["dtype"] = dtype  # so that it has a cotangent like the other modes
     if rng.random() < 0.1:
         options["min_count"] = 3
     if set(modes) <= set(CHOOSING) and rng.random() < 0.4:
@@ -182,7 +187,11 @@ class Oracle:
         if self.rows is not None:
             present = present & (self.rows >= 0).reshape(-1, *[1] * (present.ndim - self.axis - 1))
         given = {n: self.flat(call.arrays[n]) for n in ("weights", "scores") if n in call.arrays}
-        numbers = {name: value for name, value in call.options.items() if name != "return_indices"}
+        numbers = {
+            name: value
+            for name, value in call.options.items()
+            if name not in ("return_indices", "dtype")
+        }
         operands = self.grouping.pairs, self.gathered(call.x), self.grouping.flat(present)
         self.modes = [
             pair_oracle.expected(mode, *operands, **given, **numbers) for mode in call.modes
@@ -207,7 +216,7 @@ class Oracle:
         return self.result(pair_oracle.reduced(np.add, terms, pairs.group, pairs.groups, 0.0))
 
     def gradient(self, field, cotangents):
-        """For each element. It is NaN where a group's result is not finite, and so leaves it open."""
+        """For each element. It is NaN, and so left open, where a group's result is not finite."""
         pairs, terms = self.grouping.pairs, 0
         for own, cotangent in zip(self.modes, cotangents, strict=True):
             is_open = ~np.isfinite(own.values) & ~own.is_empty & (own.winner is None)

@@ -207,7 +207,7 @@ def test_the_manuals_recipe_adds_a_statistic_to_every_grouping(tmp_path):
     (recipe,) = re.findall(r"```python\n(# jaxpool/_statistics/rms.py.*?)```", page, re.DOTALL)
     folder = shutil.copytree(Path(jp.__file__).parent, tmp_path / "jaxpool") / "_statistics"
     (folder / "rms.py").write_text(recipe)
-    table = (folder / "table.py").read_text().replace("import logsumexp,", "import rms, logsumexp,")
+    table = (folder / "table.py").read_text().replace("import count,", "import rms, count,")
     (folder / "table.py").write_text(table.replace("MODES = (\n", "MODES = (\n    rms.RMS,\n"))
     command = [sys.executable, "-c", _USES_THE_NEW_MODE]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -11,8 +11,8 @@ from released.storage import as_array, as_json, load
 
 import jaxpool
 
-RELEASES = ["version_1", "version_2"]
-SIGNATURES = load("version_2/signatures")
+RELEASES = ["version_1", "version_2", "version_3"]
+SIGNATURES = load("version_3/signatures")
 
 
 def each_record(kind):
@@ -40,25 +40,33 @@ def assert_matches(found, recorded, where="result"):
         assert found == recorded, where
 
 
-# These gave wrong results. CHANGELOG.md has the upgrade steps.
-CORRECTED_DEFAULTS = {
-    "count_include_pad=True": ("count_include_pad=None", "count_include_pad=False"),
-    "differentiable_boxes=False": ("differentiable_boxes=True",),
-    "empty=0.0": ("empty=None",),
-}
+# With a mask of two axes, this gave wrong results. CHANGELOG.md has the upgrade step.
+CORRECTED_DEFAULTS = {"axis=-2": "axis=None"}
 
 
-@pytest.mark.parametrize("path", SIGNATURES)
-def test_parameters_keep_their_kind_position_and_default(path):
+def _accepts(found, recorded):
+    """Whether a parameter takes every argument that the recorded one did, to the same effect."""
+    is_now_optional = "=" not in recorded and found.partition("=")[0] == recorded
+    return found in (recorded, CORRECTED_DEFAULTS.get(recorded)) or is_now_optional
+
+
+@pytest.mark.parametrize("path", [path for path in SIGNATURES if path != "jaxpool.explain"])
+def test_parameters_keep_their_position_and_default(path):
     found, recorded = signature(pkgutil.resolve_name(path)), SIGNATURES[path]
+    count = len(recorded["positional"])
+    for own, parameter in zip(found["positional"][:count], recorded["positional"], strict=True):
+        assert _accepts(own, parameter)
+    by_name = found["positional"][count:] + found["keyword"]
+    assert all(any(_accepts(own, old) for own in by_name) for old in recorded["keyword"])
+    assert all("=" in added for added in set(by_name) - set(recorded["keyword"]))
 
-    def forms(parameter):
-        return {parameter, *CORRECTED_DEFAULTS.get(parameter, ())}
 
-    for own, parameter in zip(found["positional"], recorded["positional"], strict=True):
-        assert own in forms(parameter)
-    assert all(forms(parameter) & set(found["keyword"]) for parameter in recorded["keyword"])
-    assert all("=" in added for added in set(found["keyword"]) - set(recorded["keyword"]))
+def test_explain_takes_its_released_arguments():
+    spec = jaxpool.PoolSpec("mean", (2, 2))
+    given = {"platform": "gpu", "mask": True, "weights": True}
+    by_name = jaxpool.explain(spec=spec, input_shape=(1, 4, 4, 3), dtype="float16", **given)
+    assert by_name == jaxpool.explain(spec, np.array([1, 4, 4, 3]), "float16", **given)
+    assert by_name.endswith("float16[1, 4, 4, 3] -> float16[1, 3, 3, 3]")
 
 
 def test_star_imports_give_every_released_name():
@@ -83,7 +91,7 @@ def test_stored_and_pickled_specs_load_and_pool_as_they_did(name, recorded):
         if "masked" in recorded:
             assert_matches(spec(x, mask=specs.mask(name)), recorded["masked"])
         assert jaxpool.PoolSpec.from_dict(spec.to_dict()) == spec
-        assert spec.to_dict()["version"] == 3
+        assert spec.to_dict()["version"] == 4
 
 
 @each_record("layers")
@@ -100,7 +108,7 @@ def test_the_program_gives_its_recorded_results(part):
     found = {f"{part} {name}": value for name, value in program.PARTS[part]()}
     for release in RELEASES:
         results = load(f"{release}/program")
-        # The releases gave 0 for the logsumexp of an empty sequence.
+        # The first two releases gave 0 for the logsumexp of an empty sequence.
         logsumexp = results["sequences padded"][7]
         logsumexp["values"] = logsumexp["values"].replace("0.0 0.0", "-inf -inf")
         assert_matches(found, {key: results[key] for key in results if key.split()[0] == part})

@@ -52,7 +52,9 @@ def winners(winner=(2, "uint8"), **changes):
 
 
 def segments(handler="segments", operands=(X, IDS), results=(PAIR,), **changes):
-    return call(handler, operands, results, ROWS | {"by_offsets": False} | changes)
+    return call(
+        handler, operands, results, ROWS | {"by_offsets": False, "zeroes_empty": True} | changes
+    )
 
 
 def placement(operands=(X, IDS), results=(PAIR,), **changes):
@@ -74,7 +76,7 @@ def moments(weights=(0, 1, 0, 1), elements=(), slopes=(), **changes):
 
 
 def medians(keys=KEYS, results=((4, "int32"),), **changes):
-    own = {"step": None, "mode": None, "winners": False}
+    own = {"step": None, "mode": None, "winners": False, "quantile": 5 * 10**15}
     return windows("medians", (keys,), results, **own | changes)[:2]
 
 
@@ -136,6 +138,7 @@ SEGMENT_WINNERS = {"handler": "segments_winners", "step": "extreme_and_winner", 
         (moments, {"power": 8}, "power is out of range"),
         (moments, {"elements": X}, "gradient's operands"),
         (moments, {"moment": "skew"}, "unknown moment"),
+        (medians, {"quantile": -1}, "quantile is out of range"),
         (medians, {"keys": X}, "must be int32"),
         (medians, {"keys": IDS[:3]}, "do not match the input"),
         (medians, {"winners": True}, "do not match the result"),

@@ -158,8 +158,10 @@ def expected(mode, pairs, x, present, weights=None, scores=None, min_count=1, **
         g = _Groups(pairs, x, present)
         if mode in ("max", "min", "first", "last"):
             found = _chosen(mode, g)
-        elif mode == "median":
-            found = _quantile(g, 0.5)
+        elif mode in ("median", "quantile"):
+            found = _quantile(g, 0.5 if mode == "median" else numbers["q"])
+        elif mode == "count":
+            found = Expected(g.count, 0, g.count == 0, None, 0 * g.number, 0 * g.number)
         elif mode == "prod":
             found = _product(g)
         elif mode == "lp":

@@ -62,6 +62,9 @@ class Choice(NamedTuple):
     kernels: Kernels
     reason: str
 
+    def __str__(self) -> str:
+        return f"{self.implementation}: {self.reason}; {self.kernels.description}"
+
 
 class Kind(enum.Enum):
     CANNOT = enum.auto()  # the native kernels cannot run, and asking for them is an error

@@ -38,6 +38,13 @@ class Step(enum.StrEnum):
         return self in (Step.SPREAD, Step.ROUTE, Step.CENTRED_SPREAD)
 
 
+_IN_WORDS = {
+    Step.EXTREME_AND_WINNER: "{}, with winners",
+    Step.SOFTMAX: "softmax over the {}",
+    Step.DOT: "gradient by the weights of the {}",
+    **dict.fromkeys((Step.SPREAD, Step.ROUTE, Step.CENTRED_SPREAD), "gradient of the {}"),
+    **dict.fromkeys((Step.PICK, Step.CENTRED_TOTAL), "tangent of the {}"),
+}
 _PAIRS = (
     (Step.TOTAL, Step.SPREAD),
     (Step.PICK, Step.ROUTE),
@@ -99,6 +106,14 @@ class Problem(abc.ABC):
 
         The other axes pass through: they keep their size, and how they are split across devices.
         """
+
+    @property
+    def subject(self) -> str:
+        """What is computed, and of what, in the words of `explain`."""
+        return f"{self.mode} of {type(self).__name__.lower()}"
+
+    def describe(self, step: Step) -> str:
+        return _IN_WORDS.get(step, "{}").format(self.subject)
 
     @property
     def first_step(self) -> Step:

@@ -1,5 +1,7 @@
 """Finds the compiled kernels that suit this CPU and registers them with XLA, on first use."""
 
+from __future__ import annotations
+
 import ctypes
 import dataclasses
 import functools

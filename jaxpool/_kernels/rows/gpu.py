@@ -14,7 +14,7 @@ class GpuRows(ReferenceRows):
     description = "scatters, of integer keys for a max or a min"
 
     def best(self, problem: Rows, x: Array, grouping: Array) -> Array:
-        """No float has the least key, so that marks the empty groups, which get 0."""
+        """No float has the least key, so that marks the empty groups."""
         if not dtypes.is_inexact(x.dtype):
             return super().best(problem, x, grouping)
         wide = (x if problem.largest else -x).astype(dtypes.accumulator(x.dtype))
@@ -22,7 +22,8 @@ class GpuRows(ReferenceRows):
         keys = jax.ops.segment_max(ordering.keys(wide), ids, problem.groups, problem.by_offsets)
         values = ordering.floats(keys, wide.dtype).astype(x.dtype)
         is_empty = keys == jnp.iinfo(keys.dtype).min
-        return jnp.where(is_empty, 0, values if problem.largest else -values)
+        empty = 0 if problem.zeroes_empty else problem.identity
+        return jnp.where(is_empty, empty, values if problem.largest else -values)
 
     def extreme(self, problem: Rows, x: Array, grouping: Array) -> Array:
         return (self.best if dtypes.is_inexact(x.dtype) else super().extreme)(problem, x, grouping)

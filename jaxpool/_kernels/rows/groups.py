@@ -143,7 +143,7 @@ class RowGroups(Groups):
         return divided(reduction, total, self)
 
     def _extreme(self, reduction: Reduction, x: Array) -> Array:
-        """It may leave anything in an empty group, which spares counting."""
+        """It leaves the identity in an empty group, which spares counting."""
         if self.rows is not None:
             return self.elements()._extreme(reduction, self.values(x))
         if self.mask is not None:

@@ -46,14 +46,16 @@ class LoneGroup(ReferenceRows):
         return self.reduced(problem.mode, x)
 
     def extreme(self, problem: Rows, x: Array, grouping: Array) -> Array:
-        return jnp.where(
-            present_rows(problem, grouping, x).any(), self.best(problem, x, grouping), 0
-        )
+        best = self.best(problem, x, grouping)
+        is_filled = present_rows(problem, grouping, x).any()
+        return jnp.where(is_filled, best, 0) if problem.zeroes_empty else best
 
     def extreme_and_winner(self, problem: Rows, x: Array, grouping: Array) -> tuple[Array, Array]:
         rows, present = row_numbers(problem, x.ndim), present_rows(problem, grouping, x)
         best, winner = extremes.first_extreme_over(x, rows, present, problem.largest, [0])
-        return jnp.where(present.any(), best, 0), winner
+        return jnp.where(
+            present.any(), best, 0 if problem.zeroes_empty else problem.identity
+        ), winner
 
 
 def _as_an_axis(mode: Reduction, x: Array) -> Windows:

@@ -47,6 +47,7 @@ def plain(step: Step, problem: Rows, data: Array, *rest: Array) -> Results:
         return results.astype(problem.dtype)
     attributes = _sizes(problem, data) | integers(features=_features(problem, data))
     attributes["by_offsets"] = np.bool_(problem.by_offsets)
+    attributes["zeroes_empty"] = np.bool_(problem.zeroes_empty)
     return calls.call("segments", attributes, step, problem, data, *rest)
 
 

@@ -62,8 +62,17 @@ class Rows(RowProblem):
     gathers: bool = False
     is_weighted: bool = False
     widens: bool = False  # a plain sum also has the dtype that it was added in
-    zeroes_empty: bool = True  # if not, `extreme` may leave the identity, which saves counting
+    zeroes_empty: bool = True  # if not, `extreme` gives an empty group the identity
     is_one_of_several: bool = False  # its gradient will be added to those of other statistics
+
+    @property
+    def statistic(self) -> str:
+        return str(self.mode)
+
+    @property
+    def subject(self) -> str:
+        kinds = "weighted " * self.is_weighted + "gathered " * self.gathers
+        return f"{self.statistic} of {kinds}rows by {'offsets' if self.by_offsets else 'ids'}"
 
     @property
     def is_linked(self) -> bool:

@@ -28,6 +28,10 @@ class RowProducts(Rows):
 
     mode: Reduction = Reduction.SUM
 
+    @property
+    def statistic(self) -> str:
+        return "prod"
+
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
         return [(self.pooled_shape(shapes[0]), dtype) for dtype in (self.dtype, self.winner_dtype)]
 

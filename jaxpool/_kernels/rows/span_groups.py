@@ -75,6 +75,17 @@ class SpanGroups(Groups):
             pooled = self.reduce_in_stages(reduction, x)
         return divided(reduction, pooled, self) if reduction in SUMS else pooled
 
+    def max(self, x: Array) -> Array:
+        return self._or_identity(Reduction.MAX, x)
+
+    def min(self, x: Array) -> Array:
+        return self._or_identity(Reduction.MIN, x)
+
+    def _or_identity(self, reduction: Reduction, x: Array) -> Array:
+        found = self.reduce(reduction, x)
+        loser = dtypes.identity(found.dtype, reduction is Reduction.MAX)
+        return jnp.where(self.count() == 0, loser, found)
+
     def _has_kernel(self, reduction: Reduction) -> bool:
         return self.is_plain and reduction not in (Reduction.FIRST, Reduction.LAST)
 

@@ -37,6 +37,10 @@ class RowSummary(Rows):
     ddof: float = 0
     eps: float = 0
 
+    @property
+    def statistic(self) -> str:
+        return " and ".join(name for name in self.wanted if name in STATISTICS)
+
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
         kinds = (self.winner_dtype if "arg" in name else self.result_dtype for name in self.wanted)
         return [(self.pooled_shape(shapes[0]), dtype) for dtype in kinds]

@@ -1,4 +1,4 @@
-"""The median of windows: its problem, and a portable kernel that copies no tap.
+"""Quantiles of windows: their problem, and a portable kernel that copies no tap.
 
 Small windows go through a sorting network, which XLA fuses. Others count their taps.
 """
@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxpool._core import ordering, sharding
 from jaxpool._core.geometry import resized
 from jaxpool._core.groups import Reduction
+from jaxpool._core.ranks import Ranks, interpolated, of_quantile
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common import fences
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
@@ -22,24 +23,39 @@ from jaxpool._kernels.windows import boundaries, listed, taps, winners
 from jaxpool._kernels.windows.listed import Tap
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.summary import WindowSummary
-from jaxpool._statistics.quantile import middle_keys
+from jaxpool._statistics.quantile import keys_at
 
 LARGEST_NETWORK = 49
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WindowMedians(WindowSummary):
+class WindowQuantiles(WindowSummary):
     """The operands are `x`, which elements are present, and the windows' counts if they differ."""
 
+    q: float
     has_counts: bool
-    with_winners: bool = False  # further results: the first tap that holds each middle value
+    with_winners: bool = False  # further results: the first tap that holds each neighbour's value
 
     @property
-    def middles(self) -> int:
-        return 1 if self.tap_count % 2 and not self.has_counts else 2
+    def statistic(self) -> str:
+        return f"quantile {self.q}"
+
+    def ranks(self, count: Array | None = None) -> Ranks:
+        """Of windows of `count` elements, or else of full ones."""
+        return of_quantile(self.q, self.tap_count if count is None else count, self.dtype)
+
+    @property
+    def neighbours(self) -> int:
+        """How many elements the quantile is made from."""
+        return 2 if self.has_counts or self.ranks().share else 1
+
+    def value(self, neighbours: Sequence[Array], count: Array | None = None) -> Array:
+        if self.neighbours == 1:
+            return neighbours[0]
+        return interpolated(neighbours[0], neighbours[1], self.ranks(count).share)
 
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
-        kinds = [self.dtype] + [self.winner_dtype] * self.middles * self.with_winners
+        kinds = [self.dtype] + [self.winner_dtype] * self.neighbours * self.with_winners
         return [(self.pooled_shape(shapes[0]), kind) for kind in kinds]
 
     def has_backward(self, step: Step) -> bool:
@@ -47,26 +63,28 @@ class WindowMedians(WindowSummary):
 
     def forward(
         self, step: Step, run: Run, operands: Sequence[Array], vary: Sequence[bool] = ()
-    ) -> tuple[list[Array], list[Array]]:
+    ) -> tuple[list[Array], Any]:
         found = run(step, dataclasses.replace(self, with_winners=True), *operands)
-        return found if self.with_winners else found[:1], found[1:]
+        share = self.ranks(*operands[2:]).share
+        parts = list(zip(found[1:], (1 - share, share), strict=False))
+        return found if self.with_winners else found[:1], parts
 
-    def _at(self, step: Step, run: Run, change: Array, chosen: Sequence[Array]) -> Array:
-        drawn = dataclasses.replace(self.windows(Reduction.DRAWN), footprint=None)
-        return mean_of([run(step, drawn, change, winner)[0] for winner in chosen])
+    @property
+    def _at_winners(self) -> Windows:
+        return dataclasses.replace(self.windows(Reduction.DRAWN), footprint=None)
 
     def backward(self, step: Step, run: Run, saved: Any, cotangent: Array) -> Changes:
-        return [self._at(Step.ROUTE, run, cotangent, saved)]
+        terms = (run(Step.ROUTE, self._at_winners, cotangent * share, at)[0] for at, share in saved)
+        return [functools.reduce(jnp.add, terms)]
 
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:
-        found, chosen = self.forward(step, run, primals)
-        return found, [self._at(Step.PICK, linear, changes[0], chosen), *[None] * (len(found) - 1)]
-
-
-def mean_of(middles: Sequence[Array]) -> Array:
-    return middles[0] if len(middles) == 1 else middles[0] / 2 + middles[1] / 2
+        found, parts = self.forward(step, run, primals)
+        terms = (
+            linear(Step.PICK, self._at_winners, changes[0], at)[0] * share for at, share in parts
+        )
+        return found, [functools.reduce(jnp.add, terms), *[None] * (len(found) - 1)]
 
 
 def _comparisons(count: int) -> Iterator[tuple[int, int]]:
@@ -98,21 +116,22 @@ def _at_rank(ordered: Sequence[Array], rank: Array | int) -> Array:
     return ordered[0]
 
 
-def _by_network(problem: Windows, x: Array, count: Array | int) -> list[Array]:
+def _by_network(problem: WindowQuantiles, x: Array, wanted: Ranks) -> list[Array]:
     numbers = listed.numbers(problem).tolist()
     values = [listed.read(problem, [x], [np.inf], number).values[0] for number in numbers]
     for low, high in _comparisons(len(values)):
         pair = values[low], values[high]
         values[low], values[high] = lax.min(*pair), lax.max(*pair)
-    lower_half = values[: len(values) // 2 + 1]
-    return [_at_rank(lower_half, (count - 1) // 2), _at_rank(lower_half, count // 2)]
+    # A window with fewer elements has lower ranks. XLA drops the comparisons for the others.
+    candidates = values[: problem.ranks().upper + 1]
+    return [_at_rank(candidates, wanted.lower), _at_rank(candidates, wanted.upper)]
 
 
 def _smallest(parts: Sequence[Array]) -> Array:
     return functools.reduce(jnp.minimum, parts)
 
 
-def _by_counting(problem: Windows, x: Array, count: Array | int) -> list[Array]:
+def _by_counting(problem: WindowQuantiles, x: Array, wanted: Ranks) -> list[Array]:
     keys = ordering.keys(x)
     limits = jnp.iinfo(keys.dtype)
     beyond = limits.max - 1  # above every number's key, and below that of NaN
@@ -129,7 +148,7 @@ def _by_counting(problem: Windows, x: Array, count: Array | int) -> list[Array]:
         return listed.fold(problem, [keys], [beyond], if_above, _smallest)
 
     least = jnp.full(problem.pooled_shape(x.shape), limits.min, keys.dtype)
-    found = middle_keys(count, sharding.vary_together(least, x)[0], count_below, least_above)
+    found = keys_at(wanted, sharding.vary_together(least, x)[0], count_below, least_above)
     has_nan = count_below(jnp.full_like(found[0], limits.max)) < problem.tap_count
     return [jnp.where(has_nan, jnp.nan, ordering.floats(key, x.dtype)) for key in found]
 
@@ -172,8 +191,8 @@ def _first_equal(problem: Windows, x: Array, present: Array, value: Array) -> Ar
     return jnp.where(first == nobody, problem.no_winner, first.astype(problem.winner_dtype))
 
 
-def _upper_middle(problem: Windows, x: Array, count: Array | int, lower: Array) -> Array:
-    """The middle value that follows `lower`: itself, or the least value above it."""
+def _upper_neighbour(problem: Windows, x: Array, wanted: Ranks, lower: Array) -> Array:
+    """The value at the upper rank: `lower` itself, or the least value above it."""
 
     def is_above(tap: Tap) -> Array:
         return tap.values[0] > lower
@@ -183,33 +202,34 @@ def _upper_middle(problem: Windows, x: Array, count: Array | int, lower: Array) 
 
     above = listed.total(problem, [x], [np.inf], lambda tap: is_above(tap).astype(jnp.int32))
     least = listed.fold(problem, [x], [np.inf], if_above, _smallest)
-    return jnp.where(problem.tap_count - above > count // 2, lower, least)
+    return jnp.where(problem.tap_count - above > wanted.upper, lower, least)
 
 
 def portable(
-    problem: WindowMedians, x: Array, present: Array, counts: Array | None = None
+    problem: WindowQuantiles, x: Array, present: Array, counts: Array | None = None
 ) -> list[Array]:
     is_small = problem.tap_count <= LARGEST_NETWORK
-    count = problem.tap_count if counts is None else counts
+    wanted = problem.ranks(counts)
     # With the padding written out first, XLA makes one kernel of a network, and not hundreds.
     inside = dataclasses.replace(problem, axes=tuple(map(taps.inside_padding, problem.axes)))
     x = jnp.where(present, x, jnp.inf)
     for axis in problem.axes:
         x, present = taps.padded(x, axis, np.inf), taps.padded(present, axis, False)
     x = fences.unfolded(x)
-    values = (_by_network if is_small else _by_counting)(inside, x, count)[: problem.middles]
+    values = (_by_network if is_small else _by_counting)(inside, x, wanted)[: problem.neighbours]
     if not problem.with_winners:
-        return [mean_of(values)]
-    if is_small and problem.middles == 2:
+        return [problem.value(values, counts)]
+    if is_small and problem.neighbours == 2:
         # On a GPU, XLA cuts a network with two results, and stores every tap between the parts.
         lower, x = lax.optimization_barrier((values[0], x))
-        values = [lower, _upper_middle(inside, x, count, lower)]
+        values = [lower, _upper_neighbour(inside, x, wanted, lower)]
     # The barrier leaves the network one result, whatever is made of it.
     values = lax.optimization_barrier(values)
-    return [mean_of(values), *(_first_equal(inside, x, present, value) for value in values)]
+    chosen = (_first_equal(inside, x, present, value) for value in values)
+    return [problem.value(values, counts), *chosen]
 
 
-def median(run: Run, problem: WindowMedians, x: Array, present: Array, *count: Array) -> Array:
+def quantile(run: Run, problem: WindowQuantiles, x: Array, present: Array, *count: Array) -> Array:
     """The kernels know no boundary, so it is written out."""
     sizes = {axis.position: axis.size for axis in problem.axes}
     present = jnp.broadcast_to(present, resized(present.shape, sizes))

@@ -32,6 +32,10 @@ class WindowMoments(WindowSummary):
     ddof: float = 0
     eps: float = 0
 
+    @property
+    def statistic(self) -> str:
+        return self.name
+
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
         return super().results(step, shapes) * (4 if self.is_whole else 1)
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import ordering
+from jaxpool._core import ordering, ranks
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import guarded
 from jaxpool._core.types import Shape
@@ -19,7 +19,7 @@ from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
 from jaxpool._kernels.windows.masked import with_mask
-from jaxpool._kernels.windows.median import WindowMedians, mean_of
+from jaxpool._kernels.windows.median import WindowQuantiles
 from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.problem import Windows
 
@@ -119,18 +119,22 @@ def gradient_of_variance(
     return _call_moments(problem, "of_slopes", result, cotangent, x, weights, slopes)
 
 
-def medians(_: Step, problem: WindowMedians, x: Array, present: Array, *counts: Array) -> Results:
+def quantiles(
+    _: Step, problem: WindowQuantiles, x: Array, present: Array, count: Array | None = None
+) -> Results:
     keys = ordering.keys(jnp.where(x == 0, 0, x))  # so that -0.0 ties with 0.0
-    kernels, shape = (
-        library.load(),
-        (4 if problem.with_winners else 2, *problem.pooled_shape(x.shape)),
+    kernels, shape = library.load(), problem.pooled_shape(x.shape)
+    stacked = jax.ShapeDtypeStruct((4 if problem.with_winners else 2, *shape), np.int32)
+    found = jax.ffi.ffi_call(kernels.target("medians"), stacked)(
+        jnp.where(present, keys, np.iinfo(np.int32).min),
+        digest=kernels.digest,
+        winners=np.bool_(problem.with_winners),
+        quantile=np.int64(ranks.scaled(problem.q)),
+        **_attributes(problem, x.shape),
     )
-    found = jax.ffi.ffi_call(kernels.target("medians"), jax.ShapeDtypeStruct(shape, np.int32))(
-        jnp.where(present, keys, np.iinfo(np.int32).min), digest=kernels.digest,
-        winners=np.bool_(problem.with_winners), **_attributes(problem, x.shape),
-    )  # fmt: skip
-    values = ordering.floats(found[: problem.middles], x.dtype)
-    return mean_of([*values]), *found[2 : 2 + problem.middles].astype(problem.winner_dtype)
+    values = ordering.floats(found[: problem.neighbours], x.dtype)
+    winners = found[2 : 2 + problem.neighbours].astype(problem.winner_dtype)
+    return problem.value([*values], count), *winners
 
 
 def rank(problem: Windows) -> int:

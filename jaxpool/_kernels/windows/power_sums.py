@@ -73,6 +73,10 @@ class PowerSums(WindowSummary):
     floor: float
     p: int | None  # otherwise it is the last operand
 
+    @property
+    def statistic(self) -> str:
+        return "sum of powers"
+
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
         return super().results(step, shapes) * 2
 

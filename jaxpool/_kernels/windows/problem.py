@@ -43,6 +43,16 @@ class Windows(Problem):
         return {axis.position: (axis.size, axis.out) for axis in self.axes}
 
     @property
+    def statistic(self) -> str:
+        return str(self.mode)
+
+    @property
+    def subject(self) -> str:
+        kind = "bins of up to" if any(axis.adaptive for axis in self.axes) else "windows"
+        sides = "x".join(str(axis.window) for axis in self.axes)
+        return f"{self.statistic} of {'whole axes' if self.is_whole else kind} {sides}"
+
+    @property
     def area(self) -> int:
         return geometry.area(self.axes)
 

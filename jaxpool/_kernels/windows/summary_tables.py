@@ -67,14 +67,14 @@ SLOPES: Table = (
     reference(always, lambda r: OneKernel(_STAGES, functools.partial(moments.slopes, r.step))),
 )
 
-MEDIANS: Table = (
+QUANTILES: Table = (
     *_FLOAT32_IN_CPP,
     cannot(
         lambda r: math.prod(max(a.extent, a.period) for a in r.problem.axes) > _WIDEST_MEDIAN,
-        f"the native median takes windows that span up to {_WIDEST_MEDIAN} elements",
+        f"the native quantile takes windows that span up to {_WIDEST_MEDIAN} elements",
     ),
     slower(lambda r: r.problem.tap_count <= 32, "XLA sorts small windows a vector at a time"),
-    native(always, lambda _: Native(cpp.medians)),
+    native(always, lambda _: Native(cpp.quantiles)),
     reference(
         always,
         lambda _: OneKernel(

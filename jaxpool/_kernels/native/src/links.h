@@ -47,7 +47,7 @@ Job SummaryJob(const Links&, const Summary&);
 
 // Rows in no order go straight to their groups, where that is quicker than sorting them.
 bool ShouldScatter(const Links&);
-Job ScatterJob(const Links&, const Operands&);
+Job ScatterJob(const Links&, const Operands&, bool zeroes_empty = true);
 
 struct Link {
   int32_t number, from;

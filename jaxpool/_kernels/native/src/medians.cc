@@ -1,6 +1,6 @@
-// Sliding medians. A tile's elements are sorted once, and a window is then a set of their ranks.
+// Sliding quantiles. A tile's elements are sorted once, and a window is then a set of their ranks.
 //
-// Moving the window by one result changes only the ranks at its edges, and the middle rank is found
+// Moving the window by one result changes only the ranks at its edges, and the wanted rank is found
 // by a few steps from the last one. So a result costs the window's side, and not its area.
 #include <array>
 #include <numeric>
@@ -52,7 +52,13 @@ struct Layout {
     std::vector<int32_t> left, entered;
   };
 
-  explicit Layout(const Windows& w) : axes{w.depth, w.height, w.width} {
+  // How many of a window's elements lie below its quantile, and whether that lies between two.
+  struct Place {
+    int32_t below;
+    bool is_between;
+  };
+
+  Layout(const Windows& w, int64_t quantile) : axes{w.depth, w.height, w.width} {
     for (int at = 0; at < 3; ++at) {
       const Axis& a = axes[at];
       // Neighbouring tiles both sort what they share, which must stay the smaller part.
@@ -67,6 +73,13 @@ struct Layout {
       taps.push_back(Offset({row / w.height.window * w.depth.dilation,
                              row % w.height.window * w.height.dilation,
                              number % w.width.window * w.width.dilation}));
+    }
+    // One more element moves the quantile up by `quantile / kScale` of a place.
+    places.resize(taps.size() + 1);
+    for (int64_t count = 2, rest = 0; count < static_cast<int64_t>(places.size()); ++count) {
+      const bool moves_on = (rest += quantile) >= Medians::kScale;
+      rest -= moves_on * Medians::kScale;
+      places[count] = {places[count - 1].below + moves_on, rest != 0};
     }
     across = results[2] > 1 ? MoveBy(w.width.stride) : Move{};
     down = results[1] > 1 ? MoveBy(w.height.stride * box[2]) : Move{};
@@ -96,6 +109,7 @@ struct Layout {
   std::array<Axis, 3> axes;
   Triple tiles, results, box;
   std::vector<int32_t> taps;
+  std::vector<Place> places;  // by the number of elements
   Move across, down;
 };
 
@@ -194,10 +208,10 @@ class Tile {
   void Write(int64_t to, int32_t at) {
     const int32_t count = l_.taps.size() - absent_;
     int32_t rank = 0;
-    if (count)
-      rank = nans_ ? window_.From(numbers_.end) : window_.Select(absent_ + (count - 1) / 2);
+    const Layout::Place place = l_.places[count];
+    if (count) rank = nans_ ? window_.From(numbers_.end) : window_.Select(absent_ + place.below);
     for (int half = 0; half < 2; ++half) {
-      if (half && count && count % 2 == 0 && !nans_) rank = window_.From(rank + 1);
+      if (half && place.is_between && !nans_) rank = window_.From(rank + 1);
       const int32_t key = m_.middles[half][to] = count ? sorted_[rank].key : 0;
       if (!m_.winners[half]) continue;
       const bool may_tie = count && rank > 0 && sorted_[rank - 1].key == key;
@@ -219,7 +233,7 @@ class Tile {
 }  // namespace
 
 Job MedianJob(const Windows& w, const Medians& medians) {
-  const Layout layout(w);
+  const Layout layout(w, medians.quantile);
   const int64_t channels = w.channels;
   const auto run = [=](Range tasks) {
     Tile tile(layout, medians, channels);

@@ -85,10 +85,13 @@ struct Windows {
   std::string footprint;  // '1' for each tap that is read, in row-major order; if empty, all are
 };
 
-// The two middle elements of each window. A key is an integer that sorts as its element does.
+// The two elements of each window that a quantile lies between. A key is an integer that sorts as its element does.
 struct Medians {
   static constexpr int32_t kAbsent = INT32_MIN, kNaN = INT32_MAX;
 
+  static constexpr int64_t kScale = 10'000'000'000'000'000;  // as in _core/ranks.py
+
+  int64_t quantile;  // from 0 to kScale
   const int32_t* keys;
   int32_t* middles[2];
   int32_t* winners[2];  // the first taps that hold those keys, or -1; null if they are not wanted
@@ -98,6 +101,7 @@ struct Medians {
 struct Segments {
   int64_t batch, rows, groups, features;
   bool by_offsets;
+  bool zeroes_empty;  // if not, an empty group's max is -inf and its min is inf
   const int32_t* ids_or_offsets;
 };
 

@@ -58,7 +58,7 @@ class Parts {
  public:
   void Resize(int64_t count) { parts_.resize(count), left_ = count; }
 
-  void Run(const Links& links, Mode mode, int64_t at, void* target, int32_t* winners) {
+  void Run(const Links& links, Mode mode, bool counts, int64_t at, void* target, int32_t* winners) {
     Part& part = parts_[at];
     if (at > 0) part.values.reset(new char[PooledBytes(links)]);
     void* const own = at > 0 ? part.values.get() : target;
@@ -68,9 +68,9 @@ class Parts {
       if (!Selects(mode)) std::memset(values, 0, PooledBytes(links));
     });
     if (winners) std::fill_n(winners, results, -1);
-    if (mode != Mode::kSum) part.counts.resize(links.to.rows);
+    if (counts) part.counts.resize(links.to.rows);
     const Range share{links.count * at / count, links.count * (at + 1) / count};
-    Add(links, mode, {share, own, mode == Mode::kSum ? nullptr : part.counts.data(), winners});
+    Add(links, mode, {share, own, counts ? part.counts.data() : nullptr, winners});
     if (--left_ > 0) return;
     AsLanes(links, target, [&](auto* values) { Merge(links, mode, values); });
     parts_.clear();
@@ -110,7 +110,8 @@ class Parts {
 
 }  // namespace
 
-Job ScatterJob(const Links& links, const Operands& o) {
+Job ScatterJob(const Links& links, const Operands& o, bool zeroes_empty) {
+  const bool counts = Selects(o.mode) ? zeroes_empty : o.mode != Mode::kSum;
   const int64_t task_links = TaskLinks(links);
   // A part must be worth its own copy of the result.
   const int64_t worthwhile = links.count / std::max(4 * links.to.rows, 2 * task_links);
@@ -123,7 +124,7 @@ Job ScatterJob(const Links& links, const Operands& o) {
     const int64_t end = std::min(CeilDiv(tasks.end * task_links, size), all);
     for (int64_t part = CeilDiv(tasks.begin * task_links, size); part < end; ++part) {
       const int64_t at = part / parts, results = at * links.to.rows * links.features();
-      examples[at].Run(Example(links, at), o.mode, part % parts,
+      examples[at].Run(Example(links, at), o.mode, counts, part % parts,
                        Advanced(o.target, at * PooledBytes(links)),
                        Advanced(static_cast<int32_t*>(o.winner), 4 * results));
     }

@@ -167,7 +167,7 @@ Job SegmentJob(const Operands& operands, const Segments& segments) {
   links.type = operands.type, links.source = operands.source;
   const bool uses_all_rows = operands.mode != Mode::kFirst && operands.mode != Mode::kLast;
   const bool folds_all = uses_all_rows && !operands.backward();
-  if (folds_all && ShouldScatter(links)) return ScatterJob(links, operands);
+  if (folds_all && ShouldScatter(links)) return ScatterJob(links, operands, segments.zeroes_empty);
   const Dispatch dispatch(operands);
   const auto groups = std::make_shared<const Groups>(segments);
   // With fewer rows in a task, a giant's pieces would take as much memory as its rows.

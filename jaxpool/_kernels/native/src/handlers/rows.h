@@ -21,6 +21,7 @@ Job CheckSegments(Attributes& attributes, const Arrays& arrays, const Int32s& id
   s.groups = attributes.Integer("groups");
   s.features = attributes.Integer("features");
   s.by_offsets = attributes.Flag("by_offsets");
+  s.zeroes_empty = attributes.Flag("zeroes_empty");
   s.ids_or_offsets = ids_or_offsets.typed_data();
   const Operands o = ReadRowOperands(attributes, arrays, s.batch, s.rows, s.groups, s.features);
   RequireView(ids_or_offsets.element_count(), {s.batch, s.by_offsets ? s.groups + 1 : s.rows},

@@ -177,7 +177,9 @@ Job CheckMedians(Attributes& attributes, const Arrays& arrays) {
     return number < stacked ? target + arrays.target.element_count() / stacked * number : nullptr;
   };
   const auto* keys = static_cast<const int32_t*>(arrays.source.untyped_data());
-  return MedianJob(w, {keys, {part(0), part(1)}, {part(2), part(3)}});
+  const int64_t quantile = attributes.Integer("quantile");
+  Require(quantile >= 0 && quantile <= Medians::kScale, "the quantile is out of range");
+  return MedianJob(w, {quantile, keys, {part(0), part(1)}, {part(2), part(3)}});
 }
 
 ffi::Future FindMoments(ffi::ThreadPool pool, Attributes attributes, Buffer source, Buffer weights,

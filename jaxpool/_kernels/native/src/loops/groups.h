@@ -78,7 +78,8 @@ void FoldGroups(const Operands& operands, const GroupTask& task) {
       FoldRows<Fold>(from, rows, to, group.pooled, group.divisor);
     } else if (!group.is_padding) {
       for (int64_t next = 0; next < rows.features; next += kLanes<A>) {
-        to.PutEmpty(group.pooled + std::min(next, rows.features - kLanes<A>));
+        const int64_t at = group.pooled + std::min(next, rows.features - kLanes<A>);
+        task.segments.zeroes_empty ? to.PutEmpty(at) : to.Put(at, Fold::OfNoTaps());
       }
     }
   });

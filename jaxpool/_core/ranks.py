@@ -1,0 +1,62 @@
+"""Where a quantile lies among the ordered elements of a group, by exact arithmetic.
+
+The quantile `q` of n elements lies at the rank `q * (n - 1)`. In float32 that product is wrong for
+large groups, and 0.7 * 10 may fall on either side of 7, which would move the gradient to another
+element. So `q` is read as the decimal that the caller wrote, and multiplied out in integers.
+"""
+
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+_BASE = 10**4  # The product of two such digits fits int32.
+_DIGITS = 4
+SCALE = _BASE**_DIGITS  # as in src/medians.cc
+
+
+class Ranks(NamedTuple):
+    """Counted from 0. They are Python numbers if the size of the groups is one."""
+
+    lower: Any
+    upper: Any  # `lower` again if the quantile is one of the elements, and else the next rank
+    share: Any  # the weight of the upper element
+
+
+def scaled(q: float) -> int:
+    """`q` in units of `1 / SCALE`."""
+    return round(Fraction(repr(q)) * SCALE)
+
+
+def of_quantile(q: float, count: Array | int, dtype: DTypeLike) -> Ranks:
+    """For groups of `count` elements. An empty one has the ranks 0."""
+    if isinstance(count, int):
+        whole, rest = divmod(scaled(q) * max(count - 1, 0), SCALE)
+        return Ranks(whole, whole + (rest != 0), rest / SCALE)
+
+    # This is long multiplication, from the last digit of `q` to its first.
+    high, low = jnp.divmod(jnp.maximum(count.astype(jnp.int32) - 1, 0), _BASE)
+    carry, share = jnp.zeros_like(low), jnp.zeros_like(low, dtype)
+    is_between = jnp.zeros_like(low, bool)
+    for digit in _digits(scaled(q)):
+        units = low * digit + carry % _BASE
+        carry = high * digit + carry // _BASE + units // _BASE
+        share = (share + (units % _BASE).astype(dtype)) * (1 / _BASE)
+        is_between |= units % _BASE != 0
+    return Ranks(carry, carry + is_between.astype(jnp.int32), share)
+
+
+def _digits(number: int) -> list[int]:
+    """From the last that is not 0 to the first, which for a `q` of 1 is the base itself."""
+    digits = [number // _BASE**place % _BASE for place in range(_DIGITS - 1)]
+    digits.append(number // _BASE ** (_DIGITS - 1))
+    while digits and digits[0] == 0:
+        del digits[0]
+    return digits
+
+
+def interpolated(lower: Array, upper: Array, share: Array | float) -> Array:
+    """The quantile. Between equal elements it is exactly their value, even an infinite one."""
+    return jnp.where(lower == upper, lower, lower * (1 - share) + upper * share)
