@@ -38,7 +38,8 @@ def only_where(present: Array, x: Array, fill: ArrayLike) -> Array:
 @jax2onnx.exported_as(lambda x, _: x)  # which exports no derivatives
 def with_derivative_where(x: Array, is_read: Array) -> Array:
     """`x` itself, so that a kernel which skips the other elements needs no copy."""
-    same = jax.custom_jvp(lambda x, _: x)
+    # XLA drops this `where`. It gives the result any batch axis that `vmap` gives the tangent.
+    same = jax.custom_jvp(lambda x, is_read: jnp.where(is_read, x, x))
     same.defjvps(lambda change, _, x, is_read: jnp.where(is_read, change, 0), None)
     return same(x, is_read)
 

@@ -22,6 +22,7 @@ from jaxpool._sequence.elements import Elements
 from jaxpool._statistics import logsumexp, options, pooling
 from jaxpool._statistics.mode import Mode
 from jaxpool._statistics.options import Options
+from jaxpool._window.groups import WindowGroups
 
 # `(run, x, marks, rows, mask) -> groups`, where `marks` says which elements belong together.
 Arrange = Callable[..., Groups]
@@ -88,7 +89,16 @@ def _pool(
         )
         for dtype in dict.fromkeys(operands)
     }
-    return [poolers[own].pool(*pair, empty) for own, pair in zip(operands, pairs, strict=True)]
+
+    def fill(mode: Mode) -> Scalar | None:
+        """A whole axis leaves an infinity in an empty max, where the kernels of rows give 0."""
+        is_needed = mode.selects and isinstance(groups, WindowGroups)
+        return pooling.or_default(mode, empty) if is_needed else empty
+
+    return [
+        poolers[own].pool(mode, result, fill(mode))
+        for own, (mode, result) in zip(operands, pairs, strict=True)
+    ]
 
 
 def _spoiled(has_stray: Array, pooled: Pooled) -> Pooled:

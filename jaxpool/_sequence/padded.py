@@ -10,7 +10,7 @@ from jaxpool._core import axiswise, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import Results
 from jaxpool._kernels.rows.groups import Grouping, is_per_element
-from jaxpool._sequence import arguments, execute
+from jaxpool._sequence import arguments, execute, whole_axis
 from jaxpool._sequence.elements import Elements
 from jaxpool._statistics.options import Options
 
@@ -42,22 +42,31 @@ def elements_shape(x: Array, axis: int, given: Elements) -> tuple[int, ...]:
     return given.shape(x, axis)
 
 
+def _rank_with_lengths(x: Array, axis: int, lengths: Array) -> int:
+    """Batch axes may also follow the sequence axis, though the last axis then holds features."""
+    return max(axis + 1, min(lengths.ndim + 1, x.ndim - 1))
+
+
+def _for_each_sequence(lengths: Array, x: Array, axis: int, rank: int) -> Array:
+    """`lengths` with the batch axes of `x`, which are its first `rank` axes but for `axis`."""
+    of = f"`inputs` of shape {x.shape} along `axis`={axis}"
+    of += ", whose last axis holds features" if axis < x.ndim - 1 else ""
+    batch = (*x.shape[:axis], *x.shape[axis + 1 : rank])
+    return arguments.leading("lengths", lengths, batch, None, of)
+
+
 def as_rows(
     x: Array, axis: int, lengths: Array | None, given: Elements
 ) -> tuple[Array, Grouping, Elements]:
     """`x` with its batch axes first, its one group in each batch row, and the fitted elements."""
     shape = given.shape(x, axis)
     given, rank = given.fitted(shape, axis), axis + 1
-    # Batch axes may also follow the sequence axis, though the last axis then holds features.
     if given.rows is None and lengths is not None:
-        rank = max(rank, min(lengths.ndim + 1, x.ndim - 1))
+        rank = _rank_with_lengths(x, axis, lengths)
     if given.rows is None and given.mask is not None and given.mask.shape[-1] == 1:
         rank = max([rank, *(at + 1 for at, size in enumerate(given.mask.shape) if size != 1)])
     batch = (*x.shape[:axis], *x.shape[axis + 1 : rank])
-    if lengths is not None:
-        of = f"`inputs` of shape {x.shape} along `axis`={axis}"
-        of += ", whose last axis holds features" if axis < x.ndim - 1 else ""
-        lengths = arguments.leading("lengths", lengths, batch, None, of)
+    lengths = None if lengths is None else _for_each_sequence(lengths, x, axis, rank)
     if rank > axis + 1:
         given = jax.tree.map(lambda a: jnp.broadcast_to(a, shape[:rank] + a.shape[rank:]), given)
         x, given = jax.tree.map(lambda a: jnp.moveaxis(a, axis, rank - 1), (x, given))
@@ -123,6 +132,10 @@ def pool_sequences(
 ) -> Results:
     if given.rows is not None and given.rows.ndim > axis + 1:
         return _look_up(x, axis, given.rows, lengths, given, empty, chosen)
+    if whole_axis.suits(given, chosen):
+        if lengths is not None:
+            lengths = _for_each_sequence(lengths, x, axis, _rank_with_lengths(x, axis, lengths))
+        return whole_axis.pool(x, axis, lengths, given, empty, chosen)
     x, grouping, given = as_rows(x, axis, lengths, given)
     pooled = execute.pool(x, grouping, given, empty, chosen)
     return jax.tree.map(lambda y: lax.squeeze(y, [grouping.array.ndim - 1]), pooled)

@@ -68,6 +68,11 @@ class Pooler:
         """Casts a mode's values, and fills the groups that have too few elements."""
         values, is_sum = dtypes.cast(values, dtype), mode.method is Reduction.SUM
 
+        # A number that the dtype cannot hold is a slip even where no group is empty. NaN is not,
+        # so that a spec which was made for floats can pool integers wherever it needs no `empty`.
+        if isinstance(empty, Constant) and not math.isnan(empty.value):
+            dtypes.fill_value(empty, dtype)
+
         def filled(has_result: Array, values: Array) -> Array:
             fill = dtypes.fill_value(or_default(mode, empty), dtype)
             return only_where(has_result, values, fill)

@@ -51,13 +51,14 @@ def value_of(product: Factors) -> Array:
 @jax.custom_jvp
 def _log_at_one(x: Array) -> Array:
     """`log(x)` where `x` is known to be 1: exactly 0, with all the logarithm's derivatives."""
-    return jnp.zeros_like(x)
+    # Under `vmap`, JAX fails on a constant result whose tangent has the batch axis.
+    return x - 1
 
 
 @jax.custom_jvp
 def _exp_at_zero(x: Array) -> Array:
     """`exp(x)` where `x` is known to be 0."""
-    return jnp.ones_like(x)
+    return x + 1
 
 
 _log_at_one.defjvps(lambda change, _, x: change / x)

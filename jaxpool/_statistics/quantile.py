@@ -47,7 +47,8 @@ def keys_at(
 @jax.custom_jvp
 def _zero_with_slope(x: Array) -> Array:
     """`x - stop_gradient(x)`, for infinities too."""
-    return jnp.zeros_like(x)
+    # Under `vmap`, JAX fails on a constant result whose tangent has the batch axis.
+    return jnp.where(x == x, jnp.zeros_like(x), 0)
 
 
 _zero_with_slope.defjvps(lambda change, *_: change)

@@ -188,19 +188,24 @@ class WindowGroups(Groups):
         self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings,
         indices: bool,
     ) -> dict[str, Array]:  # fmt: skip
-        (name,) = names
         if jnp.iscomplexobj(x):
             return {}
         x = x.astype(dtypes.working(x.dtype))
+        found = {name: self._by_own_kernel(name, x, weights, settings) for name in names}
+        return {name: values for name, values in found.items() if values is not None}
+
+    def _by_own_kernel(
+        self, name: str, x: Array, weights: Array | None, settings: Settings
+    ) -> Array | None:
         present = jnp.ones((1,) * x.ndim, bool) if self.present is None else self.present
         q = which_quantile(name, settings)
         if q is not None and (self.overlap or surely_at_most(self.plan.area, LARGEST_NETWORK)):
             is_full = self.present is None and not any(a.extended.is_padded for a in self.axes)
             problem = self._summary(WindowQuantiles, x, q=q, has_counts=not is_full)
             count = [] if is_full else [lax.broadcast_to_rank(self.count(), x.ndim)]
-            return {name: quantile(self.run, problem, x, present, *count)}
+            return quantile(self.run, problem, x, present, *count)
         if name == "prod" and self.overlap:
-            return {name: self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))}
+            return self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))
         if name in ("var", "std") or (name == "mean" and weights is not None and self.overlap):
             moments = self._summary(
                 WindowMoments, x, name=name, ddof=settings.ddof, eps=settings.eps
@@ -210,8 +215,8 @@ class WindowGroups(Groups):
             elif self.present is not None:
                 weights = spanning(present, moments, bool)
             x = x if self.present is None or self.overlap else with_derivative_where(x, present)
-            return {name: moments.pool(self.run, x, *([] if weights is None else [weights]))}
-        return {}
+            return moments.pool(self.run, x, *([] if weights is None else [weights]))
+        return None
 
     def may_be_empty(self) -> bool:
         plan = self.plan

@@ -61,6 +61,10 @@ def every_function() -> list[Case]:
         "sequence_pool-last": padded("last", "mask"),
         "segment_pool-many": segments("logsumexp", columns),
         "ragged_pool-several": ragged("max+std", three, given=_ROWS),
+        "window_pool-quantile": windows("quantile", (3, 2), 2, "SAME", q=0.75),
+        "segment_pool-count": segments("sum+count", three, given=_MASK),
+        "segment_sum-and-kin": groups.drop_ins("sum+mean+max+min"),
+        "segment_prod": groups.drop_ins("prod"),
     }
     return [Case(name, job) for name, job in jobs.items()]
 

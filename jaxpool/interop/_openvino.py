@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxpool._core import dtypes
 from jaxpool._core.types import CeilMode, Ints
 from jaxpool._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jaxpool._window.spec import PoolSpec
@@ -109,12 +110,14 @@ def _window(layer: object, axes: Ints | None, dtype: DTypeLike | None) -> PoolSp
     spec = functools.partial(spec, ceil_mode=ceil_mode, axes=spatial_axes(len(window), axes))
     if mode == "max":
         return spec(dtype=dtype, empty=float(np.finfo(np.float32).min))
+    is_integer = dtype not in (None, "same") and not dtypes.is_inexact(dtypes.named(dtype))
     full_kernel = counts_padding and not named and any(map(any, pairs))
     return spec(
         count_include_pad=counts_padding,
         divisor=math.prod(window) if full_kernel else None,
         dtype="same" if dtype is None else dtype,
-        empty=None if counts_padding else math.nan,
+        # OpenVINO divides 0 by 0 there, which for integers gives 0.
+        empty=None if counts_padding or is_integer else math.nan,
     )
 
 
@@ -154,7 +157,8 @@ def from_openvino(
 ) -> PoolSpec:
     """An OpenVINO IR layer, as its XML or its attributes, on `[N, C, *spatial]`.
 
-    An average of int8 or uint8 keeps its type, unless `dtype` names another.
+    An average of int8 or uint8 keeps its type, unless `dtype` names another. Where a window
+    holds only padding, a mean that excludes it is NaN; name an integer `dtype` to get 0 there.
 
     Examples:
         >>> layer = '<layer type="AvgPool"><data kernel="1, 2" strides="1, 2"/></layer>'

@@ -111,7 +111,9 @@ def test_openvino_defaults_and_empty_windows(change, dtype, expected):
         "pads_end": "0,1",
     }
     x = np.arange(1, 6, dtype=dtype).reshape(1, 1, 1, 5)
-    assert_same(from_openvino(layer | change)(x).ravel(), expected)
+    # An integer mean of a window that holds only padding needs the dtype, lest its result be NaN.
+    own = {"dtype": dtype} if (dtype, change.get("type")) == ("int8", None) else {}
+    assert_same(from_openvino(layer | change, **own)(x).ravel(), expected)
 
 
 def test_openvino_int8_in_and_float_out():

@@ -100,14 +100,19 @@ links = functools.partial(
     call, "links", OPERANDS | {"factor": ONES, "guards": ONES}, {"step": "total", "weighted": True}
 )
 summary = functools.partial(
-    call, "summary", OPERANDS, {name: name == "sum" for name in NAMES} | {"ddof": 0.0, "eps": 0.0}
+    call,
+    "summary",
+    OPERANDS | {"weights": ONES[:0]},
+    {name: name == "sum" for name in NAMES} | {"ddof": 0.0, "eps": 0.0, "weighted": False},
 )
 
 
 @pytest.mark.parametrize("run", [links, summary], ids=["links", "summary"])
 def test_good_calls_and_wild_indices(run):
     assert_same(run(), [1, 3])
-    assert_same(run(indices=np.int32([2**31 - 1, -(2**31), 3])), [0, 3])
+    # A sum marks a row past the end itself. For a summary, its caller does.
+    past_the_end = np.nan if run is links else 0
+    assert_same(run(indices=np.int32([2**31 - 1, -(2**31), 3])), [past_the_end, 3])
     assert_same(run(grouping=np.int32([2**31 - 1, -(2**31), 0])), [3, 0])
     assert_same(run(grouping=np.int32([-(2**31), 2**31 - 1, 1]), by_offsets=True), [4, 0])
 
@@ -130,6 +135,7 @@ def test_good_calls_and_wild_indices(run):
         (links, {"step": "dot"}, "factor has the wrong shape"),
         (links, {"step": "dot", "weighted": False}, "does not fit the operands"),
         (links, {"step": "route"}, "unknown step"),
+        (summary, {"weighted": True}, "weights have the wrong shape"),
         (summary, {"std": True}, "one result per statistic"),
         (summary, {"sum": False}, "one result per statistic"),
         (summary, {"sum": False, "argmax": True}, "wrong type"),

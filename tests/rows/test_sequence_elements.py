@@ -188,7 +188,7 @@ def test_the_deviation_of_a_lone_group_whose_sum_overflows(implementation):
 
 def test_a_masked_element_does_not_win_against_minus_infinity():
     x, mask = jnp.full((3, 2), -np.inf), np.array([[0, 1], [1, 0], [1, 0]])
-    pool = functools.partial(sequence_pool, mode="max", mask=mask, return_indices=True)
+    pool = functools.partial(sequence_pool, mode="max", axis=0, mask=mask, return_indices=True)
     _, pull_back, found = jax.vjp(pool, x, has_aux=True)
     assert_same(found, [1, 0])
     assert_same(pull_back(jnp.ones(2))[0], [[0, 1], [1, 0], [0, 0]])

@@ -22,7 +22,7 @@ def test_max_saves_one_byte_per_output(implementation):
     (winners, *others) = sorted(saved(spec), key=lambda array: array[0] == X.shape)
     assert winners == ((2, 8, 8, 8), jnp.uint8)
     # Which platform runs is not known yet, and a TPU finds the winners again from the input.
-    assert others == [(X.shape, X.dtype)] * (implementation == "xla")
+    assert others == [(X.shape, X.dtype)] * (implementation in (None, "xla"))
 
 
 def test_a_compiled_gradient_drops_the_input_that_only_a_tpu_reads():
@@ -78,6 +78,7 @@ def test_large_average_holds_no_constant_of_the_images_size(implementation):
     ]
 
 
+@pytest.mark.parametrize("implementation", ["reference", "xla", "native"], indirect=True)
 def test_explain_names_what_runs(implementation):
     spec = PoolSpec("max", (2, 2), implementation=implementation)
     assert explain(spec, X.shape, X.dtype).startswith(implementation)

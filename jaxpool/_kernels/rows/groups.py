@@ -12,8 +12,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxpool._core import axiswise, dtypes, scaling, sharding
-from jaxpool._core.geometry import whole_axis
-from jaxpool._core.groups import Groups, Reduction, only_where, with_derivative_where
+from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.products import Scaled
 from jaxpool._core.settings import Settings
 from jaxpool._core.types import WithIndices
@@ -22,7 +21,6 @@ from jaxpool._kernels.rows import look_ups, membership
 from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.rows.products import RowProducts
 from jaxpool._kernels.rows.summary import RESULTS, STATISTICS, RowSummary
-from jaxpool._kernels.windows.moments import WindowMoments
 
 SUMS = (Reduction.SUM, Reduction.MEAN, Reduction.SQRT)
 
@@ -238,8 +236,6 @@ class RowGroups(Groups):
         alone = {"var", "std"} if self.rows is None else {"var", "std", "max", "min"}
         is_narrow_float = dtypes.is_inexact(x.dtype) and dtypes.working(x.dtype) == np.float32
         is_weighted = weights is not None or self.mask is not None
-        if is_weighted and self.grouping.groups == 1 and self.rows is None:
-            return self._uneven_variances(names, x, weights, settings)
         if not ((len(wanted) > 1 or wanted & alone) and is_narrow_float):
             return {}
         factors, count = [], self.count().astype(jnp.float32)
@@ -260,22 +256,6 @@ class RowGroups(Groups):
         )
         operands = x.astype(problem.dtype), *self._marks, *factors, count
         return dict(zip(problem.wanted, self.run(Step.SUMMARY, problem, *operands), strict=True))
-
-    def _uneven_variances(
-        self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings
-    ) -> dict[str, Array]:
-        """A lone group is a whole axis, and the windows' kernels take weights for that."""
-        if self.grouping.groups != 1 or self.rows is not None or jnp.iscomplexobj(x):
-            return {}
-        present = self.zeroed(jnp.ones((), bool))
-        x = with_derivative_where(x.astype(dtypes.working(x.dtype)), present)
-        weights = present if weights is None else self.zeroed(weights)
-        problem = functools.partial(
-            WindowMoments, axes=(whole_axis(self.position, self.size),), dtype=x.dtype,
-            ddof=settings.ddof, eps=settings.eps,
-        )  # fmt: skip
-        wanted = (name for name in names if name in ("var", "std"))
-        return {name: problem(name=name).pool(self.run, x, weights) for name in wanted}
 
     def _splits_features(self, x: Array) -> bool:
         return any(sharding.entries(x)[x.ndim + self.position + 1 :])

@@ -20,13 +20,12 @@ from jaxpool._kernels.common.choice import (
 )
 from jaxpool._kernels.common.problem import OneKernel, Step
 from jaxpool._kernels.native.calls import FLOATS, Native
-from jaxpool._kernels.rows import lone_products, products
 from jaxpool._kernels.rows import native as cpp
+from jaxpool._kernels.rows import products
 from jaxpool._kernels.rows.formulas import Formulas
 from jaxpool._kernels.rows.gathering import Gathering, route_to_table
 from jaxpool._kernels.rows.gpu import GpuRows
-from jaxpool._kernels.rows.groups import SUMS
-from jaxpool._kernels.rows.lone import LoneAsAnAxis, LoneGroup
+from jaxpool._kernels.rows.lone import LoneGroup
 from jaxpool._kernels.rows.problem import RowProblem, Rows
 from jaxpool._kernels.rows.reference import ReferenceRows
 from jaxpool._kernels.rows.span_groups import ExtremesInStages
@@ -55,34 +54,6 @@ def _is_a_look_up(r: Request[Rows]) -> bool:
     return r.step.is_backward and has_ids and not problem.gathers
 
 
-def _is_small_sequence(r: Request[Rows]) -> bool:
-    is_small = r.problem.rows * _features(r) <= (32 if r.problem.by_offsets else 256)
-    return _is_lone(r) and (is_small or (r.problem.rows <= 8 and r.step not in _FORMULAS))
-
-
-def _is_narrow_sequence(r: Request[Rows]) -> bool:
-    """The C++ reads narrow rows many at a time only where no mask or weight tells them apart."""
-    if r.step is Step.SUMMARY or not _is_lone(r):
-        return False
-    if r.problem.by_offsets and not r.problem.is_weighted:
-        return _features(r) == 1 and r.problem.rows <= 256
-    return _features(r) <= 8
-
-
-def _is_a_product(r: Request[Rows]) -> bool:
-    """Whether this is a short sequence's sum, with a mask or a weight for each whole row."""
-    problem = r.problem
-    if not (r.is_for_one_cpu and r.step is Step.TOTAL and problem.mode in SUMS and _is_lone(r)):
-        return False
-    has_weights = math.prod(r.shapes[-1]) * _features(r) == math.prod(r.shapes[0])
-    # With further operands, these are the plain rows inside `Gathering`, which needs other kernels.
-    has_mask = not problem.by_offsets and len(r.shapes) == 2
-    is_uneven = has_weights if problem.is_weighted else has_mask
-    is_float32 = problem.dtype.name in FLOATS and problem.dtype.itemsize <= 4
-    is_short = 8 < problem.rows <= lone_products.MOST_ROWS
-    return is_uneven and is_float32 and is_short and 1 < _features(r) <= 128
-
-
 def _has_tiny_groups(r: Request[Rows]) -> bool:
     is_narrow_extreme = r.step is Step.EXTREME and _features(r) <= 4
     return is_narrow_extreme and not r.problem.by_offsets and r.problem.rows < 2 * r.problem.groups
@@ -104,25 +75,17 @@ ROWS: Table = (
         "its passes choose their own kernels",
     ),
     slower(_is_a_look_up, "XLA fuses each row's look-up of its group into whatever reads it"),
-    slower(_is_a_product, "XLA multiplies such small matrices faster"),
-    slower(_is_small_sequence, "each sequence is too small to pay for a native loop"),
-    slower(_is_narrow_sequence, "XLA's vectors lie along a sequence of such short rows"),
     slower(_has_tiny_groups, "the groups are too small to pay for the native kernels' counts"),
     native(lambda r: r.step is Step.SUMMARY, lambda _: Native(cpp.summary)),
     native(lambda r: r.step is Step.SOFTMAX, lambda _: Native(cpp.softmax)),
     native(lambda r: r.problem.is_linked, lambda _: Native(cpp.linked)),
     native(always, lambda _: Native(cpp.plain)),
-    xla(_is_a_product, lambda _: OneKernel("a product of matrices", lone_products.total)),
     reference(lambda r: r.step in _FORMULAS, lambda r: Formulas(r.run)),
     xla(
         lambda r: r.step is Step.ROUTE and r.problem.gathers and r.is_for_one_cpu,
         lambda r: OneKernel("a scatter of numbers", functools.partial(route_to_table, r.run)),
     ),
     reference(lambda r: r.problem.is_linked, lambda r: Gathering(r.run)),
-    xla(
-        lambda r: r.problem.groups == 1 and r.is_for_one_cpu,
-        lambda r: LoneAsAnAxis(r.target.may_drop_nan, r.run),
-    ),
     xla(lambda r: r.problem.groups == 1, lambda r: LoneGroup(r.target.may_drop_nan)),
     xla(lambda r: r.tuned_for == "gpu", lambda _: GpuRows()),
     reference(always, lambda _: ReferenceRows()),

@@ -165,6 +165,23 @@ def segments(
     return Job(call, others, host, plain, peers, **_traits(modes, given))
 
 
+def drop_ins(modes: str) -> Job:
+    """The functions that replace those of `jax.ops`, on each example's rows in three segments."""
+
+    def call(x: Array) -> Array:
+        def of_example(rows: Array) -> Array:
+            ids = jax.lax.iota(jnp.int32, rows.shape[0]) % 3
+            pools = (getattr(jaxpool, f"segment_{mode}") for mode in modes.split("+"))
+            return jnp.asarray(sum(wide(pool(rows, ids, 3)) for pool in pools), x.dtype)
+
+        return jax.vmap(of_example)(x)
+
+    def host(x: Any, cotangent: Any) -> Expected:
+        return on_members(modes, x, cotangent, np.arange(x.shape[1]) % 3 == np.arange(3)[:, None])
+
+    return Job(call, host=host, **_traits(modes))
+
+
 def ragged(modes: str, count: Count, *, given: Names = (), reads: int = 1) -> Job:
     """Packed rows by their offsets. An input of rank 4 has a batch axis, and rows in no group."""
 

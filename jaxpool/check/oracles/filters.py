@@ -1,6 +1,7 @@
 """Any statistic of windows with boundaries, footprints and weights, one NumPy call to a window."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ def _taps_along(
 
 
 def _statistic(
-    mode: str, x: Any, w: Any, counted: int, ddof: int, p: float
+    mode: str, x: Any, w: Any, counted: int, ddof: int, p: float, q: float
 ) -> tuple[Any, Any, Any]:
     """The value, its slope for each element, and the winner. `x` is `[elements, channels]`."""
 
@@ -35,9 +36,11 @@ def _statistic(
         case "max" | "min":
             value = getattr(np, mode)(x, 0)
             return value, first(value), first(value).argmax(0)
-        case "median":
-            low, high = np.sort(x, 0)[[(len(x) - 1) // 2, len(x) // 2]]
-            return np.median(x, 0), first(low) / 2 + first(high) / 2, nobody
+        case "median" | "quantile":
+            rank = q * (len(x) - 1)
+            low, high = np.sort(x, 0)[[math.floor(rank), math.ceil(rank)]]
+            slopes = (1 - rank % 1) * first(low) + rank % 1 * first(high)
+            return np.quantile(x, q, 0), slopes, nobody
         case "sum" | "mean":
             divisor = 1 if mode == "sum" else w.sum() + counted
             return (w * x).sum(0) / divisor, w / divisor, nobody
@@ -60,7 +63,7 @@ def pool(
     mode: str, x: Any, cotangent: Any, window_shape: Sequence[int], strides: Any, padding: Any, *,
     boundary: Any = None, dilation: Any = 1, ddof: int = 0, p: float = 2, ceil_mode: Any = False,
     footprint: Any = None, mask: Any = True, weights: Any = None, count_include_pad: bool = True,
-    empty: Any = None,
+    empty: Any = None, q: float = 0.5,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
     """Values, indices and gradient of `[batch, *spatial, channels]`, in float64."""
     rank, spatial = len(window_shape), x.shape[1:-1]
@@ -92,7 +95,7 @@ def pool(
             if not own.size or (ddof and own_weights.sum() <= ddof):
                 continue
             with np.errstate(all="ignore"):
-                found = _statistic(mode, x[n][*own, channels], own_weights, padded, ddof, p)
+                found = _statistic(mode, x[n][*own, channels], own_weights, padded, ddof, p, q)
                 shares = np.multiply(found[1], cotangent[n, *at, channels])
             values[n, *at, channels] = found[0]
             indices[n, *at, channels] = np.ravel_multi_index(own[:, found[2]], spatial)

@@ -12,6 +12,8 @@ def value_and_slopes(mode: str, x: Any, w: Any) -> tuple[Any, Any]:
     if mode in ("sum", "mean", "sqrt"):
         divisor = {"sum": 1, "mean": n, "sqrt": np.sqrt(n)}[mode]
         return (w * x).sum(0) / divisor, w / divisor * np.ones_like(x)
+    if mode == "count":
+        return len(x), np.zeros_like(x)
     if mode == "prod":
         return x.prod(0), np.array([np.delete(x, row, 0).prod(0) for row in range(len(x))])
     if mode == "logsumexp":

@@ -1,0 +1,67 @@
+"""Padded sequences as what they are: one whole axis, with a mask.
+
+So `sequence_pool` runs the very kernels that `global_pool` does. The values stay where they lie,
+whichever axis holds the sequence, and a mask or weights keep the shape that they came in.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpool._core import axiswise, masks, sharding
+from jaxpool._core.compiling import Scalar
+from jaxpool._core.geometry import resized, whole_axis
+from jaxpool._core.groups import Reduction
+from jaxpool._core.types import Results
+from jaxpool._kernels.common.problem import Run
+from jaxpool._sequence import execute
+from jaxpool._sequence.elements import Elements
+from jaxpool._statistics import table
+from jaxpool._statistics.mode import Over
+from jaxpool._statistics.options import Options
+from jaxpool._window.groups import WindowGroups
+from jaxpool._window.plan import Plan
+
+
+def suits(given: Elements, chosen: Options) -> bool:
+    """The kernels of rows look elements up in a table, and read one end without a pass over all."""
+    takes_an_end = any(mode.method in (Reduction.FIRST, Reduction.LAST) for mode in chosen.modes)
+    return given.rows is None and not takes_an_end
+
+
+def _spanning(given: Elements, x: Array, position: int) -> Elements:
+    """The arrays at the rank of `x`, with an entry for each position of the sequence."""
+
+    def fitted(name: str, array: Array | None) -> Array | None:
+        if array is None:
+            return None
+        array = masks.aligned(name, array, x.shape, [position])
+        return jnp.broadcast_to(array, resized(array.shape, {position: x.shape[position]}))
+
+    return Elements(*map(fitted, given._fields, given))
+
+
+def pool(
+    x: Array,
+    axis: int,
+    lengths: Array | None,
+    given: Elements,
+    empty: Scalar | None,
+    chosen: Options,
+) -> Results:
+    """Any `lengths` have the first axes of `x`, but for `axis`."""
+    position = axis - x.ndim
+    given = _spanning(given, x, position)
+    if lengths is not None:
+        ends = axiswise.with_trailing_axes(jnp.expand_dims(lengths, axis), x.ndim)
+        given = given._replace(mask=axiswise.positions(x.shape[axis], position, x.ndim) < ends)
+    # The plan's own mode plays no part, since each of the chosen ones is applied to the groups.
+    plan = Plan(table.named("sum", Over.AXES), (whole_axis(position, x.shape[axis]),))
+
+    def arrange(run: Run, x: Array, _: None, rows: None, mask: Array | None) -> WindowGroups:
+        return WindowGroups(plan, x.ndim, mask, run=run)
+
+    run = execute.checked(arrange, x, position, 1, given, chosen)
+    split = [None if at == axis else entry for at, entry in enumerate(sharding.entries(x))]
+    pooled = sharding.pooling(run, x, None, given, empty, pooled=[position], result=split)
+    return jax.tree.map(lambda y: lax.squeeze(y, [axis]), pooled)
