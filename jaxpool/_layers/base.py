@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 else:  # `default` needs Python 3.13
     WithIndices = TypeVar("WithIndices")
 
+_MAY_BE_ARRAYS = ("footprint", "p")
 _CHECKS: dict[str, Callable[..., object]] = {
     "axes": checks.axes,
     "axis": lambda axis: checks.integer("axis", axis, -64, 63),
@@ -73,7 +74,7 @@ class Layer:
         )
         is_first = name not in vars(self)
         if is_argument and is_first:
-            if name != "footprint" and _is_an_input(value):
+            if name not in _MAY_BE_ARRAYS and _is_an_input(value):
                 raise TypeError(self._built_with_its_input(name))
             value = _hashable(value)
         super().__setattr__(name, value)

@@ -123,4 +123,9 @@ def explain(
             '`spec` must be a function, a model or a PoolSpec, such as PoolSpec("max", (2, 2), 2), '
             f"got {checks.shown(spec)}."
         )
+    if arguments and not any(map(_is_array, jax.tree.leaves((arguments, keywords)))):
+        raise TypeError(
+            "`spec` is a function, so pass the arrays to call it with, or a `jax.ShapeDtypeStruct` "
+            "for each. Only a PoolSpec takes a shape."
+        )
     return _listing(programs.calls_in(_traced(spec, arguments, keywords)), target)

@@ -94,7 +94,7 @@ def unpool(plan: Plan, target: Split, values: Array, indices: Array) -> Array:
     here &= indices < math.prod(sizes)
     blocks = tuple((axis.position, target.block[axis.position]) for axis in plan.axes)
     local = jnp.where(here, local, -1).astype(jnp.int32)
-    placed = unpooling.place(values, local, sizes=blocks, implementation=plan.implementation)
+    placed = unpooling.unpool(values, local, sizes=blocks, implementation=plan.implementation)
     return place.cleared(placed, target)
 
 

@@ -47,7 +47,10 @@ CORRECTED_DEFAULTS = {"axis=-2": "axis=None"}
 def _accepts(found, recorded):
     """Whether a parameter takes every argument that the recorded one did, to the same effect."""
     is_now_optional = "=" not in recorded and found.partition("=")[0] == recorded
-    return found in (recorded, CORRECTED_DEFAULTS.get(recorded)) or is_now_optional
+    is_same_number = found == recorded.removesuffix(".0")
+    return (
+        found in (recorded, CORRECTED_DEFAULTS.get(recorded)) or is_now_optional or is_same_number
+    )
 
 
 @pytest.mark.parametrize("path", [path for path in SIGNATURES if path != "jaxpool.explain"])
