@@ -46,7 +46,8 @@ def _traced(function: Callable[..., object], arguments: object, keywords: object
     leaves, tree = jax.tree.flatten((function, arguments, keywords))
 
     def call(arrays: dict[int, jax.Array]) -> list[jax.Array]:
-        own, given, named = tree.unflatten(arrays.get(at, leaf) for at, leaf in enumerate(leaves))
+        traced = [arrays.get(at, leaf) for at, leaf in enumerate(leaves)]
+        own, given, named = jax.tree.unflatten(tree, traced)
         return [leaf for leaf in jax.tree.leaves(own(*given, **named)) if _is_array(leaf)]
 
     return jax.make_jaxpr(call)({at: x for at, x in enumerate(leaves) if _is_array(x)}).jaxpr

@@ -35,7 +35,7 @@ def _nested(equation: "JaxprEqn") -> Iterator["Jaxpr"]:
     """The bodies of a loop, a branch or a call."""
     for value in jax.tree.leaves(equation.params):
         if hasattr(value, "eqns"):
-            yield getattr(value, "jaxpr", value)
+            yield cast("Jaxpr", getattr(value, "jaxpr", value))
 
 
 def _all_within(equation: "JaxprEqn") -> Iterator["JaxprEqn"]:

@@ -77,7 +77,8 @@ def tangents(
     of_weights: Array | None,
 ) -> dict[str, Array]:
     """Those of "mean" and of the spreads. `of_x` and `of_weights` are None where they are zero."""
-    mass, ddof = found.count, found.ddof
+    mass = found.count
+    ddof: Array | float = found.ddof
     halves = (x if weights is None else guarded(x, weights)) / 2 - groups.expand(found.centre) / 2
     scaled = halves * groups.expand(found.scale)
     if weights is not None:

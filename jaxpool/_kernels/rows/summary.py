@@ -60,7 +60,7 @@ class RowSummary(Rows):
         return [found[name] for name in self.wanted], [tangents.get(n) for n in self.wanted]
 
     def _deviations(self, found: dict[str, Array], count: Array) -> variance_tangents.Found:
-        spreads = {name: found[name] for name in ("var", "std") if name in found}
+        spreads: dict[str, Array] = {name: found[name] for name in ("var", "std") if name in found}
         return variance_tangents.Found(
             spreads, found["centre"], found["residual"], count, self.ddof, self.eps
         )
