@@ -126,7 +126,8 @@ def _transformed(call):
             return jax.tree.map(lambda y: y[1], both)
 
         return twice
-    if call.transform == "relu":  # XLA may fuse the pooling with what comes before it.
+    # XLA may fuse the pooling with what comes before it. A byte cannot hold the bound below.
+    if call.transform == "relu" and call.x.dtype.itemsize > 1:
         return lambda x, arrays: call.pool(
             jnp.where(x < -1000, x * (x < 0).astype(x.dtype), x), arrays
         )
