@@ -104,7 +104,7 @@ def program(case: Case, pool: Pool) -> Callable[..., Any]:
 
     def both(x: Array, each: Array) -> tuple[Array, Array]:
         pooled, pull_back = jax.vjp(lambda x: forward(x, each), x)
-        return pooled, pull_back(jnp.cos(pooled))[0]
+        return pooled, pull_back(pooled)[0]
 
     return jax.jit(both if case.backward else forward)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
 from jaxpool._core import dtypes, jax2onnx, merging
@@ -53,6 +54,24 @@ def is_kept(x: Array, weights: Array) -> Array:
     is_moderate = jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)
     # Not `is_moderate | (weights != 0)`, for which XLA stores that comparison and reads it too.
     return jnp.where(is_moderate, 1, weights) != 0
+
+
+@jax2onnx.exported_as(lambda x, weights: jnp.where(weights == 0, 0, x) * weights)
+def times_weights(x: Array, weights: Array) -> Array:
+    """`guarded(x, weights) * weights`. The value needs only the cheaper test of the weights."""
+    product = jax.custom_jvp(lambda x, weights: jnp.where(weights == 0, 0, x) * weights)
+
+    def tangent(primals: Sequence[Array], changes: Sequence[Array]) -> tuple[Array, Array]:
+        (x, weights), (of_x, of_weights) = primals, changes
+        terms = []
+        if not isinstance(of_x, SymbolicZero):
+            terms.append(jnp.where(is_kept(x, weights), of_x, 0) * weights)
+        if not isinstance(of_weights, SymbolicZero):
+            terms.append(guarded(x, weights) * of_weights)
+        return product(x, weights), functools.reduce(jnp.add, terms)
+
+    product.defjvp(tangent, symbolic_zeros=True)
+    return product(x, weights)
 
 
 def guarded(x: Array, weights: Array) -> Array:
@@ -130,7 +149,7 @@ class Groups(abc.ABC):
     def weighted_sum(self, x: Array, weights: Array) -> Array:
         """In at least float32. Absent elements have the weight 0."""
         x = x.astype(dtypes.working(x.dtype))
-        return self.sum(self.zeroed(guarded(x, weights)) * weights.astype(x.dtype))
+        return self.sum(times_weights(x, weights.astype(x.dtype)))
 
     def sum(self, x: Array) -> Array:
         return self.reduce(Reduction.SUM, x)

@@ -41,15 +41,12 @@ class Merge:
             reference `own`, relative to another. It must be linear in `sums` and `mass`, the
             part's total weight.
         reference: `frame -> reference`: what to compute once for each group, if not the frame.
-        plain_terms: `terms` where every element counts. They pass a NaN on, whatever the frame,
-            and are simple enough for XLA to fuse into their sum.
     """
 
     needs: tuple[str, ...]
     terms: Callable[[Array, Any], Sums]
     moved: Callable[[Sums, Array, Any, Any], Sums]
     reference: Callable[[Frame], Any] = Frame._make
-    plain_terms: Callable[[Array, Any], Sums] | None = None
 
 
 VALUES = Merge((), lambda x, _: (x,), lambda sums, *_: sums)  # the plain sum

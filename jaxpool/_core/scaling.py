@@ -66,6 +66,12 @@ def unit_of_weights(total: Array) -> Array:
     return binade(jnp.minimum(jnp.abs(total), jnp.finfo(total.dtype).max / 4))
 
 
+def as_shares(weights: Array, total: Array) -> tuple[Array, Array]:
+    """Weights of whole axes in a unit that makes them add up to less than 1, and that unit."""
+    unit = unit_of_weights(total)
+    return weights * reciprocal_of_binade(unit) * 0.5, 2 * unit
+
+
 def unit_for_squares(size: Array) -> Array:
     """What values up to `size` are divided by, so that their squares fit.
 

@@ -21,6 +21,7 @@ from jaxpool._kernels.rows.spans import Spans
 from jaxpool._kernels.rows.summary import RowSummary
 from jaxpool._kernels.rows.table import PRODUCTS, ROWS, SPANS
 from jaxpool._kernels.windows import summary_tables
+from jaxpool._kernels.windows.exponentials import ExponentialSums
 from jaxpool._kernels.windows.median import WindowQuantiles
 from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.power_sums import PowerSums
@@ -34,6 +35,7 @@ TABLES: dict[type[Problem], Table] = {
     WindowMoments: summary_tables.MOMENTS,
     VarianceSlopes: summary_tables.SLOPES,
     WindowQuantiles: summary_tables.QUANTILES,
+    ExponentialSums: summary_tables.EXPONENTIALS,
     PowerSums: summary_tables.POWER_SUMS,
     Rows: ROWS,
     RowSummary: ROWS,

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._core import jax2onnx, scaling
+from jaxpool._core import scaling
 from jaxpool._core.groups import Groups
-from jaxpool._core.merging import Frame, Merge, Sums
+from jaxpool._core.merging import Frame, Merge, Sums, Totals
 from jaxpool._statistics.mode import Mode
 
 
@@ -22,26 +21,24 @@ def _terms(x: Array, shift: Array) -> Sums:
     return (jnp.exp(jnp.minimum(x - shift, 80)),)
 
 
-@jax2onnx.exported_as(_terms)  # which exports no derivatives
-def _plain_terms(x: Array, shift: Array) -> Sums:
-    """`_terms` without its `minimum`, which XLA may fuse into code that drops a NaN.
-
-    The derivative keeps the `minimum`, so that an infinite element does not make it NaN.
-    """
-    plain = jax.custom_jvp(lambda x, shift: (jnp.exp(x - shift),))
-    plain.defjvp(lambda values, changes: (plain(*values), jax.jvp(_terms, values, changes)[1]))
-    return plain(x, shift)
+def exponentials(x: Array, peak: Array) -> Array:
+    """`exp(x - peak)`, which is a number even beside an infinite peak."""
+    return _terms(x, _shift(Frame(peak=peak)))[0]
 
 
 def _moved(sums: Sums, _: Array, own: Array, shift: Array) -> Sums:
     return (sums[0] * _terms(own, shift)[0],)
 
 
-_EXPONENTIALS = Merge(("peak",), _terms, _moved, _shift, _plain_terms)
+_EXPONENTIALS = Merge(("peak",), _terms, _moved, _shift)
 
 
 def _logsumexp(groups: Groups, x: Array) -> Array:
-    frame, (total,), _, unit = groups.merged(_EXPONENTIALS, x)
+    return finished(groups.merged(_EXPONENTIALS, x))
+
+
+def finished(totals: Totals) -> Array:
+    frame, (total,), _, unit = totals
     logarithm = jnp.log(scaling.nonzero(total)) + jnp.log(unit)
     return jnp.where(scaling.is_zero(total), -jnp.inf, logarithm + frame.peak)
 

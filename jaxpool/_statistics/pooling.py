@@ -34,7 +34,7 @@ class Pooler:
         self.counted = groups
         if is_weighted:
             self.counted = counted = weighted(groups, weights, scores)
-            weights = weights if scores is None else counted.weights
+            weights = counted.weights
         # Where groups overlap, scores give an element another weight in each.
         has_weights_alone = scores is None or not groups.overlap
         self.known = (

@@ -13,13 +13,14 @@ from jax import Array, lax
 from jaxpool._core import dtypes, jax2onnx, products
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Groups, Reduction, only_where, with_derivative_where
-from jaxpool._core.merging import Merge, Partial, Totals
+from jaxpool._core.merging import Merge, Partial
 from jaxpool._core.products import Scaled
 from jaxpool._core.settings import Settings
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.windows import divisors, winners
+from jaxpool._kernels.windows.exponentials import ExponentialSums, logsumexp_of
 from jaxpool._kernels.windows.masked import spanning
 from jaxpool._kernels.windows.median import LARGEST_NETWORK, WindowQuantiles, quantile
 from jaxpool._kernels.windows.moments import WindowMoments
@@ -45,8 +46,6 @@ class Tile:
 class WindowGroups(Groups):
     """The windows of a plan, over arrays of rank `ndim`."""
 
-    has_plain_terms = False  # these groups serve a `Merge`'s `plain_terms`
-
     def __init__(
         self, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None,
         run: Run | None = None,
@@ -69,16 +68,19 @@ class WindowGroups(Groups):
         problem = self.plan.problem(
             reduction, dtype, self.mask is None and self.axes == self.plan.axes and not self.is_tile
         )
-        is_in_formula = not (isinstance(self.plan.mode.method, Reduction) or self.has_plain_terms)
-        return dataclasses.replace(
-            problem, axes=self.axes, is_in_formula=is_in_formula, may_skip_nan=self.has_plain_terms
-        )
+        return dataclasses.replace(problem, axes=self.axes)
 
     def pooled(self, problem: Windows, x: Array) -> Array:
         x = x.astype(problem.dtype)
         if self.present is not None and problem.mode in (Reduction.MAX, Reduction.MIN):
             return problem.pool(self.run, x, self.present)
+        if self.present is not None:
+            problem = dataclasses.replace(problem, pools_terms=True)
         return problem.pool(self.run, self.zeroed(x))
+
+    def sum(self, x: Array) -> Array:
+        problem = self.problem(Reduction.SUM, x.dtype)
+        return self.pooled(dataclasses.replace(problem, pools_terms=True), x)
 
     def reduce(self, reduction: Reduction, x: Array) -> Array:
         problem = self.problem(reduction, x.dtype)
@@ -90,6 +92,13 @@ class WindowGroups(Groups):
             case Reduction.SQRT:
                 return self.pooled(problem, x) / jnp.sqrt(self.divisors().astype(problem.dtype))
         raise NotImplementedError(f"Windows have no {reduction}")
+
+    def weighted_sum(self, x: Array, weights: Array) -> Array:
+        # The weights are 0 for what is masked, so the sum need not apply the mask again.
+        unmasked = copy.copy(self)
+        unmasked.present = None
+        x = x if self.present is None else with_derivative_where(x, self.present)
+        return Groups.weighted_sum(unmasked, x, weights)
 
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
         problem = self.problem(reduction, x.dtype)
@@ -127,7 +136,8 @@ class WindowGroups(Groups):
     def count(self) -> Array:
         if self.mask is None or self.present is None:
             return self._taps()
-        problem = self.problem(Reduction.SUM, np.dtype(np.uint8))
+        # Bytes have native kernels for windows. Whole axes add integers in XLA's own loops.
+        problem = self.problem(Reduction.SUM, np.dtype(np.uint8 if self.overlap else np.int32))
         problem = dataclasses.replace(problem, is_incidental=True)
         return self.pooled(problem, spanning(self.present, problem))
 
@@ -161,13 +171,6 @@ class WindowGroups(Groups):
 
     def expand(self, pooled: Array) -> Array:
         return super().expand(pooled) if self.overlap else pooled
-
-    def merged(self, merge: Merge, x: Array) -> Totals:
-        if self.overlap or self.present is not None or merge.plain_terms is None:
-            return super().merged(merge, x)
-        plain = copy.copy(self)
-        plain.has_plain_terms = True
-        return Groups.merged(plain, dataclasses.replace(merge, terms=merge.plain_terms), x)
 
     def _summary(self, kind: type[Summary], like: Array, **fields: Any) -> Summary:
         axes = tuple(dataclasses.replace(axis, include_pad=False) for axis in self.axes)
@@ -206,17 +209,22 @@ class WindowGroups(Groups):
             return quantile(self.run, problem, x, present, *count)
         if name == "prod" and self.overlap:
             return self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))
+        if name == "logsumexp" and not self.overlap:
+            sums = self._summary(ExponentialSums, x)
+            return logsumexp_of(self.run, sums, x, *self._counted(sums, weights))
         if name in ("var", "std") or (name == "mean" and weights is not None and self.overlap):
             moments = self._summary(
                 WindowMoments, x, name=name, ddof=settings.ddof, eps=settings.eps
             )
-            if weights is not None:
-                weights = self.zeroed(weights)
-            elif self.present is not None:
-                weights = spanning(present, moments, bool)
             x = x if self.present is None or self.overlap else with_derivative_where(x, present)
-            return moments.pool(self.run, x, *([] if weights is None else [weights]))
+            return moments.pool(self.run, x, *self._counted(moments, weights))
         return None
+
+    def _counted(self, problem: Windows, weights: Array | None) -> list[Array]:
+        """The operand that says how much each element counts, unless all count once."""
+        if weights is not None:
+            return [self.zeroed(weights)]
+        return [] if self.present is None else [spanning(self.present, problem, bool)]
 
     def may_be_empty(self) -> bool:
         plan = self.plan

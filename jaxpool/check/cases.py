@@ -153,6 +153,7 @@ def models() -> list[Case]:
     """What is timed, most important first. These are the sizes for a CPU."""
     stem_map, head, tokens = (8, 112, 112, 64), (32, 14, 14, 1024), (32, 256, 384)
     edges, series, photograph = (200_000, 32), (1, 200_000, 1), (1, 160, 160, 1)
+    points = (500_000, 3)
     whole, adaptive = family.whole_axes, family.adaptive
     planes = partial(windows, channels_first=True)
     hubs = partial(segments, count=one_for(10), order="hubs")
@@ -173,6 +174,7 @@ def models() -> list[Case]:
         Case("PointNet after relu: global max", behind_relu(whole("max", (1,))), (16, 1024, 256)),
         Case("Mask R-CNN: roi_align", detections(), (1, 200, 304, 64)),
         Case("ResNet head: global mean", whole("mean"), head),
+        Case("AlphaFold: weighted mean", family.weighted_mean((1,), (0, 1)), (64, 1024, 64)),
         Case("Hub nodes: segment sum", hubs("sum"), edges),
         Case("Packed sentences: ragged mean", ragged("mean", one_for(64)), (16384, 384)),
         Case("ResNet stem in bfloat16: max k3 s2", _STEM, stem_map, "bfloat16"),
@@ -194,6 +196,12 @@ def models() -> list[Case]:
         Case("CBAM after relu: max of channels", behind_relu(whole("max", (3,))), (8, 56, 56, 256)),
         Case("Style transfer: global std", whole("std"), head),
         Case("Weak labels: global logsumexp", whole("logsumexp"), head),
+        Case("Climate: mean by area", family.weighted_mean((2, 3), (2,)), (4, 16, 181, 360)),
+        Case(
+            "Queries after relu: masked mean", behind_relu(padded("mean", "mask")), (1024, 32, 128)
+        ),
+        Case("Regions: weighted std", segments("std", one_for(50), given=_WEIGHTS), edges),
+        Case("Mesh: weighted sum of points", segments("sum", one_for(2), given=_WEIGHTS), points),
         Case("InferSent: padded max", padded("max", "lengths"), tokens),
         Case("Long documents: ragged sum", ragged("sum", one_for(8192)), (65536, 64)),
         Case("PNA: four statistics", ragged("mean+max+min+std", one_for(50)), (100_000, 64)),

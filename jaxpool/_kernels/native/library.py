@@ -20,6 +20,7 @@ _HANDLERS = (
     "masked_windows",
     "masked_windows_winners",
     "moments",
+    "whole_axis",
     "medians",
     "segments",
     "segments_winners",

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -128,6 +128,8 @@ class RowGroups(Groups):
         if self.rows is None and self.mask is None:
             return self._pool(reduction, x)
         if reduction not in SUMS:
+            if (by_ids := self._without_offsets()) is not self:
+                return by_ids.reduce(reduction, x)
             if self.rows is None:
                 return self.select(reduction, x)[0]
             return self.elements().reduce(reduction, self.values(x))
@@ -140,10 +142,27 @@ class RowGroups(Groups):
             total = self._pool(Reduction.SUM, self.zeroed(self.values(x)))
         return divided(reduction, total, self)
 
+    def _without_offsets(self) -> "RowGroups":
+        """A mask of whole rows can become part of their ids, which spares a masked copy."""
+        marks = self.grouping.array
+        is_masked = self.mask is not None and is_per_element(self.mask, marks.ndim)
+        if not (is_masked and self.grouping.by_offsets and self.rows is None):
+            return self
+        groups = self.grouping.groups
+        numbers = jnp.zeros_like(axiswise.resize(marks, -1, groups))
+        numbers += axiswise.positions(groups, -1, marks.ndim) + 1
+        problem = self.grouping.problem(self.size, is_incidental=True)
+        ids = self.run(Step.SPREAD, problem, numbers, marks)[0] - 1
+        return RowGroups.of(
+            self.run, cast(Array, self.mask), Grouping(ids, groups), None, self.mask
+        )
+
     def _extreme(self, reduction: Reduction, x: Array) -> Array:
         """It leaves the identity in an empty group, which spares counting."""
         if self.rows is not None:
             return self.elements()._extreme(reduction, self.values(x))
+        if (by_ids := self._without_offsets()) is not self:
+            return by_ids._extreme(reduction, x)
         if self.mask is not None:
             x = jnp.where(self.mask, x, dtypes.identity(x.dtype, reduction is Reduction.MAX))
         return self._pool(reduction, x, zeroes_empty=False)
@@ -157,6 +176,8 @@ class RowGroups(Groups):
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
         if self.rows is not None:
             return self.elements().select(reduction, self.values(x))
+        if (by_ids := self._without_offsets()) is not self:
+            return by_ids.select(reduction, x)
         problem, marks = self._problem(reduction, x.dtype), self.grouping.array
         x, is_extreme = x.astype(problem.dtype), problem.first_step is Step.EXTREME
         if self.mask is None and is_extreme:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
@@ -17,7 +16,6 @@ from jaxpool._kernels.common.problem import Kernel, Results, Step
 from jaxpool._kernels.windows import divisors, one_pass, taps, winners
 from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, is_short, overlap
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.whole_axes import WholeAxes
 
 Result = TypeVar("Result")
 
@@ -49,24 +47,6 @@ def _total_of_slices(problem: Windows, x: Array) -> Array:
 def _extreme_of_slices(problem: Windows, axes: Pass, x: Array) -> Array:
     combine = lax.max if problem.largest else lax.min
     return functools.reduce(combine, taps.each(x, axes, problem.identity))
-
-
-@dataclasses.dataclass(frozen=True)
-class ShortAxes(WholeAxes):
-    """Whole axes of a few elements. XLA combines their slices far faster than it reduces them."""
-
-    description = "one slice for each element"
-
-    def total(self, problem: Windows, x: Array) -> Array:
-        return self._stored(_total_of_slices(problem, x))
-
-    def extreme(self, problem: Windows, x: Array, mask: Array | None = None) -> Array:
-        x = x if mask is None else jnp.where(mask, x, problem.identity)
-        return self._stored(_extreme_of_slices(problem, problem.axes, x))
-
-    def _stored(self, pooled: Array) -> Array:
-        """Where the result is broadcast, XLA would otherwise pool again for each element."""
-        return fences.in_a_branch(lambda same: same, pooled)
 
 
 def _sample_by_sample(kernel: Kernel, problem: Windows, data: Array, *rest: Array) -> Results:

@@ -102,12 +102,6 @@ def moments(
     return _call_moments(problem, "none", result, x, x, weights, power=power)
 
 
-def variance_and_parts(problem: WindowMoments, x: Array, weights: Array | None) -> Array:
-    """The four results of whole axes, stacked."""
-    result = jax.ShapeDtypeStruct((4, *problem.pooled_shape(x.shape)), x.dtype)
-    return _call_moments(problem, "parts", result, x, x, weights)
-
-
 def gradient_of_variance(
     _: Step, problem: VarianceSlopes, cotangent: Array, x: Array, weights: Array | None = None
 ) -> Array:

@@ -5,7 +5,9 @@ import functools
 import math
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import scaling
@@ -14,6 +16,8 @@ from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.blending import blended
 from jaxpool._kernels.common.problem import Results, Run, Step
+from jaxpool._kernels.native import library
+from jaxpool._kernels.native.calls import integers
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows import native as windows
 from jaxpool._kernels.windows.masked import spanning, with_mask
@@ -46,10 +50,41 @@ def _flat(problem: Windows, x: Array) -> Array:
     )
 
 
+def _measured(
+    problem: Windows, x: Array, weights: Array | None, planes: int, **attributes: object
+) -> Results:
+    """The C++ reads weights for each row or for each element, which examples may share."""
+    first, stop = x.ndim + problem.axes[0].position, x.ndim + problem.axes[-1].position + 1
+    examples, rows, features = x.shape[:first], x.shape[first:stop], x.shape[stop:]
+    sets, count, weighs_each_feature = jnp.zeros(0, jnp.int32), 0, False
+    if weights is not None:
+        own = weights.shape[:first]
+        count, weighs_each_feature = math.prod(own), math.prod(weights.shape[stop:]) > 1
+        sets = jnp.broadcast_to(lax.iota(jnp.int32, count).reshape(own), examples)
+        each = features if weighs_each_feature else weights.shape[stop:]
+        weights = jnp.broadcast_to(weights.astype(x.dtype), own + rows + each)
+    kernels = library.load()
+    stacked = jax.ShapeDtypeStruct((planes, *problem.pooled_shape(x.shape)), x.dtype)
+    sizes = {"examples": examples, "rows": rows, "features": features}
+    found = jax.ffi.ffi_call(kernels.target("whole_axis"), stacked)(
+        x,
+        jnp.zeros(0, x.dtype) if weights is None else weights,
+        sets,
+        digest=kernels.digest,
+        weighs_each_feature=np.bool_(weighs_each_feature),
+        **integers(sets=count, **{name: math.prod(shape) for name, shape in sizes.items()}),
+        **attributes,
+    )
+    return tuple(found)
+
+
 def moments(_: Step, problem: WindowMoments, x: Array, weights: Array | None = None) -> Results:
-    each = None if weights is None else _flat(problem, spanning(weights, problem, weights.dtype))
-    found = windows.variance_and_parts(flattened(problem), _flat(problem, x), each)
-    return tuple(found.reshape(-1, *problem.pooled_shape(x.shape)))
+    numbers = {"ddof": np.float64(problem.ddof), "eps": np.float64(problem.eps)}
+    return _measured(problem, x, weights, 4, statistic=problem.name, **numbers)
+
+
+def exponentials(_: Step, problem: Windows, x: Array, weights: Array | None = None) -> Results:
+    return _measured(problem, x, weights, 2, statistic="exponentials")
 
 
 def power_sums(run: Run, step: Step, problem: PowerSums, x: Array, mask: Array) -> Results:

@@ -28,8 +28,8 @@ class Windows(Problem):
     divisor: float | None = None
     footprint: Footprint | None = None  # for max, min and sums
     binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
-    is_in_formula: bool = False  # it adds the terms of a statistic, and not the caller's array
-    may_skip_nan: bool = False  # an extreme may be anything where there is a NaN
+    # The input is made from the caller's array by a `where`, as a masked or a weighted term is.
+    pools_terms: bool = False
 
     routes_by_grouping = False
 

@@ -24,11 +24,13 @@ class WindowSummary(Windows):
         return Step.SUMMARY
 
     def windows(self, mode: Reduction) -> Windows:
-        """The same windows, for a plain reduction."""
-        return Windows(mode=mode, dtype=self.dtype, axes=self.axes, footprint=self.footprint)
+        """The same windows, for a plain reduction of the statistic's terms."""
+        return Windows(
+            mode=mode, dtype=self.dtype, axes=self.axes, footprint=self.footprint, pools_terms=True
+        )
 
     def sum(self, run: Run, terms: Array) -> Array:
-        return dataclasses.replace(self.windows(Reduction.SUM), is_in_formula=True).pool(run, terms)
+        return self.windows(Reduction.SUM).pool(run, terms)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

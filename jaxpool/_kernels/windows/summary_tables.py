@@ -17,7 +17,7 @@ from jaxpool._kernels.common.choice import (
 )
 from jaxpool._kernels.common.problem import OneKernel
 from jaxpool._kernels.native.calls import Native
-from jaxpool._kernels.windows import median, moments, power_sums, summary
+from jaxpool._kernels.windows import exponentials, median, moments, power_sums, summary
 from jaxpool._kernels.windows import native as cpp
 from jaxpool._kernels.windows import native_whole_axes as cpp_whole
 from jaxpool._kernels.windows.table import (
@@ -54,6 +54,19 @@ MOMENTS: Table = (
         lambda r: OneKernel(
             "two passes" if r.problem.is_whole else _STAGES,
             functools.partial(moments.portable, r.run),
+        ),
+    ),
+)
+
+EXPONENTIALS: Table = (
+    *_FLOAT32_IN_CPP,
+    leaves(lambda r: not cpp_whole.applies(r.problem), "its passes choose their own kernels"),
+    native(always, lambda _: Native(cpp_whole.exponentials)),
+    reference(
+        always,
+        lambda r: OneKernel(
+            "the peak, and then the exponentials",
+            functools.partial(exponentials.in_two_passes, r.run),
         ),
     ),
 )

@@ -4,7 +4,7 @@ import math
 
 from jaxpool._core import compat
 from jaxpool._core.groups import Reduction
-from jaxpool._core.sizes import surely_at_most
+from jaxpool._core.sizes import is_symbolic
 from jaxpool._kernels.common import choice
 from jaxpool._kernels.common.choice import (
     Request,
@@ -23,11 +23,11 @@ from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
 from jaxpool._kernels.windows import native as cpp
 from jaxpool._kernels.windows import native_whole_axes as cpp_whole
+from jaxpool._kernels.windows.blocks import LONGEST_BLOCK, AxesInBlocks
 from jaxpool._kernels.windows.boundaries import Extending
 from jaxpool._kernels.windows.cpu import (
     MOST_SLICES,
     CpuWindows,
-    ShortAxes,
     are_few_strided_taps,
     are_small_tiles,
     are_tiles,
@@ -47,6 +47,8 @@ _WIDEST_BOUNDARY = 12
 # A gradient of more elements than this may get fresh memory in each call. The C++ then spends far
 # less time on page faults than XLA does, since it asks for huge pages.
 _LARGE_GRADIENT = 3_000_000
+# Up to this many elements, a masked copy costs less than the further kernels that blocks take.
+_CHEAP_COPY = 2**17
 
 
 def _inner(r: Request[Windows]) -> int:
@@ -67,19 +69,22 @@ def has_wide_boundary(r: Request[Windows]) -> bool:
     return any(a.boundary and max(a.low, a.high) > _WIDEST_BOUNDARY for a in r.problem.axes)
 
 
-def _checks_for_nan(r: Request[Windows]) -> bool:
-    """Whether an extreme by XLA needs a second pass, to put back a NaN that it may have dropped."""
-    return r.target.may_drop_nan and not r.problem.may_skip_nan
-
-
 def _has_few_channels(r: Request[Windows]) -> bool:
     """One channel counts too: after a bias, XLA can take twenty times as long as the C++."""
     return r.problem.axes[-1].position != -1 and _inner(r) <= (16 if r.problem.area >= 64 else 8)
 
 
-def _are_short_axes(r: Request[Windows]) -> bool:
-    is_short = r.problem.is_whole and surely_at_most(r.problem.area, MOST_SLICES)
-    return is_short and r.is_for_one_cpu and r.step in (Step.TOTAL, Step.EXTREME)
+def _suits_blocks(r: Request[Windows]) -> bool:
+    """Whether whole axes are very short, or come with a mask or terms that XLA should fuse."""
+    problem = r.problem
+    if not (r.is_for_one_cpu and problem.is_whole) or is_symbolic(*r.shapes[0]):
+        return False
+    is_short, has_mask = problem.area <= LONGEST_BLOCK, len(r.shapes) == 2
+    is_large = math.prod(r.shapes[0]) > _CHEAP_COPY and problem.dtype.itemsize >= 4
+    if r.step is Step.EXTREME_AND_WINNER:
+        return is_large and has_mask
+    is_computed = has_mask or problem.pools_terms
+    return r.step in (Step.TOTAL, Step.EXTREME) and (is_short or (is_large and is_computed))
 
 
 def _is_small_problem(r: Request[Windows]) -> bool:
@@ -90,9 +95,8 @@ def _is_small_problem(r: Request[Windows]) -> bool:
 
 
 def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
-    """It does not where it must first compute several terms from each element."""
-    is_sum = r.step is Step.TOTAL and not r.problem.is_in_formula and compat.CPU_SUMS_ARE_FAST
-    is_extreme = r.step is Step.EXTREME and len(r.shapes) == 1 and not _checks_for_nan(r)
+    is_sum = r.step is Step.TOTAL and compat.CPU_SUMS_ARE_FAST
+    is_extreme = r.step is Step.EXTREME and len(r.shapes) == 1 and not r.target.may_drop_nan
     is_wide = r.problem.dtype.itemsize >= 4 and not _has_few_channels(r)
     return r.problem.is_whole and is_wide and (is_sum or is_extreme)
 
@@ -163,16 +167,14 @@ WINDOWS: Table = (
         lambda r: _is_flattened(r) and r.step.is_backward,
         "XLA fuses a broadcast into whatever reads it",
     ),
+    slower(_suits_blocks, "XLA fuses blocks of whole axes with their mask, weights and input"),
     slower(_xla_reduces_as_fast, "XLA reduces whole axes as fast, and fuses that with its input"),
     slower(
         lambda r: _xla_pools_tiles_as_fast(r) or _xla_routes_tiles_as_fast(r),
         "XLA is as fast on such tiles, and fuses that with nearby work",
     ),
     slower(lambda r: pays(r.problem), "a large footprint costs XLA its runs, and not its taps"),
-    slower(
-        lambda r: _are_short_axes(r) or _is_small_problem(r),
-        "the pooled axes are too short to pay for a native loop",
-    ),
+    slower(_is_small_problem, "the pooled axes are too short to pay for a native loop"),
     native(_is_flattened, lambda _: Native(cpp_whole.masked)),
     native(always, lambda _: Native(cpp.masked)),
     on_a_padded_copy(lambda r: r.problem.has_boundary),
@@ -183,9 +185,9 @@ WINDOWS: Table = (
         lambda r: TpuWindows(r.target.may_drop_nan, r.target.mesh, r.target.platform == "tpu"),
     ),
     xla(_tuned("onnx"), lambda _: OnnxWindows()),
-    xla(_are_short_axes, lambda r: ShortAxes(_checks_for_nan(r))),
+    xla(_suits_blocks, lambda r: AxesInBlocks(r.target.may_drop_nan)),
     xla(lambda r: pays(r.problem), lambda _: FootprintInRuns()),
     reference(lambda r: not r.problem.is_uniform, lambda _: ListedTaps()),
-    reference(lambda r: r.problem.is_whole, lambda r: WholeAxes(_checks_for_nan(r))),
+    reference(lambda r: r.problem.is_whole, lambda r: WholeAxes(r.target.may_drop_nan)),
     reference(always, lambda _: ReferenceWindows()),
 )

@@ -37,6 +37,27 @@ def whole_axes(mode: str, axes: Shape = (1, 2), *, given: Names = ()) -> Job:
     )
 
 
+def weighted_mean(axes: Shape, along: Shape) -> Job:
+    """A mean of whole `axes`, with weights that differ only `along` some axes."""
+
+    def others(shape: Shape) -> dict[str, Array]:
+        return per_element(("weights",), tuple(n if a in along else 1 for a, n in enumerate(shape)))
+
+    def formula(x: Any, weights: Any) -> Any:
+        """NumPy, JAX and PyTorch all read this."""
+        repeats = math.prod(x.shape[axis] for axis in axes if axis not in along)
+        return (x * weights).sum(axes) / (repeats * weights.sum(axes))
+
+    return Job(
+        partial(jaxpool.global_pool, axes=axes),
+        others,
+        by_differences(formula),
+        formula,
+        {"PyTorch": lambda _, weights: partial(formula, weights=weights)},
+        functions=needed_by("mean"),
+    )
+
+
 def gem() -> Job:
     def formula(x: Any) -> Any:
         """NumPy, JAX and PyTorch all read this."""

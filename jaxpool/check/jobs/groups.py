@@ -89,8 +89,7 @@ def _scattered(modes: str, x: Array, ids: Array, count: int, ordered: bool, **gi
     by_ids: Any = {"segment_ids": ids, "num_segments": count, "indices_are_sorted": ordered}
     add: Function = partial(jax.ops.segment_sum, **by_ids)
     elements = wide(x)[given["rows"]] if "rows" in given else x
-    if "weights" in given:
-        elements = elements * given["weights"][:, None]
+    weights = given["weights"][:, None] if "weights" in given else jnp.ones((len(ids), 1))
     if "scores" in given:
         return add(elements * _softmax(given["scores"], ids, count)).astype(x.dtype)
 
@@ -98,9 +97,9 @@ def _scattered(modes: str, x: Array, ids: Array, count: int, ordered: bool, **gi
         if mode in _EXTREMES:
             extreme = getattr(jax.ops, f"segment_{mode}")(elements, **by_ids)
             return jnp.where(jnp.isinf(extreme), 0, extreme)
-        total, sizes = add(wide(elements)), jnp.maximum(add(jnp.ones(len(ids))), 1)[:, None]
+        total, sizes = add(wide(elements) * weights), jnp.maximum(add(weights), 1e-9)
         if mode == "std":
-            return jnp.sqrt(add((elements - (total / sizes)[ids]) ** 2) / sizes + 1e-12)
+            return jnp.sqrt(add(weights * (elements - (total / sizes)[ids]) ** 2) / sizes + 1e-12)
         return total / sizes if mode == "mean" else total
 
     return jnp.asarray(sum(map(pool, modes.split("+"))), x.dtype)
@@ -160,6 +159,8 @@ def segments(
 
         return pool
 
+    if modes == "std":  # which neither peer has
+        return Job(call, others, host, plain, **_traits(modes, given))
     peers: dict[str, Function] = {"PyG": in_pyg}
     peers |= {} if "scores" in given else {"PyTorch": in_torch}
     return Job(call, others, host, plain, peers, **_traits(modes, given))

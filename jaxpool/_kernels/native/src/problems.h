@@ -25,10 +25,9 @@ struct Weights {
 //
 // A variance's gradient takes two jobs. The first writes each window's slopes. The second adds up
 // those of the windows over each element, to give the gradient by the element or by its weight.
-// Whole axes need only kParts: planes of the result, the mean, its rounding error and the mass.
 struct Moment {
   enum Name { kNone, kMean, kVariance, kDeviation } name;
-  enum Gradient { kNoGradient, kParts, kSlopes, kOfSlopes } gradient;
+  enum Gradient { kNoGradient, kSlopes, kOfSlopes } gradient;
   bool by_weights;  // a gradient is by those, and not by the elements
   const float* elements;
   Weights weights;
@@ -44,7 +43,7 @@ struct Moment {
   bool is_centred() const { return weights.data && !weights.is_mask; }
   int64_t slope_planes() const { return 2 + is_centred(); }
   int64_t target_planes() const {
-    return gradient == kSlopes ? slope_planes() : gradient == kParts ? 4 : 1;
+    return gradient == kSlopes ? slope_planes() : 1;
   }
 };
 

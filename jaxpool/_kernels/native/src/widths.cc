@@ -13,6 +13,7 @@ namespace jaxpool {
   const DirectLoops& DirectLoopsFor(const Operands&); \
   const RingLoops& RingLoopsFor(const Operands&);     \
   const FlatLoops& FlatLoopsFor(const Operands&);     \
+  const AxisLoops& AxisLoopsFor(bool);                \
   }
 JAXPOOL_DECLARE(bytes64)
 JAXPOOL_DECLARE(bytes32)
@@ -21,7 +22,8 @@ JAXPOOL_DECLARE(scalar)
 
 #define JAXPOOL_WIDTH_OF(w)                                                \
   {w::MaxLoops,       w::SumLoops,       w::Transpose,    w::LinkLoopsFor, \
-   w::RegionLoopsFor, w::DirectLoopsFor, w::RingLoopsFor, w::FlatLoopsFor}
+   w::RegionLoopsFor, w::DirectLoopsFor, w::RingLoopsFor, w::FlatLoopsFor, \
+   w::AxisLoopsFor}
 const Width kWidths[] = {
 #ifdef __AVX512F__
     JAXPOOL_WIDTH_OF(bytes64),

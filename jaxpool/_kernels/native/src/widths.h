@@ -12,6 +12,7 @@ struct Lines;
 struct DirectLoops;
 struct RingLoops;
 struct FlatLoops;
+struct AxisLoops;
 
 struct Width {
   const Loops& (*max_loops)(const Operands&);  // for the steps that find extremes
@@ -22,6 +23,7 @@ struct Width {
   const DirectLoops& (*direct_loops)(const Operands&);
   const RingLoops& (*ring_loops)(const Operands&);
   const FlatLoops& (*flat_loops)(const Operands&);
+  const AxisLoops& (*axis_loops)(bool weighs_each_column);
 };
 // A library's widths, from its widest down to one lane. The narrower ones serve short stretches.
 extern const Width kWidths[];

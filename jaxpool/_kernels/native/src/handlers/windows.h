@@ -122,7 +122,6 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Buffer& wei
       {{"mean", Moment::kMean}, {"var", Moment::kVariance}, {"std", Moment::kDeviation}});
   m.gradient = Named<Moment::Gradient>(attributes.Text("gradient"), "unknown gradient: ",
                                        {{"none", Moment::kNoGradient},
-                                        {"parts", Moment::kParts},
                                         {"slopes", Moment::kSlopes},
                                         {"of_slopes", Moment::kOfSlopes}});
   m.ddof = attributes.Real("ddof"), m.eps = attributes.Real("eps");

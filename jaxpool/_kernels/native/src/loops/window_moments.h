@@ -187,13 +187,7 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
     const Doubles result = root ? SquareRoot(variance + wanted.eps) : variance + wanted.eps;
     const Doubles offset = state.offsets * share;
     if (wanted.gradient != Moment::kSlopes) {
-      float* const results = static_cast<float*>(target) + at;
-      Store<N>(results, result);
-      if (wanted.gradient != Moment::kParts) return;
-      Store<N>(results + wanted.results, state.centre + offset);
-      const Doubles rounded = Load<double, N>(results + wanted.results);
-      Store<N>(results + 2 * wanted.results, (state.centre - rounded) + offset);
-      return Store<N>(results + 3 * wanted.results, state.mass);
+      return Store<N>(static_cast<float*>(target) + at, result);
     }
     double* const slopes = static_cast<double*>(target) + at;
     const Doubles slope = root ? (result == 0 ? Doubles{} : freedom / (2 * result)) : freedom;

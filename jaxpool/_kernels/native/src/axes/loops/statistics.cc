@@ -1,0 +1,153 @@
+// The inner loops of a whole axis's variance and sum of exponentials.
+//
+// Each keeps one strip's totals in registers while it goes down a block's rows.
+#include "../statistics.h"
+
+#include "../../loops/simd.h"
+
+namespace jaxpool::JAXPOOL_WIDTH {
+namespace {
+
+using Floats = Vec<float, kLanes<float>>;
+using Doubles = Vec<double, kLanes<double>>;
+
+#define EACH_VECTOR(count, ...) \
+  UNROLL for (int k = 0; k < (count); ++k) { __VA_ARGS__; }
+
+// Calls `visit` with each strip's first column, and its place in the arrays of totals.
+template <class Visit>
+INLINE void ForEachStrip(const RowBlock& block, Visit visit) {
+  for (int64_t place = 0; place < block.columns; place += kStripColumns) {
+    visit(std::min(place, block.columns - kStripColumns), place);
+  }
+}
+
+// A block is read down its columns, an order that the processor's own prefetching cannot follow.
+INLINE const float* RowAt(const RowBlock& block, int row, int64_t column) {
+  Prefetch<64, false>(block.rows[row] + column, block.count * block.columns * sizeof(float));
+  return block.rows[row] + column;
+}
+
+template <bool kEach>
+void AddOffsets(const RowBlock& block, const double* centres, double* masses, double* offsets,
+                double* squares) {
+  constexpr int N = kLanes<double>, K = kStripColumns / N;
+  ForEachStrip(block, [&](int64_t column, int64_t place) INLINE_LAMBDA {
+    Doubles mass[K] = {}, first[K] = {}, second[K] = {};
+    for (int row = 0; row < block.count; ++row) {
+      const float* const from = RowAt(block, row, column);
+      Doubles weight = Splat<double, N>(*block.weights[row]);
+      if constexpr (!kEach) mass[0] += weight;
+      UNROLL for (int k = 0; k < K; ++k) {
+        Doubles offset = Load<double, N>(from + k * N) - Load<double, N>(centres + place + k * N);
+        if constexpr (kEach) {
+          weight = Load<double, N>(block.weights[row] + column + k * N);
+          mass[k] += weight;
+          offset = weight == 0 ? Doubles{} : offset;
+        }
+        const Doubles weighted = weight * offset;
+        first[k] += weighted;
+        second[k] += weighted * offset;
+      }
+    }
+    const auto add = [&](double* totals, int k, Doubles more) INLINE_LAMBDA {
+      Store<N>(totals + place + k * N, Load<double, N>(totals + place + k * N) + more);
+    };
+    EACH_VECTOR(K, add(masses, k, mass[kEach ? k : 0]));
+    EACH_VECTOR(K, add(offsets, k, first[k]), add(squares, k, second[k]));
+  });
+}
+
+// This skips NaN, which the exponentials then pass on to the sum.
+template <bool kEach>
+void RaisePeaks(const RowBlock& block, float* peaks) {
+  constexpr int N = kLanes<float>, K = kStripColumns / N;
+  ForEachStrip(block, [&](int64_t column, int64_t place) INLINE_LAMBDA {
+    Floats peak[K];
+    EACH_VECTOR(K, peak[k] = Load<float, N>(peaks + place + k * N));
+    for (int row = 0; row < block.count; ++row) {
+      const float* const from = RowAt(block, row, column);
+      UNROLL for (int k = 0; k < K; ++k) {
+        Floats value = Load<float, N>(from + k * N);
+        if constexpr (kEach) {
+          const Floats weight = Load<float, N>(block.weights[row] + column + k * N);
+          value = weight == 0 ? Splat<float, N>(-__builtin_inff()) : value;
+        }
+        peak[k] = Larger(value, peak[k]);
+      }
+    }
+    EACH_VECTOR(K, Store<N>(peaks + place + k * N, peak[k]));
+  });
+}
+
+// exp(power) for powers of at most 0, about as accurate as the power itself is. Results too small
+// for a normal float are 0, NaN stays NaN, and an infinite power gives 1.
+//
+// This is 2^(whole + rest). A Taylor polynomial takes the rest, which is at most a half, and the
+// whole part goes straight into a float's exponent.
+INLINE Floats Exponential(Floats power) {
+  using Bits = Vec<uint32_t, kLanes<float>>;
+  constexpr float kLeast = -87.3f, kLog2E = 1.44269504f, kLn2 = 0.693147181f;
+  // Adding this leaves the nearest whole number in the low bits, with the exponent's bias.
+  constexpr float kRounder = 0x1.8p23f + 127;
+  const Floats bounded = Floats{} < power ? Floats{} : power;
+  const Floats rounded = bounded * kLog2E + kRounder;
+  const Floats rest = bounded * kLog2E - (rounded - kRounder);
+  constexpr float k2 = kLn2 * kLn2 / 2, k3 = k2 * kLn2 / 3, k4 = k3 * kLn2 / 4;
+  constexpr float k5 = k4 * kLn2 / 5, k6 = k5 * kLn2 / 6;
+  const Floats series =
+      (((((rest * k6 + k5) * rest + k4) * rest + k3) * rest + k2) * rest + kLn2) * rest + 1;
+  return power < kLeast ? Floats{} : series * (Floats)((Bits)rounded << 23);
+}
+
+template <bool kEach>
+void SumExponentials(const RowBlock& block, const float* shifts, float* sums) {
+  constexpr int N = kLanes<float>, K = kStripColumns / N;
+  ForEachStrip(block, [&](int64_t column, int64_t place) INLINE_LAMBDA {
+    Floats total[K] = {};
+    for (int row = 0; row < block.count; ++row) {
+      UNROLL for (int k = 0; k < K; ++k) {
+        const Floats value = Load<float, N>(block.rows[row] + column + k * N);
+        const Floats term = Exponential(value - Load<float, N>(shifts + place + k * N));
+        if constexpr (kEach) {
+          const Floats weight = Load<float, N>(block.weights[row] + column + k * N);
+          total[k] += weight == 0 ? Floats{} : weight * term;
+        } else {
+          total[k] += *block.weights[row] * term;
+        }
+      }
+    }
+    EACH_VECTOR(K, Store<N>(sums + place + k * N, total[k]));
+  });
+}
+
+int64_t FindHeaviest(const float* weights, int64_t count) {
+  constexpr int N = kLanes<float>;
+  Floats largest{};
+  int64_t at = 0;
+  for (; at + N <= count; at += N) {
+    const Floats weight = Load<float, N>(weights + at);
+    largest = Larger(Larger(weight, -weight), largest);
+  }
+  float heaviest = 0;
+  for (int lane = 0; lane < N; ++lane) heaviest = std::max<float>(heaviest, largest[lane]);
+  for (; at < count; ++at) heaviest = std::max(heaviest, __builtin_fabsf(weights[at]));
+  for (at = 0; at + N <= count; at += N) {
+    const Floats weight = Load<float, N>(weights + at);
+    // HasNaN is the quickest test of all lanes that there is.
+    if (HasNaN((Floats)(Larger(weight, -weight) == heaviest))) break;
+  }
+  while (at < count - 1 && __builtin_fabsf(weights[at]) != heaviest) ++at;
+  return std::min(at, count - 1);
+}
+
+}  // namespace
+
+const AxisLoops& AxisLoopsFor(bool weighs_each_column) {
+  static constexpr AxisLoops kLoops[] = {
+      {AddOffsets<false>, RaisePeaks<false>, SumExponentials<false>, FindHeaviest},
+      {AddOffsets<true>, RaisePeaks<true>, SumExponentials<true>, FindHeaviest}};
+  return kLoops[weighs_each_column];
+}
+
+}  // namespace jaxpool::JAXPOOL_WIDTH

@@ -1,0 +1,143 @@
+// Lays a stretch of a whole axis out as blocks of rows that are wide enough for the loops.
+//
+// Rows of fewer than kStripColumns features are read kStripColumns at a time, as one long row. So a
+// channels-first plane, whose rows have one feature, fills the vectors as well as any other layout.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "../widths.h"
+#include "statistics.h"
+
+namespace jaxpool {
+
+class Piece {
+ public:
+  explicit Piece(const WholeAxis& axis)
+      : axis_(axis),
+        joined_rows_(axis.features < kStripColumns ? kStripColumns : 1),
+        columns_(axis.features * joined_rows_),
+        block_rows_(std::clamp<int64_t>(kBlockElements / columns_, 4, kMostBlockRows)) {
+    for (int64_t place = 0; place < RoundUp(columns_, kStripColumns); ++place) {
+      const int64_t strip = std::min(place - place % kStripColumns, columns_ - kStripColumns);
+      const int64_t column = strip + place % kStripColumns;
+      features_.push_back(column % axis.features);
+      // The last strip repeats columns that the one before it has counted.
+      if (column >= place - place % kStripColumns) counted_.push_back(place);
+    }
+  }
+
+  // The feature that each place in the loops' arrays belongs to, and the places that count.
+  const std::vector<int32_t>& features() const { return features_; }
+  const std::vector<int32_t>& counted() const { return counted_; }
+
+  void MoveTo(int64_t example, Range rows) {
+    const int64_t features = axis_.features, each = axis_.weighs_each_feature ? features : 1;
+    rows_ = rows.size();
+    source_ = axis_.source + (example * axis_.rows + rows.begin) * features;
+    if (axis_.weights) {
+      const float* const own = axis_.weights + (axis_.sets[example] * axis_.rows + rows.begin) * each;
+      if (own != weights_) TakeWeights(own);
+    }
+    if (joined_rows_ > 1) CopyLastRows();
+  }
+
+  // Each feature's element of the largest weight, or 0 if it has none.
+  template <class Visit>
+  void ForEachHeaviest(Visit visit) const {
+    const int64_t features = axis_.features;
+    for (int64_t feature = 0; feature < features; ++feature) {
+      const int64_t row = weights_ ? heaviest_[axis_.weighs_each_feature ? feature : 0] : 0;
+      visit(feature, row < 0 ? 0.0f : source_[row * features + feature]);
+    }
+  }
+
+  // Calls `visit` with each block, and the loops that suit it.
+  template <class Visit>
+  void ForEachBlock(Visit visit) const {
+    static constexpr float kOne = 1;
+    RowBlock block;
+    block.count = 0;
+    block.columns = columns_;
+    block.weighs_each_column = weights_ && (axis_.weighs_each_feature || joined_rows_ > 1);
+    const auto finish = [&] {
+      if (block.count > 0) visit(block, kWidths[0].axis_loops(block.weighs_each_column));
+      block.count = 0;
+    };
+    const float* const each = column_weights();
+    for (int64_t row = 0, count = rows_ / joined_rows_; row < count; ++row) {
+      const float* const weights = block.weighs_each_column ? each + row * columns_
+                                   : weights_               ? weights_ + row
+                                                            : &kOne;
+      block.rows[block.count] = source_ + row * columns_;
+      block.weights[block.count] = weights;
+      block.count += block.weighs_each_column || *weights != 0;
+      if (block.count == block_rows_) finish();
+    }
+    if (rows_ % joined_rows_ != 0) {
+      if (!block.weighs_each_column) finish();
+      block.weighs_each_column = true;
+      block.rows[block.count] = last_rows_.data();
+      block.weights[block.count++] = last_weights_.data();
+    }
+    finish();
+  }
+
+ private:
+  static constexpr int64_t kBlockElements = 4 << 10;  // half of the smallest first-level cache
+
+  bool repeats_weights() const {
+    return joined_rows_ > 1 && axis_.features > 1 && !axis_.weighs_each_feature;
+  }
+  const float* column_weights() const { return repeats_weights() ? repeated_.data() : weights_; }
+
+  // Examples that share their weights, as the channels of an image do, share this work too.
+  void TakeWeights(const float* weights) {
+    const int64_t features = axis_.features;
+    weights_ = weights;
+    if (axis_.weighs_each_feature) {
+      std::vector<float> largest(features);
+      heaviest_.assign(features, -1);
+      for (int64_t row = 0; row < rows_; ++row) {
+        for (int64_t feature = 0; feature < features; ++feature) {
+          const float size = std::fabs(weights[row * features + feature]);
+          if (size > largest[feature]) largest[feature] = size, heaviest_[feature] = row;
+        }
+      }
+      return;
+    }
+    const int64_t row = kWidths[0].axis_loops(false).find_heaviest(weights, rows_);
+    heaviest_.assign(1, weights[row] == 0 ? -1 : row);
+    if (!repeats_weights()) return;
+    // Whole strips are quicker to write, and each row's overwrites what the one before left over.
+    repeated_.resize(rows_ * features + kStripColumns);
+    for (int64_t at = 0; at < rows_; ++at) {
+      std::fill_n(&repeated_[at * features], kStripColumns, weights[at]);
+    }
+  }
+
+  // The rows that do not fill a long one are copied into one, whose rest has the weight 0.
+  void CopyLastRows() {
+    const int64_t count = rows_ % joined_rows_ * axis_.features;
+    const int64_t first = rows_ * axis_.features - count;
+    last_rows_.resize(columns_);
+    last_weights_.assign(columns_, 0);
+    std::copy_n(source_ + first, count, last_rows_.begin());
+    if (weights_) {
+      std::copy_n(column_weights() + first, count, last_weights_.begin());
+    } else {
+      std::fill_n(last_weights_.begin(), count, 1.0f);
+    }
+  }
+
+  const WholeAxis axis_;
+  const int64_t joined_rows_, columns_, block_rows_;
+  std::vector<int32_t> features_, counted_;
+  int64_t rows_ = 0;
+  const float *source_ = nullptr, *weights_ = nullptr;
+  std::vector<int64_t> heaviest_;
+  std::vector<float> repeated_, last_rows_, last_weights_;
+};
+
+}  // namespace jaxpool

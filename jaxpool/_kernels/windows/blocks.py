@@ -1,0 +1,95 @@
+"""Whole axes on a CPU, reduced a few elements at a time, so that nothing is stored for each.
+
+XLA's CPU compiler hands a plain reduction to a library. That library can take a product or a relu
+along, but no `where`, so a masked input would first be written out whole. XLA's own loops fuse with
+anything, but are vectorised only if the reduced axis is short enough to unroll.
+
+So the first step joins blocks of a dozen elements, with a join that XLA does not recognise as the
+library's. The mask, the weights, a statistic's terms and whatever made the input all fuse into that
+loop. Its results are a twelfth of the input, and a plain reduction finishes them.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._core import dtypes
+from jaxpool._kernels.common import extremes
+from jaxpool._kernels.windows import divisors, winners
+from jaxpool._kernels.windows.problem import Windows
+from jaxpool._kernels.windows.whole_axes import WholeAxes
+
+Join = Callable[[Array, Array], Array]
+
+LONGEST_BLOCK = 16  # LLVM unrolls no longer loop.
+_BLOCK = 12  # With more rows than this, their weights no longer fit in the registers.
+_RUN = 64  # So many neighbours in memory make a loop that is worth its vectors.
+
+
+def _plus(left: Array, right: Array) -> Array:
+    """`left + right`, in a form that XLA does not hand to its library."""
+    return left - -right
+
+
+def _blocks_along(x: Array, axis: int, length: int, join: Join, start: np.ndarray) -> Array:
+    """Joins `length` elements at a time along `axis`, whose size it divides."""
+    count, inner = x.shape[axis] // length, math.prod(x.shape[axis + 1 :])
+    # Vectors lie across blocks. Where rows are short, a block takes rows that lie further apart.
+    apart = min(n for n in _divisors(count) if n * inner >= _RUN or n == count)
+    blocks = x.reshape(*x.shape[:axis], count // apart, length, apart, *x.shape[axis + 1 :])
+    return lax.collapse(lax.reduce(blocks, start, join, [axis + 1]), axis, axis + 2)
+
+
+def _divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return small + [number // n for n in small]
+
+
+def _in_blocks(problem: Windows, x: Array, join: Join, start: np.ndarray) -> list[Array]:
+    """The blocks' results along the first long pooled axis, and then those of any shorter rest."""
+    axis = x.ndim + max(problem.axes, key=lambda axis: min(axis.size, _BLOCK)).position
+    size = x.shape[axis]
+    length = size if size <= LONGEST_BLOCK else _BLOCK
+    whole = size - size % length
+    parts = [_blocks_along(lax.slice_in_dim(x, 0, whole, axis=axis), axis, length, join, start)]
+    if whole < size:
+        rest = lax.slice_in_dim(x, whole, size, axis=axis)
+        parts.append(_blocks_along(rest, axis, size - whole, join, start))
+    return parts
+
+
+@dataclasses.dataclass(frozen=True)
+class AxesInBlocks(WholeAxes):
+    description = "blocks of a few elements, fused with their input"
+
+    def total(self, problem: Windows, x: Array) -> Array:
+        x = x.astype(dtypes.accumulator(x.dtype))
+        parts = _in_blocks(problem, x, _plus, np.zeros((), x.dtype))
+        sums = (part.sum(tuple(problem.sizes), x.dtype, keepdims=True) for part in parts)
+        return divisors.finish_total(problem, functools.reduce(lax.add, sums))
+
+    def _best(self, problem: Windows, x: Array, largest: bool) -> Array:
+        join, axes = extremes.better_of(largest), list(problem.sizes)
+        parts = _in_blocks(problem, x, join, dtypes.identity(x.dtype, largest))
+        found = (extremes.extreme_over(part, largest, axes, self.may_drop_nan) for part in parts)
+        return functools.reduce(join, found)
+
+    def extreme(self, problem: Windows, x: Array, mask: Array | None = None) -> Array:
+        x = x if mask is None else jnp.where(mask, x, problem.identity)
+        return self._best(problem, x, problem.largest)
+
+    def extreme_and_winner(
+        self, problem: Windows, x: Array, mask: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Two passes, since XLA vectorises no reduction of a value together with its place."""
+        best = self.extreme(problem, x, mask)
+        numbers = winners.of_whole_axes(problem, x.ndim)
+        numbers = numbers if mask is None else jnp.where(mask, numbers, extremes.LAST)
+        ties = jnp.where((x == best) | (x != x), numbers, extremes.LAST)
+        first = self._best(problem, ties, largest=False)
+        return best, jnp.where(first == extremes.LAST, -1, first).astype(problem.winner_dtype)
