@@ -52,7 +52,7 @@ USUAL = {
     "bands and a row left over": Geometry((2, 7, 6, 17), (3, 3), 1, (1, 1)),
     "a compiled side of the ring": Geometry((2, 12, 23, 20), (5, 5), 1, (2, 2)),
     "any side of the ring": Geometry((1, 20, 41, 35), (9, 8), 1, (4, 3)),
-    "a ring of planes": Geometry((1, 7, 8, 10, 16), (3, 3, 3), 1, (1, 1)),
+    "a ring of planes": Geometry((1, 16, 6, 10, 16), (8, 3, 3), 1, (1, 1)),
     "flat planes": Geometry((700, 7, 7, 1), (3, 3), 1, (1, 1)),
     "halved planes": Geometry((200, 13, 19, 1), (3, 3), 2, (1, 1)),
 }
@@ -78,6 +78,7 @@ AT_THRESHOLDS = {
     "a side of 5, in the ring": Geometry((2, 33, 16), (5,), 1, (2, 2)),
     "tiles of 8": Geometry((1, 4, 6, 5, 16), (2, 2, 2), 2),
     "tiles of 16": Geometry((1, 9, 8, 16), (4, 4), 4, (1, 2)),
+    "tiles of 27": Geometry((1, 6, 7, 8, 16), (3, 3, 3), 3, (1, 1)),
     "27 taps": Geometry((1, 6, 7, 8, 16), (3, 3, 3), 2, (1, 1)),
     "28 taps": Geometry((1, 9, 16, 16), (4, 7), 2),
     "6 taps, not compiled": Geometry((1, 9, 9, 16), (2, 3), 2, (0, 1)),
@@ -89,7 +90,11 @@ AT_THRESHOLDS = {
     "too long a side": Geometry((1, 200, 16), (65,), 1, (32, 32)),
     "winners of two bytes": Geometry((1, 20, 21, 16), (17, 17), 1, (8, 8)),
     "a ring in tiles": Geometry((1, 40, 48, 137), (5, 5), 1, (2, 2)),
-    "a ring of planes in tiles": Geometry((1, 5, 26, 27, 70), (2, 3, 3), 1, (1, 0)),
+    "a ring in tiles of channels": Geometry((1, 11, 12, 531), (5, 5), 1, (2, 2)),
+    "a side of 3 in the ring": Geometry((2, 10, 16, 16), (3, 5), 1, (1, 1)),
+    "3 axes, too short for the ring": Geometry((1, 6, 7, 8, 16), (5, 2, 3), 1, (1, 1)),
+    "3 axes, in the ring for values": Geometry((1, 8, 7, 8, 16), (6, 2, 3), 1, (1, 1)),
+    "a ring of planes in tiles": Geometry((1, 9, 26, 27, 70), (8, 3, 2), 1, (1, 0)),
     "padded to 8 times its size": Geometry((2, 40, 3), (200,), 1, (140, 140)),
     "mostly padding": Geometry((2, 40, 3), (200,), 1, (141, 140)),
     "mostly padding, with a stride": Geometry((3, 70, 19), (500,), 3, (520, 610)),
@@ -190,6 +195,17 @@ def test_usual_windows(native, name):
     check_extremes(USUAL[name], "max")
     check_extremes(USUAL[name], "max", mask="pixels")
     check_totals(USUAL[name], "mean", count_include_pad=False)
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_band_notices_a_lone_nan_anywhere(native, padding):
+    """A band searches only some of its taps for NaN, and with no padding the edges are the rest."""
+    geometry = Geometry((1, 5, 6, 17), (3, 3), 1, (padding, padding))
+    pool = jax.jit(geometry.pool("max"))
+    for place in np.ndindex(geometry.shape):
+        x = np.zeros(geometry.shape, np.float32)
+        x[place] = np.nan
+        np.testing.assert_array_equal(pool(x), geometry.taps(x, 0).max(-1))
 
 
 @pytest.mark.extended

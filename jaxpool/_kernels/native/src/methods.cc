@@ -16,8 +16,9 @@ namespace {
 constexpr int64_t kFewestChannels = 8;
 // Up to this many channels, the flat driver goes before them.
 constexpr int64_t kMostFlatChannels = 15;
-// With a stride of 1, more taps than these go to the ring, whose cost does not grow with them.
-constexpr int64_t kMostSlidingDirectTaps = 9;
+// Overlapping windows with more taps than these are pooled one axis at a time, by the ring if their
+// stride is 1.
+constexpr int64_t kMostOverlappingDirectTaps = 9;
 constexpr int64_t kLongestSlidingDirectSide = 4;
 
 // With a stride of 1 and one divisor for all windows, the gradient of a sum or a mean is the same
@@ -36,6 +37,28 @@ std::optional<Windows> TurnedAround(const Operands& operands, Windows w) {
   return w;
 }
 
+// The windows that a driver could take, but on which the general tap loop was timed as faster
+// (on an AMD Zen 3, with AVX2).
+bool TapLoopIsFaster(const Operands& operands, const Windows& w) {
+  int pooled_axes = 0;
+  int64_t longest_side = 1;
+  bool slides = true, overlaps = false;
+  for (const Axis* a : {&w.depth, &w.height, &w.width}) {
+    pooled_axes += a->window > 1;
+    longest_side = std::max<int64_t>(longest_side, a->window);
+    slides &= a->stride == 1;
+    overlaps |= a->window > a->stride;
+  }
+  // The direct driver would read each element many times. The tap loop can fold one axis first.
+  if (!slides) return overlaps && Area(w) > kMostOverlappingDirectTaps;
+  // Short blocks save too few joins to repay the ring's traffic through its scratch.
+  if (pooled_axes == 3) return longest_side <= (operands.winner ? 7 : 5);
+  if (pooled_axes != 2 || longest_side != 3) return false;
+  if (operands.step == Step::kRoute) return true;
+  // The direct driver would widen each bfloat16 five times, which costs more than the sum.
+  return operands.step == Step::kTotal && operands.type == Type::kBF16;
+}
+
 // The job of one of the three drivers, if one suits the problem.
 std::optional<Job> DriverJob(const Operands& operands, const Windows& w) {
   if (const std::optional<Windows> turned = TurnedAround(operands, w)) {
@@ -45,12 +68,13 @@ std::optional<Job> DriverJob(const Operands& operands, const Windows& w) {
   }
   if (w.channels <= kMostFlatChannels && FlatTakes(operands, w)) return FlatJob(operands, w);
   if (HalvingTakes(operands, w)) return HalvingJob(operands, w);
-  if (w.channels < kFewestChannels) return std::nullopt;
+  if (w.channels < kFewestChannels || TapLoopIsFaster(operands, w)) return std::nullopt;
   if (DirectGradientTakes(operands, w)) return DirectGradientJob(operands, w);
 
   const bool is_direct = DirectTakes(operands, w, /*is_tuned=*/true);
   const int64_t longest_side = std::max({w.depth.window, w.height.window, w.width.window});
-  if (is_direct && Area(w) <= kMostSlidingDirectTaps && longest_side <= kLongestSlidingDirectSide) {
+  if (is_direct && Area(w) <= kMostOverlappingDirectTaps &&
+      longest_side <= kLongestSlidingDirectSide) {
     return DirectJob(operands, w);
   }
   if (RingTakes(operands, w, /*is_tuned=*/true)) return RingJob(operands, w);

@@ -82,13 +82,13 @@ struct SourceWithWinners : Source<T, A> {
 };
 
 // Sums, rounded or saturated to T.
-template <class T, class A>
+template <class T, class A, bool kMayStream = kStreams<T, kLanes<A>>>
 struct SumTarget : Access {
   using Element = T;
   static constexpr int N = kLanes<A>;
 
   INLINE SumTarget(const Operands& o, Scratch)
-      : target(static_cast<T*>(o.target)), streams(kStreams<T, N> && o.streams) {}
+      : target(static_cast<T*>(o.target)), streams(kMayStream && o.streams) {}
 
   INLINE void Put(int64_t at, const State<A>& state) const {
     Vec<A, N> value = state.value;
@@ -98,13 +98,13 @@ struct SumTarget : Access {
       value = value < low ? low : value;
       value = value > high ? high : value;
     }
-    if constexpr (kStreams<T, N>) {
+    if constexpr (kMayStream) {
       if (streams) return Stream(target + at, value);
     }
     Store<N>(target + at, value);
   }
   INLINE void PutAll(int64_t at, const Slots<A>& states) const {
-    if constexpr (kStreams<T, N>) {
+    if constexpr (kMayStream) {
       if (streams) {
         EACH_SLOT(Stream(target + at + slot * N, states[slot].value));
         return;
@@ -115,7 +115,7 @@ struct SumTarget : Access {
   INLINE void PutEmpty(int64_t at) const { Put(at, {Vec<A, N>{}}); }
   template <int kCount>
   INLINE void WillPut(int64_t at) const {
-    if (!streams) Prefetch<kCount * sizeof(T), true>(target, at * sizeof(T));
+    if (!kMayStream || !streams) Prefetch<kCount * sizeof(T), true>(target, at * sizeof(T));
   }
 
   T* target;

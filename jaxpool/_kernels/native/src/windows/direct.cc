@@ -72,7 +72,6 @@ class DirectPlan {
       }
     });
     Flush(queue);
-    FinishStreaming(operands_);
   }
 
  private:
@@ -94,7 +93,7 @@ class DirectPlan {
 
   bool HasBands() const {
     return loops_.band && w_.depth.window == 1 && w_.height.window == kBandSide &&
-           w_.width.window == kBandSide && w_.height.stride == 1;
+           w_.width.window == kBandSide && w_.height.stride == 1 && w_.width.stride == 1;
   }
 
   // What one column of a band reads afresh and writes, for each channel.

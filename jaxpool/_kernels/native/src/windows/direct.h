@@ -12,8 +12,8 @@ namespace jaxpool {
 
 constexpr int kMostDirectTaps = 27;
 
-// Windows of 3x3 with a stride of 1 down the image are made three rows at a time. Such a band reads
-// five rows of three taps, where three windows apart would read nine.
+// Windows of 3x3 with strides of 1 are made three rows at a time. Such a band reads five rows
+// of three taps, where three windows apart would read nine.
 constexpr int kBandSide = 3;
 constexpr int kBandTaps = (2 * kBandSide - 1) * kBandSide;
 
@@ -46,7 +46,7 @@ struct SpanSteps {
 // A gradient is made cell by cell. A cell is the elements within one stride along each axis, and it
 // gathers from the few windows that reach it. Each element is written once, so none is zeroed
 // first.
-constexpr int kMostCellWindows = 8;
+constexpr int kMostCellWindows = 4;
 
 struct CellSpan : Stretches {
   const void* cotangents[kMostCellWindows];
@@ -79,7 +79,7 @@ struct DirectLoops {
   SpanLoop by_taps[1 + kMostDirectTaps], any_taps, careful;
   SpanLoop band, careful_band;
   CellLoop tiles[1 + kMostDirectTaps];  // by their number of elements
-  CellLoop overlapping[1 + 3];          // sides of 3 and strides of 2, by their number of axes
+  CellLoop overlapping[1 + 2];          // sides of 3 and strides of 2, by their number of axes
 };
 
 }  // namespace jaxpool

@@ -19,8 +19,10 @@ CellLoop LoopFor(const Operands& operands, const Windows& w) {
     elements *= a->stride;
   }
   const DirectLoops& loops = Widest(&Width::direct_loops, operands, w.channels);
-  if (overlapping > 0)
-    return elements == 1 << overlapping ? loops.overlapping[overlapping] : nullptr;
+  if (overlapping > 0) {
+    const bool has_loop = elements == 1 << overlapping && elements <= kMostCellWindows;
+    return has_loop ? loops.overlapping[overlapping] : nullptr;
+  }
   return elements <= kMostDirectTaps ? loops.tiles[elements] : nullptr;
 }
 
@@ -102,7 +104,6 @@ class GradientPlan {
       }
     });
     loop_(operands_, steps_, spans, count);
-    FinishStreaming(operands_);
   }
 
  private:

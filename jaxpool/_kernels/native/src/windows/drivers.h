@@ -172,11 +172,4 @@ inline const uint8_t* MaskOfElements(const Operands& o) {
   return o.mask.sharing == 1 ? static_cast<const uint8_t*>(o.mask.data) : nullptr;
 }
 
-// Orders the stores that bypassed the cache before whatever reports the task as done.
-inline void FinishStreaming([[maybe_unused]] const Operands& operands) {
-#ifdef __x86_64__
-  if (operands.streams) __builtin_ia32_sfence();
-#endif
-}
-
 }  // namespace jaxpool

@@ -57,8 +57,6 @@ class FlatPlan {
         row_code_(static_cast<int32_t>(int64_t{1} << w.height.shift)),
         divisor_(SharedDivisor(operands, w)),
         has_counts_(DividesByCount(operands, w)) {
-    // A streaming store must be aligned, which the last vector of a stretch need not be.
-    operands_.streams = false;
     if (operands.step == Step::kRoute) return;
     const int64_t length = std::min(plane_ + pieces_.largest(), total_);
     borders_ = PeriodicTable(w, length, [&](int64_t y, int64_t x) {
@@ -98,7 +96,7 @@ class FlatPlan {
   Range piece(int64_t task) const { return pieces_[task]; }
 
  private:
-  Operands operands_;
+  const Operands operands_;
   const FlatLoops& loops_;
   const int64_t bytes_, pixel_, row_, plane_, total_;
   const Pieces pieces_;

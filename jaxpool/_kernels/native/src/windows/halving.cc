@@ -40,9 +40,7 @@ class HalvingPlan {
         planes_(w.batch * w.depth.size),
         divisor_(*OneDivisor(operands, w)),
         pieces_(planes_ * Targets(height_),
-                kHalvedTask / (width_.size * (operands.backward() ? 1 : height_.stride))) {
-    operands_.streams = false;  // these stores are not aligned
-  }
+                kHalvedTask / (width_.size * (operands.backward() ? 1 : height_.stride))) {}
 
   int64_t tasks() const { return pieces_.count(); }
 
@@ -90,7 +88,7 @@ class HalvingPlan {
     if (!loops_.quick(into, own)) loops_.careful(into, own);
   }
 
-  Operands operands_;
+  const Operands operands_;
   const Axis height_, width_;
   const HalvingLoops& loops_;
   const int64_t bytes_, planes_;

@@ -11,6 +11,7 @@
 // K rows, each of which is then routed along the width.
 #include "ring.h"
 
+#include <thread>
 #include <vector>
 
 #include "drivers.h"
@@ -18,17 +19,25 @@
 namespace jaxpool {
 namespace {
 
-// A tile has this many bytes of lanes for each pixel, and down to the fewest if the scratch would
-// otherwise be too large. Fewer make the reads of the source too short for the hardware to
-// prefetch.
-constexpr int64_t kTilePixelBytes = 512;
-constexpr int64_t kFewestTilePixelBytes = 256;
-// The scratch of a tile should stay in the second-level cache.
-constexpr int64_t kRingBytes = 256 << 10;
-// Tiles are cut to make up to this many tasks, but keep this many blocks along each axis, since
-// neighbouring tiles both work on the K - 1 rows between them.
-constexpr int64_t kWantedTasks = 1024;
+// A tile has this many bytes of lanes for each pixel, or half as many if its scratch would be too
+// large or the tiles too few. Narrower tiles read and write in stretches too short for the hardware
+// to prefetch, so they are the last resort.
+constexpr int64_t kTilePixelBytes = 2048;
+// A tile's scratch should stay in the cache. On a core with 512 KB of second-level cache, this much
+// was still faster than the narrower tiles that would fit.
+constexpr int64_t kRingBytes = 1 << 20;
+// How far along its rows a block of the first axis prefetches.
+constexpr int64_t kRingAheadBytes = 1024;
+// Tiles are cut to make up to this many tasks for each core, but keep this many blocks along each
+// axis, since neighbouring tiles both work on the K - 1 rows between them.
+constexpr int64_t kTasksPerCore = 4;
 constexpr int64_t kFewestTileBlocks = 3;
+
+// Tiles start on whole blocks, so their number changes no digit of a result.
+int64_t WantedTasks(int64_t traffic) {
+  static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1u);
+  return std::min(traffic / (2 * kTaskBytes), kTasksPerCore * cores);
+}
 
 const RingLoops& LoopsFor(const Operands& operands, const Windows& w) {
   return Widest(&Width::ring_loops, operands, w.channels);
@@ -115,8 +124,9 @@ struct RingPlan {
       return true;
     };
     for (Level& level : levels) level.tiles = Pieces(level.targets, level.targets);
+    const int64_t wanted = WantedTasks(traffic);
     cut_channels(kTilePixelBytes);
-    if (scratch_bytes() > kRingBytes) cut_channels(kFewestTilePixelBytes);
+    if (scratch_bytes() > kRingBytes || tiles() < wanted) cut_channels(kTilePixelBytes / 2);
     // Forward, a cut of the last axis repeats no work.
     const int64_t fewest_along_last = routes() ? kFewestTileBlocks : 2;
     const auto halve_an_inner_axis = [&] {
@@ -124,8 +134,10 @@ struct RingPlan {
                             (last() == 2 && halve(levels[1], kFewestTileBlocks)));
     };
     while (scratch_bytes() > kRingBytes && halve_an_inner_axis()) continue;
-    if (scratch_bytes() > 4 * kRingBytes) cut_channels(kLineBytes);
-    const int64_t wanted = std::min(traffic / (2 * kTaskBytes), kWantedTasks);
+    for (int64_t pixel_bytes = kTilePixelBytes / 4;
+         pixel_bytes >= kLineBytes && scratch_bytes() > 2 * kRingBytes; pixel_bytes /= 2) {
+      cut_channels(pixel_bytes);
+    }
     while (tiles() < wanted && (halve(levels[0], kFewestTileBlocks) || halve_an_inner_axis()))
       continue;
     tiles_in_a_task = std::max<int64_t>(kTaskBytes / CeilDiv(traffic, tiles()), 1);
@@ -295,7 +307,7 @@ class RingTiles {
     block_.pixels = columns.size();
     block_.from_pixel = channels_.size(), block_.to_pixel = plan_.channels;
     block_.to_result = level.target_step * plan_.channels;
-    block_.to_ahead = CeilDiv(kTilePixelBytes, channels_.size() * plan_.bytes) * plan_.channels;
+    block_.to_ahead = CeilDiv(kRingAheadBytes, channels_.size() * plan_.bytes) * plan_.channels;
     block_.pixel_divisors = pixel_divisors_.data();
     for (int64_t y = rows.begin; y < rows.end; ++y) {
       for (int result = 0; Divides() && result < block_.results; ++result) {
@@ -377,7 +389,7 @@ class RingTiles {
       if (at == 0) {
         block_.pixels = columns.size();
         block_.from_pixel = plan_.channels, block_.to_pixel = channels_.size();
-        block_.ahead = CeilDiv(kTilePixelBytes, channels_.size() * plan_.bytes) * plan_.channels;
+        block_.ahead = CeilDiv(kRingAheadBytes, channels_.size() * plan_.bytes) * plan_.channels;
       } else {
         block_.length = row_length;
       }
@@ -465,7 +477,6 @@ Job RingJob(const Operands& operands, const Windows& w) {
             for (int64_t tile = tasks.begin * plan->tiles_in_a_task; tile < end; ++tile) {
               tiles.Run(tile);
             }
-            FinishStreaming(plan->operands);
           }};
 }
 

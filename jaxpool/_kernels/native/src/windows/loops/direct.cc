@@ -36,6 +36,10 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
   constexpr bool kIsBand = kTaps == kBandTaps;
   constexpr bool kMaySkipPixels = kMasked == Masked::kPixels || kMasked == Masked::kAny;
   constexpr int kResults = kIsBand ? kBandSide : 1;
+  // In a band, each left or right tap is also the middle tap of a neighbour, except at the two ends
+  // of a span. So only the middle taps and those ends are searched for NaN.
+  constexpr bool kProbesMiddles =
+      kIsBand && Pooling::kMayBeNaN && !kCareful && kMasked == Masked::kNothing;
 
   // These are copies, since the compiler must assume that a store changes what a reference holds.
   const Pooling pooling(operands);
@@ -108,7 +112,9 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
           state.value = absent ? Pooling::Identity() : state.value;
           first_present = LeastCode(first_present, absent | state.code);
         }
-        if constexpr (Pooling::kMayBeNaN) seen = is_first ? state.value : seen + state.value;
+        if (Pooling::kMayBeNaN && (!kProbesMiddles || tap % 3 == 1)) {
+          seen = is_first ? state.value : seen + state.value;
+        }
         return state;
       };
       const auto write = [&](int row, State<A> state) INLINE_LAMBDA {
@@ -127,7 +133,7 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
 
       if constexpr (kIsBand) {
         const auto across = [&](int row) INLINE_LAMBDA {
-          const State<A> left = read(3 * row, row == 1), middle = read(3 * row + 1);
+          const State<A> middle = read(3 * row + 1, row == 1), left = read(3 * row);
           return join(join(left, middle), read(3 * row + 2));
         };
         const State<A> second = across(1), third = across(2), shared = join(second, third);
@@ -151,6 +157,17 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       ForVectors<N>(stretches.length,
                     [&](int64_t at) INLINE_LAMBDA { pool_vector(from + at, to + at, at); });
     }
+    if constexpr (kProbesMiddles) {
+      const int64_t channels = std::min(stretches.length, from_pixel);
+      const int64_t last_pixel = (stretches.pixels - 1) * from_pixel + stretches.length - channels;
+      ForVectors<N>(channels, [&](int64_t at) INLINE_LAMBDA {
+        typename Pooling::Value ends{};
+        UNROLL for (int left = 0; left < kTaps; left += 3) {
+          ends += pooling.Read(taps[left] + at) + pooling.Read(taps[left + 2] + last_pixel + at);
+        }
+        probe.Add(ends);
+      });
+    }
   }
   return probe.IsClear();
 }
@@ -172,10 +189,6 @@ void GatherCells(const Operands& operands, const CellSteps& steps, const CellSpa
                            INLINE_LAMBDA { return kWindows == 1 || (element & ~window) == 0; };
 
   const int64_t from_pixel = steps.from_pixel, to_pixel = steps.to_pixel;
-  // A processor can gather only a few lines of streaming stores at once. With more, it would send
-  // each half of a line to memory by itself.
-  constexpr bool kFillsLines = kElements <= 8 || N * sizeof(T) >= 64;
-  const bool streams = kStreams<T, N> && kFillsLines && operands.streams;
   Code codes[kWindows][kElements];
   UNROLL for (int window = 0; window < kWindows; ++window) {
     UNROLL for (int element = 0; element < kElements; ++element) {
@@ -203,11 +216,9 @@ void GatherCells(const Operands& operands, const CellSteps& steps, const CellSpa
       if (prefetches) {
         PrefetchLine(cotangents[kWindows - 1], from + kAheadBytes / sizeof(T));
         if constexpr (kRouted) PrefetchLine(winners[kWindows - 1], from + kAheadBytes / sizeof(T));
-        if (!streams) {
-          const int64_t ahead = to < stretches.turn ? stretches.ahead : stretches.ahead_after_turn;
-          UNROLL for (int element = 0; element < kElements; ++element) {
-            PrefetchLine(elements[element], to + ahead);
-          }
+        const int64_t ahead = to < stretches.turn ? stretches.ahead : stretches.ahead_after_turn;
+        UNROLL for (int element = 0; element < kElements; ++element) {
+          PrefetchLine(elements[element], to + ahead);
         }
       }
       State<A> shares[kWindows];
@@ -227,12 +238,6 @@ void GatherCells(const Operands& operands, const CellSteps& steps, const CellSpa
         }
         return sum;
       };
-      if constexpr (kStreams<T, N>) {
-        if (streams) {
-          UNROLL for (int at = 0; at < kElements; ++at) Stream(elements[at] + to, gradient(at));
-          return;
-        }
-      }
       UNROLL for (int at = 0; at < kElements; ++at) Store<N>(elements[at] + to, gradient(at));
     };
 
@@ -287,10 +292,7 @@ constexpr DirectLoops kGradientLoops = [] {
     loops.overlapping[1] = GatherCells<T, 2, 2, kRouted>;
     loops.overlapping[2] = GatherCells<T, 4, 4, kRouted>;
   }
-  if constexpr (kIsUsual<Totals<T>>) {
-    SetTiles<T, kRouted, 16, 27>(loops);
-    loops.overlapping[3] = GatherCells<T, 8, 8, kRouted>;
-  }
+  if constexpr (kIsUsual<Totals<T>>) SetTiles<T, kRouted, 16, 27>(loops);
   return loops;
 }();
 

@@ -91,6 +91,11 @@ struct Extremes {
   Flip<A, kFlips> flip;
 };
 
+// The drivers use no streaming stores. They write several rows at once, and on an AMD Zen 3 that
+// made streaming up to twice as slow as prefetched stores, and no faster at 150 MB.
+template <class T, class A>
+using CachedSumTarget = SumTarget<T, A, /*kMayStream=*/false>;
+
 // A sum or a mean of elements of T, which is stored as Result.
 template <class T, class Result = T>
 struct Totals {
@@ -98,7 +103,7 @@ struct Totals {
   using Lane = LaneOf<T>;
   using Value = typename State<Lane>::Value;
   using Code = typename State<Lane>::Code;
-  using Target = SumTarget<Result, Lane>;
+  using Target = CachedSumTarget<Result, Lane>;
   using Arithmetic = Sum<Lane, /*kRouted=*/false>;
   static constexpr int N = kLanes<Lane>;
   static constexpr bool kSelects = false, kHasCodes = false, kMayBeNaN = false;

@@ -73,6 +73,13 @@ INLINE void ForGroups(const Block& block, Visit visit) {
   }
 }
 
+// Whether the vector at `at` is the one of its cache line that prefetches. Unlike `StartsLine`,
+// this finds one in each line's worth of vectors wherever they start.
+template <class T, int N>
+INLINE bool IsFirstOfLine(int64_t at) {
+  return (at & (64 / sizeof(T) - 1)) < N;
+}
+
 // The partial results between two axes.
 template <class A, bool kHasCodes>
 struct Partials {
@@ -114,6 +121,9 @@ bool PoolBlock(const Operands& operands, const Block& block) {
   // These are copies, since the compiler must assume that a store changes what a reference holds.
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
+  if constexpr (kSide > 0 && Pooling::kHasCodes) {
+    if (target.HasWideWinners()) __builtin_unreachable();
+  }
   const Partials<A, Pooling::kHasCodes> partials(block);
   const int side = kSide ? kSide : block.side, results = kSide ? kSide : block.results;
   const int64_t to_result = block.to_result, ahead = block.ahead, to_ahead = block.to_ahead;
@@ -130,6 +140,15 @@ bool PoolBlock(const Operands& operands, const Block& block) {
   Code all_codes{};
   ForGroups<N, kGroup>(block, [&](int64_t pixel, int64_t from, int64_t to,
                                   int64_t lag) INLINE_LAMBDA {
+    const auto prefetch = [&](int result) INLINE_LAMBDA {
+      if constexpr (kFromSource) {
+        Prefetch<1, false>(block.taps[result + (results == side ? side / 2 : 0)],
+                           (from + ahead) * sizeof(T));
+      }
+      if constexpr (kToTarget) target.template WillPut<1>(to + result * to_result + to_ahead);
+    };
+    if (kSide > 0 && IsFirstOfLine<T, N>(from)) Repeat<kSide>(0, prefetch);
+
     Value seen[kGroup] = {};  // sums apart from the probe's, which need not wait for it
     const auto read = [&](int tap) INLINE_LAMBDA {
       States states;
@@ -162,11 +181,7 @@ bool PoolBlock(const Operands& operands, const Block& block) {
     Code window_start{};  // codes count from the block's first tap, and winners from the window's
     const auto write = [&](int result, States states) INLINE_LAMBDA {
       const int64_t at = to + result * to_result;
-      if constexpr (kFromSource) {
-        Prefetch<1, false>(block.taps[result + (results == side ? side / 2 : 0)],
-                           (from + ahead) * sizeof(T));
-      }
-      if constexpr (kToTarget) target.template WillPut<1>(at + to_ahead);
+      if constexpr (kSide == 0) prefetch(result);
       EACH_IN_GROUP({
         State<A>& state = states[v];
         if constexpr (Pooling::kHasCodes) state.code -= window_start;
@@ -233,7 +248,7 @@ bool RouteBlock(const Operands& operands, const Block& block) {
   using Unsigned = Vec<std::make_unsigned_t<I>, N>;
   using States = Group<A, kGroup>;
 
-  const SumTarget<T, A> target(operands, {});
+  const CachedSumTarget<T, A> target(operands, {});
   const Partials<A, true> partials(block);
   const int side = kSide ? kSide : block.side, results = kSide ? kSide : block.results;
   const int64_t to_result = block.to_result, ahead = block.ahead, to_ahead = block.to_ahead;
@@ -250,14 +265,17 @@ bool RouteBlock(const Operands& operands, const Block& block) {
 
   Kept<A, kRoom, kGroup, !kToTarget> early;  // what the first walk puts down
   ForGroups<N, kGroup>(block, [&](int64_t, int64_t from, int64_t to, int64_t lag) INLINE_LAMBDA {
+    const auto prefetch = [&](int element) INLINE_LAMBDA {
+      if constexpr (kFromSource) {
+        Prefetch<1, false>(block.taps[side - 1 + element], (from + ahead) * sizeof(T));
+        Prefetch<1, false>(block.beside[side - 1 + element], from + ahead);
+      }
+      if constexpr (kToTarget) target.template WillPut<1>(to + element * to_result + to_ahead);
+    };
+    if (kSide > 0 && IsFirstOfLine<T, N>(from)) Repeat<kSide>(0, prefetch);
+
     const auto read = [&](int window) INLINE_LAMBDA {
       States states;
-      if constexpr (kFromSource) {
-        if (window >= side - 1) {
-          Prefetch<1, false>(block.taps[window], (from + ahead) * sizeof(T));
-          Prefetch<1, false>(block.beside[window], from + ahead);
-        }
-      }
       EACH_IN_GROUP({
         const int64_t at = from + v * lag;
         if constexpr (kFromSource) {
@@ -275,7 +293,7 @@ bool RouteBlock(const Operands& operands, const Block& block) {
     };
     const auto write = [&](int element, const States& states) INLINE_LAMBDA {
       const int64_t at = to + element * to_result;
-      if constexpr (kToTarget) target.template WillPut<1>(at + to_ahead);
+      if constexpr (kSide == 0) prefetch(element);
       if constexpr (kToTarget) EACH_IN_GROUP(target.Put(at + v * lag, states[v]));
       if constexpr (!kToTarget) EACH_IN_GROUP(partials.Put(at + v * lag, states[v]));
     };
@@ -400,6 +418,9 @@ constexpr RingLoops kForwardLoops = [] {
     loops.by_side[5] = kPoolBlocks<Pooling, 5, false, false>;
     loops.by_side[7] = kPoolBlocks<Pooling, 7, false, false>;
   }
+  if constexpr (kSpecialised && std::is_same_v<typename Pooling::Element, BF16> && !kMasked) {
+    loops.by_side[5] = kPoolBlocks<Pooling, 5, false, false>;
+  }
   return loops;
 }();
 
@@ -408,7 +429,10 @@ constexpr RingLoops kRouteLoops = [] {
   RingLoops loops{kLanes<LaneOf<T>>, sizeof(LaneOf<T>), /*has_codes=*/true, kSpecialised};
   if constexpr (kSpecialised) loops.any_side = kRouteBlocks<T, 0>;
   if constexpr (kSpecialised && sizeof(T) < 8) loops.by_side[3] = kRouteBlocks<T, 3>;
-  if constexpr (kIsUsual<Totals<T>>) loops.by_side[5] = kRouteBlocks<T, 5>;
+  if constexpr (kIsUsual<Totals<T>> || (kSpecialised && std::is_same_v<T, BF16>)) {
+    loops.by_side[5] = kRouteBlocks<T, 5>;
+  }
+  if constexpr (kIsUsual<Totals<T>>) loops.by_side[7] = kRouteBlocks<T, 7>;
   return loops;
 }();
 
