@@ -84,9 +84,8 @@ NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T
   constexpr int N = kLanes<A>;
   const T* const table = static_cast<const T*>(links.source);
   const int64_t features = links.features(), last = list.size - 1;
-  const auto row_at = [&](int64_t place) INLINE_LAMBDA -> int64_t {
-    return static_cast<uint32_t>(list.At(place).from);
-  };
+  const int64_t rows = links.from.rows;
+  const int32_t* const in_order = list.sorted ? nullptr : list.from;
   for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
     const Range own = list.Of(bag);
     A* const to = target + bag * features;
@@ -97,22 +96,26 @@ NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T
         // Vectors overlap within a block only, so the last block needs room for a whole one.
         end = features - begin <= K * N ? features : std::min(begin + K * N, features - N);
         Lanes<A> totals[K] = {};
-        const auto add_chunk = [&](auto place_of) INLINE_LAMBDA {
+        const T* const columns = table + begin;
+        const auto add_chunk = [&](auto row_at, auto offset_of) INLINE_LAMBDA {
           for (int64_t place = first; place < stop; ++place) {
-            WillRead<K * N>(table + begin,
-                            row_at(std::min(place + kLookUpsAhead, last)) * features);
+            WillRead<K * N>(columns, row_at(std::min(place + kLookUpsAhead, last)) * features);
             const int64_t row = row_at(place);
-            if (UNLIKELY(row >= links.from.rows)) continue;  // padding
-            EACH_OF(K, totals[k] += Load<A, N>(table + row * features + place_of(k)));
+            if (UNLIKELY(row >= rows)) continue;  // padding
+            const T* const from = columns + row * features;
+            EACH_OF(K, totals[k] += Load<A, N>(from + offset_of(k)));
           }
-          if (chunks > 0) EACH_OF(K, totals[k] += Load<A, N>(to + place_of(k)));
-          EACH_OF(K, Store<N>(to + place_of(k), totals[k]));
+          if (chunks > 0) EACH_OF(K, totals[k] += Load<A, N>(to + begin + offset_of(k)));
+          EACH_OF(K, Store<N>(to + begin + offset_of(k), totals[k]));
         };
-        // A whole block has constant offsets, which need no registers.
-        if (kIsCommon<T> && end - begin == K * N) {
-          add_chunk([&](int k) INLINE_LAMBDA { return begin + k * N; });
+        // The fewer instructions a look-up takes, the more of them the processor has under way. So
+        // the usual case, whole blocks of rows that are listed in order, has a loop of its own.
+        if (kIsCommon<T> && in_order && end - begin == K * N) {
+          add_chunk([&](int64_t place) INLINE_LAMBDA -> uint32_t { return in_order[place]; },
+                    [](int k) INLINE_LAMBDA { return k * N; });
         } else {
-          add_chunk([&](int k) INLINE_LAMBDA { return std::min(begin + k * N, end - N); });
+          add_chunk([&](int64_t place) INLINE_LAMBDA -> uint32_t { return list.At(place).from; },
+                    [&](int k) INLINE_LAMBDA { return std::min<int64_t>(k * N, end - begin - N); });
         }
       }
       if (UNLIKELY(++chunks % kCarryAfter == 0)) Carry(carries, bag);
