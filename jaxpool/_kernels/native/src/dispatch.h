@@ -32,7 +32,10 @@ class Dispatch {
       sweep.length *= std::exchange(sweep.count, 1);
     }
     if (sweep.length == 0 || sweep.count == 0) return;
-    ForLength(sweep.length).sweep[pass](operands_, sweep);
+    const auto& loops = ForLength(sweep.length).sweep[pass];
+    const int64_t taps = sweep.taps.size();
+    const bool unrolled = taps <= kMostUnrolledTaps && operands_.winner_bytes <= 1 && loops[taps];
+    loops[unrolled ? taps : 0](operands_, sweep);
   }
 
   // Orders the stores that bypassed the cache before whatever reports the task as done.

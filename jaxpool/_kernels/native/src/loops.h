@@ -107,14 +107,16 @@ struct GroupTask {
 };
 
 constexpr int kMostLanes = 64;
+constexpr int kMostUnrolledTaps = 4;
 
 // The inner loops of one step, for one type.
 struct Loops {
   int64_t lanes, lane_bytes, source_bytes, target_bytes;
   int planes;  // of scratch
 
-  // These need stretches of at least `lanes` elements.
-  void (*sweep[kPasses])(const Operands&, const Sweep&);
+  // Entry 0 takes any number of taps. Entry n, where there is one, takes n, and winners of a byte.
+  // All need stretches of at least `lanes` elements.
+  void (*sweep[kPasses][1 + kMostUnrolledTaps])(const Operands&, const Sweep&);
   // Of `count` elements, a multiple of two vectors: the even ones, then the odd; and the reverse.
   void (*deal)(Scratch, int64_t from, int64_t to, int64_t count);
   void (*interleave)(Scratch, int64_t from, int64_t to, int64_t count);

@@ -7,6 +7,7 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
+// Unrolled loops promise the compiler that any winners they read or write are bytes.
 struct Access {
   static constexpr bool kHasCodes = false;
   INLINE bool HasWideWinners() const { return false; }
@@ -140,13 +141,13 @@ struct Flip {
   I bits;
 };
 
-template <class T, class A>
+template <class T, class A, bool kFlips>
 struct ExtremeSource : Source<T, A> {
   INLINE ExtremeSource(const Operands& o, Scratch) : Source<T, A>(o, {}), flip(o) {}
 
   INLINE State<A> Get(int64_t at) const { return {flip(Load<A, kLanes<A>>(this->source + at))}; }
 
-  Flip<A, /*kFlips=*/true> flip;
+  Flip<A, kFlips> flip;
 };
 
 template <class T, class A, bool kFlips, bool kWinner>

@@ -7,7 +7,7 @@ template <bool kWinner>
 const Loops& MaxOrMinLoops(const Operands& operands) {
   if (operands.type == Type::kS8 || operands.type == Type::kU8) {
     using A = std::conditional_t<kWinner, int32_t, int8_t>;
-    static constexpr Loops kBytes = WindowLoops<Max<A, kWinner>, ExtremeSource<int8_t, A>,
+    static constexpr Loops kBytes = WindowLoops<Max<A, kWinner>, ExtremeSource<int8_t, A, true>,
                                                 ExtremeTarget<int8_t, A, true, kWinner>>();
     return kBytes;
   }
@@ -15,8 +15,15 @@ const Loops& MaxOrMinLoops(const Operands& operands) {
     using T = decltype(element);
     using A = LaneOf<T>;
     using Fold = Max<A, kWinner>;
-    using From = ExtremeSource<T, A>;
+    using From = ExtremeSource<T, A, /*kFlips=*/true>;
     using To = ExtremeTarget<T, A, /*kFlips=*/true, kWinner>;
+    if constexpr (kSpecialised && std::is_same_v<T, float>) {
+      using MaxFrom = ExtremeSource<T, A, false>;
+      using MaxTo = ExtremeTarget<T, A, false, kWinner>;
+      static constexpr Loops kMax =
+          WithForwardGroups<Fold, From, To>(WindowLoops<Fold, MaxFrom, MaxTo, /*kUnrolls=*/true>());
+      if (operands.mode == Mode::kMax) return kMax;
+    }
     static constexpr Loops kEither =
         WithForwardGroups<Fold, From, To>(WindowLoops<Fold, From, To>());
     return kEither;

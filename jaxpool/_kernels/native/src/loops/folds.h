@@ -46,7 +46,25 @@ using Slots = State<A>[kSlots];
     AT_SLOT(1, __VA_ARGS__) AT_SLOT(2, __VA_ARGS__) AT_SLOT(3, __VA_ARGS__) \
   } while (0)
 
+// A few taps, copied where the compiler can keep them in registers.
+template <int kCount>
+struct FewTaps {
+  INLINE explicit FewTaps(TapRange range) {
+    UNROLL for (int index = 0; index < kCount; ++index) taps[index] = range[index];
+  }
+  INLINE const Tap& operator[](int index) const { return taps[index]; }
+
+  Tap taps[kCount];
+};
+
 // Visits every tap but the first.
+template <int kCount, class Visit>
+INLINE void ForRest(const FewTaps<kCount>& taps, Visit visit) {
+  if constexpr (kCount > 1) visit(taps[1]);
+  if constexpr (kCount > 2) visit(taps[2]);
+  if constexpr (kCount > 3) visit(taps[3]);
+  static_assert(kCount <= 4);
+}
 template <class Visit>
 INLINE void ForRest(const TapRange& taps, Visit visit) {
   for (const Tap* tap = taps.first + 1; tap != taps.last; ++tap) visit(*tap);
@@ -80,7 +98,7 @@ struct Max {
   using Value = typename State<A>::Value;
   using Code = typename State<A>::Code;
   static constexpr bool kDivides = false, kSlides = true, kFloat = std::is_floating_point_v<A>;
-  static constexpr int kPlanes = 1 + kWinner;
+  static constexpr int kPlanes = 1 + kWinner, kFewestUnrolledTaps = 2;
 
   INLINE static State<A> OfNoTaps() {
     const A lowest = kFloat ? -std::numeric_limits<A>::infinity() : A{-128};
@@ -88,8 +106,9 @@ struct Max {
   }
 
   // As if there were no NaN: adding the operands up finds one at little cost.
-  template <class Read, class Taps>
-  INLINE static void Reduce(Slots<A>& best, const Read& read, const Taps& taps) {
+  // `taps` and `list` are the same taps; the second is for functions that are not unrolled.
+  template <class Read, class Taps, class List>
+  INLINE static void Reduce(Slots<A>& best, const Read& read, const Taps& taps, const List& list) {
     read.Ahead(taps[0]);
     // Elements come in the order of their codes, so only a larger one takes the lead. Partial
     // results do not, and are read again to find the least code.
@@ -114,7 +133,7 @@ struct Max {
     if constexpr (kFloat) {
       if (UNLIKELY(HasNaN(probe[0] + probe[1]))) {
         Slots<A> found;
-        ReduceWithNaN(found, read.Copy(), taps);
+        ReduceWithNaN(found, read.Copy(), list);
         EACH_SLOT(best[slot] = {found[slot].value, found[slot].code});
         return;
       }
@@ -177,7 +196,7 @@ struct Sum {
   using Divisors = Vec<Divisor, kLanes<A>>;
   // A running total would have to be wider than a lane, which costs more than a tree of sums.
   static constexpr bool kDivides = !kRouted, kSlides = false;
-  static constexpr int kPlanes = 1 + kRouted;
+  static constexpr int kPlanes = 1 + kRouted, kFewestUnrolledTaps = 1;
   static constexpr int64_t kBlockTaps = 64;
 
   INLINE static State<A> OfNoTaps() { return {Value{}}; }
@@ -195,8 +214,8 @@ struct Sum {
     }
   }
 
-  template <class Read, class Taps>
-  INLINE static void Reduce(Slots<A>& sum, const Read& read, const Taps& taps) {
+  template <class Read, class Taps, class List>
+  INLINE static void Reduce(Slots<A>& sum, const Read& read, const Taps& taps, const List&) {
     if constexpr (std::is_same_v<A, float> && std::is_same_v<Taps, TapRange>) {
       if (UNLIKELY(taps.size() > kBlockTaps)) {
         Slots<A> found;

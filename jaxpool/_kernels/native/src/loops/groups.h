@@ -51,7 +51,7 @@ INLINE void FoldRows(const From& from, const RowTaps& rows, const To& to, int64_
   for (int64_t next = 0; next < features; next += kBlock) {
     read.at = std::min(next, last_block);
     Slots<A> states;
-    Fold::Reduce(states, read, rows);
+    Fold::Reduce(states, read, rows, rows);
     if constexpr (Fold::kDivides) {
       if (divisor != 1) EACH_SLOT(Fold::Divide(states[slot], Splat<A, N>(divisor)));
     }

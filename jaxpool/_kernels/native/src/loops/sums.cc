@@ -21,11 +21,12 @@ const Loops& FloatLoops(Step step) {
   using From = Source<T, A>;
   using FromWinners = SourceWithWinners<T, A>;
   using To = SumTarget<T, A>;
-  constexpr Loops kLinear = WindowLoops<Linear, From, To>();
+  constexpr bool kUnrolls = std::is_same_v<T, float>;
+  constexpr Loops kLinear = WindowLoops<Linear, From, To, kUnrolls>();
   static constexpr Loops kTotal = WithForwardGroups<Linear, From, To>(kLinear);
   static constexpr Loops kSpread = WithBackwardGroups<Linear, From, To>(kLinear);
   static constexpr Loops kRoute =
-      WithBackwardGroups<Routed, FromWinners, To>(WindowLoops<Routed, FromWinners, To>());
+      WithBackwardGroups<Routed, FromWinners, To>(WindowLoops<Routed, FromWinners, To, kUnrolls>());
   return step == Step::kTotal ? kTotal : step == Step::kSpread ? kSpread : kRoute;
 }
 

@@ -21,8 +21,8 @@ INLINE auto DivisorsOf(const Sweep& sweep) {
 }
 
 // Results depend on the source alone, so the last vector of a stretch, or of a sweep, may overlap
-// or repeat another.
-template <class Fold, class From, class To>
+// or repeat another. kTaps is their number, or 0 for any.
+template <class Fold, class From, class To, int kTaps>
 void RunSweep(const Operands& operands, const Sweep& sweep) {
   using A = typename Fold::Lane;
   constexpr int N = kLanes<A>, kBlock = kSlots * N;
@@ -32,17 +32,19 @@ void RunSweep(const Operands& operands, const Sweep& sweep) {
   const int64_t length = sweep.length, count = sweep.count;
   const int64_t from_start = sweep.from, from_step = sweep.from_step, from_ahead = sweep.from_ahead;
   const int64_t to_start = sweep.to, to_step = sweep.to_step, to_ahead = sweep.to_ahead;
-  const TapRange taps = sweep.taps;
+  const TapRange list = sweep.taps;
+  const std::conditional_t<kTaps == 0, TapRange, FewTaps<kTaps ? kTaps : 1>> taps(list);
   [[maybe_unused]] const bool divide = sweep.divisor != 1 || sweep.lane_divisors;
   [[maybe_unused]] const auto divisors = DivisorsOf<Fold>(sweep);
+  if (kTaps > 0 && (from.HasWideWinners() || to.HasWideWinners())) __builtin_unreachable();
 
   decltype(Fold::OfNoTaps()) states[kSlots];
   const auto reduce = [&](const Reader<From>& read, int64_t target) INLINE_LAMBDA {
     if (N > 1) to.template WillPut<kBlock>(target + to_ahead);
-    if (UNLIKELY(taps.size() == 0)) {
+    if (kTaps == 0 && UNLIKELY(list.size() == 0)) {
       EACH_SLOT(states[slot] = Fold::OfNoTaps());
     } else {
-      Fold::Reduce(states, read, taps);
+      Fold::Reduce(states, read, taps, list);
     }
     if constexpr (Fold::kDivides) {
       if (divide) EACH_SLOT(Fold::Divide(states[slot], divisors));

@@ -8,19 +8,32 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-template <class Fold, class From, class To>
+// Sets the loop for any number of taps, and one for each number up to kUnrolled.
+template <class Fold, class From, class To, int kUnrolled>
+constexpr void SetSweeps(Loops& loops, Pass pass) {
+  if constexpr (kSpecialised && kUnrolled >= Fold::kFewestUnrolledTaps) {
+    loops.sweep[pass][kUnrolled] = RunSweep<Fold, From, To, kUnrolled>;
+    SetSweeps<Fold, From, To, kUnrolled - 1>(loops, pass);
+  } else {
+    loops.sweep[pass][0] = RunSweep<Fold, From, To, 0>;
+  }
+}
+
+// kUnrolls is for the commonest cases. It covers a window of 2x2, and sides of up to 3.
+template <class Fold, class From, class To, bool kUnrolls = false>
 constexpr Loops WindowLoops() {
   using A = typename Fold::Lane;
   using Between = InScratch<Fold>;
+  constexpr int kWindow = kUnrolls ? kMostUnrolledTaps : 0, kSide = kUnrolls ? 3 : 0;
   static_assert(kLanes<A> <= kMostLanes);
   Loops loops{};
   loops.lanes = kLanes<A>, loops.lane_bytes = sizeof(A), loops.planes = Fold::kPlanes;
   loops.source_bytes = sizeof(typename From::Element);
   loops.target_bytes = sizeof(typename To::Element);
-  loops.sweep[kSourceToTarget] = RunSweep<Fold, From, To>;
-  loops.sweep[kSourceToScratch] = RunSweep<Fold, From, Between>;
-  loops.sweep[kScratchToScratch] = RunSweep<Fold, Between, Between>;
-  loops.sweep[kScratchToTarget] = RunSweep<Fold, Between, To>;
+  SetSweeps<Fold, From, To, kWindow>(loops, kSourceToTarget);
+  SetSweeps<Fold, From, Between, kSide>(loops, kSourceToScratch);
+  SetSweeps<Fold, Between, Between, kSide>(loops, kScratchToScratch);
+  SetSweeps<Fold, Between, To, kSide>(loops, kScratchToTarget);
   if constexpr (kLanes<A> > 1) {
     loops.deal = Deal<IntLike<A>, Fold::kPlanes>;
     loops.interleave = Interleave<IntLike<A>, Fold::kPlanes>;

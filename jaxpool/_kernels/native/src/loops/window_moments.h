@@ -34,7 +34,7 @@ template <bool kVariance, bool kUneven = false>
 struct MomentFold {
   using Lane = double;
   static constexpr bool kDivides = false, kSlides = true;
-  static constexpr int kPlanes = kVariance ? 4 : 2;
+  static constexpr int kPlanes = kVariance ? 4 : 2, kFewestUnrolledTaps = 1;
 
   INLINE static Moments OfNoTaps() { return {Doubles{}, Doubles{}}; }
 
@@ -45,7 +45,8 @@ struct MomentFold {
   }
 
   template <class From>
-  INLINE static void Reduce(Moments (&states)[kSlots], const Reader<From>& read, TapRange taps) {
+  INLINE static void Reduce(Moments (&states)[kSlots], const Reader<From>& read, TapRange taps,
+                            TapRange) {
     read.Ahead(taps[0]);
     if constexpr (std::is_same_v<From, MomentSource<true, false>>)
       return AddUnweighted(states, read, taps);
