@@ -6,6 +6,7 @@ so that all meet the same noise. JAXPOOL_ISA limits the instruction set of them 
 
 import argparse
 import contextlib
+import dataclasses
 import functools
 import multiprocessing
 import re
@@ -26,6 +27,7 @@ _PASSES = ("forward", "with backward")
 def _groups() -> dict[str, list[Any]]:
     """The cases. jaxpool is imported only here, once a process has chosen its checkout."""
     from jaxpool.check import cases
+    from jaxpool.check.jobs import family, groups
     from jaxpool.check.jobs.base import Case, behind_relu
     from jaxpool.check.jobs.windows import windows
 
@@ -40,6 +42,19 @@ def _groups() -> dict[str, list[Any]]:
     stem, maps = (8, 112, 112, 64), (8, 28, 28, 256)
     layers, models = cases.layers(), {case.name: case for case in cases.models()}
     tiles = [case for case in layers if case.job.spec.stride == case.job.spec.window[0]]
+    # Each is named by a `slower` rule of the tables. `--also native` shows what the rule gains.
+    of_rules = [
+        Case("masked mean of an axis", groups.padded("mean", "mask"), (64, 1024, 64)),
+        Case("mean of an axis", family.whole_axes("mean", (1,)), (64, 1024, 64)),
+        Case("mean k2 s2", square("mean", 2, 2), (8, 56, 56, 64)),
+        dataclasses.replace(
+            models["Morphology: max over a disk of radius 15"], name="max over a disk"
+        ),
+        Case("max of short rows", family.whole_axes("max", (1,)), (50_000, 20)),
+        Case("median k3", square("median", 3), (4, 160, 160, 3)),
+        Case("sum by ids", groups.segments("sum", groups.one_for(10)), (200_000, 8)),
+        Case("max of tiny segments", groups.segments("max", groups.one_for(1)), (200_000, 2)),
+    ]
     return {
         "layers": layers,
         "shapes": [
@@ -64,6 +79,10 @@ def _groups() -> dict[str, list[Any]]:
             models["DLRM: embedding bag"],
         ],
         "after relu": [Case(case.name, behind_relu(case.job), case.shape) for case in tiles],
+        "rules": of_rules,
+        "rules after relu": [
+            dataclasses.replace(case, job=behind_relu(case.job)) for case in of_rules
+        ],
         "tap loop": [
             planes("max", 3, 2, 7),
             planes("max", 5, 1, 14),

@@ -117,7 +117,6 @@ def test_a_large_logsumexp_keeps_a_nan_that_its_peak_may_lose(shape):
 @pytest.mark.parametrize("given", ["mask", "weights"])
 @pytest.mark.parametrize("features", [1, 3, 40])
 def test_what_a_short_sequence_leaves_out_changes_no_bit(given, features):
-    """On a CPU its sum is a product of matrices, in which 0 times NaN would be NaN."""
     x, present = RANDOM.standard_normal((5, 40, features), np.float32), RANDOM.random((5, 40)) < 0.6
     each = present if given == "mask" else np.float32(present * RANDOM.random((5, 40)))
     pool = functools.partial(jp.sequence_pool, mode="mean", **{given: each})

@@ -11,9 +11,11 @@ from jaxpool.check.jobs.base import as_pass
 
 # Elementwise operations, slices and plain reductions are cheap on a TPU. These may not be.
 COSTLY = "reduce_window|select_and_scatter|scatter|gather|sort|while|dot_general|custom_call"
-_HUBS = {"reduce_window"}, "A running sum over the groups gives the large ones their spare totals."
+_HUBS = {"sort"}, "One id in 256 is sorted, to give the large groups their spare totals."
 DEPARTURES = {
-    "BERT": ({"reduce_window"}, "A running maximum clamps each sequence's two offsets."),
+    "DLRM": _HUBS,
+    "Regions": _HUBS,
+    "Mesh": _HUBS,
     "Hub nodes: segment sum": _HUBS,
     "GCN": _HUBS,
     "GAT": _HUBS,

@@ -17,7 +17,7 @@ LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.
   python -m pytest --capture=sys -m "" -k "not reference and not xla" \
   tests/native/test_properties.py tests/native/test_native_guards.py tests/native/test_native_box_guards.py \
   tests/boxes/test_box_conformance.py::test_native_kernels_over_several_tiles tests/native/test_sequence_native.py \
-  tests/native/test_native_statistics.py tests/native/test_window_drivers.py \
+  tests/native/test_native_statistics.py tests/native/test_window_drivers.py tests/native/test_whole_axes.py \
   tests/native/test_real_sizes.py::test_long_windows_of_a_few_vectors_of_channels \
   tests/native/test_native_numbers.py::test_a_softmax_over_the_whole_range \
   tests/native/test_native_numbers.py::test_every_row_counts_once_however_the_tree_of_sums_ends

@@ -192,3 +192,28 @@ def test_a_call(run, change, message):
 def test_a_call_must_fit_its_handlers_signature(run, change, message):
     with pytest.raises(Exception, match=message):
         run(**change)
+
+
+def whole_axis(weights=(1, 0, 3, 4), own_sets=(0,), results=((2, "float32"),), **changes):
+    own = {"examples": 1, "rows": 4, "features": 1, "sets": 1, "weighs_each_feature": False}
+    operands = X, np.float32(weights), np.int32(own_sets)
+    return call("whole_axis", operands, results, own | {"statistic": "exponentials"} | changes)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rows": 5}, "do not match the input"),
+        ({"features": 0}, "out of range"),
+        ({"weights": (1, 2)}, "weights have the wrong shape"),
+        ({"own_sets": (0, 0)}, "one set of weights per example"),
+        ({"own_sets": (1,)}, "a set is out of range"),
+        ({"statistic": "mode"}, "unknown statistic"),
+        ({"results": ((3, "float32"),)}, "do not match the result"),
+        ({"results": ((2, "int32"),)}, "of float32"),
+    ],
+)
+def test_a_whole_axis(change, message):
+    assert whole_axis()[0] == X[[0, 2, 3]].max()
+    with pytest.raises(Exception, match=f"jaxpool: .*{message}"):
+        whole_axis(**change)

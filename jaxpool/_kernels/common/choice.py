@@ -85,6 +85,7 @@ class Rule(NamedTuple):
     reason: str | Callable[[Request], str] = ""
     kernels: Any = None
     simpler: Any = None
+    shown_by: str | None = None
 
 
 Table: TypeAlias = Sequence[Rule]
@@ -98,8 +99,9 @@ def cannot(condition: Condition, reason: str | Callable[[Request], str]) -> Rule
     return Rule(Kind.CANNOT, condition, reason)
 
 
-def slower(condition: Condition, reason: str) -> Rule:
-    return Rule(Kind.SLOWER, condition, reason)
+def slower(condition: Condition, reason: str, shown_by: str) -> Rule:
+    """`shown_by` names the case of `benchmarks/loops.py` that shows the gain."""
+    return Rule(Kind.SLOWER, condition, reason, shown_by=shown_by)
 
 
 def leaves(condition: Condition, reason: str) -> Rule:
@@ -121,7 +123,7 @@ def reference(condition: Condition, kernels: Callable[[Request], Kernels]) -> Ru
 
 def around(
     condition: Condition,
-    simpler: Callable[[Any], Problem],
+    simpler: Callable[[Request], Request],
     adapter: Callable[[Request, Any], Kernels],
 ) -> Rule:
     return Rule(Kind.AROUND, condition, kernels=adapter, simpler=simpler)
@@ -139,8 +141,11 @@ NEEDS_A_CPU = cannot(
     lambda r: f"the native kernels run on CPUs, and this is for a {str(r.target.platform).upper()}",
 )
 NEEDS_THE_LIBRARY = cannot(lambda _: library.load().failure, lambda _: str(library.load().failure))
-NEEDS_ONE_DEVICE = slower(
-    lambda r: not r.target.is_local, "the program is exported, or XLA splits it across devices"
+# An FFI call cannot be split or exported, so XLA would gather its operands on one device.
+NEEDS_ONE_DEVICE = Rule(
+    Kind.SLOWER,
+    lambda r: not r.target.is_local,
+    "the program is exported, or XLA splits it across devices",
 )
 
 
@@ -168,8 +173,7 @@ def choose(table: Table, request: Request, why_portable: str | None = None) -> C
             case Kind.CANNOT | Kind.SLOWER | Kind.LEAVES:
                 why_portable = reason
             case Kind.AROUND:
-                simpler = dataclasses.replace(request, problem=rule.simpler(request.problem))
-                inner = choose(table, simpler, why_portable)
+                inner = choose(table, rule.simpler(request), why_portable)
                 return inner._replace(kernels=rule.kernels(request, inner.kernels))
             case Kind.NATIVE:
                 why = "it was asked for" if insists else reason

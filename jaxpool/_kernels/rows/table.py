@@ -74,8 +74,16 @@ ROWS: Table = (
         lambda r: r.step is Step.SOFTMAX and (r.problem.by_offsets or r.problem.dtype != "float32"),
         "its passes choose their own kernels",
     ),
-    slower(_is_a_look_up, "XLA fuses each row's look-up of its group into whatever reads it"),
-    slower(_has_tiny_groups, "the groups are too small to pay for the native kernels' counts"),
+    slower(
+        _is_a_look_up,
+        "XLA fuses each row's look-up of its group into whatever reads it",
+        shown_by="sum by ids",
+    ),
+    slower(
+        _has_tiny_groups,
+        "the groups are too small to pay for the native kernels' counts",
+        shown_by="max of tiny segments",
+    ),
     native(lambda r: r.step is Step.SUMMARY, lambda _: Native(cpp.summary)),
     native(lambda r: r.step is Step.SOFTMAX, lambda _: Native(cpp.softmax)),
     native(lambda r: r.problem.is_linked, lambda _: Native(cpp.linked)),

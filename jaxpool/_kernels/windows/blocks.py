@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import dtypes
-from jaxpool._kernels.common import extremes
+from jaxpool._kernels.common import extremes, fences
 from jaxpool._kernels.windows import divisors, winners
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.whole_axes import WholeAxes
@@ -92,4 +92,6 @@ class AxesInBlocks(WholeAxes):
         numbers = numbers if mask is None else jnp.where(mask, numbers, extremes.LAST)
         ties = jnp.where((x == best) | (x != x), numbers, extremes.LAST)
         first = self._best(problem, ties, largest=False)
-        return best, jnp.where(first == extremes.LAST, -1, first).astype(problem.winner_dtype)
+        winner = jnp.where(first == extremes.LAST, -1, first).astype(problem.winner_dtype)
+        # XLA would otherwise finish the winner anew for each element of the gradient.
+        return fences.in_a_branch(lambda same: same, (best, winner))

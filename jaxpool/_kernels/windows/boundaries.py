@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
-from jaxpool._core.geometry import Axis
+from jaxpool._core.geometry import Axis, resized
+from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Kernel, Kernels, Problem, Rerouting, Results, Step
 from jaxpool._kernels.windows.problem import Windows
 
@@ -31,6 +32,21 @@ def extend(x: Array, axes: Sequence[Axis]) -> Array:
     """`x` as the axes' `extended` forms want it. Where `x` broadcasts, it still does."""
     own = (axis for axis in axes if x.shape[axis.position] == axis.size)
     return functools.reduce(_extend_along, own, x)
+
+
+def _inputs(step: Step) -> int:
+    """How many of a step's first operands lie like the input: itself, and any mask or weights."""
+    return 0 if step.is_backward else 1 if step is Step.PICK else 2
+
+
+def extended_shapes(step: Step, problem: Windows, shapes: Sequence[Shape]) -> list[Shape]:
+    """Those of the operands that `Extending` hands to its inner kernels."""
+
+    def extended(shape: Shape) -> Shape:
+        own = (axis for axis in problem.axes if shape[axis.position] == axis.size)
+        return resized(shape, {axis.position: axis.extended.size for axis in own})
+
+    return [*map(extended, shapes[: _inputs(step)]), *shapes[_inputs(step) :]]
 
 
 def _forward(kernel: Kernel, inputs: int, problem: Windows, *operands: Array) -> Results:
@@ -59,10 +75,8 @@ class Extending:
         return f"{self.kernels.description}, on a padded copy"
 
     def kernel(self, step: Step) -> Kernel:
-        if step.is_backward:
-            return functools.partial(_backward, self.kernels.kernel(step), 0)
-        inputs = 1 if step is Step.PICK else 2  # with any mask or weights
-        return functools.partial(_forward, self.kernels.kernel(step), inputs)
+        adapted = _backward if step.is_backward else _forward
+        return functools.partial(adapted, self.kernels.kernel(step), _inputs(step))
 
     def route_from_input(self, problem: Problem) -> Kernel | None:
         if not (isinstance(self.kernels, Rerouting) and isinstance(problem, Windows)):

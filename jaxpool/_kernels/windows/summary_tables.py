@@ -86,7 +86,11 @@ QUANTILES: Table = (
         lambda r: math.prod(max(a.extent, a.period) for a in r.problem.axes) > _WIDEST_MEDIAN,
         f"the native quantile takes windows that span up to {_WIDEST_MEDIAN} elements",
     ),
-    slower(lambda r: r.problem.tap_count <= 32, "XLA sorts small windows a vector at a time"),
+    slower(
+        lambda r: r.problem.tap_count <= 32,
+        "XLA sorts small windows a vector at a time",
+        shown_by="median k3",
+    ),
     native(always, lambda _: Native(cpp.quantiles)),
     reference(
         always,

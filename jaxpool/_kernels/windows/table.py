@@ -1,5 +1,6 @@
 """Which kernel pools windows, and why. The `slower` rules come from the benchmarks' sweep."""
 
+import dataclasses
 import math
 
 from jaxpool._core import compat
@@ -24,7 +25,7 @@ from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
 from jaxpool._kernels.windows import native as cpp
 from jaxpool._kernels.windows import native_whole_axes as cpp_whole
 from jaxpool._kernels.windows.blocks import LONGEST_BLOCK, AxesInBlocks
-from jaxpool._kernels.windows.boundaries import Extending
+from jaxpool._kernels.windows.boundaries import Extending, extended_shapes
 from jaxpool._kernels.windows.cpu import (
     MOST_SLICES,
     CpuWindows,
@@ -150,7 +151,11 @@ FOOTPRINT_IN_CPP = cannot(
 
 
 def on_a_padded_copy(condition: choice.Condition) -> choice.Rule:
-    return around(condition, lambda problem: problem.extended, lambda _, inner: Extending(inner))
+    def of_the_copy(r: Request[Windows]) -> Request[Windows]:
+        shapes = extended_shapes(r.step, r.problem, r.shapes)
+        return dataclasses.replace(r, problem=r.problem.extended, shapes=shapes)
+
+    return around(condition, of_the_copy, lambda _, inner: Extending(inner))
 
 
 WINDOWS: Table = (
@@ -167,14 +172,31 @@ WINDOWS: Table = (
         lambda r: _is_flattened(r) and r.step.is_backward,
         "XLA fuses a broadcast into whatever reads it",
     ),
-    slower(_suits_blocks, "XLA fuses blocks of whole axes with their mask, weights and input"),
-    slower(_xla_reduces_as_fast, "XLA reduces whole axes as fast, and fuses that with its input"),
+    slower(
+        _suits_blocks,
+        "XLA fuses blocks of whole axes with their mask, weights and input",
+        shown_by="masked mean of an axis",
+    ),
+    slower(
+        _xla_reduces_as_fast,
+        "XLA reduces whole axes as fast, and fuses that with its input",
+        shown_by="mean of an axis",
+    ),
     slower(
         lambda r: _xla_pools_tiles_as_fast(r) or _xla_routes_tiles_as_fast(r),
         "XLA is as fast on such tiles, and fuses that with nearby work",
+        shown_by="mean k2 s2",
     ),
-    slower(lambda r: pays(r.problem), "a large footprint costs XLA its runs, and not its taps"),
-    slower(_is_small_problem, "the pooled axes are too short to pay for a native loop"),
+    slower(
+        lambda r: pays(r.problem),
+        "a large footprint costs XLA its runs, and not its taps",
+        shown_by="max over a disk",
+    ),
+    slower(
+        _is_small_problem,
+        "the pooled axes are too short to pay for a native loop",
+        shown_by="max of short rows",
+    ),
     native(_is_flattened, lambda _: Native(cpp_whole.masked)),
     native(always, lambda _: Native(cpp.masked)),
     on_a_padded_copy(lambda r: r.problem.has_boundary),
