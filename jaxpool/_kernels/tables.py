@@ -20,23 +20,23 @@ from jaxpool._kernels.rows.products import RowProducts
 from jaxpool._kernels.rows.spans import Spans
 from jaxpool._kernels.rows.summary import RowSummary
 from jaxpool._kernels.rows.table import PRODUCTS, ROWS, SPANS
-from jaxpool._kernels.windows import summary_tables
-from jaxpool._kernels.windows.exponentials import ExponentialSums
-from jaxpool._kernels.windows.median import WindowQuantiles
-from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
-from jaxpool._kernels.windows.power_sums import PowerSums
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.summary import WindowFold
+from jaxpool._kernels.windows.statistics import tables
+from jaxpool._kernels.windows.statistics.exponentials import ExponentialSums
+from jaxpool._kernels.windows.statistics.moments import VarianceSlopes, WindowMoments
+from jaxpool._kernels.windows.statistics.power_sums import PowerSums
+from jaxpool._kernels.windows.statistics.quantiles import WindowQuantiles
+from jaxpool._kernels.windows.statistics.summary import WindowFold
 from jaxpool._kernels.windows.table import WINDOWS
 
 TABLES: dict[type[Problem], Table] = {
     Windows: WINDOWS,
-    WindowFold: summary_tables.FOLDS,
-    WindowMoments: summary_tables.MOMENTS,
-    VarianceSlopes: summary_tables.SLOPES,
-    WindowQuantiles: summary_tables.QUANTILES,
-    ExponentialSums: summary_tables.EXPONENTIALS,
-    PowerSums: summary_tables.POWER_SUMS,
+    WindowFold: tables.FOLDS,
+    WindowMoments: tables.MOMENTS,
+    VarianceSlopes: tables.SLOPES,
+    WindowQuantiles: tables.QUANTILES,
+    ExponentialSums: tables.EXPONENTIALS,
+    PowerSums: tables.POWER_SUMS,
     Rows: ROWS,
     RowSummary: ROWS,
     RowProducts: PRODUCTS,

@@ -15,7 +15,7 @@ from jaxpool._core.products import Scaled
 from jaxpool._core.settings import Settings
 from jaxpool._core.sharding import vary_over, vary_together
 from jaxpool._core.types import WithIndices
-from jaxpool._kernels.windows import winners
+from jaxpool._kernels.windows.parts import winners
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._sharded import place
 from jaxpool._sharded.split import Split

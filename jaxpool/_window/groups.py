@@ -19,13 +19,13 @@ from jaxpool._core.settings import Settings
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
-from jaxpool._kernels.windows import divisors, winners
-from jaxpool._kernels.windows.exponentials import ExponentialSums, logsumexp_of
-from jaxpool._kernels.windows.masked import spanning
-from jaxpool._kernels.windows.median import LARGEST_NETWORK, WindowQuantiles, quantile
-from jaxpool._kernels.windows.moments import WindowMoments
+from jaxpool._kernels.windows.adapters.masked import spanning
+from jaxpool._kernels.windows.parts import divisors, winners
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.summary import WindowFold, WindowSummary
+from jaxpool._kernels.windows.statistics.exponentials import ExponentialSums, logsumexp_of
+from jaxpool._kernels.windows.statistics.moments import WindowMoments
+from jaxpool._kernels.windows.statistics.quantiles import LARGEST_NETWORK, WindowQuantiles, quantile
+from jaxpool._kernels.windows.statistics.summary import WindowFold, WindowSummary
 from jaxpool._primitives.steps import Runner
 from jaxpool._statistics.quantile import which as which_quantile
 from jaxpool._window.integer_mean import exact_mean

@@ -22,25 +22,25 @@ from jaxpool._kernels.common.choice import (
 )
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
-from jaxpool._kernels.windows import native as cpp
-from jaxpool._kernels.windows import native_whole_axes as cpp_whole
-from jaxpool._kernels.windows.blocks import LONGEST_BLOCK, AxesInBlocks
-from jaxpool._kernels.windows.boundaries import Extending, extended_shapes
-from jaxpool._kernels.windows.cpu import (
+from jaxpool._kernels.windows.adapters.boundaries import Extending, extended_shapes
+from jaxpool._kernels.windows.native import whole_axes as cpp_whole
+from jaxpool._kernels.windows.native import windows as cpp
+from jaxpool._kernels.windows.portable.blocks import LONGEST_BLOCK, AxesInBlocks
+from jaxpool._kernels.windows.portable.cpu import (
     MOST_SLICES,
     CpuWindows,
     are_few_strided_taps,
     are_small_tiles,
     are_tiles,
 )
-from jaxpool._kernels.windows.gpu import GpuWindows
-from jaxpool._kernels.windows.listed_taps import ListedTaps
-from jaxpool._kernels.windows.onnx import OnnxWindows
+from jaxpool._kernels.windows.portable.gpu import GpuWindows
+from jaxpool._kernels.windows.portable.listed_taps import ListedTaps
+from jaxpool._kernels.windows.portable.onnx import OnnxWindows
+from jaxpool._kernels.windows.portable.reference import ReferenceWindows
+from jaxpool._kernels.windows.portable.runs import FootprintInRuns, pays
+from jaxpool._kernels.windows.portable.tpu import TpuWindows
+from jaxpool._kernels.windows.portable.whole_axes import WholeAxes
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.reference import ReferenceWindows
-from jaxpool._kernels.windows.runs import FootprintInRuns, pays
-from jaxpool._kernels.windows.tpu import TpuWindows
-from jaxpool._kernels.windows.whole_axes import WholeAxes
 
 _LARGEST_FOOTPRINT = 1024  # each pixel at a border lists all its taps
 # The C++ reads a boundary in place. Where it is wider, a padded copy is cheaper, as it can slide.

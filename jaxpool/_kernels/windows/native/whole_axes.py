@@ -18,12 +18,12 @@ from jaxpool._kernels.common.blending import blended
 from jaxpool._kernels.common.problem import Results, Run, Step
 from jaxpool._kernels.native import library
 from jaxpool._kernels.native.calls import integers
-from jaxpool._kernels.windows import divisors, winners
-from jaxpool._kernels.windows import native as windows
-from jaxpool._kernels.windows.masked import spanning, with_mask
-from jaxpool._kernels.windows.moments import WindowMoments
-from jaxpool._kernels.windows.power_sums import PowerSums
+from jaxpool._kernels.windows.adapters.masked import spanning, with_mask
+from jaxpool._kernels.windows.native import windows as windows
+from jaxpool._kernels.windows.parts import divisors, winners
 from jaxpool._kernels.windows.problem import Windows
+from jaxpool._kernels.windows.statistics.moments import WindowMoments
+from jaxpool._kernels.windows.statistics.power_sums import PowerSums
 
 Own = TypeVar("Own", bound=Windows)
 

@@ -16,9 +16,9 @@ from jaxpool._core.sizes import surely_at_most, surely_less
 from jaxpool._kernels.common import extremes, long_sums
 from jaxpool._kernels.common.problem import Kernel, Step
 from jaxpool._kernels.common.transposing import transposed
-from jaxpool._kernels.windows import covering, divisors, taps, winners
-from jaxpool._kernels.windows.bins import with_bins
-from jaxpool._kernels.windows.masked import with_mask
+from jaxpool._kernels.windows.adapters.bins import with_bins
+from jaxpool._kernels.windows.adapters.masked import with_mask
+from jaxpool._kernels.windows.parts import covering, divisors, taps, winners
 from jaxpool._kernels.windows.problem import Windows
 
 

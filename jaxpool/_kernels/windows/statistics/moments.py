@@ -13,8 +13,8 @@ from jaxpool._core import merging, scaling
 from jaxpool._core.groups import Groups, Reduction, guarded
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
-from jaxpool._kernels.windows import stages
-from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._kernels.windows.parts import stages
+from jaxpool._kernels.windows.statistics.summary import WindowSummary
 from jaxpool._statistics import variance, variance_tangents
 from jaxpool._statistics.weighted import Weighted
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._kernels.windows import taps
+from jaxpool._kernels.windows.parts import taps
 from jaxpool._kernels.windows.problem import Windows
 
 State = TypeVar("State")

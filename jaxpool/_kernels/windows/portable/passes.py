@@ -22,12 +22,13 @@ from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.windows import covering, divisors, long_sides, stages, taps, winners
-from jaxpool._kernels.windows.bins import with_bins
-from jaxpool._kernels.windows.covering import UNROLL_LIMIT, Share, Shares
-from jaxpool._kernels.windows.masked import with_mask
+from jaxpool._kernels.windows.adapters.bins import with_bins
+from jaxpool._kernels.windows.adapters.masked import with_mask
+from jaxpool._kernels.windows.parts import covering, divisors, stages, taps, winners
+from jaxpool._kernels.windows.parts.covering import UNROLL_LIMIT, Share, Shares
+from jaxpool._kernels.windows.portable import long_sides
+from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.reference import ReferenceWindows
 
 Pass: TypeAlias = Sequence[Axis]
 Operands = TypeVar("Operands")

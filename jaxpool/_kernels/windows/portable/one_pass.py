@@ -11,8 +11,8 @@ from jax import Array, lax
 from jaxpool._core import axiswise
 from jaxpool._core.geometry import resized
 from jaxpool._core.sizes import ceil_div
-from jaxpool._kernels.windows import taps
-from jaxpool._kernels.windows.passes import is_short, overlap
+from jaxpool._kernels.windows.parts import taps
+from jaxpool._kernels.windows.portable.passes import is_short, overlap
 from jaxpool._kernels.windows.problem import Windows
 
 

@@ -15,7 +15,7 @@ from jaxpool._core import axiswise
 from jaxpool._core.geometry import Axis
 from jaxpool._core.sizes import ceil_div
 from jaxpool._kernels.common import extremes
-from jaxpool._kernels.windows.covering import UNROLL_LIMIT, Shares, added
+from jaxpool._kernels.windows.parts.covering import UNROLL_LIMIT, Shares, added
 from jaxpool._kernels.windows.problem import Windows
 
 _MOST_PARTS = 8

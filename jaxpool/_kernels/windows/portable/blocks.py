@@ -20,9 +20,9 @@ from jax import Array, lax
 
 from jaxpool._core import dtypes
 from jaxpool._kernels.common import extremes, fences
-from jaxpool._kernels.windows import divisors, winners
+from jaxpool._kernels.windows.parts import divisors, winners
+from jaxpool._kernels.windows.portable.whole_axes import WholeAxes
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.whole_axes import WholeAxes
 
 Join = Callable[[Array, Array], Array]
 

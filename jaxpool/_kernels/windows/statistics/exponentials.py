@@ -18,7 +18,7 @@ from jaxpool._core.groups import Reduction, guarded
 from jaxpool._core.merging import Frame, Totals
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
-from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._kernels.windows.statistics.summary import WindowSummary
 from jaxpool._statistics import logsumexp
 
 

@@ -17,7 +17,7 @@ from jaxpool._core import scaling
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
-from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._kernels.windows.statistics.summary import WindowSummary
 
 Partial = Sequence[Array]
 _AS_MAX = 1e30  # a larger `p` gives the same result, and could overflow

@@ -8,7 +8,7 @@ from jax import Array
 from jaxpool._core.groups import Reduction
 from jaxpool._core.merging import Merge, Partial
 from jaxpool._kernels.common.problem import Run, Step
-from jaxpool._kernels.windows import stages
+from jaxpool._kernels.windows.parts import stages
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._statistics import product
 

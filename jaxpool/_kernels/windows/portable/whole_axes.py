@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxpool._core import dtypes
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.windows import divisors, winners
+from jaxpool._kernels.windows.parts import divisors, winners
 from jaxpool._kernels.windows.problem import Windows
 
 

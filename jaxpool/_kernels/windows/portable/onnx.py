@@ -7,9 +7,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxpool._core import dtypes
-from jaxpool._kernels.windows import divisors, taps
+from jaxpool._kernels.windows.parts import divisors, taps
+from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.reference import ReferenceWindows
 
 
 def _by_axis(

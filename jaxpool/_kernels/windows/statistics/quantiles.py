@@ -19,10 +19,11 @@ from jaxpool._core.ranks import Ranks, interpolated, of_quantile
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common import fences
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
-from jaxpool._kernels.windows import boundaries, listed, taps, winners
-from jaxpool._kernels.windows.listed import Tap
+from jaxpool._kernels.windows.adapters import boundaries
+from jaxpool._kernels.windows.parts import listed, taps, winners
+from jaxpool._kernels.windows.parts.listed import Tap
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.summary import WindowSummary
+from jaxpool._kernels.windows.statistics.summary import WindowSummary
 from jaxpool._statistics.quantile import keys_at
 
 LARGEST_NETWORK = 49

@@ -18,10 +18,10 @@ from jaxpool._kernels.common.blending import blended
 from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
-from jaxpool._kernels.windows.masked import with_mask
-from jaxpool._kernels.windows.median import WindowQuantiles
-from jaxpool._kernels.windows.moments import VarianceSlopes, WindowMoments
+from jaxpool._kernels.windows.adapters.masked import with_mask
 from jaxpool._kernels.windows.problem import Windows
+from jaxpool._kernels.windows.statistics.moments import VarianceSlopes, WindowMoments
+from jaxpool._kernels.windows.statistics.quantiles import WindowQuantiles
 
 _FEWEST_SHARING = 8  # as in src/handlers/windows.h
 _MOST_DIRECT_TAPS = 27  # as in src/windows/direct.h

@@ -17,9 +17,15 @@ from jaxpool._kernels.common.choice import (
 )
 from jaxpool._kernels.common.problem import OneKernel
 from jaxpool._kernels.native.calls import Native
-from jaxpool._kernels.windows import exponentials, median, moments, power_sums, summary
-from jaxpool._kernels.windows import native as cpp
-from jaxpool._kernels.windows import native_whole_axes as cpp_whole
+from jaxpool._kernels.windows.native import whole_axes as cpp_whole
+from jaxpool._kernels.windows.native import windows as cpp
+from jaxpool._kernels.windows.statistics import (
+    exponentials,
+    moments,
+    power_sums,
+    quantiles,
+    summary,
+)
 from jaxpool._kernels.windows.table import (
     FOOTPRINT_IN_CPP,
     GEOMETRY_IN_CPP,
@@ -95,8 +101,8 @@ QUANTILES: Table = (
     reference(
         always,
         lambda _: OneKernel(
-            f"a sorting network for up to {median.LARGEST_NETWORK} taps, and else counts of them",
-            median.portable,
+            f"a sorting network for up to {quantiles.LARGEST_NETWORK} taps, and else counts of them",
+            quantiles.portable,
         ),
     ),
 )

@@ -13,9 +13,9 @@ from jaxpool._core.geometry import resized
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Kernel, Step
 from jaxpool._kernels.common.transposing import transposed
-from jaxpool._kernels.windows import listed, winners
-from jaxpool._kernels.windows.listed import Tap
-from jaxpool._kernels.windows.masked import with_mask
+from jaxpool._kernels.windows.adapters.masked import with_mask
+from jaxpool._kernels.windows.parts import listed, winners
+from jaxpool._kernels.windows.parts.listed import Tap
 from jaxpool._kernels.windows.problem import Windows
 
 

@@ -16,7 +16,8 @@ from jaxpool._core import merging
 from jaxpool._core.geometry import Axis, resized
 from jaxpool._core.merging import ListedParts, Merge, Partial
 from jaxpool._kernels.common import fences
-from jaxpool._kernels.windows import boundaries, listed, taps
+from jaxpool._kernels.windows.adapters import boundaries
+from jaxpool._kernels.windows.parts import listed, taps
 from jaxpool._kernels.windows.problem import Windows
 
 State: TypeAlias = Any

@@ -19,10 +19,10 @@ from jaxpool._core import axiswise, dtypes
 from jaxpool._kernels.common import extremes, fences
 from jaxpool._kernels.common.problem import Kernel, Results, Step
 from jaxpool._kernels.common.transposing import transposed
-from jaxpool._kernels.windows import taps
-from jaxpool._kernels.windows.masked import spanning, with_mask
+from jaxpool._kernels.windows.adapters.masked import spanning, with_mask
+from jaxpool._kernels.windows.parts import taps
+from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.reference import ReferenceWindows
 
 _MOST_RUNS = 256  # each is a few slices in the program
 # Joins states in row-major order. Each comes with what its place adds to a winner.

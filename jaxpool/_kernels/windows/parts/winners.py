@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxpool._core import axiswise
 from jaxpool._core.geometry import Axis
-from jaxpool._kernels.windows import divisors
+from jaxpool._kernels.windows.parts import divisors
 from jaxpool._kernels.windows.problem import Windows
 
 

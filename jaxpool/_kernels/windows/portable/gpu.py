@@ -11,11 +11,18 @@ from jax.typing import ArrayLike
 
 from jaxpool._core import axiswise
 from jaxpool._kernels.common import fences
-from jaxpool._kernels.windows import covering, long_sides, taps
-from jaxpool._kernels.windows.covering import Share, Shares
-from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, is_short, overlap
+from jaxpool._kernels.windows.parts import covering, taps
+from jaxpool._kernels.windows.parts.covering import Share, Shares
+from jaxpool._kernels.windows.portable import long_sides
+from jaxpool._kernels.windows.portable.passes import (
+    Operands,
+    Pass,
+    WindowsInPasses,
+    is_short,
+    overlap,
+)
+from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.reference import ReferenceWindows
 
 # A few very long windows would leave most of the device idle, so they are first reduced in pieces.
 _PIECE, _FEW = 128, 32

@@ -14,11 +14,11 @@ from jaxpool._core import axiswise, compat, dtypes
 from jaxpool._core.geometry import Axis, resized
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common.problem import Kernel, Problem
-from jaxpool._kernels.windows import divisors, taps
-from jaxpool._kernels.windows.covering import UNROLL_LIMIT
-from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, overlap
+from jaxpool._kernels.windows.parts import divisors, taps
+from jaxpool._kernels.windows.parts.covering import UNROLL_LIMIT
+from jaxpool._kernels.windows.portable.passes import Operands, Pass, WindowsInPasses, overlap
+from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.reference import ReferenceWindows
 
 Select = Callable[[Array, Array], Array]
 

@@ -13,8 +13,15 @@ from jaxpool._core import axiswise, dtypes
 from jaxpool._core.sizes import ceil_div
 from jaxpool._kernels.common import fences
 from jaxpool._kernels.common.problem import Kernel, Results, Step
-from jaxpool._kernels.windows import divisors, one_pass, taps, winners
-from jaxpool._kernels.windows.passes import Operands, Pass, WindowsInPasses, is_short, overlap
+from jaxpool._kernels.windows.parts import divisors, taps, winners
+from jaxpool._kernels.windows.portable import one_pass
+from jaxpool._kernels.windows.portable.passes import (
+    Operands,
+    Pass,
+    WindowsInPasses,
+    is_short,
+    overlap,
+)
 from jaxpool._kernels.windows.problem import Windows
 
 Result = TypeVar("Result")

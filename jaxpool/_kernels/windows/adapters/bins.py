@@ -12,7 +12,7 @@ from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis, Positions
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common.problem import Kernel, Results, Step
-from jaxpool._kernels.windows import divisors
+from jaxpool._kernels.windows.parts import divisors
 from jaxpool._kernels.windows.problem import Windows
 
 

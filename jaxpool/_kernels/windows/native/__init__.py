@@ -1,0 +1,1 @@
+"""Describes windows and whole axes to the C++ kernels."""

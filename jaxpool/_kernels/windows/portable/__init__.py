@@ -1,0 +1,1 @@
+"""Kernels in plain JAX for a max, min, sum or mean of windows. `../table.py` chooses among them."""
