@@ -16,10 +16,10 @@ from jaxpool._kernels.common.problem import Kernel, Problem, Rerouting, Run, Ste
 from jaxpool._kernels.placement.problem import Placement
 from jaxpool._kernels.placement.table import PLACEMENT
 from jaxpool._kernels.rows.problem import Rows
-from jaxpool._kernels.rows.products import RowProducts
-from jaxpool._kernels.rows.spans import Spans
-from jaxpool._kernels.rows.summary import RowSummary
+from jaxpool._kernels.rows.statistics.products import RowProducts
+from jaxpool._kernels.rows.statistics.summary import RowSummary
 from jaxpool._kernels.rows.table import PRODUCTS, ROWS, SPANS
+from jaxpool._kernels.spans.stages import Spans
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.statistics import tables
 from jaxpool._kernels.windows.statistics.exponentials import ExponentialSums

@@ -19,8 +19,8 @@ from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.rows import look_ups, membership
 from jaxpool._kernels.rows.problem import Rows
-from jaxpool._kernels.rows.products import RowProducts
-from jaxpool._kernels.rows.summary import RESULTS, STATISTICS, RowSummary
+from jaxpool._kernels.rows.statistics.products import RowProducts
+from jaxpool._kernels.rows.statistics.summary import RESULTS, STATISTICS, RowSummary
 
 SUMS = (Reduction.SUM, Reduction.MEAN, Reduction.SQRT)
 

@@ -13,9 +13,9 @@ from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls, library
 from jaxpool._kernels.native.calls import Attributes, integers
+from jaxpool._kernels.rows.portable.reference import ReferenceRows
 from jaxpool._kernels.rows.problem import RowProblem, Rows
-from jaxpool._kernels.rows.reference import ReferenceRows
-from jaxpool._kernels.rows.summary import RESULTS, RowSummary
+from jaxpool._kernels.rows.statistics.summary import RESULTS, RowSummary
 
 
 def _sizes(problem: RowProblem, data: Array) -> Attributes:

@@ -21,17 +21,17 @@ from jaxpool._kernels.common.choice import (
 from jaxpool._kernels.common.problem import OneKernel, Step
 from jaxpool._kernels.native.calls import FLOATS, Native
 from jaxpool._kernels.rows import native as cpp
-from jaxpool._kernels.rows import products
-from jaxpool._kernels.rows.formulas import Formulas
-from jaxpool._kernels.rows.gathering import Gathering, route_to_table
-from jaxpool._kernels.rows.gpu import GpuRows
-from jaxpool._kernels.rows.lone import LoneGroup
+from jaxpool._kernels.rows.portable.formulas import Formulas
+from jaxpool._kernels.rows.portable.gathering import Gathering, route_to_table
+from jaxpool._kernels.rows.portable.gpu import GpuRows
+from jaxpool._kernels.rows.portable.reference import ReferenceRows
+from jaxpool._kernels.rows.portable.single_group import LoneGroup
 from jaxpool._kernels.rows.problem import RowProblem, Rows
-from jaxpool._kernels.rows.reference import ReferenceRows
-from jaxpool._kernels.rows.span_groups import ExtremesInStages
-from jaxpool._kernels.rows.span_products import SpansByProducts
-from jaxpool._kernels.rows.span_trees import SpansInTrees
-from jaxpool._kernels.rows.spans import AtWinners, Spans, SpansInStages
+from jaxpool._kernels.rows.statistics import products
+from jaxpool._kernels.spans.groups import ExtremesInStages
+from jaxpool._kernels.spans.products import SpansByProducts
+from jaxpool._kernels.spans.stages import AtWinners, Spans, SpansInStages
+from jaxpool._kernels.spans.trees import SpansInTrees
 
 _FORMULAS = (Step.SUMMARY, Step.SOFTMAX)
 

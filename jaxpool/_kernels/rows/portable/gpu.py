@@ -6,8 +6,8 @@ from jax import Array
 
 from jaxpool._core import dtypes, ordering
 from jaxpool._kernels.rows import membership
+from jaxpool._kernels.rows.portable.reference import ReferenceRows
 from jaxpool._kernels.rows.problem import Rows
-from jaxpool._kernels.rows.reference import ReferenceRows
 
 
 class GpuRows(ReferenceRows):

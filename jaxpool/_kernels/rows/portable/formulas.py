@@ -10,7 +10,7 @@ from jaxpool._core.groups import Groups, Reduction
 from jaxpool._kernels.common.problem import Kernel, Run, Step
 from jaxpool._kernels.rows.groups import Grouping, RowGroups
 from jaxpool._kernels.rows.problem import Rows
-from jaxpool._kernels.rows.summary import RowSummary
+from jaxpool._kernels.rows.statistics.summary import RowSummary
 from jaxpool._statistics import logsumexp, variance
 from jaxpool._statistics.weighted import Weighted
 

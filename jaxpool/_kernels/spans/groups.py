@@ -14,8 +14,8 @@ from jaxpool._core.merging import Merge, Partial
 from jaxpool._core.products import Scaled
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Kernel, Run, Step
-from jaxpool._kernels.rows import spans
 from jaxpool._kernels.rows.groups import SUMS, RowGroups, divided
+from jaxpool._kernels.spans import stages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +45,9 @@ class SpanGroups(Groups):
         size = x.shape[self.position] if rows is None else rows.shape[-1]
         starts = bounds[0].clip(0, size)
         self.bounds = starts, jnp.maximum(bounds[1].clip(0, size), starts)
-        pieces, blocks, _ = layout = spans.stages(run, *self.bounds)
+        pieces, blocks, _ = layout = stages.stages(run, *self.bounds)
         self.stages = [RowGroups.of(run, x, pieces.grouping, rows, mask)]
-        is_used = spans.are_named(run, blocks.rows, pieces.grouping.groups)  # type: ignore[arg-type]
+        is_used = stages.are_named(run, blocks.rows, pieces.grouping.groups)  # type: ignore[arg-type]
         is_used = axiswise.with_trailing_axes(is_used, x.ndim).astype(jnp.float32)
         self.covered = self.stages[0].expand(is_used) != 0
         self.counted = self.stages[0].count().astype(dtypes.for_counting(size))
@@ -89,8 +89,8 @@ class SpanGroups(Groups):
     def _has_kernel(self, reduction: Reduction) -> bool:
         return self.is_plain and reduction not in (Reduction.FIRST, Reduction.LAST)
 
-    def _problem(self, reduction: Reduction, x: Array) -> spans.Spans:
-        return spans.Spans(
+    def _problem(self, reduction: Reduction, x: Array) -> stages.Spans:
+        return stages.Spans(
             mode=reduction, dtype=dtypes.carrier(x.dtype), rows=x.shape[self.position],
             groups=self.bounds[0].shape[-1], position=self.position,
         )  # fmt: skip
@@ -164,7 +164,9 @@ class ExtremesInStages:
     description = "three stages of extremes"
 
     def kernel(self, step: Step) -> Kernel:
-        def pool(problem: spans.Spans, x: Array, starts: Array, ends: Array) -> Array | WithIndices:
+        def pool(
+            problem: stages.Spans, x: Array, starts: Array, ends: Array
+        ) -> Array | WithIndices:
             groups = SpanGroups(self.run, x, (starts, ends), None, None)
             if step is Step.EXTREME:
                 return groups.reduce_in_stages(problem.mode, x)

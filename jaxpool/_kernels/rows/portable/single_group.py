@@ -12,8 +12,8 @@ from jax import Array
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.rows import membership
+from jaxpool._kernels.rows.portable.reference import ReferenceRows, per_row, row_numbers
 from jaxpool._kernels.rows.problem import Rows
-from jaxpool._kernels.rows.reference import ReferenceRows, per_row, row_numbers
 
 
 def present_rows(problem: Rows, grouping: Array, like: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Kernels in plain JAX for groups of rows. `../table.py` chooses among them."""

@@ -1,0 +1,1 @@
+"""Spans of rows, which may overlap: their problem, their table, and their kernels."""
