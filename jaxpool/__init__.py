@@ -16,8 +16,8 @@ from jaxpool._ops.quantized import quantized_avg_pool
 from jaxpool._ops.roi import multiscale_roi_align, roi_align, roi_pool
 from jaxpool._ops.stochastic import stochastic_pool
 from jaxpool._ops.unpool import max_unpool
-from jaxpool._sequence.attention import attention_pool
-from jaxpool._sequence.converters import (
+from jaxpool._rows.attention import attention_pool
+from jaxpool._rows.converters import (
     lengths_to_mask,
     lengths_to_offsets,
     lengths_to_segment_ids,
@@ -26,16 +26,16 @@ from jaxpool._sequence.converters import (
     segment_ids_to_lengths,
     segment_ids_to_offsets,
 )
-from jaxpool._sequence.functions import ragged_pool, segment_pool, segment_softmax, sequence_pool
-from jaxpool._sequence.packing import pack, unpack
-from jaxpool._sequence.segment_ops import (
+from jaxpool._rows.functions import ragged_pool, segment_pool, segment_softmax, sequence_pool
+from jaxpool._rows.packing import pack, unpack
+from jaxpool._rows.segment_ops import (
     segment_max,
     segment_mean,
     segment_min,
     segment_prod,
     segment_sum,
 )
-from jaxpool._sequence.span_pool import span_pool
+from jaxpool._rows.span_pool import span_pool
 from jaxpool._sharded.blocks import pool_block
 from jaxpool._sharded.convolution import sharded_conv
 from jaxpool._sharded.distribute import distribute

@@ -15,9 +15,9 @@ from jaxpool._core import checks
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._layers.base import Layer
 from jaxpool._layers.learned import check_float_dtypes
-from jaxpool._sequence import arguments
-from jaxpool._sequence.elements import Common
-from jaxpool._sequence.functions import ragged_pool, sequence_pool
+from jaxpool._rows import arguments
+from jaxpool._rows.elements import Common
+from jaxpool._rows.functions import ragged_pool, sequence_pool
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 

@@ -16,8 +16,8 @@ from jaxpool._core import checks, dtypes
 from jaxpool._core.types import Implementation, IntArray, Ints, Values
 from jaxpool._layers.base import Layer
 from jaxpool._ops.gem import gem_pool
-from jaxpool._sequence.attention import attention_pool, without_padding
-from jaxpool._sequence.functions import sequence_pool
+from jaxpool._rows.attention import attention_pool, without_padding
+from jaxpool._rows.functions import sequence_pool
 
 _LECUN_NORMAL = jax.nn.initializers.lecun_normal()
 

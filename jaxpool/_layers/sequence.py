@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 from jaxpool._core import checks
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._layers.base import AnyModeLayer, WithIndices
-from jaxpool._sequence import arguments
-from jaxpool._sequence.functions import ragged_pool, segment_pool, sequence_pool
+from jaxpool._rows import arguments
+from jaxpool._rows.functions import ragged_pool, segment_pool, sequence_pool
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes
 

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool._core import checks
-from jaxpool._sequence.functions import ragged_pool
+from jaxpool._rows.functions import ragged_pool
 from jaxpool.interop._fields import Fields
 from jaxpool.interop._sources import Description, from_json
 

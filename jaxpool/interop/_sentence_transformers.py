@@ -15,7 +15,7 @@ from jax import Array
 from jaxpool._core import checks, dtypes, masks
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray, Values
-from jaxpool._sequence.functions import sequence_pool
+from jaxpool._rows.functions import sequence_pool
 from jaxpool.interop._fields import Fields, lookup, repeated
 from jaxpool.interop._models import Unreadable
 from jaxpool.interop._sources import Description, from_json, is_path

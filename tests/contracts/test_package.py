@@ -24,7 +24,7 @@ LAYERS = [
     ["_kernels"],
     ["_primitives"],
     ["_window"],
-    ["_sequence"],
+    ["_rows"],
     ["_ops"],
     ["_sharded", "interop"],
     ["_layers"],

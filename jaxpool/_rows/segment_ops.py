@@ -18,8 +18,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxpool._core import checks, dtypes
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray, Values
-from jaxpool._sequence import arguments
-from jaxpool._sequence.functions import segment_pool
+from jaxpool._rows import arguments
+from jaxpool._rows.functions import segment_pool
 from jaxpool._statistics.product import unless_differentiated
 
 ScatterMode: TypeAlias = str | lax.GatherScatterMode | None

@@ -14,8 +14,8 @@ from jaxpool._core.geometry import resized, whole_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Results
 from jaxpool._kernels.common.problem import Run
-from jaxpool._sequence import execute
-from jaxpool._sequence.elements import Elements
+from jaxpool._rows import execute
+from jaxpool._rows.elements import Elements
 from jaxpool._statistics import table
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Options

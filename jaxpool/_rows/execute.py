@@ -18,7 +18,7 @@ from jaxpool._kernels.common.problem import Problem, Run, Step
 from jaxpool._kernels.rows import look_ups
 from jaxpool._kernels.rows.groups import SUMS, Grouping, RowGroups
 from jaxpool._primitives import steps
-from jaxpool._sequence.elements import Elements
+from jaxpool._rows.elements import Elements
 from jaxpool._statistics import logsumexp, options, pooling
 from jaxpool._statistics.mode import Mode
 from jaxpool._statistics.options import Options

@@ -15,7 +15,7 @@ from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.rows import membership
 from jaxpool._kernels.rows.groups import Grouping, RowGroups
 from jaxpool._primitives.steps import Runner
-from jaxpool._sequence import arguments
+from jaxpool._rows import arguments
 
 
 def running_total(lengths: Array) -> Array:

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._core import axiswise, checks, masks
 from jaxpool._core.settings import SettingsKeywords
 from jaxpool._core.types import Implementation, IntArray, Values
-from jaxpool._sequence import arguments
+from jaxpool._rows import arguments
 
 
 class Common(SettingsKeywords, total=False):

@@ -11,8 +11,8 @@ from jaxpool._core import checks, dtypes, masks
 from jaxpool._core.settings import Settings
 from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
 from jaxpool._kernels.rows.groups import Grouping
-from jaxpool._sequence import arguments, packed, padded
-from jaxpool._sequence.elements import Common, elements
+from jaxpool._rows import arguments, packed, padded
+from jaxpool._rows.elements import Common, elements
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes

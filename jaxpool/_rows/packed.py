@@ -8,8 +8,8 @@ from jaxpool._core import checks
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import Implementation, Results, Shape, Values
 from jaxpool._kernels.rows.groups import Grouping
-from jaxpool._sequence import arguments, execute
-from jaxpool._sequence.elements import Elements
+from jaxpool._rows import arguments, execute
+from jaxpool._rows.elements import Elements
 from jaxpool._statistics.options import Options
 
 

@@ -12,8 +12,8 @@ from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import IntArray, Values
 from jaxpool._kernels.rows import membership
-from jaxpool._sequence import arguments
-from jaxpool._sequence.converters import mask_of, running_total
+from jaxpool._rows import arguments
+from jaxpool._rows.converters import mask_of, running_total
 
 
 def _rows_or_fill(values: Array, rows: Array, present: Array, fill: Scalar) -> Array:

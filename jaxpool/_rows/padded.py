@@ -10,8 +10,8 @@ from jaxpool._core import axiswise, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.types import Results
 from jaxpool._kernels.rows.groups import Grouping, is_per_element
-from jaxpool._sequence import arguments, execute, whole_axis
-from jaxpool._sequence.elements import Elements
+from jaxpool._rows import arguments, execute, whole_axis
+from jaxpool._rows.elements import Elements
 from jaxpool._statistics.options import Options
 
 

@@ -10,8 +10,8 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.types import Implementation, IntArray, Values
 from jaxpool._kernels.rows.groups import Grouping, RowGroups
 from jaxpool._primitives.steps import Runner
-from jaxpool._sequence import arguments, padded
-from jaxpool._sequence.elements import Elements
+from jaxpool._rows import arguments, padded
+from jaxpool._rows.elements import Elements
 from jaxpool._statistics import logsumexp
 
 

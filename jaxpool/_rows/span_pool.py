@@ -19,8 +19,8 @@ from jaxpool._core.sizes import ceil_div, is_symbolic
 from jaxpool._core.types import Implementation, IntArray, Results, Values, WithIndices
 from jaxpool._kernels.rows.groups import SUMS
 from jaxpool._kernels.spans.groups import SpanGroups
-from jaxpool._sequence import arguments, execute, packed
-from jaxpool._sequence.elements import Common, Elements, elements
+from jaxpool._rows import arguments, execute, packed
+from jaxpool._rows.elements import Common, Elements, elements
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes, Options
