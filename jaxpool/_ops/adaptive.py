@@ -19,10 +19,10 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._statistics import table
 from jaxpool._statistics.mode import Over
 from jaxpool._window import execute
-from jaxpool._window.plan import Plan
 
 
 def plan_bins(

@@ -11,8 +11,8 @@ from jaxpool._core import checks, dtypes, masks, scaling
 from jaxpool._core.compiling import compiled
 from jaxpool._core.geometry import resized
 from jaxpool._core.types import Boundaries, Implementation, Ints, Values
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._window import execute
-from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 
 MAX_SIDE = 64

@@ -15,10 +15,10 @@ from jaxpool._core.compiling import Constant, compiled
 from jaxpool._core.geometry import Axis, pooled_shape, resized
 from jaxpool._core.sizes import is_symbolic, surely_less
 from jaxpool._core.types import Ints, Shape, Values, WithIndices
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._ops import fractional_windows
 from jaxpool._ops.stochastic import check_key
 from jaxpool._statistics import pooling
-from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 
 

@@ -19,9 +19,9 @@ from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.rows.problem import Rows
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._primitives.steps import Runner
 from jaxpool._window import execute
-from jaxpool._window.plan import Plan
 
 # A longer side is not read tap by tap: the max is taken at every position, and then chosen from.
 _MAX_TAPS = 8

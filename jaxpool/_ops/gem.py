@@ -9,12 +9,12 @@ from jaxpool._core import checks, dtypes, masks, scaling, sharding
 from jaxpool._core.compiling import Constant, Scalar, compiled
 from jaxpool._core.geometry import pooled_shape
 from jaxpool._core.types import Implementation, Ints, Values
+from jaxpool._kernels.windows.groups import WindowGroups
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._kernels.windows.statistics.power_sums import PowerSums
 from jaxpool._ops.global_pool import plan_whole_axes
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
-from jaxpool._window.groups import WindowGroups
-from jaxpool._window.plan import Plan
 
 _MAX_PRODUCT = 16  # whole exponents up to this are multiplied out
 

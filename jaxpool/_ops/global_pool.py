@@ -13,11 +13,11 @@ from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import whole_axis
 from jaxpool._core.settings import Settings, SettingsKeywords
 from jaxpool._core.types import Implementation, Ints, Pooled, Results, Shape, Values, WithIndices
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes, Options
 from jaxpool._window import execute
-from jaxpool._window.plan import Plan
 
 
 def plan_whole_axes(chosen: Options, shape: Shape, axes: object) -> tuple[Plan, ...]:

@@ -13,11 +13,11 @@ from jaxpool._core import checks, geometry, masks, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.sizes import is_symbolic
 from jaxpool._core.types import Implementation, Ints, Values
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._ops.adaptive import plan_bins
 from jaxpool._statistics import table
 from jaxpool._statistics.mode import Over
 from jaxpool._window import execute
-from jaxpool._window.plan import Plan
 
 
 @compiled

@@ -14,8 +14,8 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.geometry import pooled_shape, resized
 from jaxpool._core.sizes import surely_less
 from jaxpool._core.types import CeilMode, CountPadding, Implementation, Ints, Padding, Values
-from jaxpool._window.groups import WindowGroups
-from jaxpool._window.plan import Plan
+from jaxpool._kernels.windows.groups import WindowGroups
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 
 _MAX_AREA = 2**23  # 255 times this fits int32

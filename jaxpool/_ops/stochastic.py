@@ -16,11 +16,11 @@ from jaxpool._core.groups import Reduction
 from jaxpool._core.types import CeilMode, Implementation, Ints, Padding, Values, WithIndices
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.windows.adapters import boundaries
+from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._kernels.windows.parts import taps, winners
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._statistics import pooling
-from jaxpool._window.groups import WindowGroups
-from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 
 

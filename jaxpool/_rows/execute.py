@@ -17,12 +17,12 @@ from jaxpool._core.types import Implementation, Pooled, Results
 from jaxpool._kernels.common.problem import Problem, Run, Step
 from jaxpool._kernels.rows import look_ups
 from jaxpool._kernels.rows.groups import SUMS, Grouping, RowGroups
+from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._primitives import steps
 from jaxpool._rows.elements import Elements
 from jaxpool._statistics import logsumexp, options, pooling
 from jaxpool._statistics.mode import Mode
 from jaxpool._statistics.options import Options
-from jaxpool._window.groups import WindowGroups
 
 # `(run, x, marks, rows, mask) -> groups`, where `marks` says which elements belong together.
 Arrange = Callable[..., Groups]

@@ -14,13 +14,13 @@ from jaxpool._core.geometry import resized, whole_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Results
 from jaxpool._kernels.common.problem import Run
+from jaxpool._kernels.windows.groups import WindowGroups
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._rows import execute
 from jaxpool._rows.elements import Elements
 from jaxpool._statistics import table
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Options
-from jaxpool._window.groups import WindowGroups
-from jaxpool._window.plan import Plan
 
 
 def suits(given: Elements, chosen: Options) -> bool:

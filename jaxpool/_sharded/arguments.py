@@ -7,9 +7,9 @@ from jax import Array, lax
 
 from jaxpool._core import checks, masks
 from jaxpool._core.types import AnyMesh, Shape, Values
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._sharded.padded import PaddedArray
 from jaxpool._sharded.split import Split
-from jaxpool._window.plan import Plan
 
 Sharded: TypeAlias = Values | PaddedArray
 Either: TypeAlias = Array | PaddedArray

@@ -12,6 +12,8 @@ from jaxpool._core import axiswise, checks, masks, sharding
 from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.geometry import Axis, pooled_shape
 from jaxpool._core.types import Partition, Pooled, Values, WithIndices
+from jaxpool._kernels.windows.groups import Tile, WindowGroups
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._ops import unpool as unpooling
 from jaxpool._sharded import arguments, place, tiles
 from jaxpool._sharded.global_blocks import SplitAxes
@@ -19,8 +21,6 @@ from jaxpool._sharded.halos import inner_windows, unpooling_halo
 from jaxpool._sharded.plan import result_split, split_axes, tiled_axes
 from jaxpool._sharded.split import Split, split_of_block
 from jaxpool._sharded.window_blocks import pool_windows
-from jaxpool._window.groups import Tile, WindowGroups
-from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 from jaxpool._window.statistics import pool_groups
 

@@ -22,6 +22,7 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._ops import unpool
 from jaxpool._ops.global_pool import Keywords, plan_whole_axes
 from jaxpool._sharded import arguments, blocks
@@ -34,7 +35,6 @@ from jaxpool._sharded.split import Split
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes
-from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
 Pooled: TypeAlias = Either | WithIndices | tuple[PaddedArray, PaddedArray]

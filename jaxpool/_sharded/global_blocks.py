@@ -15,12 +15,12 @@ from jaxpool._core.products import Scaled
 from jaxpool._core.settings import Settings
 from jaxpool._core.sharding import vary_over, vary_together
 from jaxpool._core.types import WithIndices
+from jaxpool._kernels.windows.groups import Tile, WindowGroups
 from jaxpool._kernels.windows.parts import winners
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._sharded import place
 from jaxpool._sharded.split import Split
-from jaxpool._window.groups import Tile, WindowGroups
-from jaxpool._window.plan import Plan
 
 
 def _best_value(values: Array, largest: bool, names: tuple[str, ...]) -> Array:

@@ -13,9 +13,9 @@ from jax.typing import DTypeLike
 from jaxpool._core import checks, dtypes
 from jaxpool._core.geometry import Axis, pooled_shape, resized
 from jaxpool._core.types import AnyMesh, Partition
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._sharded.halos import pooling_halo
 from jaxpool._sharded.split import Split, split
-from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 
 

@@ -11,12 +11,12 @@ from jax import Array, lax
 from jaxpool._core.geometry import Axis
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import WithIndices
+from jaxpool._kernels.windows.groups import Tile
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._sharded import place, tiles
 from jaxpool._sharded.halos import Halo, borders, overlap, pooling_halo, shifted, span_of
 from jaxpool._sharded.plan import result_split, tiled_axes
 from jaxpool._sharded.split import Split
-from jaxpool._window.groups import Tile
-from jaxpool._window.plan import Plan
 
 Pooled: TypeAlias = Array | WithIndices
 # Pools a tile, given the input, the mask and the weights on it.

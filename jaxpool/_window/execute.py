@@ -12,10 +12,10 @@ from jaxpool._core.compiling import Scalar, compiled
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common import fences
+from jaxpool._kernels.windows.groups import WindowGroups
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._primitives import steps
 from jaxpool._window import sequences
-from jaxpool._window.groups import WindowGroups
-from jaxpool._window.plan import Plan
 from jaxpool._window.statistics import pool_groups
 
 

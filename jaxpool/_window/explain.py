@@ -10,8 +10,8 @@ from jaxpool._core import checks, dtypes, masks
 from jaxpool._core.types import Values
 from jaxpool._kernels.common.choice import Choice
 from jaxpool._kernels.common.problem import Problem, Step
+from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._primitives.steps import Runner
-from jaxpool._window.groups import WindowGroups
 from jaxpool._window.spec import PoolSpec, resolve
 from jaxpool._window.statistics import pool_groups
 

@@ -21,8 +21,8 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._window import arguments, execute
-from jaxpool._window.plan import Plan
 from jaxpool._window.spec import PoolSpec, resolve
 
 

@@ -18,10 +18,10 @@ from jaxpool._core.sizes import ceil_div
 from jaxpool._core.types import Boundary, Shape, WithIndices
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.rows.problem import Rows
+from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._kernels.windows.parts import taps
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._primitives.steps import Runner
-from jaxpool._window.groups import WindowGroups
-from jaxpool._window.plan import Plan
 from jaxpool._window.statistics import default_empty, pool_groups
 
 

@@ -29,10 +29,10 @@ from jaxpool._core.types import (
     Values,
     WithIndices,
 )
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._statistics import options, table
 from jaxpool._statistics.mode import Over
 from jaxpool._window import arguments, execute, sequences
-from jaxpool._window.plan import Plan
 
 FORMAT_VERSION = 4
 

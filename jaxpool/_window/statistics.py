@@ -10,9 +10,9 @@ from jaxpool._core.compiling import Constant, Scalar
 from jaxpool._core.geometry import pooled_shape, resized
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Pooled
+from jaxpool._kernels.windows.groups import WindowGroups
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._statistics import pooling
-from jaxpool._window.groups import WindowGroups
-from jaxpool._window.plan import Plan
 
 
 def default_empty(plan: Plan) -> Constant:

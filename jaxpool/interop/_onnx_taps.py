@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxpool._core import dtypes, ranks
 from jaxpool._core.geometry import Axis
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._statistics import quantile
-from jaxpool._window.plan import Plan
 from jaxpool.interop._onnx_graph import Chain
 
 MODES = (

@@ -21,6 +21,8 @@ from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.windows.adapters.masked import spanning
 from jaxpool._kernels.windows.parts import divisors, winners
+from jaxpool._kernels.windows.parts.integer_mean import exact_mean
+from jaxpool._kernels.windows.plan import Plan
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.statistics.exponentials import ExponentialSums, logsumexp_of
 from jaxpool._kernels.windows.statistics.moments import WindowMoments
@@ -28,8 +30,6 @@ from jaxpool._kernels.windows.statistics.quantiles import LARGEST_NETWORK, Windo
 from jaxpool._kernels.windows.statistics.summary import WindowFold, WindowSummary
 from jaxpool._primitives.steps import Runner
 from jaxpool._statistics.quantile import which as which_quantile
-from jaxpool._window.integer_mean import exact_mean
-from jaxpool._window.plan import Plan
 
 Summary = TypeVar("Summary", bound=WindowSummary)
 
