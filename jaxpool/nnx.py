@@ -457,19 +457,28 @@ class FractionalMaxPool(_Drawing, layers.FractionalMaxPool[WithIndices], nnx.Mod
 
     @overload
     def __call__(
-        self: FractionalMaxPool[Literal[False]], inputs: Values,
-        *, deterministic: bool | None = None, rngs: _Streams | Array | None = None,
-    ) -> Array: ...  # fmt: skip
+        self: FractionalMaxPool[Literal[False]],
+        inputs: Values,
+        *,
+        deterministic: bool | None = None,
+        rngs: _Streams | Array | None = None,
+    ) -> Array: ...
     @overload
     def __call__(
-        self: FractionalMaxPool[Literal[True]], inputs: Values,
-        *, deterministic: bool | None = None, rngs: _Streams | Array | None = None,
-    ) -> tuple[Array, Array]: ...  # fmt: skip
+        self: FractionalMaxPool[Literal[True]],
+        inputs: Values,
+        *,
+        deterministic: bool | None = None,
+        rngs: _Streams | Array | None = None,
+    ) -> tuple[Array, Array]: ...
     @overload
     def __call__(
-        self, inputs: Values,
-        *, deterministic: bool | None = None, rngs: _Streams | Array | None = None,
-    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
+        self,
+        inputs: Values,
+        *,
+        deterministic: bool | None = None,
+        rngs: _Streams | Array | None = None,
+    ) -> Array | tuple[Array, Array]: ...
     def __call__(
         self,
         inputs: Values,

@@ -133,9 +133,13 @@ class Groups(abc.ABC):
         return x
 
     def shortcuts(
-        self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings,
+        self,
+        names: Sequence[str],
+        x: Array,
+        weights: Array | None,
+        settings: Settings,
         indices: bool,
-    ) -> dict[str, Array]:  # fmt: skip
+    ) -> dict[str, Array]:
         """Those of the statistics `names` that these groups have a kernel for.
 
         With `indices`, the winners of "max" and "min" come as "argmax" and "argmin".

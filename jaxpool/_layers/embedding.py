@@ -52,14 +52,28 @@ class EmbeddingBag(Layer):
         return count, checks.integer("features", self.features)
 
     def _pool(
-        self, table: Array, rows: IntArray, offsets: IntArray | None, lengths: IntArray | None,
-        mask: Values | None, weights: Values | None, scores: Values | None,
-    ) -> Array:  # fmt: skip
+        self,
+        table: Array,
+        rows: IntArray,
+        offsets: IntArray | None,
+        lengths: IntArray | None,
+        mask: Values | None,
+        weights: Values | None,
+        scores: Values | None,
+    ) -> Array:
         # In a tuple, any mode takes a `dtype`. The table itself is never cast.
-        mode, common = (self.mode,), Common(
-            rows=rows, mask=mask, weights=weights, scores=scores, empty=self.empty,
-            dtype=self.dtype, implementation=self.implementation,
-        )  # fmt: skip
+        mode, common = (
+            (self.mode,),
+            Common(
+                rows=rows,
+                mask=mask,
+                weights=weights,
+                scores=scores,
+                empty=self.empty,
+                dtype=self.dtype,
+                implementation=self.implementation,
+            ),
+        )
         if offsets is None:
             return sequence_pool(table, mode, lengths=lengths, **common)[0]
         if lengths is not None:

@@ -133,9 +133,12 @@ class AttentiveStatisticsPool(Layer):
         }
 
     def _pool(
-        self, inputs: Values, parameters: Sequence[Array], lengths: IntArray | None,
+        self,
+        inputs: Values,
+        parameters: Sequence[Array],
+        lengths: IntArray | None,
         mask: Values | None,
-    ) -> Array:  # fmt: skip
+    ) -> Array:
         x = _promoted(inputs, parameters[0], self.dtype)
         first, bias, second = (parameter.astype(x.dtype) for parameter in parameters)
         if x.ndim < 2 or x.shape[-1] != len(first):

@@ -50,24 +50,38 @@ class SequencePool(_RowLayer[WithIndices]):
 
     @overload
     def __call__(
-        self: SequencePool[Literal[False]], inputs: Values,
-        *, lengths: IntArray | None = None, **arrays: Unpack[_PerElement],
-    ) -> Array: ...  # fmt: skip
+        self: SequencePool[Literal[False]],
+        inputs: Values,
+        *,
+        lengths: IntArray | None = None,
+        **arrays: Unpack[_PerElement],
+    ) -> Array: ...
     @overload
     def __call__(
-        self: SequencePool[Literal[True]], inputs: Values,
-        *, lengths: IntArray | None = None, **arrays: Unpack[_PerElement],
-    ) -> tuple[Array, Array]: ...  # fmt: skip
+        self: SequencePool[Literal[True]],
+        inputs: Values,
+        *,
+        lengths: IntArray | None = None,
+        **arrays: Unpack[_PerElement],
+    ) -> tuple[Array, Array]: ...
     @overload
     def __call__(
-        self, inputs: Values,
-        *, lengths: IntArray | None = None, **arrays: Unpack[_PerElement],
-    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
+        self,
+        inputs: Values,
+        *,
+        lengths: IntArray | None = None,
+        **arrays: Unpack[_PerElement],
+    ) -> Array | tuple[Array, Array]: ...
     def __call__(
-        self, inputs: Values, *, lengths: IntArray | None = None,
-        rows: IntArray | None = None, mask: Values | None = None,
-        weights: Values | None = None, scores: Values | None = None,
-    ) -> Any:  # fmt: skip
+        self,
+        inputs: Values,
+        *,
+        lengths: IntArray | None = None,
+        rows: IntArray | None = None,
+        mask: Values | None = None,
+        weights: Values | None = None,
+        scores: Values | None = None,
+    ) -> Any:
         return self._run(
             inputs, lengths=lengths, rows=rows, mask=mask, weights=weights, scores=scores
         )
@@ -85,24 +99,35 @@ class RaggedPool(_RowLayer[WithIndices]):
 
     @overload
     def __call__(
-        self: RaggedPool[Literal[False]], values: Values, offsets: IntArray,
+        self: RaggedPool[Literal[False]],
+        values: Values,
+        offsets: IntArray,
         **arrays: Unpack[_PerElement],
-    ) -> Array: ...  # fmt: skip
+    ) -> Array: ...
     @overload
     def __call__(
-        self: RaggedPool[Literal[True]], values: Values, offsets: IntArray,
+        self: RaggedPool[Literal[True]],
+        values: Values,
+        offsets: IntArray,
         **arrays: Unpack[_PerElement],
-    ) -> tuple[Array, Array]: ...  # fmt: skip
+    ) -> tuple[Array, Array]: ...
     @overload
     def __call__(
-        self, values: Values, offsets: IntArray,
+        self,
+        values: Values,
+        offsets: IntArray,
         **arrays: Unpack[_PerElement],
-    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
+    ) -> Array | tuple[Array, Array]: ...
     def __call__(
-        self, values: Values, offsets: IntArray, *,
-        rows: IntArray | None = None, mask: Values | None = None,
-        weights: Values | None = None, scores: Values | None = None,
-    ) -> Any:  # fmt: skip
+        self,
+        values: Values,
+        offsets: IntArray,
+        *,
+        rows: IntArray | None = None,
+        mask: Values | None = None,
+        weights: Values | None = None,
+        scores: Values | None = None,
+    ) -> Any:
         return self._run(values, offsets, rows=rows, mask=mask, weights=weights, scores=scores)
 
 
@@ -128,24 +153,39 @@ class SegmentPool(_RowLayer[WithIndices]):
 
     @overload
     def __call__(
-        self: SegmentPool[Literal[False]], values: Values, segment_ids: IntArray,
-        num_segments: int | None = None, **arrays: Unpack[_PerElement],
-    ) -> Array: ...  # fmt: skip
+        self: SegmentPool[Literal[False]],
+        values: Values,
+        segment_ids: IntArray,
+        num_segments: int | None = None,
+        **arrays: Unpack[_PerElement],
+    ) -> Array: ...
     @overload
     def __call__(
-        self: SegmentPool[Literal[True]], values: Values, segment_ids: IntArray,
-        num_segments: int | None = None, **arrays: Unpack[_PerElement],
-    ) -> tuple[Array, Array]: ...  # fmt: skip
+        self: SegmentPool[Literal[True]],
+        values: Values,
+        segment_ids: IntArray,
+        num_segments: int | None = None,
+        **arrays: Unpack[_PerElement],
+    ) -> tuple[Array, Array]: ...
     @overload
     def __call__(
-        self, values: Values, segment_ids: IntArray,
-        num_segments: int | None = None, **arrays: Unpack[_PerElement],
-    ) -> Array | tuple[Array, Array]: ...  # fmt: skip
+        self,
+        values: Values,
+        segment_ids: IntArray,
+        num_segments: int | None = None,
+        **arrays: Unpack[_PerElement],
+    ) -> Array | tuple[Array, Array]: ...
     def __call__(
-        self, values: Values, segment_ids: IntArray, num_segments: int | None = None, *,
-        rows: IntArray | None = None, mask: Values | None = None,
-        weights: Values | None = None, scores: Values | None = None,
-    ) -> Any:  # fmt: skip
+        self,
+        values: Values,
+        segment_ids: IntArray,
+        num_segments: int | None = None,
+        *,
+        rows: IntArray | None = None,
+        mask: Values | None = None,
+        weights: Values | None = None,
+        scores: Values | None = None,
+    ) -> Any:
         if (count := self.num_segments if num_segments is None else num_segments) is None:
             raise ValueError("`num_segments` is missing. Pass it to SegmentPool, or to its call.")
         return self._run(

@@ -87,22 +87,40 @@ def adaptive_avg_pool(
 
 @overload
 def adaptive_max_pool(
-    inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ...,
-    return_indices: Literal[False] = ..., implementation: Implementation = ...,
-    mask: Values | None = ..., lengths: IntArray | None = ..., empty: ArrayLike | None = ...,
-) -> Array: ...  # fmt: skip
-@overload
-def adaptive_max_pool(
-    inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ...,
-    return_indices: Literal[True], implementation: Implementation = ..., mask: Values | None = ...,
-    lengths: IntArray | None = ..., empty: ArrayLike | None = ...,
-) -> WithIndices: ...  # fmt: skip
-@overload
-def adaptive_max_pool(
-    inputs: Values, output_shape: OutputSizes, *, axes: Ints | None = ..., return_indices: bool,
-    implementation: Implementation = ..., mask: Values | None = ..., lengths: IntArray | None = ...,
+    inputs: Values,
+    output_shape: OutputSizes,
+    *,
+    axes: Ints | None = ...,
+    return_indices: Literal[False] = ...,
+    implementation: Implementation = ...,
+    mask: Values | None = ...,
+    lengths: IntArray | None = ...,
     empty: ArrayLike | None = ...,
-) -> Array | WithIndices: ...  # fmt: skip
+) -> Array: ...
+@overload
+def adaptive_max_pool(
+    inputs: Values,
+    output_shape: OutputSizes,
+    *,
+    axes: Ints | None = ...,
+    return_indices: Literal[True],
+    implementation: Implementation = ...,
+    mask: Values | None = ...,
+    lengths: IntArray | None = ...,
+    empty: ArrayLike | None = ...,
+) -> WithIndices: ...
+@overload
+def adaptive_max_pool(
+    inputs: Values,
+    output_shape: OutputSizes,
+    *,
+    axes: Ints | None = ...,
+    return_indices: bool,
+    implementation: Implementation = ...,
+    mask: Values | None = ...,
+    lengths: IntArray | None = ...,
+    empty: ArrayLike | None = ...,
+) -> Array | WithIndices: ...
 def adaptive_max_pool(
     inputs: Values,
     output_shape: OutputSizes,

@@ -93,10 +93,13 @@ def align_binning(
     ratio = max(checks.integer("sampling_ratio", sampling_ratio, -1, MAX_SAMPLING_RATIO), 0)
     return dataclasses.replace(
         pool_binning(levels, output_shape),
-        mode=reduction, sampling=sampling, ratio=ratio, aligned=checks.flag("aligned", aligned),
+        mode=reduction,
+        sampling=sampling,
+        ratio=ratio,
+        aligned=checks.flag("aligned", aligned),
         position_sensitive=checks.flag("position_sensitive", position_sensitive),
         differentiable_boxes=checks.flag("differentiable_boxes", differentiable_boxes),
-    )  # fmt: skip
+    )
 
 
 def _level_numbers(levels: Sequence[Level], lows: list[Array], highs: list[Array]) -> Array:

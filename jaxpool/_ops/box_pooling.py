@@ -52,11 +52,16 @@ def _pool_boxes(
     corners = boxes.astype(dtypes.working(dtype))
     spans, maps = box_bins.place(binning, corners, images, levels[0].shape[-2 - rank])
     problem = Regions(
-        mode=binning.mode, dtype=levels[0].dtype, images=levels[0].shape[-2 - rank],
-        levels=tuple(level.shape[-1 - rank : -1] for level in levels), boxes=maps.shape[-1],
-        bins=bins, sampling=binning.sampling, ratio=binning.ratio,
+        mode=binning.mode,
+        dtype=levels[0].dtype,
+        images=levels[0].shape[-2 - rank],
+        levels=tuple(level.shape[-1 - rank : -1] for level in levels),
+        boxes=maps.shape[-1],
+        bins=bins,
+        sampling=binning.sampling,
+        ratio=binning.ratio,
         position_sensitive=binning.position_sensitive,
-    )  # fmt: skip
+    )
     pixels = problem.images * sum(map(math.prod, problem.levels))
     checks.indexable("`inputs`", pixels * problem.channel_groups)
     if binning.sampling != "pixels":

@@ -95,19 +95,37 @@ def _checked_samples(samples: Values, wanted: Sequence[int]) -> Array:
 
 @overload
 def fractional_max_pool(
-    inputs: Values, window_shape: Ints, output_shape: Ints, *, key: Array | None = ...,
-    samples: Values | None = ..., return_indices: Literal[False] = ..., axes: Ints | None = ...,
-) -> Array: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints,
+    output_shape: Ints,
+    *,
+    key: Array | None = ...,
+    samples: Values | None = ...,
+    return_indices: Literal[False] = ...,
+    axes: Ints | None = ...,
+) -> Array: ...
 @overload
 def fractional_max_pool(
-    inputs: Values, window_shape: Ints, output_shape: Ints, *, key: Array | None = ...,
-    samples: Values | None = ..., return_indices: Literal[True], axes: Ints | None = ...,
-) -> WithIndices: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints,
+    output_shape: Ints,
+    *,
+    key: Array | None = ...,
+    samples: Values | None = ...,
+    return_indices: Literal[True],
+    axes: Ints | None = ...,
+) -> WithIndices: ...
 @overload
 def fractional_max_pool(
-    inputs: Values, window_shape: Ints, output_shape: Ints, *, key: Array | None = ...,
-    samples: Values | None = ..., return_indices: bool, axes: Ints | None = ...,
-) -> Array | WithIndices: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints,
+    output_shape: Ints,
+    *,
+    key: Array | None = ...,
+    samples: Values | None = ...,
+    return_indices: bool,
+    axes: Ints | None = ...,
+) -> Array | WithIndices: ...
 def fractional_max_pool(
     inputs: Values,
     window_shape: Ints,
@@ -162,7 +180,10 @@ def fractional_max_pool(
         check_key(key)
     wanted = [*(n for at, n in enumerate(x.shape, -x.ndim) if at not in sizes), rank]
     return _pool(
-        x, key, None if samples is None else _checked_samples(samples, wanted), dense=dense,
+        x,
+        key,
+        None if samples is None else _checked_samples(samples, wanted),
+        dense=dense,
         sizes=tuple(sizes.items())[:: -1 if rank == 2 else 1],
         indices=checks.flag("return_indices", return_indices),
-    )  # fmt: skip
+    )

@@ -41,9 +41,14 @@ def _take_load(load: Array, at: Array, axis: Axis) -> Array:
     order = [*planes, pooled, *lines]
     ids = lax.squeeze(at.transpose(order), range(len(planes) + 1, load.ndim))
     problem = Rows(
-        mode=Reduction.SUM, dtype=load.dtype, rows=at.shape[pooled], groups=axis.size,
-        elements=at.shape[pooled], position=-1 - len(lines), by_offsets=False,
-    )  # fmt: skip
+        mode=Reduction.SUM,
+        dtype=load.dtype,
+        rows=at.shape[pooled],
+        groups=axis.size,
+        elements=at.shape[pooled],
+        position=-1 - len(lines),
+        by_offsets=False,
+    )
     (taken,) = Runner()(Step.SPREAD, problem, load.transpose(order), ids)
     return taken.transpose(np.argsort(order))
 

@@ -30,9 +30,15 @@ def plan_whole_axes(chosen: Options, shape: Shape, axes: object) -> tuple[Plan, 
 
 @compiled
 def _pool_whole_axes(
-    x: Array, mask: Array | None, empty: Scalar | None, weights: Array | None,
-    *, plans: tuple[Plan, ...], keepdims: bool, indices: bool,
-) -> list[Pooled]:  # fmt: skip
+    x: Array,
+    mask: Array | None,
+    empty: Scalar | None,
+    weights: Array | None,
+    *,
+    plans: tuple[Plan, ...],
+    keepdims: bool,
+    indices: bool,
+) -> list[Pooled]:
     pooled = [execute.pool(plan, x, mask, empty, indices, weights=weights) for plan in plans]
     squeezed = () if keepdims else plans[0].positions
     return jax.tree.map(lambda result: lax.squeeze(result, squeezed), pooled)
@@ -55,9 +61,12 @@ class _Keywords(Keywords, total=False):
 
 @overload
 def global_pool(
-    inputs: Values, mode: str = ..., *, return_indices: Literal[False] = ...,
+    inputs: Values,
+    mode: str = ...,
+    *,
+    return_indices: Literal[False] = ...,
     **more: Unpack[_Keywords],
-) -> Array: ...  # fmt: skip
+) -> Array: ...
 @overload
 def global_pool(
     inputs: Values, mode: str = ..., *, return_indices: Literal[True], **more: Unpack[_Keywords]

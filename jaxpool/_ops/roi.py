@@ -97,9 +97,14 @@ def roi_align(
     """
     levels, boxes, rank = box_pooling.arrays({"inputs": inputs}, boxes)
     binning = box_bins.align_binning(
-        box_bins.one_level(rank, spatial_scale), output_shape, sampling_ratio, aligned, mode,
-        position_sensitive, differentiable_boxes,
-    )  # fmt: skip
+        box_bins.one_level(rank, spatial_scale),
+        output_shape,
+        sampling_ratio,
+        aligned,
+        mode,
+        position_sensitive,
+        differentiable_boxes,
+    )
     return box_pooling.pool("inputs", levels, boxes, batch_indices, binning, implementation)
 
 
@@ -158,7 +163,12 @@ def multiscale_roi_align(
             "Give one for each."
         )
     binning = box_bins.align_binning(
-        pyramid, output_shape, sampling_ratio, aligned, mode, position_sensitive,
+        pyramid,
+        output_shape,
+        sampling_ratio,
+        aligned,
+        mode,
+        position_sensitive,
         differentiable_boxes,
-    )  # fmt: skip
+    )
     return box_pooling.pool("features", levels, boxes, batch_indices, binning, implementation)

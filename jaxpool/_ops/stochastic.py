@@ -106,24 +106,49 @@ def check_key(key: Array) -> None:
 
 @overload
 def stochastic_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, key: Array | None, return_indices: Literal[False] = ..., dilation: Ints = ...,
-    ceil_mode: CeilMode = ..., axes: Ints | None = ..., mask: Values | None = ...,
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    key: Array | None,
+    return_indices: Literal[False] = ...,
+    dilation: Ints = ...,
+    ceil_mode: CeilMode = ...,
+    axes: Ints | None = ...,
+    mask: Values | None = ...,
     implementation: Implementation = ...,
-) -> Array: ...  # fmt: skip
+) -> Array: ...
 @overload
 def stochastic_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, key: Array | None, return_indices: Literal[True], dilation: Ints = ...,
-    ceil_mode: CeilMode = ..., axes: Ints | None = ..., mask: Values | None = ...,
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    key: Array | None,
+    return_indices: Literal[True],
+    dilation: Ints = ...,
+    ceil_mode: CeilMode = ...,
+    axes: Ints | None = ...,
+    mask: Values | None = ...,
     implementation: Implementation = ...,
-) -> WithIndices: ...  # fmt: skip
+) -> WithIndices: ...
 @overload
 def stochastic_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, key: Array | None, return_indices: bool, dilation: Ints = ..., ceil_mode: CeilMode = ...,
-    axes: Ints | None = ..., mask: Values | None = ..., implementation: Implementation = ...,
-) -> Array | WithIndices: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    key: Array | None,
+    return_indices: bool,
+    dilation: Ints = ...,
+    ceil_mode: CeilMode = ...,
+    axes: Ints | None = ...,
+    mask: Values | None = ...,
+    implementation: Implementation = ...,
+) -> Array | WithIndices: ...
 def stochastic_pool(
     inputs: Values,
     window_shape: Ints | None,
@@ -158,9 +183,15 @@ def stochastic_pool(
     x = checks.array("inputs", inputs)
     dtypes.require_real("inputs", x.dtype, "stochastic pooling")
     spec = PoolSpec(
-        "max", window_shape, strides, padding,
-        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
-    )  # fmt: skip
+        "max",
+        window_shape,
+        strides,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        axes=axes,
+        implementation=implementation,
+    )
     plan, indices = resolve(spec, x.shape), checks.flag("return_indices", return_indices)
     if key is not None:
         check_key(key)

@@ -35,9 +35,12 @@ def name_of(step: Step) -> str:
 
 
 def bind(
-    implementation: Implementation, kept: Sequence[Array], step: Step, problem: Problem,
+    implementation: Implementation,
+    kept: Sequence[Array],
+    step: Step,
+    problem: Problem,
     *operands: Array,
-) -> list[Array]:  # fmt: skip
+) -> list[Array]:
     call = Call(problem, implementation, len(kept))
     return _primitives()[step].bind(*vary_together(*operands, *kept), call=call)
 

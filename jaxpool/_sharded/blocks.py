@@ -34,9 +34,15 @@ def _spoiled_if_negative(pooled: Pooled, mask: Array, plan: Plan, source: Split)
 
 @compiled
 def pool_one_block(
-    x: Array, mask: Array | None, weights: Array | None, empty: Scalar | None,
-    *, plan: Plan, source: Split, indices: bool,
-) -> Array | WithIndices:  # fmt: skip
+    x: Array,
+    mask: Array | None,
+    weights: Array | None,
+    empty: Scalar | None,
+    *,
+    plan: Plan,
+    source: Split,
+    indices: bool,
+) -> Array | WithIndices:
     def pool_tile(
         tile: Tile | None, x: Array, mask: Array | None, weights: Array | None
     ) -> Array | WithIndices:
@@ -100,19 +106,37 @@ def unpool(plan: Plan, target: Split, values: Array, indices: Array) -> Array:
 
 @overload
 def pool_block(
-    block: Values, spec: PoolSpec, partition: Partition, *, shape: tuple[int, ...] | None = ...,
-    mask: Values | None = ..., weights: Values | None = ..., return_indices: Literal[False] = ...,
-) -> Array: ...  # fmt: skip
+    block: Values,
+    spec: PoolSpec,
+    partition: Partition,
+    *,
+    shape: tuple[int, ...] | None = ...,
+    mask: Values | None = ...,
+    weights: Values | None = ...,
+    return_indices: Literal[False] = ...,
+) -> Array: ...
 @overload
 def pool_block(
-    block: Values, spec: PoolSpec, partition: Partition, *, shape: tuple[int, ...] | None = ...,
-    mask: Values | None = ..., weights: Values | None = ..., return_indices: Literal[True],
-) -> WithIndices: ...  # fmt: skip
+    block: Values,
+    spec: PoolSpec,
+    partition: Partition,
+    *,
+    shape: tuple[int, ...] | None = ...,
+    mask: Values | None = ...,
+    weights: Values | None = ...,
+    return_indices: Literal[True],
+) -> WithIndices: ...
 @overload
 def pool_block(
-    block: Values, spec: PoolSpec, partition: Partition, *, shape: tuple[int, ...] | None = ...,
-    mask: Values | None = ..., weights: Values | None = ..., return_indices: bool,
-) -> Array | WithIndices: ...  # fmt: skip
+    block: Values,
+    spec: PoolSpec,
+    partition: Partition,
+    *,
+    shape: tuple[int, ...] | None = ...,
+    mask: Values | None = ...,
+    weights: Values | None = ...,
+    return_indices: bool,
+) -> Array | WithIndices: ...
 def pool_block(
     block: Values,
     spec: PoolSpec,

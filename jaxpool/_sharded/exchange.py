@@ -88,8 +88,13 @@ def halo_exchange(
     for at, width, kind in zip(axes, widths, boundaries, strict=True):
         low, high = (checks.integer("halo", n, 0) for n in checks.one_per_axis("halo", width, 2))
         stencil = Axis(
-            at, source.shape[at], source.padded_shape[at], low + 1 + high, low=low, high=high,
+            at,
+            source.shape[at],
+            source.padded_shape[at],
+            low + 1 + high,
+            low=low,
+            high=high,
             boundary=cast(Boundary | None, arguments.boundary(kind, 1, None)),
-        )  # fmt: skip
+        )
         halos.append(pooling_halo(stencil, source))
     return _widened(x, checks.scalar("fill", fill), halos=tuple(halos))

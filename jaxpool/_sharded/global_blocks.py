@@ -73,9 +73,13 @@ class SplitAxes(WindowGroups):
         return lax.psum(vary_over(super().pooled(problem, x), self.names), self.names)
 
     def shortcuts(
-        self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings,
+        self,
+        names: Sequence[str],
+        x: Array,
+        weights: Array | None,
+        settings: Settings,
         indices: bool,
-    ) -> dict[str, Array]:  # fmt: skip
+    ) -> dict[str, Array]:
         """A kernel would see one block alone."""
         return {}
 

@@ -148,16 +148,22 @@ class PaddedArray(Operators):
         return _combine(lambda *data: jnp.concatenate(data, at), arrays)
 
     def sum(
-        self, axis: Ints | None = None, dtype: DTypeLike | None = None, out: None = None,
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
         keepdims: bool = False,
-    ) -> Array | PaddedArray:  # fmt: skip
+    ) -> Array | PaddedArray:
         """Of the true elements. The result is an ordinary array unless a split axis is left."""
         return _total(self, axis, dtype, out, keepdims, is_mean=False)
 
     def mean(
-        self, axis: Ints | None = None, dtype: DTypeLike | None = None, out: None = None,
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
         keepdims: bool = False,
-    ) -> Array | PaddedArray:  # fmt: skip
+    ) -> Array | PaddedArray:
         """Of the true elements. The result is an ordinary array unless a split axis is left."""
         return _total(self, axis, dtype, out, keepdims, is_mean=True)
 
@@ -244,9 +250,13 @@ def _aligned(operand: Operand, lead: PaddedArray, safe: bool) -> ArrayLike:
 
 
 def _total(
-    x: PaddedArray, axis: Ints | None, dtype: DTypeLike | None, out: None, keepdims: bool,
+    x: PaddedArray,
+    axis: Ints | None,
+    dtype: DTypeLike | None,
+    out: None,
+    keepdims: bool,
     is_mean: bool,
-) -> Array | PaddedArray:  # fmt: skip
+) -> Array | PaddedArray:
     if out is not None:  # `numpy.sum` passes it on
         raise TypeError("`out` must be None, as JAX writes into no array. Use the result.")
     summed = range(-x.ndim, 0) if axis is None else checks.positions(checks.axes(axis), 0, x.shape)

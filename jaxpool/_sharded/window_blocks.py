@@ -97,7 +97,8 @@ def pool_windows(
         for border in thin[axis.position] if thin else ():
             replace = functools.partial(
                 lax.dynamic_update_slice_in_dim,
-                start_index=border.start, axis=x.ndim + axis.position,
-            )  # fmt: skip
+                start_index=border.start,
+                axis=x.ndim + axis.position,
+            )
             result = jax.tree.map(replace, result, pooled({axis.position: border}))
     return pooled({}) if result is None else result

@@ -22,9 +22,15 @@ class Pooler:
     """Pools `x` in any of `modes`, which share their weights, their values and their kernels."""
 
     def __init__(
-        self, groups: Groups, x: Array, modes: Sequence[Mode], settings: Settings,
-        indices: bool = False, weights: Array | None = None, scores: Array | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        groups: Groups,
+        x: Array,
+        modes: Sequence[Mode],
+        settings: Settings,
+        indices: bool = False,
+        weights: Array | None = None,
+        scores: Array | None = None,
+    ) -> None:
         self.groups, self.x, self.settings, self.indices = groups, x, settings, indices
         real, names = jnp.finfo(dtypes.working(x.dtype)).dtype, [mode.name for mode in modes]
         weights, scores = (None if a is None else a.astype(real) for a in (weights, scores))

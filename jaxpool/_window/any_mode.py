@@ -38,24 +38,48 @@ class _Keywords(Windowing, SettingsKeywords, total=False):
 
 @overload
 def window_pool(
-    inputs: Values, mode: str, window_shape: Ints | None, strides: Ints | None = ...,
-    padding: Padding = ..., *, return_indices: Literal[False] = ..., **more: Unpack[_Keywords],
-) -> Array: ...  # fmt: skip
+    inputs: Values,
+    mode: str,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: Literal[False] = ...,
+    **more: Unpack[_Keywords],
+) -> Array: ...
 @overload
 def window_pool(
-    inputs: Values, mode: str, window_shape: Ints | None, strides: Ints | None = ...,
-    padding: Padding = ..., *, return_indices: Literal[True], **more: Unpack[_Keywords],
-) -> WithIndices: ...  # fmt: skip
+    inputs: Values,
+    mode: str,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: Literal[True],
+    **more: Unpack[_Keywords],
+) -> WithIndices: ...
 @overload
 def window_pool(
-    inputs: Values, mode: Modes, window_shape: Ints | None, strides: Ints | None = ...,
-    padding: Padding = ..., *, return_indices: Literal[False] = ..., **more: Unpack[_Keywords],
-) -> tuple[Array, ...]: ...  # fmt: skip
+    inputs: Values,
+    mode: Modes,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: Literal[False] = ...,
+    **more: Unpack[_Keywords],
+) -> tuple[Array, ...]: ...
 @overload
 def window_pool(
-    inputs: Values, mode: str | Modes, window_shape: Ints | None, strides: Ints | None = ...,
-    padding: Padding = ..., *, return_indices: bool, **more: Unpack[_Keywords],
-) -> Results: ...  # fmt: skip
+    inputs: Values,
+    mode: str | Modes,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: bool,
+    **more: Unpack[_Keywords],
+) -> Results: ...
 def window_pool(
     inputs: Values,
     mode: str | Modes,
@@ -112,14 +136,26 @@ def window_pool(
     """
     x = checks.array("inputs", inputs)
     plan_of = functools.partial(
-        cached_plan, footprint=footprint, boundary=boundary, dilation=dilation, ceil_mode=ceil_mode,
-        axes=axes, count_include_pad=count_include_pad, divisor=divisor, dtype=dtype,
+        cached_plan,
+        footprint=footprint,
+        boundary=boundary,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        axes=axes,
+        count_include_pad=count_include_pad,
+        divisor=divisor,
+        dtype=dtype,
         implementation=implementation,
-    )  # fmt: skip
+    )
     pool = functools.partial(
-        execute.pool, x=x, mask=mask, empty=empty, indices=return_indices, weights=weights,
+        execute.pool,
+        x=x,
+        mask=mask,
+        empty=empty,
+        indices=return_indices,
+        weights=weights,
         lengths=lengths,
-    )  # fmt: skip
+    )
     geometry = window_shape, strides, padding
     settings = Settings(p=p, ddof=ddof, eps=eps, min_count=min_count, q=q)
     if not isinstance(mode, (tuple, list)):

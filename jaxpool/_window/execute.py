@@ -60,14 +60,26 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
 
 @overload
 def pool(
-    plan: Plan, x: Array, mask: object = ..., empty: object = ..., indices: Literal[False] = ...,
-    *, weights: object = ..., lengths: object = ...,
-) -> Array: ...  # fmt: skip
+    plan: Plan,
+    x: Array,
+    mask: object = ...,
+    empty: object = ...,
+    indices: Literal[False] = ...,
+    *,
+    weights: object = ...,
+    lengths: object = ...,
+) -> Array: ...
 @overload
 def pool(
-    plan: Plan, x: Array, mask: object = ..., empty: object = ..., indices: bool = ...,
-    *, weights: object = ..., lengths: object = ...,
-) -> Array | WithIndices: ...  # fmt: skip
+    plan: Plan,
+    x: Array,
+    mask: object = ...,
+    empty: object = ...,
+    indices: bool = ...,
+    *,
+    weights: object = ...,
+    lengths: object = ...,
+) -> Array | WithIndices: ...
 def pool(
     plan: Plan,
     x: Array,

@@ -60,19 +60,34 @@ class Windowing(TypedDict, total=False):
 
 @overload
 def max_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: Literal[False] = ..., **more: Unpack[Windowing],
-) -> Array: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: Literal[False] = ...,
+    **more: Unpack[Windowing],
+) -> Array: ...
 @overload
 def max_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: Literal[True], **more: Unpack[Windowing],
-) -> WithIndices: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: Literal[True],
+    **more: Unpack[Windowing],
+) -> WithIndices: ...
 @overload
 def max_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: bool, **more: Unpack[Windowing],
-) -> Array | WithIndices: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: bool,
+    **more: Unpack[Windowing],
+) -> Array | WithIndices: ...
 def max_pool(
     inputs: Values,
     window_shape: Ints | None,
@@ -129,28 +144,51 @@ def max_pool(
     """
     x = checks.array("inputs", inputs)
     plan = cached_plan(
-        x.shape, "max", window_shape, strides, padding,
-        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
-        boundary=boundary, dtype=dtype,
-    )  # fmt: skip
+        x.shape,
+        "max",
+        window_shape,
+        strides,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        axes=axes,
+        implementation=implementation,
+        boundary=boundary,
+        dtype=dtype,
+    )
     return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
 
 
 @overload
 def min_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: Literal[False] = ..., **more: Unpack[Windowing],
-) -> Array: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: Literal[False] = ...,
+    **more: Unpack[Windowing],
+) -> Array: ...
 @overload
 def min_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: Literal[True], **more: Unpack[Windowing],
-) -> WithIndices: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: Literal[True],
+    **more: Unpack[Windowing],
+) -> WithIndices: ...
 @overload
 def min_pool(
-    inputs: Values, window_shape: Ints | None, strides: Ints | None = ..., padding: Padding = ...,
-    *, return_indices: bool, **more: Unpack[Windowing],
-) -> Array | WithIndices: ...  # fmt: skip
+    inputs: Values,
+    window_shape: Ints | None,
+    strides: Ints | None = ...,
+    padding: Padding = ...,
+    *,
+    return_indices: bool,
+    **more: Unpack[Windowing],
+) -> Array | WithIndices: ...
 def min_pool(
     inputs: Values,
     window_shape: Ints | None,
@@ -179,10 +217,18 @@ def min_pool(
     """
     x = checks.array("inputs", inputs)
     plan = cached_plan(
-        x.shape, "min", window_shape, strides, padding,
-        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
-        boundary=boundary, dtype=dtype,
-    )  # fmt: skip
+        x.shape,
+        "min",
+        window_shape,
+        strides,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        axes=axes,
+        implementation=implementation,
+        boundary=boundary,
+        dtype=dtype,
+    )
     return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
 
 
@@ -225,11 +271,20 @@ def avg_pool(
     x = checks.array("inputs", inputs)
     count_include_pad = arguments.counts_padding(count_include_pad, mask is not None)
     plan = cached_plan(
-        x.shape, "mean", window_shape, strides, padding,
-        count_include_pad=count_include_pad, divisor=divisor, dtype=dtype,
-        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+        x.shape,
+        "mean",
+        window_shape,
+        strides,
+        padding,
+        count_include_pad=count_include_pad,
+        divisor=divisor,
+        dtype=dtype,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        axes=axes,
+        implementation=implementation,
         boundary=boundary,
-    )  # fmt: skip
+    )
     return execute.pool(plan, x, mask, empty, lengths=lengths)
 
 
@@ -264,10 +319,18 @@ def sum_pool(
     """
     x = checks.array("inputs", inputs)
     plan = cached_plan(
-        x.shape, "sum", window_shape, strides, padding, dtype=dtype,
-        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+        x.shape,
+        "sum",
+        window_shape,
+        strides,
+        padding,
+        dtype=dtype,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        axes=axes,
+        implementation=implementation,
         boundary=boundary,
-    )  # fmt: skip
+    )
     return execute.pool(plan, x, mask, empty, lengths=lengths)
 
 
@@ -299,8 +362,16 @@ def lp_pool(
     """
     x = checks.array("inputs", inputs)
     plan = cached_plan(
-        x.shape, "lp", window_shape, strides, padding, p=p,
-        dilation=dilation, ceil_mode=ceil_mode, axes=axes, implementation=implementation,
+        x.shape,
+        "lp",
+        window_shape,
+        strides,
+        padding,
+        p=p,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        axes=axes,
+        implementation=implementation,
         boundary=boundary,
-    )  # fmt: skip
+    )
     return execute.pool(plan, x, mask, empty, lengths=lengths)

@@ -106,10 +106,15 @@ def _gathered(plan: Plan, array: Array, positions: Array) -> Array:
     is_carried = dtypes.is_inexact(array.dtype) and array.dtype.itemsize > 1
     dtype = array.dtype if is_carried else dtypes.accumulator(array.dtype)
     sums = Rows(
-        mode=Reduction.SUM, dtype=dtype, position=at, by_offsets=False,
-        rows=positions.shape[at], elements=positions.shape[at], groups=array.shape[at],
+        mode=Reduction.SUM,
+        dtype=dtype,
+        position=at,
+        by_offsets=False,
+        rows=positions.shape[at],
+        elements=positions.shape[at],
+        groups=array.shape[at],
         is_incidental=True,
-    )  # fmt: skip
+    )
     rows = jnp.broadcast_to(array, (*batch, *array.shape[at:])).astype(sums.dtype)
     return Runner(plan.implementation)(Step.SPREAD, sums, rows, ids)[0].astype(array.dtype)
 

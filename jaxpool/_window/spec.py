@@ -164,19 +164,34 @@ class PoolSpec:
 
     @overload
     def __call__(
-        self, inputs: Values, *, mask: Values | None = ..., weights: Values | None = ...,
-        lengths: IntArray | None = ..., return_indices: Literal[False] = ...,
-    ) -> Array: ...  # fmt: skip
+        self,
+        inputs: Values,
+        *,
+        mask: Values | None = ...,
+        weights: Values | None = ...,
+        lengths: IntArray | None = ...,
+        return_indices: Literal[False] = ...,
+    ) -> Array: ...
     @overload
     def __call__(
-        self, inputs: Values, *, mask: Values | None = ..., weights: Values | None = ...,
-        lengths: IntArray | None = ..., return_indices: Literal[True],
-    ) -> WithIndices: ...  # fmt: skip
+        self,
+        inputs: Values,
+        *,
+        mask: Values | None = ...,
+        weights: Values | None = ...,
+        lengths: IntArray | None = ...,
+        return_indices: Literal[True],
+    ) -> WithIndices: ...
     @overload
     def __call__(
-        self, inputs: Values, *, mask: Values | None = ..., weights: Values | None = ...,
-        lengths: IntArray | None = ..., return_indices: bool,
-    ) -> Array | WithIndices: ...  # fmt: skip
+        self,
+        inputs: Values,
+        *,
+        mask: Values | None = ...,
+        weights: Values | None = ...,
+        lengths: IntArray | None = ...,
+        return_indices: bool,
+    ) -> Array | WithIndices: ...
     def __call__(
         self,
         inputs: Values,

@@ -14,9 +14,23 @@ T = TypeVar("T")
 REQUIRED = object()
 # Keys that say what a layer is called or wired to, and not what it computes.
 _HARMLESS = (
-    "name", "id", "version", "comment", "note", "notes", "remarks", "description", "doc",
-    "doc_string", "input", "inputs", "output", "outputs", "parents", "children",
-)  # fmt: skip
+    "name",
+    "id",
+    "version",
+    "comment",
+    "note",
+    "notes",
+    "remarks",
+    "description",
+    "doc",
+    "doc_string",
+    "input",
+    "inputs",
+    "output",
+    "outputs",
+    "parents",
+    "children",
+)
 
 
 def _normal(key: str) -> str:

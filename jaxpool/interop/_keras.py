@@ -21,9 +21,18 @@ from jaxpool.interop._models import Unreadable, by_name, is_pooling, only_layer
 KerasPool = PoolSpec | Callable[..., Array]
 
 _UNUSED = (
-    "trainable", "dtype", "autocast", "activity_regularizer", "build_config", "inbound_nodes",
-    "shared_object_id", "batch_input_shape", "input_shape", "keras_version", "backend",
-)  # fmt: skip
+    "trainable",
+    "dtype",
+    "autocast",
+    "activity_regularizer",
+    "build_config",
+    "inbound_nodes",
+    "shared_object_id",
+    "batch_input_shape",
+    "input_shape",
+    "keras_version",
+    "backend",
+)
 
 
 def find_layers(model: object) -> dict[str, object]:
@@ -129,9 +138,12 @@ def from_keras(layer: object) -> KerasPool:
     else:
         window = fields.integers("pool_size", rank, 2 if mode == "max" else REQUIRED)
         pool = PoolSpec(
-            mode, window, fields.integers("strides", rank, window),
+            mode,
+            window,
+            fields.integers("strides", rank, window),
             fields.choice("padding", {"valid": "VALID", "same": "SAME"}, "valid"),
-            count_include_pad=None if mode == "max" else False, axes=None if last else axes,
-        )  # fmt: skip
+            count_include_pad=None if mode == "max" else False,
+            axes=None if last else axes,
+        )
     fields.finish("class_name", "module", "registered_name", *_UNUSED)
     return pool

@@ -15,9 +15,14 @@ _MODES = {"max": ("max", None), "average": ("mean", True), "average_no_pad": ("m
 _KEYS = ("pool_dims", "pool_strides", "pool_pads")
 # Where and in what precision the layer runs.
 _UNUSED = (
-    "datatype", "data_layout", "device_allocation", "parallel_strategy", "grid_tag", "hint_layer",
+    "datatype",
+    "data_layout",
+    "device_allocation",
+    "parallel_strategy",
+    "grid_tag",
+    "hint_layer",
     "freeze",
-)  # fmt: skip
+)
 
 
 def _parse(content: bytes | str) -> object:

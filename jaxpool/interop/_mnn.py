@@ -24,16 +24,29 @@ _FORMAT = "MNN's JSON, which `MNNConvert -f MNN --modelFile net.mnn --JsonFile n
 _MODES = {"MAXPOOL": "max", "AVEPOOL": "mean", "0": "max", "1": "mean"}
 _PADDINGS = {"CAFFE": None, "VALID": "VALID", "SAME": "SAME", "0": None, "1": "VALID", "2": "SAME"}
 _COUNTS = {
-    "DEFAULT": None, "INCLUDE_PADDING": True, "EXCLUDE_PADDING": False,
-    "0": None, "1": True, "2": False,
-}  # fmt: skip
+    "DEFAULT": None,
+    "INCLUDE_PADDING": True,
+    "EXCLUDE_PADDING": False,
+    "0": None,
+    "1": True,
+    "2": False,
+}
 _WINDOW_KEYS = {
     2: (
-        "kernelX", "kernelY", "strideX", "strideY", "padX", "padY", "pads", "padType", "ceilModel",
-        "countType", "dataType",
+        "kernelX",
+        "kernelY",
+        "strideX",
+        "strideY",
+        "padX",
+        "padY",
+        "pads",
+        "padType",
+        "ceilModel",
+        "countType",
+        "dataType",
     ),
     3: ("kernels", "strides", "pads", "padType"),
-}  # fmt: skip
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,10 +116,13 @@ def _pooling(
             fields.integer(f"kernel{axis}"),
             # The converter writes 0 where the source left the stride out.
             fields.integer(f"stride{axis}", 1, low=0) or 1,
-            low, total - low, named == "SAME", ceil,
+            low,
+            total - low,
+            named == "SAME",
+            ceil,
         )
         for axis, low, total in zip("YX", lows, totals, strict=True)
-    ]  # fmt: skip
+    ]
     fields.finish("dataType")
     # A pooling of [N, C, length] is written with a width of 1.
     is_flat = dataclasses.astuple(geometry[1])[:4] == (1, 1, 0, 0)

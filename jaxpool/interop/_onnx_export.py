@@ -28,10 +28,25 @@ _ADAPTIVE: dict[object, str] = {adaptive_avg_pool: "mean", adaptive_max_pool: "m
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 # The arguments of a spec that the export reads, and one that leaves the result as it is.
 _ARGUMENTS = (
-    "mode", "window_shape", "strides", "padding", "dilation", "ceil_mode", "count_include_pad",
-    "divisor", "axes", "p", "dtype", "empty", "implementation", "boundary", "footprint", "ddof",
-    "eps", "q",
-)  # fmt: skip
+    "mode",
+    "window_shape",
+    "strides",
+    "padding",
+    "dilation",
+    "ceil_mode",
+    "count_include_pad",
+    "divisor",
+    "axes",
+    "p",
+    "dtype",
+    "empty",
+    "implementation",
+    "boundary",
+    "footprint",
+    "ddof",
+    "eps",
+    "q",
+)
 
 
 def _dimensions(input_shape: Sequence[Dimension]) -> list[Dimension]:

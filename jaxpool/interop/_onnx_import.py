@@ -107,11 +107,17 @@ def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) ->
     full_kernel = counted and full_kernel_divisor
     dilation = fields.integers("dilations", len(window), 1)
     padded = functools.partial(
-        PoolSpec, _WINDOWS[op], window, strides,
-        dilation=dilation, ceil_mode=fields.flag("ceil_mode"),
-        count_include_pad=counted, divisor=math.prod(window) if full_kernel else None,
-        p=fields.number("p", 2) if op == "LpPool" else 2, axes=spatial_axes(len(window), None),
-    )  # fmt: skip
+        PoolSpec,
+        _WINDOWS[op],
+        window,
+        strides,
+        dilation=dilation,
+        ceil_mode=fields.flag("ceil_mode"),
+        count_include_pad=counted,
+        divisor=math.prod(window) if full_kernel else None,
+        p=fields.number("p", 2) if op == "LpPool" else 2,
+        axes=spatial_axes(len(window), None),
+    )
     column_major = op == "MaxPool" and fields.flag("storage_order")
     tilings = [((k - 1) * d + 1, s) for k, d, s in zip(window, dilation, strides, strict=True)]
     # The most is cropped from an axis whose size is a multiple of the stride.

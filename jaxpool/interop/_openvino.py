@@ -24,9 +24,12 @@ _FORMAT = "the XML of an OpenVINO IR"
 _ADAPTIVE = {"AdaptiveAvgPool": "mean", "AdaptiveMaxPool": "max"}
 _ROUNDINGS: dict[str, CeilMode] = {"floor": False, "ceil": "keep", "ceil_torch": True}
 _PADDINGS = {
-    "explicit": None, "notset": None, "valid": "VALID",
-    "same_upper": "SAME", "same_lower": "SAME_LOWER",
-}  # fmt: skip
+    "explicit": None,
+    "notset": None,
+    "valid": "VALID",
+    "same_upper": "SAME",
+    "same_lower": "SAME_LOWER",
+}
 # `axis` and `index_element_type` shape only MaxPool's second output.
 _UNUSED = ("axis", "index_element_type", "precision", "rt_info", "output_names", "group")
 
@@ -98,9 +101,14 @@ def _window(layer: object, axes: Ints | None, dtype: DTypeLike | None) -> PoolSp
     fields.finish(*_UNUSED)
 
     spec = functools.partial(
-        PoolSpec, mode, window, strides, named or pairs,
-        dilation=dilation, axes=spatial_axes(len(window), None),
-    )  # fmt: skip
+        PoolSpec,
+        mode,
+        window,
+        strides,
+        named or pairs,
+        dilation=dilation,
+        axes=spatial_axes(len(window), None),
+    )
     if kind is None and (ceil_mode or not has_rounding):
         ceil_mode = _recorded_rounding(layer, spec, ceil_mode)
     skips = any(s > (k - 1) * d + 1 for k, s, d in zip(window, strides, dilation, strict=True))

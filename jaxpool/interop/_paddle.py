@@ -20,10 +20,21 @@ Pooled = tuple[Array, list[Level], Array | None]
 _MODES = ("average", "sum", "sqrt", "max", "first", "last")
 # What Paddle and its passes write on every operator.
 _UNUSED = (
-    "is_test", "op_role", "op_role_var", "op_namescope", "op_callstack", "op_device",
-    "with_quant_attr", "skip_quant", "out_threshold", "use_mkldnn", "use_onednn", "use_cudnn",
-    "stop_gradient", "struct_name",
-)  # fmt: skip
+    "is_test",
+    "op_role",
+    "op_role_var",
+    "op_namescope",
+    "op_callstack",
+    "op_device",
+    "with_quant_attr",
+    "skip_quant",
+    "out_threshold",
+    "use_mkldnn",
+    "use_onednn",
+    "use_cudnn",
+    "stop_gradient",
+    "struct_name",
+)
 
 
 def from_paddle(attributes: Description) -> Callable[[ArrayLike, Sequence[Level]], Pooled]:

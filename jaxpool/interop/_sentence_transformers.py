@@ -56,11 +56,14 @@ def _pool_sentences(x: Array, mask: Array, skipped: Array, *, modes: tuple[str, 
     present = mask & (numbers > jnp.broadcast_to(skipped, mask.shape[:-1])[..., None])
     parts = [
         sequence_pool(
-            x, _MODES[mode][1], mask=present, empty=-jnp.inf if mode == "max" else 0,
+            x,
+            _MODES[mode][1],
+            mask=present,
+            empty=-jnp.inf if mode == "max" else 0,
             weights=numbers.astype(jnp.float32) if mode == "weightedmean" else None,
         )
         for mode in modes
-    ]  # fmt: skip
+    ]
     return jnp.concatenate(parts, -1)
 
 

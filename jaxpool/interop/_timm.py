@@ -15,8 +15,11 @@ from jaxpool._window import execute
 from jaxpool._window.spec import PoolSpec, resolve
 
 _BOUNDARIES: dict[str, Boundary | None] = {
-    "reflect": "reflect", "replicate": "edge", "circular": "wrap", "constant": None,
-}  # fmt: skip
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+    "constant": None,
+}
 
 
 def _max_same(module: Any, axes: Shape) -> PoolSpec:
@@ -50,9 +53,13 @@ def _blur(module: Any, axes: Shape) -> Callable[..., Array]:
     side = checks.integer("filt_size", module.filt_size, 1, MAX_SIDE)
     left, right, top, bottom = module.padding
     spec = PoolSpec(
-        "sum", (side, side), module.stride, [(top, bottom), (left, right)],
-        boundary=_BOUNDARIES[pad_mode], axes=axes,
-    )  # fmt: skip
+        "sum",
+        (side, side),
+        module.stride,
+        [(top, bottom), (left, right)],
+        boundary=_BOUNDARIES[pad_mode],
+        axes=axes,
+    )
     return functools.partial(_binomial, spec)
 
 

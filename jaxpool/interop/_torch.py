@@ -190,10 +190,14 @@ def from_torch(module: Any, *, axes: Ints | None = None, nonnegative: bool = Fal
     if kind == "FractionalMaxPool":
         stored = module._random_samples
         return functools.partial(
-            _fractional, stored=None if stored is None else stored.numpy(force=True).copy(),
-            window_shape=_per_axis(module.kernel_size), output_size=_per_axis(module.output_size),
-            ratios=module.output_ratio, axes=axes, return_indices=indices,
-        )  # fmt: skip
+            _fractional,
+            stored=None if stored is None else stored.numpy(force=True).copy(),
+            window_shape=_per_axis(module.kernel_size),
+            output_size=_per_axis(module.output_size),
+            ratios=module.output_ratio,
+            axes=axes,
+            return_indices=indices,
+        )
 
     ceil_mode = bool(getattr(module, "ceil_mode", False))
     no_stride = module.stride is None or (

@@ -25,10 +25,12 @@ CASES = {
     "sensitive": ([(2, 7, 9, 12)], [1], (2, 3), {"position_sensitive": True, "aligned": False}),
     "3-D max": ([(1, 3, 4, 5, 2)], [0.5], (1, 2, 2), {"mode": "max"} | ADAPTIVE),
     "1-D sensitive pyramid": (
-        [(2, 12, 6), (2, 6, 6)], [1, 0.5], (3,),
+        [(2, 12, 6), (2, 6, 6)],
+        [1, 0.5],
+        (3,),
         PYRAMID | {"position_sensitive": True, "mode": "max_sample", "sampling_ratio": 3},
     ),
-}  # fmt: skip
+}
 
 
 def random_boxes(shape, scale, count=10):

@@ -40,10 +40,15 @@ def in_runtime(node, x, *rest):
 @pytest.mark.parametrize("aligned", [True, False])
 def test_align_matches_onnxruntime(aligned, ratio, formulation, mode):
     node = make_node(
-        "RoiAlign", 3, mode=mode, output_height=3, output_width=4, sampling_ratio=ratio,
+        "RoiAlign",
+        3,
+        mode=mode,
+        output_height=3,
+        output_width=4,
+        sampling_ratio=ratio,
         spatial_scale=0.5,
         coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
-    )  # fmt: skip
+    )
     options = {"spatial_scale": 0.5, "sampling_ratio": ratio, "aligned": aligned, "mode": mode}
     options["implementation"] = formulation
     pool = jax.jit(lambda x, b, i: roi_align(x, b, (3, 4), batch_indices=i, **options))

@@ -29,9 +29,15 @@ def blockwise(x, spec, mask=None):
 
 def quantized(mask, **options):
     return jp.quantized_avg_pool(
-        np.full(4, 29, np.int8), *CAUSAL, axes=0, scale=10, zero_point=0, dtype="float32",
-        mask=mask, **options,
-    )  # fmt: skip
+        np.full(4, 29, np.int8),
+        *CAUSAL,
+        axes=0,
+        scale=10,
+        zero_point=0,
+        dtype="float32",
+        mask=mask,
+        **options,
+    )
 
 
 FLAX_MEANS = {

@@ -17,14 +17,28 @@ import jaxpool as jp
 
 # jax 0.12 names float8_e5m3fnu too, but XLA cannot make an array of it.
 NARROW = [
-    name for name in ml_dtypes.__all__
-    if name.startswith(("float4", "float8", "int4", "uint4")) and hasattr(jnp, name)
+    name
+    for name in ml_dtypes.__all__
+    if name.startswith(("float4", "float8", "int4", "uint4"))
+    and hasattr(jnp, name)
     and name != "float8_e5m3fnu"
-]  # fmt: skip
+]
 DTYPES = [
-    *NARROW, "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
-    "bfloat16", "float16", "float32", "float64",
-]  # fmt: skip
+    *NARROW,
+    "bool",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "bfloat16",
+    "float16",
+    "float32",
+    "float64",
+]
 assert_near = functools.partial(np.testing.assert_allclose, rtol=1e-5)
 
 
@@ -206,9 +220,16 @@ def test_a_narrower_dtype_saturates():
 def test_products_and_their_gradients(implementation):
     inf, nan = np.inf, np.nan
     x = np.float32(
-        [[2, 3, -4], [2, 0, 3], [0, 5, 0], [0, 0, 0], [81, 80, -79],
-         [1e30, 1e-30, -0.3], [1e30, 1e30, 0]]
-    )  # fmt: skip
+        [
+            [2, 3, -4],
+            [2, 0, 3],
+            [0, 5, 0],
+            [0, 0, 0],
+            [81, 80, -79],
+            [1e30, 1e-30, -0.3],
+            [1e30, 1e30, 0],
+        ]
+    )
     pool = functools.partial(jp.sequence_pool, mode="prod", axis=1, implementation=implementation)
     y, pull_back = jax.vjp(pool, x)
     assert_same(y[:5], [-24, 0, 0, 0, -511920])

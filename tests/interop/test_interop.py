@@ -173,9 +173,13 @@ def test_dlprimitives_vectors(name, count):
 )
 def test_lbann(pool_mode, mode, counted):
     layer = {
-        "pool_mode": pool_mode, "num_dims": 3, "has_vectors": True,
-        "pool_dims": [3, 2, 2], "pool_strides": [2, 1, 2], "pool_pads": [1, 0, 1],
-    }  # fmt: skip
+        "pool_mode": pool_mode,
+        "num_dims": 3,
+        "has_vectors": True,
+        "pool_dims": [3, 2, 2],
+        "pool_strides": [2, 1, 2],
+        "pool_pads": [1, 0, 1],
+    }
     x = random_values(np.random.default_rng(0), (2, 2, 6, 5, 4)) - 2
     options = {"axes": (2, 3, 4), "count_include_pad": counted}
     assert_close(

@@ -243,10 +243,14 @@ def test_one_node_reads_back(seed):
     window = rng.integers(2, 5, rank)
     pairs = rng.integers(0, window[:, None], (rank, 2))
     spec = PoolSpec(
-        pick(rng, ["max", "mean", "mean", "lp"]), window, rng.integers(1, 4, rank),
-        pick(rng, ["SAME", "SAME_LOWER", pairs, pairs]), ceil_mode=pick(rng, [False, True]),
-        count_include_pad=pick(rng, [False, True]), axes=range(-rank, 0),
-    )  # fmt: skip
+        pick(rng, ["max", "mean", "mean", "lp"]),
+        window,
+        rng.integers(1, 4, rank),
+        pick(rng, ["SAME", "SAME_LOWER", pairs, pairs]),
+        ceil_mode=pick(rng, [False, True]),
+        count_include_pad=pick(rng, [False, True]),
+        axes=range(-rank, 0),
+    )
     x = X[(slice(None),) * (2 + rank) + (0,) * (3 - rank)].copy()
     model = to_onnx(spec, x.shape, x.dtype)
     (node,) = model.graph.node

@@ -15,10 +15,17 @@ CORNER = np.array([[1, 1], [0, 1], [0, 0]], bool)
 # SciPy's names for NumPy's boundaries.
 BOUNDARIES = {"wrap": "wrap", "reflect": "mirror", "symmetric": "reflect", "edge": "nearest"}
 STATISTICS = {
-    "max": np.max, "min": np.min, "mean": np.mean, "sum": np.sum, "lp": np.linalg.norm,
-    "std": np.std, "var": np.var, "prod": np.prod, "median": np.median,
+    "max": np.max,
+    "min": np.min,
+    "mean": np.mean,
+    "sum": np.sum,
+    "lp": np.linalg.norm,
+    "std": np.std,
+    "var": np.var,
+    "prod": np.prod,
+    "median": np.median,
     "logsumexp": np.logaddexp.reduce,
-}  # fmt: skip
+}
 
 
 def exported(spec, x=X):

@@ -9,18 +9,31 @@ pytestmark = pytest.mark.usefixtures("native")
 
 UNIT = {"depth": 1, "height": 1, "width": 1}
 ATTRIBUTES = {
-    "step": "total", "mode": "mean", "batch": 1, "images": 1, "boxes": 1, "channels": 1,
+    "step": "total",
+    "mode": "mean",
+    "batch": 1,
+    "images": 1,
+    "boxes": 1,
+    "channels": 1,
     "position_sensitive": False,
-    "bins": UNIT | {"width": 2}, "slopes": dict.fromkeys(UNIT, 0), "level0": UNIT | {"width": 4},
-}  # fmt: skip
+    "bins": UNIT | {"width": 2},
+    "slopes": dict.fromkeys(UNIT, 0),
+    "level0": UNIT | {"width": 4},
+}
 SAMPLES = np.float32([[0, 1, 1, 0], [0, 1, 1, 0], [0, 1, 0.5, 0], [2, 1, 0.5, 0]])
 COUNTS, MAPS, WHOLE = np.int32([1, 1, 2, 2]), np.int32([0]), (4, "float32")
 
 
 def regions(
-    handler="regions", data=(X,), samples=SAMPLES, counts=COUNTS, maps=MAPS, levels=(),
-    results=(PAIR,), **changes,
-):  # fmt: skip
+    handler="regions",
+    data=(X,),
+    samples=SAMPLES,
+    counts=COUNTS,
+    maps=MAPS,
+    levels=(),
+    results=(PAIR,),
+    **changes,
+):
     return call(handler, (*data, samples, counts, maps, *levels), results, ATTRIBUTES | changes)
 
 

@@ -10,15 +10,33 @@ from jaxpool._kernels.native import library
 pytestmark = pytest.mark.usefixtures("native")
 
 WIDTH = {
-    "size": 4, "out": 2, "window": 2, "stride": 2, "dilation": 1, "low": 0, "stop": 4,
-    "count_begin": 0, "count_end": 4, "shift": 0, "field": 255, "adaptive": False,
-    "binomial": False, "boundary": "none",
-}  # fmt: skip
+    "size": 4,
+    "out": 2,
+    "window": 2,
+    "stride": 2,
+    "dilation": 1,
+    "low": 0,
+    "stop": 4,
+    "count_begin": 0,
+    "count_end": 4,
+    "shift": 0,
+    "field": 255,
+    "adaptive": False,
+    "binomial": False,
+    "boundary": "none",
+}
 UNIT = WIDTH | {"size": 1, "out": 1, "window": 1, "stride": 1, "stop": 1, "field": 0}
 WINDOWS = {
-    "step": "extreme", "mode": "max", "batch": 1, "channels": 1, "divisor": 0.0,
-    "depth": UNIT, "height": UNIT, "width": WIDTH, "footprint": "",
-}  # fmt: skip
+    "step": "extreme",
+    "mode": "max",
+    "batch": 1,
+    "channels": 1,
+    "divisor": 0.0,
+    "depth": UNIT,
+    "height": UNIT,
+    "width": WIDTH,
+    "footprint": "",
+}
 ROWS = {"step": "total", "mode": "last", "batch": 1, "rows": 4, "groups": 2, "features": 1}
 X, IDS = np.arange(4, dtype=np.float32), np.int32([0, 0, 1, 1])
 KEYS = 2 * IDS + 1

@@ -20,11 +20,18 @@ extended = functools.partial(pytest.param, marks=pytest.mark.extended)
 @pytest.mark.parametrize(
     ("heads", "width", "dtype"),
     [
-        (1, 1, "float32"), (1, 3, "float32"), (1, 70, "float32"), extended(1, 13, "float32"),
-        extended(3, 5, "float32"), extended(1, 131, "float32"), extended(1, 7, "float64"),
-        extended(2, 19, "float64"), extended(2, 37, "bfloat16"), extended(1, 9, "float16"),
+        (1, 1, "float32"),
+        (1, 3, "float32"),
+        (1, 70, "float32"),
+        extended(1, 13, "float32"),
+        extended(3, 5, "float32"),
+        extended(1, 131, "float32"),
+        extended(1, 7, "float64"),
+        extended(2, 19, "float64"),
+        extended(2, 37, "bfloat16"),
+        extended(1, 9, "float16"),
     ],
-)  # fmt: skip
+)
 def test_products_with_a_sparse_matrix(heads, width, dtype):
     """Small whole numbers, so that every sum is exact. Two examples, with padding at both ends."""
     rng = np.random.default_rng(width)

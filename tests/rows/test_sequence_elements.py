@@ -412,9 +412,14 @@ def test_pytorch_embedding_bag(torch, mode):
     arrays = [rng.standard_normal((50, 70), np.float32), weights][: 2 if mode == "sum" else 1]
     tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
     y = torch.nn.functional.embedding_bag(
-        torch.tensor(rows), tensors[0], torch.tensor(offsets), mode=mode, padding_idx=0,
-        per_sample_weights=tensors[1] if mode == "sum" else None, include_last_offset=True,
-    )  # fmt: skip
+        torch.tensor(rows),
+        tensors[0],
+        torch.tensor(offsets),
+        mode=mode,
+        padding_idx=0,
+        per_sample_weights=tensors[1] if mode == "sum" else None,
+        include_last_offset=True,
+    )
     cotangent = rng.standard_normal(y.shape, np.float32)
     y.backward(torch.tensor(cotangent))
 

@@ -56,11 +56,16 @@ def check(rng, form, mode, implementation, dtype="float32", weighted=False):
     found = evaluate(functools.partial(pool, **options), x, cotangent, mode in CHOOSING, guide)
     expected = [
         sequence_oracle.pool(
-            mode, x[b].reshape(rows, -1), ids[b], count, weights[b] if weighted else None, empty,
+            mode,
+            x[b].reshape(rows, -1),
+            ids[b],
+            count,
+            weights[b] if weighted else None,
+            empty,
             cotangent[b].reshape(count, -1),
         )
         for b in range(2)
-    ]  # fmt: skip
+    ]
     values, indices, gradient = map(np.stack, zip(*expected, strict=True))
     for result in found[:2]:
         assert result.dtype == x.dtype
@@ -75,9 +80,12 @@ def check(rng, form, mode, implementation, dtype="float32", weighted=False):
     ("form", "implementation"),
     [
         *((form, None) for form in ("ids", "lengths", "offsets", "mask")),
-        ("ids", "reference"), ("offsets", "xla"), ("lengths", "xla"), ("mask", "reference"),
+        ("ids", "reference"),
+        ("offsets", "xla"),
+        ("lengths", "xla"),
+        ("mask", "reference"),
     ],
-)  # fmt: skip
+)
 def test_every_kernel_in_every_form(form, implementation, mode):
     check(np.random.default_rng(list((form + mode).encode())), form, mode, implementation)
 

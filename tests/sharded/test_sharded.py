@@ -47,10 +47,16 @@ def test_random_windows(seed):
 @pytest.mark.parametrize(
     ("mode", "dtype"),
     [
-        ("max", "float32"), ("min", "bfloat16"), ("max", "bool"), ("min", "int8"),
-        ("mean", "float16"), ("sum", "bfloat16"), ("mean", "uint8"), ("lp", "float32"),
+        ("max", "float32"),
+        ("min", "bfloat16"),
+        ("max", "bool"),
+        ("min", "int8"),
+        ("mean", "float16"),
+        ("sum", "bfloat16"),
+        ("mean", "uint8"),
+        ("lp", "float32"),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("masked", [False, True])
 def test_global_windows(mode, dtype, masked):
     rng = np.random.default_rng([masked, len(dtype)])

@@ -80,16 +80,21 @@ def test_blocks_with_thin_borders(mode, sizes, stride, options):
         *(extended(mode, True) for mode in ("sum", "var", "logsumexp")),
         *(extended(mode, False) for mode in ("std", "median", "prod")),
     ],
-)  # fmt: skip
+)
 def test_statistics_on_a_globe(mode, weighted):
     x = random_values(np.random.default_rng(0), (1, 7, 13, 2))
     area = np.float32(np.cos(np.linspace(-1.5, 1.5, 7)))[:, None, None]
     check(
-        mode, x, {"mesh": make_mesh(2, 4), "partition": P(None, "a", "b")},
-        weights=area if weighted else None, window_shape=(3, 2), strides=(2, 1),
-        padding=[(1, 1), (1, 0)], boundary=(None, "wrap"),
+        mode,
+        x,
+        {"mesh": make_mesh(2, 4), "partition": P(None, "a", "b")},
+        weights=area if weighted else None,
+        window_shape=(3, 2),
+        strides=(2, 1),
+        padding=[(1, 1), (1, 0)],
+        boundary=(None, "wrap"),
         footprint=[[1, 1], [1, 0], [1, 1]] if mode in ("sum", "prod") else None,
-    )  # fmt: skip
+    )
 
 
 @pytest.mark.parametrize(("mode", "options"), [("median", {}), extended("var", {"ddof": 1})])

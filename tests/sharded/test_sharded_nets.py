@@ -62,9 +62,14 @@ def plain_unet_loss(weights, x, target):
 def test_a_unet_has_one_devices_gradients_and_never_gathers(kind):
     rng, mesh = np.random.default_rng(0), make_mesh(2, 2, 2, kind=kind)
     shapes = {
-        "top": (3, 3, 3, 1, 1), "middle": (3, 3, 3, 1, 2), "bottom": (3, 3, 3, 2, 2),
-        "middle up": (3, 3, 3, 4, 1), "top up": (3, 3, 3, 2, 1), "bias": (1,), "head": (1, 1),
-    }  # fmt: skip
+        "top": (3, 3, 3, 1, 1),
+        "middle": (3, 3, 3, 1, 2),
+        "bottom": (3, 3, 3, 2, 2),
+        "middle up": (3, 3, 3, 4, 1),
+        "top up": (3, 3, 3, 2, 1),
+        "bias": (1,),
+        "head": (1, 1),
+    }
     weights = {name: np.float32(rng.normal(0, 0.1, shape)) for name, shape in shapes.items()}
     volumes = np.float32(rng.normal(size=(2, 1, 31, 45, 50, 1)))
     split = [jp.distribute(volume, mesh, P(None, "a", "b", "c")) for volume in volumes]
@@ -112,8 +117,10 @@ def test_convolutions(seed):
     assert_agree(
         functools.partial(jp.sharded_conv, dilation=dilation, **shared),
         functools.partial(plain_conv, rhs_dilation=dilation, **shared),
-        random_split(rng, rank + 1, range(1, rank + 1)), x, kernel,
-    )  # fmt: skip
+        random_split(rng, rank + 1, range(1, rank + 1)),
+        x,
+        kernel,
+    )
 
 
 @pytest.mark.extended
@@ -163,8 +170,11 @@ def test_arithmetic_keeps_the_padding_from_values_and_gradients(kind):
     assert_agree(
         functools.partial(formula, jp.PaddedArray.map),
         functools.partial(formula, lambda x, function, row: function(x, row)),
-        {"mesh": make_mesh(2, 4, kind=kind), "partition": P("a", "b")}, x, row, scale,
-    )  # fmt: skip
+        {"mesh": make_mesh(2, 4, kind=kind), "partition": P("a", "b")},
+        x,
+        row,
+        scale,
+    )
 
 
 def test_comparisons_broadcasting_and_totals():

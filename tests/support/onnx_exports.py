@@ -68,20 +68,32 @@ def _sequences():
     yield "whole sequences", Case(jaxpool.sequence_pool, (IMAGES[:, 0],), IMAGES[:, 0].mean(1))
     last = _each_sequence(lambda x, _: x[-1])
     yield "last", Case(partial(_by_lengths, mode="last"), (SEQUENCES, LENGTHS), last)
-    yield "mask", Case(
-        lambda x, mask: jaxpool.sequence_pool(x, mask=mask), (SEQUENCES, REAL.astype(np.int32)),
-        _each_sequence(lambda x, _: x.mean(0)),
-    )  # fmt: skip
+    yield (
+        "mask",
+        Case(
+            lambda x, mask: jaxpool.sequence_pool(x, mask=mask),
+            (SEQUENCES, REAL.astype(np.int32)),
+            _each_sequence(lambda x, _: x.mean(0)),
+        ),
+    )
     by_scores = _each_sequence(lambda x, s: np.average(x, 0, np.exp(s)))
     for name, given in (("scores", SCORES), ("weights", np.exp(SCORES))):
-        yield name, Case(
-            lambda x, n, w, name=name: jaxpool.sequence_pool(x, lengths=n, **{name: w}),
-            (SEQUENCES, LENGTHS, given), by_scores,
-        )  # fmt: skip
-    yield "attention", Case(
-        lambda x, n: jaxpool.attention_pool(x, ROWS[0], lengths=n), (SEQUENCES, LENGTHS),
-        _each_sequence(lambda x, _: np.average(x, 0, np.exp(x @ ROWS[0] / 2))),
-    )  # fmt: skip
+        yield (
+            name,
+            Case(
+                lambda x, n, w, name=name: jaxpool.sequence_pool(x, lengths=n, **{name: w}),
+                (SEQUENCES, LENGTHS, given),
+                by_scores,
+            ),
+        )
+    yield (
+        "attention",
+        Case(
+            lambda x, n: jaxpool.attention_pool(x, ROWS[0], lengths=n),
+            (SEQUENCES, LENGTHS),
+            _each_sequence(lambda x, _: np.average(x, 0, np.exp(x @ ROWS[0] / 2))),
+        ),
+    )
     means = np.stack([ROWS[:2].mean(0), np.zeros(4), ROWS[2:].mean(0)])
     yield "ragged", Case(jaxpool.ragged_pool, (ROWS, np.int32([0, 2, 2, 9])), means, False)
 

@@ -68,9 +68,12 @@ def test_unpool_matches_pytorch(torch, implementation, rank):
     )
     expected.backward(x)
     unpool = functools.partial(
-        jp.max_unpool, indices=indices.numpy(), output_shape=x.shape[2:], axes=range(-rank, 0),
+        jp.max_unpool,
+        indices=indices.numpy(),
+        output_shape=x.shape[2:],
+        axes=range(-rank, 0),
         implementation=implementation,
-    )  # fmt: skip
+    )
     y, gradient = with_gradient(unpool, values.detach().numpy(), x.numpy())
     assert_same(y, expected.detach().numpy())
     assert_same(gradient, values.grad.numpy())
@@ -232,16 +235,27 @@ def test_quantized_matches_onnxruntime(implementation, dtype, include_pad):
     limits = np.iinfo(dtype)
     x = np.random.default_rng(0).integers(limits.min, limits.max + 1, (2, 3, 9, 8)).astype(dtype)
     node = make_node(
-        "QLinearAveragePool", 5, domain="com.microsoft", kernel_shape=(3, 2), strides=(2, 1),
-        pads=(1, 0, 1, 1), count_include_pad=int(include_pad),
-    )  # fmt: skip
+        "QLinearAveragePool",
+        5,
+        domain="com.microsoft",
+        kernel_shape=(3, 2),
+        strides=(2, 1),
+        pads=(1, 0, 1, 1),
+        count_include_pad=int(include_pad),
+    )
     # Unrelated scales keep means off exact halves, which onnxruntime's float sums could miss.
     given = [np.array(v, t) for v, t in ((0.0371, "f"), (17, dtype), (0.0193, "f"), (30, dtype))]
     names = ("scale", "zero_point", "out_scale", "out_zero_point")
     pool = functools.partial(
-        jp.quantized_avg_pool, x, (3, 2), (2, 1), ((1, 1), (0, 1)), axes=(2, 3),
-        count_include_pad=include_pad, implementation=implementation,
-    )  # fmt: skip
+        jp.quantized_avg_pool,
+        x,
+        (3, 2),
+        (2, 1),
+        ((1, 1), (0, 1)),
+        axes=(2, 3),
+        count_include_pad=include_pad,
+        implementation=implementation,
+    )
     y = jax.jit(pool)(**dict(zip(names, given, strict=True)))
     assert y.dtype == dtype
     assert_same(y, run_node(node, x, *given)[0])

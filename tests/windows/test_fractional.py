@@ -59,9 +59,13 @@ def test_ties_nan_indices_and_gradients(sizes, window, out):
     x[0] = -np.inf
     samples = rng.random((5, len(sizes)), np.float32)
     pool = functools.partial(
-        jp.fractional_max_pool, window_shape=window, output_shape=out, return_indices=True,
-        samples=samples[:, ::-1] if len(sizes) == 2 else samples, axes=range(-len(sizes), 0),
-    )  # fmt: skip
+        jp.fractional_max_pool,
+        window_shape=window,
+        output_shape=out,
+        return_indices=True,
+        samples=samples[:, ::-1] if len(sizes) == 2 else samples,
+        axes=range(-len(sizes), 0),
+    )
     found = with_indices_and_gradient(pool, x, np.float32(cotangent))
     jax.tree.map(assert_same, found, by_loops(x, window, out, samples, cotangent))
 

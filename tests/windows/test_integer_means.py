@@ -13,18 +13,27 @@ from jaxpool import avg_pool
 @pytest.mark.parametrize(
     ("source", "target"),
     [
-        ("int8", "int8"), ("uint8", "uint8"), ("int8", "uint8"), ("int16", "int8"),
-        ("int32", "int32"), ("uint32", "uint32"), ("int32", "int8"), ("uint32", "int32"),
-        ("int64", "int64"), ("int32", "int64"),
+        ("int8", "int8"),
+        ("uint8", "uint8"),
+        ("int8", "uint8"),
+        ("int16", "int8"),
+        ("int32", "int32"),
+        ("uint32", "uint32"),
+        ("int32", "int8"),
+        ("uint32", "int32"),
+        ("int64", "int64"),
+        ("int32", "int64"),
     ],
-)  # fmt: skip
+)
 def test_rounds_half_to_even_and_saturates(source, target, divisor):
     rng, own, limits = np.random.default_rng(0), np.iinfo(source), np.iinfo(target)
-    x = np.concatenate([
-        rng.integers(own.min, own.max, (40, 4), source, endpoint=True),
-        rng.integers(max(own.min, -9), 9, (40, 4), source),
-        np.array([[own.min] * 4, [own.max] * 4, [own.min, own.max] * 2], source),
-    ])  # fmt: skip
+    x = np.concatenate(
+        [
+            rng.integers(own.min, own.max, (40, 4), source, endpoint=True),
+            rng.integers(max(own.min, -9), 9, (40, 4), source),
+            np.array([[own.min] * 4, [own.max] * 4, [own.min, own.max] * 2], source),
+        ]
+    )
     exact = (round(Fraction(sum(row), divisor or 4)) for row in x.tolist())
     with enable_x64("64" in source + target):
         y = avg_pool(x, 4, axes=1, dtype=target, divisor=divisor)

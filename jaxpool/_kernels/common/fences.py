@@ -45,9 +45,10 @@ def on_a_cpu(function: Callable[[Operands], Result], operands: Operands) -> Resu
 
 
 def _by_platform(
-    function: Callable[[Operands], Result], elsewhere: Callable[[Operands], Result],
+    function: Callable[[Operands], Result],
+    elsewhere: Callable[[Operands], Result],
     operands: Operands,
-) -> Result:  # fmt: skip
+) -> Result:
     arrays, tree = jax.tree.flatten(operands)
     return lax.platform_dependent(
         jax.tree.unflatten(tree, sharding.vary_together(*arrays)),

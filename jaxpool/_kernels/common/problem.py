@@ -179,9 +179,13 @@ class Problem(abc.ABC):
         return False
 
     def vmapped(
-        self, step: Step, run: Run, size: int, operands: Sequence[Array],
+        self,
+        step: Step,
+        run: Run,
+        size: int,
+        operands: Sequence[Array],
         dims: Sequence[int | None],
-    ) -> list[Array] | None:  # fmt: skip
+    ) -> list[Array] | None:
         """The results for a batch, if there is a better way than to add an axis to each operand."""
         return None
 

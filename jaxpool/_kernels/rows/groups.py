@@ -40,13 +40,24 @@ class Grouping:
     is_sorted: bool = False
 
     def problem(
-        self, rows: int, mode: Reduction = Reduction.SUM, dtype: DTypeLike = np.int32,
-        position: int = -1, **more: Any,
-    ) -> Rows:  # fmt: skip
+        self,
+        rows: int,
+        mode: Reduction = Reduction.SUM,
+        dtype: DTypeLike = np.int32,
+        position: int = -1,
+        **more: Any,
+    ) -> Rows:
         return Rows(
-            mode=mode, dtype=np.dtype(dtype), rows=rows, elements=rows, groups=self.groups,
-            position=position, by_offsets=self.by_offsets, is_sorted=self.is_sorted, **more,
-        )  # fmt: skip
+            mode=mode,
+            dtype=np.dtype(dtype),
+            rows=rows,
+            elements=rows,
+            groups=self.groups,
+            position=position,
+            by_offsets=self.by_offsets,
+            is_sorted=self.is_sorted,
+            **more,
+        )
 
 
 def is_per_element(array: Array, rank: int) -> bool:
@@ -249,9 +260,13 @@ class RowGroups(Groups):
         return self.run(Step.SOFTMAX, problem, logits, self.grouping.array)
 
     def shortcuts(
-        self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings,
+        self,
+        names: Sequence[str],
+        x: Array,
+        weights: Array | None,
+        settings: Settings,
         indices: bool,
-    ) -> dict[str, Array]:  # fmt: skip
+    ) -> dict[str, Array]:
         """A summary pays for several statistics, a variance, or the extreme of gathered rows."""
         wanted = {name for name in names if name in STATISTICS}
         alone = {"var", "std"} if self.rows is None else {"var", "std", "max", "min"}

@@ -76,9 +76,15 @@ def linked(step: Step, problem: Rows, data: Array, grouping: Array, *rest: Array
     heads = _features(problem, guards) if problem.is_weighted else 1
     target = jax.ShapeDtypeStruct(shape, problem.result_dtype)
     result = jax.ffi.ffi_call(library.load().target("links"), target)(
-        data, grouping, _or_empty(rows), factor.astype(problem.result_dtype), guards,
-        step=str(step), weighted=np.bool_(problem.is_weighted), **_links(problem, data, heads),
-    )  # fmt: skip
+        data,
+        grouping,
+        _or_empty(rows),
+        factor.astype(problem.result_dtype),
+        guards,
+        step=str(step),
+        weighted=np.bool_(problem.is_weighted),
+        **_links(problem, data, heads),
+    )
     return result.astype(dtype)
 
 

@@ -86,10 +86,16 @@ class Rows(RowProblem):
     def plain(self, mode: Reduction = Reduction.SUM) -> "Rows":
         """The elements' groups, once their rows are gathered and weighted."""
         return Rows(
-            mode=mode, dtype=self.result_dtype, rows=self.elements, elements=self.elements,
-            groups=self.groups, position=self.position, by_offsets=self.by_offsets,
-            is_sorted=self.is_sorted, is_one_of_several=self.is_one_of_several,
-        )  # fmt: skip
+            mode=mode,
+            dtype=self.result_dtype,
+            rows=self.elements,
+            elements=self.elements,
+            groups=self.groups,
+            position=self.position,
+            by_offsets=self.by_offsets,
+            is_sorted=self.is_sorted,
+            is_one_of_several=self.is_one_of_several,
+        )
 
     def split(self, rest: Sequence[Operand]) -> tuple[Operand | None, Sequence[Operand]]:
         """The operands after the grouping: any rows, and the others."""
@@ -110,9 +116,13 @@ class Rows(RowProblem):
         return super().has_backward(step) and not self.is_weighted
 
     def vmapped(
-        self, step: Step, run: Run, size: int, operands: Sequence[Array],
+        self,
+        step: Step,
+        run: Run,
+        size: int,
+        operands: Sequence[Array],
         dims: Sequence[int | None],
-    ) -> list[Array] | None:  # fmt: skip
+    ) -> list[Array] | None:
         return shared_tables.joined(self, step, run, size, operands, dims)
 
     def tangent(

@@ -27,9 +27,13 @@ def _one_look_up(problem: "Rows", run: Run, size: int, table: Array, ids: Array)
 
 
 def joined(
-    problem: "Rows", step: Step, run: Run, size: int, operands: Sequence[Array],
+    problem: "Rows",
+    step: Step,
+    run: Run,
+    size: int,
+    operands: Sequence[Array],
     dims: Sequence[int | None],
-) -> list[Array] | None:  # fmt: skip
+) -> list[Array] | None:
     """The results for `size` examples, or None unless they share their table."""
     if (
         size == 0

@@ -37,9 +37,13 @@ class _GroupedParts:
 
 class SpanGroups(Groups):
     def __init__(
-        self, run: Run, x: Array, bounds: tuple[Array, Array], rows: Array | None,
+        self,
+        run: Run,
+        x: Array,
+        bounds: tuple[Array, Array],
+        rows: Array | None,
         mask: Array | None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.run, self.position = run, bounds[0].ndim - 1 - x.ndim
         self.is_plain = rows is None and mask is None
         size = x.shape[self.position] if rows is None else rows.shape[-1]
@@ -91,9 +95,12 @@ class SpanGroups(Groups):
 
     def _problem(self, reduction: Reduction, x: Array) -> stages.Spans:
         return stages.Spans(
-            mode=reduction, dtype=dtypes.carrier(x.dtype), rows=x.shape[self.position],
-            groups=self.bounds[0].shape[-1], position=self.position,
-        )  # fmt: skip
+            mode=reduction,
+            dtype=dtypes.carrier(x.dtype),
+            rows=x.shape[self.position],
+            groups=self.bounds[0].shape[-1],
+            position=self.position,
+        )
 
     def reduce_in_stages(self, reduction: Reduction, x: Array) -> Array:
         for stage in self.stages:

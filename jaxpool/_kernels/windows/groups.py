@@ -47,9 +47,13 @@ class WindowGroups(Groups):
     """The windows of a plan, over arrays of rank `ndim`."""
 
     def __init__(
-        self, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None,
+        self,
+        plan: Plan,
+        ndim: int,
+        mask: Array | None,
+        tile: Tile | None = None,
         run: Run | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.plan, self.mask, self.is_tile = plan, mask, tile is not None
         self.run = run or Runner(plan.implementation)
         # The windows over the whole array, by which winners are numbered.
@@ -188,9 +192,13 @@ class WindowGroups(Groups):
         )
 
     def shortcuts(
-        self, names: Sequence[str], x: Array, weights: Array | None, settings: Settings,
+        self,
+        names: Sequence[str],
+        x: Array,
+        weights: Array | None,
+        settings: Settings,
         indices: bool,
-    ) -> dict[str, Array]:  # fmt: skip
+    ) -> dict[str, Array]:
         if jnp.iscomplexobj(x):
             return {}
         x = x.astype(dtypes.working(x.dtype))

@@ -108,9 +108,16 @@ def boxes(
     def host(x: Any, cotangent: Any, boxes: Any) -> Expected:
         images, gradient = np.arange(len(x)).repeat(boxes.shape[1]), np.zeros(x.shape)
         values, parts = oracle.pool(
-            levels_of(x), boxes.reshape(-1, 4), images, (bins, bins), scales, mode=mode,
-            shares=cotangent.reshape(len(images), bins, bins, -1), **pyramid, **options,
-        )  # fmt: skip
+            levels_of(x),
+            boxes.reshape(-1, 4),
+            images,
+            (bins, bins),
+            scales,
+            mode=mode,
+            shares=cotangent.reshape(len(images), bins, bins, -1),
+            **pyramid,
+            **options,
+        )
         for part, gain in zip(parts, gains, strict=True):
             gradient[:, : part.shape[1], : part.shape[2]] += part * gain
         return values.reshape(cotangent.shape), None, gradient

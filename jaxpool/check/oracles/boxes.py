@@ -58,11 +58,20 @@ def level_of(box: Any, scales: Any, canonical_size: float, canonical_level: int)
 
 
 def pool(
-    levels: Sequence[Any], boxes: Any, images: Any, bins: tuple[int, ...], scales: Any, *,
-    mode: str = "mean", sampling_ratio: int = 2, aligned: bool = True,
-    position_sensitive: bool = False, canonical_size: float = 224, canonical_level: int = 4,
+    levels: Sequence[Any],
+    boxes: Any,
+    images: Any,
+    bins: tuple[int, ...],
+    scales: Any,
+    *,
+    mode: str = "mean",
+    sampling_ratio: int = 2,
+    aligned: bool = True,
+    position_sensitive: bool = False,
+    canonical_size: float = 224,
+    canonical_level: int = 4,
     shares: Any = None,
-) -> tuple[np.ndarray, list[np.ndarray]]:  # fmt: skip
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """The result, and the levels' gradients for the cotangent `shares`. `mode` may be "pool"."""
     levels, rank = [np.asarray(level, np.float64) for level in levels], len(bins)
     groups = math.prod(bins) if position_sensitive else 1

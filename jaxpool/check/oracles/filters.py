@@ -60,11 +60,25 @@ def _statistic(
 
 
 def pool(
-    mode: str, x: Any, cotangent: Any, window_shape: Sequence[int], strides: Any, padding: Any, *,
-    boundary: Any = None, dilation: Any = 1, ddof: int = 0, p: float = 2, ceil_mode: Any = False,
-    footprint: Any = None, mask: Any = True, weights: Any = None, count_include_pad: bool = True,
-    empty: Any = None, q: float = 0.5,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+    mode: str,
+    x: Any,
+    cotangent: Any,
+    window_shape: Sequence[int],
+    strides: Any,
+    padding: Any,
+    *,
+    boundary: Any = None,
+    dilation: Any = 1,
+    ddof: int = 0,
+    p: float = 2,
+    ceil_mode: Any = False,
+    footprint: Any = None,
+    mask: Any = True,
+    weights: Any = None,
+    count_include_pad: bool = True,
+    empty: Any = None,
+    q: float = 0.5,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values, indices and gradient of `[batch, *spatial, channels]`, in float64."""
     rank, spatial = len(window_shape), x.shape[1:-1]
     columns = (

@@ -27,9 +27,14 @@ def value_and_slopes(mode: str, x: Any, w: Any) -> tuple[Any, Any]:
 
 
 def pool(
-    mode: str, x: Any, ids: Any, count: int, weights: Any = None, empty: float = 0,
+    mode: str,
+    x: Any,
+    ids: Any,
+    count: int,
+    weights: Any = None,
+    empty: float = 0,
     cotangent: Any = None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values, indices and gradient for `x` `[rows, features]`."""
     x = np.asarray(x, np.float64)
     shape = (count, x.shape[1])

@@ -43,9 +43,10 @@ class ReferenceRows:
         """Each row's group's value; anything for padding."""
         ids = membership.ids(problem, grouping).clip(0, problem.groups - 1)
         return pooled.at[ids].get(
-            mode="promise_in_bounds", indices_are_sorted=problem.by_offsets,
+            mode="promise_in_bounds",
+            indices_are_sorted=problem.by_offsets,
             wrap_negative_indices=False,
-        )  # fmt: skip
+        )
 
     def total(self, problem: Rows, x: Array, grouping: Array) -> Array:
         if problem.mode in (Reduction.FIRST, Reduction.LAST):

@@ -80,18 +80,31 @@ def _as_read(weights: Array, problem: Windows, x: Array) -> Array:
 
 
 def _call_moments(
-    problem: WindowMoments, gradient: str, result: jax.ShapeDtypeStruct, source: Array,
-    x: Array, weights: Array | None, slopes: Array | None = None, power: int = 0,
-) -> Array:  # fmt: skip
+    problem: WindowMoments,
+    gradient: str,
+    result: jax.ShapeDtypeStruct,
+    source: Array,
+    x: Array,
+    weights: Array | None,
+    slopes: Array | None = None,
+    power: int = 0,
+) -> Array:
     none, kernels = jnp.zeros(0, x.dtype), library.load()
     each = none if weights is None else _as_read(weights, problem, x)
     backward = (none, none.astype(np.uint8)) if slopes is None else (x, slopes)
     return jax.ffi.ffi_call(kernels.target("moments"), result)(
-        source, each, *backward, digest=kernels.digest, moment=problem.name, gradient=gradient,
-        ddof=np.float64(problem.ddof), eps=np.float64(problem.eps), power=np.int64(power),
+        source,
+        each,
+        *backward,
+        digest=kernels.digest,
+        moment=problem.name,
+        gradient=gradient,
+        ddof=np.float64(problem.ddof),
+        eps=np.float64(problem.eps),
+        power=np.int64(power),
         by_weights=np.bool_(isinstance(problem, VarianceSlopes) and problem.by),
         **_attributes(problem, x.shape),
-    )  # fmt: skip
+    )
 
 
 def moments(

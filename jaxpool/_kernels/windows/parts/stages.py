@@ -59,9 +59,13 @@ def _padded(fold: Fold, state: State, axis: Axis) -> State:
 
 
 def _stage(
-    fold: Fold, axes: Sequence[Axis], state: State, is_first: bool, rests: Sequence[State] = (),
+    fold: Fold,
+    axes: Sequence[Axis],
+    state: State,
+    is_first: bool,
+    rests: Sequence[State] = (),
     is_fenced: bool = True,
-) -> State:  # fmt: skip
+) -> State:
     """The backward pass keeps the stage's operands and frames, and not their slices."""
 
     def joined(operands: tuple[State, Sequence[State]]) -> State:

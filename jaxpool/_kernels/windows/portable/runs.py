@@ -80,11 +80,13 @@ def _folded(problem: Windows, state: Any, join: Join, may_overlap: bool) -> Any:
         return state, int(np.dot(digits, problem.places))
 
     def of_runs(levels: Sequence[Any]) -> Any:
-        return join([
-            at(levels[level], (*run.outer, run.first + start))
-            for run in _runs(problem)
-            for level, start in _stretches(run.length, may_overlap)
-        ])  # fmt: skip
+        return join(
+            [
+                at(levels[level], (*run.outer, run.first + start))
+                for run in _runs(problem)
+                for level, start in _stretches(run.length, may_overlap)
+            ]
+        )
 
     for level in range(max(run.length for run in _runs(problem)).bit_length() - 1):
         levels.append(fences.on_any_platform(functools.partial(doubled, 1 << level), levels[-1]))

@@ -36,11 +36,17 @@ def _select_and_scatter(x: Array, cotangent: Array, axes: Pass, select: Select) 
         cotangent = axiswise.resize(cotangent, at, count)
     scalar = jax.ShapeDtypeStruct((), x.dtype)
     return select_and_scatter_p.bind(
-        x, cotangent, np.zeros((), x.dtype),
-        select_jaxpr=jax.make_jaxpr(select)(scalar, scalar).jaxpr, select_consts=(),
-        scatter_jaxpr=jax.make_jaxpr(lax.add)(scalar, scalar).jaxpr, scatter_consts=(),
-        window_dimensions=tuple(window), window_strides=tuple(strides), padding=tuple(padding),
-    )  # fmt: skip
+        x,
+        cotangent,
+        np.zeros((), x.dtype),
+        select_jaxpr=jax.make_jaxpr(select)(scalar, scalar).jaxpr,
+        select_consts=(),
+        scatter_jaxpr=jax.make_jaxpr(lax.add)(scalar, scalar).jaxpr,
+        scatter_consts=(),
+        window_dimensions=tuple(window),
+        window_strides=tuple(strides),
+        padding=tuple(padding),
+    )
 
 
 def _try_select_and_scatter() -> None:

@@ -83,9 +83,14 @@ class WindowMoments(WindowSummary):
         return functools.reduce(jnp.add, terms)
 
     def _change_of_mean(
-        self, run: Run, mean: Array, x: Array, weights: Array, of_x: Array | None,
+        self,
+        run: Run,
+        mean: Array,
+        x: Array,
+        weights: Array,
+        of_x: Array | None,
         of_weights: Array | None,
-    ) -> Array:  # fmt: skip
+    ) -> Array:
         weights = scaling.flushed(weights)
         counted = jnp.zeros_like(x) if of_x is None else jnp.where(weights == 0, 0, of_x)
 
