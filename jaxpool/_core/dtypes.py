@@ -44,7 +44,7 @@ def requested(dtype: DTypeLike | None) -> np.dtype | None:
     return canonical(wanted)
 
 
-def carrier(dtype: DTypeLike) -> np.dtype:
+def for_kernels(dtype: DTypeLike) -> np.dtype:
     """What kernels get in place of `dtype`: it holds every value, and all operations take it."""
     dtype = jnp.dtype(dtype)
     if dtype.itemsize > 1 or dtype == np.uint8:

@@ -68,7 +68,7 @@ class Axis:
 
     @property
     def period(self) -> int:
-        """The distance at which windows repeat. A lone window is one period."""
+        """The distance at which windows repeat. A single window is one period."""
         return self.extent if self.out == 1 else self.stride
 
     @property
@@ -207,7 +207,7 @@ def source(boundary: Boundary | None, positions: Positions, size: Positions | in
 
 
 @dataclasses.dataclass(frozen=True)
-class Tiling:
+class Sliding:
     """How windows are laid on an axis of any size. A size may be an array of lengths."""
 
     window: int
@@ -253,24 +253,24 @@ class Tiling:
 def window_axis(
     position: int,
     size: int,
-    tiling: Tiling,
+    sliding: Sliding,
     include_pad: bool = False,
     boundary: Boundary | None = None,
 ) -> Axis:
-    (low, high), out = tiling.padding_for(size), tiling.count(size)
-    if tiling.fixed_padding and surely_less(size + min(low, 0) + min(high, 0), smaller(size, 1)):
+    (low, high), out = sliding.padding_for(size), sliding.count(size)
+    if sliding.fixed_padding and surely_less(size + min(low, 0) + min(high, 0), smaller(size, 1)):
         raise ValueError(
             f"`padding` {(low, high)} crops all {size} elements of axis {position}. Crop less."
         )
     # A causal window ends at each element, so an axis with no element has no window.
-    if tiling.fixed_padding and tiling.padding != "CAUSAL" and surely_less(out, 1):
-        dilated = f" (dilated to {tiling.extent})" if tiling.dilation > 1 else ""
+    if sliding.fixed_padding and sliding.padding != "CAUSAL" and surely_less(out, 1):
+        dilated = f" (dilated to {sliding.extent})" if sliding.dilation > 1 else ""
         raise ValueError(
-            f"`window_shape` {tiling.window}{dilated} is larger than axis {position} of `inputs`, "
+            f"`window_shape` {sliding.window}{dilated} is larger than axis {position} of `inputs`, "
             f"which has {size} elements and `padding` {(low, high)}. "
             "Use a smaller window or more padding, or check `axes`."
         )
-    steps = tiling.window, tiling.stride, tiling.dilation
+    steps = sliding.window, sliding.stride, sliding.dilation
     axis = Axis(position, size, larger(out, 0), *steps, low, high, include_pad)
     if not boundary or out == 0 or (surely_at_most(low, 0) and surely_at_most(high, 0)):
         return axis

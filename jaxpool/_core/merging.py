@@ -64,19 +64,19 @@ class Totals(NamedTuple):
 class Partial(NamedTuple):
     """Part of a group. Its sums and its mass are 0 where there is no element.
 
-    Its sums and its mass are in multiples of `heft * exp(level)`. Those two are constants that keep
+    Its sums and its mass are in multiples of `weight_unit * exp(level)`. Those two are constants that keep
     weights and scores of any scale in range, and are None where there are none.
     """
 
     frame: Frame
     sums: Sums
     mass: Array
-    heft: Any = None
+    weight_unit: Any = None
     level: Any = None
 
     @property
     def is_present(self) -> Array:
-        return (self.mass if self.heft is None else self.heft) != 0
+        return (self.mass if self.weight_unit is None else self.weight_unit) != 0
 
 
 class Parts(Protocol):
@@ -126,15 +126,15 @@ def elements(
     """Each element as a part of its own. In place of sums, it holds its value."""
     fixed, mass = lax.stop_gradient(x), jnp.ones((1,) * x.ndim, jnp.finfo(x.dtype).dtype)
     fields = {name: jnp.abs(fixed) if name == "size" else fixed for name in merge.needs}
-    heft = level = None
+    weight_unit = level = None
     if weights is not None:
-        heft = jnp.where(weights == 0, 0, scaling.binade(weights))
+        weight_unit = jnp.where(weights == 0, 0, scaling.binade(weights))
         mass = weights * scaling.inverse_binade(weights)
     if scores is not None:
         level = lax.stop_gradient(jnp.where(scores == -jnp.inf, 0, scores))
-        heft = jnp.where(scores == -jnp.inf, 0, mass if heft is None else heft)
+        weight_unit = jnp.where(scores == -jnp.inf, 0, mass if weight_unit is None else weight_unit)
         mass = mass * jnp.exp(scores - level)
-    return Partial(Frame(**fields), (x,), mass, heft, level)
+    return Partial(Frame(**fields), (x,), mass, weight_unit, level)
 
 
 def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
@@ -144,14 +144,20 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
     def largest(field: Callable[[Partial], Any]) -> Array:
         return parts.max(lambda part: jnp.where(part.is_present, field(part), -jnp.inf))
 
-    heft = None if example.heft is None else jnp.maximum(largest(lambda part: part.heft), 0)
+    weight_unit = (
+        None
+        if example.weight_unit is None
+        else jnp.maximum(largest(lambda part: part.weight_unit), 0)
+    )
     level = None if example.level is None else jnp.nan_to_num(largest(lambda part: part.level))
 
     def counted(part: Partial, value: Array) -> Array:
-        """A part's `value`, in multiples of its group's heft and level."""
-        if heft is None or part.heft is None:
+        """A part's `value`, in multiples of its group's weight_unit and level."""
+        if weight_unit is None or part.weight_unit is None:
             return value
-        factor = scaling.nonzero(part.heft) * parts.expand(scaling.inverse_binade(heft))
+        factor = scaling.nonzero(part.weight_unit) * parts.expand(
+            scaling.inverse_binade(weight_unit)
+        )
         if level is not None and part.level is not None:
             factor *= jnp.exp(part.level - parts.expand(level))
         # Only an absent part can reach the limit, and it must add 0.
@@ -159,9 +165,9 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
 
     def bound(field: Callable[[Partial], Any]) -> Array:
         """Elements that all weigh 0 still need a frame, for the derivatives by their weights."""
-        if heft is None:
+        if weight_unit is None:
             return largest(field)
-        return jnp.where(heft == 0, parts.max(field), largest(field))
+        return jnp.where(weight_unit == 0, parts.max(field), largest(field))
 
     mass = parts.sum(lambda part: counted(part, part.mass))
     fields = {}
@@ -190,10 +196,12 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
     def total_of(number: int) -> Array:
         return parts.sum(lambda part: sums_of(part)[number])
 
-    return Partial(frame, tuple(map(total_of, range(len(sums_of(example))))), mass, heft, level)
+    return Partial(
+        frame, tuple(map(total_of, range(len(sums_of(example))))), mass, weight_unit, level
+    )
 
 
 def totals(whole: Partial) -> Totals:
     """Of whole groups. With scores, the unit still lacks the softmax's own factor."""
-    unit = 1.0 if whole.heft is None else scaling.nonzero(whole.heft)
+    unit = 1.0 if whole.weight_unit is None else scaling.nonzero(whole.weight_unit)
     return Totals(whole.frame, whole.sums, whole.mass, unit)

@@ -44,7 +44,7 @@ def _pool_boxes(
     checks.growth("output_shape", x.shape, shape)
     if 0 in x.shape or 0 in shape:
         return jnp.zeros(shape, dtype)
-    levels = [level.astype(dtypes.carrier(dtype)) for level in levels]
+    levels = [level.astype(dtypes.for_kernels(dtype)) for level in levels]
     if boxes.ndim == 3:  # each image is a batch of its own
         levels = [level[:, None] for level in levels]
     is_stray = None if images is None else images >= x.shape[0]

@@ -61,7 +61,7 @@ def _pool(
             lines = resized(x.shape, dict.fromkeys(dense.positions, 1) | {at: out})
             starts[at] = jnp.broadcast_to(_starts(axes[at], out, sample), lines)
         carried, *in_order = sharding.vary_together(
-            x.astype(dtypes.carrier(x.dtype)), *(starts[at] for at in dense.positions)
+            x.astype(dtypes.for_kernels(x.dtype)), *(starts[at] for at in dense.positions)
         )
         values = fractional_windows.values(dense, carried, in_order).astype(x.dtype)
         return (values, fractional_windows.indices(dense, carried, in_order)) if indices else values

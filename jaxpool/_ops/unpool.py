@@ -35,7 +35,10 @@ def unpool(
     rows, slots = (math.prod(of[at] for at in pooled) for of in (x.shape, shape))
     checks.indexable("One plane of `values`", rows)
     problem = Placement(
-        dtype=dtypes.carrier(x.dtype), rows=rows, groups=slots, position=together.stop - x.ndim - 1
+        dtype=dtypes.for_kernels(x.dtype),
+        rows=rows,
+        groups=slots,
+        position=together.stop - x.ndim - 1,
     )
 
     def unpool(*arrays: Array) -> Array:

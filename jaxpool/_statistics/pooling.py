@@ -101,7 +101,9 @@ class Pooler:
     def _is_identity(self, mode: Mode, dtype: np.dtype, empty: Scalar | None) -> bool:
         """Whether `empty` is what a max or a min starts from, so that nothing need be counted."""
         losers = {Reduction.MAX: Constant(-math.inf), Reduction.MIN: Constant(math.inf)}
-        is_plain = dtype == self.x.dtype == dtypes.carrier(dtype) and self.settings.min_count == 1
+        is_plain = (
+            dtype == self.x.dtype == dtypes.for_kernels(dtype) and self.settings.min_count == 1
+        )
         loser = losers.get(cast(Reduction, mode.method))
         return is_plain and isinstance(empty, Constant) and empty == loser
 

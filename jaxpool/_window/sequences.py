@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxpool._core import axiswise, checks, dtypes, geometry
 from jaxpool._core.compiling import Scalar
-from jaxpool._core.geometry import Axis, Tiling
+from jaxpool._core.geometry import Axis, Sliding
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import ceil_div
 from jaxpool._core.types import Boundary, Shape, WithIndices
@@ -45,11 +45,11 @@ def checked_lengths(value: object, plan: Plan, shape: Shape) -> Array:
     return axiswise.with_trailing_axes(lengths, len(shape))
 
 
-def output_lengths(tiling: Tiling, lengths: Array, boundary: Boundary | None) -> Array:
+def output_lengths(sliding: Sliding, lengths: Array, boundary: Boundary | None) -> Array:
     """0 where the sequence alone would be refused as too short."""
-    cropped = sum(min(side, 0) for side in tiling.fixed_padding or ())
+    cropped = sum(min(side, 0) for side in sliding.fixed_padding or ())
     fits = lengths + cropped >= (1 if boundary else lengths.clip(max=1))
-    return jnp.where(fits, tiling.count(lengths).clip(0), 0)
+    return jnp.where(fits, sliding.count(lengths).clip(0), 0)
 
 
 class _Layout(NamedTuple):
@@ -61,8 +61,8 @@ class _Layout(NamedTuple):
     outputs: Array  # how many results each sequence has
 
 
-def _windows(axis: Axis, tiling: Tiling, boundary: Boundary | None, lengths: Array) -> _Layout:
-    (low, high), outputs = tiling.padding_for(lengths), output_lengths(tiling, lengths, boundary)
+def _windows(axis: Axis, sliding: Sliding, boundary: Boundary | None, lengths: Array) -> _Layout:
+    (low, high), outputs = sliding.padding_for(lengths), output_lengths(sliding, lengths, boundary)
     size = (axis.out - 1) * axis.stride + axis.extent
     places = axiswise.positions(size, axis.position, lengths.ndim)
     positions = places - low
@@ -72,7 +72,7 @@ def _windows(axis: Axis, tiling: Tiling, boundary: Boundary | None, lengths: Arr
     return _Layout(
         Axis(axis.position, size, axis.out, axis.window, axis.stride, axis.dilation),
         lambda places: geometry.source(boundary, places - low, lengths.clip(1)),
-        bool(boundary) or not (tiling.fixed_padding or axis.stride == 1),
+        bool(boundary) or not (sliding.fixed_padding or axis.stride == 1),
         is_element,
         padded if axis.include_pad else is_element,
         outputs,
@@ -103,8 +103,8 @@ def _gathered(plan: Plan, array: Array, positions: Array) -> Array:
     (at,) = plan.positions
     batch = jnp.broadcast_shapes(array.shape[:at], positions.shape[:at])
     ids = jnp.broadcast_to(lax.squeeze(positions, range(at + 1, 0)), (*batch, positions.shape[at]))
-    is_carried = dtypes.is_inexact(array.dtype) and array.dtype.itemsize > 1
-    dtype = array.dtype if is_carried else dtypes.accumulator(array.dtype)
+    suits_kernels = dtypes.is_inexact(array.dtype) and array.dtype.itemsize > 1
+    dtype = array.dtype if suits_kernels else dtypes.accumulator(array.dtype)
     sums = Rows(
         mode=Reduction.SUM,
         dtype=dtype,
@@ -131,7 +131,9 @@ def pool(
     (axis,), lengths = plan.axes, lengths.clip(0, plan.axes[0].size)
     at = axis.position
     layout = (
-        _windows(axis, plan.tiling, plan.boundary, lengths) if plan.tiling else _bins(axis, lengths)
+        _windows(axis, plan.sliding, plan.boundary, lengths)
+        if plan.sliding
+        else _bins(axis, lengths)
     )
 
     def laid_out(array: Array) -> Array:

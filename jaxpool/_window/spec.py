@@ -219,7 +219,7 @@ class PoolSpec:
         if self.window_shape is None:
             return sizes.clip(0, 1)
         sequences.require_one_axis(len(self.window_shape))
-        return sequences.output_lengths(_tiling(self, 0), sizes.clip(0), _boundary(self, 0))
+        return sequences.output_lengths(_sliding(self, 0), sizes.clip(0), _boundary(self, 0))
 
     def output_shape(self, input_shape: Sequence[int]) -> tuple[int, ...]:
         """The result's shape for inputs of `input_shape`. Needs no data and no device."""
@@ -328,11 +328,11 @@ def require_spec(spec: object) -> PoolSpec:
     return spec
 
 
-def _tiling(spec: PoolSpec, index: int) -> geometry.Tiling:
+def _sliding(spec: PoolSpec, index: int) -> geometry.Sliding:
     sizes = spec.window_shape, spec.strides, spec.dilation
     window, stride, dilation = (cast(Shape, each)[index] for each in sizes)
     padding = spec.padding if isinstance(spec.padding, str) else spec.padding[index]
-    return geometry.Tiling(window, stride, dilation, padding, spec.ceil_mode)
+    return geometry.Sliding(window, stride, dilation, padding, spec.ceil_mode)
 
 
 def _boundary(spec: PoolSpec, index: int) -> Boundary | None:
@@ -351,8 +351,8 @@ def resolve(spec: PoolSpec, shape: Shape, has_mask: bool = False) -> Plan:
             return geometry.whole_axis(at, shape[at])
         counted = arguments.counts_padding(spec.count_include_pad, has_mask)
         counts = counted if isinstance(counted, bool) else counted[index]
-        tiling, boundary = _tiling(spec, index), _boundary(spec, index)
-        return geometry.window_axis(at, shape[at], tiling, counts, boundary)
+        sliding, boundary = _sliding(spec, index), _boundary(spec, index)
+        return geometry.window_axis(at, shape[at], sliding, counts, boundary)
 
     axes = sorted(map(axis, range(len(positions)), positions), key=lambda axis: axis.position)
     checks.growth("padding", shape, geometry.pooled_shape(shape, axes))
@@ -363,5 +363,5 @@ def resolve(spec: PoolSpec, shape: Shape, has_mask: bool = False) -> Plan:
         in_order = np.transpose(np.asarray(spec.footprint), np.argsort(positions))
         plan = dataclasses.replace(plan, footprint=tuple(np.flatnonzero(in_order).tolist()))
     if rank == 1:
-        plan = dataclasses.replace(plan, tiling=_tiling(spec, 0), boundary=_boundary(spec, 0))
+        plan = dataclasses.replace(plan, sliding=_sliding(spec, 0), boundary=_boundary(spec, 0))
     return plan

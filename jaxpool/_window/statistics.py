@@ -32,7 +32,7 @@ def pool_groups(
     if 0 in x.shape:
         return pooling.pool_nothing(pooled_shape(x.shape, groups.axes), dtype, fill, indices)
     # In an empty window, kernels leave the default for their own dtype, which needs no filling.
-    if plan.settings.min_count > 1 or (mode.selects and dtypes.carrier(x.dtype) != dtype):
+    if plan.settings.min_count > 1 or (mode.selects and dtypes.for_kernels(x.dtype) != dtype):
         empty = fill
     x = x.astype(plan.operand_dtype(x.dtype, weights is not None))
     if weights is not None:

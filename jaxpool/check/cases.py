@@ -12,7 +12,7 @@ from jaxpool.check.jobs.groups import one_for, padded, ragged, segments, spans
 from jaxpool.check.jobs.windows import causal_mean, windows
 
 _MASK, _WEIGHTS, _ROWS = ("mask",), ("weights",), ("rows",)
-_TILES = windows("mean", (2, 2), 2)
+_HALVING = windows("mean", (2, 2), 2)
 _STEM, _SMOOTH = windows("max", (3, 3), 2, 1), windows("mean", (3, 3), 1, 1)
 
 
@@ -141,7 +141,7 @@ def layers() -> list[Case]:
         Case("VGG: max k2 s2", windows("max", (2, 2), 2), (16, 56, 56, 128)),
         Case("Inception v3: mean k3 s1", _SMOOTH, (8, 35, 35, 288)),
         Case("YOLO SPPF: max k5 s1", windows("max", (5, 5), 1, 2), (8, 20, 20, 512)),
-        Case("DenseNet: mean k2 s2", _TILES, (16, 56, 56, 128)),
+        Case("DenseNet: mean k2 s2", _HALVING, (16, 56, 56, 128)),
         Case("Inception: max k3 s1", windows("max", (3, 3), 1, 1), (16, 28, 28, 256)),
         Case("YOLO SPP: max k13 s1", windows("max", (13, 13), 1, 6), (4, 20, 20, 512)),
         Case("3-D U-Net: max k2 s2", windows("max", (2, 2, 2), 2), (2, 32, 48, 48, 32)),
@@ -192,7 +192,7 @@ def models() -> list[Case]:
         Case("Hub nodes in bfloat16: segment max", hubs("max"), edges, "bfloat16"),
         Case("Hub nodes in bfloat16: segment min", hubs("min"), edges, "bfloat16"),
         Case("Hub nodes: segment min", hubs("min"), edges),
-        Case("DenseNet after relu: mean k2 s2", behind_relu(_TILES), (16, 56, 56, 128)),
+        Case("DenseNet after relu: mean k2 s2", behind_relu(_HALVING), (16, 56, 56, 128)),
         Case("CBAM after relu: max of channels", behind_relu(whole("max", (3,))), (8, 56, 56, 256)),
         Case("Style transfer: global std", whole("std"), head),
         Case("Weak labels: global logsumexp", whole("logsumexp"), head),

@@ -71,7 +71,7 @@ def lookup(description: object, key: str) -> object:
 
 
 def repeated(value: object) -> list[object]:
-    """The entries of a list. A lone entry may stand for it."""
+    """The entries of a list. A single entry may stand for it."""
     if isinstance(value, Iterable) and not isinstance(value, (str, Mapping)):
         return list(value)
     return [] if value is None else [value]
@@ -132,7 +132,7 @@ class Fields:
     def integers(
         self, key: str, count: int | None = None, default: object = REQUIRED, low: int = 1
     ) -> tuple[int, ...]:
-        """A list; with `count`, of that length, to which a lone number is repeated."""
+        """A list; with `count`, of that length, to which a single number is repeated."""
         value = self._take(key, default)
         if isinstance(value, str):
             entries = repeated(re.split(r"\s*,\s*|\s+", value.strip("[]() ").rstrip(",")))

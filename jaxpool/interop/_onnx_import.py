@@ -129,7 +129,7 @@ def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) ->
     def pool(x: ArrayLike) -> Array | tuple[Array, Array]:
         x = _with_rank(x, len(window))
         axes = zip(x.shape[2:], tilings, strict=True)
-        spec = fixed or padded([_same_pads(str(named), size, *tiling) for size, tiling in axes])
+        spec = fixed or padded([_same_pads(str(named), size, *sliding) for size, sliding in axes])
         return _with_indices(spec, column_major, x) if outputs > 1 else spec(x)
 
     return Node(pool, fixed)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxpool._core import checks, dtypes
-from jaxpool._core.geometry import Axis, Tiling, adaptive_axis, window_axis
+from jaxpool._core.geometry import Axis, Sliding, adaptive_axis, window_axis
 from jaxpool._statistics import table
 from jaxpool._statistics.mode import Over
 from jaxpool._window.spec import PoolSpec
@@ -31,7 +31,7 @@ def _fits_a_node(axis: Axis, ceil_mode: bool) -> bool:
     if not 0 <= min(pads) <= max(pads) < axis.window or axis.extent > axis.size + sum(pads):
         return False
     node = window_axis(
-        0, axis.size, Tiling(axis.window, axis.stride, axis.dilation, pads, ceil_mode)
+        0, axis.size, Sliding(axis.window, axis.stride, axis.dilation, pads, ceil_mode)
     )
     return node.out == axis.out and not axis.may_be_empty
 

@@ -124,7 +124,7 @@ def _fractional(
         pairs = zip(checks.positions(axes, None, x.shape), ratios or (), strict=True)
         output_size = [int(x.shape[at] * ratio) for at, ratio in pairs]
     if key is None and samples is None and stored is not None:
-        # PyTorch uses as many as the batch needs, and gives a lone image the first.
+        # PyTorch uses as many as the batch needs, and gives a single image the first.
         samples = stored[0] if x.ndim == len(axes) + 1 else stored[: len(x)]
     return fractional_max_pool(
         x, output_shape=output_size, key=key, samples=samples, axes=axes, **options

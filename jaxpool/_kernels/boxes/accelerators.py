@@ -101,7 +101,7 @@ def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
 
 
 def _map_of_each_box(problem: Regions, pixels: Array, maps: Array) -> Array:
-    """XLA fuses the gather into the reduction that reads it. A lone map is shared."""
+    """XLA fuses the gather into the reduction that reads it. A single map is shared."""
     images = pixels.reshape(problem.images, *problem.levels[0], pixels.shape[-1])
     return images if problem.images == 1 else jnp.take(images, maps.clip(0), 0, mode="clip")
 

@@ -5,7 +5,15 @@ from jaxpool._kernels.boxes import native as cpp
 from jaxpool._kernels.boxes.accelerators import RegionsAtOnce, RegionsByMasks
 from jaxpool._kernels.boxes.reference import RegionsInChunks
 from jaxpool._kernels.common import choice
-from jaxpool._kernels.common.choice import Table, always, cannot, leaves, native, reference, xla
+from jaxpool._kernels.common.choice import (
+    Table,
+    always,
+    cannot,
+    left_to_xla,
+    native,
+    reference,
+    xla,
+)
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.native.calls import FLOATS, Native
 
@@ -22,7 +30,7 @@ BOXES: Table = (
     choice.takes_only(*FLOATS),
     choice.NEEDS_THE_LIBRARY,
     choice.NEEDS_ONE_DEVICE,
-    leaves(lambda r: r.step is Step.PICK, "only forward mode reads at the winners"),
+    left_to_xla(lambda r: r.step is Step.PICK, "only forward mode reads at the winners"),
     native(always, lambda _: Native(cpp.call)),
     xla(
         lambda r: r.tuned_for != "cpu" and RegionsByMasks.suits(r.problem),

@@ -69,7 +69,7 @@ class Choice(NamedTuple):
 class Kind(enum.Enum):
     CANNOT = enum.auto()  # the native kernels cannot run, and asking for them is an error
     SLOWER = enum.auto()  # they run only if they are asked for
-    LEAVES = enum.auto()  # they leave this step to XLA, even if they are asked for
+    LEFT_TO_XLA = enum.auto()  # they leave this step to XLA, even if they are asked for
     NATIVE = enum.auto()
     XLA = enum.auto()
     REFERENCE = enum.auto()
@@ -104,8 +104,8 @@ def slower(condition: Condition, reason: str, shown_by: str) -> Rule:
     return Rule(Kind.SLOWER, condition, reason, shown_by=shown_by)
 
 
-def leaves(condition: Condition, reason: str) -> Rule:
-    return Rule(Kind.LEAVES, condition, reason)
+def left_to_xla(condition: Condition, reason: str) -> Rule:
+    return Rule(Kind.LEFT_TO_XLA, condition, reason)
 
 
 def native(condition: Condition, kernels: Callable[[Request], Kernels]) -> Rule:
@@ -156,7 +156,7 @@ def choose(table: Table, request: Request, why_portable: str | None = None) -> C
     if asked not in (None, "native"):
         why_portable = "it was asked for"
     for rule in table:
-        is_about_native = rule.kind in (Kind.CANNOT, Kind.SLOWER, Kind.LEAVES, Kind.NATIVE)
+        is_about_native = rule.kind in (Kind.CANNOT, Kind.SLOWER, Kind.LEFT_TO_XLA, Kind.NATIVE)
         if (
             (is_about_native and why_portable)
             or (rule.kind is Kind.SLOWER and insists)
@@ -170,7 +170,7 @@ def choose(table: Table, request: Request, why_portable: str | None = None) -> C
                 raise ValueError(
                     f'`implementation`="native" cannot run: {reason}. Leave it as None.'
                 )
-            case Kind.CANNOT | Kind.SLOWER | Kind.LEAVES:
+            case Kind.CANNOT | Kind.SLOWER | Kind.LEFT_TO_XLA:
                 why_portable = reason
             case Kind.AROUND:
                 inner = choose(table, rule.simpler(request), why_portable)

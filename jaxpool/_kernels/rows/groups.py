@@ -125,8 +125,8 @@ class RowGroups(Groups):
         return x if self.rows is None else look_ups.looked_up(self.run, x, self.rows, self.position)
 
     def _problem(self, reduction: Reduction, dtype: DTypeLike, **more: Any) -> Rows:
-        carrier = dtypes.carrier(dtype)
-        return self.grouping.problem(self.size, reduction, carrier, self.position, **more)
+        kernel_dtype = dtypes.for_kernels(dtype)
+        return self.grouping.problem(self.size, reduction, kernel_dtype, self.position, **more)
 
     def _pool(self, reduction: Reduction, x: Array, **more: Any) -> Array:
         """Of every element, whatever the mask says."""

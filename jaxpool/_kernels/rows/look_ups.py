@@ -38,7 +38,7 @@ def sums_by_row(table_rows: int, rows: Array, dtype: DTypeLike, position: int) -
 def looked_up(run: Run, table: Array, rows: Array, position: int) -> Array:
     """`table[rows]` along one axis. A negative row gives 0, and one past the end NaN if it can."""
     size = table.shape[position]
-    problem = sums_by_row(size, rows, dtypes.carrier(table.dtype), position)
+    problem = sums_by_row(size, rows, dtypes.for_kernels(table.dtype), position)
     (values,) = run(Step.SPREAD, problem, table.astype(problem.dtype), rows)
     if dtypes.is_inexact(table.dtype):
         values = jnp.where(axiswise.with_trailing_axes(rows >= size, table.ndim), jnp.nan, values)

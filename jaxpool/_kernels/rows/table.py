@@ -12,7 +12,7 @@ from jaxpool._kernels.common.choice import (
     Request,
     Table,
     always,
-    leaves,
+    left_to_xla,
     native,
     reference,
     slower,
@@ -25,7 +25,7 @@ from jaxpool._kernels.rows.portable.formulas import Formulas
 from jaxpool._kernels.rows.portable.gathering import Gathering, route_to_table
 from jaxpool._kernels.rows.portable.gpu import GpuRows
 from jaxpool._kernels.rows.portable.reference import ReferenceRows
-from jaxpool._kernels.rows.portable.single_group import LoneGroup
+from jaxpool._kernels.rows.portable.single_group import SingleGroup
 from jaxpool._kernels.rows.problem import RowProblem, Rows
 from jaxpool._kernels.rows.statistics import products
 from jaxpool._kernels.spans.groups import ExtremesInStages
@@ -41,7 +41,7 @@ def _features(r: Request[Rows] | Request[Spans]) -> int:
     return math.prod(r.shapes[0][len(r.shapes[0]) + problem.position + 1 :])
 
 
-def _is_lone(r: Request[Rows]) -> bool:
+def _is_single_group(r: Request[Rows]) -> bool:
     """Whether each example is one group of the rows as they lie, as a padded sequence is."""
     return r.problem.groups == 1 and not r.problem.gathers
 
@@ -50,7 +50,7 @@ def _is_a_look_up(r: Request[Rows]) -> bool:
     """Whether this is a gradient in which each row only reads a value of its group, by its id."""
     problem = r.problem
     # Offsets must first become ids, which pays only if several gradients then share one pass.
-    has_ids = not problem.by_offsets or _is_lone(r) or problem.is_one_of_several
+    has_ids = not problem.by_offsets or _is_single_group(r) or problem.is_one_of_several
     return r.step.is_backward and has_ids and not problem.gathers
 
 
@@ -64,13 +64,15 @@ ROWS: Table = (
     choice.takes_only(*FLOATS),
     choice.NEEDS_THE_LIBRARY,
     choice.NEEDS_ONE_DEVICE,
-    leaves(lambda r: r.step in (Step.PICK, Step.CENTRED_TOTAL), "only forward mode runs this step"),
-    leaves(lambda r: r.step is Step.ROUTE and r.problem.gathers, "it scatters few numbers"),
-    leaves(
-        lambda r: r.step.is_backward and r.problem.is_linked and _is_lone(r),
+    left_to_xla(
+        lambda r: r.step in (Step.PICK, Step.CENTRED_TOTAL), "only forward mode runs this step"
+    ),
+    left_to_xla(lambda r: r.step is Step.ROUTE and r.problem.gathers, "it scatters few numbers"),
+    left_to_xla(
+        lambda r: r.step.is_backward and r.problem.is_linked and _is_single_group(r),
         "XLA fuses a broadcast product into whatever reads it",
     ),
-    leaves(
+    left_to_xla(
         lambda r: r.step is Step.SOFTMAX and (r.problem.by_offsets or r.problem.dtype != "float32"),
         "its passes choose their own kernels",
     ),
@@ -94,13 +96,13 @@ ROWS: Table = (
         lambda r: OneKernel("a scatter of numbers", functools.partial(route_to_table, r.run)),
     ),
     reference(lambda r: r.problem.is_linked, lambda r: Gathering(r.run)),
-    xla(lambda r: r.problem.groups == 1, lambda r: LoneGroup(r.target.may_drop_nan)),
+    xla(lambda r: r.problem.groups == 1, lambda r: SingleGroup(r.target.may_drop_nan)),
     xla(lambda r: r.tuned_for == "gpu", lambda _: GpuRows()),
     reference(always, lambda _: ReferenceRows()),
 )
 
 PRODUCTS: Table = (
-    leaves(always, "there is no native kernel for a product"),
+    left_to_xla(always, "there is no native kernel for a product"),
     reference(always, lambda _: OneKernel("scatters of short runs", over_batch(products.in_runs))),
 )
 
@@ -120,7 +122,7 @@ def _suits_a_product(r: Request[Spans]) -> bool:
 
 
 SPANS: Table = (
-    leaves(always, "its stages choose their own kernels"),
+    left_to_xla(always, "its stages choose their own kernels"),
     reference(lambda r: r.step in (Step.PICK, Step.ROUTE), lambda r: AtWinners(r.run)),
     reference(_adds_many_spans, lambda r: SpansInStages(r.run)),
     xla(

@@ -96,7 +96,7 @@ class SpanGroups(Groups):
     def _problem(self, reduction: Reduction, x: Array) -> stages.Spans:
         return stages.Spans(
             mode=reduction,
-            dtype=dtypes.carrier(x.dtype),
+            dtype=dtypes.for_kernels(x.dtype),
             rows=x.shape[self.position],
             groups=self.bounds[0].shape[-1],
             position=self.position,

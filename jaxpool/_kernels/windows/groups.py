@@ -181,8 +181,8 @@ class WindowGroups(Groups):
         return kind(axes=axes, footprint=self.plan.footprint, dtype=like.dtype, **fields)
 
     def in_stages(self, merge: Merge, elements: Partial) -> Partial:
-        mass, heft = jax.tree.map(self.zeroed, (elements.mass, elements.heft))
-        arrays, layout = jax.tree.flatten(elements._replace(mass=mass, heft=heft))
+        mass, weight_unit = jax.tree.map(self.zeroed, (elements.mass, elements.weight_unit))
+        arrays, layout = jax.tree.flatten(elements._replace(mass=mass, weight_unit=weight_unit))
         problem = self._summary(WindowFold, arrays[0], merge=merge, layout=layout)
         found = self.run(Step.SUMMARY, problem, *arrays)
         # A window may have more sums than an element, whose one value stood in their place.

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxpool._core import checks, dtypes, geometry
-from jaxpool._core.geometry import Axis, Footprint, Tiling
+from jaxpool._core.geometry import Axis, Footprint, Sliding
 from jaxpool._core.groups import Reduction
 from jaxpool._core.settings import Settings
 from jaxpool._core.sizes import is_symbolic, surely_at_most, surely_less
@@ -34,8 +34,8 @@ class Plan:
     implementation: Implementation = None
     footprint: Footprint | None = None
     binomial: bool = False  # a sum's taps have binomial weights
-    # For `lengths`: how a lone axis's windows and boundary lie on a shorter one. None for bins.
-    tiling: Tiling | None = None
+    # For `lengths`: how a single axis's windows and boundary lie on a shorter one. None for bins.
+    sliding: Sliding | None = None
     boundary: Boundary | None = None
 
     def __hash__(self) -> int:
@@ -93,19 +93,19 @@ class Plan:
         windows = functools.partial(
             Windows, axes=self.axes, footprint=self.footprint, binomial=self.binomial
         )
-        carrier = dtypes.carrier(dtype)
+        kernel_dtype = dtypes.for_kernels(dtype)
         if reduction is Reduction.SQRT:
             return windows(mode=Reduction.SUM, dtype=dtypes.working(dtype))
         if reduction is not Reduction.MEAN:
-            return windows(mode=reduction, dtype=carrier)
+            return windows(mode=reduction, dtype=kernel_dtype)
         result, plain = self.mean_dtype(dtype), plain and self.footprint is None
         few = surely_at_most(self.area, _EXACT_BYTE_DIVISOR)
         exact = dtype.itemsize == 1 and few and (self.divisor or 0) <= _EXACT_BYTE_DIVISOR
-        if plain and result == dtype == carrier and (dtypes.is_inexact(dtype) or exact):
+        if plain and result == dtype == kernel_dtype and (dtypes.is_inexact(dtype) or exact):
             return windows(mode=reduction, dtype=dtype, divisor=self.divisor)
         if dtypes.is_inexact(dtype) or (dtypes.is_inexact(result) and not self._fits_int32(dtype)):
-            carrier = np.promote_types(dtypes.working(dtype), dtypes.working(result))
-        return windows(mode=Reduction.SUM, dtype=carrier)
+            kernel_dtype = np.promote_types(dtypes.working(dtype), dtypes.working(result))
+        return windows(mode=Reduction.SUM, dtype=kernel_dtype)
 
     def mean_dtype(self, dtype: np.dtype) -> np.dtype:
         is_result = self.mode.method is Reduction.MEAN

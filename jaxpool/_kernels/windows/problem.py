@@ -34,7 +34,7 @@ class Windows(Problem):
     routes_by_grouping = False
 
     def __post_init__(self) -> None:
-        # A lone window's stride means nothing, and XLA's partitioner misreads any but 1.
+        # A single window's stride means nothing, and XLA's partitioner misreads any but 1.
         axes = (dataclasses.replace(a, stride=1) if a.out == 1 else a for a in self.axes)
         object.__setattr__(self, "axes", tuple(axes))
 

@@ -13,7 +13,7 @@ from jaxpool._kernels.common.choice import (
     always,
     around,
     cannot,
-    leaves,
+    left_to_xla,
     native,
     reference,
     slower,
@@ -29,9 +29,9 @@ from jaxpool._kernels.windows.portable.blocks import LONGEST_BLOCK, AxesInBlocks
 from jaxpool._kernels.windows.portable.cpu import (
     MOST_SLICES,
     CpuWindows,
+    are_disjoint,
     are_few_strided_taps,
-    are_small_tiles,
-    are_tiles,
+    are_small_and_disjoint,
 )
 from jaxpool._kernels.windows.portable.gpu import GpuWindows
 from jaxpool._kernels.windows.portable.listed_taps import ListedTaps
@@ -102,24 +102,24 @@ def _xla_reduces_as_fast(r: Request[Windows]) -> bool:
     return r.problem.is_whole and is_wide and (is_sum or is_extreme)
 
 
-def _xla_routes_tiles_as_fast(r: Request[Windows]) -> bool:
+def _xla_routes_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
     if r.problem.dtype.itemsize != 4 or not r.step.is_backward:
         return False
     if math.prod(r.problem.input_shape(r.shapes[0])) > _LARGE_GRADIENT:
         return False
     if r.step is Step.SPREAD:
-        return are_tiles(r.problem)
+        return are_disjoint(r.problem)
     is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
-    return are_small_tiles(r.problem) and not is_cropped and _inner(r) >= 8
+    return are_small_and_disjoint(r.problem) and not is_cropped and _inner(r) >= 8
 
 
-def _xla_pools_tiles_as_fast(r: Request[Windows]) -> bool:
+def _xla_pools_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
     size = r.problem.dtype.itemsize
     # XLA converts 16-bit floats back and forth at each tap of a max.
     is_extreme = r.step is Step.EXTREME and size in (1, 4)
     is_sum = r.step is Step.TOTAL and size <= 4 and (size > 1 or r.problem.mode is Reduction.SUM)
     # Few channels cost the C++ a transposition, which few taps do not pay for.
-    suits = are_few_strided_taps if _inner(r) < 8 and size == 4 else are_small_tiles
+    suits = are_few_strided_taps if _inner(r) < 8 and size == 4 else are_small_and_disjoint
     return (is_extreme or is_sum) and suits(r.problem)
 
 
@@ -161,14 +161,14 @@ def on_a_padded_copy(condition: choice.Condition) -> choice.Rule:
 WINDOWS: Table = (
     on_a_padded_copy(has_wide_boundary),
     choice.NEEDS_A_CPU,
-    leaves(lambda r: r.problem.mode is Reduction.DRAWN, "the caller chose the winners"),
+    left_to_xla(lambda r: r.problem.mode is Reduction.DRAWN, "the caller chose the winners"),
     FOOTPRINT_IN_CPP,
     *GEOMETRY_IN_CPP,
     takes_only(*FLOATS, *BYTES),
     choice.NEEDS_THE_LIBRARY,
     choice.NEEDS_ONE_DEVICE,
-    leaves(lambda r: r.step is Step.PICK, "only forward mode reads at the winners"),
-    leaves(
+    left_to_xla(lambda r: r.step is Step.PICK, "only forward mode reads at the winners"),
+    left_to_xla(
         lambda r: _is_flattened(r) and r.step.is_backward,
         "XLA fuses a broadcast into whatever reads it",
     ),
@@ -183,8 +183,8 @@ WINDOWS: Table = (
         shown_by="mean of an axis",
     ),
     slower(
-        lambda r: _xla_pools_tiles_as_fast(r) or _xla_routes_tiles_as_fast(r),
-        "XLA is as fast on such tiles, and fuses that with nearby work",
+        lambda r: _xla_pools_disjoint_windows_as_fast(r) or _xla_routes_disjoint_windows_as_fast(r),
+        "XLA is as fast on small windows that do not overlap, and fuses that with nearby work",
         shown_by="mean k2 s2",
     ),
     slower(

@@ -21,7 +21,7 @@ def present_rows(problem: Rows, grouping: Array, like: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class LoneGroup(ReferenceRows):
+class SingleGroup(ReferenceRows):
     may_drop_nan: bool  # XLA's own max, on this platform
 
     description = "masked reductions"

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._core import scaling
-from jaxpool._core.geometry import Axis, Tiling, whole_axis, window_axis
+from jaxpool._core.geometry import Axis, Sliding, whole_axis, window_axis
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.blending import blended
@@ -107,7 +107,7 @@ def _forward(step: Step, problem: Windows, x: Array) -> Results:
         results = windows.call(step, flattened(problem), x)
     else:
         results = _in_pieces(
-            step, problem, window_axis(at, problem.area, Tiling(rows, rows, ceil_mode=True)), x
+            step, problem, window_axis(at, problem.area, Sliding(rows, rows, ceil_mode=True)), x
         )
     if not isinstance(results, tuple):
         return results.reshape(shape)

@@ -87,7 +87,7 @@ def reduce_window(
         at = axis.position
         window[at], strides[at], dilation[at] = axis.window, axis.stride, axis.dilation
         crops = larger(axis.low, 0) != axis.low or axis.stop != axis.size
-        # XLA's partitioner can abort on a lone window that has padding.
+        # XLA's partitioner can abort on a single window that has padding.
         if crops or axis.out == 1:
             operands = jax.tree.map(lambda x, fill, a=axis: padded(x, a, fill), operands, fills)
         else:

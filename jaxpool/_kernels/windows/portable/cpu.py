@@ -30,15 +30,15 @@ _CACHED_ELEMENTS = 2**20
 MOST_SLICES = 16
 
 
-def are_tiles(problem: Windows) -> bool:
+def are_disjoint(problem: Windows) -> bool:
     """Whether the windows read each element at most once, and no padding."""
     is_plain = problem.is_uniform and not (problem.is_whole or overlap(problem.axes))
     return is_plain and not any(axis.is_padded for axis in problem.axes)
 
 
-def are_small_tiles(problem: Windows) -> bool:
-    """Whether the windows are tiles that are best read in one pass of a few slices."""
-    return are_tiles(problem) and problem.area <= MOST_SLICES
+def are_small_and_disjoint(problem: Windows) -> bool:
+    """Whether the windows do not overlap, and are best read in one pass of a few slices."""
+    return are_disjoint(problem) and problem.area <= MOST_SLICES
 
 
 def are_few_strided_taps(problem: Windows) -> bool:
@@ -92,10 +92,10 @@ class CpuWindows(WindowsInPasses):
         return fences.in_a_branch(function, operands)
 
     def passes(self, problem: Windows) -> list[Pass]:
-        return [problem.axes] if are_small_tiles(problem) else super().passes(problem)
+        return [problem.axes] if are_small_and_disjoint(problem) else super().passes(problem)
 
     def total(self, problem: Windows, x: Array) -> Array:
-        return (_total_of_slices if are_small_tiles(problem) else super().total)(problem, x)
+        return (_total_of_slices if are_small_and_disjoint(problem) else super().total)(problem, x)
 
     def extreme_along(self, problem: Windows, axes: Pass, x: Array) -> Array:
         if is_short(axes) and not all(axis.is_whole for axis in axes):

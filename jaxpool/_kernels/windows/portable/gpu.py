@@ -28,7 +28,7 @@ from jaxpool._kernels.windows.problem import Windows
 _PIECE, _FEW = 128, 32
 
 
-def _are_tiles(problem: Windows) -> bool:
+def _are_disjoint(problem: Windows) -> bool:
     """Without overlap, more passes would save no reads. Huge windows need them for parallelism."""
     return problem.area <= 1024 and not overlap(problem.axes)
 
@@ -79,11 +79,11 @@ class GpuWindows(WindowsInPasses):
         return lax.reduce(operands, fills, combine, [at + 1])
 
     def passes(self, problem: Windows) -> list[Pass]:
-        return [problem.axes] if _are_tiles(problem) else super().passes(problem)
+        return [problem.axes] if _are_disjoint(problem) else super().passes(problem)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
         unrolls = problem.area <= self.single_pass_area and is_short(problem.axes)
-        if _are_tiles(problem) and not (unrolls or _are_long_blocks(problem.axes)):
+        if _are_disjoint(problem) and not (unrolls or _are_long_blocks(problem.axes)):
             return ReferenceWindows().extreme_and_winner(problem, x)
         return super().extreme_and_winner(problem, x)
 

@@ -8,7 +8,7 @@ from jaxpool._kernels.common.choice import (
     Table,
     always,
     cannot,
-    leaves,
+    left_to_xla,
     native,
     reference,
     slower,
@@ -53,7 +53,7 @@ MOMENTS: Table = (
     *_FLOAT32_IN_CPP,
     FOOTPRINT_IN_CPP,
     native(lambda r: cpp_whole.applies(r.problem), lambda _: Native(cpp_whole.moments)),
-    leaves(lambda r: r.problem.is_whole, "its sums choose their own kernels"),
+    left_to_xla(lambda r: r.problem.is_whole, "its sums choose their own kernels"),
     native(always, lambda _: Native(cpp.moments)),
     reference(
         always,
@@ -66,7 +66,7 @@ MOMENTS: Table = (
 
 EXPONENTIALS: Table = (
     *_FLOAT32_IN_CPP,
-    leaves(lambda r: not cpp_whole.applies(r.problem), "its passes choose their own kernels"),
+    left_to_xla(lambda r: not cpp_whole.applies(r.problem), "its passes choose their own kernels"),
     native(always, lambda _: Native(cpp_whole.exponentials)),
     reference(
         always,
@@ -78,8 +78,8 @@ EXPONENTIALS: Table = (
 )
 
 SLOPES: Table = (
-    leaves(lambda r: not r.step.is_backward, "only forward mode runs this step"),
-    leaves(has_wide_boundary, "the native kernels read only narrow boundaries in place"),
+    left_to_xla(lambda r: not r.step.is_backward, "only forward mode runs this step"),
+    left_to_xla(has_wide_boundary, "the native kernels read only narrow boundaries in place"),
     *_FLOAT32_IN_CPP,
     FOOTPRINT_IN_CPP,
     native(always, lambda _: Native(cpp.gradient_of_variance)),
@@ -116,7 +116,7 @@ def _has_native_power(r: choice.Request[power_sums.PowerSums]) -> bool:
 
 POWER_SUMS: Table = (
     choice.NEEDS_A_CPU,
-    leaves(lambda r: not _has_native_power(r), "its passes choose their own kernels"),
+    left_to_xla(lambda r: not _has_native_power(r), "its passes choose their own kernels"),
     choice.NEEDS_THE_LIBRARY,
     choice.NEEDS_ONE_DEVICE,
     native(always, lambda r: Native(functools.partial(cpp_whole.power_sums, r.run))),
