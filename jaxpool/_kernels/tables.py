@@ -1,4 +1,4 @@
-"""Each problem's table of kernels. Nothing else looks at a platform, or chooses a kernel."""
+"""Each problem's table of kernels. They alone choose a kernel, and that by the platform."""
 
 import dataclasses
 import functools
@@ -15,13 +15,17 @@ from jaxpool._kernels.common.choice import Choice, Request, Table, Target
 from jaxpool._kernels.common.problem import Kernel, Problem, Rerouting, Run, Step
 from jaxpool._kernels.placement.problem import Placement
 from jaxpool._kernels.placement.table import PLACEMENT
+from jaxpool._kernels.rows import groups as row_groups
+from jaxpool._kernels.rows import shared_tables
 from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.rows.statistics.products import RowProducts
 from jaxpool._kernels.rows.statistics.summary import RowSummary
-from jaxpool._kernels.rows.table import PRODUCTS, ROWS, SPANS
-from jaxpool._kernels.spans.stages import Spans
+from jaxpool._kernels.rows.table import PRODUCTS, ROWS
+from jaxpool._kernels.spans.problem import Spans
+from jaxpool._kernels.spans.table import SPANS
+from jaxpool._kernels.windows import groups as window_groups
 from jaxpool._kernels.windows.problem import Windows
-from jaxpool._kernels.windows.statistics import tables
+from jaxpool._kernels.windows.statistics import tables as of_statistics
 from jaxpool._kernels.windows.statistics.exponentials import ExponentialSums
 from jaxpool._kernels.windows.statistics.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.statistics.power_sums import PowerSums
@@ -31,12 +35,12 @@ from jaxpool._kernels.windows.table import WINDOWS
 
 TABLES: dict[type[Problem], Table] = {
     Windows: WINDOWS,
-    WindowFold: tables.FOLDS,
-    WindowMoments: tables.MOMENTS,
-    VarianceSlopes: tables.SLOPES,
-    WindowQuantiles: tables.QUANTILES,
-    ExponentialSums: tables.EXPONENTIALS,
-    PowerSums: tables.POWER_SUMS,
+    WindowFold: of_statistics.FOLDS,
+    WindowMoments: of_statistics.MOMENTS,
+    VarianceSlopes: of_statistics.SLOPES,
+    WindowQuantiles: of_statistics.QUANTILES,
+    ExponentialSums: of_statistics.EXPONENTIALS,
+    PowerSums: of_statistics.POWER_SUMS,
     Rows: ROWS,
     RowSummary: ROWS,
     RowProducts: PRODUCTS,
@@ -68,6 +72,27 @@ class Kernels:
         if step is Step.ROUTE and inputs and (route := _route_from_input(problem, kernels)):
             return jax.tree.leaves(route(problem, operands[0], *inputs))
         return jax.tree.leaves(kernels.kernel(step)(problem, *operands))
+
+
+def reason_for_shortcut(step: Step, problem: Problem) -> str | None:
+    """Why a statistic became this step in place of its formula's sums, if that is what it is."""
+    every = (*window_groups.SHORTCUTS, *row_groups.SHORTCUTS)
+    reasons = (own.reason for own in every if (own.step, own.problem) == (step, type(problem)))
+    return next(reasons, None)
+
+
+def vmapped(
+    step: Step,
+    problem: Problem,
+    run: Run,
+    size: int,
+    operands: Sequence[Array],
+    dims: Sequence[int | None],
+) -> list[Array] | None:
+    """The results for a batch, if there is a better way than to add an axis to each operand."""
+    if isinstance(problem, Rows):
+        return shared_tables.joined(problem, step, run, size, operands, dims)
+    return None
 
 
 def _route_from_input(problem: Problem, kernels: object) -> Kernel | None:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxpool._core import checks
+from jaxpool._kernels import tables
 from jaxpool._kernels.common.choice import PLATFORMS
 from jaxpool._primitives import programs
 from jaxpool._primitives.programs import TracedCall
@@ -68,7 +69,10 @@ def _steps(call: TracedCall, platform: str) -> Iterator[tuple[str, str]]:
     for step, own, operands, results in main or call.steps:
         shapes = [operand.shape for operand in own.split(operands)[0]]
         choice = Runner(own.implementation).choose(step, own.problem, shapes, platform)
-        yield f"{own.problem.describe(step)}: {_shapes(operands, results)}", str(choice)
+        what = f"{own.problem.describe(step)}: {_shapes(operands, results)}"
+        if reason := tables.reason_for_shortcut(step, own.problem):
+            what += f"\n      a shortcut: {reason}"
+        yield what, str(choice)
     if not call.steps:
         how = "xla: it is made of JAX's own operations, which no table has a choice about"
         if call.uses_reference:

@@ -19,6 +19,7 @@ from jaxpool._kernels.windows.plan import Plan
 from jaxpool._ops import fractional_windows
 from jaxpool._ops.stochastic import check_key
 from jaxpool._statistics import pooling
+from jaxpool._window import limits
 from jaxpool._window.spec import PoolSpec, resolve
 
 
@@ -45,7 +46,7 @@ def _pool(
     indices: bool,
 ) -> Array | WithIndices:
     """`sizes` has each pooled axis's position and new size, in the order of the samples."""
-    dense.check(x.dtype, indices)
+    limits.check(dense, x.dtype, indices)
     shape = resized(x.shape, dict(sizes))
 
     def pool(x: Array, key: Array | None, samples: Array | None) -> Array | WithIndices:

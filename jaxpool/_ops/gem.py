@@ -13,8 +13,10 @@ from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._kernels.windows.plan import Plan
 from jaxpool._kernels.windows.statistics.power_sums import PowerSums
 from jaxpool._ops.global_pool import plan_whole_axes
+from jaxpool._primitives.steps import Runner
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
+from jaxpool._window import limits
 
 _MAX_PRODUCT = 16  # whole exponents up to this are multiplied out
 
@@ -40,7 +42,7 @@ def _scale_and_sum(groups: WindowGroups, eps: float, x: Array, p: Scalar) -> lis
 def _generalised_mean(
     x: Array, p: Scalar, mask: Array | None, *, eps: float, plan: Plan, keepdims: bool
 ) -> Array:
-    plan.check(x.dtype)
+    limits.check(plan, x.dtype)
     wide, dtype = dtypes.working(x.dtype), dtypes.of_mean(x.dtype)
 
     def pool(x: Array, p: Scalar, mask: Array | None) -> Array:
@@ -48,7 +50,7 @@ def _generalised_mean(
             return jnp.zeros(pooled_shape(x.shape, plan.axes), dtype)
         if not isinstance(p, Constant):
             x, p = sharding.vary_together(x, jnp.expand_dims(p.astype(wide), plan.positions))
-        groups = WindowGroups(plan, x.ndim, mask)
+        groups = WindowGroups(Runner(plan.implementation), plan, x.ndim, mask)
         scale, total = _scale_and_sum(groups, eps, groups.zeroed(x.astype(wide)), p)
         mean = jnp.where(groups.count() == 0, 0, total / groups.divisors().astype(wide))
         root = scaling.nonzero(mean) ** (1 / _exponent(p))

@@ -16,6 +16,8 @@ from jaxpool._core.sizes import surely_less
 from jaxpool._core.types import CeilMode, CountPadding, Implementation, Ints, Padding, Values
 from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._kernels.windows.plan import Plan
+from jaxpool._primitives.steps import Runner
+from jaxpool._window import limits
 from jaxpool._window.spec import PoolSpec, resolve
 
 _MAX_AREA = 2**23  # 255 times this fits int32
@@ -47,9 +49,11 @@ def _pool_quantized(
     x: Array, mask: Array | None, *quantisation: Array, plan: Plan, dtype: np.dtype
 ) -> Array:
     def pool(x: Array, mask: Array | None, *quantisation: Array) -> Array:
-        return _mean(WindowGroups(plan, x.ndim, mask), dtype, x, *quantisation)
+        return _mean(
+            WindowGroups(Runner(plan.implementation), plan, x.ndim, mask), dtype, x, *quantisation
+        )
 
-    plan.check(x.dtype)
+    limits.check(plan, x.dtype)
     split = sharding.entries(x)
     return sharding.pooling(pool, x, mask, *quantisation, pooled=plan.positions, result=split)
 

@@ -20,7 +20,9 @@ from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._kernels.windows.parts import taps, winners
 from jaxpool._kernels.windows.plan import Plan
 from jaxpool._kernels.windows.problem import Windows
+from jaxpool._primitives.steps import Runner
 from jaxpool._statistics import pooling
+from jaxpool._window import limits
 from jaxpool._window.spec import PoolSpec, resolve
 
 
@@ -85,10 +87,10 @@ def _pool_stochastically(
             return pooling.pool_nothing(
                 pooled_shape(x.shape, plan.axes), dtype, Constant(0), indices
             )
-        windows = WindowGroups(plan, x.ndim, mask)
+        windows = WindowGroups(Runner(plan.implementation), plan, x.ndim, mask)
         return _expected(windows, x) if key is None else _sampled(windows, x, key, indices)
 
-    plan.check(x.dtype, indices)
+    limits.check(plan, x.dtype, indices)
     split = sharding.entries(x)
     if key is None:
         return sharding.pooling(pool, x, mask, None, pooled=plan.positions, result=split)

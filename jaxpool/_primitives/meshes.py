@@ -12,6 +12,7 @@ from jax import Array
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxpool._core import sharding
+from jaxpool._kernels import tables
 from jaxpool._kernels.common.choice import Target
 from jaxpool._kernels.common.problem import Problem, Step
 from jaxpool._primitives.call import Bind, Call
@@ -43,7 +44,7 @@ def batch(
         results = run(kept, step, call.problem, *own)
         return results, [None] * len(results)
     alone = functools.partial(run, ())
-    if joined := call.problem.vmapped(step, alone, axis.size, own, own_dims):
+    if joined := tables.vmapped(step, call.problem, alone, axis.size, own, own_dims):
         return joined, [0] * len(joined)
     data, *rest = (
         jnp.broadcast_to(operand, (axis.size, *operand.shape))

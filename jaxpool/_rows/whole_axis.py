@@ -59,7 +59,7 @@ def pool(
     plan = Plan(table.named("sum", Over.AXES), (whole_axis(position, x.shape[axis]),))
 
     def arrange(run: Run, x: Array, _: None, rows: None, mask: Array | None) -> WindowGroups:
-        return WindowGroups(plan, x.ndim, mask, run=run)
+        return WindowGroups(run, plan, x.ndim, mask)
 
     run = execute.checked(arrange, x, position, 1, given, chosen)
     split = [None if at == axis else entry for at, entry in enumerate(sharding.entries(x))]

@@ -15,12 +15,14 @@ from jaxpool._core.types import Partition, Pooled, Values, WithIndices
 from jaxpool._kernels.windows.groups import Tile, WindowGroups
 from jaxpool._kernels.windows.plan import Plan
 from jaxpool._ops import unpool as unpooling
+from jaxpool._primitives.steps import Runner
 from jaxpool._sharded import arguments, place, tiles
 from jaxpool._sharded.global_blocks import SplitAxes
 from jaxpool._sharded.halos import inner_windows, unpooling_halo
 from jaxpool._sharded.plan import result_split, split_axes, tiled_axes
 from jaxpool._sharded.split import Split, split_of_block
 from jaxpool._sharded.window_blocks import pool_windows
+from jaxpool._window import limits
 from jaxpool._window.spec import PoolSpec, require_spec, resolve
 from jaxpool._window.statistics import pool_groups
 
@@ -46,9 +48,15 @@ def pool_one_block(
     def pool_tile(
         tile: Tile | None, x: Array, mask: Array | None, weights: Array | None
     ) -> Array | WithIndices:
-        return pool_groups(WindowGroups(plan, x.ndim, mask, tile), x, empty, indices, weights)
+        return pool_groups(
+            WindowGroups(Runner(plan.implementation), plan, x.ndim, mask, tile),
+            x,
+            empty,
+            indices,
+            weights,
+        )
 
-    plan.check(x.dtype, indices, weights)
+    limits.check(plan, x.dtype, indices, weights)
     signed, mask = mask, None if mask is None else mask.astype(bool)
     if plan.is_whole and split_axes(plan, source):
         pooled = pool_groups(SplitAxes(plan, source, x, mask), x, empty, indices, weights)

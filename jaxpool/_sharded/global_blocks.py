@@ -19,6 +19,7 @@ from jaxpool._kernels.windows.groups import Tile, WindowGroups
 from jaxpool._kernels.windows.parts import winners
 from jaxpool._kernels.windows.plan import Plan
 from jaxpool._kernels.windows.problem import Windows
+from jaxpool._primitives.steps import Runner
 from jaxpool._sharded import place
 from jaxpool._sharded.split import Split
 
@@ -60,7 +61,9 @@ class SplitAxes(WindowGroups):
     def __init__(self, plan: Plan, source: Split, block: Array, mask: Array | None) -> None:
         axes = tuple(whole_axis(at, block.shape[at]) for at in plan.positions)
         inside = place.real(source, plan.positions)
-        super().__init__(plan, block.ndim, mask, Tile(axes, [0] * len(axes), inside))
+        super().__init__(
+            Runner(plan.implementation), plan, block.ndim, mask, Tile(axes, [0] * len(axes), inside)
+        )
         self.names = tuple(name for at in plan.positions for name in source.names[at])
         self.origins = [jnp.asarray(place.origin(source, at)) for at in plan.positions]
 

@@ -15,7 +15,8 @@ from jaxpool._kernels.common import fences
 from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._kernels.windows.plan import Plan
 from jaxpool._primitives import steps
-from jaxpool._window import sequences
+from jaxpool._primitives.steps import Runner
+from jaxpool._window import limits, sequences
 from jaxpool._window.statistics import pool_groups
 
 
@@ -27,7 +28,13 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
         x: Array, mask: Array | None, empty: Scalar | None, weights: Array | None
     ) -> Array | WithIndices:
         def formula(x: Array) -> Array | WithIndices:
-            return pool_groups(WindowGroups(plan, x.ndim, mask), x, empty, indices, weights)
+            return pool_groups(
+                WindowGroups(Runner(plan.implementation), plan, x.ndim, mask),
+                x,
+                empty,
+                indices,
+                weights,
+            )
 
         # The stages of overlapping windows see to their own backward pass.
         if isinstance(plan.mode.method, Reduction) or not plan.is_whole:
@@ -42,7 +49,7 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
         weights: Array | None = None,
         lengths: Array | None = None,
     ) -> Array | WithIndices:
-        plan.check(x.dtype, indices, weights)
+        limits.check(plan, x.dtype, indices, weights)
         if not plan.is_whole:
             mask, weights = jax.tree.map(fences.unfolded, (mask, weights))
         arrays, split = (x, mask, empty, weights), sharding.entries(x)

@@ -12,6 +12,7 @@ from jaxpool._kernels.common.choice import Choice
 from jaxpool._kernels.common.problem import Problem, Step
 from jaxpool._kernels.windows.groups import WindowGroups
 from jaxpool._primitives.steps import Runner
+from jaxpool._window import limits
 from jaxpool._window.spec import PoolSpec, resolve
 from jaxpool._window.statistics import pool_groups
 
@@ -39,8 +40,8 @@ def of_spec(
     def pool(x: Array) -> object:
         present = masks.for_axes(mask, shape, plan.positions)
         counts = masks.weights_for_axes(weights, shape, plan.positions)
-        plan.check(dtype, weights=counts)
-        return pool_groups(WindowGroups(plan, x.ndim, present, run=recorded), x, weights=counts)
+        limits.check(plan, dtype, weights=counts)
+        return pool_groups(WindowGroups(recorded, plan, x.ndim, present), x, weights=counts)
 
     result = jax.eval_shape(pool, jax.ShapeDtypeStruct(shape, dtype))
     kernels = [str(choice) for choice in choices]

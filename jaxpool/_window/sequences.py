@@ -147,13 +147,13 @@ def pool(
     present = layout.is_element if mask is None else layout.is_element & laid_out(mask)
     x = jnp.broadcast_to(laid_out(x), geometry.resized(x.shape, {at: layout.axis.size}))
     plain = dataclasses.replace(plan, axes=(layout.axis,))
-    windows = WindowGroups(plain, x.ndim, present)
+    windows = WindowGroups(Runner(plan.implementation), plain, x.ndim, present)
     exists = axiswise.positions(axis.out, at, x.ndim) < layout.outputs
     if plan.mode.method is Reduction.MEAN and weights is None:
         # Padding that counts is a zero that is present.
         exists &= windows.count() >= plan.settings.min_count
         x, padding = windows.zeroed(x), layout.is_counted & ~layout.is_element
-        windows = WindowGroups(plain, x.ndim, present | padding)
+        windows = WindowGroups(Runner(plan.implementation), plain, x.ndim, present | padding)
     pooled = pool_groups(windows, x, empty, indices, None if weights is None else laid_out(weights))
     values = pooled[0] if isinstance(pooled, tuple) else pooled
     fill = dtypes.fill_value(default_empty(plan) if empty is None else empty, values.dtype)

@@ -75,7 +75,7 @@ def test_explain_lists_the_poolings_of_a_model_and_leaves_it_as_it_was(native):
     assert re.findall(r"^\d\. (\w+)", text, re.MULTILINE) == ["pool_windows", "pool_whole_axes"]
     assert "max of windows 3x3: float32[2, 16, 16, 32] -> float32[2, 7, 7, 32]" in text
     assert "native: the native kernels cover this case" in text
-    assert "std of whole axes 7x7" in text
+    assert re.search(r"std of whole axes 7x7.*\n +a shortcut: a variance", text)
     assert not model.norm.mean[...].any()
     assert "native:" not in jp.explain(model, shaped, mask=None, platform="tpu")
 

@@ -178,17 +178,6 @@ class Problem(abc.ABC):
         """Such a gradient has nothing but the input to take its split across devices from."""
         return False
 
-    def vmapped(
-        self,
-        step: Step,
-        run: Run,
-        size: int,
-        operands: Sequence[Array],
-        dims: Sequence[int | None],
-    ) -> list[Array] | None:
-        """The results for a batch, if there is a better way than to add an axis to each operand."""
-        return None
-
     def is_plain(self, step: Step) -> bool:
         """Whether a step is plain JAX on every platform, and so needs none of these rules."""
         return False

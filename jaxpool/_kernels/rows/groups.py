@@ -14,9 +14,10 @@ from jax.typing import DTypeLike
 from jaxpool._core import axiswise, dtypes, scaling, sharding
 from jaxpool._core.groups import Groups, Reduction, only_where
 from jaxpool._core.products import Scaled
-from jaxpool._core.settings import Settings
+from jaxpool._core.settings import DEFAULTS, Settings
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
+from jaxpool._kernels.common.shortcuts import Shortcut, Wanted, taken
 from jaxpool._kernels.rows import look_ups, membership
 from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.rows.statistics.products import RowProducts
@@ -254,10 +255,8 @@ class RowGroups(Groups):
         return only_where(present, x, jnp.zeros((), x.dtype))
 
     def own_softmax(self, logits: Array) -> Sequence[Array] | None:
-        if self.grouping.groups == 1 or self.mask is not None:
-            return None
-        problem = self._problem(Reduction.SUM, logits.dtype)
-        return self.run(Step.SOFTMAX, problem, logits, self.grouping.array)
+        found = taken(SHORTCUTS, self, Wanted(["softmax"], logits, None, DEFAULTS))
+        return [found["softmax"], found["mass"]] if found else None
 
     def shortcuts(
         self,
@@ -267,28 +266,46 @@ class RowGroups(Groups):
         settings: Settings,
         indices: bool,
     ) -> dict[str, Array]:
-        """A summary pays for several statistics, a variance, or the extreme of gathered rows."""
-        wanted = {name for name in names if name in STATISTICS}
-        alone = {"var", "std"} if self.rows is None else {"var", "std", "max", "min"}
-        is_narrow_float = dtypes.is_inexact(x.dtype) and dtypes.working(x.dtype) == np.float32
-        is_weighted = weights is not None or self.mask is not None
-        if not ((len(wanted) > 1 or wanted & alone) and is_narrow_float):
-            return {}
+        return taken(SHORTCUTS, self, Wanted(names, x, weights, settings, indices))
+
+    def _suits_softmax(self, wanted: Wanted) -> bool:
+        return "softmax" in wanted.names and self.grouping.groups != 1 and self.mask is None
+
+    def _softmax(self, wanted: Wanted) -> dict[str, Array]:
+        problem = self._problem(Reduction.SUM, wanted.x.dtype)
+        shares, mass = self.run(Step.SOFTMAX, problem, wanted.x, self.grouping.array)
+        return {"softmax": shares, "mass": mass}
+
+    def _weights_for(self, wanted: Wanted) -> Array | None:
+        """A mask that the ids or the rows could not take in counts as weights of 0 and 1."""
+        if wanted.weights is None and self.mask is None:
+            return None
+        return self.zeroed(jnp.ones((), jnp.float32) if wanted.weights is None else wanted.weights)
+
+    def _suits_summary(self, wanted: Wanted) -> bool:
+        x, names = wanted.x, set(wanted.names) & set(STATISTICS)
+        if not (dtypes.is_inexact(x.dtype) and dtypes.working(x.dtype) == np.float32):
+            return False
+        has_variance = bool(names & {"var", "std"})
+        if wanted.weights is not None or self.mask is not None:
+            return has_variance and self._kernels_take(x, cast(Array, self._weights_for(wanted)))
+        gathers_extreme = self.rows is not None and bool(names & {"max", "min"})
+        return len(names) > 1 or has_variance or gathers_extreme
+
+    def _summary(self, wanted: Wanted) -> dict[str, Array]:
+        x, names, weights = wanted.x, set(wanted.names) & set(STATISTICS), self._weights_for(wanted)
         factors, count = [], self.count().astype(jnp.float32)
-        if is_weighted:
-            weights = self.zeroed(jnp.ones((), jnp.float32) if weights is None else weights)
-            if not (wanted & {"var", "std"} and self._kernels_take(x, weights)):
-                return {}
-            wanted &= {"mean", "var", "std"}
+        if weights is not None:
+            names &= {"mean", "var", "std"}
             factors = [scaling.flushed(self._by_heads(x, weights))]
             count = self.unmasked.sum(factors[0])
-        wanted |= {f"arg{name}" for name in wanted if indices}
+        names |= {f"arg{name}" for name in names if wanted.indices}
         problem = RowSummary(
             **self._links(x),
-            is_weighted=is_weighted,
-            wanted=tuple(name for name in RESULTS if name in wanted),
-            ddof=settings.ddof,
-            eps=settings.eps,
+            is_weighted=weights is not None,
+            wanted=tuple(name for name in RESULTS if name in names),
+            ddof=wanted.settings.ddof,
+            eps=wanted.settings.eps,
         )
         operands = x.astype(problem.dtype), *self._marks, *factors, count
         return dict(zip(problem.wanted, self.run(Step.SUMMARY, problem, *operands), strict=True))
@@ -349,3 +366,21 @@ class RowGroups(Groups):
             "gathers",
         )
         return {name: getattr(problem, name) for name in names} | {"rows": x.shape[self.position]}
+
+
+SHORTCUTS = (
+    Shortcut(
+        Rows,
+        Step.SOFTMAX,
+        RowGroups._suits_softmax,
+        "a softmax over many groups can often skip its search for their peaks",
+        RowGroups._softmax,
+    ),
+    Shortcut(
+        RowSummary,
+        Step.SUMMARY,
+        RowGroups._suits_summary,
+        "one pass can serve several statistics, a variance, or the extreme of gathered rows",
+        RowGroups._summary,
+    ),
+)

@@ -1,7 +1,6 @@
 """Which elements are in which group, from the offsets or ids of a problem."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +10,7 @@ from jaxpool._core import axiswise, jax2onnx, scans
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._kernels.common import fences
-
-if TYPE_CHECKING:
-    from jaxpool._kernels.rows.problem import Rows
+from jaxpool._kernels.rows.problem import Rows
 
 
 def _each(function: Callable[[Array], Array], grouping: Array) -> Array:
@@ -32,7 +29,7 @@ def clamped(offsets: Array, elements: int) -> Array:
     return _running_max(fences.unfolded(offsets).clip(0, elements), elements)
 
 
-def _edges(problem: "Rows", offsets: Array) -> tuple[Array, Array]:
+def _edges(problem: Rows, offsets: Array) -> tuple[Array, Array]:
     """Where each group begins and ends."""
     bounds = clamped(offsets, problem.elements)
     return axiswise.every(bounds, -1, 0, problem.groups), axiswise.every(
@@ -40,7 +37,7 @@ def _edges(problem: "Rows", offsets: Array) -> tuple[Array, Array]:
     )
 
 
-def present(problem: "Rows", grouping: Array) -> Array:
+def present(problem: Rows, grouping: Array) -> Array:
     """Whether each row is in a group, `[..., rows]`."""
     if not problem.by_offsets:
         return (grouping >= 0) & (grouping < problem.groups)
@@ -49,7 +46,7 @@ def present(problem: "Rows", grouping: Array) -> Array:
     return (rows >= first) & (rows < grouping.max(-1, keepdims=True))
 
 
-def ids(problem: "Rows", grouping: Array) -> Array:
+def ids(problem: Rows, grouping: Array) -> Array:
     """Each row's group, `[..., rows]`, or one out of range. From offsets they never fall."""
     if not problem.by_offsets:
         return fences.unfolded(grouping)
@@ -65,7 +62,7 @@ def ids(problem: "Rows", grouping: Array) -> Array:
     return _each(of_offsets, clamped(grouping, problem.elements))
 
 
-def counts(problem: "Rows", grouping: Array) -> Array:
+def counts(problem: Rows, grouping: Array) -> Array:
     """Each group's number of rows, `[..., groups]`."""
     if problem.by_offsets:
         begin, end = _edges(problem, grouping)
@@ -76,7 +73,7 @@ def counts(problem: "Rows", grouping: Array) -> Array:
     return _each(lambda i: jax.ops.segment_sum(jnp.ones_like(i), i, problem.groups), each)
 
 
-def end_rows(problem: "Rows", grouping: Array) -> Array:
+def end_rows(problem: Rows, grouping: Array) -> Array:
     """Each group's first row, or its last in mode "last"; -1 if it has none. `[..., groups]`."""
     last = problem.mode is Reduction.LAST
     if problem.by_offsets:

@@ -23,18 +23,14 @@ def _sizes(problem: RowProblem, data: Array) -> Attributes:
     return integers(batch=math.prod(data.shape[:at]), rows=problem.rows, groups=problem.groups)
 
 
-def _features(problem: RowProblem, data: Array) -> int:
-    return math.prod(data.shape[data.ndim + problem.position + 1 :])
-
-
 def _wants_float32(problem: Rows, data: Array) -> bool:
     """Short rows of 16-bit floats would be converted lane by lane, and sorted if out of order."""
     in_order = problem.by_offsets or problem.is_sorted
-    return problem.dtype.itemsize == 2 and _features(problem, data) <= (4 if in_order else 32)
+    return problem.dtype.itemsize == 2 and problem.features(data.shape) <= (4 if in_order else 32)
 
 
 def placement(step: Step, problem: RowProblem, data: Array, *rest: Array) -> Results:
-    attributes = _sizes(problem, data) | integers(features=_features(problem, data))
+    attributes = _sizes(problem, data) | integers(features=problem.features(data.shape))
     return calls.call("placement", attributes, step, problem, data, *rest)
 
 
@@ -45,7 +41,7 @@ def plain(step: Step, problem: Rows, data: Array, *rest: Array) -> Results:
         if isinstance(results, tuple):
             return results[0].astype(problem.dtype), results[1]
         return results.astype(problem.dtype)
-    attributes = _sizes(problem, data) | integers(features=_features(problem, data))
+    attributes = _sizes(problem, data) | integers(features=problem.features(data.shape))
     attributes["by_offsets"] = np.bool_(problem.by_offsets)
     attributes["zeroes_empty"] = np.bool_(problem.zeroes_empty)
     return calls.call("segments", attributes, step, problem, data, *rest)
@@ -53,7 +49,7 @@ def plain(step: Step, problem: Rows, data: Array, *rest: Array) -> Results:
 
 def _links(problem: Rows, data: Array, heads: int) -> Attributes:
     sizes = integers(
-        elements=problem.elements, heads=heads, width=_features(problem, data) // heads
+        elements=problem.elements, heads=heads, width=problem.features(data.shape) // heads
     )
     flags = {"by_offsets": np.bool_(problem.by_offsets), "gathers": np.bool_(problem.gathers)}
     return {"digest": library.load().digest, **_sizes(problem, data), **sizes, **flags}
@@ -73,7 +69,7 @@ def linked(step: Step, problem: Rows, data: Array, grouping: Array, *rest: Array
         table, centres, scales = factors
         factors = table, jnp.stack([centres, scales])
     factor, guards = factors or [jnp.zeros(0, problem.result_dtype)] * 2
-    heads = _features(problem, guards) if problem.is_weighted else 1
+    heads = problem.features(guards.shape) if problem.is_weighted else 1
     target = jax.ShapeDtypeStruct(shape, problem.result_dtype)
     result = jax.ffi.ffi_call(library.load().target("links"), target)(
         data,
@@ -95,7 +91,7 @@ def summary(step: Step, problem: RowSummary, x: Array, grouping: Array, *rest: A
     own = dataclasses.replace(problem, wanted=tuple(n for n in RESULTS if n in own_names))
     results = [jax.ShapeDtypeStruct(*result) for result in own.results(step, [x.shape])]
     wanted = {name: np.bool_(name in own.wanted) for name in RESULTS if name != "centre"}
-    heads = _features(problem, weights[0]) if weights else 1
+    heads = problem.features(weights[0].shape) if weights else 1
     found = jax.ffi.ffi_call(library.load().target("summary"), results)(
         x,
         grouping,

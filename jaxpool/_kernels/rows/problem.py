@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -13,7 +14,6 @@ from jaxpool._core import dtypes
 from jaxpool._core.groups import Reduction
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Changes, Jvp, Problem, Run, Step
-from jaxpool._kernels.rows import shared_tables
 
 Operand = TypeVar("Operand")
 
@@ -32,6 +32,10 @@ class RowProblem(Problem):
     @property
     def sizes(self) -> dict[int, tuple[int, int]]:
         return {self.position: (self.rows, self.groups)}
+
+    def features(self, shape: Shape) -> int:
+        """How many numbers a row has, in an array of `shape`."""
+        return math.prod(shape[len(shape) + self.position + 1 :])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -114,16 +118,6 @@ class Rows(RowProblem):
 
     def has_backward(self, step: Step) -> bool:
         return super().has_backward(step) and not self.is_weighted
-
-    def vmapped(
-        self,
-        step: Step,
-        run: Run,
-        size: int,
-        operands: Sequence[Array],
-        dims: Sequence[int | None],
-    ) -> list[Array] | None:
-        return shared_tables.joined(self, step, run, size, operands, dims)
 
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes

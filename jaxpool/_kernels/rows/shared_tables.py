@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,12 +11,10 @@ from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_less
 from jaxpool._kernels.common.problem import Run, Step
 from jaxpool._kernels.rows import membership
-
-if TYPE_CHECKING:
-    from jaxpool._kernels.rows.problem import Rows
+from jaxpool._kernels.rows.problem import Rows
 
 
-def _one_look_up(problem: "Rows", run: Run, size: int, table: Array, ids: Array) -> list[Array]:
+def _one_look_up(problem: Rows, run: Run, size: int, table: Array, ids: Array) -> list[Array]:
     """`spread` of a shared array, by the ids of `size` examples, which are on the first axis."""
     at = ids.ndim - 2
     one = dataclasses.replace(problem, rows=size * problem.rows, elements=size * problem.rows)
@@ -27,7 +24,7 @@ def _one_look_up(problem: "Rows", run: Run, size: int, table: Array, ids: Array)
 
 
 def joined(
-    problem: "Rows",
+    problem: Rows,
     step: Step,
     run: Run,
     size: int,

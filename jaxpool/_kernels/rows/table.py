@@ -1,12 +1,8 @@
 """Which kernel pools rows, and why. The `slower` rules come from the benchmarks' sweep."""
 
 import functools
-import math
 
-import jax.numpy as jnp
-
-from jaxpool._core.sizes import is_symbolic
-from jaxpool._kernels.common import choice, long_sums
+from jaxpool._kernels.common import choice
 from jaxpool._kernels.common.batches import over_batch
 from jaxpool._kernels.common.choice import (
     Request,
@@ -26,19 +22,10 @@ from jaxpool._kernels.rows.portable.gathering import Gathering, route_to_table
 from jaxpool._kernels.rows.portable.gpu import GpuRows
 from jaxpool._kernels.rows.portable.reference import ReferenceRows
 from jaxpool._kernels.rows.portable.single_group import SingleGroup
-from jaxpool._kernels.rows.problem import RowProblem, Rows
+from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.rows.statistics import products
-from jaxpool._kernels.spans.groups import ExtremesInStages
-from jaxpool._kernels.spans.products import SpansByProducts
-from jaxpool._kernels.spans.stages import AtWinners, Spans, SpansInStages
-from jaxpool._kernels.spans.trees import SpansInTrees
 
 _FORMULAS = (Step.SUMMARY, Step.SOFTMAX)
-
-
-def _features(r: Request[Rows] | Request[Spans]) -> int:
-    problem: RowProblem = r.problem
-    return math.prod(r.shapes[0][len(r.shapes[0]) + problem.position + 1 :])
 
 
 def _is_single_group(r: Request[Rows]) -> bool:
@@ -55,7 +42,7 @@ def _is_a_look_up(r: Request[Rows]) -> bool:
 
 
 def _has_tiny_groups(r: Request[Rows]) -> bool:
-    is_narrow_extreme = r.step is Step.EXTREME and _features(r) <= 4
+    is_narrow_extreme = r.step is Step.EXTREME and r.problem.features(r.shapes[0]) <= 4
     return is_narrow_extreme and not r.problem.by_offsets and r.problem.rows < 2 * r.problem.groups
 
 
@@ -104,35 +91,4 @@ ROWS: Table = (
 PRODUCTS: Table = (
     left_to_xla(always, "there is no native kernel for a product"),
     reference(always, lambda _: OneKernel("scatters of short runs", over_batch(products.in_runs))),
-)
-
-
-def _adds_many_spans(r: Request[Spans]) -> bool:
-    """Whether this gradient could add more spans into one block than a running total should."""
-    return r.step is Step.SPREAD and r.problem.groups > long_sums.SHORT
-
-
-def _suits_a_product(r: Request[Spans]) -> bool:
-    """The matrix is no larger than twice the values, and a running total stays accurate."""
-    problem, features = r.problem, _features(r)
-    if is_symbolic(problem.rows, features) or not jnp.issubdtype(problem.dtype, jnp.floating):
-        return False
-    is_small = problem.groups <= 2 * features and problem.rows <= 4096
-    return problem.first_step is Step.TOTAL and is_small
-
-
-SPANS: Table = (
-    left_to_xla(always, "its stages choose their own kernels"),
-    reference(lambda r: r.step in (Step.PICK, Step.ROUTE), lambda r: AtWinners(r.run)),
-    reference(_adds_many_spans, lambda r: SpansInStages(r.run)),
-    xla(
-        lambda r: r.tuned_for == "tpu" and _suits_a_product(r),
-        lambda r: SpansByProducts(r.target.platform == "cpu"),
-    ),
-    xla(
-        lambda r: r.tuned_for in ("gpu", "tpu") and not is_symbolic(r.problem.rows),
-        lambda _: SpansInTrees(),
-    ),
-    reference(lambda r: r.problem.first_step is Step.EXTREME, lambda r: ExtremesInStages(r.run)),
-    reference(always, lambda r: SpansInStages(r.run)),
 )

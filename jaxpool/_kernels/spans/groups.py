@@ -16,6 +16,7 @@ from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Kernel, Run, Step
 from jaxpool._kernels.rows.groups import SUMS, RowGroups, divided
 from jaxpool._kernels.spans import stages
+from jaxpool._kernels.spans.problem import Spans
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,8 +94,8 @@ class SpanGroups(Groups):
     def _has_kernel(self, reduction: Reduction) -> bool:
         return self.is_plain and reduction not in (Reduction.FIRST, Reduction.LAST)
 
-    def _problem(self, reduction: Reduction, x: Array) -> stages.Spans:
-        return stages.Spans(
+    def _problem(self, reduction: Reduction, x: Array) -> Spans:
+        return Spans(
             mode=reduction,
             dtype=dtypes.for_kernels(x.dtype),
             rows=x.shape[self.position],
@@ -171,9 +172,7 @@ class ExtremesInStages:
     description = "three stages of extremes"
 
     def kernel(self, step: Step) -> Kernel:
-        def pool(
-            problem: stages.Spans, x: Array, starts: Array, ends: Array
-        ) -> Array | WithIndices:
+        def pool(problem: Spans, x: Array, starts: Array, ends: Array) -> Array | WithIndices:
             groups = SpanGroups(self.run, x, (starts, ends), None, None)
             if step is Step.EXTREME:
                 return groups.reduce_in_stages(problem.mode, x)

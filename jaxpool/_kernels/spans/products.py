@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxpool._core import axiswise
 from jaxpool._kernels.common.problem import Kernel, Step
-from jaxpool._kernels.spans.stages import Spans
+from jaxpool._kernels.spans.problem import Spans
 
 
 def _inside(problem: Spans, starts: Array, ends: Array) -> Array:

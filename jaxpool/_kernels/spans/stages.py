@@ -12,27 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import axiswise, dtypes
-from jaxpool._core.groups import Reduction
+from jaxpool._core import axiswise
 from jaxpool._kernels.common.problem import Kernel, Run, Step
 from jaxpool._kernels.rows import look_ups
 from jaxpool._kernels.rows.groups import Grouping
-from jaxpool._kernels.rows.problem import RowProblem, Rows
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Spans(RowProblem):
-    """Sums over runs of rows, in the dtype that they are added in; or their max or min.
-
-    The grouping is the starts and the ends, both int32 `[..., groups]`. They lie within the rows,
-    and no span ends before it starts. An empty span gives 0 and the winner -1.
-    """
-
-    routes_by_grouping = False
-
-    @property
-    def result_dtype(self) -> np.dtype:
-        return dtypes.accumulator(self.dtype) if self.mode is Reduction.SUM else self.dtype
+from jaxpool._kernels.rows.problem import Rows
+from jaxpool._kernels.spans.problem import Spans
 
 
 @dataclasses.dataclass(frozen=True)

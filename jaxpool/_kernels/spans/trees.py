@@ -16,7 +16,7 @@ from jaxpool._kernels.common import extremes
 from jaxpool._kernels.common.batches import over_batch
 from jaxpool._kernels.common.problem import Kernel, Step
 from jaxpool._kernels.common.transposing import transposed
-from jaxpool._kernels.spans.stages import Spans
+from jaxpool._kernels.spans.problem import Spans
 
 _RADIX = 8
 # `(state, which slots hold something or None) -> state`, without axis 1.

@@ -19,6 +19,7 @@ from jaxpool._core.settings import Settings
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import WithIndices
 from jaxpool._kernels.common.problem import Run, Step
+from jaxpool._kernels.common.shortcuts import Shortcut, Wanted, taken
 from jaxpool._kernels.windows.adapters.masked import spanning
 from jaxpool._kernels.windows.parts import divisors, winners
 from jaxpool._kernels.windows.parts.integer_mean import exact_mean
@@ -28,7 +29,6 @@ from jaxpool._kernels.windows.statistics.exponentials import ExponentialSums, lo
 from jaxpool._kernels.windows.statistics.moments import WindowMoments
 from jaxpool._kernels.windows.statistics.quantiles import LARGEST_NETWORK, WindowQuantiles, quantile
 from jaxpool._kernels.windows.statistics.summary import WindowFold, WindowSummary
-from jaxpool._primitives.steps import Runner
 from jaxpool._statistics.quantile import which as which_quantile
 
 Summary = TypeVar("Summary", bound=WindowSummary)
@@ -47,15 +47,9 @@ class WindowGroups(Groups):
     """The windows of a plan, over arrays of rank `ndim`."""
 
     def __init__(
-        self,
-        plan: Plan,
-        ndim: int,
-        mask: Array | None,
-        tile: Tile | None = None,
-        run: Run | None = None,
+        self, run: Run, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None
     ) -> None:
-        self.plan, self.mask, self.is_tile = plan, mask, tile is not None
-        self.run = run or Runner(plan.implementation)
+        self.run, self.plan, self.mask, self.is_tile = run, plan, mask, tile is not None
         # The windows over the whole array, by which winners are numbered.
         self.array_axes = plan.axes
         if not (tile or plan.footprint or plan.binomial):
@@ -202,31 +196,45 @@ class WindowGroups(Groups):
         if jnp.iscomplexobj(x):
             return {}
         x = x.astype(dtypes.working(x.dtype))
-        found = {name: self._by_own_kernel(name, x, weights, settings) for name in names}
-        return {name: values for name, values in found.items() if values is not None}
+        found: dict[str, Array] = {}
+        for name in names:
+            found |= taken(SHORTCUTS, self, Wanted([name], x, weights, settings))
+        return found
 
-    def _by_own_kernel(
-        self, name: str, x: Array, weights: Array | None, settings: Settings
-    ) -> Array | None:
-        present = jnp.ones((1,) * x.ndim, bool) if self.present is None else self.present
-        q = which_quantile(name, settings)
-        if q is not None and (self.overlap or surely_at_most(self.plan.area, LARGEST_NETWORK)):
-            is_full = self.present is None and not any(a.extended.is_padded for a in self.axes)
-            problem = self._summary(WindowQuantiles, x, q=q, has_counts=not is_full)
-            count = [] if is_full else [lax.broadcast_to_rank(self.count(), x.ndim)]
-            return quantile(self.run, problem, x, present, *count)
-        if name == "prod" and self.overlap:
-            return self._summary(WindowFold, x).pool(self.run, only_where(present, x, 1))
-        if name == "logsumexp" and not self.overlap:
-            sums = self._summary(ExponentialSums, x)
-            return logsumexp_of(self.run, sums, x, *self._counted(sums, weights))
-        if name in ("var", "std") or (name == "mean" and weights is not None and self.overlap):
-            moments = self._summary(
-                WindowMoments, x, name=name, ddof=settings.ddof, eps=settings.eps
-            )
-            x = x if self.present is None or self.overlap else with_derivative_where(x, present)
-            return moments.pool(self.run, x, *self._counted(moments, weights))
-        return None
+    def _present(self, like: Array) -> Array:
+        return jnp.ones((1,) * like.ndim, bool) if self.present is None else self.present
+
+    def _suits_quantile(self, wanted: Wanted) -> bool:
+        is_quantile = which_quantile(wanted.names[0], wanted.settings) is not None
+        return is_quantile and (self.overlap or surely_at_most(self.plan.area, LARGEST_NETWORK))
+
+    def _quantile(self, wanted: Wanted) -> dict[str, Array]:
+        (name,), x = wanted.names, wanted.x
+        is_full = self.present is None and not any(a.extended.is_padded for a in self.axes)
+        q = which_quantile(name, wanted.settings)
+        problem = self._summary(WindowQuantiles, x, q=q, has_counts=not is_full)
+        count = [] if is_full else [lax.broadcast_to_rank(self.count(), x.ndim)]
+        return {name: quantile(self.run, problem, x, self._present(x), *count)}
+
+    def _product(self, wanted: Wanted) -> dict[str, Array]:
+        factors = only_where(self._present(wanted.x), wanted.x, 1)
+        return {"prod": self._summary(WindowFold, factors).pool(self.run, factors)}
+
+    def _logsumexp(self, wanted: Wanted) -> dict[str, Array]:
+        problem = self._summary(ExponentialSums, wanted.x)
+        counted = self._counted(problem, wanted.weights)
+        return {"logsumexp": logsumexp_of(self.run, problem, wanted.x, *counted)}
+
+    def _suits_moments(self, wanted: Wanted) -> bool:
+        (name,), is_weighted = wanted.names, wanted.weights is not None
+        return name in ("var", "std") or (name == "mean" and is_weighted and self.overlap)
+
+    def _moments(self, wanted: Wanted) -> dict[str, Array]:
+        (name,), x, settings = wanted.names, wanted.x, wanted.settings
+        problem = self._summary(WindowMoments, x, name=name, ddof=settings.ddof, eps=settings.eps)
+        if self.present is not None and not self.overlap:
+            x = with_derivative_where(x, self.present)
+        return {name: problem.pool(self.run, x, *self._counted(problem, wanted.weights))}
 
     def _counted(self, problem: Windows, weights: Array | None) -> list[Array]:
         """The operand that says how much each element counts, unless all count once."""
@@ -238,3 +246,35 @@ class WindowGroups(Groups):
         plan = self.plan
         axes = (a.extended.is_padded if plan.footprint else a.may_be_empty for a in plan.axes)
         return self.mask is not None or any(axes)
+
+
+SHORTCUTS = (
+    Shortcut(
+        WindowQuantiles,
+        Step.SUMMARY,
+        WindowGroups._suits_quantile,
+        "windows that overlap or are small find a quantile among their taps",
+        WindowGroups._quantile,
+    ),
+    Shortcut(
+        WindowFold,
+        Step.SUMMARY,
+        lambda groups, wanted: "prod" in wanted.names and groups.overlap,
+        "windows that overlap multiply in stages",
+        WindowGroups._product,
+    ),
+    Shortcut(
+        ExponentialSums,
+        Step.SUMMARY,
+        lambda groups, wanted: "logsumexp" in wanted.names and not groups.overlap,
+        "a logsumexp of whole axes can find its peak and its sum together",
+        WindowGroups._logsumexp,
+    ),
+    Shortcut(
+        WindowMoments,
+        Step.SUMMARY,
+        WindowGroups._suits_moments,
+        "a variance, or a weighted mean of windows, can find all its sums together",
+        WindowGroups._moments,
+    ),
+)

@@ -1,25 +1,22 @@
-"""A window pooling on an input of a known shape: its axes, its dtypes and its limits."""
+"""A window pooling on an input of a known shape: its axes and its dtypes."""
 
 import dataclasses
 import functools
-import math
 
 import numpy as np
-from jax import Array
 
 from jaxpool._core import checks, dtypes, geometry
 from jaxpool._core.geometry import Axis, Footprint, Sliding
 from jaxpool._core.groups import Reduction
 from jaxpool._core.settings import Settings
-from jaxpool._core.sizes import is_symbolic, surely_at_most, surely_less
+from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import Boundary, Implementation
 from jaxpool._kernels.windows.problem import Windows
 from jaxpool._statistics import options, quantile
-from jaxpool._statistics.mode import Mode, Over
+from jaxpool._statistics.mode import Mode
 
 # Up to here, dividing a sum of bytes in float32 rounds as exact arithmetic does.
 _EXACT_BYTE_DIVISOR = 2**14
-_MAX_QUANTILE_TAPS = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,38 +107,3 @@ class Plan:
     def mean_dtype(self, dtype: np.dtype) -> np.dtype:
         is_result = self.mode.method is Reduction.MEAN
         return self.result_dtype(dtype) if is_result else dtypes.of_mean(dtype)
-
-    def check(self, dtype: np.dtype, indices: bool = False, weights: Array | None = None) -> None:
-        """Refuses what the arguments allow one by one, but not together or not on this input."""
-        result = self.result_dtype(dtype)
-        options.check_dtypes(self.mode, dtype, result)
-        options.check_weights(self.mode, weights)
-        options.check_indices(self.mode, Over.WINDOWS, indices)
-        if self.is_quantile and not self.is_whole and surely_less(_MAX_QUANTILE_TAPS, self.area):
-            raise ValueError(
-                f"`window_shape` holds {self.area} elements, and a {self.mode.name}'s at most "
-                f"{_MAX_QUANTILE_TAPS}. Use a smaller window."
-            )
-        if self.mode.method is Reduction.MEAN and not dtypes.is_inexact(result):
-            if is_symbolic(self.area):
-                raise TypeError("A mean with an integer `dtype` needs pooled axes of static size.")
-            if self.divisor:
-                rounded = int(self.divisor) if self.divisor % 1 == 0 else self.divisor
-                checks.integer("divisor", rounded, 1, checks.MAX_WINDOW)
-        if indices:
-            plane = math.prod(axis.size for axis in self.axes)
-            checks.indexable("With `return_indices`, one plane of `inputs`", plane)
-        for axis in self.axes:
-            for count in (axis.size * (2 if axis.boundary else 1), axis.reach):
-                checks.indexable(f"Axis {axis.position} of `inputs`", count)
-        if surely_less(checks.MAX_WINDOW, self.area):
-            sizes = tuple(axis.window for axis in self.axes)
-            what = (
-                f"The pooled `axes`, of sizes {sizes}, are"
-                if self.is_whole
-                else f"`window_shape` {sizes} is"
-            )
-            raise ValueError(
-                f"{what} too large: at most {checks.MAX_WINDOW} elements pool into one. "
-                "Pool in two steps."
-            )

@@ -1,0 +1,40 @@
+"""The choice that comes before the tables of kernels: which problem computes a statistic.
+
+Every statistic can be computed by its formula, from the sums and extremes of its groups. For some,
+a family has a problem of its own, whose kernels need fewer passes. The family lists those beside
+its groups, as a table of shortcuts. The first that applies is taken, and `explain` gives its reason.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxpool._core.settings import Settings
+from jaxpool._kernels.common.problem import Problem, Step
+
+
+class Wanted(NamedTuple):
+    """What a shortcut's condition may look at, besides the groups."""
+
+    names: Sequence[str]  # of the modes
+    x: Array
+    weights: Array | None
+    settings: Settings
+    indices: bool = False
+
+
+class Shortcut(NamedTuple):
+    problem: type[Problem]
+    step: Step
+    applies: Callable[[Any, Wanted], object]  # It takes the groups first, as `compute` does.
+    reason: str
+    compute: Callable[[Any, Wanted], dict[str, Array]]
+
+
+def taken(table: Sequence[Shortcut], groups: object, wanted: Wanted) -> dict[str, Array]:
+    """The statistics that the first shortcut which applies gives, by name."""
+    for shortcut in table:
+        if shortcut.applies(groups, wanted):
+            return shortcut.compute(groups, wanted)
+    return {}
