@@ -48,7 +48,7 @@ from jaxpool._window.any_mode import window_pool
 from jaxpool._window.functions import avg_pool, lp_pool, max_pool, min_pool, sum_pool
 from jaxpool._window.spec import PoolSpec
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from jaxpool import linen as linen

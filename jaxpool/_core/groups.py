@@ -188,4 +188,9 @@ class Groups(abc.ABC):
             mean = lax.stop_gradient(self.mean(fixed))
             fields["centre"] = merging.centre_between(mean, low(), high())
         frame = Frame(**fields)
-        return frame, merge.terms(x, jax.tree.map(self.expand, merge.reference(frame)))
+        reference = jax.tree.map(self.expand, merge.reference(frame))
+        return frame, self.terms(merge, x, reference)
+
+    def terms(self, merge: Merge, x: Array, reference: object) -> Sums:
+        """Whatever an absent element's terms are, the sums and `zeroed` keep them out."""
+        return merge.terms(x, reference)

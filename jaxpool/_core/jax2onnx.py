@@ -1,6 +1,7 @@
-"""All that jax2onnx needs. It reads only JAX's own primitives, and not every one of those.
+"""Support for jax2onnx, which reads only JAX's own primitives, and not every one of those.
 
-Under it, the tables of kernels see the platform "onnx", and a few operations take the forms below.
+Under it, the tables of kernels see the platform "onnx", and each function that is marked with
+`exported_as` takes another form. The longer of those forms are below.
 """
 
 import contextlib

@@ -41,15 +41,33 @@ class Merge:
             reference `own`, relative to another. It must be linear in `sums` and `mass`, the
             part's total weight.
         reference: `frame -> reference`: what to compute once for each group, if not the frame.
+        is_finite_at_zero: Promises that the terms and their derivatives are finite at 0, which is
+            what an absent element holds. Without the promise, each term costs a test more.
     """
 
     needs: tuple[str, ...]
     terms: Callable[[Array, Any], Sums]
     moved: Callable[[Sums, Array, Any, Any], Sums]
     reference: Callable[[Frame], Any] = Frame._make
+    is_finite_at_zero: bool = False
+
+    def terms_of(self, x: Array, reference: Any, weights: Array) -> Sums:
+        """`terms`, where an element of weight 0 must add nothing, even if its term is `log(0)`."""
+        if self.is_finite_at_zero:
+            return self.terms(x, reference)
+        trial = self.terms(lax.stop_gradient(x), reference)
+        is_finite = functools.reduce(jnp.logical_and, map(jnp.isfinite, trial))
+        is_skipped = (weights == 0) & (~is_finite | (x == 0))
+        # To replace the term alone would leave 0 times its infinite derivative in the gradient.
+        safe = self.terms(jnp.where(is_skipped, 1, x), reference)
+        return tuple(
+            jnp.where(is_skipped, jnp.where(jnp.isfinite(own), own, 0), term)
+            for own, term in zip(trial, safe, strict=True)
+        )
 
 
-VALUES = Merge((), lambda x, _: (x,), lambda sums, *_: sums)  # the plain sum
+# The plain sum.
+VALUES = Merge((), lambda x, _: (x,), lambda sums, *_: sums, is_finite_at_zero=True)
 
 
 class Totals(NamedTuple):
@@ -186,7 +204,8 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
     def sums_of(part: Partial) -> Sums:
         if id(part) not in known:
             if are_elements:
-                share, terms = counted(part, part.mass), merge.terms(part.sums[0], reference)
+                share = counted(part, part.mass)
+                terms = merge.terms_of(part.sums[0], reference, part.mass)
                 known[id(part)] = tuple(term * share.astype(term.dtype) for term in terms)
             else:
                 moved = merge.moved(part.sums, part.mass, merge.reference(part.frame), reference)

@@ -30,7 +30,7 @@ def _moved(sums: Sums, _: Array, own: Array, shift: Array) -> Sums:
     return (sums[0] * _terms(own, shift)[0],)
 
 
-_EXPONENTIALS = Merge(("peak",), _terms, _moved, _shift)
+_EXPONENTIALS = Merge(("peak",), _terms, _moved, _shift, is_finite_at_zero=True)
 
 
 def _logsumexp(groups: Groups, x: Array) -> Array:

@@ -27,6 +27,7 @@ _SQUARES = Merge(
     lambda x, scale: ((x * scale) ** 2,),
     _moved_squares,
     lambda frame: scaling.reciprocal_of_binade(_unit(frame)),
+    is_finite_at_zero=True,
 )
 
 
@@ -39,7 +40,7 @@ def _powers(p: float) -> Merge:
         (ratio,) = terms(own.size, frame)
         return (sums[0] * jnp.where(ratio <= 1, ratio, 1),)
 
-    return Merge(("size",), terms, moved)
+    return Merge(("size",), terms, moved, is_finite_at_zero=True)
 
 
 def _norm(groups: Groups, x: Array, p: float) -> Array:

@@ -53,7 +53,7 @@ def moments(eps: float) -> Merge:
     def origin(frame: Frame) -> _Origin:
         return _Origin(frame.centre, scaling.reciprocal_of_binade(_unit(frame, eps)))
 
-    return Merge(("size", "centre"), _terms, _moved, origin)
+    return Merge(("size", "centre"), _terms, _moved, origin, is_finite_at_zero=True)
 
 
 def mean_and_residual(totals: Totals, eps: float) -> tuple[Array, Array]:

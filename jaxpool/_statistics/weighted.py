@@ -75,6 +75,9 @@ class Weighted(Groups):
         sums = tuple(self.groups.weighted_sum(term, shares) for term in terms)
         return Totals(frame, sums, self.groups.elements().sum(shares), 2 * unit)
 
+    def terms(self, merge: Merge, x: Array, reference: object) -> merging.Sums:
+        return merge.terms_of(x, reference, self.weights)
+
     def zeroed(self, x: Array) -> Array:
         # With the weights themselves, XLA would store a mask to share it with the weighted sum.
         return self.groups.zeroed(guarded(x, self.is_counted.astype(jnp.int32)))

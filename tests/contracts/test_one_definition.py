@@ -177,37 +177,51 @@ def test_the_rest_of_the_family_takes_a_mask():
 
 
 _USES_THE_NEW_MODE = """
-import jax, numpy as np, jaxpool as jp
+import functools, jax, numpy as np, jaxpool as jp
 jax.config.update("jax_num_cpu_devices", 2)
-x = np.float32([[3], [4], [6], [8]])
 mesh = jax.make_mesh((2,), ("t",), (jax.sharding.AxisType.Auto,))
 split = {"mesh": mesh, "partition": jax.P(None, "t")}
+mode = "geometric_mean"
+
+def batched(pool):
+    def run(x, **given):
+        return pool(x.reshape(2, 3, 1), **{name: a.reshape(2, 3) for name, a in given.items()})
+    return run
+
 pools = [
-    lambda x: jp.window_pool(x, "rms", (2,), 2),
-    lambda x: jp.global_pool(x.reshape(2, 2, 1), "rms"),
-    lambda x: jp.sequence_pool(x.reshape(2, 2, 1), "rms"),
-    lambda x: jp.ragged_pool(x, [0, 2, 4], "rms"),
-    lambda x: jp.segment_pool(x, [0, 0, 1, 1], 2, "rms", weights=np.ones(4)),
-    lambda x: jp.span_pool(x, [0, 2], [2, 4], "rms"),
-    lambda x: jp.sharded_global_pool(x.reshape(2, 2, 1), "rms", **split),
-    lambda x: jp.sharded_pool(x[None], jp.PoolSpec("rms", (2,), 2), **split)[0],
+    jp.nnx.WindowPool(mode, (4,), 3, [(0, 1)]),
+    batched(functools.partial(jp.global_pool, mode=mode)),
+    batched(jp.nnx.SequencePool(mode)),
+    batched(functools.partial(jp.sharded_global_pool, mode=mode, **split)),
+    lambda x, **given: jp.ragged_pool(x, [0, 3, 6], mode, **given),
+    lambda x, **given: jp.segment_pool(x, [0, 0, 0, 1, 1, 1], 2, mode, **given),
+    lambda x, **given: jp.span_pool(x, [0, 3], [3, 6], mode, **given),
 ]
-expected = np.sqrt((x.reshape(2, 2) ** 2).mean(1, keepdims=True))
-for pool in pools:
-    values, pull_back = jax.vjp(pool, x)
-    np.testing.assert_allclose(values, expected, 1e-6)
-    np.testing.assert_allclose(pull_back(values)[0], x / 2, 1e-6)
+# The absent elements hold 0, whose logarithm is -inf. The last window has padding too.
+x, mask = np.float32([[2], [8], [0], [0], [1], [16]]), np.array([1, 1, 0, 0, 1, 1], bool)
+for given, shares, expected in (
+    ({"mask": mask}, [1 / 2, 1 / 2, 0, 0, 1 / 2, 1 / 2], [4, 4]),
+    ({"weights": np.float32([1, 1, 0, 0, 1, 3])}, [1 / 2, 1 / 2, 0, 0, 1 / 4, 3 / 4], [4, 8]),
+):
+    for pool in pools:
+        values, pull_back = jax.vjp(lambda x: pool(x, **given).ravel(), x)
+        np.testing.assert_allclose(values, expected, 1e-5)
+        slopes = np.repeat(expected, 3) * shares / np.maximum(x[:, 0], 1)
+        np.testing.assert_allclose(pull_back(np.ones(2, "f"))[0][:, 0], slopes, 1e-5)
+found = jp.sharded_pool(x[None] + 1, jp.PoolSpec(mode, (2,), 2), **split)
+np.testing.assert_allclose(found.ravel(), np.sqrt([27, 1, 34]), 1e-5)
 print(len(pools))
 """
 
 
 def test_the_manuals_recipe_adds_a_statistic_to_every_grouping(tmp_path):
     page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
-    (recipe,) = re.findall(r"```python\n(# jaxpool/_statistics/rms.py.*?)```", page, re.DOTALL)
+    (recipe,) = re.findall(r"```python\n(# jaxpool/_statistics/geometric.py.*?)```", page, re.S)
     folder = shutil.copytree(Path(jp.__file__).parent, tmp_path / "jaxpool") / "_statistics"
-    (folder / "rms.py").write_text(recipe)
-    table = (folder / "table.py").read_text().replace("import count,", "import rms, count,")
-    (folder / "table.py").write_text(table.replace("MODES = (\n", "MODES = (\n    rms.RMS,\n"))
+    (folder / "geometric.py").write_text(recipe)
+    table = (folder / "table.py").read_text().replace("import count,", "import geometric, count,")
+    listed = table.replace("MODES = (\n", "MODES = (\n    geometric.GEOMETRIC_MEAN,\n")
+    (folder / "table.py").write_text(listed)
     command = [sys.executable, "-c", _USES_THE_NEW_MODE]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == "8\n", done.stderr
+    assert done.stdout == "7\n", done.stderr

@@ -101,7 +101,7 @@ QUANTILES: Table = (
     reference(
         always,
         lambda _: OneKernel(
-            f"a sorting network for up to {quantiles.LARGEST_NETWORK} taps, and else counts of them",
+            f"a sorting network for up to {quantiles.LARGEST_NETWORK} taps, and else counts",
             quantiles.portable,
         ),
     ),
