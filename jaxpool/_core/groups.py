@@ -38,7 +38,10 @@ def only_where(present: Array, x: Array, fill: ArrayLike) -> Array:
 
 @jax2onnx.exported_as(lambda x, _: x)  # which exports no derivatives
 def with_derivative_where(x: Array, is_read: Array) -> Array:
-    """`x` itself, so that a kernel which skips the other elements needs no copy."""
+    """Gives `x` as it is, but with a derivative of 0 where it is not read.
+
+    `jnp.where` would do that too, but a kernel that skips those elements itself then gets a copy.
+    """
     # XLA drops this `where`. It gives the result any batch axis that `vmap` gives the tangent.
     same = jax.custom_jvp(lambda x, is_read: jnp.where(is_read, x, x))
     same.defjvps(lambda change, _, x, is_read: jnp.where(is_read, change, 0), None)
@@ -46,9 +49,10 @@ def with_derivative_where(x: Array, is_read: Array) -> Array:
 
 
 def is_kept(x: Array, weights: Array) -> Array:
-    """False for huge values and NaN of weight 0.
+    """Whether each element may be multiplied by its weight: all but a NaN or huge one of weight 0.
 
-    A moderate value stays, as the derivative of its weight needs it. Its square is finite.
+    A moderate value of weight 0 stays, since the derivative by that weight needs it. It is moderate
+    if its square is finite.
     """
     limits = jnp.finfo(dtypes.working(x.dtype))
     is_moderate = jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)
@@ -75,6 +79,7 @@ def times_weights(x: Array, weights: Array) -> Array:
 
 
 def guarded(x: Array, weights: Array) -> Array:
+    """`x` with 0 for what `is_kept` rejects, since 0 times NaN or an infinity would be NaN."""
     return jnp.where(is_kept(x, weights), x, 0)
 
 
@@ -107,7 +112,10 @@ class Groups(abc.ABC):
 
     @property
     def overlap(self) -> bool:
-        """Whether an element may lie in several groups. Those have `in_stages`, not `expand`."""
+        """Whether an element may lie in several groups.
+
+        Such groups offer `in_stages`, and all others offer `expand`.
+        """
         return False
 
     def expand(self, pooled: Array) -> Array:
@@ -125,11 +133,11 @@ class Groups(abc.ABC):
         return True
 
     def elements(self) -> "Groups":
-        """The groups for arrays with a value for each element, where these take a table."""
+        """These groups for arrays with a value for each element, in place of a table."""
         return self
 
     def values(self, x: Array) -> Array:
-        """Each element's value, for `elements`."""
+        """Each element's value, looked up in the table `x` if there is one."""
         return x
 
     def shortcuts(
@@ -151,7 +159,7 @@ class Groups(abc.ABC):
         return None
 
     def weighted_sum(self, x: Array, weights: Array) -> Array:
-        """In at least float32. Absent elements have the weight 0."""
+        """Each group's sum of `x * weights`, in at least float32. Absent elements must weigh 0."""
         x = x.astype(dtypes.working(x.dtype))
         return self.sum(times_weights(x, weights.astype(x.dtype)))
 

@@ -82,8 +82,9 @@ class Totals(NamedTuple):
 class Partial(NamedTuple):
     """Part of a group. Its sums and its mass are 0 where there is no element.
 
-    Its sums and its mass are in multiples of `weight_unit * exp(level)`. Those two are constants that keep
-    weights and scores of any scale in range, and are None where there are none.
+    They are in multiples of `weight_unit * exp(level)`. The unit is a power of two near the part's
+    largest weight, and the level is its largest score. Both are constants that keep the sums in
+    range, and each is None where there are no weights or no scores.
     """
 
     frame: Frame
@@ -133,7 +134,10 @@ class ListedParts:
 
 
 def centre_between(mean: Array, low: Array, high: Array) -> Array:
-    """A rounded mean of equal elements can miss them, and one of huge elements can overflow."""
+    """The mean, moved to within the elements and made finite.
+
+    A rounded mean of equal elements can miss them, and one of huge elements can overflow.
+    """
     centre = jnp.minimum(jnp.maximum(jnp.where(mean == mean, mean, 0), low), high)
     return jnp.where(jnp.isfinite(centre), centre, 0)
 
@@ -182,7 +186,10 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
         return value * jnp.minimum(factor, jnp.finfo(factor.dtype).max).astype(value.dtype)
 
     def bound(field: Callable[[Partial], Any]) -> Array:
-        """Elements that all weigh 0 still need a frame, for the derivatives by their weights."""
+        """The largest `field` of the parts that are present, or of all parts if none is.
+
+        Elements that all weigh 0 still need a frame, for the derivatives by their weights.
+        """
         if weight_unit is None:
             return largest(field)
         return jnp.where(weight_unit == 0, parts.max(field), largest(field))
@@ -221,6 +228,6 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
 
 
 def totals(whole: Partial) -> Totals:
-    """Of whole groups. With scores, the unit still lacks the softmax's own factor."""
+    """The totals of whole groups. With scores, they still lack the softmax's divisor."""
     unit = 1.0 if whole.weight_unit is None else scaling.nonzero(whole.weight_unit)
     return Totals(whole.frame, whole.sums, whole.mass, unit)

@@ -1,4 +1,8 @@
-"""`log(sum(exp(x)))` and the softmax, from exponentials that are relative to the group's peak."""
+"""`log(sum(exp(x)))` and the softmax.
+
+`exp` overflows from 89 on, and gives 0 below -104. So each group's peak is subtracted first, which
+makes its largest term 1, and is added back to the logarithm.
+"""
 
 import math
 from collections.abc import Sequence

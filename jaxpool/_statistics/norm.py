@@ -1,4 +1,8 @@
-"""The Lp norm, from powers that are relative to the group's largest magnitude."""
+"""The Lp norm, `sum(abs(x)^p)^(1/p)`.
+
+The square of 1e20 overflows float32 though the norm fits, and that of 1e-25 is 0. So the powers are
+taken relative to the group's largest magnitude, as `hypot` takes them.
+"""
 
 import functools
 import math

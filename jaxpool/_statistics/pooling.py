@@ -48,7 +48,10 @@ class Pooler:
         )
 
     def pool(self, mode: Mode, dtype: np.dtype, empty: Scalar | None) -> Pooled:
-        """Without `empty`, a reduction may leave its own value in empty groups."""
+        """One mode's values in `dtype`, with their indices if those were asked for.
+
+        Without `empty`, a reduction may leave its own value in empty groups.
+        """
         method, index = mode.method, self.known.get(f"arg{mode.name}")
         if mode.name in self.known:
             values = self.known[mode.name]
@@ -112,7 +115,7 @@ class Pooler:
 
     @functools.cached_property
     def _values(self) -> Array:
-        """As a formula gets them."""
+        """The elements as a formula gets them: wide floats, with 0 for absent ones."""
         x = self.groups.values(self.x)
         return self.counted.elements().zeroed(x.astype(dtypes.working(x.dtype)))
 

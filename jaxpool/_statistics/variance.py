@@ -25,7 +25,11 @@ class _Origin(NamedTuple):
 
 
 def _unit(frame: Frame, eps: float) -> Array:
-    """Beside `eps` tiny squares do not matter, and magnifying them would shrink their gradient."""
+    """The power of two that offsets are measured in, so that their squares fit.
+
+    With an `eps` it is at least 1. Tiny squares then do not matter, and magnifying them would
+    shrink their gradient.
+    """
     unit = scaling.unit_for_squares(frame.size)
     return jnp.maximum(unit, 1) if eps else unit
 

@@ -33,7 +33,11 @@ def weighted(groups: Groups, weights: Array | None, scores: Array | None) -> "We
 
 
 class Weighted(Groups):
-    """`mass` says that the weights are a softmax: 1 for each group, or 0 where they all are."""
+    """Groups with a weight for each element.
+
+    A `mass` is given only if the weights are a softmax. It is their sum: 1, or 0 in a group that
+    has none.
+    """
 
     def __init__(self, groups: Groups, weights: Array | None, mass: Array | None = None) -> None:
         self.groups, self.is_softmax = groups, mass is not None

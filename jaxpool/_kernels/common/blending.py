@@ -1,4 +1,4 @@
-"""Masks for a CPU's kernels."""
+"""A masked copy for the C++ kernels, made without the branches that slow `jnp.where` on a CPU."""
 
 import jax.numpy as jnp
 from jax import Array, lax

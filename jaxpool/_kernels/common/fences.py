@@ -16,7 +16,10 @@ Result = TypeVar("Result")
 
 
 def in_a_branch(function: Callable[[Operands], Result], operands: Operands) -> Result:
-    """XLA's CPU compiler may drop a barrier before it fuses, but never fuses into a branch."""
+    """Calls `function` inside a conditional that is always true, as a fence for a CPU.
+
+    XLA's CPU compiler may drop a barrier before it fuses, but never fuses into a branch.
+    """
 
     def never(operands: Operands) -> Result:
         def zeros(like: Array) -> Array:
@@ -34,13 +37,13 @@ def after_a_barrier(function: Callable[[Operands], Result], operands: Operands) 
 
 @jax2onnx.exported_as(jax2onnx.unfenced)
 def on_any_platform(function: Callable[[Operands], Result], operands: Operands) -> Result:
-    """For plain JAX, which does not know where it will run."""
+    """Calls `function` behind a fence, in code that does not know its platform yet."""
     return _by_platform(function, functools.partial(after_a_barrier, function), operands)
 
 
 @jax2onnx.exported_as(jax2onnx.unfenced)
 def on_a_cpu(function: Callable[[Operands], Result], operands: Operands) -> Result:
-    """For work that an accelerator would rather repeat than store."""
+    """Fences `function` off on a CPU alone. An accelerator would rather repeat the work."""
     return _by_platform(function, function, operands)
 
 

@@ -175,7 +175,10 @@ class Problem(abc.ABC):
 
     @property
     def gradient_is_a_broadcast(self) -> bool:
-        """Such a gradient has nothing but the input to take its split across devices from."""
+        """Whether the gradient is only a broadcast of the cotangent.
+
+        XLA can then learn how to split it across devices from nothing but the forward input.
+        """
         return False
 
     def is_plain(self, step: Step) -> bool:

@@ -2,7 +2,7 @@
 
 Every statistic can be computed by its formula, from the sums and extremes of its groups. For some,
 a family has a problem of its own, whose kernels need fewer passes. The family lists those beside
-its groups, as a table of shortcuts. The first that applies is taken, and `explain` gives its reason.
+its groups, as a table of shortcuts. The first that applies is taken, and `explain` says why.
 """
 
 from collections.abc import Callable, Sequence

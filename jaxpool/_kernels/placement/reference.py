@@ -1,4 +1,8 @@
-"""Unpooling. Each slot first learns which row it keeps, so no two values ever collide."""
+"""Unpooling: puts each value at its index, and of several at one index keeps the last.
+
+With one plain scatter, which of them stays would depend on the device. So each slot first learns
+which row it keeps, by a max of row numbers, and only those rows are then scattered.
+"""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,7 +13,7 @@ from jaxpool._kernels.placement.problem import Placement
 
 
 def _dimensions(indices: Array) -> lax.ScatterDimensionNumbers:
-    """As batch axes of the scatter, the features can stay split across devices."""
+    """Makes the features batch axes of the scatter, so that they can stay split across devices."""
     features = tuple(range(1, indices.ndim))
     return lax.ScatterDimensionNumbers((), (0,), (0,), features, features)
 
@@ -28,7 +32,11 @@ class ReferencePlacement:
         return over_batch(getattr(self, step))
 
     def total(self, problem: Placement, values: Array, indices: Array) -> Array:
-        """The owners are done with before the result is written, so they can use its memory."""
+        """Scatters the values that stay.
+
+        The barrier ends the use of the owners before the result is made, so that it can take their
+        memory.
+        """
         at, rows = (
             indices.clip(0, problem.groups - 1),
             lax.broadcasted_iota(jnp.int32, indices.shape, 0),

@@ -62,7 +62,10 @@ class Grouping:
 
 
 def is_per_element(array: Array, rank: int) -> bool:
-    """Whether all the features share it. `rank` counts the axes up to the elements'."""
+    """Whether `array` has one entry for each element, which all of that element's features share.
+
+    `rank` counts its axes up to the elements' own.
+    """
     return all(size == 1 for size in array.shape[rank:])
 
 
@@ -81,7 +84,7 @@ class RowGroups(Groups):
     Attributes:
         size: The number of elements.
         rows: If there is a table, each element's row in it, or a negative number if it is absent.
-        mask: With the values' rank: what neither the ids nor the rows can say.
+        mask: Any mask that did not become padding in the ids or the rows, at the values' rank.
     """
 
     run: Run
@@ -95,7 +98,10 @@ class RowGroups(Groups):
     def of(
         run: Run, x: Array, grouping: Grouping, rows: Array | None = None, mask: Array | None = None
     ) -> "RowGroups":
-        """Any `rows` have the grouping's rank, and any `mask` that of `x`."""
+        """Makes the groups. A mask of whole elements becomes padding in the rows or the ids.
+
+        Any `rows` have the grouping's rank, and any `mask` that of `x`.
+        """
         marks, length = grouping.array, x.shape[grouping.array.ndim - 1]
         if mask is not None and is_per_element(mask, marks.ndim):
             if rows is not None:
@@ -130,7 +136,7 @@ class RowGroups(Groups):
         return self.grouping.problem(self.size, reduction, kernel_dtype, self.position, **more)
 
     def _pool(self, reduction: Reduction, x: Array, **more: Any) -> Array:
-        """Of every element, whatever the mask says."""
+        """Reduces every element of each group, whatever the mask says."""
         problem = self._problem(reduction, x.dtype, **more)
         return problem.pool(self.run, x.astype(problem.dtype), self.grouping.array)
 
@@ -170,7 +176,7 @@ class RowGroups(Groups):
         )
 
     def _extreme(self, reduction: Reduction, x: Array) -> Array:
-        """It leaves the identity in an empty group, which spares counting."""
+        """A max or a min that leaves the identity in an empty group, and so need count nothing."""
         if self.rows is not None:
             return self.elements()._extreme(reduction, self.values(x))
         if (by_ids := self._without_offsets()) is not self:
@@ -218,7 +224,7 @@ class RowGroups(Groups):
         return Scaled(*self.run(Step.SUMMARY, problem, mantissa, self.grouping.array, exponent))
 
     def _of_integers(self, reduction: Reduction, numbers: Array) -> Array:
-        """As a step, the scatter that this takes is split like the grouping."""
+        """Reduces a number for each element, by a step that is split as the grouping is."""
         zeros = jnp.zeros_like(axiswise.resize(self.grouping.array, -1, self.size))
         numbers += axiswise.with_trailing_axes(zeros, self.ndim)
         return self._pool(reduction, numbers, is_incidental=True)
@@ -334,10 +340,14 @@ class RowGroups(Groups):
         along = {at: weights.shape[at] for at in range(self.position + 1, 0) if x.shape[at] == 1}
         x = jnp.broadcast_to(x, [along.get(at, x.shape[at]) for at in range(-x.ndim, 0)])
         weights = self._by_heads(x, weights)
-        return self._linked(Step.TOTAL, x, weights, weights)  # as guards, they have no derivative
+        # The weights come a second time as the guards, which are not differentiated.
+        return self._linked(Step.TOTAL, x, weights, weights)
 
     def dot(self, x: Array, pooled: Array) -> Array:
-        """Along the last axis, which is kept: each row with its group's row of `pooled`."""
+        """The dot product of each row with its group's row of `pooled`, along the last axis.
+
+        That axis is kept, at size 1.
+        """
         if self._splits_features(x):
             products = self.zeroed(x.astype(pooled.dtype)) * self.expand(pooled)
             return products.sum(-1, keepdims=True)

@@ -15,7 +15,7 @@ from jaxpool._kernels.rows.problem import Rows
 
 
 def _one_look_up(problem: Rows, run: Run, size: int, table: Array, ids: Array) -> list[Array]:
-    """`spread` of a shared array, by the ids of `size` examples, which are on the first axis."""
+    """Looks up the ids of `size` examples, which lie along the first axis, in one shared table."""
     at = ids.ndim - 2
     one = dataclasses.replace(problem, rows=size * problem.rows, elements=size * problem.rows)
     (found,) = run(Step.SPREAD, one, table, lax.collapse(jnp.moveaxis(ids, 0, at), at))
@@ -78,7 +78,8 @@ def joined(
     results = run(step, one, operands[0], grouping, rows.ravel(), *others)
     each = problem.elements if step is Step.DOT else problem.groups
     results = [y.reshape(size, each, *y.shape[1:]) for y in results]
-    if step is Step.SUMMARY:  # whose integers are winners
+    # A summary's integers are winners, which must count from their own example's first element.
+    if step is Step.SUMMARY:
         first = axiswise.with_trailing_axes(examples, results[0].ndim) * problem.elements
         return [jnp.where(y < 0, -1, y - first) if y.dtype == jnp.int32 else y for y in results]
     return results

@@ -1,4 +1,8 @@
-"""Sums over spans as a product with a matrix of zeros and ones, as plain JAX has on a TPU."""
+"""Sums over a few spans as a product with a matrix of zeros and ones, which suits a TPU.
+
+Plain JAX does the same, but there one NaN reaches every span, since 0 times NaN is NaN. So where
+the product is not finite, the sums are taken again with the rows masked.
+"""
 
 import dataclasses
 
@@ -11,13 +15,16 @@ from jaxpool._kernels.spans.problem import Spans
 
 
 def _inside(problem: Spans, starts: Array, ends: Array) -> Array:
-    """`[..., spans, rows]`."""
+    """Whether each row lies in each span, as `[..., spans, rows]`."""
     rows = axiswise.positions(problem.rows, -1, starts.ndim + 1)
     return (starts[..., None] <= rows) & (rows < ends[..., None])
 
 
 def _row_by_row(problem: Spans, inside: Array, x: Array, like: Array) -> Array:
-    """The product with no `0 * nan`. For a reduction, XLA would hold a transposed copy of `x`."""
+    """The same sums with a mask in place of the product, so that a NaN stays in its own spans.
+
+    They are a loop over the rows, since for one reduction XLA would hold a transposed copy of `x`.
+    """
 
     def add(row: Array, total: Array) -> Array:
         chosen = axiswise.with_trailing_axes(inside[..., row], x.ndim)

@@ -34,14 +34,14 @@ def _slots(starts: Array, ends: Array, size: int) -> tuple[Array, Array]:
 
 
 def _folded(rows: int, state: Any, bounds: Sequence[Array], reduce: Reduce) -> Any:
-    """Of one example. `state` is a tree of arrays `[rows, *features]`."""
+    """Reduces each span of one example. `state` is a tree of arrays `[rows, *features]`."""
 
     def in_blocks(x: Array) -> Array:
         return x[: len(x) // _RADIX * _RADIX].reshape(-1, _RADIX, *x.shape[1:])
 
     def of_level(size: int, level: Any) -> Any:
         at, counts = _slots(bounds[0], bounds[1], size)
-        # Out of range, a slot costs the gradient's scatter nothing.
+        # An unused slot points past the end, so that the gradient's scatter drops it.
         at = jnp.where(counts, at, rows)
         read = jax.tree.map(lambda x: jnp.take(x, at, 0, mode="fill", fill_value=0), level)
         return reduce(read, axiswise.with_trailing_axes(counts, jax.tree.leaves(read)[0].ndim))

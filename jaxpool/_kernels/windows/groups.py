@@ -105,7 +105,7 @@ class WindowGroups(Groups):
         return values, self.indices(problem, winner)
 
     def product(self, factors: Scaled) -> Scaled:
-        """Of whole axes. Windows that overlap multiply in stages."""
+        """The product of whole axes. Windows that overlap multiply in stages instead."""
         if self.present is not None:
             factors = Scaled(
                 jnp.where(self.present, factors.mantissa, 1), self.zeroed(factors.exponent)

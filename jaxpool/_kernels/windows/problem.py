@@ -114,5 +114,5 @@ class Windows(Problem):
 
     @property
     def no_winner(self) -> np.ndarray:
-        """All bits set."""
+        """The winner of a window that has no element. It has all bits set."""
         return np.asarray(~np.zeros((), self.winner_dtype))

@@ -71,7 +71,10 @@ def has_wide_boundary(r: Request[Windows]) -> bool:
 
 
 def _has_few_channels(r: Request[Windows]) -> bool:
-    """One channel counts too: after a bias, XLA can take twenty times as long as the C++."""
+    """Whether so few channels follow the pooled axes that XLA's reduction is slow.
+
+    Even a single one counts: after a bias, XLA can take twenty times as long as the C++.
+    """
     return r.problem.axes[-1].position != -1 and _inner(r) <= (16 if r.problem.area >= 64 else 8)
 
 

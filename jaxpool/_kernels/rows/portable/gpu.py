@@ -1,4 +1,8 @@
-"""Extremes of groups on a GPU, which has an atomic max for integers but not for all floats."""
+"""Extremes of groups of rows on a GPU, by a scatter of integers that sort as the floats do.
+
+A GPU has an atomic max for integers, but not for all floats. For those XLA would loop on a compare-
+and-swap, which is very slow where many rows share a group.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +18,7 @@ class GpuRows(ReferenceRows):
     description = "scatters, of integer keys for a max or a min"
 
     def best(self, problem: Rows, x: Array, grouping: Array) -> Array:
-        """No float has the least key, so that marks the empty groups."""
+        """Each group's extreme. No float has the least key, so a group that keeps it is empty."""
         if not dtypes.is_inexact(x.dtype):
             return super().best(problem, x, grouping)
         wide = (x if problem.largest else -x).astype(dtypes.accumulator(x.dtype))

@@ -1,4 +1,8 @@
-"""Groups of rows by JAX's own scatters; gradients as a look-up by each row."""
+"""Groups of rows by JAX's own scatters, as `jax.ops` pools them.
+
+It differs where that would break a rule: long sums are added in parts, and the first of tied rows
+is found by a second scatter, of row numbers. Backward, each row looks its group up.
+"""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,9 @@
-"""Several statistics of groups of rows in one pass, and their derivatives."""
+"""Several statistics of groups of rows as one problem, and their derivatives.
+
+By their formulas, a mean, a `std`, a max and a min would read the rows six times, and store any
+that are gathered. The C++ reads them once. JAX cannot differentiate that kernel, so the tangents
+are written out here.
+"""
 
 import dataclasses
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""Irregular bins, added once on top of kernels that know only windows."""
+"""Adaptive bins, on top of kernels that know only regular windows.
+
+Bins differ in length by an element, and may overlap by one. So each is gathered into a stretch as
+long as the longest, and those stretches are windows that do not overlap. A slice for each bin would
+make the program grow with their number.
+"""
 
 import dataclasses
 import functools
@@ -69,7 +74,7 @@ def _add_copies(copies: Array, axis: Axis) -> Array:
 
 
 def with_bins(step: Step, kernel: Kernel, own_limit: int = 0) -> Kernel:
-    """`kernel` sees to the bins itself if no axis has more than `own_limit`."""
+    """Makes `kernel` take bins. It gets them as they are if no axis has more than `own_limit`."""
 
     def adapted(problem: Windows, data: Array, *rest: Array) -> Results:
         bins, regular = [axis for axis in problem.axes if axis.adaptive], _end_to_end(problem)

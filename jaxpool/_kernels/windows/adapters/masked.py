@@ -1,4 +1,8 @@
-"""Masks for max and min over windows, added once on top of kernels that know none."""
+"""Masks for a max or a min of windows, on top of kernels that know none.
+
+Masked elements become the identity, such as -inf. That alone would let one of them win against a
+real -inf, so a window whose result is the identity takes its first present element as the winner.
+"""
 
 import dataclasses
 from collections.abc import Callable

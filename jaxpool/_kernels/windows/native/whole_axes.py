@@ -1,4 +1,8 @@
-"""Whole axes on the native window kernels: as one flat axis, in pieces that threads can share."""
+"""Describes whole axes to the C++ kernels, as one flat axis.
+
+A variance and a logsumexp have a kernel of their own. Sums and extremes are windows to the C++, and
+a single window would keep one thread busy, so a long axis is pooled in pieces that XLA then joins.
+"""
 
 import dataclasses
 import functools

@@ -1,8 +1,11 @@
-"""Ways for each input element to collect from the windows that cover it, with no scatter.
+"""The gradient of windows, as a sum that each input element collects from the windows over it.
 
-All sum `share(taps, *pooled)` over those windows. `taps` has the element's tap number along each
-axis, and `pooled` are read at the window. `share` gives a tuple of arrays; those of integers must
-agree wherever they are not 0.
+The obvious way scatters each window's cotangent to its elements. A scatter is slow on a CPU, and on
+a GPU it adds in an order that varies. So each function here turns the loop round, and only reads.
+
+All of them sum `share(taps, *pooled)` over an element's windows. `taps` has the element's tap
+number along each axis, and `pooled` are arrays of the result's shape, read at that window. `share`
+gives a tuple of arrays. Those of integers are not added, and must agree wherever they are not 0.
 """
 
 import functools
@@ -38,7 +41,7 @@ def _visits(axis: Axis) -> int:
 
 def _covering(axis: Axis, visit: int | Array) -> tuple[Array, Array, Array]:
     """For each element: a window to visit, its tap there, and whether that really reads it."""
-    # As constants, short lists spare a GPU the kernels that would compute them.
+    # For a short axis NumPy computes these indices, which spares a GPU the kernels for them.
     is_listed = isinstance(visit, int) and surely_at_most(axis.size, 1024)
     element: Any = (
         np.arange(axis.size, dtype=np.int32) if is_listed else lax.iota(jnp.int32, axis.size)
@@ -57,7 +60,10 @@ def _covering(axis: Axis, visit: int | Array) -> tuple[Array, Array, Array]:
 def by_visits(
     axes: Sequence[Axis], pooled: Sequence[Array], share: Share, unroll: bool = False
 ) -> Shares:
-    """Each element reads the windows that may cover it. No load waits for a test or a branch."""
+    """Each element gathers from every window that may cover it, and drops what does not.
+
+    The gathers are unconditional, so that none has to wait for a test or a branch.
+    """
     ndim = pooled[0].ndim
 
     def term(number: int | Array) -> Shares:
@@ -81,7 +87,7 @@ def by_visits(
 
 
 def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:
-    """One padded array for each bin."""
+    """For a few adaptive bins: each one's shares are padded to the whole axis, and added."""
 
     def term(number: int, start: int, length: int) -> Shares:
         own = [axiswise.stretch(array, axis.position, number, 1) for array in pooled]
@@ -96,10 +102,11 @@ def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:
 
 
 def by_phases(axes: Sequence[Axis], pooled: Sequence[Array], share: Share) -> Shares:
-    """Views each axis as `[block, phase]`, with a period's phases in each block.
+    """Collects by shifted slices, with each axis cut into blocks of one stride.
 
-    Element `[block, phase]` lies `back * period + phase` into window `block - back`, so the work
-    follows the overlap, and not the window.
+    An element's phase is its place within its block. Element `[block, phase]` lies `back * stride +
+    phase` into window `block - back`. One slice for each `back` serves all phases at once, so the
+    work follows how much the windows overlap, and not their size.
     """
     ndim = pooled[0].ndim
     blocks = [axis.out + axis.depth - 1 for axis in axes]

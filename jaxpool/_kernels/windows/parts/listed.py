@@ -1,6 +1,8 @@
-"""Visits a window's taps one by one, so that any subset of them will do.
+"""Folds a window's taps one by one, so that any subset of them will do, as a footprint needs.
 
-It is plain JAX, and has all derivatives. Only `_UNROLLED` slices exist at a time.
+`lax.reduce_window` reads every tap of a box, and has no derivative for most joins. Here each tap is
+a shifted slice of the input, in plain JAX. A few taps are written out in the program. Many go
+through a loop, so that neither the program nor its memory grows with the window.
 """
 
 import functools
@@ -33,6 +35,7 @@ def numbers(problem: Windows) -> np.ndarray:
 
 
 def read(problem: Windows, arrays: Sequence[Array], fills: Sequence[ArrayLike], number: int) -> Tap:
+    """The tap with the row-major `number` in every window, with `fills` for the padding."""
     digits: list[int] = []
     for axis in reversed(problem.axes):
         number, digit = divmod(number, axis.window)

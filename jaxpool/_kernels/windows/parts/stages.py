@@ -1,6 +1,12 @@
 """Folds windows in stages of a few slices each, so that a long side costs its logarithm.
 
-It is plain JAX, and has all derivatives. A state is any tree of arrays.
+One slice for each tap would make a window of 1,000 cost 1,000 passes. Instead a stage joins four
+neighbouring taps at every position, the next joins four of those, and so on. Overlapping windows
+share these partial results. Nothing is subtracted, as it would be with running sums, so a NaN or a
+huge value spoils only the windows that hold it.
+
+It is plain JAX, and has all derivatives. A state, which is what a part of a window has come to, is
+any tree of arrays.
 """
 
 import dataclasses
@@ -39,7 +45,10 @@ def _fills(fold: Fold, state: State) -> State:
 
 @jax.custom_jvp
 def _with_stored_cotangents(slices: list[Array]) -> list[Array]:
-    """A CPU does not vectorise the loop that adds their cotangents, so that must do no more."""
+    """Gives `slices` back, and has the backward pass store their cotangents before adding them.
+
+    On a CPU, XLA does not vectorise the loop that adds them, so no other work should fuse into it.
+    """
     return slices
 
 
@@ -66,7 +75,10 @@ def _stage(
     rests: Sequence[State] = (),
     is_fenced: bool = True,
 ) -> State:
-    """The backward pass keeps the stage's operands and frames, and not their slices."""
+    """Joins the taps of `axes`, and any `rests` that earlier stages set aside, into one state.
+
+    The backward pass keeps the stage's operands and frames, and slices them again.
+    """
 
     def joined(operands: tuple[State, Sequence[State]]) -> State:
         inside = [taps.inside_padding(axis) for axis in axes]

@@ -39,7 +39,10 @@ def from_padded(x: Array, axis: Axis, offset: int | Array) -> Array:
 
 
 def at_number(x: Array, axes: Sequence[Axis], number: Array) -> tuple[Array, list[Array]]:
-    """From `x` as `padded` leaves it, the tap with a row-major `number`; and its digits."""
+    """Reads the tap with a traced row-major `number` in every window, from `x` as `padded` left it.
+
+    It also gives the tap's number along each axis.
+    """
     digits: list[Array] = []
     for axis in reversed(axes):
         number, digit = jnp.divmod(number, jnp.asarray(axis.window, jnp.int32))
@@ -55,6 +58,7 @@ def reaching(axis: Axis, offset: int) -> range:
 
 
 def one(x: Array, axis: Axis, offset: int, fill: ArrayLike) -> Array:
+    """The tap at `offset` in every window, with `fill` where that lies in the padding."""
     if axis.is_symbolic or reaching(axis, offset):
         return from_padded(padded(x, axis, fill), axis, offset)
     # A slice of nothing but padding can abort XLA's partitioner.
@@ -71,7 +75,7 @@ def each(x: Array, axes: Sequence[Axis], fill: ArrayLike) -> list[Array]:
 
 
 def padding_of(axis: Axis) -> tuple[int, int]:
-    """The padding with which XLA's windows are those of an axis that is not cropped."""
+    """The padding to give `lax.reduce_window`, so that it makes all the windows of `axis`."""
     if axis.is_symbolic:
         return axis.low, axis.high + axis.period - 1
     return axis.low, max(axis.reach - axis.size, 0)

@@ -1,4 +1,9 @@
-"""Writes and reads the winners of windows."""
+"""Writes and reads the winners of windows.
+
+A winner is the number of the winning tap within its window, with a bit field for each axis. It fits
+a byte where an index into the input would take four, and it is all that a max keeps for its
+gradient.
+"""
 
 import functools
 import operator
@@ -29,7 +34,7 @@ def unpack(problem: Windows, winner: Array) -> list[Array]:
 
 
 def of_whole_axes(problem: Windows, ndim: int) -> Array:
-    """The winner that names each element, as int32, where one window reads them all."""
+    """For one window over whole axes: the winner that would name each element, as int32."""
     digits = (
         axiswise.positions(axis.size, axis.position, ndim) * place
         for axis, place in zip(problem.axes, problem.places, strict=True)
@@ -48,7 +53,10 @@ def flat_indices(
 
 
 def without_padding(problem: Windows, values: Array, winner: Array) -> Array:
-    """Padding holds the identity, so it wins only where all tie: there the first element does."""
+    """Moves a winner that lies in the padding to the window's first element.
+
+    Padding holds the identity, such as -inf, so it can only have won a tie among all the taps.
+    """
     if not any(axis.is_padded for axis in problem.axes):
         return winner
     at = divisors.output_positions(problem.axes, winner.ndim)

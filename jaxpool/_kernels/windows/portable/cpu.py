@@ -1,4 +1,9 @@
-"""Windows on a CPU, which is short of arithmetic, and the workarounds that its compiler needs."""
+"""Windows on a CPU without the C++ kernels, from shifted slices.
+
+XLA's CPU compiler does not vectorise `reduce_window`, and emulates the gradient of its max at great
+cost. It does vectorise elementwise operations on slices. It also fuses one pass into the next and
+so repeats it for every tap, which the fences here prevent.
+"""
 
 import dataclasses
 import functools

@@ -1,4 +1,9 @@
-"""Windows on a GPU, which is short of bandwidth: small ones write nothing but their result."""
+"""Windows on a GPU, which is short of memory bandwidth and not of arithmetic.
+
+Small windows are one fused kernel of shifted slices, which writes nothing but its result. Larger
+ones take a pass for each axis. The gradient of a max gathers from the saved winners, where Flax's
+select-and-scatter reads the input again and needs atomic additions.
+"""
 
 import dataclasses
 import functools

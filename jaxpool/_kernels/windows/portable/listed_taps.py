@@ -1,4 +1,8 @@
-"""Windows with a footprint or a filter: one slice for each tap, and the transposes of that."""
+"""Windows with a footprint or a binomial filter, from one shifted slice for each tap.
+
+`lax.reduce_window` can neither skip taps nor weigh them. The gradients are JAX's own transposes of
+the slices.
+"""
 
 import functools
 import math

@@ -1,4 +1,10 @@
-"""Winners of small overlapping windows in one pass, in the forms that XLA vectorises on a CPU."""
+"""The winners of small overlapping windows, and their gradient, each in one loop on a CPU.
+
+A reduction of values together with their places would be the obvious way, but XLA does not
+vectorise one. So the max comes first, and its winner is the first tap that equals it. Backward, the
+elements that lie alike in the strides are covered by the same taps, so each such phase is a sum of
+a few slices.
+"""
 
 import itertools
 import math
@@ -17,7 +23,7 @@ from jaxpool._kernels.windows.problem import Windows
 
 
 def suits(problem: Windows) -> bool:
-    """Whether the winners of these windows are best found, and followed, tap by tap."""
+    """Whether these windows are small and overlap, so that a slice for each tap is cheapest."""
     axes, phases = problem.axes, math.prod(axis.stride for axis in problem.axes)
     is_small = max(problem.area, phases) <= (27 if phases > 1 else 16)
     # A slice of nothing but padding can abort XLA's partitioner.
@@ -32,7 +38,10 @@ def _tap_winners(problem: Windows) -> list[tuple[tuple[int, ...], int]]:
 
 
 def first_equal(problem: Windows, slices: Sequence[Array], best: Array) -> Array:
-    """In int32: choices between bytes are not vectorised."""
+    """The winner that names the first of `slices` to equal `best`.
+
+    It is chosen in int32, since XLA does not vectorise a choice between bytes.
+    """
     *codes, last = (code for _, code in _tap_winners(problem))
     winner = jnp.full(best.shape, last, jnp.int32)
     for values, code in reversed(list(zip(slices, codes, strict=False))):

@@ -46,13 +46,17 @@ def _runs(problem: Windows) -> list[_Run]:
 
 
 def pays(problem: Windows) -> bool:
+    """Whether a footprint has so few runs that they cost less than its taps one by one."""
     if not problem.footprint or problem.tap_count <= 64 or any(a.is_symbolic for a in problem.axes):
         return False
     return len(_runs(problem)) <= min(problem.tap_count // 6, _MOST_RUNS)
 
 
 def _stretches(length: int, may_overlap: bool) -> list[tuple[int, int]]:
-    """The levels that make up a run, and where in it each starts."""
+    """The stretches that make up a run of `length`: each one's level, and where it starts.
+
+    A stretch of level n has 2^n elements.
+    """
     top = length.bit_length() - 1
     if may_overlap:
         return [(top, start) for start in sorted({0, length - (1 << top)})]
@@ -61,7 +65,7 @@ def _stretches(length: int, may_overlap: bool) -> list[tuple[int, int]]:
 
 
 def _folded(problem: Windows, state: Any, join: Join, may_overlap: bool) -> Any:
-    """`state` is a tree of arrays, as `taps.padded` leaves them."""
+    """Joins each window's runs. `state` is a tree of arrays, as `taps.padded` leaves them."""
     last, levels = problem.axes[-1], [state]
 
     def doubled(length: int, state: Any) -> Any:
@@ -127,7 +131,7 @@ class FootprintInRuns(ReferenceWindows):
         return _folded(problem, _padded(problem, x, problem.identity), join, may_overlap=True)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
-        """Of windows that have no padding."""
+        """This takes only windows that have no padding. `_among_elements` sees to the others."""
 
         def join(parts: Sequence[tuple[Sequence[Array], int]]) -> tuple[Array, Array]:
             candidates = ((values, winner + place) for (values, winner), place in parts)

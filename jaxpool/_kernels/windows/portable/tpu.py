@@ -1,4 +1,8 @@
-"""Windows on a TPU, where `reduce_window` and select-and-scatter are native, and slices copy."""
+"""Windows on a TPU, by `reduce_window` and select-and-scatter, as Flax pools them.
+
+A TPU has both in hardware, and must copy an array to slice it, so the slices that suit a CPU or a
+GPU would lose. What this adds are the rules on ties, NaN and masks.
+"""
 
 import dataclasses
 import functools

@@ -1,4 +1,8 @@
-"""One window over whole axes: plain reductions, which XLA sums as a tree and can split."""
+"""One window over whole axes, by plain reductions.
+
+XLA adds those as a tree and can split them across devices. A `reduce_window` of the same size would
+keep one running total, on one thread.
+"""
 
 import dataclasses
 

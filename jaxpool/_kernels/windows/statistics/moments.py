@@ -1,4 +1,9 @@
-"""The variance and the weighted mean of windows: their problem, and their portable kernel."""
+"""The variance and the weighted mean of windows: their problem, and their portable kernel.
+
+The usual recipe subtracts the squared mean from the mean of the squares, which loses every digit of
+data far from zero. Here parts of a window are joined about a common centre, as in the pairwise
+updates of Chan, Golub and LeVeque. `_statistics/variance.py` has the sums.
+"""
 
 import dataclasses
 import functools

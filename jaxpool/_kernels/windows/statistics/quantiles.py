@@ -1,6 +1,8 @@
 """Quantiles of windows: their problem, and a portable kernel that copies no tap.
 
-Small windows go through a sorting network, which XLA fuses. Others count their taps.
+To stack the taps and sort them would take a copy of the input for each tap. Small windows go
+through a sorting network instead (Batcher's odd-even merge sort), which XLA fuses into one loop.
+Larger ones find the value bit by bit, by counting their taps below a trial value.
 """
 
 import dataclasses
