@@ -81,7 +81,8 @@ def _has_few_channels(r: Request[Windows]) -> bool:
 def _suits_blocks(r: Request[Windows]) -> bool:
     """Whether whole axes are very short, or come with a mask or terms that XLA should fuse."""
     problem = r.problem
-    if not (r.is_for_one_cpu and problem.is_whole) or is_symbolic(*r.shapes[0]):
+    is_whole_forward = problem.is_whole and not r.step.is_backward
+    if not (r.is_for_one_cpu and is_whole_forward) or is_symbolic(*r.shapes[0]):
         return False
     is_short, has_mask = problem.area <= LONGEST_BLOCK, len(r.shapes) == 2
     is_large = math.prod(r.shapes[0]) > _CHEAP_COPY and problem.dtype.itemsize >= 4
