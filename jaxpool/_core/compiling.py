@@ -14,7 +14,7 @@ from jaxpool._core import jax2onnx
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-PREFIX = "jaxpool_"  # It marks our calls in a profile, and in the programs that `explain` reads.
+PREFIX = "jaxpool."  # It marks our calls in a profile, and in the programs that `explain` reads.
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

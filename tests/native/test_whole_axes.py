@@ -8,7 +8,7 @@ from scipy import special
 import jaxpool as jp
 
 # Examples, rows and features. They cross a strip of 16 features, a long row of 16 short ones, a
-# piece of 32,768 elements, and the 2^17 elements from which XLA's blocks of 12 rows take over.
+# piece of 32,768 elements, and the 2^14 elements from which XLA's blocks of 13 rows take over.
 SHAPES = [
     (3, 5, 1),
     (2, 49, 3),

@@ -49,7 +49,7 @@ _WIDEST_BOUNDARY = 12
 # less time on page faults than XLA does, since it asks for huge pages.
 _LARGE_GRADIENT = 3_000_000
 # Up to this many elements, a masked copy costs less than the further kernels that blocks take.
-_CHEAP_COPY = 2**17
+_CHEAP_COPY = 2**14
 
 
 def _inner(r: Request[Windows]) -> int:

@@ -4,9 +4,9 @@ XLA's CPU compiler hands a plain reduction to a library. That library can take a
 along, but no `where`, so a masked input would first be written out whole. XLA's own loops fuse with
 anything, but are vectorised only if the reduced axis is short enough to unroll.
 
-So the first step joins blocks of a dozen elements, with a join that XLA does not recognise as the
+So the first step joins blocks of 13 elements, with a join that XLA does not recognise as the
 library's. The mask, the weights, a statistic's terms and whatever made the input all fuse into that
-loop. Its results are a twelfth of the input, and a plain reduction finishes them.
+loop. Its results are small, and a plain reduction finishes them.
 """
 
 import dataclasses
@@ -27,7 +27,9 @@ from jaxpool._kernels.windows.problem import Windows
 Join = Callable[[Array, Array], Array]
 
 LONGEST_BLOCK = 16  # LLVM unrolls no longer loop.
-_BLOCK = 12  # With more rows than this, their weights no longer fit in the registers.
+# With more rows, their weights no longer fit in the registers. With fewer, the blocks' results and
+# the weights together take over a tenth of the input's memory.
+_BLOCK = 13
 _RUN = 64  # So many neighbours in memory make a loop that is worth its vectors.
 
 
