@@ -62,17 +62,15 @@ class EmbeddingBag(Layer):
         scores: Values | None,
     ) -> Array:
         # In a tuple, any mode takes a `dtype`. The table itself is never cast.
-        mode, common = (
-            (self.mode,),
-            Common(
-                rows=rows,
-                mask=mask,
-                weights=weights,
-                scores=scores,
-                empty=self.empty,
-                dtype=self.dtype,
-                implementation=self.implementation,
-            ),
+        mode = (self.mode,)
+        common = Common(
+            rows=rows,
+            mask=mask,
+            weights=weights,
+            scores=scores,
+            empty=self.empty,
+            dtype=self.dtype,
+            implementation=self.implementation,
         )
         if offsets is None:
             return sequence_pool(table, mode, lengths=lengths, **common)[0]

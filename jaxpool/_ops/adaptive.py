@@ -82,7 +82,7 @@ def adaptive_avg_pool(
     """
     x = checks.array("inputs", inputs)
     plan = _plan("mean", x.shape, output_shape, axes, implementation)
-    return execute.pool(plan, x, mask, empty, lengths=lengths)
+    return execute.pool_by_plan(plan, x, mask, empty, lengths=lengths)
 
 
 @overload
@@ -143,4 +143,4 @@ def adaptive_max_pool(
     """
     x = checks.array("inputs", inputs)
     plan = _plan("max", x.shape, output_shape, axes, implementation)
-    return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
+    return execute.pool_by_plan(plan, x, mask, empty, return_indices, lengths=lengths)

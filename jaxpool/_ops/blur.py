@@ -37,8 +37,8 @@ def blur_spec(
 def _blur_with_mask(x: Array, mask: Array, *, plan: Plan) -> Array:
     wide = dataclasses.replace(plan, dtype=dtypes.working(x.dtype).name)
     spanning = resized(mask.shape, {at: x.shape[at] for at in plan.positions})
-    weight = execute.pool(wide, jnp.broadcast_to(mask, spanning))
-    return (execute.pool(wide, x, mask) / scaling.nonzero(weight)).astype(plan.dtype)
+    weight = execute.pool_by_plan(wide, jnp.broadcast_to(mask, spanning))
+    return (execute.pool_by_plan(wide, x, mask) / scaling.nonzero(weight)).astype(plan.dtype)
 
 
 def blur_pool(
@@ -76,7 +76,7 @@ def blur_pool(
     plan = dataclasses.replace(plan, binomial=True, dtype=result)
     present = masks.for_axes(mask, x.shape, plan.positions)
     if present is None:
-        return execute.pool(plan, x)
+        return execute.pool_by_plan(plan, x)
     return masks.spoiled_if_additive(
         _blur_with_mask(x, present, plan=plan), mask, x.shape, plan.positions
     )

@@ -1,4 +1,4 @@
-"""From boxes, as callers write them, to the level and the bins of each."""
+"""Turns the corners of boxes into what the kernels take: each box's feature map, and its bins."""
 
 import dataclasses
 import functools
@@ -24,17 +24,19 @@ _ALIGN_MODES: dict[str, tuple[Reduction, Sampling]] = {
     "max": (Reduction.MAX, "corners"),
     "max_sample": (Reduction.MAX, "points"),
 }
-_LEVEL_SLACK = 1e-6  # in octaves, so that rounding cannot move a box of the canonical size
+# A level's threshold is lowered by this many octaves, so that rounding cannot move a box of exactly
+# the canonical size to a finer level.
+_LEVEL_SLACK = 1e-6
 
 
 class Level(NamedTuple):
     scales: tuple[float, ...]  # one for each axis
-    least_volume: float = 0  # of its boxes, before scaling
+    least_volume: float = 0  # the volume, before scaling, of the smallest box on this level
 
 
 @dataclasses.dataclass(frozen=True)
 class Binning:
-    """The arguments that do not depend on the arrays."""
+    """The checked, static arguments of a pooling over boxes."""
 
     bins: Shape
     levels: tuple[Level, ...]
@@ -57,7 +59,9 @@ def one_level(rank: int, spatial_scale: object) -> tuple[Level, ...]:
 def pyramid(
     rank: int, spatial_scales: object, canonical_size: object, canonical_level: object
 ) -> tuple[Level, ...]:
-    """The level of scale `2^-k` starts at the side `canonical_size * 2^(k - canonical_level)`."""
+    """Checks the scales of a feature pyramid, and returns its levels. The level of scale `2^-k`
+    takes boxes whose side is at least `canonical_size * 2^(k - canonical_level)`.
+    """
     checks.require_static("spatial_scales", spatial_scales)
     if not checks.is_sequence(spatial_scales) or not 0 < len(spatial_scales) <= MAX_LEVELS:
         raise ValueError(
@@ -120,7 +124,9 @@ def _span(binning: Binning, begin: Array, end: Array, bins: int) -> tuple[Array,
 
 
 def place(binning: Binning, boxes: Array, images: Array, count: int) -> tuple[Array, Array]:
-    """The spans and maps of a `Regions` problem with `count` images."""
+    """Returns the two arrays that describe boxes to a `Regions` problem with `count` images: where
+    each box's bins start and how wide they are, and which map it lies on.
+    """
     rank = len(binning.bins)
     boxes = boxes if binning.differentiable_boxes else lax.stop_gradient(boxes)
     columns = list(jnp.unstack(boxes, axis=-1))

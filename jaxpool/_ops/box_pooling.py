@@ -18,7 +18,7 @@ from jaxpool._ops import box_bins
 from jaxpool._ops.box_bins import Binning
 from jaxpool._primitives.steps import Runner
 
-# By rank: the pooled axes, and a box.
+# For error messages: the names of the pooled axes and of a box's coordinates, by rank.
 _LAYOUTS = {
     1: ("length", "x1, x2"),
     2: ("height, width", "x1, y1, x2, y2"),
@@ -34,7 +34,7 @@ def _spoiled(pooled: Array, is_stray: Array) -> Array:
 _spoiled.defjvps(lambda change, *_: change, None)
 
 
-def _pool_boxes(
+def _pool_on_levels(
     binning: Binning, how: Implementation, levels: list[Array], boxes: Array, images: Array | None
 ) -> Array:
     x, bins, rank = levels[0], binning.bins, len(binning.bins)
@@ -71,12 +71,13 @@ def _pool_boxes(
     pooled = problem.pool(Runner(how), *levels, spans, maps).astype(dtype)
     if is_stray is None:
         return pooled
-    # A box on no image passes no derivative back as it is, so the gradient needs no second pass.
+    # A box whose image does not exist gets NaN. The kernels already pass it no derivative, so
+    # `_spoiled` leaves tangents as they are, which spares the gradient a pass.
     return _spoiled(pooled, axiswise.with_trailing_axes(is_stray, pooled.ndim))
 
 
 @compiled
-def _pool(
+def _pool_boxes(
     levels: list[Array],
     boxes: Array,
     images: Array | None,
@@ -90,12 +91,14 @@ def _pool(
     taken = {name for entry in kept for name in sharding.mesh_axes(entry)}
     box_split = box_split if taken.isdisjoint(sharding.mesh_axes(box_split)) else None
     result = (*kept[:-1], box_split, *[None] * len(binning.bins), channel_split)
-    pool = functools.partial(_pool_boxes, binning, how)
+    pool = functools.partial(_pool_on_levels, binning, how)
     return sharding.automatically(pool, levels, boxes, images, result=result)
 
 
 def arrays(named: Mapping[str, object], boxes: object) -> tuple[list[Array], Array, int]:
-    """The levels, which `named` holds under their arguments' names, the boxes, and their rank."""
+    """Checks the feature maps and the boxes, and returns them with the number of pooled axes.
+    `named` holds each map under the name that an error should call it by.
+    """
     levels, boxes = [checks.array(*pair) for pair in named.items()], checks.array("boxes", boxes)
     first, rank = levels[0], levels[0].ndim - 2
     if boxes.ndim in (2, 3) and boxes.shape[-1] in [2 * known for known in _LAYOUTS]:
@@ -154,7 +157,7 @@ def _images(batch_indices: object, name: str, count: int, boxes: Array) -> Array
     return images
 
 
-def pool(
+def pool_boxes(
     name: str,
     levels: Sequence[Array],
     boxes: Array,
@@ -171,4 +174,4 @@ def pool(
         )
     images = _images(batch_indices, name, count, boxes)
     how = checks.implementation(implementation)
-    return _pool(list(levels), boxes, images, binning=binning, how=how)
+    return _pool_boxes(list(levels), boxes, images, binning=binning, how=how)

@@ -39,7 +39,8 @@ def _is_a_shape(value: object) -> bool:
 
 
 def _traced(function: Callable[..., object], arguments: object, keywords: object) -> Any:
-    """Only arrays are traced, so that a window's shape or a mode stays as it is.
+    """Traces a call of `function`. Only arrays are traced, so that a window's shape or a mode stays
+    a Python value.
 
     A model that is a tree of arrays is rebuilt from traced ones. Its call may then change its own
     state, as batch normalisation does, and the caller's model stays untouched.
@@ -64,7 +65,7 @@ def _shapes(operands: Sequence[Any], results: Sequence[Any]) -> str:
 
 def _steps(call: TracedCall, platform: str) -> Iterator[tuple[str, str]]:
     """What each step of a call computes, and how."""
-    # Steps that only keep the books are listed only where there is nothing else.
+    # Incidental steps, such as counts, are listed only if the call has no other steps.
     main = [step for step in call.steps if not step.call.problem.is_incidental]
     for step, own, operands, results in main or call.steps:
         shapes = [operand.shape for operand in own.split(operands)[0]]

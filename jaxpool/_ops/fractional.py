@@ -36,7 +36,7 @@ def _starts(axis: Axis, out: int, sample: Array) -> Array:
 
 
 @compiled
-def _pool(
+def _pool_fractional_windows(
     x: Array,
     key: Array | None,
     samples: Array | None,
@@ -45,11 +45,13 @@ def _pool(
     sizes: tuple[tuple[int, int], ...],
     indices: bool,
 ) -> Array | WithIndices:
-    """`sizes` has each pooled axis's position and new size, in the order of the samples."""
+    """Pools windows at random steps. `dense` plans a window at every position, and `sizes` has each
+    pooled axis's position and new size, in the order of the samples.
+    """
     limits.check(dense, x.dtype, indices)
     shape = resized(x.shape, dict(sizes))
 
-    def pool(x: Array, key: Array | None, samples: Array | None) -> Array | WithIndices:
+    def pool_planes(x: Array, key: Array | None, samples: Array | None) -> Array | WithIndices:
         if 0 in x.shape:
             return pooling.pool_nothing(shape, x.dtype, Constant(0), indices)
         if samples is None:
@@ -67,11 +69,11 @@ def _pool(
         values = fractional_windows.values(dense, carried, in_order).astype(x.dtype)
         return (values, fractional_windows.indices(dense, carried, in_order)) if indices else values
 
-    return sharding.automatically(pool, x, key, samples, result=sharding.entries(x))
+    return sharding.automatically(pool_planes, x, key, samples, result=sharding.entries(x))
 
 
 def check_sizes(window_shape: object, output_shape: object, axes: object) -> Shape:
-    """The new size of each pooled axis."""
+    """Checks the arguments, and returns the new size of each pooled axis."""
     windows = checks.sizes_per_axis("window_shape", window_shape, checks.axes(axes))
     checks.integers("window_shape", windows, len(windows))
     return checks.integers("output_shape", output_shape, len(windows))
@@ -180,7 +182,7 @@ def fractional_max_pool(
     if key is not None:
         check_key(key)
     wanted = [*(n for at, n in enumerate(x.shape, -x.ndim) if at not in sizes), rank]
-    return _pool(
+    return _pool_fractional_windows(
         x,
         key,
         None if samples is None else _checked_samples(samples, wanted),

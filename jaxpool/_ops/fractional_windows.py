@@ -1,7 +1,8 @@
-"""The max of windows whose starts differ from plane to plane, one axis at a time.
+"""Takes the max of windows whose starts differ for each image and channel, one axis at a time.
 
-A `Plan` of windows at every position gives their geometry. `starts` has an array for each of its
-axes, of size 1 on the other pooled axes, so that whole lines are gathered.
+`reduce_window` takes only a fixed stride, so the windows' taps are gathered instead. `dense` is a
+`Plan` with a window at every position, and gives the geometry. `starts` has an array for each
+pooled axis, of size 1 on the other pooled axes, so that whole lines are gathered.
 """
 
 import dataclasses
@@ -23,7 +24,8 @@ from jaxpool._kernels.windows.plan import Plan
 from jaxpool._primitives.steps import Runner
 from jaxpool._window import execute
 
-# A longer side is not read tap by tap: the max is taken at every position, and then chosen from.
+# A window with a longer side than this is not gathered tap by tap. Its max is taken at every
+# position, and the wanted positions are gathered from that.
 _MAX_TAPS = 8
 
 
@@ -32,7 +34,9 @@ def _take(array: Array, at: Array, axis: Axis) -> Array:
 
 
 def _take_load(load: Array, at: Array, axis: Axis) -> Array:
-    """`_take`. A tangent's is the transpose of a segment sum, whose kernels give the gradient."""
+    """Does what `_take` does. For floats, which are tangents, the gather is written as the
+    transpose of a segment sum, so that the gradient runs on the kernels for segments.
+    """
     if not dtypes.is_inexact(load.dtype):
         return _take(load, at, axis)
     pooled = load.ndim + axis.position
@@ -54,9 +58,11 @@ def _take_load(load: Array, at: Array, axis: Axis) -> Array:
 
 
 def _along(dense: Plan, axis: Axis, starts: Array, x: Array, load: Array) -> tuple[Array, Array]:
-    """Each window's max, and its winner's entry of `load`."""
+    """Returns each window's max along one axis, and the entry of `load` at its winner. `load` is
+    whatever should follow the winners: the elements' indices, or their tangents.
+    """
     if axis.window > _MAX_TAPS:
-        everywhere = execute.pool(dataclasses.replace(dense, axes=(axis,)), x, indices=True)
+        everywhere = execute.pool_by_plan(dataclasses.replace(dense, axes=(axis,)), x, indices=True)
         best, winner = (_take(array, starts, axis) for array in everywhere)
         return best, _take_load(load, winner, axis)
     best, carried = _take(x, starts, axis), _take_load(load, starts, axis)
@@ -84,10 +90,12 @@ def indices(dense: Plan, x: Array, starts: Sequence[Array]) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def values(dense: Plan, x: Array, starts: Sequence[Array]) -> Array:
-    """With no winner to find, a GPU's compiler fuses all axes into one kernel."""
+    """Returns each window's max. It tracks no winner, which lets a GPU's compiler fuse all the axes
+    into one kernel.
+    """
     for axis, at in zip(dense.axes[::-1], starts[::-1], strict=True):
         if axis.window > _MAX_TAPS:
-            x = _take(execute.pool(dataclasses.replace(dense, axes=(axis,)), x), at, axis)
+            x = _take(execute.pool_by_plan(dataclasses.replace(dense, axes=(axis,)), x), at, axis)
         else:
             x = functools.reduce(jnp.maximum, [_take(x, at + n, axis) for n in range(axis.window)])
     return x
@@ -98,6 +106,6 @@ def _at_the_winners(
     dense: Plan, primals: tuple[Array, Sequence[Array]], tangents: Sequence[Array]
 ) -> tuple[Array, Array]:
     x, starts = primals
-    # Windows may share a winner, whose gradient is then a sum.
+    # Several windows may share a winner, whose gradient is then a sum. So the tangent is widened.
     best, change = _search(dense, x, starts, tangents[0].astype(dtypes.accumulator(x.dtype)))
     return best, change.astype(x.dtype)

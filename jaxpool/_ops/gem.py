@@ -28,7 +28,7 @@ def _exponent(p: Scalar) -> float | Array:
 
 
 def _scale_and_sum(groups: WindowGroups, eps: float, x: Array, p: Scalar) -> list[Array]:
-    """Relative to the scale, no power can overflow."""
+    """Returns a scale for each group, and the sum of `(x / scale)^p`, which cannot overflow."""
     exponent = _exponent(p)
     whole = exponent if isinstance(exponent, int) else None
     operands = [x, jnp.ones((1,) * x.ndim, bool) if groups.mask is None else groups.mask]
@@ -45,7 +45,7 @@ def _generalised_mean(
     limits.check(plan, x.dtype)
     wide, dtype = dtypes.working(x.dtype), dtypes.of_mean(x.dtype)
 
-    def pool(x: Array, p: Scalar, mask: Array | None) -> Array:
+    def pool_axes(x: Array, p: Scalar, mask: Array | None) -> Array:
         if 0 in x.shape:
             return jnp.zeros(pooled_shape(x.shape, plan.axes), dtype)
         if not isinstance(p, Constant):
@@ -56,7 +56,9 @@ def _generalised_mean(
         root = scaling.nonzero(mean) ** (1 / _exponent(p))
         return jnp.where(mean == 0, 0, scale * root).astype(dtype)
 
-    values = sharding.pooling(pool, x, p, mask, pooled=plan.positions, result=sharding.entries(x))
+    values = sharding.pooling(
+        pool_axes, x, p, mask, pooled=plan.positions, result=sharding.entries(x)
+    )
     return values if keepdims else lax.squeeze(values, plan.positions)
 
 

@@ -21,7 +21,7 @@ from jaxpool._window import execute
 
 
 def plan_whole_axes(chosen: Options, shape: Shape, axes: object) -> tuple[Plan, ...]:
-    """One plan for each mode."""
+    """Returns a plan that pools whole axes, for each of the chosen modes."""
     whole = tuple(whole_axis(at, shape[at]) for at in checks.whole_axes(axes, shape))
     dtype = None if chosen.dtype is None else chosen.dtype.name
     plan = Plan(chosen.modes[0], whole, dtype=dtype, implementation=chosen.implementation)
@@ -39,13 +39,15 @@ def _pool_whole_axes(
     keepdims: bool,
     indices: bool,
 ) -> list[Pooled]:
-    pooled = [execute.pool(plan, x, mask, empty, indices, weights=weights) for plan in plans]
+    pooled = [
+        execute.pool_by_plan(plan, x, mask, empty, indices, weights=weights) for plan in plans
+    ]
     squeezed = () if keepdims else plans[0].positions
     return jax.tree.map(lambda result: lax.squeeze(result, squeezed), pooled)
 
 
 class Keywords(SettingsKeywords, total=False):
-    """For the overloads of `global_pool` and its sharded form."""
+    """The keyword arguments of `global_pool` and `sharded_global_pool`, for their overloads."""
 
     axes: Ints | None
     keepdims: bool

@@ -26,16 +26,16 @@ def _pyramid(x: Array, mask: Values | None, *, levels: tuple[Plan, ...]) -> Arra
     first = x.ndim + positions[0]
     together = range(first, first + len(positions))
 
-    def pool(x: Array, mask: Array | None) -> Array:
+    def pool_levels(x: Array, mask: Array | None) -> Array:
         pooled = (
-            jnp.moveaxis(execute.pool(level, x, mask, empty=0), positions, together)
+            jnp.moveaxis(execute.pool_by_plan(level, x, mask, empty=0), positions, together)
             for level in levels
         )
         return lax.concatenate([lax.collapse(y, first, together.stop) for y in pooled], first)
 
     kept = sharding.without(sharding.entries(x), positions)
     return sharding.pooling(
-        pool, x, mask, pooled=positions, result=(*kept[:first], None, *kept[first:])
+        pool_levels, x, mask, pooled=positions, result=(*kept[:first], None, *kept[first:])
     )
 
 
@@ -81,7 +81,8 @@ def pyramid_pool(
     make_axis = caffe_axis if bins == "caffe" else geometry.adaptive_axis
     plans = tuple(plan_bins(mode, x.shape, level, implementation, make_axis) for level in sizes)
     present = masks.for_axes(mask, x.shape, positions)
-    # Each level spoils its own bins, and so needs the mask as it was given.
+    # A traced integer mask is passed on as it came, so that each level can check it for the
+    # negative entries of an additive mask.
     return _pyramid(x, mask if masks.may_be_additive(mask) else present, levels=plans)
 
 

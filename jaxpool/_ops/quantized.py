@@ -48,14 +48,16 @@ def _mean(
 def _pool_quantized(
     x: Array, mask: Array | None, *quantisation: Array, plan: Plan, dtype: np.dtype
 ) -> Array:
-    def pool(x: Array, mask: Array | None, *quantisation: Array) -> Array:
+    def pool_windows(x: Array, mask: Array | None, *quantisation: Array) -> Array:
         return _mean(
             WindowGroups(Runner(plan.implementation), plan, x.ndim, mask), dtype, x, *quantisation
         )
 
     limits.check(plan, x.dtype)
     split = sharding.entries(x)
-    return sharding.pooling(pool, x, mask, *quantisation, pooled=plan.positions, result=split)
+    return sharding.pooling(
+        pool_windows, x, mask, *quantisation, pooled=plan.positions, result=split
+    )
 
 
 def _scale(name: str, value: object, shape: Sequence[int]) -> Array:

@@ -51,7 +51,7 @@ def roi_pool(
     """
     levels, boxes, rank = box_pooling.arrays({"inputs": inputs}, boxes)
     binning = box_bins.pool_binning(box_bins.one_level(rank, spatial_scale), output_shape)
-    return box_pooling.pool("inputs", levels, boxes, batch_indices, binning, implementation)
+    return box_pooling.pool_boxes("inputs", levels, boxes, batch_indices, binning, implementation)
 
 
 def roi_align(
@@ -105,7 +105,7 @@ def roi_align(
         position_sensitive,
         differentiable_boxes,
     )
-    return box_pooling.pool("inputs", levels, boxes, batch_indices, binning, implementation)
+    return box_pooling.pool_boxes("inputs", levels, boxes, batch_indices, binning, implementation)
 
 
 def multiscale_roi_align(
@@ -171,4 +171,4 @@ def multiscale_roi_align(
         position_sensitive,
         differentiable_boxes,
     )
-    return box_pooling.pool("features", levels, boxes, batch_indices, binning, implementation)
+    return box_pooling.pool_boxes("features", levels, boxes, batch_indices, binning, implementation)

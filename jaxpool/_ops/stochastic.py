@@ -27,7 +27,9 @@ from jaxpool._window.spec import PoolSpec, resolve
 
 
 def _draw(problem: Windows, weights: Array, threshold: Array) -> Array:
-    """Each window's winner: the element at which the running weight reaches `threshold`."""
+    """Returns each window's drawn tap: the first at which the running sum of the weights reaches
+    `threshold`.
+    """
     weights, problem = boundaries.extend(weights, problem.axes), problem.extended
     for axis in problem.axes:
         weights = taps.padded(weights, axis, 0)
@@ -40,9 +42,9 @@ def _draw(problem: Windows, weights: Array, threshold: Array) -> Array:
 
     nobody = jnp.full_like(threshold, problem.no_winner, problem.winner_dtype)
     unroll = 4 if isinstance(problem.area, int) else None
-    return lax.fori_loop(
-        0, problem.area, visit, (jnp.zeros_like(threshold), nobody), unroll=unroll
-    )[1]
+    start = jnp.zeros_like(threshold), nobody
+    _, winner = lax.fori_loop(0, problem.area, visit, start, unroll=unroll)
+    return winner
 
 
 def _sampled(windows: WindowGroups, x: Array, key: Array, indices: bool) -> Array | WithIndices:
@@ -61,7 +63,11 @@ def _sampled(windows: WindowGroups, x: Array, key: Array, indices: bool) -> Arra
 
 
 def _expected(windows: WindowGroups, x: Array) -> Array:
-    """Squares can leave the range of floats, so each window uses one of three scales."""
+    """Returns `sum(x^2) / sum(x)` for each window, which is the form for inference.
+
+    Squares can overflow or underflow. So they are summed at three scales, and each window takes the
+    sum whose scale suits its values.
+    """
     wide = windows.zeroed(windows.only_read(x).astype(dtypes.working(x.dtype)))
     far = 2.0 ** (jnp.finfo(wide.dtype).maxexp * 5 // 8)
     bounded = wide.clip(-(far**0.6), far**0.6)
@@ -81,7 +87,7 @@ def _expected(windows: WindowGroups, x: Array) -> Array:
 def _pool_stochastically(
     x: Array, mask: Array | None, key: Array | None, *, plan: Plan, indices: bool
 ) -> Array | WithIndices:
-    def pool(x: Array, mask: Array | None, key: Array | None) -> Array | WithIndices:
+    def pool_windows(x: Array, mask: Array | None, key: Array | None) -> Array | WithIndices:
         if 0 in x.shape:
             dtype = dtypes.of_mean(x.dtype) if key is None else x.dtype
             return pooling.pool_nothing(
@@ -93,8 +99,8 @@ def _pool_stochastically(
     limits.check(plan, x.dtype, indices)
     split = sharding.entries(x)
     if key is None:
-        return sharding.pooling(pool, x, mask, None, pooled=plan.positions, result=split)
-    return sharding.automatically(pool, x, mask, key, result=split)
+        return sharding.pooling(pool_windows, x, mask, None, pooled=plan.positions, result=split)
+    return sharding.automatically(pool_windows, x, mask, key, result=split)
 
 
 def check_key(key: Array) -> None:

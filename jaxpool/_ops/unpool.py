@@ -17,7 +17,9 @@ from jaxpool._primitives.steps import Runner
 
 
 def check(shape: Shape, indices_shape: Shape, output_shape: object, axes: object) -> dict[int, int]:
-    """Each pooled axis's position and new size."""
+    """Checks the arguments of an unpooling, and returns each pooled axis's position and new
+    size.
+    """
     checks.same_shape("indices", indices_shape, "`values`", shape)
     sizes = checks.output_sizes("output_shape", output_shape, axes, shape, checks.MAX_INDEX)
     checks.growth("output_shape", shape, resized(shape, sizes))

@@ -67,7 +67,7 @@ def _narrowed(
     return values, given._replace(rows=jnp.where(given.rows >= 0, numbers, -1))
 
 
-def _pool(
+def _pool_in_each_mode(
     groups: Groups,
     x: Array,
     given: Elements,
@@ -137,7 +137,7 @@ def checked(
         def formula(x: Array) -> list[Pooled]:
             table, own = _narrowed(runner, x, position, given, results)
             groups = arrange(runner, table, marks, own.rows, own.mask)
-            return _pool(groups, table, own, empty, chosen, results)
+            return _pool_in_each_mode(groups, table, own, empty, chosen, results)
 
         if not given.is_weighted and all(isinstance(m.method, Reduction) for m in chosen.modes):
             return formula(x)
@@ -160,7 +160,7 @@ def checked(
     return run
 
 
-def pool(
+def pool_rows(
     x: Array, grouping: Grouping, given: Elements, empty: Scalar | None, chosen: Options
 ) -> Results:
     """Pools the elements, which lie along the grouping's last axis. `given` is fitted."""

@@ -50,7 +50,9 @@ def pool_packed_rows(
     chosen: Options,
 ) -> Results:
     shape = given.shape(x, axis)
-    return execute.pool(x, _fitted(grouping, shape, axis), given.fitted(shape, axis), empty, chosen)
+    return execute.pool_rows(
+        x, _fitted(grouping, shape, axis), given.fitted(shape, axis), empty, chosen
+    )
 
 
 @compiled

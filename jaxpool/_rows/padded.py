@@ -105,7 +105,7 @@ def _look_up(
         starts = lax.iota(jnp.int32, count + 1) * size
         grouping = Grouping(jnp.broadcast_to(starts, (*batch, count + 1)), count, by_offsets=True)
         flat = jax.tree.map(lambda a: lax.collapse(a, axis, last + 1), given)
-        found, tree = jax.tree.flatten(execute.pool(table, grouping, flat, empty, chosen))
+        found, tree = jax.tree.flatten(execute.pool_rows(table, grouping, flat, empty, chosen))
         if chosen.indices:
             first = axiswise.along(starts[:-1], axis - table.ndim, table.ndim)
             found[1::2] = (jnp.where(at < 0, -1, at - first) for at in found[1::2])
@@ -135,7 +135,7 @@ def pool_sequences(
     if whole_axis.suits(given, chosen):
         if lengths is not None:
             lengths = _for_each_sequence(lengths, x, axis, _rank_with_lengths(x, axis, lengths))
-        return whole_axis.pool(x, axis, lengths, given, empty, chosen)
+        return whole_axis.pool_masked_axis(x, axis, lengths, given, empty, chosen)
     x, grouping, given = as_rows(x, axis, lengths, given)
-    pooled = execute.pool(x, grouping, given, empty, chosen)
+    pooled = execute.pool_rows(x, grouping, given, empty, chosen)
     return jax.tree.map(lambda y: lax.squeeze(y, [grouping.array.ndim - 1]), pooled)

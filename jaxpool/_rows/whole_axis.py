@@ -41,7 +41,7 @@ def _spanning(given: Elements, x: Array, position: int) -> Elements:
     return Elements(*map(fitted, given._fields, given))
 
 
-def pool(
+def pool_masked_axis(
     x: Array,
     axis: int,
     lengths: Array | None,

@@ -26,7 +26,9 @@ def _aligned(name: str, value: PaddedArray, shape: Shape, plan: Plan) -> PaddedA
 
 
 def _checked_mask(value: object) -> Array:
-    """Booleans; or traced signed integers, in which each device then looks for negative ones."""
+    """Checks a mask. Traced signed integers are kept, so that each device can look in them for the
+    negative entries of an additive mask. Any other mask becomes booleans.
+    """
     return checks.array("mask", value) if masks.may_be_additive(value) else masks.booleans(value)
 
 

@@ -1,4 +1,10 @@
-"""Pooling and unpooling of one device's block, inside `shard_map`."""
+"""Pooling and unpooling of one device's block, inside `shard_map`.
+
+Left to itself, XLA may gather a split axis on every device before it pools. Here each device pools
+its own block in one of three ways. A window over whole axes ends in an all-reduce
+(`global_blocks.py`). Windows that cross blocks need a halo exchange (`window_blocks.py`). If no
+pooled axis is split, nothing is sent.
+"""
 
 from __future__ import annotations
 
@@ -73,7 +79,11 @@ def pool_one_block(
 
 
 def _covering(axis: Axis, target: Split, values: Array, indices: Array) -> WithIndices:
-    """The windows along one axis that may name this block's elements, in their order."""
+    """Fetches the values and indices of the windows along one axis that cover this block.
+
+    Only those windows can have a winner in the block. They keep their order, since the later of two
+    values with one index is the one that stays.
+    """
     at, halo, inner = axis.position, unpooling_halo(axis, target), inner_windows(axis)
     source = target.resized(pooled_shape(target.shape, [axis]))
     count = place.own([len(need) for need in halo.needs], halo.names)
@@ -81,7 +91,7 @@ def _covering(axis: Axis, target: Split, values: Array, indices: Array) -> WithI
     needed &= place.present(halo, indices.ndim)
 
     def with_ends(x: Array, middle: Array) -> Array:
-        """A window that reads a boundary can name an element of any block."""
+        """Adds the windows that read a boundary, since their winner can lie in any block."""
         first, last = (
             [place.everywhere(x, source, at, end)] if end else []
             for end in (range(inner.start), range(inner.stop, axis.out))

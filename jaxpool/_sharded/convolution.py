@@ -1,4 +1,9 @@
-"""Convolutions of an array that is split across devices, on the same halos as its pooling."""
+"""Convolutions of an array that is split across devices, on the same halos as its pooling.
+
+Each device fetches its halos, which makes the padding part of its tile, and runs an unpadded
+convolution on that. XLA's own partitioning cannot keep an array split between layers unless its
+sizes divide by the mesh.
+"""
 
 from __future__ import annotations
 

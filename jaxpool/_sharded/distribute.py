@@ -18,7 +18,7 @@ from jaxpool._sharded.split import Split, split
 def locate(
     x: Array | np.ndarray | PaddedArray, mesh: object, partition: object
 ) -> tuple[AnyMesh, Split]:
-    """The mesh and the split that were given, or else those that `x` has."""
+    """Returns the mesh and the split of `x`. A `mesh` or `partition` overrides the array's own."""
     own: NamedSharding | None = None
     if isinstance(x, Array):
         found = jax.typeof(x).sharding if checks.is_traced(x) else x.sharding

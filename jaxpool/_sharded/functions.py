@@ -1,4 +1,8 @@
-"""The sharded functions: pad, run on blocks under `shard_map`, and unpad."""
+"""The public functions that pool and unpool an array that is split across devices.
+
+`shard_map` takes only sizes that divide by the mesh. So each function pads the ends of the split
+axes, runs `blocks.py` on every device's block, and removes the padding from the result.
+"""
 
 from __future__ import annotations
 

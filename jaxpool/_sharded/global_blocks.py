@@ -1,4 +1,9 @@
-"""Global pooling inside `shard_map`: each block pools itself, and one all-reduce merges them."""
+"""Global pooling inside `shard_map`: each block pools itself, and one all-reduce merges them.
+
+To gather the array first would send every element. This sends one value for each result. An
+all-reduce knows neither the rules on NaN and ties nor the derivative of a max, so this file adds
+them.
+"""
 
 import dataclasses
 import functools
@@ -25,7 +30,9 @@ from jaxpool._sharded.split import Split
 
 
 def _best_value(values: Array, largest: bool, names: tuple[str, ...]) -> Array:
-    """`pmax` or `pmin`. They may drop NaN, so floats travel as integers that sort as they do."""
+    """Takes the max or min across devices. `pmax` may drop NaN, so floats are sent as integers that
+    sort in the same order.
+    """
     if not dtypes.is_inexact(values.dtype):
         wide = values.astype(dtypes.accumulator(values.dtype))
         return (lax.pmax if largest else lax.pmin)(wide, names).astype(values.dtype)
@@ -56,7 +63,7 @@ def _best_jvp(
 
 
 class SplitAxes(WindowGroups):
-    """One window over whole axes, which all the blocks share."""
+    """The groups of a global pooling whose axes are split: each reduction ends in an all-reduce."""
 
     def __init__(self, plan: Plan, source: Split, block: Array, mask: Array | None) -> None:
         axes = tuple(whole_axis(at, block.shape[at]) for at in plan.positions)
@@ -72,7 +79,8 @@ class SplitAxes(WindowGroups):
             return self.select(problem.mode, x.astype(problem.dtype))[0]
         if dtypes.is_inexact(problem.dtype):
             problem = dataclasses.replace(problem, dtype=dtypes.accumulator(problem.dtype))
-        # The count of a broadcast mask is the same on several devices.
+        # `psum` needs an operand that is marked as varying across devices. The count of a mask that
+        # the devices share is not, so `vary_over` marks it.
         return lax.psum(vary_over(super().pooled(problem, x), self.names), self.names)
 
     def shortcuts(
@@ -83,7 +91,7 @@ class SplitAxes(WindowGroups):
         settings: Settings,
         indices: bool,
     ) -> dict[str, Array]:
-        """A kernel would see one block alone."""
+        """Offers no shortcut, since a statistic's own kernel would see only this device's block."""
         return {}
 
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
@@ -92,7 +100,9 @@ class SplitAxes(WindowGroups):
         return best, _first_index(values, indices, best, self.names)
 
     def product(self, factors: Scaled) -> Scaled:
-        """An all-reduce cannot multiply, so each block adds its product into a list of all."""
+        """Multiplies across devices. No all-reduce multiplies, so each device writes its product
+        into its own slot of a list, `psum` fills the list, and every device multiplies it out.
+        """
         own = Scaled(*(vary_over(array, self.names) for array in super().product(factors)))
         places = axiswise.positions(lax.axis_size(self.names), -1, own.mantissa.ndim + 1)
         is_own = places == lax.axis_index(self.names)
@@ -100,5 +110,6 @@ class SplitAxes(WindowGroups):
         return Scaled(*(array[..., 0] for array in products.over_axes(Scaled(*listed), [-1])))
 
     def indices(self, problem: Windows, winner: Array) -> Array:
-        # From the block's first element on, its taps are the full array's.
+        # The block is treated as a window of the full array that starts at the block's first
+        # element. That turns a winner within the block into an index into the full array.
         return winners.flat_indices(problem, winner, self.plan.axes, self.origins)

@@ -1,4 +1,10 @@
-"""Which elements each block needs from which others, along one axis. Plain arithmetic."""
+"""Plans a halo exchange along one axis: which elements each block needs from which others.
+
+The usual exchange sends a fixed width to both neighbours. That is not enough with strides or uneven
+sizes, where each block's windows lie differently, nor for windows wider than a block. So the
+positions that each block reads are worked out from the geometry, and then covered by `Hop`s between
+blocks and by `Patch`es for boundaries. It is plain arithmetic, and `tiles.py` does the sending.
+"""
 
 import dataclasses
 import functools
@@ -13,7 +19,9 @@ from jaxpool._sharded.split import Split
 
 
 class Hop(NamedTuple):
-    """Each of `targets` gets the `width` nearest elements of block `target + distance`."""
+    """One round of sending: each block in `targets` gets the `width` nearest elements of the block
+    that lies `distance` blocks away.
+    """
 
     distance: int
     width: int
@@ -21,9 +29,10 @@ class Hop(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """Part of a boundary: the tile of `target` holds at `places` the `elements` of block `source`.
+    """A piece of a boundary, such as a reflection, that one block copies from another.
 
-    They run forwards or backwards, or one is repeated.
+    The tile of block `target` gets, at its positions `places`, the `elements` of block `source`.
+    They run forwards or backwards, or a single element is repeated.
     """
 
     target: int
@@ -35,7 +44,8 @@ class Patch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Halo:
-    """Along one axis, the tile of block `i` is `length` positions from `starts[i]`.
+    """The plan of a halo exchange along one axis. The tile of block `i` covers `length` positions
+    of the full array, from `starts[i]` on.
 
     Attributes:
         needs: The positions that each tile takes from the blocks that lie there. Beyond the ends
@@ -54,17 +64,13 @@ class Halo:
 
     @functools.cached_property
     def hops(self) -> tuple[Hop, ...]:
-        """From left to right. All blocks run one program, so a hop is as wide as any needs it."""
+        """The rounds of sending that bring every tile its elements, from left to right.
+
+        All devices run the same program, so each hop is as wide as the widest that any block needs.
+        """
         hops: list[Hop] = []
         for sign in (-1, 1):
-            reach = [
-                max(
-                    i * self.block - need.start if sign < 0 else need.stop - (i + 1) * self.block, 0
-                )
-                if need
-                else 0
-                for i, need in enumerate(self.needs)
-            ]
+            reach = [self._reach(i, sign) for i in range(len(self.needs))]
             for passed in range(0, max(reach), self.block):
                 distance = sign * (passed // self.block + 1)
                 targets = tuple(
@@ -75,16 +81,26 @@ class Halo:
                 hops.append(Hop(distance, min(max(reach) - passed, self.block), targets))
         return tuple(sorted(hops))
 
+    def _reach(self, i: int, sign: int) -> int:
+        """Returns how far block `i` reads beyond itself: to the left if `sign` is negative."""
+        need = self.needs[i]
+        beyond = i * self.block - need.start if sign < 0 else need.stop - (i + 1) * self.block
+        return max(beyond, 0) if need else 0
+
     def _reads(self, need: range, source: int) -> bool:
         return need.start < (source + 1) * self.block and source * self.block < need.stop
 
     def pairs(self, hop: Hop) -> list[tuple[int, int]]:
-        """A hop's sources and targets."""
+        """Returns the `(source, target)` pairs of blocks between which `hop` sends."""
         return [((target + hop.distance) % len(self.starts), target) for target in hop.targets]
 
     @functools.cached_property
     def offsets(self) -> tuple[int, ...]:
-        """Where each tile starts in its own block. One that needs nothing starts as others do."""
+        """Where each tile starts, relative to the start of its own block.
+
+        A tile that needs no element gets an offset within the range of the others, so that it does
+        not widen the array that the tiles are cut from.
+        """
         offsets = [start - i * self.block for i, start in enumerate(self.starts)]
         busy = [offset for offset, need in zip(offsets, self.needs, strict=True) if need] or [0]
         low, high = min(busy), max(busy)
@@ -119,7 +135,9 @@ def _patches(axis: Axis, block: int, target: int, start: int, beyond: range) -> 
 
 
 def reading(axis: Axis, source: Split, length: int, spans: Sequence[range]) -> Halo:
-    """Tiles of `length` that start with `spans`: the positions that each block reads."""
+    """Plans the exchange that gives block `i` a tile of `length` positions, which starts with the
+    positions `spans[i]`.
+    """
     at = axis.position
     block, elements = source.block[at], range(axis.stop)
     present = range(min(-axis.low, 0), axis.size + axis.high) if axis.boundary else elements
@@ -143,21 +161,22 @@ def span_of(axis: Axis, outputs: range) -> range:
 
 
 def owned(size: int, shards: int) -> list[range]:
-    """Each block's elements, without the padding."""
+    """Returns the range of true elements, without padding, that each of `shards` blocks holds."""
     block = ceil_div(size, shards)
     return [range(first, min(first + block, size)) for first in range(0, block * shards, block)]
 
 
 def pooling_halo(axis: Axis, source: Split) -> Halo:
-    """The input elements that each block's windows read."""
+    """Plans the exchange that brings each block the input elements which its windows read."""
     spans = [span_of(axis, outputs) for outputs in owned(axis.out, source.shards[axis.position])]
     return reading(axis, source, len(spans[0]), spans)
 
 
 def borders(axis: Axis, source: Split) -> list[range] | None:
-    """A block's outputs whose windows leave its own elements in some block.
+    """Returns the outputs at both ends of a block whose windows reach beyond the block.
 
-    None if the windows lie differently in each block.
+    All devices run the same program, so an output is listed if that is so in any block. The result
+    is None if the windows lie differently in each block.
     """
     block, outputs = source.block[axis.position], owned(axis.out, source.shards[axis.position])
     count = len(outputs[0])
@@ -172,7 +191,7 @@ def borders(axis: Axis, source: Split) -> list[range] | None:
 
 
 def inner_windows(axis: Axis) -> range:
-    """Those that read no boundary."""
+    """Returns the windows of `axis` that read no copied boundary, such as a reflection."""
     if not axis.boundary:
         return range(axis.out)
     first = min(max(ceil_div(axis.low, axis.stride), 0), axis.out)
@@ -181,7 +200,7 @@ def inner_windows(axis: Axis) -> range:
 
 
 def unpooling_halo(axis: Axis, target: Split) -> Halo:
-    """The windows that cover each block's input elements."""
+    """Plans the exchange that brings each block of an unpooled array the windows that cover it."""
     at, block = axis.position, target.block[axis.position]
     needs = tuple(
         range(

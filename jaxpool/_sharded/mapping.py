@@ -1,4 +1,8 @@
-"""Whole arrays that end in padding, and `shard_map` over them."""
+"""Runs functions on the blocks of a padded array, and pads or crops such an array.
+
+These are called outside `shard_map`. They hide the difference between automatic and explicit
+meshes, on which an array must already be split as `shard_map` expects it.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -30,7 +34,9 @@ def resized(x: Array, *, shape: tuple[int, ...]) -> Array:
 
 
 def on_mesh(x: Array, mesh: AnyMesh) -> Array:
-    """Beside arrays on explicit axes, JAX cannot place the gradient of one that is on no mesh."""
+    """Replicates `x` over an explicit `mesh` if it is on no mesh. JAX could otherwise not place its
+    gradient.
+    """
     if mesh.explicit_axes and jax.typeof(x).sharding.mesh.empty:
         return _replicated(x, mesh)
     return x
@@ -48,7 +54,10 @@ def on_blocks(
     result: Split,
     *arrays: Array | None,
 ) -> Result:
-    """`jax.shard_map` over padded arrays, or None, that are split as `splits` say."""
+    """Runs `function` on each device's blocks of `arrays`, which are split as `splits` say.
+
+    An array may be None, and its split is then None too.
+    """
 
     def placed(x: Array, how: Split) -> Array:
         if not mesh.explicit_axes:
@@ -70,11 +79,11 @@ def on_blocks(
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def cleared(data: Array, how: Split, mesh: AnyMesh) -> Array:
-    """With zeros in the padding, and split as `how` says."""
+    """Returns `data` with zeros in its padding, and split as `how` says."""
     return on_blocks(functools.partial(place.cleared, split=how), mesh, [how], how, data)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def filled(data: Array, how: Split, mesh: AnyMesh) -> Array:
-    """With copies of true elements in the padding."""
+    """Returns `data` with copies of true elements in its padding, where a 0 might give NaN."""
     return on_blocks(functools.partial(place.filled, split=how), mesh, [how], how, data)

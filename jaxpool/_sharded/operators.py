@@ -25,7 +25,9 @@ def _binary(
 class Operators(abc.ABC):
     @abc.abstractmethod
     def _apply(self, function: Callable[..., Array], operands: Sequence[Any], safe: bool) -> Self:
-        """A `safe` function has a finite value and finite derivatives at 0."""
+        """Applies `function` to `operands`. `safe` promises that it has a finite value and finite
+        derivatives at 0, so that the padding may hold zeros.
+        """
 
     def __neg__(self) -> Self:
         return self._apply(operator.neg, [self], True)
@@ -53,4 +55,5 @@ class Operators(abc.ABC):
     __eq__ = _binary(operator.eq)  # type: ignore[assignment]
     __ne__ = _binary(operator.ne)  # type: ignore[assignment]
     __hash__ = None  # type: ignore[assignment]
-    __array_priority__ = 100  # so that NumPy's operators leave the work to these
+    # A high priority makes `numpy_array + padded_array` call this class's operators.
+    __array_priority__ = 100

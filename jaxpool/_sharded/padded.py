@@ -1,4 +1,9 @@
-"""Arrays of any size, split evenly over a mesh by padding their ends."""
+"""Arrays of any size, split evenly over a mesh by padding their ends.
+
+JAX splits an axis only if its size divides by the number of devices, and pooling often makes odd
+sizes. A `PaddedArray` holds a padded array together with its true shape, and keeps the padding out
+of every value and gradient.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +59,9 @@ class PaddedArray(Operators):
 
     @property
     def split(self) -> Split:
-        """`jax.vmap` and `lax.scan` add or remove leading axes of `data` alone."""
+        """How the array is split. It is adjusted here to the shape of `data`, because `jax.vmap`
+        and `lax.scan` add or remove leading axes of `data` without updating the stored split.
+        """
         old, found = self._split, getattr(self.data, "shape", self._split.padded_shape)
         added, removed = max(len(found) - len(old.shape), 0), max(len(old.shape) - len(found), 0)
         new = Split(
@@ -154,7 +161,7 @@ class PaddedArray(Operators):
         out: None = None,
         keepdims: bool = False,
     ) -> Array | PaddedArray:
-        """Of the true elements. The result is an ordinary array unless a split axis is left."""
+        """Sums the true elements. The result is an ordinary array unless a split axis is left."""
         return _total(self, axis, dtype, out, keepdims, is_mean=False)
 
     def mean(
@@ -164,7 +171,9 @@ class PaddedArray(Operators):
         out: None = None,
         keepdims: bool = False,
     ) -> Array | PaddedArray:
-        """Of the true elements. The result is an ordinary array unless a split axis is left."""
+        """Averages the true elements. The result is an ordinary array unless a split axis is
+        left.
+        """
         return _total(self, axis, dtype, out, keepdims, is_mean=True)
 
     def __matmul__(self, matrix: ArrayLike) -> PaddedArray:
@@ -191,7 +200,9 @@ def padded_data(x: Array | PaddedArray, how: Split) -> Array:
 
 
 def _lead(operands: Sequence[Operand]) -> PaddedArray:
-    """The most finely split operand, whose padding the others get."""
+    """Returns the operand with the most axes, and of those the most split ones. The other operands
+    are padded to match it.
+    """
     return max(
         (x for x in operands if isinstance(x, PaddedArray)),
         key=lambda x: (x.ndim, sum(map(bool, x.split.names))),
@@ -201,14 +212,18 @@ def _lead(operands: Sequence[Operand]) -> PaddedArray:
 def _combine(
     function: Callable[..., Array], operands: Sequence[Operand], safe: bool = True
 ) -> PaddedArray:
-    """Calls `function`, which mixes nothing along split axes, on operands that are padded alike."""
+    """Pads the operands alike, and calls `function` on their data. It must not mix positions along
+    a split axis, or it would read the padding.
+    """
     lead = _lead(operands)
     data = function(*(_aligned(x, lead, safe) for x in operands))
     return _rewrapped(data, lead, lead.split.padded_shape)
 
 
 def _rewrapped(data: Array, lead: PaddedArray, given: tuple[int, ...]) -> PaddedArray:
-    """What a function made of arrays of shape `given`, split as `lead` is."""
+    """Wraps a function's result as a `PaddedArray` that is split as `lead` is. `given` is the shape
+    that the function was called with.
+    """
     how, mesh = lead.split, lead.mesh
     split_at = [at for at, names in enumerate(how.names) if names]
     if data.ndim != lead.ndim or any(data.shape[at] != given[at] for at in split_at):
@@ -221,7 +236,7 @@ def _rewrapped(data: Array, lead: PaddedArray, given: tuple[int, ...]) -> Padded
 
 
 def _unpadded(operand: Operand, lead: PaddedArray) -> ArrayLike:
-    """With the rank of `lead`."""
+    """Returns `operand` without padding, and with leading axes added up to the rank of `lead`."""
     if not isinstance(operand, PaddedArray) and np.ndim(operand) == 0:
         return operand
     x = operand.unpad() if isinstance(operand, PaddedArray) else jnp.asarray(operand)
@@ -229,7 +244,9 @@ def _unpadded(operand: Operand, lead: PaddedArray) -> ArrayLike:
 
 
 def _aligned(operand: Operand, lead: PaddedArray, safe: bool) -> ArrayLike:
-    """With the rank and the padding of `lead`."""
+    """Returns the data of `operand` with the rank and the padding of `lead`. Unless `safe`, the
+    padding holds copies of true elements in place of zeros.
+    """
     if not isinstance(operand, PaddedArray) and np.ndim(operand) == 0:
         return operand
     x = operand if isinstance(operand, PaddedArray) else jnp.asarray(operand)
@@ -257,7 +274,7 @@ def _total(
     keepdims: bool,
     is_mean: bool,
 ) -> Array | PaddedArray:
-    if out is not None:  # `numpy.sum` passes it on
+    if out is not None:  # The parameter exists only because `numpy.sum` passes it on.
         raise TypeError("`out` must be None, as JAX writes into no array. Use the result.")
     summed = range(-x.ndim, 0) if axis is None else checks.positions(checks.axes(axis), 0, x.shape)
     keeps, how = checks.flag("keepdims", keepdims), x.split

@@ -1,4 +1,8 @@
-"""Inside `shard_map`: where this block lies in its array, and which of it is padding."""
+"""Tells code inside `shard_map` where its block lies in the array, and which of it is padding.
+
+All devices run one program, so a block's position is a traced value that comes from
+`lax.axis_index`. Padding therefore cannot be sliced off, and is masked instead.
+"""
 
 from collections.abc import Sequence
 
@@ -21,19 +25,23 @@ def manual_mesh(caller: str) -> dict[str, int]:
 
 
 def number(names: tuple[str, ...]) -> int | Array:
-    """Of this block, along an axis that is split over `names`."""
+    """Returns the index of this device's block, along an array axis that is split over the mesh
+    axes `names`.
+    """
     return lax.axis_index(names) if names else 0
 
 
 def own(values: Sequence[int], names: tuple[str, ...]) -> int | Array:
-    """This block's entry."""
+    """Returns this device's entry of `values`, which has one for each block. It stays a Python int
+    if all entries are equal.
+    """
     if len(set(values)) == 1:
         return values[0]
     return jnp.array(values, jnp.int32)[number(names)]
 
 
 def origin(split: Split, position: int) -> int | Array:
-    """Where this block starts."""
+    """Returns the index in the full array of this block's first element, along one axis."""
     return number(split.names[position]) * split.block[position]
 
 
@@ -44,14 +52,18 @@ def among(span: range, start: int | Array, length: int, position: int, ndim: int
 
 
 def present(halo: Halo, ndim: int, part: range | None = None) -> Array:
-    """Which positions of this block's tile, or of a `part` of it, hold something."""
+    """Returns a mask of the positions in this block's tile, or in a `part` of it, that hold an
+    element or a boundary's copy of one.
+    """
     part = part or range(halo.length)
     start = own(halo.starts, halo.names) + part.start
     return among(halo.present, start, len(part), halo.position, ndim)
 
 
 def real(split: Split, positions: Sequence[int]) -> Array | None:
-    """Which of this block's elements are not padding along `positions`; None if all."""
+    """Returns a mask of this block's true elements along the axes at `positions`, or None if those
+    axes have no padding.
+    """
     found, ndim = None, len(split.shape)
     for at in positions:
         if split.shape[at] != split.padded_shape[at]:
@@ -71,7 +83,9 @@ def cleared(x: Array, split: Split, fill: int = 0) -> Array:
 
 
 def everywhere(x: Array, split: Split, position: int, span: range) -> Array:
-    """A few elements along an axis, on all the blocks of that axis."""
+    """Gives every device the elements `span` of the full array along one axis. Each is sent by a
+    `psum` to which only its owner adds anything, so the span should be short.
+    """
     names, parts = split.names[position], []
     for i, elements in enumerate(owned(split.shape[position], split.shards[position])):
         if part := shifted(overlap(span, elements), -elements.start):
@@ -83,15 +97,18 @@ def everywhere(x: Array, split: Split, position: int, span: range) -> Array:
 
 
 def filled(x: Array, split: Split) -> Array:
-    """The block with copies of true elements in its padding, which take no gradient.
+    """Returns the block with copies of true elements in its padding. The copies take no gradient.
 
-    Whatever is finite on the true elements then is on the padding, where 0 might give NaN.
+    A function that is finite on the true elements is then finite on the padding too, where a 0
+    might give NaN.
     """
     for at in range(-x.ndim, 0):
         if (inside := real(split, [at])) is not None:
             constant = lax.stop_gradient(x)
             first = axiswise.stretch(constant, at, 0, 1)
-            if not owned(split.shape[at], split.shards[at])[-1]:  # a block of nothing but padding
+            # The last block holds only padding, so the element to copy must come from another
+            # device.
+            if not owned(split.shape[at], split.shards[at])[-1]:
                 first = everywhere(constant, split, at, range(1))
             x = jnp.where(inside, x, first)
     return x

@@ -24,7 +24,9 @@ def split_axes(plan: Plan, source: Split) -> list[Axis]:
 
 
 def tiled_axes(plan: Plan, source: Split) -> list[Axis]:
-    """Those that get halos: the split ones, and beside them any with a boundary."""
+    """Returns the pooled axes that get halos. If any pooled axis is split, they are the split ones
+    and those with a boundary. Otherwise there are none.
+    """
     if all(source.shards[at] == 1 for at in plan.positions):
         return []
     return [axis for axis in plan.axes if source.shards[axis.position] > 1 or axis.boundary]
@@ -65,7 +67,7 @@ class HaloPlan:
 
     @property
     def bytes_sent(self) -> int:
-        """By the device that sends the most."""
+        """The number of bytes sent by the device that sends the most."""
         sent: dict[int, dict[int, int]] = {}
         for message in self.messages:
             blocks = sent.setdefault(message.axis, {})

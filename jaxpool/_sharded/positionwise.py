@@ -57,7 +57,9 @@ def _named_axes(parameters: dict[str, Any]) -> Sequence[int]:
 
 
 def _moved(equation: Any, operand: int, at: int) -> int:
-    """Where the axis `at` of one operand lies in the results."""
+    """Returns the axis of the equation's results that axis `at` of one operand becomes. It raises
+    `_Mixes` if the operation may mix positions along that axis.
+    """
     name, given = str(equation.primitive), equation.params
     before, after = equation.invars[operand].aval.shape, equation.outvars[0].aval.shape
     if name in _ELEMENTWISE:
@@ -92,7 +94,8 @@ def _moved(equation: Any, operand: int, at: int) -> int:
             return (len(after) - len(free) if operand else len(batch)) + free.index(at)
         case "conv_general_dilated" if operand == 0 and given["batch_group_count"] == 1:
             source, kernel, target = given["dimension_numbers"]
-            role = source.index(at)  # the batch, the channels, and then the spatial axes
+            # 0 is the batch, 1 the channels, and the rest are spatial axes.
+            role = source.index(at)
             if role > 1:
                 _require(equation.invars[1].aval.shape[kernel[role]] == 1)
                 _require(given["window_strides"][role - 2] == given["lhs_dilation"][role - 2] == 1)
@@ -103,7 +106,9 @@ def _moved(equation: Any, operand: int, at: int) -> int:
 
 
 def _followed(jaxpr: Any, inputs: Sequence[Places]) -> list[Places]:
-    """The places in each result of `jaxpr`, from those in its inputs."""
+    """Follows the padded axes through `jaxpr`: given where they lie in each input, it returns where
+    they lie in each result.
+    """
     jaxpr, count = getattr(jaxpr, "jaxpr", jaxpr), len(inputs[0])
     nowhere = (None,) * count
     known = dict(zip(map(id, jaxpr.invars), inputs, strict=True))
@@ -132,7 +137,9 @@ def is_under_jit() -> bool:
 def call(
     function: Callable[..., Array], operands: Sequence[ArrayLike], axes: Sequence[int]
 ) -> Array | None:
-    """`function(*operands)`, or None unless each position along `axes` depends on itself alone."""
+    """Returns `function(*operands)` if that treats each position along `axes` by itself, and
+    otherwise None.
+    """
     arrays = {n: x for n, x in enumerate(operands) if jnp.ndim(x)}
     # What does not depend on the arrays is computed at once, so that a layer can make parameters.
     at_once = contextlib.nullcontext if is_under_jit() else jax.ensure_compile_time_eval
@@ -147,7 +154,8 @@ def call(
     try:
         trace = jax.make_jaxpr(of_arrays)(*arrays.values())
         (places,) = _followed(trace, inputs)
-    # A layer that changes its own state cannot be traced. A real error comes again in the caller.
+    # A layer that changes its own state cannot be traced, so any error here means "no". The caller
+    # then runs `function` itself, which raises a real error again.
     except Exception:
         return None
     if any(found not in (at, None) for at, found in zip(axes, places, strict=True)):

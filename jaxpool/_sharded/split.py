@@ -39,14 +39,14 @@ class Split:
         return dataclasses.replace(self, shape=tuple(shape))
 
     def replicated(self, positions: Sequence[int]) -> "Split":
-        """With the axes at `positions` held whole by every device."""
+        """Returns this split with the axes at `positions` held whole by every device."""
         names, shards = list(self.names), list(self.shards)
         for at in positions:
             names[at], shards[at] = (), 1
         return Split(self.shape, tuple(names), tuple(shards))
 
     def without(self, positions: Sequence[int]) -> "Split":
-        """Less the axes at `positions`, counted from the end."""
+        """Returns this split without the axes at `positions`, which are counted from the end."""
         kept = [at for at in range(-len(self.shape), 0) if at not in positions]
         return Split(
             tuple(self.shape[at] for at in kept),
@@ -55,7 +55,7 @@ class Split:
         )
 
     def expanded(self, axes: Sequence[int]) -> "Split":
-        """With new axes of size 1, which lie at `axes` in the result. Those are in order."""
+        """Returns this split with new axes of size 1 at the ascending positions `axes`."""
         shape, names, shards = list(self.shape), list(self.names), list(self.shards)
         for at in axes:
             shape.insert(at, 1)
@@ -101,7 +101,10 @@ def split_of_block(
     shape: object,
     positions: Sequence[int],
 ) -> Split:
-    """The array that `block` is part of. `shape`, if given, has its true sizes at `positions`."""
+    """Returns the split of the full array, given the shape `block` of one device's part.
+
+    If the blocks end in padding, `shape` has the array's true sizes at `positions`.
+    """
     how = split(block, mesh_shape, partition)
     sizes = [size * count for size, count in zip(block, how.shards, strict=True)]
     true = sizes if shape is None else checks.shape("shape", shape)

@@ -19,7 +19,7 @@ from jaxpool._core.geometry import resized
 from jaxpool._sharded import place
 from jaxpool._sharded.halos import Halo, Patch, overlap, shifted
 
-# A span along some axes, and all of the others.
+# A part of an array: a range for some axes. The axes that it does not name are taken whole.
 Box: TypeAlias = Mapping[int, range]
 Reader: TypeAlias = Callable[[Box], Array]
 
@@ -32,7 +32,9 @@ def _cut(x: Array, box: Box) -> Array:
 
 
 def _send(x: Array, names: tuple[str, ...], pairs: Sequence[tuple[int, int]]) -> Array:
-    """`lax.ppermute`, which numbers devices in the mesh's order, whatever the order of `names`."""
+    """Sends `x` between `pairs` of blocks. Blocks are numbered in the order of `names`, but
+    `lax.ppermute` numbers devices in the mesh's order, so the pairs are translated.
+    """
     if all(source == target for source, target in pairs):
         return x
     mesh = jax.sharding.get_abstract_mesh()
@@ -49,7 +51,9 @@ def _send(x: Array, names: tuple[str, ...], pairs: Sequence[tuple[int, int]]) ->
 
 
 def _joined(pieces: Sequence[tuple[range, Reader]], at: int, span: range, box: Box) -> Array:
-    """The `span` of consecutive pieces, with zeros where there is none."""
+    """Reads `span` along the axis `at` from pieces that lie end to end. Each piece comes with the
+    range that it holds, and positions outside all of them give 0.
+    """
     parts = [
         read({**box, at: shifted(part, -held.start)})
         for held, read in pieces
@@ -63,7 +67,9 @@ def _joined(pieces: Sequence[tuple[range, Reader]], at: int, span: range, box: B
 
 
 def _patched(x: Array, halo: Halo, span: range, patch: Patch, received: Reader, box: Box) -> Array:
-    """`x`, which is the `span` of a loose tile, with what `patch` puts there."""
+    """Writes a piece of boundary into `x`, on the one device that `patch` is for. `x` is the part
+    `span` of the array that `Widened.loose` reads.
+    """
     at = halo.position
     places = shifted(patch.places, halo.offsets[patch.target] - min(halo.offsets) - span.start)
     if not overlap(places, range(len(span))):
@@ -77,15 +83,17 @@ def _patched(x: Array, halo: Halo, span: range, patch: Patch, received: Reader, 
 
 @dataclasses.dataclass(frozen=True)
 class Widened:
-    """A block with the halos of some axes. What it does not need holds anything.
+    """A block with the halos of some axes, from which parts can be read without joining the rest.
 
-    Where tiles start at different offsets in their blocks, `loose` reads a larger array that holds
-    any of them. One dynamic slice then serves all axes, where one for each would copy each time.
+    Positions that no window needs may hold anything. Tiles may start at different offsets in their
+    blocks, so `loose` reads a slightly larger array, which contains the tile at any of those
+    offsets. `read` then cuts this device's tile out with one dynamic slice. A slice for each axis
+    would copy the data each time.
     """
 
     loose: Reader
     ndim: int
-    shared: frozenset[int]  # axes along which it is broadcast, and so needs no halo
+    shared: frozenset[int]  # the axes along which the array is broadcast, and so needs no halo
     halos: tuple[Halo, ...] = ()
 
     @classmethod
@@ -118,7 +126,9 @@ class Widened:
         return functools.partial(_cut, x)
 
     def along(self, halo: Halo) -> "Widened":
-        """Exchanges the halos of one more axis. They carry the corners of the earlier ones."""
+        """Exchanges the halos of one more axis. What is sent includes the halos of the earlier
+        axes, which is how a tile gets its corners.
+        """
         at, block = halo.position, halo.block
         if at in self.shared:
             return self
@@ -145,5 +155,5 @@ class Widened:
 
 
 def fetch(x: Array, halos: Sequence[Halo]) -> Array:
-    """This block's whole tile."""
+    """Exchanges `halos`, and returns this device's whole tile as one array."""
     return functools.reduce(Widened.along, halos, Widened.of(x, x.shape)).read({})

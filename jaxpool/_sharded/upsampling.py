@@ -1,4 +1,8 @@
-"""Upsampling of an array that is split across devices."""
+"""Upsampling of an array that is split across devices.
+
+Each device fetches the few input elements under its block of the result, and repeats or
+interpolates them. `jax.image.resize` would take the padding at the end of a split axis for data.
+"""
 
 from __future__ import annotations
 
@@ -26,11 +30,13 @@ from jaxpool._sharded.split import Split
 class _Scale(NamedTuple):
     position: int
     factor: int
-    size: int  # of the result
+    size: int  # the axis's size after upsampling
 
 
 def _halo(scale: _Scale, source: Split, margin: int) -> Halo:
-    """The elements under each block of the result, and `margin` more on both sides."""
+    """Plans the exchange that brings each block of the result the input elements under it, and
+    `margin` more on both sides.
+    """
     at, factor = scale.position, scale.factor
     blocks = owned(scale.size, source.shards[at])
     length = max(ceil_div(own.start % factor + len(blocks[0]), factor) for own in blocks)
@@ -44,7 +50,9 @@ def _halo(scale: _Scale, source: Split, margin: int) -> Halo:
 
 
 def _phases(x: Array, scale: _Scale, linear: bool) -> list[Array]:
-    """The first of the results that each element becomes, the second, and so on."""
+    """Each element becomes `factor` results. This returns an array of every element's first result,
+    one of every element's second, and so on.
+    """
     at, factor = scale.position, scale.factor
     if not linear:
         return [x] * factor

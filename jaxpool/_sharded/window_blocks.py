@@ -1,4 +1,10 @@
-"""Windows inside `shard_map`: a block is pooled where it lies, and its borders from thin tiles."""
+"""Pools windows that cross the blocks of a split array, inside `shard_map`.
+
+The obvious way joins a block and its halos into one tile, which copies the whole block. Instead the
+block is pooled where it lies, as if it had no neighbours. Only the outputs near its edges are then
+wrong, and they are computed again from thin tiles. The whole tile is built only where those borders
+are wide or differ between blocks, or for weights or a statistic that is a formula.
+"""
 
 import dataclasses
 import functools
@@ -22,9 +28,11 @@ Pooled: TypeAlias = Array | WithIndices
 # Pools a tile, given the input, the mask and the weights on it.
 Pool: TypeAlias = Callable[[Tile, Array, Array | None, Array | None], Pooled]
 
-# A window whose result is dropped adds nothing to their gradients, whatever it holds.
+# A block may compute windows whose results are dropped. With these reductions, such a window adds
+# nothing to the gradient even if it holds NaN, so its elements need no mask.
 _SELF_CONTAINED = (Reduction.MAX, Reduction.MIN, Reduction.SUM, Reduction.MEAN)
-# Of a block. Above it, one copy of the whole tile is cheaper than pooling the borders twice.
+# If the borders read more than this share of a block, one copy of the whole tile is cheaper than
+# pooling the borders twice.
 _MAX_BORDER_SHARE = 0.5
 
 
@@ -39,7 +47,7 @@ def _thin_borders(axes: Sequence[Axis], source: Split) -> dict[int, list[range]]
 
 
 def _in_place(axis: Axis, block: int, outputs: int) -> Axis:
-    """A block's windows, with nothing in the place of its halos."""
+    """Returns the geometry of a block's windows with plain padding in place of its halos."""
     high = max(span_of(axis, range(outputs)).stop - block, 0)
     return dataclasses.replace(axis, size=block, out=outputs, high=high, boundary=None)
 
@@ -47,9 +55,10 @@ def _in_place(axis: Axis, block: int, outputs: int) -> Axis:
 def _tile(
     plan: Plan, source: Split, halos: Sequence[Halo], outputs: Mapping[int, range], careful: bool
 ) -> tuple[Tile, tiles.Box]:
-    """The windows of some of a block's `outputs`, given its `halos` so far; and what they read.
+    """Describes the windows for some of a block's `outputs`, and the part of its tile they read.
 
-    If `careful`, what only dropped windows read is masked too.
+    `halos` are those that have been exchanged so far. If `careful`, elements that only dropped
+    windows read are masked too, so that their NaN reaches no gradient.
     """
     result, of_axis = result_split(plan, source), {halo.position: halo for halo in halos}
     axes, inside, box = [], None, {}
@@ -78,7 +87,9 @@ def _tile(
 def pool_windows(
     pool: Pool, plan: Plan, source: Split, x: Array, mask: Array | None, weights: Array | None
 ) -> Pooled:
-    """This block of the result. Its padding holds anything."""
+    """Returns this device's block of the result. Any padding in that block holds arbitrary
+    values.
+    """
     careful = plan.mode.method not in _SELF_CONTAINED or weights is not None
     operands = jax.tree.map(lambda a: tiles.Widened.of(a, source.block), (x, mask, weights))
     halos: list[Halo] = []
@@ -90,7 +101,8 @@ def pool_windows(
     axes = tiled_axes(plan, source)
     thin = None if careful else _thin_borders(axes, source)
     result = None if thin is None else pooled({})
-    # The borders of a later axis have the earlier halos too, and so put the corners right.
+    # The borders of a later axis are pooled with the halos of the earlier axes too, so they also
+    # correct the outputs in the corners.
     for axis in axes:
         halos.append(pooling_halo(axis, source))
         operands = jax.tree.map(lambda operand: operand.along(halos[-1]), operands)

@@ -148,7 +148,7 @@ def window_pool(
         implementation=implementation,
     )
     pool = functools.partial(
-        execute.pool,
+        execute.pool_by_plan,
         x=x,
         mask=mask,
         empty=empty,

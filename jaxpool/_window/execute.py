@@ -54,7 +54,7 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
             mask, weights = jax.tree.map(fences.unfolded, (mask, weights))
         arrays, split = (x, mask, empty, weights), sharding.entries(x)
         if lengths is not None and 0 not in x.shape:
-            each_alone = functools.partial(sequences.pool, plan, indices)
+            each_alone = functools.partial(sequences.pool_each_sequence, plan, indices)
             return sharding.automatically(each_alone, *arrays, lengths, result=split)
         # Slices cannot be taken on explicit mesh axes.
         is_kernel = isinstance(plan.mode.method, Reduction) and weights is None
@@ -66,7 +66,7 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
 
 
 @overload
-def pool(
+def pool_by_plan(
     plan: Plan,
     x: Array,
     mask: object = ...,
@@ -77,7 +77,7 @@ def pool(
     lengths: object = ...,
 ) -> Array: ...
 @overload
-def pool(
+def pool_by_plan(
     plan: Plan,
     x: Array,
     mask: object = ...,
@@ -87,7 +87,7 @@ def pool(
     weights: object = ...,
     lengths: object = ...,
 ) -> Array | WithIndices: ...
-def pool(
+def pool_by_plan(
     plan: Plan,
     x: Array,
     mask: object = None,

@@ -37,13 +37,13 @@ def of_spec(
             choices.append(runner.choose(step, problem, [x.shape for x in operands], platform))
         return runner(step, problem, *operands)
 
-    def pool(x: Array) -> object:
+    def pool_by_spec(x: Array) -> object:
         present = masks.for_axes(mask, shape, plan.positions)
         counts = masks.weights_for_axes(weights, shape, plan.positions)
         limits.check(plan, dtype, weights=counts)
         return pool_groups(WindowGroups(recorded, plan, x.ndim, present), x, weights=counts)
 
-    result = jax.eval_shape(pool, jax.ShapeDtypeStruct(shape, dtype))
+    result = jax.eval_shape(pool_by_spec, jax.ShapeDtypeStruct(shape, dtype))
     kernels = [str(choice) for choice in choices]
     how = "; then ".join(dict.fromkeys(kernels)) or "xla: there are no elements to pool"
     if runner.implementation is None and any(c.implementation == "native" for c in choices):

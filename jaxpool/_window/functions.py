@@ -156,7 +156,7 @@ def max_pool(
         boundary=boundary,
         dtype=dtype,
     )
-    return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
+    return execute.pool_by_plan(plan, x, mask, empty, return_indices, lengths=lengths)
 
 
 @overload
@@ -229,7 +229,7 @@ def min_pool(
         boundary=boundary,
         dtype=dtype,
     )
-    return execute.pool(plan, x, mask, empty, return_indices, lengths=lengths)
+    return execute.pool_by_plan(plan, x, mask, empty, return_indices, lengths=lengths)
 
 
 def avg_pool(
@@ -285,7 +285,7 @@ def avg_pool(
         implementation=implementation,
         boundary=boundary,
     )
-    return execute.pool(plan, x, mask, empty, lengths=lengths)
+    return execute.pool_by_plan(plan, x, mask, empty, lengths=lengths)
 
 
 def sum_pool(
@@ -331,7 +331,7 @@ def sum_pool(
         implementation=implementation,
         boundary=boundary,
     )
-    return execute.pool(plan, x, mask, empty, lengths=lengths)
+    return execute.pool_by_plan(plan, x, mask, empty, lengths=lengths)
 
 
 def lp_pool(
@@ -374,4 +374,4 @@ def lp_pool(
         implementation=implementation,
         boundary=boundary,
     )
-    return execute.pool(plan, x, mask, empty, lengths=lengths)
+    return execute.pool_by_plan(plan, x, mask, empty, lengths=lengths)

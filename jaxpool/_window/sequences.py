@@ -119,7 +119,7 @@ def _gathered(plan: Plan, array: Array, positions: Array) -> Array:
     return Runner(plan.implementation)(Step.SPREAD, sums, rows, ids)[0].astype(array.dtype)
 
 
-def pool(
+def pool_each_sequence(
     plan: Plan,
     indices: bool,
     x: Array,

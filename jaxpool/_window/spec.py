@@ -204,7 +204,7 @@ class PoolSpec:
         """Pools `inputs`."""
         x = checks.array("inputs", inputs)
         plan = resolve(self, x.shape, mask is not None)
-        return execute.pool(
+        return execute.pool_by_plan(
             plan, x, mask, self.empty, return_indices, weights=weights, lengths=lengths
         )
 

@@ -126,13 +126,13 @@ def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) ->
     )
     fixed = None if crops else padded(named or pairs)
 
-    def pool(x: ArrayLike) -> Array | tuple[Array, Array]:
+    def pool_by_spec(x: ArrayLike) -> Array | tuple[Array, Array]:
         x = _with_rank(x, len(window))
         axes = zip(x.shape[2:], tilings, strict=True)
         spec = fixed or padded([_same_pads(str(named), size, *sliding) for size, sliding in axes])
         return _with_indices(spec, column_major, x) if outputs > 1 else spec(x)
 
-    return Node(pool, fixed)
+    return Node(pool_by_spec, fixed)
 
 
 def _global(op: str, fields: Fields) -> Node:

@@ -53,8 +53,10 @@ def _pad_to_full_windows(chain: Chain, axes: Sequence[Axis], fill: np.ndarray) -
         chain.add("Slice", np.maximum(-low, 0), np.where(high < 0, high, checks.MAX_INDEX), spatial)
 
 
-def _pool(chain: Chain, mode: str, spec: PoolSpec, axes: Sequence[Axis], dtype: np.dtype) -> None:
-    """Max, mean, sum or lp."""
+def _add_pooling(
+    chain: Chain, mode: str, spec: PoolSpec, axes: Sequence[Axis], dtype: np.dtype
+) -> None:
+    """Adds the nodes of a max, mean, sum or lp pooling to `chain`."""
     attributes: dict[str, object] = {"p": int(spec.p)} if mode == "lp" else {}
     attributes |= {
         "kernel_shape": [axis.window for axis in axes],
@@ -95,7 +97,7 @@ def add_windows(chain: Chain, spec: PoolSpec, axes: Sequence[Axis], dtype: np.dt
     as_max = spec.mode == "min" or spec.p == math.inf
     if as_max:
         chain.add(flip if spec.mode == "min" else "Abs")
-    _pool(chain, "max" if as_max else spec.mode, spec, axes, dtype)
+    _add_pooling(chain, "max" if as_max else spec.mode, spec, axes, dtype)
     if spec.mode == "min":
         chain.add(flip)
 
@@ -150,6 +152,6 @@ def add_bins(chain: Chain, mode: str, sizes: Sequence[tuple[int, int]], dtype: n
             taps[np.arange(window) >= lengths[:, None]] = size
         chain.add("Gather", taps.ravel(), axis=2 + n)
         axes.append(Axis(0, taps.size, out, window, window))
-    _pool(chain, mode, PoolSpec(mode, None), axes, dtype)
+    _add_pooling(chain, mode, PoolSpec(mode, None), axes, dtype)
     if mode == "mean":
         _divide_by(chain, counts, axes, dtype)

@@ -57,7 +57,7 @@ def from_paddle(attributes: Description) -> Callable[[ArrayLike, Sequence[Level]
     empty = fields.number("pad_value", 0.0)
     fields.finish(*_UNUSED)
 
-    def pool(x: ArrayLike, lod: Sequence[Level]) -> Pooled:
+    def pool_sequences(x: ArrayLike, lod: Sequence[Level]) -> Pooled:
         if not checks.is_sequence(lod) or len(lod) == 0 or not all(map(checks.is_sequence, lod)):
             raise ValueError(f"`lod` must be a list of levels, such as [[0, 2, 5]], got {lod!r}.")
         for outer, inner in itertools.pairwise(lod):
@@ -72,4 +72,4 @@ def from_paddle(attributes: Description) -> Callable[[ArrayLike, Sequence[Level]
         output, max_index = ragged_pool(x, lod[-1], mode, empty=empty, return_indices=True)
         return output, list(lod[:-1]), max_index
 
-    return pool
+    return pool_sequences

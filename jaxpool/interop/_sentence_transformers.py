@@ -67,7 +67,7 @@ def _pool_sentences(x: Array, mask: Array, skipped: Array, *, modes: tuple[str, 
     return jnp.concatenate(parts, -1)
 
 
-def _pool(
+def _pool_tokens(
     modes: tuple[str, ...],
     include_prompt: bool,
     token_embeddings: Values,
@@ -234,4 +234,4 @@ def from_sentence_transformers(config: Description | PoolingModule | LiveModel) 
     modes, include_prompt = _settings(source)
     if is_path(source) and _divides(modes):
         _require_no_word_weights(Path(str(source)))
-    return functools.partial(_pool, modes, include_prompt)
+    return functools.partial(_pool_tokens, modes, include_prompt)

@@ -42,7 +42,7 @@ def _avg_same(module: Any, axes: Shape) -> PoolSpec:
 def _binomial(spec: PoolSpec, inputs: Values) -> Array:
     x = checks.array("inputs", inputs)
     plan, result = resolve(spec, x.shape), dtypes.of_mean(x.dtype).name
-    return execute.pool(dataclasses.replace(plan, binomial=True, dtype=result), x)
+    return execute.pool_by_plan(dataclasses.replace(plan, binomial=True, dtype=result), x)
 
 
 def _blur(module: Any, axes: Shape) -> Callable[..., Array]:

@@ -1,4 +1,9 @@
-"""Boxes on an accelerator: every sample of every box at once, in no loop."""
+"""Kernels that pool the bins of boxes on a GPU or a TPU, without loops.
+
+The reference kernels loop over chunks of boxes and over their samples, and an accelerator pays for
+a launch in each trip. So a mean of a few points in each bin gathers every sample of every box at
+once. A max on a small map masks the pixels outside each bin, and reduces one axis at a time.
+"""
 
 import dataclasses
 import functools
@@ -19,13 +24,16 @@ from jaxpool._kernels.boxes.samples import Term, weighed
 from jaxpool._kernels.common.extremes import extreme_over, first_extreme_over
 from jaxpool._kernels.common.problem import Kernel, Step
 
-_MOST_POINTS = 2  # per bin and axis; more would take too much memory
-# Masks read a whole axis for each bin, and keep a row's result for each.
+_MOST_POINTS = 2  # per bin and axis; to gather more at once would take too much memory
+# A masked max reads a whole axis of the map for each bin, so it pays only on small maps. These
+# limit the length of that axis: in all, and for each bin along it.
 _LONGEST_MASK, _MOST_PIXELS_PER_BIN = 128, 16
 
 
 def _corners(problem: Regions, spans: Array, maps: Array) -> list[Term]:
-    """Each corner's pixels and weights, as `[boxes, bins, samples, bins, samples, ..., 1]`."""
+    """Returns the pixels and interpolation weights for each corner of the samples. The weights have
+    the shape `[boxes, bins, samples, bins, samples, ..., 1]`.
+    """
     after_boxes = range(1, 2 * problem.rank + 2)
     axes, indices = [], []
     for axis, samples in enumerate(sampling.locate(problem, spans, maps)):
@@ -51,14 +59,16 @@ def _by_group(problem: Regions, pixels: Array) -> Array:
 
 
 def _index(problem: Regions, at: Array) -> Array | tuple[Array, slice, Array]:
-    """Into `_by_group`: the channels that each bin reads of the pixels `at`."""
+    """Returns the index into the result of `_by_group` that reads the pixels `at`. With
+    position-sensitive pooling, each bin reads only its own channels.
+    """
     if not problem.position_sensitive:
         return at
     return at, slice(None), table.bin_numbers(problem, (0, *_sample_axes(problem)))
 
 
 class RegionsAtOnce:
-    """A mean of few points."""
+    """Kernels for a mean of a few points in each bin, which gather all the samples at once."""
 
     description = "a gather for each corner"
 
@@ -86,7 +96,8 @@ class RegionsAtOnce:
 
 
 def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
-    """From the last axis to the first: where it lies, counted from the end, and each bin's pixels.
+    """Returns a mask of each bin's pixels along each axis, together with that axis's position
+    counted from the end. The last axis comes first.
 
     A mask is `[boxes, ..., bins, pixels, ...]`, with an axis of size 1 for each of the others.
     """
@@ -101,14 +112,18 @@ def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
 
 
 def _map_of_each_box(problem: Regions, pixels: Array, maps: Array) -> Array:
-    """XLA fuses the gather into the reduction that reads it. A single map is shared."""
+    """Returns the feature map that each box lies on. No map is copied: a single one is broadcast,
+    and XLA fuses the gather of several into the reduction that reads it.
+    """
     images = pixels.reshape(problem.images, *problem.levels[0], pixels.shape[-1])
     return images if problem.images == 1 else jnp.take(images, maps.clip(0), 0, mode="clip")
 
 
 @dataclasses.dataclass(frozen=True)
 class RegionsByMasks(RegionsInChunks):
-    """A max over the pixels of small maps."""
+    """Kernels for a max on small maps, which mask the pixels outside each bin and reduce the
+    rest.
+    """
 
     may_drop_nan: bool
 

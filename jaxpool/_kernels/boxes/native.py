@@ -1,4 +1,9 @@
-"""Describes boxes to the C++ kernels, which get each bin's samples ready made."""
+"""Calls the C++ kernels for the bins of boxes.
+
+The positions of the samples are computed in JAX, by `samples.py`, and passed as tables. So the C++
+and the portable kernels cannot round a box's edges differently. The C++ always pools three axes, so
+a problem with fewer gets leading axes of size 1.
+"""
 
 import functools
 import math
@@ -26,14 +31,16 @@ def _by_axis(values: Sequence[int], missing: int = 1) -> Attributes:
 
 
 def _fields(samples: Samples) -> Array:
-    """As `Samples` in src/regions.h."""
+    """Stacks the fields of `samples` in the order of `Samples` in the C++."""
     rate, rate_step = samples.rates or (1, 0)
     weights = samples.weight * rate, samples.weight * rate_step
     return jnp.stack([samples.first, samples.spacing, *weights], -1)
 
 
 def _tables(problem: Regions, spans: Array, maps: Array) -> tuple[Array, Array]:
-    """The samples of the bins of all three axes, end to end, and how many each bin has."""
+    """Returns the two tables that the C++ reads: where each bin's samples lie, and their number. A
+    box's row lists its bins along the depth, then the height, then the width.
+    """
     located = sampling.locate(problem, spans.reshape(maps.size, -1), maps.ravel())
     shape = maps.size, len(_AXES) - problem.rank
     unit = jnp.broadcast_to(np.array([0, 1, 1, 0], located[0].first.dtype), (*shape, 4))

@@ -1,4 +1,9 @@
-"""All the maps of a `Regions` problem as one table of pixels, `[pixels, channels]`."""
+"""Joins all the feature maps of a `Regions` problem into one table, `[pixels, channels]`.
+
+Each box lies on one image and one level of a pyramid, and levels differ in size. To pool every box
+on every level and then choose would multiply the work. In one table, a single gather reads each box
+from its own map.
+"""
 
 import itertools
 import math
@@ -47,7 +52,7 @@ def _transpose_channels(x: Array, rows: int, columns: int) -> Array:
 
 
 def over_pixels(step: Step, kernel: Kernel) -> Kernel:
-    """Lets a kernel see one example, with the table in place of its levels."""
+    """Adapts a kernel for one example and one table of pixels to a batch of pyramids."""
 
     def forward(problem: Regions, *operands: Array) -> Results:
         count = len(problem.levels)

@@ -1,4 +1,9 @@
-"""Pooling over the bins of boxes."""
+"""The problem of pooling the bins of boxes, as RoI pooling and RoIAlign do, and its derivatives.
+
+JAX cannot differentiate the C++ or a loop of unknown length in reverse, so the derivatives are
+stated here. The result is linear in the feature maps. Its derivative by a box's start or width is
+the same kind of weighted sum, with the interpolation weights replaced by their derivatives.
+"""
 
 import dataclasses
 import functools
@@ -30,13 +35,14 @@ class Regions(Problem):
     """
 
     images: int
-    levels: tuple[Shape, ...]  # each one's size; "pixels" take only one
+    levels: tuple[Shape, ...]  # the size of each level; sampling by "pixels" takes only one level
     boxes: int
     bins: Shape
     sampling: Sampling
-    ratio: int = 0  # points per bin and axis; 0: about one per pixel
+    ratio: int = 0  # the points per bin and axis, or 0 for about one per pixel
     position_sensitive: bool = False  # bin `b` of `n` reads the input's channels `b::n`
-    slopes: tuple[int, ...] = ()  # the columns of the spans that the weights are differentiated by
+    # If this is not empty, the problem computes a derivative by these columns of the spans.
+    slopes: tuple[int, ...] = ()
 
     @property
     def rank(self) -> int:
@@ -61,7 +67,9 @@ class Regions(Problem):
         return [((*batch, self.images, *level, channels), self.dtype) for level in self.levels]
 
     def most(self, axis: int) -> int:
-        """A bound on a bin's samples along `axis`. They lie over half a pixel apart."""
+        """Returns an upper bound on the number of a bin's samples along `axis`. Adaptive samples
+        lie more than half a pixel apart, and only those near the map are kept.
+        """
         return self.ratio or 2 * functools.reduce(larger, (size[axis] for size in self.levels)) + 8
 
     def derivatives(self) -> dict[int, "Regions"]:
@@ -77,13 +85,15 @@ class Regions(Problem):
         }
 
     def _data(self, step: Step) -> int:
-        """How many of a step's operands it is linear in."""
+        """Returns how many of a step's first operands are data, in which the step is linear."""
         return 1 if step.is_backward else len(self.levels)
 
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:
-        """The linear step on the data's tangents, plus each column's tangent times its slope."""
+        """Applies the product rule. The tangent is the step applied to the data's tangents, plus
+        the change of each box's start and width times the derivative by it.
+        """
         count, moved = self._data(step), changes[-2]
         data, rest, own = primals[:count], list(primals[count:]), step
         if step in (Step.EXTREME, Step.EXTREME_AND_WINNER):
@@ -106,9 +116,8 @@ class Regions(Problem):
         found: list[Array | None] = [None] * len(results)
         for at, terms in enumerate(zip(*parts, strict=True)):
             wide = self.dtype if len(terms) == 1 else primals[-2].dtype
-            found[at] = functools.reduce(jnp.add, (t.astype(wide) for t in terms)).astype(
-                self.dtype
-            )
+            total = functools.reduce(jnp.add, (t.astype(wide) for t in terms))
+            found[at] = total.astype(self.dtype)
         return results, found
 
     def transposed(
@@ -120,7 +129,9 @@ class Regions(Problem):
     def forward(
         self, step: Step, run: Run, operands: Sequence[Array], vary: Sequence[bool]
     ) -> tuple[list[Array], Any]:
-        """The levels are kept only for the sake of boxes that are differentiated."""
+        """Runs a step for `custom_vjp`. It saves the feature maps only if the boxes are
+        differentiated, since no other gradient needs them.
+        """
         results = run(step if step is Step.TOTAL else Step.EXTREME_AND_WINNER, self, *operands)
         saved = operands[:-2] if vary[-2] else (), (*results[1:], *operands[-2:])
         return results[:1] if step is Step.EXTREME else results, saved
@@ -137,6 +148,6 @@ class Regions(Problem):
 
 
 def _times_column(pooled: Array, spans: Any, column: int) -> Array:
-    """Each box's bins times its entry in a column of `spans`, in the spans' dtype."""
+    """Multiplies each box's pooled bins by that box's entry in one column of `spans`."""
     factor = jnp.expand_dims(spans[..., column], range(spans.ndim - 1, pooled.ndim))
     return pooled.astype(spans.dtype) * factor

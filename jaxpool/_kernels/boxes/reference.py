@@ -1,9 +1,12 @@
-"""Pooling over boxes: a few boxes at a time, and one sample of every bin at a time.
+"""Pools the bins of boxes in plain JAX, for any problem on any platform.
 
-So memory holds one chunk of the result, and never a box's samples or a map for each box.
+To gather all samples at once would take memory for boxes x bins x samples x channels, and with
+adaptive sampling their number is not static. So an outer loop takes a chunk of boxes at a time, and
+an inner loop reads one sample of every bin in the chunk.
 
-Among pixels, a winner is a pixel's number within its map, or -1. Among points it is a sample's
-number within its bin, followed by a bit for each axis that names the corner.
+With sampling by pixels, a winner is a pixel's number within its map, or -1. With interpolated
+points it is a sample's number within its bin, followed by a bit for each axis that names the
+corner.
 """
 
 import dataclasses
@@ -54,7 +57,9 @@ class _Boxes:
         self.radices = [problem.most(axis) for axis in range(problem.rank)]
 
     def terms(self, indices: Sequence[Array]) -> list[Term]:
-        """With rows of the table, where a pixel has one for each group of channels."""
+        """Returns the rows of the table of pixels that sample `indices` of each bin reads, with
+        their weights. In position-sensitive pooling, a pixel has one row for each bin.
+        """
         problem = self.problem
         group = table.bin_numbers(problem, (0, -1)) if problem.position_sensitive else 0
         return [
@@ -80,7 +85,8 @@ class _Boxes:
         """Folds `visit(indices, state)` over the samples, in row-major order."""
         counts = [self.problem.ratio or samples.number.max() for samples in self.axes]
         rounds = functools.reduce(operator.mul, counts)
-        # An accelerator waits for its host before each trip of a loop whose length is not known.
+        # An accelerator waits for its host before each trip of a loop whose length is not static,
+        # so such a loop reads several samples in each trip.
         together = 1 if self.problem.ratio else self.samples_per_trip
 
         def trip(number: Array, state: State) -> State:
@@ -104,8 +110,9 @@ def _read(pixels: Array, term: Term) -> Array:
 @dataclasses.dataclass(frozen=True)
 class RegionsInChunks:
     chunk_elements: int  # about how many results a chunk has
-    samples_per_trip: int  # those past a bin's last have no weight
-    is_local: bool  # otherwise the channels may be split, and no scatter may index them
+    samples_per_trip: int  # samples past the last one of a bin get the weight 0
+    # If this is False, the channels may be split across devices, so no scatter may index them.
+    is_local: bool
 
     description = "loops over chunks of boxes and their samples"
 
@@ -136,7 +143,8 @@ class RegionsInChunks:
         size = 64 if is_symbolic(per_box) else max(self.chunk_elements // per_box, 1)
         size = size if is_symbolic(problem.boxes) else min(size, problem.boxes)
         *outer, inner = (samples.number.max(1) for samples in located[0])
-        # Any order gives the same samples, so it does not matter how a device rounds this root.
+        # A chunk loops as long as its largest box needs, so boxes are sorted by their numbers of
+        # samples. The order changes no result, so it does not matter how a device rounds this root.
         coarse = [jnp.sqrt(count.astype(jnp.float32)).astype(jnp.int32) for count in outer]
         order = jnp.lexsort((inner, *coarse))
         count = ceil_div(problem.boxes, size)
@@ -154,11 +162,11 @@ class RegionsInChunks:
         problem: Regions,
         channels: int,
         grouping: Sequence[Array],
-        pool: Callable[[_Boxes, Shape, Array], list[Array]],
+        pool_chunk: Callable[[_Boxes, Shape, Array], list[Array]],
         *result_dtypes: DTypeLike,
     ) -> list[Array]:
         def visit(results: list[Array], boxes: _Boxes, numbers: Array) -> list[Array]:
-            found = pool(boxes, (len(numbers), *problem.bins, channels), numbers)
+            found = pool_chunk(boxes, (len(numbers), *problem.bins, channels), numbers)
             return [
                 result.at[numbers].set(part.astype(result.dtype), mode="drop")
                 for result, part in zip(results, found, strict=True)
@@ -185,13 +193,13 @@ class RegionsInChunks:
         return self._scan(problem, channels, grouping, visit, blank)
 
     def total(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
-        def pool(boxes: _Boxes, shape: Shape, _: Array) -> list[Array]:
+        def pool_chunk(boxes: _Boxes, shape: Shape, _: Array) -> list[Array]:
             def visit(indices: list[Array], total: Array) -> Array:
                 return sum((_read(pixels, term) for term in boxes.terms(indices)), total)
 
             return [boxes.loop(visit, jnp.zeros(shape, grouping[0].dtype)) * boxes.mean_weight()]
 
-        return self._forward(problem, pixels.shape[-1], grouping, pool, pixels.dtype)[0]
+        return self._forward(problem, pixels.shape[-1], grouping, pool_chunk, pixels.dtype)[0]
 
     def spread(self, problem: Regions, cotangent: Array, *grouping: Array) -> Array:
         def add(boxes: _Boxes, pixels: Array, share: Array, _: Array) -> Array:
@@ -205,23 +213,23 @@ class RegionsInChunks:
         return self._backward(problem, cotangent, grouping, add)
 
     def extreme(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
-        pool = functools.partial(_best, pixels, track=False)
-        return self._forward(problem, pixels.shape[-1], grouping, pool, pixels.dtype)[0]
+        pool_chunk = functools.partial(_best, pixels, track=False)
+        return self._forward(problem, pixels.shape[-1], grouping, pool_chunk, pixels.dtype)[0]
 
     def extreme_and_winner(
         self, problem: Regions, pixels: Array, *grouping: Array
     ) -> tuple[Array, Array]:
-        pool, types = functools.partial(_best, pixels, track=True), (pixels.dtype, jnp.int32)
-        values, winner = self._forward(problem, pixels.shape[-1], grouping, pool, *types)
+        pool_chunk, types = functools.partial(_best, pixels, track=True), (pixels.dtype, jnp.int32)
+        values, winner = self._forward(problem, pixels.shape[-1], grouping, pool_chunk, *types)
         return values, winner
 
     def pick(self, problem: Regions, pixels: Array, winner: Array, *grouping: Array) -> Array:
-        def pool(boxes: _Boxes, shape: Shape, numbers: Array) -> list[Array]:
+        def pool_chunk(boxes: _Boxes, shape: Shape, numbers: Array) -> list[Array]:
             terms = boxes.winning_terms(jnp.take(winner, numbers, 0, mode="clip"))
             channel = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
             return [functools.reduce(jnp.add, (weighed(pixels[at, channel], w) for at, w in terms))]
 
-        return self._forward(problem, pixels.shape[-1], grouping, pool, pixels.dtype)[0]
+        return self._forward(problem, pixels.shape[-1], grouping, pool_chunk, pixels.dtype)[0]
 
     def route(self, problem: Regions, cotangent: Array, winner: Array, *grouping: Array) -> Array:
         def add(boxes: _Boxes, pixels: Array, share: Array, numbers: Array) -> Array:
@@ -239,7 +247,7 @@ class RegionsInChunks:
 
 
 def _best(pixels: Array, boxes: _Boxes, shape: Shape, _: Array, track: bool) -> list[Array]:
-    """Each bin's max; with `track`, also its winner."""
+    """Returns the max of each bin of `boxes`, and with `track` also its winner."""
     problem, firsts = boxes.problem, [jnp.int32(0)] * boxes.problem.rank
     dtype = pixels.dtype if problem.sampling == "pixels" else boxes.axes[0].first.dtype
 

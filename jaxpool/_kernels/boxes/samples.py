@@ -1,4 +1,9 @@
-"""Where the bins of boxes sample a feature map, one axis at a time."""
+"""Works out where the bins of boxes sample a feature map, and with which weights.
+
+RoI pooling (Girshick, 2015) reads whole pixels, and RoIAlign (He et al., 2017) interpolates at
+evenly spaced points. Both form a grid, so each axis is described by itself, with a first position,
+a spacing and a count. A list of every sample would grow with the product of the axes.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -19,14 +24,17 @@ class Samples(NamedTuple):
     first: Array
     spacing: Array
     number: Array
-    weight: Array  # of one sample in a mean
+    weight: Array  # the weight of one sample in a mean
     last: Array  # the map's last pixel
-    # For a derivative along this axis: sample `i` moves at the rate `rates[0] + i * rates[1]`.
+    # This is set only for a derivative by the box's start or width along this axis. As that grows,
+    # sample `i` moves at the rate `rates[0] + i * rates[1]`.
     rates: tuple[Array, Array] | None = None
 
 
 def _pixel_samples(start: Array, width: Array, size: Array, bins: int) -> Samples:
-    """Fast R-CNN's bins, in its float32 arithmetic."""
+    """Returns the whole pixels in each bin. The edges are rounded in float32, as Fast R-CNN rounds
+    them, so that the same pixels are chosen.
+    """
     start, width, end = (array.astype(jnp.float32) for array in (start, width, size))
     edges = jnp.arange(bins + 1.0, dtype=jnp.float32)[None] * width
     first = (jnp.floor(edges[:, :-1]) + start).clip(0, end)
@@ -43,9 +51,11 @@ def _point_samples(problem: Regions, axis: int, start: Array, width: Array, size
         skipped, number = jnp.zeros_like(starts), grid
     else:
         grid = jnp.ceil(width).clip(0)
-        # Its last bit decides whether a sample at the map's very edge is inside.
+        # The division must be exact, since the last bit of the spacing decides whether a sample at
+        # the map's very edge is inside.
         spacing = division.exactly(width, jnp.maximum(grid, 1))
-        # Samples outside the map are 0. Keeping only a few bounds the work for any box.
+        # Samples outside the map add 0, so all but the nearest are skipped. That bounds the work
+        # even for a box that is far larger than the map.
         distances = jnp.stack([-1 - starts, size.astype(width.dtype) - starts])
         to_first, to_last = division.exactly(distances, jnp.where(grid > 1, spacing, 1)[None])
         skipped = jnp.clip(jnp.floor(to_first - 1), 0, jnp.maximum(grid - 1, 0))
@@ -70,7 +80,7 @@ def of_level(problem: Regions, maps: Array, values: Sequence[int]) -> Array:
 
 
 def locate(problem: Regions, spans: Array, maps: Array) -> list[Samples]:
-    """The samples along each axis. Padding gets none."""
+    """Returns the `Samples` of every box along each axis. A box that is padding has none."""
     columns, found = jnp.split(spans, 2 * problem.rank, axis=1), []
     for axis, sizes in enumerate(zip(*problem.levels, strict=True)):
         (start, width), size = columns[axis :: problem.rank], of_level(problem, maps, sizes)
@@ -101,7 +111,9 @@ def _taps(problem: Regions, samples: Samples, index: Array) -> list[Term]:
 
 
 def terms(problem: Regions, axes: Sequence[Samples], indices: Sequence[Array]) -> list[Term]:
-    """A sample's corners in row-major order: their pixels' numbers within the map, and weights."""
+    """Returns the pixels at the corners of one sample, in row-major order. Each comes as its number
+    within the map and its interpolation weight.
+    """
     found = _taps(problem, axes[0], indices[0])
     for samples, index in zip(axes[1:], indices[1:], strict=True):
         found = [
@@ -114,6 +126,6 @@ def terms(problem: Regions, axes: Sequence[Samples], indices: Sequence[Array]) -
 
 
 def weighed(values: Array, weight: Array) -> Array:
-    """A weight of 0 gives 0, even for a NaN."""
+    """Multiplies `values` by `weight`, such that a weight of 0 gives 0 even for a NaN."""
     scaled = values if weight.dtype == bool else values.astype(weight.dtype) * weight
     return jnp.where(weight.astype(bool), scaled, jnp.zeros((), scaled.dtype))

@@ -17,8 +17,8 @@ from jaxpool._kernels.common.choice import (
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.native.calls import FLOATS, Native
 
-# The elements in a chunk of boxes, and the samples in a trip of its loop: what a CPU's cache holds,
-# and what keeps an accelerator busy.
+# Each pair is the number of results in a chunk of boxes, and the samples read in one trip of its
+# loop. A CPU's chunk fits its cache, and an accelerator's is large enough to keep it busy.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = (2**16, 1), (2**23, 4)
 
 BOXES: Table = (

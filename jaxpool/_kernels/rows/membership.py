@@ -32,9 +32,9 @@ def clamped(offsets: Array, elements: int) -> Array:
 def _edges(problem: Rows, offsets: Array) -> tuple[Array, Array]:
     """Where each group begins and ends."""
     bounds = clamped(offsets, problem.elements)
-    return axiswise.every(bounds, -1, 0, problem.groups), axiswise.every(
-        bounds, -1, 1, problem.groups
-    )
+    begins = axiswise.every(bounds, -1, 0, problem.groups)
+    ends = axiswise.every(bounds, -1, 1, problem.groups)
+    return begins, ends
 
 
 def present(problem: Rows, grouping: Array) -> Array:

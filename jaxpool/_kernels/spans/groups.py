@@ -172,10 +172,10 @@ class ExtremesInStages:
     description = "three stages of extremes"
 
     def kernel(self, step: Step) -> Kernel:
-        def pool(problem: Spans, x: Array, starts: Array, ends: Array) -> Array | WithIndices:
+        def pool_spans(problem: Spans, x: Array, starts: Array, ends: Array) -> Array | WithIndices:
             groups = SpanGroups(self.run, x, (starts, ends), None, None)
             if step is Step.EXTREME:
                 return groups.reduce_in_stages(problem.mode, x)
             return groups.select_in_stages(problem.mode, x)
 
-        return pool
+        return pool_spans

@@ -44,9 +44,8 @@ class Gathering:
         return values.astype(problem.dtype)
 
     def _plain(self, step: Step, problem: Rows, *operands: Array) -> Array:
-        return self.run(step, dataclasses.replace(problem.plain(), is_incidental=True), *operands)[
-            0
-        ]
+        plain = dataclasses.replace(problem.plain(), is_incidental=True)
+        return self.run(step, plain, *operands)[0]
 
     def total(self, problem: Rows, x: Array, grouping: Array, *rest: Array) -> Array:
         rows, factors = problem.split(rest)

@@ -50,6 +50,5 @@ class SingleGroup(ReferenceRows):
     def extreme_and_winner(self, problem: Rows, x: Array, grouping: Array) -> tuple[Array, Array]:
         rows, present = row_numbers(problem, x.ndim), present_rows(problem, grouping, x)
         best, winner = extremes.first_extreme_over(x, rows, present, problem.largest, [0])
-        return jnp.where(
-            present.any(), best, 0 if problem.zeroes_empty else problem.identity
-        ), winner
+        empty = 0 if problem.zeroes_empty else problem.identity
+        return jnp.where(present.any(), best, empty), winner

@@ -63,9 +63,8 @@ class ReferenceWindows:
         wide = tangent.astype(dtypes.accumulator(tangent.dtype))
         wide, indices = (jnp.moveaxis(array, pooled, last) for array in (wide, indices))
         flat = [lax.collapse(array, array.ndim - len(pooled)) for array in (wide, indices)]
-        picked = jnp.take_along_axis(flat[0], flat[1].clip(0), -1, mode="clip").astype(
-            tangent.dtype
-        )
+        picked = jnp.take_along_axis(flat[0], flat[1].clip(0), -1, mode="clip")
+        picked = picked.astype(tangent.dtype)
         return jnp.moveaxis(jnp.where(indices < 0, 0, picked.reshape(indices.shape)), last, pooled)
 
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:

@@ -116,9 +116,8 @@ class FootprintInRuns(ReferenceWindows):
         return _folded(problem, _padded(problem, x, 0), join, may_overlap=False)
 
     def total(self, problem: Windows, x: Array) -> Array:
-        return self._sum(problem, x.astype(dtypes.accumulator(x.dtype))).astype(
-            problem.result_dtype
-        )
+        sums = self._sum(problem, x.astype(dtypes.accumulator(x.dtype)))
+        return sums.astype(problem.result_dtype)
 
     def spread(self, problem: Windows, cotangent: Array) -> Array:
         return transposed(problem, functools.partial(self._sum, problem), cotangent)
