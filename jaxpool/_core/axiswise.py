@@ -11,7 +11,9 @@ _pad = jax2onnx.exported_as(jax2onnx.pad)(lax.pad)
 
 
 def along(vector: ArrayLike, position: int, ndim: int) -> Array:
-    """A vector or a scalar as an array of rank `ndim`, in which it runs along one axis."""
+    """Reshapes a vector or a scalar to rank `ndim`, so that it runs along the axis at
+    `position`.
+    """
     vector = jnp.atleast_1d(vector)
     return lax.expand_dims(vector, [axis for axis in range(ndim) if axis != ndim + position])
 
@@ -25,7 +27,11 @@ def with_trailing_axes(x: Array, ndim: int) -> Array:
 
 
 def pad(x: Array, position: int, low: int, high: int, fill: ArrayLike, between: int = 0) -> Array:
-    """Negative amounts crop. `between` goes between elements, and needs `low, high >= 0`."""
+    """Pads one axis with `fill`, or crops it where `low` or `high` is negative.
+
+    `between` puts that many copies of `fill` between elements, and cannot be combined with
+    cropping.
+    """
     config = [(0, 0, 0)] * x.ndim
     config[position] = (low, high, between)
     if not is_symbolic(low, high, x.shape[position]):
@@ -36,7 +42,7 @@ def pad(x: Array, position: int, low: int, high: int, fill: ArrayLike, between: 
             shape[position] += low + high
             return jnp.full(shape, fill, x.dtype)
         if min(low, high) < 0:
-            # A negative `lax.pad` can abort XLA's partitioner.
+            # A negative `lax.pad` can abort XLA's partitioner, so the cropping is done by a slice.
             stop = x.shape[position] + min(high, 0)
             x = lax.slice_in_dim(x, max(-low, 0), stop, axis=x.ndim + position)
             return pad(x, position, max(low, 0), max(high, 0), fill)
@@ -50,12 +56,12 @@ def resize(x: Array, position: int, size: int) -> Array:
 
 @jax2onnx.exported_as(jax2onnx.every)
 def every(x: Array, position: int, start: int, count: int, step: int = 1) -> Array:
-    """`count` elements that lie `step` apart."""
+    """Slices `count` elements that lie `step` apart along one axis, from `start` on."""
     return lax.slice_in_dim(x, start, start + (count - 1) * step + 1, step, x.ndim + position)
 
 
 def stretch(x: Array, position: int, start: int | Array, size: int) -> Array:
-    """`size` elements from a `start` that may be traced."""
+    """Slices `size` consecutive elements along one axis, from a `start` that may be traced."""
     if isinstance(start, int):
         return lax.slice_in_dim(x, start, start + size, axis=x.ndim + position)
     return lax.dynamic_slice_in_dim(x, start, size, x.ndim + position)

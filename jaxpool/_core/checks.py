@@ -30,7 +30,7 @@ def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
 
 
 def shown(value: object) -> str:
-    """A bad argument for an error message, which an array in the wrong place must not flood."""
+    """Formats a bad argument for an error message. A large array is shown by its shape alone."""
     if isinstance(value, (jax.Array, np.ndarray)) and surely_less(8, value.size):
         return f"an array of shape {value.shape}"
     return _SHORT.repr(value)
@@ -75,7 +75,7 @@ def integer(name: str, value: object, low: int = 1, high: int = MAX_EXTENT) -> i
 
 
 def size(name: str, value: object, low: int = 0, high: int = MAX_INDEX) -> int:
-    """An integer that may also be symbolic."""
+    """Checks a size, which is an integer or a symbolic dimension of `jax.export`."""
     return cast(int, value) if is_symbolic(value) else integer(name, value, low, high)
 
 
@@ -104,7 +104,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def number(name: str, value: object) -> float:
-    """A static real number; ints stay ints, so that none loses digits."""
+    """Checks a static real number. An int stays an int, so that a large one loses no digits."""
     require_static(name, value)
     if getattr(value, "ndim", None) == 0:
         value = np.asarray(jax.device_get(value)).item()
@@ -114,7 +114,7 @@ def number(name: str, value: object) -> float:
 
 
 def scalar(name: str, value: object) -> Scalar:
-    """A real number, which may be traced."""
+    """Checks a real number that may be traced. One that is not becomes a `Constant`."""
     if isinstance(value, Constant):
         return value
     if np.ndim(cast(float, value)) != 0:
@@ -123,12 +123,12 @@ def scalar(name: str, value: object) -> Scalar:
 
 
 def empty(value: object) -> Scalar | None:
-    """The `empty` argument. None stands for the mode's default."""
+    """Checks the `empty` argument. None stands for the mode's default."""
     return None if value is None else scalar("empty", value)
 
 
 def all_positive(name: str, value: object) -> None:
-    """Checks an array that may be traced, if it is not."""
+    """Checks that every entry is positive and finite. A traced value cannot be read, and passes."""
     host = concrete(value)
     if host is not None and not ((host > 0) & (host < math.inf)).all():
         raise ValueError(f"`{name}` must be positive and finite, got {host.tolist()}.")
@@ -163,7 +163,7 @@ def fraction(name: str, value: object) -> float:
 def choice(
     name: str, value: object, known: Collection[str], aliases: Mapping[str, str] = MEAN_ALIASES
 ) -> str:
-    """One of `known`, given in any letter case."""
+    """Checks that `value` is one of `known`, in any letter case, and returns it in lower case."""
     normal = aliases.get(value.lower(), value.lower()) if isinstance(value, str) else None
     if normal is None or normal not in known:
         raise ValueError(f"Unknown `{name}` {shown(value)}. Use one of: {', '.join(known)}.")
@@ -177,13 +177,17 @@ def implementation(value: object, name: str = "implementation") -> Implementatio
 
 
 def _refuse_masked_array(name: str, value: object, fix: str) -> None:
-    """Converting a NumPy masked array would drop its mask, and pool the hidden values."""
+    """Raises for a NumPy masked array, since converting it would drop the mask and pool the hidden
+    values.
+    """
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"`{name}` is a NumPy masked array, whose mask JAX cannot hold. {fix}")
 
 
 def _refuse_wrapping(name: str, value: object) -> None:
-    """Unless 64-bit types are on, JAX keeps the low 32 bits of an integer and says nothing."""
+    """Raises for 64-bit integers that do not fit in 32 bits. Unless 64-bit types are on, JAX would
+    keep their low bits without a warning.
+    """
     host = concrete(value)
     if host is None or host.dtype not in (np.int64, np.uint64):
         return
@@ -215,10 +219,11 @@ def array(name: str, value: object) -> jax.Array:
     fix = f"Pass `{name}.filled(0)`"
     fix += "." if name == "mask" else f", and `mask=~np.ma.getmaskarray({name})`."
     _refuse_masked_array(name, value, fix)
-    if hasattr(value, "__array__"):  # For a list, JAX itself notices.
+    if hasattr(value, "__array__"):  # JAX itself raises for a list that holds too large an integer.
         _refuse_wrapping(name, value)
     try:
-        # A Python number is sent explicitly, for the sake of `jax.transfer_guard`.
+        # A Python number is sent to the device explicitly, since `jax.transfer_guard` may forbid an
+        # implicit transfer.
         return jax.device_put(value) if type(value) in (int, float) else jnp.asarray(value)
     except OverflowError:
         raise ValueError(_too_wide(name, "an integer that is too large for JAX's")) from None
@@ -229,7 +234,9 @@ def array(name: str, value: object) -> jax.Array:
 
 
 def integer_array(name: str, value: object) -> jax.Array:
-    """An int32 array. Values beyond int32 saturate, and so stay out of range."""
+    """Converts integers to int32. Larger values are clamped, so that an index which was out of
+    range stays out of range.
+    """
     if name in _NEGATIVE_IS_PADDING:
         fix = f"A negative entry marks padding, so pass `{name}.astype(int).filled(-1)`."
     else:
@@ -290,7 +297,7 @@ def broadcasts(own: Sequence[int], shape: Sequence[int]) -> bool:
 
 
 def broadcastable(name: str, value: object, shape: Sequence[int]) -> jax.Array:
-    """`value` with the rank of `shape`; its axes of size 1 stay unexpanded."""
+    """Checks that `value` broadcasts to `shape`, and gives it that rank without expanding it."""
     result = array(name, value)
     if not broadcasts(result.shape, shape):
         raise ValueError(
@@ -311,7 +318,11 @@ def axes(value: object) -> Shape | None:
 
 
 def sizes_per_axis(name: str, value: object, pooled: Shape | None) -> Sequence[object]:
-    """The entries of the argument whose length is the number of pooled axes."""
+    """Returns one entry of `value` for each pooled axis, for an argument such as `window_shape`.
+
+    If the caller named no axes, `pooled` is None, and the length of `value` says how many there
+    are.
+    """
     if pooled is not None:
         return one_per_axis(name, value, len(pooled))
     require_static(name, value)
@@ -326,9 +337,10 @@ def sizes_per_axis(name: str, value: object, pooled: Shape | None) -> Sequence[o
 
 
 def positions(pooled: Sequence[int] | None, rank: int | None, shape: Sequence[int]) -> Shape:
-    """The pooled axes counted from the end, so that added batch axes do not move them.
+    """Returns the pooled axes counted from the end, so that added batch axes do not move them.
 
-    Without `pooled`: the `rank` axes before the last, or all but the first and last.
+    If `pooled` is None, they are the `rank` axes before the last one. If `rank` is None too, they
+    are all but the first and the last.
     """
     ndim = len(shape)
     if pooled is None:

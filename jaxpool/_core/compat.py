@@ -9,7 +9,7 @@ import jax.export
 import jaxlib.version
 from jax import Array, lax
 
-# What comparing symbolic sizes raises.
+# The error that JAX raises when a comparison of symbolic sizes has no single answer.
 Inconclusive: type[Exception] = (
     vars(jax.errors).get("InconclusiveDimensionOperation")
     or vars(jax.core)["InconclusiveDimensionOperation"]
@@ -24,8 +24,11 @@ CPU_EXTREMES_ARE_FAST_AND_KEEP_NAN = _JAXLIB >= (0, 12, 1)
 
 @functools.cache
 def failure_of(probe: Callable[[], object]) -> BaseException | None:
-    """Tries a use of JAX's unstable names, once. Its caller has a stable way to fall back on."""
-    # A new thread is outside whatever transforms and meshes the first caller is in.
+    """Runs `probe`, which uses unstable parts of JAX, and returns its error or None.
+
+    The answer is cached. On an error, the caller falls back on JAX's stable API.
+    """
+    # The probe runs in a new thread, which is outside any transform or mesh that the caller is in.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(probe).exception()
 

@@ -14,11 +14,12 @@ from jaxpool._core import jax2onnx
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-PREFIX = "jaxpool."  # It marks our calls in a profile, and in the programs that `explain` reads.
+# This starts the name of each compiled function, so that a profile and `explain` can find them.
+PREFIX = "jaxpool."
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """`jax.jit`, with the keyword-only arguments static."""
+    """Wraps `function` in `jax.jit`, with its keyword-only arguments static."""
     parameters = inspect.signature(function).parameters.values()
     static = [
         parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY
@@ -43,7 +44,8 @@ class Constant:
 
     value: float
 
-    # By their text NaN equals NaN, and 0 differs from -0.0.
+    # Constants are compared as text, so that NaN equals NaN and 0.0 differs from -0.0 in JAX's
+    # cache.
     def __eq__(self, other: object) -> bool:
         return repr(self) == repr(other)
 

@@ -12,7 +12,8 @@ from jax import Array, lax
 
 # The layout of a float32.
 _FRACTION_BITS, _GREATEST_EXPONENT = 23, 254
-# A remainder has 24 bits, so in int32 it can move up by 7. Four such digits are enough to round.
+# A remainder has 24 bits, so int32 has room to shift it up by 7, which gives 7 bits of the quotient
+# at a time. Four such digits are enough to round correctly.
 _DIGIT_BITS, _DIGITS = 7, 4
 
 
@@ -33,7 +34,8 @@ def _long_division(numerator: Array, denominator: Array) -> Array:
         remainder <<= _DIGIT_BITS
         digit = lax.div(remainder, divisor)
         digits, remainder = (digits << _DIGIT_BITS) + digit, remainder - digit * divisor
-    # A last bit of 1 stands for the remainder, so that the conversion sees a tie only in a tie.
+    # The last bit is set if a remainder is left, so that the conversion to float32 cannot mistake a
+    # quotient just above a tie for an exact tie.
     rounded = _bits((digits | jnp.minimum(remainder, 1)).astype(jnp.float32))
     shift = above - below - _DIGITS * _DIGIT_BITS
     exponent = (rounded >> _FRACTION_BITS) + shift
@@ -48,7 +50,8 @@ def _long_division(numerator: Array, denominator: Array) -> Array:
 @jax.custom_jvp
 def _exactly(numerator: Array, denominator: Array) -> Array:
     if numerator.dtype == jnp.float64:
-        # Devices that have float64 round it correctly, unless XLA sees a constant to invert.
+        # Devices that have float64 round its division correctly. The barrier stops XLA from
+        # replacing the division by a constant with a product by its reciprocal.
         return numerator / lax.optimization_barrier(denominator)
     # Without the barrier, a kernel that reads a quotient many times may divide each time.
     return lax.optimization_barrier(_long_division(numerator, denominator))
@@ -73,7 +76,8 @@ def to_nearest(numerator: Array, denominator: Array) -> Array:
     It is exact wherever the float type holds that number's product with `denominator`.
     """
     guess = jnp.round(numerator / denominator)
-    # A large quotient may be several whole numbers off at first. After this it is at most one.
+    # The first guess for a large quotient may be off by several. This correction by the remainder
+    # leaves it off by at most one.
     near = guess + jnp.round((numerator - guess * denominator) / denominator)
     excess = 2 * (numerator - near * denominator)
     is_odd = near != 2 * jnp.floor(near * 0.5)

@@ -33,7 +33,9 @@ def canonical(dtype: DTypeLike) -> np.dtype:
 
 
 def requested(dtype: DTypeLike | None) -> np.dtype | None:
-    """A `dtype` argument. One asked for to hold large sums must not narrow unnoticed."""
+    """Checks a `dtype` argument. It refuses a 64-bit integer type that JAX would silently narrow,
+    since the caller probably asked for it to hold large sums.
+    """
     if dtype is None:
         return None
     wanted = named(dtype)
@@ -45,7 +47,9 @@ def requested(dtype: DTypeLike | None) -> np.dtype | None:
 
 
 def for_kernels(dtype: DTypeLike) -> np.dtype:
-    """What kernels get in place of `dtype`: it holds every value, and all operations take it."""
+    """Returns the dtype that kernels get in place of `dtype`. Booleans and types of 8 bits or fewer
+    become a type that holds all their values and that every operation supports.
+    """
     dtype = jnp.dtype(dtype)
     if dtype.itemsize > 1 or dtype == np.uint8:
         return dtype
@@ -54,7 +58,10 @@ def for_kernels(dtype: DTypeLike) -> np.dtype:
 
 
 def accumulator(dtype: DTypeLike) -> np.dtype:
-    """What kernels add values of `dtype` in. Callers widen integers whose sum may outgrow it."""
+    """Returns the dtype in which kernels add values of `dtype`, which has at least 32 bits.
+
+    If a sum of integers may outgrow that, the caller must widen them first.
+    """
     dtype = jnp.dtype(dtype)
     if dtype.itemsize >= 4:
         return dtype
@@ -62,14 +69,16 @@ def accumulator(dtype: DTypeLike) -> np.dtype:
 
 
 def of_sum(dtype: DTypeLike) -> np.dtype:
-    """That of `jnp.sum`: integers become the widest of their kind that JAX has turned on."""
+    """Returns the dtype of `jnp.sum`, in which integers become the widest enabled type of their
+    kind.
+    """
     if is_inexact(dtype):
         return jnp.dtype(dtype)
     return canonical(np.uint64 if jnp.issubdtype(dtype, jnp.unsignedinteger) else np.int64)
 
 
 def of_mean(dtype: DTypeLike) -> np.dtype:
-    """That of `jnp.mean`."""
+    """Returns the dtype that `jnp.mean` gives for values of `dtype`."""
     if is_inexact(dtype):
         return jnp.dtype(dtype)
     return jnp.dtype(jnp.float64 if jnp.dtype(dtype).itemsize == 8 else jnp.float32)
@@ -81,12 +90,15 @@ def working(dtype: DTypeLike) -> np.dtype:
 
 
 def for_counting(elements: int) -> np.dtype:
-    """What ones are added in. Floats have native kernels, and count exactly up to 2^24."""
+    """Returns the dtype in which to count up to `elements` by adding ones.
+
+    It is float32 where that is exact, up to 2^24, since the C++ kernels add floats.
+    """
     return jnp.dtype(jnp.float32 if surely_at_most(elements, 2**24) else jnp.int32)
 
 
 def widened(dtype: DTypeLike, result: DTypeLike) -> np.dtype:
-    """What an input of `dtype` becomes before it is summed into `result`."""
+    """Returns the dtype that an input of `dtype` is cast to before it is summed into `result`."""
     dtype, result = jnp.dtype(dtype), jnp.dtype(result)
     if dtype == result and is_inexact(dtype):
         return dtype
@@ -150,7 +162,8 @@ def fill_value(empty: Scalar, dtype: DTypeLike, name: str = "empty") -> np.ndarr
         raise ValueError(_needs_a_float(name, "NaN", dtype))
     low, high = (int(identity(dtype, largest)) for largest in (True, False))
     if abs(value) >= float(np.finfo(np.float32).max):
-        # This lets one `PoolSpec` serve floats and integers.
+        # An infinity becomes the integer type's limit, so that one `PoolSpec` serves floats and
+        # integers.
         value = low if value < 0 else high
     if not (low <= value <= high and value == int(value)):
         raise ValueError(
@@ -168,12 +181,13 @@ def round_quotient(quotient: jax.Array, remainder: jax.Array, divisor: jax.Array
 
 
 def cast(values: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """To an integer dtype, floats round half to even, and everything clamps to its range."""
+    """Casts `values`. For an integer `dtype`, it rounds halves to even and clamps to the range."""
     if values.dtype in (dtype, bool) or not jnp.issubdtype(dtype, jnp.integer):
         return values.astype(dtype)
     limits = jnp.iinfo(dtype)
     if is_inexact(values.dtype):
-        # XLA's float-to-integer conversion saturates, which no float bound could do exactly.
+        # XLA's conversion from floats to integers saturates, so there is no clamp here. One in
+        # floats could not be exact, since the integer limits may not be floats.
         return jnp.round(values).astype(dtype)
     own = jnp.iinfo(values.dtype)
     low, high = max(own.min, limits.min), min(own.max, limits.max)

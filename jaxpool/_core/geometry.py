@@ -58,22 +58,24 @@ class Axis:
 
     @property
     def stop(self) -> int:
-        """The end of the elements that windows may read."""
+        """The position after the last element that windows may read. Negative padding lowers it."""
         return self.size + smaller(self.high, 0)
 
     @property
     def reach(self) -> int:
-        """The end of the last window."""
+        """The position just after the last window's last tap, which may lie in the padding."""
         return self.size if self.adaptive else self.start(self.out - 1) + self.extent
 
     @property
     def period(self) -> int:
-        """The distance at which windows repeat. A single window is one period."""
+        """The distance between the starts of windows. For a single window it is the window's
+        extent.
+        """
         return self.extent if self.out == 1 else self.stride
 
     @property
     def depth(self) -> int:
-        """How many windows can span one element."""
+        """The largest number of windows that can overlap at one element."""
         return 1 if self.extent == self.period else ceil_div(self.extent, self.period)
 
     @property
@@ -86,7 +88,7 @@ class Axis:
 
     @property
     def trimmed(self) -> "Axis":
-        """The same groups, without the outer taps that are padding in every window.
+        """The same windows, without the outer taps that fall in the padding in every window.
 
         A window may be far longer than its axis, as an expanding mean's is. A mean that counts the
         padding must take its divisor from the axis as it was.
@@ -100,7 +102,7 @@ class Axis:
         if first >= stop:
             return self
         low = self.low - first * self.dilation
-        # Negative padding would crop, and these elements are merely not reached.
+        # `high` must not become negative, which would crop elements that are only left unread.
         high = max(self.high - (self.window - stop) * self.dilation, min(self.high, 0))
         return dataclasses.replace(self, window=stop - first, low=low, high=high)
 
@@ -161,11 +163,15 @@ class Axis:
         return ceil_div(-self.start(at) + bound, self.dilation).clip(0, self.window)
 
     def range(self, for_mean: bool) -> tuple[int, int]:
-        """The positions that hold elements, or that count in a mean."""
+        """Returns the start and the end of the positions that hold elements, or with `for_mean` of
+        those that a mean counts.
+        """
         return self.counted_range if for_mean or self.boundary else (0, self.stop)
 
     def count(self, at: Positions, for_mean: bool = False) -> Positions | int:
-        """How many taps are elements, or count in a mean; an int if all do."""
+        """Returns how many taps of the windows `at` are elements, or with `for_mean` how many a
+        mean counts. If every tap of every window counts, the result is a plain int.
+        """
         if self.adaptive:
             return self._edge(at + 1, self.out - 1) - self.start(at)
         begin, end = self.range(for_mean)
@@ -222,7 +228,7 @@ class Sliding:
 
     @property
     def fixed_padding(self) -> tuple[int, int] | None:
-        """None where it depends on the size."""
+        """The padding at both ends, or None if it depends on the axis's size, as "SAME" does."""
         if not isinstance(self.padding, str):
             return self.padding
         centred = (self.extent - 1) // 2, self.extent // 2
@@ -245,7 +251,8 @@ class Sliding:
         count = (ceil_div(room, self.stride) if self.ceil_mode else room // self.stride) + 1
         if self.ceil_mode is not True:
             return count
-        # The last window goes if it starts past the input, unless it is the only one.
+        # As in PyTorch, a last window that starts past the input is dropped, unless it is the only
+        # one.
         starting_inside = larger(ceil_div(size + low + min(high, 0), self.stride), 1)
         return smaller(count, larger(count - 1, starting_inside))
 

@@ -32,17 +32,20 @@ class Reduction(enum.StrEnum):
 
 @functools.partial(jax.checkpoint, prevent_cse=False)
 def only_where(present: Array, x: Array, fill: ArrayLike) -> Array:
-    """`jnp.where`, but the backward pass keeps `present` as it is, and not broadcast."""
+    """Does what `jnp.where` does, but the backward pass saves the small `present`, and not a copy
+    that is broadcast to the shape of `x`.
+    """
     return jnp.where(present, x, fill)
 
 
-@jax2onnx.exported_as(lambda x, _: x)  # which exports no derivatives
+@jax2onnx.exported_as(lambda x, _: x)  # jax2onnx exports no derivatives
 def with_derivative_where(x: Array, is_read: Array) -> Array:
     """Gives `x` as it is, but with a derivative of 0 where it is not read.
 
     `jnp.where` would do that too, but a kernel that skips those elements itself then gets a copy.
     """
-    # XLA drops this `where`. It gives the result any batch axis that `vmap` gives the tangent.
+    # This `where` changes no value, and XLA removes it. It is there so that under `vmap` the result
+    # gets the batch axis of `is_read`, as its tangent does.
     same = jax.custom_jvp(lambda x, is_read: jnp.where(is_read, x, x))
     same.defjvps(lambda change, _, x, is_read: jnp.where(is_read, change, 0), None)
     return same(x, is_read)
@@ -56,13 +59,16 @@ def is_kept(x: Array, weights: Array) -> Array:
     """
     limits = jnp.finfo(dtypes.working(x.dtype))
     is_moderate = jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)
-    # Not `is_moderate | (weights != 0)`, for which XLA stores that comparison and reads it too.
+    # The plainer `is_moderate | (weights != 0)` would make XLA store the second comparison as an
+    # array, and read that as well as the weights.
     return jnp.where(is_moderate, 1, weights) != 0
 
 
 @jax2onnx.exported_as(lambda x, weights: jnp.where(weights == 0, 0, x) * weights)
 def times_weights(x: Array, weights: Array) -> Array:
-    """`guarded(x, weights) * weights`. The value needs only the cheaper test of the weights."""
+    """Returns `guarded(x, weights) * weights`. The value itself needs only a test for weights of 0,
+    so the costlier test in `guarded` runs only for derivatives.
+    """
     product = jax.custom_jvp(lambda x, weights: jnp.where(weights == 0, 0, x) * weights)
 
     def tangent(primals: Sequence[Array], changes: Sequence[Array]) -> tuple[Array, Array]:
@@ -88,7 +94,7 @@ class Groups(abc.ABC):
 
     @abc.abstractmethod
     def reduce(self, reduction: Reduction, x: Array) -> Array:
-        """One value for each group."""
+        """Reduces the elements of `x` to one value for each group."""
 
     @abc.abstractmethod
     def count(self) -> Array:
@@ -100,7 +106,7 @@ class Groups(abc.ABC):
 
     @abc.abstractmethod
     def zeroed(self, x: Array) -> Array:
-        """`x` with 0 for absent elements, whose NaN would otherwise reach a gradient."""
+        """Returns `x` with 0 for absent elements, whose NaN would otherwise reach a gradient."""
 
     def select(self, reduction: Reduction, x: Array) -> tuple[Array, Array]:
         """Each group's chosen element, and its index."""
@@ -119,7 +125,7 @@ class Groups(abc.ABC):
         return False
 
     def expand(self, pooled: Array) -> Array:
-        """Each element's group's value."""
+        """Gives each element the value that `pooled` has for its group."""
         raise NotImplementedError(
             "Windows and spans may overlap, so an element has no one group to read from. "
             "Write the statistic with `merged`."
@@ -133,7 +139,11 @@ class Groups(abc.ABC):
         return True
 
     def elements(self) -> "Groups":
-        """These groups for arrays with a value for each element, in place of a table."""
+        """Returns these groups for an array that has one value for each element.
+
+        The two differ only if the elements are rows looked up in a table: the result does no
+        look-up.
+        """
         return self
 
     def values(self, x: Array) -> Array:
@@ -148,14 +158,16 @@ class Groups(abc.ABC):
         settings: Settings,
         indices: bool,
     ) -> dict[str, Array]:
-        """Those of the statistics `names` that these groups have a kernel for.
+        """Computes those of the statistics `names` that these groups have a kernel for, by name.
 
         With `indices`, the winners of "max" and "min" come as "argmax" and "argmin".
         """
         return {}
 
     def own_softmax(self, logits: Array) -> Sequence[Array] | None:
-        """The shares and their sum in each group, where these groups have a kernel for them."""
+        """Returns the softmax of `logits` in each group and its sum there, or None if these groups
+        have no kernel for it.
+        """
         return None
 
     def weighted_sum(self, x: Array, weights: Array) -> Array:
@@ -170,7 +182,7 @@ class Groups(abc.ABC):
         return self.reduce(Reduction.MEAN, x)
 
     def max(self, x: Array) -> Array:
-        """An empty group gives the least value of the dtype, as `min` gives the greatest."""
+        """Returns each group's max. An empty group gives the least value of the dtype."""
         return self.reduce(Reduction.MAX, x)
 
     def min(self, x: Array) -> Array:
@@ -184,7 +196,9 @@ class Groups(abc.ABC):
         return Totals(frame, tuple(map(self.sum, terms)), self.count().astype(x.dtype))
 
     def framed(self, merge: Merge, x: Array) -> tuple[Frame, Sums]:
-        """For groups that do not overlap: their frames, and each element's terms."""
+        """Finds each group's frame, and each element's terms relative to it. The groups must not
+        overlap.
+        """
         fixed, fields = lax.stop_gradient(x), {}
         high = functools.cache(lambda: self.max(fixed))
         low = functools.cache(lambda: self.min(fixed))
@@ -200,5 +214,7 @@ class Groups(abc.ABC):
         return frame, self.terms(merge, x, reference)
 
     def terms(self, merge: Merge, x: Array, reference: object) -> Sums:
-        """Whatever an absent element's terms are, the sums and `zeroed` keep them out."""
+        """Returns what each element adds to the sums of `merge`. An absent element's terms may be
+        anything, since the sums skip it and `zeroed` cuts its gradient off.
+        """
         return merge.terms(x, reference)

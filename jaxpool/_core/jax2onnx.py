@@ -28,17 +28,20 @@ _is_inside = contextvars.ContextVar("is_inside", default=False)
 
 
 def is_tracing() -> bool:
-    """While jax2onnx traces, it replaces the functions of `jax.numpy`."""
+    """Whether jax2onnx is tracing, which shows in its having replaced the functions of
+    `jax.numpy`.
+    """
     is_replaced = "jax2onnx" in sys.modules and not jnp.where.__module__.startswith("jax.")
     return is_replaced or _is_inside.get()
 
 
 @contextlib.contextmanager
 def plain_tracing() -> Iterator[None]:
-    """Surrounds a pooling under jax2onnx.
+    """Lets a pooling be traced with JAX's own functions while jax2onnx is tracing.
 
-    Its replacements take fewer arguments than `jax.numpy`'s functions, and promote `0` to float64,
-    so the originals come back meanwhile. `jit` is off, lest it and XLA get each other's traces.
+    jax2onnx's replacements take fewer arguments than the functions of `jax.numpy`, and promote `0`
+    to float64, so the originals are put back meanwhile. `jit` is turned off, so that its cache
+    cannot mix traces for ONNX with those for XLA.
     """
     replaced, token = dict(vars(jnp)), _is_inside.set(True)
     vars(jnp).update(_JAX_NUMPY)
@@ -66,29 +69,35 @@ def exported_as(
 
 
 def power_of_two_below(x: Array) -> Array:
-    """ONNX has no bit casts before opset 26."""
+    """Rounds down to a power of two by logarithms, since ONNX has no bit casts before opset 26."""
     return 2.0 ** jnp.floor(jnp.log(x) / math.log(2))
 
 
 def running_max(x: Array, largest: int) -> Array:
-    """jax2onnx takes running maxima of floats alone, and these hold numbers up to 2^24 exactly."""
+    """Takes a running max in float32 where that is exact, since jax2onnx exports none of
+    integers.
+    """
     exact = jnp.float32 if surely_at_most(largest, 2**24) else x.dtype
     return lax.cummax(x.astype(exact), x.ndim - 1).astype(x.dtype)
 
 
 def every(x: Array, position: int, start: int, count: int, step: int = 1) -> Array:
-    """A gather, since jax2onnx cannot slice an array whose batch is symbolic."""
+    """Does `axiswise.every` by a gather, since jax2onnx cannot slice an array with a symbolic
+    batch.
+    """
     at = (..., start + step * np.arange(count, dtype=np.int32), *[slice(None)] * (-1 - position))
     return x.at[at].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def unfenced(function: Callable[..., Result], operands: object) -> Result:
-    """ONNX has no fusions to keep apart."""
+    """Calls `function` without a fence, since ONNX has no fusions to keep apart."""
     return function(operands)
 
 
 def pad(x: Array, fill: Array, config: Sequence[tuple[int, int, int]]) -> Array:
-    """jax2onnx cannot pad an array whose batch is symbolic, but can join it with others."""
+    """Pads by concatenation, since jax2onnx cannot export a pad of an array with a symbolic
+    batch.
+    """
     for axis, (low, high, between) in enumerate(config):
         if between or min(low, high) < 0:
             return lax.pad(x, fill, config)

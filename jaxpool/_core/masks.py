@@ -1,4 +1,4 @@
-"""Arrays with an entry for each element: `mask`, `weights` and `scores`. One rule fits them all."""
+"""Checks `mask`, `weights` and `scores`, and lines their axes up with those of the values."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -15,7 +15,9 @@ Results = TypeVar("Results")
 
 
 def booleans(value: object) -> Array:
-    """The mask as a bool array. Its dtype alone says what it means, so `jit` changes nothing."""
+    """Checks a mask, and returns it as booleans. Which masks are accepted depends on their dtype,
+    so that one means the same under `jit` as outside.
+    """
     mask = checks.array("mask", value)
     if mask.dtype == bool:
         return mask
@@ -35,11 +37,13 @@ def booleans(value: object) -> Array:
 
 
 def added_axes(name: str, own: Shape, shape: Shape, pooled: Sequence[int]) -> Shape:
-    """The axes of values of `shape` that an array of shape `own` lacks, and is shared along.
+    """Returns the axes of `shape` that an array of shape `own`, such as a mask, lacks.
 
-    `pooled` counts from the end. NumPy's broadcasting would match a short array with whichever
-    axes happen to have its sizes. Here it has one of three forms, and no shape fits two of them
-    with different meanings, so equal sizes cannot move it to another axis.
+    NumPy's broadcasting would match a short array with whichever last axes happen to have its
+    sizes. Here the array must have one of three forms: the first axes, up to at least the last
+    pooled one; the last axes, with size 1 on those that are not pooled unless it has them all; or
+    the pooled axes alone. No shape fits two forms with different meanings. `pooled` counts from the
+    end.
     """
     rank = len(shape)
     along = sorted(rank + at for at in pooled)
@@ -92,7 +96,9 @@ def weights_for_axes(value: object, shape: Shape, pooled: Sequence[int]) -> Arra
 
 
 def may_be_additive(value: object) -> bool:
-    """Whether a mask may hold negative numbers that `booleans` had no way to see."""
+    """Whether a mask is traced and signed. It may then be an additive mask, with negative entries
+    that `booleans` could not check for.
+    """
     traced = (leaf for leaf in jax.tree.leaves(value) if checks.is_traced(leaf))
     return any(jnp.issubdtype(leaf.dtype, jnp.signedinteger) for leaf in traced)
 

@@ -19,7 +19,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxpool._core import scaling
 
 Sums: TypeAlias = tuple[Array, ...]
-FRAME = "frame"  # marks what a backward pass should keep
+FRAME = "frame"  # Frames get this checkpoint name, so that the backward pass saves them.
 
 
 class Frame(NamedTuple):
@@ -52,13 +52,16 @@ class Merge:
     is_finite_at_zero: bool = False
 
     def terms_of(self, x: Array, reference: Any, weights: Array) -> Sums:
-        """`terms`, where an element of weight 0 must add nothing, even if its term is `log(0)`."""
+        """Returns the elements' terms, such that one of weight 0 adds nothing even if its term is
+        not finite, as `log(0)` is.
+        """
         if self.is_finite_at_zero:
             return self.terms(x, reference)
         trial = self.terms(lax.stop_gradient(x), reference)
         is_finite = functools.reduce(jnp.logical_and, map(jnp.isfinite, trial))
         is_skipped = (weights == 0) & (~is_finite | (x == 0))
-        # To replace the term alone would leave 0 times its infinite derivative in the gradient.
+        # The input is replaced as well as the term. Otherwise the gradient would hold 0 times an
+        # infinite derivative, which is NaN.
         safe = self.terms(jnp.where(is_skipped, 1, x), reference)
         return tuple(
             jnp.where(is_skipped, jnp.where(jnp.isfinite(own), own, 0), term)
@@ -66,7 +69,7 @@ class Merge:
         )
 
 
-# The plain sum.
+# The `Merge` of a plain sum, in which each element's term is the element itself.
 VALUES = Merge((), lambda x, _: (x,), lambda sums, *_: sums, is_finite_at_zero=True)
 
 
@@ -103,14 +106,14 @@ class Parts(Protocol):
 
     @property
     def example(self) -> Partial:
-        """Any of them, to show which fields there are."""
+        """Any one of the parts. It shows which fields of `Partial` are in use."""
 
     def sum(self, term: Callable[[Partial], Array]) -> Array: ...
 
     def max(self, term: Callable[[Partial], Array]) -> Array: ...
 
     def expand(self, pooled: Array) -> Array:
-        """Each group's value, in a shape that a term can use."""
+        """Reshapes a value for each group so that it broadcasts against that group's parts."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,7 +148,9 @@ def centre_between(mean: Array, low: Array, high: Array) -> Array:
 def elements(
     merge: Merge, x: Array, weights: Array | None = None, scores: Array | None = None
 ) -> Partial:
-    """Each element as a part of its own. In place of sums, it holds its value."""
+    """Makes each element a `Partial` of its own, for the first stage. Its `sums` hold just its
+    value, since its terms depend on a frame that is not known yet.
+    """
     fixed, mass = lax.stop_gradient(x), jnp.ones((1,) * x.ndim, jnp.finfo(x.dtype).dtype)
     fields = {name: jnp.abs(fixed) if name == "size" else fixed for name in merge.needs}
     weight_unit = level = None
@@ -160,7 +165,11 @@ def elements(
 
 
 def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
-    """One stage: the parts of each group become one."""
+    """Runs one stage, which joins the parts of each group into one.
+
+    It finds the common weight unit, level and frame, moves each part's sums into them, and adds. In
+    the first stage the parts `are_elements`, and their terms are computed in the common frame.
+    """
     example = parts.example
 
     def largest(field: Callable[[Partial], Any]) -> Array:
@@ -174,7 +183,7 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
     level = None if example.level is None else jnp.nan_to_num(largest(lambda part: part.level))
 
     def counted(part: Partial, value: Array) -> Array:
-        """A part's `value`, in multiples of its group's weight_unit and level."""
+        """Rescales a part's `value` from its own weight unit and level to those of its group."""
         if weight_unit is None or part.weight_unit is None:
             return value
         factor = scaling.nonzero(part.weight_unit) * parts.expand(
@@ -182,7 +191,8 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
         )
         if level is not None and part.level is not None:
             factor *= jnp.exp(part.level - parts.expand(level))
-        # Only an absent part can reach the limit, and it must add 0.
+        # The factor can be infinite only for an absent part, whose value is 0. Clamping it keeps
+        # the product from being NaN.
         return value * jnp.minimum(factor, jnp.finfo(factor.dtype).max).astype(value.dtype)
 
     def bound(field: Callable[[Partial], Any]) -> Array:

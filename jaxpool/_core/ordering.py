@@ -1,4 +1,7 @@
-"""Floats as integers that compare as the floats do, for operations that mishandle NaN or floats."""
+"""Maps floats to integers that sort in the same order, and back.
+
+This serves operations that drop NaN or are slow on floats, such as `pmax` or a GPU's atomic max.
+"""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -6,12 +9,14 @@ from jax.typing import DTypeLike
 
 
 def _flipped(bits: Array) -> Array:
-    """A negative float's bits grow as it falls. This is its own inverse."""
+    """Flips the bits of negative floats, which otherwise sort in reverse. It is its own inverse."""
     return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
 
 
 def keys(x: Array) -> Array:
-    """NaN gets the greatest integer, and no float gets the least."""
+    """Returns integers that sort as `x` does. NaN gets the greatest, and no float gets the
+    least.
+    """
     bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
     return jnp.where(x != x, jnp.iinfo(bits.dtype).max, _flipped(bits))
 

@@ -18,7 +18,8 @@ from jaxpool._core.sizes import ceil_div, is_symbolic
 
 MOST_FACTORS = 32  # The product of this many mantissas fits, as does the sum of their exponents.
 _MOST_EXPONENT = 2**24
-_MOST_LEVELS = 7  # They join 2^31 factors, which is what a symbolic size may stand for.
+# This many rounds are enough for 2^31 factors, which is the most that a symbolic size can be.
+_MOST_LEVELS = 7
 
 
 class Scaled(NamedTuple):
@@ -29,7 +30,7 @@ class Scaled(NamedTuple):
 
 
 def split(x: Array, exponent: Array | int = 0) -> Scaled:
-    """`x * 2^exponent`, with a mantissa below 4."""
+    """Returns `x * 2^exponent` as a `Scaled`, whose mantissa is below 4 in magnitude."""
     limits, unit = jnp.finfo(x.dtype), scaling.binade(x)
     bits = lax.bitcast_convert_type(unit, jnp.dtype(f"int{limits.bits}"))
     own = ((bits >> limits.nmant) - (limits.maxexp - 1)).astype(jnp.int32)
@@ -48,7 +49,9 @@ def value_of(number: Scaled) -> Array:
 
 
 def levels(factors: int) -> int:
-    """How many rounds join so many factors, even where they do not start at a block's start."""
+    """Returns how many rounds it takes to multiply `factors` numbers in blocks of `MOST_FACTORS`.
+    It allows for a group that starts in the middle of a block.
+    """
     if is_symbolic(factors):
         return _MOST_LEVELS
     return 1 if factors <= MOST_FACTORS else 1 + levels(ceil_div(factors, MOST_FACTORS) + 1)

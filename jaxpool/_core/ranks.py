@@ -12,13 +12,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-_BASE = 10**4  # The product of two such digits fits int32.
+_BASE = 10**4  # `q` is multiplied out in digits of this base, since the product of two fits int32.
 _DIGITS = 4
 SCALE = _BASE**_DIGITS  # as in src/medians.cc
 
 
 class Ranks(NamedTuple):
-    """Counted from 0. They are Python numbers if the size of the groups is one."""
+    """The two ranks around a quantile, counted from 0. They are Python numbers if the groups' size
+    is a Python int, and otherwise arrays.
+    """
 
     lower: Any
     upper: Any  # `lower` again if the quantile is one of the elements, and else the next rank
@@ -31,7 +33,9 @@ def scaled(q: float) -> int:
 
 
 def of_quantile(q: float, count: Array | int, dtype: DTypeLike) -> Ranks:
-    """For groups of `count` elements. An empty one has the ranks 0."""
+    """Returns the ranks of the quantile `q` in groups of `count` elements, or 0 for an empty
+    group.
+    """
     if isinstance(count, int):
         whole, rest = divmod(scaled(q) * max(count - 1, 0), SCALE)
         return Ranks(whole, whole + (rest != 0), rest / SCALE)
@@ -49,7 +53,9 @@ def of_quantile(q: float, count: Array | int, dtype: DTypeLike) -> Ranks:
 
 
 def _digits(number: int) -> list[int]:
-    """From the last that is not 0 to the first, which for a `q` of 1 is the base itself."""
+    """Returns the digits of `number` in `_BASE`, lowest first, without the zeros at the low end.
+    For a `q` of 1, the highest digit is the base itself.
+    """
     digits = [number // _BASE**place % _BASE for place in range(_DIGITS - 1)]
     digits.append(number // _BASE ** (_DIGITS - 1))
     while digits and digits[0] == 0:
@@ -58,5 +64,7 @@ def _digits(number: int) -> list[int]:
 
 
 def interpolated(lower: Array, upper: Array, share: Array | float) -> Array:
-    """The quantile. Between equal elements it is exactly their value, even an infinite one."""
+    """Interpolates between two neighbours. If they are equal the result is exactly that value, even
+    an infinite one.
+    """
     return jnp.where(lower == upper, lower, lower * (1 - share) + upper * share)

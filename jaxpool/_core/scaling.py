@@ -7,14 +7,16 @@ from jaxpool._core import jax2onnx
 
 
 def is_zero(x: Array) -> Array:
-    """True for subnormal numbers too. A CPU takes them for 0, and a GPU would divide by them."""
+    """Whether `x` is 0 or subnormal. A CPU reads subnormal numbers as 0 and a GPU does not, so
+    counting them as 0 makes the two agree.
+    """
     if not jnp.issubdtype(jnp.result_type(x), jnp.floating):
         return x == 0
     return jnp.abs(x) < jnp.finfo(x.dtype).tiny
 
 
 def nonzero(x: Array) -> Array:
-    """A safe divisor, where the quotient by 0 is not used."""
+    """Replaces 0 by 1, to make a safe divisor. The caller must discard the quotient there."""
     return jnp.where(is_zero(x), 1, x)
 
 
@@ -41,7 +43,9 @@ def _reciprocal_by_division(power: Array) -> Array:
 
 @jax2onnx.exported_as(_reciprocal_by_division)
 def reciprocal_of_binade(power: Array) -> Array:
-    """`1 / power` for a power of two that `binade` gave. A device's division need not be exact."""
+    """Returns `1 / power` for a power of two from `binade`. It negates the exponent's bits, since a
+    device's division need not be exact.
+    """
     limits = jnp.finfo(power.dtype)
     bits = lax.bitcast_convert_type(power, jnp.dtype(f"int{limits.bits}"))
     return lax.bitcast_convert_type(((2 * limits.maxexp - 2) << limits.nmant) - bits, power.dtype)
@@ -62,35 +66,44 @@ def flushed(x: Array) -> Array:
 
 
 def unit_of_weights(total: Array) -> Array:
-    """A power of two near a group's total weight. If that overflowed, one of the largest."""
+    """Returns a power of two near a group's total weight, or a very large one if the total
+    overflowed.
+    """
     return binade(jnp.minimum(jnp.abs(total), jnp.finfo(total.dtype).max / 4))
 
 
 def as_shares(weights: Array, total: Array) -> tuple[Array, Array]:
-    """Weights of whole axes in a unit that makes them add up to less than 1, and that unit."""
+    """Scales the weights of whole axes by a power of two, so that they add up to less than 1. It
+    returns them, and the unit that they are now measured in.
+    """
     unit = unit_of_weights(total)
     return weights * reciprocal_of_binade(unit) * 0.5, 2 * unit
 
 
 def unit_for_squares(size: Array) -> Array:
-    """What values up to `size` are divided by, so that their squares fit.
+    """Returns a power of two to divide values of up to `size` by, so that their squares stay in
+    range.
 
-    It is a power of two, and as near to 1 as it can be, since it scales cotangents too.
+    It is as near to 1 as it can be, since it scales the cotangents too.
     """
     size, margin = binade(size), 2.0**30
-    # XLA would merge a division here with the caller's, and their product could overflow.
+    # This multiplies by `1 / margin`, since XLA would merge a division with the caller's, and the
+    # product of the two divisors could overflow.
     return jnp.maximum(size * (1 / margin), jnp.minimum(size * margin, 1))
 
 
 def quotient(numerator: Array, denominator: Array) -> Array:
     """A division whose derivative, which squares the denominator, does not overflow."""
-    # As divisions, XLA would merge the three.
+    # Both sides are scaled by multiplying. If they were divided, XLA would merge the three
+    # divisions and undo the scaling.
     scale = inverse_binade(denominator)
     return (numerator * scale) / (denominator * scale)
 
 
 def fraction(part: Array, total: Array) -> Array:
-    """`part / total`. XLA may multiply by a reciprocal, which for a huge `total` flushes to 0."""
+    """Returns `part / total`. A huge `total` is scaled down first, since XLA may multiply by its
+    reciprocal, which would be flushed to 0.
+    """
     shrink = jnp.where(total > 2.0**64, 2.0**-8, 1.0).astype(total.dtype)
     return (part * shrink) / (total * shrink)
 
@@ -107,5 +120,7 @@ def power(base: Array, exponent: float) -> Array:
 
 
 def norm_scale(peak: Array) -> Array:
-    """What magnitudes are divided by, to keep their powers in range. It does not change a norm."""
+    """Returns what a group's magnitudes are divided by to keep their powers in range: its `peak`,
+    or 1 if that is 0 or not finite.
+    """
     return jnp.where((peak >= jnp.finfo(peak.dtype).tiny) & (peak < jnp.inf), peak, 1)

@@ -38,10 +38,10 @@ def _in_blocks(
 
 
 def running_sum(x: Array) -> Array:
-    """Of integers or booleans, as int32."""
+    """Returns the running sum of integers or booleans along the last axis, as int32."""
     return _in_blocks(x.astype(jnp.int32), lax.cumsum, jnp.add, 0)
 
 
 def running_max(x: Array) -> Array:
-    """Of integers."""
+    """Returns the running max of integers along the last axis."""
     return _in_blocks(x, lax.cummax, jnp.maximum, np.iinfo(x.dtype).min)

@@ -32,7 +32,7 @@ class Settings:
 
 
 class SettingsKeywords(TypedDict, total=False):
-    """The same fields, for the overloads of the public functions."""
+    """The fields of `Settings` as keyword arguments, for the overloads of the public functions."""
 
     p: float
     ddof: float
@@ -43,5 +43,6 @@ class SettingsKeywords(TypedDict, total=False):
 
 DEFAULTS = Settings()
 NAMES = tuple(field.name for field in dataclasses.fields(Settings))
-# All modes take `min_count`. Each of these belongs to the modes that name it.
+# Every mode takes `min_count`. The other settings apply only to the modes that list them in
+# `Mode.parameters`.
 OF_SOME_MODES = tuple(name for name in NAMES if name != "min_count")

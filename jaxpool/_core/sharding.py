@@ -29,7 +29,7 @@ def entries(x: Array) -> tuple[Entry, ...]:
 
 
 def without(split: Sequence[Entry], positions: Collection[int]) -> tuple[Entry, ...]:
-    """`split` less the axes at `positions`, counted from the end."""
+    """Returns `split` without the axes at `positions`, which are counted from the end."""
     return tuple(entry for at, entry in enumerate(split, -len(split)) if at not in positions)
 
 
@@ -43,10 +43,10 @@ def automatically(
     *arrays: object,
     result: tuple[Entry, ...] | Sequence[tuple[Entry, ...]],
 ) -> Result:
-    """Calls `function` with explicit mesh axes made automatic, since they refuse most indexing.
+    """Calls `function` with the explicit mesh axes made automatic, since they refuse most indexing.
 
-    `result` says how each result is split, or in a list how each in turn is. An axis that does
-    not divide by its mesh axes is not split.
+    `result` says how to split the results: a tuple applies to all of them, and a list has an entry
+    for each. An axis whose size does not divide by its mesh axes is left unsplit.
     """
     if (mesh := _explicit_mesh(arrays)) is None:
         return function(*arrays)
@@ -65,7 +65,8 @@ def automatically(
         splits = [result] * len(found) if isinstance(result, tuple) else result
         return jax.tree.unflatten(tree, list(map(placed, found, splits)))
 
-    # `shard_map` cannot save for the backward pass what was computed on another kind of mesh.
+    # Inside `shard_map`, JAX cannot save values that were computed on another kind of mesh, so the
+    # backward pass computes them again.
     return (jax.checkpoint(run) if mesh.manual_axes else run)(*arrays)
 
 

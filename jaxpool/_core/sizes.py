@@ -19,7 +19,7 @@ def is_symbolic(*sizes: object) -> bool:
 
 
 def surely_less(left: int, right: int) -> bool:
-    """False also where it depends on a symbol's value."""
+    """Whether `left < right` is certain. It is False if the answer depends on a symbolic size."""
     try:
         return left < right
     except compat.Inconclusive:
@@ -44,6 +44,7 @@ def smaller(left: Integers, right: Integers | int) -> Integers:
 
 def ceil_div(numerator: Integers, denominator: int) -> Integers:
     if is_symbolic(numerator):
-        # JAX finds tighter bounds for this form, which on int32 arrays could overflow.
+        # JAX finds tighter bounds on a symbolic size for this form. Arrays use the other form,
+        # since this one could overflow int32.
         return (numerator + denominator - 1) // denominator
     return -(-numerator // denominator)

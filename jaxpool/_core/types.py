@@ -17,7 +17,8 @@ CountPadding: TypeAlias = bool | Sequence[bool] | None
 Boundary: TypeAlias = Literal["wrap", "reflect", "symmetric", "edge"]
 Boundaries: TypeAlias = str | Sequence[str | None] | None
 
-# An array, or lists of numbers. Deeper than this, a string would pass for one.
+# An array, or lists of numbers nested up to four deep. The alias is not recursive, since a type
+# checker would then accept a string as a sequence of itself.
 _Row: TypeAlias = ArrayLike | Sequence[ArrayLike]
 Values: TypeAlias = _Row | Sequence[_Row | Sequence[_Row | Sequence[_Row]]]
 IntArray: TypeAlias = Values

@@ -1,4 +1,6 @@
-"""Each problem's table of kernels. They alone choose a kernel, and that by the platform."""
+"""The list of every problem's table of kernels, and the code that runs the kernel which it
+names.
+"""
 
 import dataclasses
 import functools
@@ -56,7 +58,7 @@ class Kernels:
 
     implementation: Implementation
     target: Target
-    inner: Run | None = None  # for the steps that a kernel is made of, if not this object
+    inner: Run | None = None  # runs the steps that a kernel is made of; by default this object does
 
     def choose(self, step: Step, problem: Problem, shapes: Sequence[Shape]) -> Choice:
         request = Request(
@@ -67,7 +69,9 @@ class Kernels:
     def __call__(
         self, step: Step, problem: Problem, *operands: Array, inputs: Sequence[Array] = ()
     ) -> list[Array]:
-        """`inputs` are the operands of the forward step, if they were kept."""
+        """Runs a step on its kernel. For a gradient, `inputs` are the operands of the forward step,
+        if they were kept.
+        """
         kernels = self.choose(step, problem, [operand.shape for operand in operands]).kernels
         if step is Step.ROUTE and inputs and (route := _route_from_input(problem, kernels)):
             return jax.tree.leaves(route(problem, operands[0], *inputs))
@@ -75,7 +79,9 @@ class Kernels:
 
 
 def reason_for_shortcut(step: Step, problem: Problem) -> str | None:
-    """Why a statistic became this step in place of its formula's sums, if that is what it is."""
+    """Returns why a statistic became this step in place of its formula's sums, or None if the step
+    is no shortcut.
+    """
     every = (*window_groups.SHORTCUTS, *row_groups.SHORTCUTS)
     reasons = (own.reason for own in every if (own.step, own.problem) == (step, type(problem)))
     return next(reasons, None)
@@ -89,7 +95,9 @@ def vmapped(
     operands: Sequence[Array],
     dims: Sequence[int | None],
 ) -> list[Array] | None:
-    """The results for a batch, if there is a better way than to add an axis to each operand."""
+    """Runs a step for a `vmap` batch without broadcasting shared operands, or returns None if the
+    problem has no way to.
+    """
     if isinstance(problem, Rows):
         return shared_tables.joined(problem, step, run, size, operands, dims)
     return None
@@ -101,7 +109,9 @@ def _route_from_input(problem: Problem, kernels: object) -> Kernel | None:
 
 @functools.lru_cache(maxsize=4096)
 def may_route_from_input(problem: Problem, implementation: Implementation) -> bool:
-    """Whether the backward pass may want the input. This is asked before the platform is known."""
+    """Whether the gradient of a max may read the input again, as a TPU's does. The input must then
+    be kept, and that is decided before the platform is known.
+    """
     if implementation == "native" or problem.first_step is not Step.EXTREME:
         return False
     on_a_tpu = Kernels(implementation, Target("tpu")).choose(Step.ROUTE, problem, [])

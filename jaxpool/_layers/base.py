@@ -38,7 +38,9 @@ _CHECKS: dict[str, Callable[..., object]] = {
 
 
 def _hashable(value: object) -> object:
-    """Flax would take a list or an array for state, and trace it."""
+    """Turns lists and arrays into tuples. Flax would otherwise take them for state, and trace
+    them.
+    """
     if isinstance(value, (np.ndarray, np.generic, Array)):
         value = value.tolist()
     if isinstance(value, (list, range)) or type(value) is tuple:  # not a named tuple
@@ -47,7 +49,9 @@ def _hashable(value: object) -> object:
 
 
 def _is_an_input(value: object) -> bool:
-    """Whether an array is too large for a list of sizes or of paddings."""
+    """Whether `value` looks like an input array: too large for a list of sizes or paddings, or of
+    floats.
+    """
     if not isinstance(value, (np.ndarray, Array)):
         return False
     return value.ndim > 2 or value.size > 64 or (value.ndim > 0 and value.dtype.kind in "fVc")
@@ -91,12 +95,13 @@ class Layer:
             if name in _CHECKS and value is not None:
                 _CHECKS[name](value)
         self._check()
-        # Linen's attaches the layer to its parent and freezes it. NNX has none.
+        # Linen's `__post_init__` attaches the layer to its parent and freezes it, so it runs last.
+        # NNX modules have none.
         if flax_post_init := getattr(super(), "__post_init__", None):
             flax_post_init()
 
     def _check(self) -> None:
-        """Refuses what would fail on any input."""
+        """Raises for arguments that would fail on any input. Subclasses add their own checks."""
 
     def _arguments(self, function: Callable[..., object]) -> dict[str, Any]:
         """The fields that `function` has a parameter for."""

@@ -21,7 +21,7 @@ from jaxpool._rows.functions import ragged_pool, sequence_pool
 from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 
-# That of Flax's `Embed`.
+# The default initialiser of Flax's `Embed`.
 _NORMAL = jax.nn.initializers.variance_scaling(1.0, "fan_in", "normal", out_axis=0)
 
 
@@ -61,7 +61,8 @@ class EmbeddingBag(Layer):
         weights: Values | None,
         scores: Values | None,
     ) -> Array:
-        # In a tuple, any mode takes a `dtype`. The table itself is never cast.
+        # The mode is passed as a tuple of one, so that any mode takes a `dtype`. That casts the
+        # result, and never the whole table.
         mode = (self.mode,)
         common = Common(
             rows=rows,

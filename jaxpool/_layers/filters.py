@@ -53,7 +53,8 @@ class WindowPool(AnyModeLayer, Generic[WithIndices]):
 
     def _check(self) -> None:
         chosen = self._options(Over.WINDOWS, dtype=None)
-        # As in `window_pool`, a mean stands for several modes, since it takes all that they do.
+        # A tuple of modes is checked as a mean, as in `window_pool`, since a mean takes every
+        # argument of the windows that any mode does.
         several: dict[str, Any] = {"mode": "mean", **vars(DEFAULTS)} if chosen.is_tuple else {}
         PoolSpec(**self._arguments(PoolSpec) | several)
 

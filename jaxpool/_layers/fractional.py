@@ -32,7 +32,9 @@ class FractionalMaxPool(Layer, Generic[WithIndices]):
         check_sizes(self.window_shape, self.output_shape, self.axes)
 
     def _pool(self, inputs: Values, key: Array | None) -> Any:
-        """Without a key, every sample is the middle of its range."""
+        """Pools with `key`. Without one, every random sample is 0.5, so that the result is
+        deterministic.
+        """
         if key is not None:
             return self._run(inputs, key=key)
         rank = len(check_sizes(self.window_shape, self.output_shape, self.axes))

@@ -35,7 +35,7 @@ def _check_learned(layer: GeM | AttentionPool | AttentiveStatisticsPool) -> None
 
 
 def _promoted(inputs: Values, parameter: Array, dtype: DTypeLike | None) -> Array:
-    """As in Flax: without a `dtype`, the result's follows from the input's and the parameter's."""
+    """Casts the inputs to `dtype`, or as Flax does to their common dtype with `parameter`."""
     x = checks.array("inputs", inputs)
     with jax.numpy_dtype_promotion("standard"):
         return x.astype(jnp.result_type(x, parameter) if dtype is None else dtype)
@@ -124,7 +124,9 @@ class AttentiveStatisticsPool(Layer):
         checks.not_negative("eps", self.eps)
 
     def _layout(self, features: int) -> dict[str, tuple[Callable[..., Array], tuple[int, ...]]]:
-        """Each one's initialiser and shape. A bias of the scores would cancel in their softmax."""
+        """Returns each parameter's initialiser and shape. The scores have no bias, since it would
+        cancel in their softmax.
+        """
         hidden, scores = self.hidden_features, features if self.per_feature else 1
         return {
             "hidden_kernel": (self.kernel_init, (features, hidden)),

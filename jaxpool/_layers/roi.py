@@ -17,7 +17,9 @@ from jaxpool._ops.roi import Scale
 
 
 def _likely_rank(*per_axis: object) -> int:
-    """The boxes will tell. Until then, the first argument with an entry for each axis does."""
+    """Guesses the number of pooled axes before any boxes are seen: the length of the first argument
+    that has an entry for each axis, or else 2.
+    """
     return next((len(value) for value in per_axis if checks.is_sequence(value) and len(value)), 2)
 
 

@@ -27,7 +27,9 @@ class _PerElement(TypedDict, total=False):
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _RowLayer(AnyModeLayer, Generic[WithIndices]):
-    """A tuple of modes gives a tuple of results, which a type checker does not see."""
+    """The base of the layers for rows. A tuple of modes gives a tuple of results, although the
+    overloads do not tell a type checker so.
+    """
 
     empty: float | None = None
     return_indices: WithIndices = False  # type: ignore[assignment]

@@ -16,7 +16,8 @@ Operand = TypeVar("Operand")
 class Call:
     problem: Problem
     implementation: Implementation
-    kept_inputs: int = 0  # how many of the last operands are the forward step's
+    # how many of the last operands are inputs that were kept from the forward step
+    kept_inputs: int = 0
 
     def split(self, operands: Sequence[Operand]) -> tuple[Sequence[Operand], Sequence[Operand]]:
         """The step's own operands, and the kept inputs."""
@@ -24,5 +25,6 @@ class Call:
         return operands[:own], operands[own:]
 
 
-# `(implementation, kept_inputs, step, problem, *operands) -> results`
+# The function that binds a step's primitive: `(implementation, kept inputs, step, problem,
+# *operands) -> results`.
 Bind: TypeAlias = Callable[..., list[Array]]

@@ -15,7 +15,9 @@ from jaxpool._kernels.common.problem import Problem, Step
 
 
 def run(step: Step, problem: Problem, *operands: Array) -> list[Array]:
-    """JAX itself differentiates a step that has no backward rule, through any that it calls."""
+    """Runs a step on the reference kernels. If it has no backward rule, JAX differentiates its
+    kernel, using the rules of any steps that the kernel calls.
+    """
     operands = tuple(sharding.vary_together(*operands))
     if problem.has_backward(step):
         return _with_backward(step, problem, *operands)

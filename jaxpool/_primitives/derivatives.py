@@ -13,10 +13,11 @@ from jaxpool._primitives.call import Bind, Call
 
 
 def _inputs_to_keep(step: Step, call: Call, operands: Sequence[Array]) -> list[Array]:
-    """The forward operands that the backward pass may use. Under `jit`, the unused are not stored.
+    """Returns the forward operands to pass on to the backward step, which may use them.
 
-    A TPU finds the winners again from them. On an automatic mesh, a gradient that is a broadcast
-    has nothing else to take its split from.
+    A TPU finds the winners again from them. On an automatic mesh, a gradient that is only a
+    broadcast learns from them how to be split. Under `jit`, those that turn out unused are not
+    stored.
     """
     if step not in (Step.TOTAL, Step.EXTREME, Step.EXTREME_AND_WINNER):
         return []

@@ -37,7 +37,9 @@ def batch(
     dims: Sequence[int | None],
     call: Call,
 ) -> tuple[list[Array], Sequence[int | None]]:
-    """Problems count axes from the end, so a new leading axis changes nothing."""
+    """The `vmap` rule of every step. It moves the batch axis to the front of each operand and runs
+    the same problem, which counts its axes from the end.
+    """
     run = functools.partial(bind, call.implementation)
     (own, kept), (own_dims, _) = call.split(operands), call.split(dims)
     if all(dim is None for dim in dims):
@@ -64,7 +66,9 @@ def batch(
 
 
 def _spec_beside(data: Array, operand: Array, problem: Problem) -> PartitionSpec:
-    """An operand has the axes of `data`, or just its batch axes; one of size 1 is shared."""
+    """Returns how to split `operand` so that it matches `data`. It has either all the axes of
+    `data` or starts with its batch axes, and is not split where it is broadcast.
+    """
     shared = data.ndim if operand.ndim == data.ndim else data.ndim + min(problem.sizes)
     split = zip(sharding.entries(data)[:shared], operand.shape, data.shape, strict=False)
     return PartitionSpec(*(entry if own == size else None for entry, own, size in split))
@@ -85,7 +89,8 @@ def _split_alike(first: "Value", second: "Value", call: Call) -> None:
     """
     if not jax.config.values.get("jax_use_shardy_partitioner", True):
         return
-    # The same in every process, for the sake of the compilation cache.
+    # The group's number is a checksum, and not Python's `hash`, so that it is the same in every
+    # process and the compilation cache can hit.
     number = zlib.crc32(f"{call.problem} {first.type}".encode())
     with contextlib.suppress(ImportError, AttributeError, TypeError):
         from jaxlib.mlir import ir
@@ -114,7 +119,8 @@ def lower(
         mesh = None
     else:
         alone = getattr(context, "num_devices", 1) == 1
-        # A cotangent may be on no mesh although the input is.
+        # The mesh is taken from any operand that has one, since a cotangent may be on no mesh
+        # although the input is.
         own = next(
             (a.sharding.mesh for a in avals if not a.sharding.mesh.empty), data.sharding.mesh
         )
@@ -129,7 +135,7 @@ def lower(
     if mesh is not None:
         mesh = mesh.update_axis_types(dict.fromkeys(mesh.axis_names, jax.sharding.AxisType.Auto))
     function = functools.partial(run, Target(platform, alone and not exported, mesh))
-    # Kernels work on plain arrays, whatever mesh surrounds them.
+    # The kernel is traced without a mesh, so that explicit axes do not restrict its indexing.
     with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
         plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
         results = mlir.lower_fun(function)(ctx.replace(avals_in=plain), *operands)

@@ -46,7 +46,9 @@ def bind(
 
 
 def _abstract(step: Step, *operands: "ShapedArray", call: Call) -> list["ShapedArray"]:
-    """Results are split as the first operand is, since axes that are not pooled pass through."""
+    """Returns the types of a step's results. They are split across devices as the first operand is,
+    since axes that are not pooled pass through.
+    """
     results = call.problem.results(step, [operand.shape for operand in call.split(operands)[0]])
     return [operands[0].update(shape=s, dtype=dtype, weak_type=False) for s, dtype in results]
 
@@ -103,7 +105,9 @@ def _primitives() -> dict[Step, "Primitive"]:
 
 
 def probe() -> None:
-    """Uses every kind of rule once."""
+    """Lowers a tiny pooling under `grad` and `vmap`, to find out whether the rules work on this
+    JAX.
+    """
     problem = Windows(mode=Reduction.MAX, dtype=np.dtype(np.float32), axes=(whole_axis(-1, 1),))
     pool = functools.partial(bind, "xla", (), Step.EXTREME, problem)
     gradient = jax.jit(jax.grad(lambda x: jax.vmap(pool)(x)[0].sum()))

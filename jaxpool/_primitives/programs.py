@@ -28,7 +28,8 @@ class TracedCall(NamedTuple):
     operands: Sequence["ShapedArray"]
     results: Sequence["ShapedArray"]
     steps: Sequence[TracedStep]
-    uses_reference: bool  # whose steps are no primitives of ours, and so are not listed
+    # whether it ran the reference, whose steps are not primitives and cannot be listed
+    uses_reference: bool
 
 
 def _nested(equation: "JaxprEqn") -> Iterator["Jaxpr"]:
@@ -73,7 +74,9 @@ def _calls(program: "Jaxpr", scope: str) -> Iterator[TracedCall]:
 
 
 def calls_in(program: "Jaxpr") -> list[TracedCall]:
-    """In the order that they run. What no result depends on is left out, as XLA would drop it."""
+    """Returns jaxpool's calls in `program`, in the order that they run. A call that no result
+    depends on is left out, since XLA would drop it.
+    """
     from jax.interpreters import partial_eval
 
     needed, _ = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))

@@ -27,7 +27,8 @@ def _program_wide() -> Implementation:
     if not (value := os.environ.get(variable, "").strip()):
         return None
     name = checks.implementation(value, variable)
-    # A call that asks for "native" raises where the C++ cannot run, which no default should.
+    # "native" is treated as no choice. Asking for it raises wherever the C++ cannot run, which a
+    # program-wide default must not do.
     return None if name == "native" else name
 
 
@@ -47,7 +48,8 @@ class Runner:
             return custom_vjp.run(step, problem, *operands)
         if problem.is_plain(step):
             return tables.Kernels(self.implementation, Target(None), self)(step, problem, *operands)
-        if self.implementation == "native":  # refuses now what no platform could run
+        # If no platform could run the C++ for this step, raise now and not when it is lowered.
+        if self.implementation == "native":
             self.choose(step, problem, [operand.shape for operand in operands], "cpu")
         return primitives.bind(self.implementation, (), step, problem, *operands)
 
@@ -75,7 +77,9 @@ class Runner:
 
 @jax2onnx.exported_as(lambda formula: formula)
 def saving_only_pooled(formula: Callable[[Array], Result]) -> Callable[[Array], Result]:
-    """The backward pass keeps the formula's argument and what it pooled, and redoes the rest."""
+    """Wraps `formula` so that its backward pass saves only its argument and the results of its
+    poolings, and computes everything else again.
+    """
     # Primitives go by their names, so a JAX that renames one only costs some recomputation.
     kept = {"custom_vjp_call", *(primitives.name_of(s) for s in Step if not s.is_backward)}
     return jax.checkpoint(

@@ -58,7 +58,9 @@ def count(name: str, value: object) -> int:
 
 
 def room(name: str, given: object, needs: np.ndarray | None) -> int:
-    """A size that holds each of `needs`: `given`, or else the largest of them, if concrete."""
+    """Returns a size that is at least every entry of `needs`. It checks `given`, or if that is None
+    takes the largest need. `needs` is None if they are traced.
+    """
     needed = None if needs is None else int(needs.max(initial=0))
     if given is None and needed is None:
         raise TypeError(f"`{name}` cannot be read from traced values. Pass it as a Python int.")
@@ -132,7 +134,9 @@ def require_ends(ends: Integers, rows: int) -> None:
 
 
 def _fits(own: Shape, wanted: Sequence[int], rows_at: int | None) -> bool:
-    """Batch axes may have size 1; the axis `rows_at` may not."""
+    """Whether the shape `own` broadcasts to `wanted`, without broadcasting along the axis
+    `rows_at`.
+    """
     return len(own) == len(wanted) and all(
         found == size or (found == 1 and axis != rows_at)
         for axis, (found, size) in enumerate(zip(own, wanted, strict=True))
@@ -140,7 +144,9 @@ def _fits(own: Shape, wanted: Sequence[int], rows_at: int | None) -> bool:
 
 
 def leading(name: str, value: Array, wanted: Sequence[int], rows_at: int | None, of: str) -> Array:
-    """`value` broadcast to `wanted`, the first axes of the values."""
+    """Checks `value` and broadcasts it to `wanted`, which is the shape of the values' first
+    axes.
+    """
     if not _fits(value.shape, wanted, rows_at):
         raise ValueError(
             f"`{name}` has shape {value.shape}, which does not fit {of}. "
@@ -150,20 +156,26 @@ def leading(name: str, value: Array, wanted: Sequence[int], rows_at: int | None,
 
 
 def per_example(name: str, marks: Array, shape: Shape, axis: int) -> Array:
-    """Ids, offsets, spans or rows with the batch axes of values of `shape`, which may share one."""
+    """Broadcasts ids, offsets, spans or rows to the batch axes of values of `shape`. One that has a
+    single axis is shared by the whole batch.
+    """
     own = lax.broadcast_to_rank(marks, axis + 1) if marks.ndim == 1 else marks
     of = f"values of shape {shape} with sequences along axis {axis}"
     return leading(name, own, (*shape[:axis], marks.shape[-1]), axis, of)
 
 
 def per_element(name: str, value: Array, shape: Shape, axis: int) -> Array:
-    """A mask, weights or scores at the rank of `shape`. Only its feature axes keep a size of 1."""
+    """Gives a mask, weights or scores the rank of `shape`, and its sizes up to `axis`. The feature
+    axes are not broadcast.
+    """
     value = masks.aligned(name, value, shape, [axis - len(shape)])
     return jnp.broadcast_to(value, shape[: axis + 1] + value.shape[axis + 1 :])
 
 
 def per_whole_row(mask: Array, shape: Shape, axis: int, purpose: str) -> Array:
-    """A mask with the axes of `shape` up to `axis`, where it may not differ between features."""
+    """Returns a mask with the axes of `shape` up to `axis`. It raises if the mask differs between
+    the features of a row.
+    """
     fitted = per_element("mask", mask, shape, axis)
     if any(size != 1 for size in fitted.shape[axis + 1 :]):
         raise ValueError(
@@ -174,7 +186,7 @@ def per_whole_row(mask: Array, shape: Shape, axis: int, purpose: str) -> Array:
 
 
 def sequence_axis(name: str, x: Array, axis: object) -> int:
-    """Counted from the start."""
+    """Checks the `axis` argument, and returns it counted from the start."""
     if not -x.ndim <= (at := checks.integer("axis", axis, -64, 63)) < x.ndim:
         raise ValueError(
             f"`axis`={at} is out of range for `{name}` of shape {x.shape}. "

@@ -29,7 +29,9 @@ def _grouping(x: Array, lengths: Array | None, mask: Array | None) -> Grouping:
 
 
 def without_padding(x: Array, lengths: IntArray | None, mask: Values | None) -> Array:
-    """`[..., T, D]` with 0 for its padding, whose NaN would reach the gradient of a product."""
+    """Returns `x`, of shape `[..., T, D]`, with 0 for its padding. A NaN there would reach the
+    gradient of any matrix that `x` is multiplied by.
+    """
     return RowGroups.of(Runner(), x, _grouping(x, *_checked(x, lengths, mask))).zeroed(x)
 
 
@@ -43,7 +45,8 @@ def _attend(
     def attend(x: Array, query: Array, grouping: Grouping) -> Array:
         if 0 in x.shape:
             return jnp.zeros(shape, dtype)
-        # The gradient through the scores may cancel that through the values, so both stay wide.
+        # The gradient through the scores may nearly cancel the one through the values, so both are
+        # computed in at least float32.
         wide = dtypes.working(dtype)
         heads = x.astype(wide).reshape(*x.shape[:-1], *query.shape)
         groups = RowGroups.of(Runner(how), heads, grouping)

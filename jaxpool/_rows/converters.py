@@ -19,9 +19,12 @@ from jaxpool._rows import arguments
 
 
 def running_total(lengths: Array) -> Array:
-    """0, then the sums along the last axis. They stop at the largest int32, and do not wrap."""
+    """Returns 0 and then the running sums of `lengths`. A sum that would overflow, and every later
+    one, is the largest int32.
+    """
     sums = scans.running_sum(lengths.clip(0))
-    # Both terms fit, so the first sum that does not is negative, and its complement is not.
+    # Each length fits int32, so the first sum that overflows is negative. The running max of the
+    # complements marks that sum and all after it.
     wrapped = scans.running_max(~sums) >= 0
     return axiswise.pad(jnp.where(wrapped, checks.MAX_INDEX, sums), -1, 1, 0, 0)
 

@@ -13,7 +13,7 @@ from jaxpool._rows import arguments
 
 
 class Common(SettingsKeywords, total=False):
-    """The keyword arguments, for the functions' overloads."""
+    """The keyword arguments that the sequence functions share, for their overloads."""
 
     rows: IntArray | None
     mask: Values | None
@@ -37,13 +37,13 @@ class Elements(NamedTuple):
         return self.weights is not None or self.scores is not None
 
     def shape(self, x: Array, axis: int) -> tuple[int, ...]:
-        """That of `x` once its rows, which lie along `axis`, are gathered."""
+        """Returns the shape of `x` once its rows, which lie along `axis`, have been gathered."""
         if self.rows is None:
             return x.shape
         return (*x.shape[:axis], self.rows.shape[-1], *x.shape[axis + 1 :])
 
     def fitted(self, shape: tuple[int, ...], axis: int) -> "Elements":
-        """For gathered values of `shape`."""
+        """Checks these arrays against gathered values of `shape`, and broadcasts them to fit."""
         rows, *others = self
         if rows is not None:
             rows = arguments.per_example("rows", rows, shape, axis)
@@ -54,7 +54,9 @@ class Elements(NamedTuple):
         return Elements(rows, *fitted)
 
     def strays(self, rows: Array, x: Array, position: int) -> Array:
-        """Whether each element is present, and has a row past the end of the table `x`."""
+        """Marks the strays: the elements that are present, but name a row past the end of the table
+        `x`.
+        """
         strays = axiswise.with_trailing_axes(rows >= x.shape[position], x.ndim)
         for array in (self.mask, self.weights):
             strays &= True if array is None else array.astype(bool)

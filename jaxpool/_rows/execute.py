@@ -24,12 +24,13 @@ from jaxpool._statistics import logsumexp, options, pooling
 from jaxpool._statistics.mode import Mode
 from jaxpool._statistics.options import Options
 
-# `(run, x, marks, rows, mask) -> groups`, where `marks` says which elements belong together.
+# A function `(run, x, marks, rows, mask) -> groups` that builds the `Groups`. `marks` says which
+# elements belong together, as offsets, ids or the ends of spans do.
 Arrange = Callable[..., Groups]
 
 
 def _result_dtype(mode: Mode, dtype: np.dtype, given: Elements, chosen: Options) -> np.dtype:
-    """That of a mode's result for values of `dtype`, if it takes these arguments."""
+    """Returns the dtype of a mode's result, after checking that the mode takes these arguments."""
     result = mode.result_dtype(dtype, given.is_weighted) if chosen.dtype is None else chosen.dtype
     options.check_dtypes(mode, dtype, result)
     options.check_weights(mode, given.weights)
@@ -42,13 +43,14 @@ def _result_dtype(mode: Mode, dtype: np.dtype, given: Elements, chosen: Options)
 
 
 def _operand(mode: Mode, dtype: np.dtype, result: np.dtype, given: Elements) -> np.dtype:
-    """What values of `dtype` become before they are pooled into `result`."""
+    """Returns the dtype that values of `dtype` are cast to before they are pooled into `result`."""
     is_natural = result == mode.result_dtype(dtype, given.is_weighted)
     if mode.selects or (is_natural and dtypes.is_inexact(result)):
         return dtype
     is_sum = mode.method is Reduction.SUM and not given.is_weighted
     wide = dtypes.widened(dtype, result if is_sum else dtypes.working(result))
-    # These sums are added in the working dtype anyway, and a cast would copy the values.
+    # Weighted and gathered sums are added in the working dtype anyway, so a cast would only copy
+    # the values.
     widens = given.is_weighted or given.rows is not None
     return dtype if widens and dtypes.is_inexact(dtype) and wide == dtypes.working(dtype) else wide
 
@@ -56,7 +58,9 @@ def _operand(mode: Mode, dtype: np.dtype, result: np.dtype, given: Elements) -> 
 def _narrowed(
     run: Run, x: Array, position: int, given: Elements, results: list[np.dtype]
 ) -> tuple[Array, Elements]:
-    """Only the rows that are read, where the whole table would otherwise be converted."""
+    """Looks the rows up first if the table would need a cast and is larger than what is read of it.
+    Otherwise the table and the elements are returned unchanged.
+    """
     if given.rows is None or not surely_less(given.rows.shape[-1], x.shape[position]):
         return x, given
     is_float = dtypes.is_inexact(x.dtype) and x.dtype.itemsize > 1
@@ -91,7 +95,9 @@ def _pool_in_each_mode(
     }
 
     def fill(mode: Mode) -> Scalar | None:
-        """A whole axis leaves an infinity in an empty max, where the kernels of rows give 0."""
+        """Returns the value for empty groups. A max or min of a whole axis needs the default
+        spelled out, since its kernels leave an infinity where those of rows leave 0.
+        """
         is_needed = mode.selects and isinstance(groups, WindowGroups)
         return pooling.or_default(mode, empty) if is_needed else empty
 
@@ -108,7 +114,9 @@ def _spoiled(has_stray: Array, pooled: Pooled) -> Pooled:
 
 
 def _sums_show_strays(x: Array, results: list[np.dtype], chosen: Options) -> bool:
-    """Whether a row past the end gives NaN by itself, as it does in one sum of floats."""
+    """Whether a row past the table's end makes its group NaN without a separate search, as it does
+    in a single sum of floats.
+    """
     are_floats = all(
         dtypes.is_inexact(dtype) and dtype.itemsize > 1 for dtype in (x.dtype, *results)
     )
@@ -119,7 +127,9 @@ def _sums_show_strays(x: Array, results: list[np.dtype], chosen: Options) -> boo
 def checked(
     arrange: Arrange, x: Array, position: int, count: int, given: Elements, chosen: Options
 ) -> Callable[..., Results]:
-    """A function that pools the rows at `position` into `count` groups, once all is checked."""
+    """Checks the arguments, and returns a function that pools the rows at `position` into `count`
+    groups.
+    """
     results = [_result_dtype(mode, x.dtype, given, chosen) for mode in chosen.modes]
     shape, gathered = resized(x.shape, {position: count}), given.shape(x, x.ndim + position)
     checks.indexable("The sequence axis", x.shape[position])
@@ -163,7 +173,9 @@ def checked(
 def pool_rows(
     x: Array, grouping: Grouping, given: Elements, empty: Scalar | None, chosen: Options
 ) -> Results:
-    """Pools the elements, which lie along the grouping's last axis. `given` is fitted."""
+    """Pools the elements, which lie along the grouping's last axis. `given` must have been through
+    `Elements.fitted`.
+    """
     position = grouping.array.ndim - 1 - x.ndim
     run = checked(RowGroups.of, x, position, grouping.groups, given, chosen)
     split = list(sharding.entries(x))

@@ -16,7 +16,9 @@ from jaxpool._statistics.options import Options
 def values(
     name: str, value: Values, marks_name: str, marks: Array, axis: int | None = None
 ) -> tuple[Array, int]:
-    """The array, and the axis of its rows. By default that is the marks' last axis."""
+    """Checks the values, and returns them with the axis of their rows. By default that is the last
+    axis of `marks`, which are the offsets, ids or starts.
+    """
     x = checks.array(name, value)
     if x.ndim < marks.ndim:
         raise ValueError(

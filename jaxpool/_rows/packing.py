@@ -31,7 +31,7 @@ def _pack(x: Array, lengths: Array | None, mask: Array | None, *, size: int) -> 
             mask = mask_of(lengths, size=x.shape[1], side="right")
         present = jnp.broadcast_to(True if mask is None else mask, x.shape[:2])
         flat = present.ravel()
-        # Padding, and what does not fit, goes to one more row.
+        # Padding, and any element beyond `size`, is sent to one extra row that is then cut off.
         places = jnp.where(flat, scans.running_sum(flat) - 1, size).clip(None, size)
         rows = jnp.full(size + 1, -1, jnp.int32).at[places].max(lax.iota(jnp.int32, flat.size))
         rows = axiswise.resize(rows, -1, size)
@@ -94,7 +94,8 @@ def pack(
     checks.growth("total", x.shape, (size, *x.shape[2:]))
     values, offsets = _pack(x, sizes, present, size=size)
     if masks.may_be_additive(mask):
-        # The sequences share one axis now, so a fault in any of them spoils all.
+        # The packed sequences share one axis, so a negative entry in any one's mask makes all of
+        # them NaN.
         values = masks.spoiled((checks.array("mask", mask) < 0).any(), values)
     return values, offsets
 

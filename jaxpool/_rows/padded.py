@@ -21,12 +21,12 @@ def lengths_of(lengths: object, x: Array, axis: int, given: Elements) -> Array |
 
 
 def require_one_reading(x: Array, given: Elements) -> None:
-    """Refuses a matrix with a mask of two axes, for which the default axis may be the batch."""
+    """Raises for 2-D inputs with a 2-D mask and no `axis`, which could be `[B, T]` or `[T, D]`."""
     if x.ndim != 2 or given.rows is not None:
         return
     for name in ("mask", "weights", "scores"):
         array = getattr(given, name)
-        # A column, `[T, 1]`, can only hold one entry for each of the first axis's elements.
+        # A mask of shape `[T, 1]` is not ambiguous, since it can only run along the first axis.
         if array is not None and array.ndim == 2 and (array.shape[1] != 1 or x.shape[1] == 1):
             raise ValueError(
                 f"`inputs` of shape {x.shape} with `{name}` of shape {array.shape} could be pooled "
@@ -43,12 +43,16 @@ def elements_shape(x: Array, axis: int, given: Elements) -> tuple[int, ...]:
 
 
 def _rank_with_lengths(x: Array, axis: int, lengths: Array) -> int:
-    """Batch axes may also follow the sequence axis, though the last axis then holds features."""
+    """Returns how many leading axes of `x` are batch axes or the sequence axis. Batch axes may
+    follow the sequence axis, as in `[T, B, D]`, but the last axis then holds features.
+    """
     return max(axis + 1, min(lengths.ndim + 1, x.ndim - 1))
 
 
 def _for_each_sequence(lengths: Array, x: Array, axis: int, rank: int) -> Array:
-    """`lengths` with the batch axes of `x`, which are its first `rank` axes but for `axis`."""
+    """Broadcasts `lengths` to the batch axes of `x`, which are its first `rank` axes without
+    `axis`.
+    """
     of = f"`inputs` of shape {x.shape} along `axis`={axis}"
     of += ", whose last axis holds features" if axis < x.ndim - 1 else ""
     batch = (*x.shape[:axis], *x.shape[axis + 1 : rank])
@@ -58,7 +62,9 @@ def _for_each_sequence(lengths: Array, x: Array, axis: int, rank: int) -> Array:
 def as_rows(
     x: Array, axis: int, lengths: Array | None, given: Elements
 ) -> tuple[Array, Grouping, Elements]:
-    """`x` with its batch axes first, its one group in each batch row, and the fitted elements."""
+    """Describes padded sequences as groups of rows, with one group in each example. It returns `x`
+    with its batch axes first, the grouping, and the elements' arrays to match.
+    """
     shape = given.shape(x, axis)
     given, rank = given.fitted(shape, axis), axis + 1
     if given.rows is None and lengths is not None:
@@ -87,7 +93,7 @@ def _look_up(
     empty: Scalar | None,
     chosen: Options,
 ) -> Results:
-    """Many sequences of rows for each table, which are packed end to end."""
+    """Pools several sequences of `rows` from each table, by packing the sequences end to end."""
     batch, features = table.shape[:axis], table.shape[axis + 1 :]
     sequences, size, last = rows.shape[axis:-1], rows.shape[-1], rows.ndim - 1
     given = given.fitted(elements_shape(table, axis, given), last)
@@ -111,7 +117,8 @@ def _look_up(
             found[1::2] = (jnp.where(at < 0, -1, at - first) for at in found[1::2])
         return jax.tree.unflatten(tree, [y.reshape(*batch, *sequences, *features) for y in found])
 
-    # The result is split as the rows are, and else as the table is. No mesh axis serves twice.
+    # Each axis of the result is split as it is in the rows, or else as in the table. A mesh axis
+    # can split only one axis, so one that is taken is skipped.
     own, split = sharding.entries(table), list(sharding.entries(rows)[:-1]) + [None] * len(features)
     for at, entry in (*enumerate(own[:axis]), *enumerate(own[axis + 1 :], last)):
         taken = {name for used in split for name in sharding.mesh_axes(used)}

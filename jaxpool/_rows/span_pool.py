@@ -32,11 +32,13 @@ _HAVE_KERNELS = (
     Reduction.MAX,
     Reduction.MIN,
     *SUMS,
-)  # which store no more than the blocks' numbers
+)  # These reductions have kernels that store little for each span, and so need no batches.
 
 
 def _spans_at_a_time(x: Array, axis: int, spans: int, given: Elements, chosen: Options) -> int:
-    """So many that their blocks take about half the memory that the elements do."""
+    """Returns how many spans to pool at once, so that their blocks take about half as much memory
+    as the elements do.
+    """
     shape = given.shape(x, axis)
     is_plain = given.rows is None and given.mask is None and not given.is_weighted
     if is_symbolic(*shape) or (is_plain and all(m.method in _HAVE_KERNELS for m in chosen.modes)):
@@ -47,7 +49,9 @@ def _spans_at_a_time(x: Array, axis: int, spans: int, given: Elements, chosen: O
 
 
 def _in_batches(run: Callable[..., Results], size: int, axis: int) -> Callable[..., Results]:
-    """`run` on `size` spans at a time. The backward pass works out each batch again."""
+    """Wraps `run` so that it pools `size` spans at a time. The backward pass computes each batch
+    again.
+    """
 
     def batched(x: Array, bounds: tuple[Array, Array], *rest: object) -> Results:
         spans = bounds[0].shape[-1]

@@ -24,13 +24,15 @@ from jaxpool._statistics.options import Options
 
 
 def suits(given: Elements, chosen: Options) -> bool:
-    """The kernels of rows look elements up in a table, and read one end without a pass over all."""
+    """Whether this call can run as a masked whole axis. Look-ups in a table need the kernels of
+    rows, as do "first" and "last", which those read without a pass over every element.
+    """
     takes_an_end = any(mode.method in (Reduction.FIRST, Reduction.LAST) for mode in chosen.modes)
     return given.rows is None and not takes_an_end
 
 
 def _spanning(given: Elements, x: Array, position: int) -> Elements:
-    """The arrays at the rank of `x`, with an entry for each position of the sequence."""
+    """Gives the mask, weights and scores the rank of `x`, and its size along the sequence axis."""
 
     def fitted(name: str, array: Array | None) -> Array | None:
         if array is None:
@@ -49,7 +51,9 @@ def pool_masked_axis(
     empty: Scalar | None,
     chosen: Options,
 ) -> Results:
-    """Any `lengths` have the first axes of `x`, but for `axis`."""
+    """Pools the sequences along `axis`. Any `lengths` have the first axes of `x`, without
+    `axis`.
+    """
     position = axis - x.ndim
     given = _spanning(given, x, position)
     if lengths is not None:

@@ -8,7 +8,7 @@ from jaxpool._statistics.mode import Mode
 
 
 def _count(groups: Groups, x: Array) -> Array:
-    # The sum only lends its shape and its split across devices. XLA never computes it.
+    # The sum is there only for its shape and its split across devices. XLA never computes it.
     return jnp.zeros_like(groups.sum(x), jnp.int32) + groups.count().astype(jnp.int32)
 
 

@@ -21,12 +21,15 @@ def _shift(frame: Frame) -> Array:
 
 
 def _terms(x: Array, shift: Array) -> Sums:
-    # An element of weight 0 can lie above the peak, and an infinity would spoil its gradient.
+    # An element of weight 0 can lie above the peak. The exponent is capped, since an infinite term
+    # would make its gradient NaN.
     return (jnp.exp(jnp.minimum(x - shift, 80)),)
 
 
 def exponentials(x: Array, peak: Array) -> Array:
-    """`exp(x - peak)`, which is a number even beside an infinite peak."""
+    """Returns `exp(x - peak)`. An infinite peak is first made finite, so that `inf - inf` gives no
+    NaN.
+    """
     return _terms(x, _shift(Frame(peak=peak)))[0]
 
 
@@ -50,14 +53,14 @@ def finished(totals: Totals) -> Array:
 def softmax_by_sums(groups: Groups, logits: Array) -> Sequence[Array]:
     """The softmax, and its sum: 1, or 0 for a group that is empty or all -inf."""
     frame, (terms,) = groups.framed(_EXPONENTIALS, groups.zeroed(logits))
-    # A peak of infinity leaves no meaningful shares.
+    # A group whose peak is infinite has no meaningful softmax, and gets NaN.
     total = groups.sum(terms) * jnp.where(frame.peak == jnp.inf, jnp.nan, 1)
     shares = groups.zeroed(terms / groups.expand(scaling.nonzero(total)))
     return shares, (total != 0).astype(total.dtype)
 
 
 def softmax(groups: Groups, logits: Array) -> Sequence[Array]:
-    """`softmax_by_sums`, by the groups' own kernel if they have one."""
+    """Returns what `softmax_by_sums` does, but by the groups' own kernel if they have one."""
     return groups.own_softmax(logits) or softmax_by_sums(groups, logits)
 
 

@@ -20,9 +20,9 @@ class Over(enum.Flag):
     """What a mode can pool."""
 
     WINDOWS = enum.auto()
-    BINS = enum.auto()  # of a pyramid
-    AXES = enum.auto()  # whole ones, on one device or many
-    ROWS = enum.auto()  # of padded sequences, ragged ones and segments
+    BINS = enum.auto()  # the bins of adaptive and pyramid pooling
+    AXES = enum.auto()  # whole axes, on one device or many
+    ROWS = enum.auto()  # padded sequences, ragged ones and segments
     SPANS = enum.auto()
     GROUPINGS = WINDOWS | AXES | ROWS | SPANS
 

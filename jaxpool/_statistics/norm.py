@@ -49,7 +49,8 @@ def _powers(p: float) -> Merge:
 
 def _norm(groups: Groups, x: Array, p: float) -> Array:
     if p in (1, math.inf):
-        # `abs` has the derivative 1 at 0, and a norm's is 0.
+        # `x * sign(x)` stands for `abs(x)`, since JAX gives `abs` the derivative 1 at 0, and a
+        # norm's should be 0.
         return (groups.sum if p == 1 else groups.max)(x * jnp.sign(x))
     frame, (total,), *_ = groups.merged(_SQUARES if p == 2 else _powers(p), x)
     scale = _unit(frame) if p == 2 else scaling.norm_scale(frame.size)

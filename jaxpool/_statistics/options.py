@@ -54,7 +54,9 @@ def checked(
 
 
 def checked_settings(modes: Sequence[Mode], given: Settings) -> Settings:
-    """Refuses a number that none of `modes` would use, and the lack of one that they need."""
+    """Checks the settings. It refuses one that none of `modes` uses, and a missing one that some
+    need.
+    """
     found = given.checked()
     for name in OF_SOME_MODES:
         value, users = getattr(found, name), [m.name for m in modes if name in m.parameters]

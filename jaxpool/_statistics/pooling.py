@@ -35,13 +35,15 @@ class Pooler:
         real, names = jnp.finfo(dtypes.working(x.dtype)).dtype, [mode.name for mode in modes]
         weights, scores = (None if a is None else a.astype(real) for a in (weights, scores))
         is_weighted = weights is not None or scores is not None
-        # A reduction leaves its own value in an empty group, but not where weights cancel.
+        # Weights of both signs can add up to 0. Such a group must be filled as an empty one is,
+        # though a reduction would not do that by itself.
         self.may_cancel = weights is not None
         self.counted = groups
         if is_weighted:
             self.counted = counted = weighted(groups, weights, scores)
             weights = counted.weights
-        # Where groups overlap, scores give an element another weight in each.
+        # Shortcuts take one weight for each element. Where groups overlap, the softmax of the
+        # scores gives an element a different weight in each group, so no shortcut applies.
         has_weights_alone = scores is None or not groups.overlap
         self.known = (
             groups.shortcuts(names, x, weights, settings, indices) if has_weights_alone else {}
@@ -77,8 +79,9 @@ class Pooler:
         """Casts a mode's values, and fills the groups that have too few elements."""
         values, is_sum = dtypes.cast(values, dtype), mode.method is Reduction.SUM
 
-        # A number that the dtype cannot hold is a slip even where no group is empty. NaN is not,
-        # so that a spec which was made for floats can pool integers wherever it needs no `empty`.
+        # An `empty` that the dtype cannot hold raises even if no group is empty. NaN is let
+        # through, so that a spec made for floats can pool integers as long as `empty` is not
+        # needed.
         if isinstance(empty, Constant) and not math.isnan(empty.value):
             dtypes.fill_value(empty, dtype)
 
@@ -86,7 +89,7 @@ class Pooler:
             fill = dtypes.fill_value(or_default(mode, empty), dtype)
             return only_where(has_result, values, fill)
 
-        # Weights that cancel still have a sum.
+        # A sum is valid even if the weights add up to 0, so it is empty only if it has no elements.
         counted = self.groups if is_sum else self.counted
         is_own = isinstance(mode.method, Reduction) and (is_sum or not self.may_cancel)
         if "ddof" in mode.parameters and self.settings.ddof:
@@ -97,12 +100,16 @@ class Pooler:
         return values if self.settings.min_count == 1 else filled(self._has_enough(), values)
 
     def _nearest_mean(self, wide: np.dtype) -> Array:
-        """The mean as a whole number. A device's own quotient may lie on either side of a half."""
+        """Returns the mean rounded to a whole number, exactly. A device's own quotient could fall
+        on the wrong side of a half.
+        """
         totals = self.groups.sum(self.x.astype(wide))
         return division.to_nearest(totals, self.groups.divisors().astype(wide))
 
     def _is_identity(self, mode: Mode, dtype: np.dtype, empty: Scalar | None) -> bool:
-        """Whether `empty` is what a max or a min starts from, so that nothing need be counted."""
+        """Whether `empty` is -inf for a max or inf for a min. The kernel leaves that in empty
+        groups by itself, so nothing need be counted.
+        """
         losers = {Reduction.MAX: Constant(-math.inf), Reduction.MIN: Constant(math.inf)}
         is_plain = (
             dtype == self.x.dtype == dtypes.for_kernels(dtype) and self.settings.min_count == 1

@@ -19,11 +19,12 @@ from jaxpool._statistics.mode import Mode
 
 
 class Factors(NamedTuple):
-    """The number `mantissa * 2^exponent * endless`, as the stages of windows hold it."""
+    """The number `mantissa * 2^exponent * endless`: a partial product in the stages of windows."""
 
     mantissa: Array
     exponent: Array
-    endless: Array  # 1, an infinity or NaN; apart, so that it spoils no other window's gradient
+    # 1, or an infinity or NaN, which is kept apart so that it spoils no other window's gradient
+    endless: Array
 
 
 NO_FACTORS = Factors(1, 0, 1)  # type: ignore[arg-type]
@@ -36,7 +37,9 @@ def factors(x: Array) -> Factors:
 
 
 def multiplied(parts: Sequence[Factors]) -> Factors:
-    """Of up to 64 parts, whose mantissas' product then fits."""
+    """Multiplies up to 64 partial products. With more, the product of the mantissas could
+    overflow.
+    """
     mantissas, exponents, endless = zip(*parts, strict=True)
     product = products.split(
         functools.reduce(jnp.multiply, mantissas), functools.reduce(jnp.add, exponents)
@@ -51,13 +54,14 @@ def value_of(product: Factors) -> Array:
 @jax.custom_jvp
 def _log_at_one(x: Array) -> Array:
     """`log(x)` where `x` is known to be 1: exactly 0, with all the logarithm's derivatives."""
-    # Under `vmap`, JAX fails on a constant result whose tangent has the batch axis.
+    # This is `x - 1` and not a constant 0, since under `vmap` JAX fails on a constant result whose
+    # tangent has the batch axis.
     return x - 1
 
 
 @jax.custom_jvp
 def _exp_at_zero(x: Array) -> Array:
-    """`exp(x)` where `x` is known to be 0."""
+    """`exp(x)` where `x` is known to be 0: exactly 1, with all the exponential's derivatives."""
     return x + 1
 
 
@@ -77,7 +81,11 @@ def _of_the_smooth_one(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def _of_zeros(groups: Groups, zeros: Array, count: Array) -> Array:
-    """Of each group's `count` zeros: a polynomial, so that its first two derivatives are right."""
+    """Returns the product of the zeros in each group, which has `count` of them, or 1 if it has
+    none.
+
+    It is written as a polynomial in their sums, so that its first two derivatives are right.
+    """
     one = groups.sum(zeros)
     two = jnp.where(count == 2, (one**2 - groups.sum(zeros**2)) / 2, 0)
     return jnp.where(count == 0, 1, jnp.where(count == 1, one, two))
@@ -100,7 +108,8 @@ def _smooth(groups: Groups, x: Array) -> Array:
     product = products.value_of(Scaled(mantissa, constant.exponent))
 
     count = groups.sum(is_zero.astype(x.dtype))
-    # A zero beats finite factors whose product overflows, but not an infinity or NaN.
+    # If a group has a zero, an overflow of its other factors is clamped, so that the product is 0.
+    # A real infinity or NaN among them still gives NaN, below.
     product = jnp.where(count > 0, jnp.nan_to_num(product), product)
     product *= _of_zeros(groups, jnp.where(is_zero, x, 0), count)
     endless = jnp.where(is_finite, 1, constant.mantissa) * jnp.where(count > 0, 0, 1)

@@ -46,8 +46,11 @@ def keys_at(
 
 @jax.custom_jvp
 def _zero_with_slope(x: Array) -> Array:
-    """`x - stop_gradient(x)`, for infinities too."""
-    # Under `vmap`, JAX fails on a constant result whose tangent has the batch axis.
+    """Returns 0 with the derivative of `x`, as `x - stop_gradient(x)` does, but for infinities
+    too.
+    """
+    # The result is made to depend on `x`, since under `vmap` JAX fails on a constant result whose
+    # tangent has the batch axis.
     return jnp.where(x == x, jnp.zeros_like(x), 0)
 
 
@@ -65,11 +68,13 @@ def _quantile(groups: Groups, x: Array, q: float) -> Array:
         return ordering.keys(groups.min(jnp.where(keys > groups.expand(key), fixed, jnp.inf)))
 
     def with_derivative(key: Array) -> Array:
-        # An empty group's key stands for a NaN, which `checkify` would report.
+        # An empty group's key would decode to NaN, which `checkify` would report, so it is
+        # replaced.
         found = ordering.floats(jnp.where(count > 0, key, 0), x.dtype)
         value = jnp.where(jnp.isnan(peak), peak, found)
         is_it = (fixed == groups.expand(value)) | jnp.isnan(fixed)
-        # A max of zeros adds nothing, and gives its derivative to the first of them.
+        # The elements that equal the value become 0, and the others -1. Their max adds nothing to
+        # the value, and sends the derivative to the first such element.
         return value + groups.max(jnp.where(is_it, _zero_with_slope(x), -1))
 
     count = groups.count().astype(jnp.int32)
@@ -79,7 +84,8 @@ def _quantile(groups: Groups, x: Array, q: float) -> Array:
     return ranks.interpolated(lower, upper, wanted.share)
 
 
-# Spans would each have to count their own elements, in time that follows their total length.
+# Spans have no quantile, since each would have to count its own elements, in time that grows with
+# their total length.
 QUANTILE = Mode(
     "quantile",
     _quantile,

@@ -32,6 +32,6 @@ def available(over: Over) -> dict[str, Mode]:
 
 
 def named(name: object, over: Over) -> Mode:
-    """The `mode` argument."""
+    """Checks the `mode` argument, and returns the mode of that name."""
     known = available(over)
     return known[checks.choice("mode", name, known)]

@@ -18,7 +18,9 @@ from jaxpool._statistics.mode import Mode
 
 
 class _Origin(NamedTuple):
-    """An offset is `x * scale - centre * scale`, which cannot overflow."""
+    """What a group's offsets are measured from. An offset is `x * scale - centre * scale`, which
+    cannot overflow as `x - centre` could.
+    """
 
     centre: Array
     scale: Array
@@ -61,7 +63,7 @@ def moments(eps: float) -> Merge:
 
 
 def mean_and_residual(totals: Totals, eps: float) -> tuple[Array, Array]:
-    """The mean as a float, and what its rounding left out."""
+    """Returns the mean rounded to a float, and the residual that this rounding left out."""
     centre = totals.frame.centre
     offset = totals.sums[0] / scaling.nonzero(totals.mass) * _unit(totals.frame, eps)
     mean = centre + offset
@@ -69,15 +71,18 @@ def mean_and_residual(totals: Totals, eps: float) -> tuple[Array, Array]:
 
 
 def finished(totals: Totals, root: bool, ddof: float, eps: float) -> Array:
-    """The variance, or its root, whose square need not fit."""
+    """Returns the variance, or with `root` the standard deviation. The latter is right even where
+    the variance itself would overflow.
+    """
     mass, unit = scaling.nonzero(totals.mass), _unit(totals.frame, eps)
     mean, square = (total / mass for total in totals.sums)
     scaled = square - mean * mean
-    # Rounding can leave a little less than 0. More than that comes from negative weights.
+    # Rounding can make the variance slightly negative, and it is then set to 0. A clearly negative
+    # one comes from negative weights, and is kept.
     scaled = jnp.where((scaled < 0) & (scaled > -1e-3 * square), 0, scaled)
     scaled *= jnp.where(jnp.isfinite(totals.frame.size), 1, jnp.nan)
     if ddof:
-        # In the mass's own unit, since the total weight itself may not fit.
+        # `ddof` is converted to the unit of the mass, since the total weight itself may overflow.
         freedom = totals.mass - ddof / totals.unit
         scaled *= totals.mass / jnp.where(freedom > 0, freedom, 1)
     if not root:

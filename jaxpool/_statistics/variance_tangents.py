@@ -50,13 +50,17 @@ class Found:
 
     @functools.cached_property
     def scale(self) -> Array:
-        """What brings a typical distance from the centre near 1."""
+        """A power of two that brings a typical distance from the centre near 1. It is 1 without
+        "std".
+        """
         if "std" in self.spreads:
             return scaling.inverse_binade(self.spreads["std"])
         return jnp.ones_like(self.centre)
 
     def changes(self, centred: Array, mass: Array, ddof: Array | float) -> dict[str, Array]:
-        """Of the spreads, from the sum of `w * dx * d * scale / 2`, in the unit of `mass`."""
+        """Returns the tangents of "var" and "std". `centred` is the sum of `w * dx * d * scale /
+        2`, with the weights in the same unit as `mass`.
+        """
         half = centred * jnp.where(mass > ddof, 2 / scaling.nonzero(mass - ddof), 0)
         found = {}
         if "var" in self.spreads:
@@ -76,7 +80,10 @@ def tangents(
     of_x: Array | None,
     of_weights: Array | None,
 ) -> dict[str, Array]:
-    """Those of "mean" and of the spreads. `of_x` and `of_weights` are None where they are zero."""
+    """Returns the tangents of "mean" and of whichever of "var" and "std" were found, by name.
+
+    `of_x` and `of_weights` are the tangents of `x` and of the weights, or None where they are zero.
+    """
     mass = found.count
     ddof: Array | float = found.ddof
     halves = (x if weights is None else guarded(x, weights)) / 2 - groups.expand(found.centre) / 2
@@ -86,7 +93,8 @@ def tangents(
         shares, scaled = weights * groups.expand(lighter), guarded(scaled, weights)
         mass, ddof = groups.sum(shares), found.ddof * lighter
 
-    # Each term has its part in the change of the variance, and its part in that of the mean.
+    # There is a term for the change of `x`, and one for that of the weights. Each is a pair: what
+    # it adds to the variance's tangent, and to the mean's.
     terms = []
     if of_x is not None:
         if weights is not None:

@@ -17,7 +17,9 @@ from jaxpool._statistics import logsumexp
 
 
 def weighted(groups: Groups, weights: Array | None, scores: Array | None) -> "Weighted":
-    """`weights` and `scores` are floats of the dtype that sums are taken in."""
+    """Returns `groups` with weights, scores or both, which must have the dtype that sums are taken
+    in.
+    """
     elements = groups.elements()
     weights = None if weights is None else elements.zeroed(scaling.flushed(weights))
     if groups.overlap:
@@ -73,7 +75,8 @@ class Weighted(Groups):
         frame, terms = self.framed(merge, x)
         if self.is_softmax:
             return Totals(frame, tuple(map(self._sum, terms)), self.count())
-        # The shares add up to less than 1, so that their sum is no larger than the mean.
+        # The weights are scaled to add up to less than 1. A weighted sum is then no larger than the
+        # mean, and so overflows only if the mean does.
         unit = scaling.unit_of_weights(self.count())
         shares = self.weights * self.expand(scaling.reciprocal_of_binade(unit)) * 0.5
         sums = tuple(self.groups.weighted_sum(term, shares) for term in terms)
@@ -83,7 +86,8 @@ class Weighted(Groups):
         return merge.terms_of(x, reference, self.weights)
 
     def zeroed(self, x: Array) -> Array:
-        # With the weights themselves, XLA would store a mask to share it with the weighted sum.
+        # The guard is an integer copy of `weights != 0`. Given the weights themselves, XLA would
+        # store that test as an array, to share it with the weighted sum.
         return self.groups.zeroed(guarded(x, self.is_counted.astype(jnp.int32)))
 
     def expand(self, pooled: Array) -> Array:
@@ -99,7 +103,9 @@ class Weighted(Groups):
 
 
 class _Overlapping(Weighted):
-    """An element's share differs from group to group, so each stage scales the weights anew."""
+    """Weighted groups that overlap. An element's share of the weight differs from group to group,
+    so the weights cannot be scaled once, and each stage scales them anew.
+    """
 
     def __init__(self, groups: Groups, weights: Array | None, scores: Array | None) -> None:
         super().__init__(groups, weights)
@@ -133,7 +139,9 @@ class _Overlapping(Weighted):
         return merging.totals(whole) if self.scores is None else self._scored(whole)
 
     def _scored(self, whole: merging.Partial) -> Totals:
-        """The softmax divides by the sum over all elements, whatever their weights."""
+        """Returns the totals with the softmax's divisor applied. That divisor is the sum of the
+        scores' exponentials over all the elements, whatever their weights.
+        """
         every = whole if self.given is None else self._whole(merging.VALUES, self.scores, None)
         totals = merging.totals(whole)
         share = jnp.exp(whole.level - every.level) / scaling.nonzero(every.mass)

@@ -74,7 +74,9 @@ def include_pad(value: object, rank: int) -> bool | tuple[bool, ...] | None:
 
 
 def counts_padding(asked: Flags | None, has_mask: bool) -> Flags | bool:
-    """Flax counts padding. It has no masks, and a mask says that only real elements count."""
+    """Whether a mean counts the padding. By default it does, as in Flax, unless there is a mask,
+    which says that only real elements count.
+    """
     return not has_mask if asked is None else asked
 
 

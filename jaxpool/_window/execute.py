@@ -22,7 +22,9 @@ from jaxpool._window.statistics import pool_groups
 
 @functools.lru_cache(maxsize=4096)
 def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
-    """A compiled function of arrays alone: static arguments would double an eager call's cost."""
+    """Returns the compiled function for a plan. It takes only arrays, since static arguments would
+    double the cost of an eager call.
+    """
 
     def run(
         x: Array, mask: Array | None, empty: Scalar | None, weights: Array | None
@@ -36,7 +38,8 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
                 weights,
             )
 
-        # The stages of overlapping windows see to their own backward pass.
+        # Only a formula over whole axes needs a checkpoint here. Reductions have their own
+        # derivatives, and the stages of overlapping windows have their own checkpoints.
         if isinstance(plan.mode.method, Reduction) or not plan.is_whole:
             return formula(x)
         return steps.saving_only_pooled(formula)(x)
@@ -56,7 +59,8 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
         if lengths is not None and 0 not in x.shape:
             each_alone = functools.partial(sequences.pool_each_sequence, plan, indices)
             return sharding.automatically(each_alone, *arrays, lengths, result=split)
-        # Slices cannot be taken on explicit mesh axes.
+        # Explicit mesh axes refuse slices, so they stay explicit only for a kernel or a formula
+        # over whole axes. Everything else runs with them made automatic.
         is_kernel = isinstance(plan.mode.method, Reduction) and weights is None
         if is_kernel or (plan.is_whole and not plan.is_quantile):
             return sharding.pooling(run, *arrays, pooled=plan.positions, result=split)

@@ -6,14 +6,15 @@ from jax.typing import ArrayLike
 
 
 def blended(mask: Array, x: Array, fill: ArrayLike) -> Array:
-    """`jnp.where(mask, x, fill)` by bitwise operations, so it has no derivative.
+    """Computes `jnp.where(mask, x, fill)` by bitwise operations, and so without a derivative.
 
     Along a short last axis XLA compiles `jnp.where` to a branch, which an uneven mask makes slow.
     """
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return jnp.where(mask, x, fill)
     bits = jnp.dtype(f"int{8 * x.dtype.itemsize}")
-    # The barrier hides that these are all ones or all zeros, or the branch would come back.
+    # The barrier hides from the compiler that each of these words is all ones or all zeros.
+    # Otherwise it would turn the bitwise operations back into a branch.
     kept = lax.optimization_barrier(-mask.astype(jnp.int8)).astype(bits)
     own, other = (lax.bitcast_convert_type(jnp.asarray(a, x.dtype), bits) for a in (x, fill))
     return lax.bitcast_convert_type(own & kept | other & ~kept, x.dtype)

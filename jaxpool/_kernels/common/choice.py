@@ -25,12 +25,15 @@ class Target:
     """Where a kernel will run."""
 
     platform: str | None  # one of PLATFORMS; "onnx" under jax2onnx; None while it is not known
-    is_local: bool = True  # it sees what one device holds, in this very process
-    mesh: AbstractMesh | None = None  # otherwise, if known, the one that XLA splits it over
+    is_local: bool = True  # whether the kernel gets one device's arrays, and is not exported
+    # if it is not local: the mesh that XLA splits it over, if known
+    mesh: AbstractMesh | None = None
 
     @property
     def may_drop_nan(self) -> bool:
-        """Whether XLA's own max can lose a NaN here. Another jaxlib may run an exported program."""
+        """Whether XLA's own max can lose a NaN here, as it does on a CPU with older versions of
+        jaxlib. An exported program is assumed to, since any version may run it.
+        """
         keeps_it = self.is_local and compat.CPU_EXTREMES_ARE_FAST_AND_KEEP_NAN
         return self.platform in ("cpu", None) and not keeps_it
 
@@ -68,8 +71,8 @@ class Choice(NamedTuple):
 
 class Kind(enum.Enum):
     CANNOT = enum.auto()  # the native kernels cannot run, and asking for them is an error
-    SLOWER = enum.auto()  # they run only if they are asked for
-    LEFT_TO_XLA = enum.auto()  # they leave this step to XLA, even if they are asked for
+    SLOWER = enum.auto()  # the native kernels are slower, and run only if they are asked for
+    LEFT_TO_XLA = enum.auto()  # XLA does this step, even if the native kernels are asked for
     NATIVE = enum.auto()
     XLA = enum.auto()
     REFERENCE = enum.auto()
@@ -100,7 +103,9 @@ def cannot(condition: Condition, reason: str | Callable[[Request], str]) -> Rule
 
 
 def slower(condition: Condition, reason: str, shown_by: str) -> Rule:
-    """`shown_by` names the case of `benchmarks/loops.py` that shows the gain."""
+    """Makes a rule for where the native kernels are slower than XLA. `shown_by` names the case of
+    `benchmarks/loops.py` that measures this.
+    """
     return Rule(Kind.SLOWER, condition, reason, shown_by=shown_by)
 
 
@@ -117,7 +122,9 @@ def xla(condition: Condition, kernels: Callable[[Request], Kernels]) -> Rule:
 
 
 def reference(condition: Condition, kernels: Callable[[Request], Kernels]) -> Rule:
-    """These serve "xla" too, where no earlier rule has better ones."""
+    """Makes a rule for the reference kernels. They also run for "xla", if no earlier rule
+    applies.
+    """
     return Rule(Kind.REFERENCE, condition, kernels=kernels)
 
 
@@ -150,7 +157,11 @@ NEEDS_ONE_DEVICE = Rule(
 
 
 def choose(table: Table, request: Request, why_portable: str | None = None) -> Choice:
-    """The kernels that run. An implementation that was asked for runs, or raises."""
+    """Returns the kernels that `table` chooses for `request`, with the reason.
+
+    If "native" was asked for and cannot run, it raises. `why_portable` is a reason that has already
+    been found for not running the native kernels.
+    """
     asked = request.implementation
     insists = asked == "native" and not request.problem.is_incidental
     if asked not in (None, "native"):

@@ -1,4 +1,6 @@
-"""The tie and NaN rules, in the forms that reductions need."""
+"""The building blocks of a max or a min that keep its two rules: a NaN beats any number, and the
+first of tied elements wins.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -8,7 +10,7 @@ from jax import Array, lax
 
 from jaxpool._core import dtypes
 
-# Loses every tie.
+# The index given to padding and absent elements. It is above every real index, so it loses ties.
 LAST = np.int32(np.iinfo(np.int32).max)
 Candidate = Sequence[Array]
 
@@ -21,7 +23,9 @@ def beats(largest: bool, challenger: Array, holder: Array) -> Array:
 
 
 def first_best(largest: bool, candidates: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Of values, each with its winner, in the order that settles ties."""
+    """Returns the best of some `(values, winner)` pairs, element by element. The earliest wins a
+    tie.
+    """
     (best, winner), *others = candidates
     winner = jnp.broadcast_to(winner, best.shape)
     for values, code in others:
@@ -31,7 +35,7 @@ def first_best(largest: bool, candidates: Iterable[tuple[Array, Array]]) -> tupl
 
 
 def better_of(largest: bool) -> Callable[[Array, Array], Array]:
-    """`lax.max` or `lax.min`, disguised.
+    """Returns a function that acts as `lax.max` or `lax.min`, but that XLA does not recognise.
 
     On a CPU, jax 0.10 hands large reductions by those two to a library that drops NaN.
     """
@@ -39,7 +43,11 @@ def better_of(largest: bool) -> Callable[[Array, Array], Array]:
 
 
 def extreme_over(x: Array, largest: bool, axes: Sequence[int], may_drop_nan: bool) -> Array:
-    """Max or min of whole axes, kept at size 1. Unlike `better_of`, XLA can split this."""
+    """Takes the max or min of whole axes, which are kept at size 1.
+
+    XLA can split this across devices, unlike a reduction by `better_of`. If its own max
+    `may_drop_nan`, a second reduction looks for NaN.
+    """
     at = tuple(axis % x.ndim for axis in axes)
     best = (lax.reduce_max if largest else lax.reduce_min)(x, at)
     if may_drop_nan and dtypes.is_inexact(x.dtype):
@@ -48,7 +56,11 @@ def extreme_over(x: Array, largest: bool, axes: Sequence[int], may_drop_nan: boo
 
 
 def earliest_best(largest: bool, keys: int) -> Callable[[Candidate, Candidate], Candidate]:
-    """An order-independent combiner of tuples: a value, `keys` coordinates, then any payload."""
+    """Returns a combiner for `lax.reduce` that keeps the best value, and of ties the earliest.
+
+    It compares tuples of a value, `keys` coordinates and any payload. The coordinates settle ties,
+    so the result does not depend on the order in which XLA combines them.
+    """
 
     def combine(left: Candidate, right: Candidate) -> Candidate:
         earlier = right[keys] < left[keys]
@@ -63,7 +75,9 @@ def earliest_best(largest: bool, keys: int) -> Callable[[Candidate, Candidate], 
 def first_extreme_over(
     x: Array, numbers: Array, present: Array | None, largest: bool, axes: Sequence[int]
 ) -> tuple[Array, Array]:
-    """`extreme_over` in one pass with its winner's entry of `numbers`; -1 if none is present."""
+    """Takes the max or min of whole axes, and in the same pass the entry of `numbers` at its
+    winner. That entry is -1 where no element is `present`.
+    """
     identity, at = dtypes.identity(x.dtype, largest), [axis % x.ndim for axis in axes]
     if present is not None:
         x, numbers = jnp.where(present, x, identity), jnp.where(present, numbers, LAST)

@@ -43,7 +43,9 @@ def on_any_platform(function: Callable[[Operands], Result], operands: Operands) 
 
 @jax2onnx.exported_as(jax2onnx.unfenced)
 def on_a_cpu(function: Callable[[Operands], Result], operands: Operands) -> Result:
-    """Fences `function` off on a CPU alone. An accelerator would rather repeat the work."""
+    """Calls `function` behind a fence on a CPU, and plainly elsewhere. An accelerator repeats fused
+    work more cheaply than it stores the result.
+    """
     return _by_platform(function, function, operands)
 
 
@@ -62,7 +64,7 @@ def _by_platform(
 
 @jax2onnx.exported_as(lambda x: x)
 def unfolded(x: Array) -> Array:
-    """Hides that `x` is a constant, as a NumPy mask is that a function closes over.
+    """Hides from XLA that `x` may be a constant, such as a NumPy mask that a function closes over.
 
     XLA would compute whatever follows from it while compiling, with an interpreter that takes
     minutes for a long scatter, scan or window.

@@ -16,12 +16,14 @@ from jaxpool._core import axiswise, dtypes, jax2onnx
 from jaxpool._core.sizes import is_symbolic, surely_at_most
 
 SHORT = 1024  # A running total of this many terms is still accurate.
-_PART = 256  # The rows for each spare total.
-_BLOCK = 64  # The spare totals of one group that a plain reduction joins.
-_GOLDEN = 2654435761  # Its multiples keep time with no pattern in the ids (Knuth's hash).
+_PART = 256  # A large group gets one spare total for about this many rows.
+_BLOCK = 64  # This many spare totals of one group are joined at a time, by a plain reduction.
+# Knuth's hash multiplier, so that no regular pattern in the ids can bias the samples.
+_GOLDEN = 2654435761
 
 
-@jax2onnx.exported_as(lambda _: True)  # It cannot divide a symbolic number of rows.
+# jax2onnx cannot divide a symbolic number of rows, so under it every sum is one scatter.
+@jax2onnx.exported_as(lambda _: True)
 def _is_short(rows: int) -> bool:
     return surely_at_most(rows, SHORT)
 
@@ -43,9 +45,11 @@ def _hashed(numbers: Array) -> Array:
 
 
 def _spares_by_place(ids: Array) -> tuple[Array, Array]:
-    """For ids in order: each row's spare total or -1, and each spare total's group or -1.
+    """Assigns spare totals for sorted ids. It returns each row's spare total, and each spare
+    total's group, both with -1 for none.
 
-    Every `_PART` rows have one, for the last group among them. Any other group ends there.
+    Each stretch of `_PART` rows has one spare total, for the last group in it. Any other group ends
+    within the stretch, and so adds few rows to its own total.
     """
     (rows,), room = ids.shape, ids.shape[0] // _PART + 1
     parts = axiswise.pad(ids, -1, 0, room * _PART - rows, -1).reshape(room, _PART)
@@ -55,12 +59,15 @@ def _spares_by_place(ids: Array) -> tuple[Array, Array]:
 
 
 def _spares_by_sample(ids: Array, groups: int) -> tuple[Array, Array]:
-    """The same for ids in any order. Each group's spare totals lie side by side."""
+    """Does what `_spares_by_place` does, for ids in any order. A group gets a spare total for each
+    of its rows that is sampled, and those totals lie side by side.
+    """
     (rows,), room = ids.shape, ids.shape[0] // _PART + 1
     places = lax.iota(jnp.int32, room)
     sampled = places * _PART + _hashed(places) % _PART
     owners = lax.sort(jnp.take(ids, sampled, mode="fill", fill_value=-1), is_stable=False)
-    # One scatter finds both ends of each group's run of spare totals: the first as a negative.
+    # One scatter finds both the first and the last spare total of each group, since the max of the
+    # negated places gives the first.
     ends = jax.ops.segment_max(jnp.stack([-places, places], -1), owners, groups)
     own = jnp.take(ends, ids.clip(0), 0, mode="clip")
     first, last = -own[:, 0], own[:, 1]
@@ -72,10 +79,10 @@ def _spares_by_sample(ids: Array, groups: int) -> tuple[Array, Array]:
 def _scattered(
     values: Array, ids: Array, spare: Array, groups: int, room: int
 ) -> tuple[Array, Array]:
-    """The groups' own totals, and the spare ones."""
+    """Adds each row to its spare total or else to its group, and returns both sets of totals."""
     # The barriers keep XLA from working out a row's slot again for each of its features.
     if not surely_at_most(4 * groups, ids.shape[0]):
-        # With so many groups, a second scatter costs less than to cut one result in two.
+        # With so many groups, a second scatter costs less than slicing one large result in two.
         own, spare = lax.optimization_barrier((jnp.where(spare < 0, ids, -1), spare))
         return jax.ops.segment_sum(values, own, groups), jax.ops.segment_sum(values, spare, room)
     slots = lax.optimization_barrier(jnp.where(spare < 0, ids, groups + spare))
@@ -88,7 +95,9 @@ def _added(totals: Array, ids: Array, values: Array) -> Array:
 
 
 def _with_spares_added(totals: Array, owners: Array, spares: Array) -> Array:
-    """Adds each spare total to its group. A giant group's own are first joined in blocks."""
+    """Adds each spare total to its group. If there are very many, those of one group are first
+    summed in blocks, so that this scatter's running totals stay short too.
+    """
     # Two rounds of blocks are enough for 2^31 rows.
     for _ in range(2):
         if surely_at_most(owners.shape[0], SHORT):
@@ -102,7 +111,8 @@ def _with_spares_added(totals: Array, owners: Array, spares: Array) -> Array:
         left_over = jnp.where(is_of_one_group[:, None], -1, ids).ravel()
         of_blocks = jnp.where(is_of_one_group, ids[:, 0], -1)
         if not is_symbolic(count) and count <= SHORT:
-            # This is the last round, so one scatter can add both kinds.
+            # This is the last round, so one scatter adds both the blocks' sums and the spare totals
+            # that are left over.
             both = jnp.concatenate([blocks, sums])
             return _added(totals, jnp.concatenate([left_over, of_blocks]), both)
         totals, owners, spares = _added(totals, left_over, blocks), of_blocks, sums

@@ -18,7 +18,11 @@ from jaxpool._core.types import Shape
 
 
 class Step(enum.StrEnum):
-    """Each is a function of `(problem, *operands)`. `grouping` is what the problem describes."""
+    """The operations on a problem. Each is a function of `(problem, *operands)`.
+
+    `grouping` stands for the arrays that say which elements belong together, such as ids or a mask.
+    Each problem describes its own.
+    """
 
     TOTAL = "total"  # (x, *grouping): a linear reduction
     SPREAD = "spread"  # (cotangent, *grouping): its transpose
@@ -27,7 +31,7 @@ class Step(enum.StrEnum):
     PICK = "pick"  # (tangent, winner, *grouping): reads a tangent at the winners
     ROUTE = "route"  # (cotangent, winner, *grouping): its transpose
     DOT = "dot"  # (x, *grouping, cotangent, guards): the transpose of `total` for its weights
-    SOFTMAX = "softmax"  # (x, *grouping): within each group; and its sum there, 1 or 0
+    SOFTMAX = "softmax"  # (x, *grouping): each group's softmax, and its sum, 1 or 0
     SUMMARY = "summary"  # (x, ...): statistics that have a kernel of their own
     CENTRED_TOTAL = "centred_total"  # (tangent, *grouping, x, ...): the tangent of a variance
     CENTRED_SPREAD = "centred_spread"  # (cotangent, *grouping, x, ...): its transpose
@@ -54,7 +58,8 @@ TRANSPOSES = dict(_PAIRS) | {second: first for first, second in _PAIRS}
 
 Results: TypeAlias = Array | tuple[Array, ...]
 Kernel: TypeAlias = Callable[..., Results]
-# `(step, problem, *operands) -> results`. It has the implementation, and sees to the transforms.
+# A function `(step, problem, *operands) -> results` that runs a step. It knows which implementation
+# was asked for, and makes the step work under JAX's transforms.
 Run: TypeAlias = Callable[..., list[Array]]
 # Tangents or cotangents, with None for those that are zero.
 Changes: TypeAlias = Sequence[Any]
@@ -83,10 +88,14 @@ class OneKernel:
 
 @runtime_checkable
 class Rerouting(Protocol):
-    """Kernels that would rather find the winners again than read them."""
+    """Kernels whose gradient of a max finds the winners again from the input, as a TPU's does, in
+    place of reading the saved winners.
+    """
 
     def route_from_input(self, problem: "Problem") -> Kernel | None:
-        """A function of `(problem, cotangent, x, *grouping)`, if there is one for `problem`."""
+        """Returns the gradient as a function of `(problem, cotangent, x, *grouping)`, or None if
+        these kernels have none for `problem`.
+        """
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -96,7 +105,7 @@ class Problem(abc.ABC):
     # A step that only keeps the books runs on whatever can, even if "native" was asked for.
     is_incidental: bool = False
 
-    # Whether `pick` and `route` need the grouping, or the winners say all.
+    # Whether `pick` and `route` take the grouping too. If not, the winners alone are enough.
     routes_by_grouping: ClassVar[bool] = True
 
     @property
@@ -143,7 +152,7 @@ class Problem(abc.ABC):
         return geometry.resized(pooled_shape, {at: size for at, (size, _) in self.sizes.items()})
 
     def pool(self, run: Run, *operands: Array) -> Array:
-        """The pooled values."""
+        """Runs the problem's forward step, and returns the pooled values."""
         return run(self.first_step, self, *operands)[0]
 
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
@@ -166,7 +175,9 @@ class Problem(abc.ABC):
     def transposed(
         self, step: Step, run: Run, cotangents: Sequence[Array], operands: Changes
     ) -> Changes:
-        """The cotangents of a linear step's operands. Those that it is linear in come as None."""
+        """Returns the cotangents of a linear step's operands. In `operands`, those that the step is
+        linear in are None.
+        """
         found = run(TRANSPOSES[step], self, cotangents[0], *operands[1:])
         return [*found, *[None] * (len(operands) - 1)]
 
@@ -182,11 +193,13 @@ class Problem(abc.ABC):
         return False
 
     def is_plain(self, step: Step) -> bool:
-        """Whether a step is plain JAX on every platform, and so needs none of these rules."""
+        """Whether a step is plain JAX on every platform. JAX then differentiates it, and it needs
+        no primitive.
+        """
         return False
 
     def has_backward(self, step: Step) -> bool:
-        """Whether `forward` and `backward` serve the step. They are for `jax.custom_vjp`."""
+        """Whether `forward` and `backward`, the two rules for `jax.custom_vjp`, cover this step."""
         return step in (Step.TOTAL, Step.SPREAD, Step.EXTREME, Step.EXTREME_AND_WINNER)
 
     def forward(
@@ -200,5 +213,7 @@ class Problem(abc.ABC):
         return results[:1] if step is Step.EXTREME else results, saved
 
     def backward(self, step: Step, run: Run, saved: Any, cotangent: Array) -> Changes:
-        """The gradients of the first operands."""
+        """Returns the gradients of the first operands, from what `forward` saved. The rest get
+        none.
+        """
         return run(TRANSPOSES.get(step, Step.ROUTE), self, cotangent, *saved)

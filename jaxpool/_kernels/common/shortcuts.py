@@ -33,7 +33,7 @@ class Shortcut(NamedTuple):
 
 
 def taken(table: Sequence[Shortcut], groups: object, wanted: Wanted) -> dict[str, Array]:
-    """The statistics that the first shortcut which applies gives, by name."""
+    """Runs the first shortcut of `table` that applies, and returns its statistics by name."""
     for shortcut in table:
         if shortcut.applies(groups, wanted):
             return shortcut.compute(groups, wanted)

@@ -44,13 +44,14 @@ _lock = threading.Lock()
 class Library:
     instruction_set: str | None = None
     failure: str | None = None  # why there is none
-    digest: str = ""  # of its sources; it refuses calls that carry another
+    digest: str = ""  # a hash of its sources; it refuses calls that were traced for another
 
     def target(self, handler: str) -> str:
         return _target(handler, str(self.instruction_set))
 
 
-# XLA cannot replace a handler, so the first library registered under a set's names keeps them.
+# The libraries that are registered, by instruction set. XLA cannot replace a handler, so the first
+# library that is registered under a name keeps it.
 _registered: dict[str, Library] = {}
 
 

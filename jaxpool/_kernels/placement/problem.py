@@ -8,6 +8,8 @@ from jaxpool._kernels.rows.problem import RowProblem
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Placement(RowProblem):
-    """The grouping names a group for each element, which keeps the last it gets."""
+    """The problem of unpooling. Its grouping is an index for each value, which names a slot of the
+    result. If several values name one slot, the last stays.
+    """
 
     mode: Reduction = Reduction.LAST

@@ -34,8 +34,8 @@ class ReferencePlacement:
     def total(self, problem: Placement, values: Array, indices: Array) -> Array:
         """Scatters the values that stay.
 
-        The barrier ends the use of the owners before the result is made, so that it can take their
-        memory.
+        The barrier makes XLA finish with the array of owners before it allocates the result, so
+        that the result can reuse that memory.
         """
         at, rows = (
             indices.clip(0, problem.groups - 1),

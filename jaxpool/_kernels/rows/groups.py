@@ -1,4 +1,4 @@
-"""Groups of rows as `Groups`: the one meaning behind the padded, packed and segmented forms."""
+"""Groups of rows as `Groups`. Packed sequences, segments and look-ups all become this one form."""
 
 import dataclasses
 import functools
@@ -64,13 +64,15 @@ class Grouping:
 def is_per_element(array: Array, rank: int) -> bool:
     """Whether `array` has one entry for each element, which all of that element's features share.
 
-    `rank` counts its axes up to the elements' own.
+    `rank` is the number of axes before the features.
     """
     return all(size == 1 for size in array.shape[rank:])
 
 
 def divided(reduction: Reduction, total: Array, groups: Groups) -> Array:
-    """A sum as the sum, mean or "sqrt" of `groups`."""
+    """Turns the groups' sums into the result of `reduction`: as they are, over the count, or over
+    its square root.
+    """
     if reduction is Reduction.SUM:
         return total
     count = scaling.nonzero(groups.count()).astype(total.dtype)
@@ -79,7 +81,8 @@ def divided(reduction: Reduction, total: Array, groups: Groups) -> Array:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RowGroups(Groups):
-    """The groups of arrays `[..., rows, *features]`. Sums and summaries store no gathered row.
+    """The groups of arrays `[..., rows, *features]`. If the rows are looked up in a table, the sums
+    and summaries read them there, without storing a gathered copy.
 
     Attributes:
         size: The number of elements.
@@ -161,7 +164,9 @@ class RowGroups(Groups):
         return divided(reduction, total, self)
 
     def _without_offsets(self) -> "RowGroups":
-        """A mask of whole rows can become part of their ids, which spares a masked copy."""
+        """Turns offsets and a mask of whole rows into ids, with -1 for the masked rows. That spares
+        a masked copy of the values. Any other groups are returned as they are.
+        """
         marks = self.grouping.array
         is_masked = self.mask is not None and is_per_element(self.mask, marks.ndim)
         if not (is_masked and self.grouping.by_offsets and self.rows is None):
@@ -176,7 +181,9 @@ class RowGroups(Groups):
         )
 
     def _extreme(self, reduction: Reduction, x: Array) -> Array:
-        """A max or a min that leaves the identity in an empty group, and so need count nothing."""
+        """Takes a max or a min that leaves the identity, such as -inf, in an empty group. The
+        kernel then has no need to count each group's rows.
+        """
         if self.rows is not None:
             return self.elements()._extreme(reduction, self.values(x))
         if (by_ids := self._without_offsets()) is not self:
@@ -208,7 +215,8 @@ class RowGroups(Groups):
         (at_end,) = self.run(Step.PICK, self._problem(Reduction.MAX, x.dtype), x, end, marks)
         if not is_extreme:
             return at_end, end
-        # A masked element can only have won a tie at the identity; the first present one should.
+        # Masked elements hold the identity, so one can win only if the whole group equals that. The
+        # first present element should then win instead.
         best, found = self.unmasked.select(reduction, jnp.where(self.mask, x, problem.identity))
         is_tie = best == problem.identity
         return jnp.where(is_tie, at_end, best), jnp.where(is_tie, end, found)
@@ -224,13 +232,17 @@ class RowGroups(Groups):
         return Scaled(*self.run(Step.SUMMARY, problem, mantissa, self.grouping.array, exponent))
 
     def _of_integers(self, reduction: Reduction, numbers: Array) -> Array:
-        """Reduces a number for each element, by a step that is split as the grouping is."""
+        """Reduces an integer for each element. Adding zeros like the grouping gives `numbers` the
+        grouping's batch axes, and its split across devices.
+        """
         zeros = jnp.zeros_like(axiswise.resize(self.grouping.array, -1, self.size))
         numbers += axiswise.with_trailing_axes(zeros, self.ndim)
         return self._pool(reduction, numbers, is_incidental=True)
 
     def _end(self, last: bool) -> Array:
-        """Each group's first or last element, or -1."""
+        """Returns the number of each group's first or last present element, or -1 if it has
+        none.
+        """
         at = axiswise.positions(self.size, self.position, self.ndim)
         if self.mask is None:
             return self._of_integers(Reduction.LAST if last else Reduction.FIRST, at + 1) - 1
@@ -283,7 +295,9 @@ class RowGroups(Groups):
         return {"softmax": shares, "mass": mass}
 
     def _weights_for(self, wanted: Wanted) -> Array | None:
-        """A mask that the ids or the rows could not take in counts as weights of 0 and 1."""
+        """Returns the weights for a summary, or None. A mask that could not become padding in the
+        ids or the rows is passed as weights of 0 and 1.
+        """
         if wanted.weights is None and self.mask is None:
             return None
         return self.zeroed(jnp.ones((), jnp.float32) if wanted.weights is None else wanted.weights)
@@ -320,12 +334,16 @@ class RowGroups(Groups):
         return any(sharding.entries(x)[x.ndim + self.position + 1 :])
 
     def _kernels_take(self, x: Array, weights: Array) -> bool:
-        """A kernel takes weights that each serve a stretch of features on one device."""
+        """Whether the kernels can apply `weights` themselves. Each weight must be shared along the
+        last feature axis, and the features must not be split across devices.
+        """
         differ_along_last = self.position < -1 and weights.shape[-1] != 1
         return not (self._splits_features(x) or differ_along_last)
 
     def _by_heads(self, x: Array, weights: Array) -> Array:
-        """The weights, with every axis of `x` up to the last one along which they differ."""
+        """Broadcasts the weights to the kernels' layout, with one for each element and head. They
+        get the sizes of `x` up to the last axis along which they differ.
+        """
         heads = max([self.position, *(a for a in range(self.position, 0) if weights.shape[a] != 1)])
         shape = [
             x.shape[at] if at <= heads and at != self.position else weights.shape[at]
@@ -363,7 +381,9 @@ class RowGroups(Groups):
         return [self.grouping.array] if self.rows is None else [self.grouping.array, self.rows]
 
     def _links(self, x: Array) -> dict[str, Any]:
-        """The fields of a sum over the elements, which reads the rows of `x`."""
+        """Returns the fields of a `Rows` problem that sums these groups' elements, reading them
+        from the rows of `x`.
+        """
         problem = self._problem(Reduction.SUM, x.dtype, gathers=self.rows is not None)
         names = (
             "mode",

@@ -22,7 +22,7 @@ from jaxpool._kernels.rows.problem import RowProblem, Rows
 
 
 def sums_by_row(table_rows: int, rows: Array, dtype: DTypeLike, position: int) -> Rows:
-    """The problem that adds up the elements which name each row of a table."""
+    """Returns the problem that adds each element into the row of a table that it names."""
     return Rows(
         mode=Reduction.SUM,
         dtype=np.dtype(dtype),
@@ -36,7 +36,9 @@ def sums_by_row(table_rows: int, rows: Array, dtype: DTypeLike, position: int) -
 
 
 def looked_up(run: Run, table: Array, rows: Array, position: int) -> Array:
-    """`table[rows]` along one axis. A negative row gives 0, and one past the end NaN if it can."""
+    """Returns `table[rows]` along one axis. A negative row gives 0, and in a table of floats a row
+    past the end gives NaN.
+    """
     size = table.shape[position]
     problem = sums_by_row(size, rows, dtypes.for_kernels(table.dtype), position)
     (values,) = run(Step.SPREAD, problem, table.astype(problem.dtype), rows)
@@ -53,7 +55,9 @@ def rows_of_winners(winner: Array, rows: Array) -> Array:
 
 
 def added_at(run: Run, problem: RowProblem, values: Array, at: Array) -> Array:
-    """An array of the input's shape, to which each value is added at its own row, unless -1."""
+    """Scatters `values` into zeros of the input's shape, adding each at the row that `at` names.
+    Each feature has its own row, and -1 adds nothing.
+    """
     shape, rank = problem.input_shape(values.shape), values.ndim + problem.position
     features = math.prod(values.shape[rank + 1 :])
     can_be_numbered = surely_at_most(problem.rows * features, checks.MAX_INDEX - 1)
@@ -65,7 +69,8 @@ def added_at(run: Run, problem: RowProblem, values: Array, at: Array) -> Array:
             return jnp.where(is_row, picked, 0)
 
         return transposed(problem, read, values)
-    # Each number of the table is a group of its own.
+    # Very many values may meet in one place. So each number of the result becomes a group of a sum
+    # by ids, whose kernels add in parts.
     feature = lax.iota(jnp.int32, features).reshape((1,) * (rank + 1) + values.shape[rank + 1 :])
     ids = lax.collapse(jnp.where(is_row, at * features + feature, -1), rank)
     wide = lax.collapse(values.astype(dtypes.accumulator(problem.dtype)), rank)

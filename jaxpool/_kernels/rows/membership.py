@@ -25,7 +25,7 @@ def _running_max(x: Array, largest: int) -> Array:
 
 
 def clamped(offsets: Array, elements: int) -> Array:
-    """Offsets that never fall and stay within the elements, whatever they were."""
+    """Makes any offsets valid: each is clamped to the elements, and raised to the one before it."""
     return _running_max(fences.unfolded(offsets).clip(0, elements), elements)
 
 
@@ -47,7 +47,9 @@ def present(problem: Rows, grouping: Array) -> Array:
 
 
 def ids(problem: Rows, grouping: Array) -> Array:
-    """Each row's group, `[..., rows]`, or one out of range. From offsets they never fall."""
+    """Returns each row's group as `[..., rows]`. Padding gets an id out of range. Ids that are made
+    from offsets are sorted.
+    """
     if not problem.by_offsets:
         return fences.unfolded(grouping)
 
@@ -56,7 +58,8 @@ def ids(problem: Rows, grouping: Array) -> Array:
             passed = offsets[:, None] <= lax.iota(jnp.int32, problem.elements)[None]
             return passed.sum(0, dtype=jnp.int32) - 1
         starts = jax.ops.segment_sum(jnp.ones_like(offsets), offsets, problem.elements, True)
-        # XLA would otherwise repeat this sum for every feature of every row.
+        # Without the barrier in `unfolded`, XLA would repeat this running sum for every feature of
+        # every row.
         return fences.unfolded(scans.running_sum(starts) - 1)
 
     return _each(of_offsets, clamped(grouping, problem.elements))

@@ -24,7 +24,9 @@ def _sizes(problem: RowProblem, data: Array) -> Attributes:
 
 
 def _wants_float32(problem: Rows, data: Array) -> bool:
-    """Short rows of 16-bit floats would be converted lane by lane, and sorted if out of order."""
+    """Whether to cast 16-bit floats to float32 before the call. On short rows, the C++ would
+    convert them one number at a time, and would sort the rows if they are out of order.
+    """
     in_order = problem.by_offsets or problem.is_sorted
     return problem.dtype.itemsize == 2 and problem.features(data.shape) <= (4 if in_order else 32)
 
@@ -62,7 +64,7 @@ def _or_empty(rows: Array | None) -> Array:
 def linked(step: Step, problem: Rows, data: Array, grouping: Array, *rest: Array) -> Array:
     rows, factors = problem.split(rest)
     ((shape, dtype),) = problem.results(step, [array.shape for array in (data, grouping, *rest)])
-    # A table may be far larger than what is read of it.
+    # A table is never cast, since it may be far larger than the rows that are read from it.
     if not problem.gathers and _wants_float32(problem, data):
         data = data.astype(jnp.float32)
     if step is Step.CENTRED_SPREAD:
@@ -107,19 +109,22 @@ def summary(step: Step, problem: RowSummary, x: Array, grouping: Array, *rest: A
 
 
 def _needs_no_shift(logits: Array) -> Array:
-    """Their exponentials are far from both ends of float32, as are any sums of those."""
+    """Whether each logit can be exponentiated without subtracting its group's peak. In this range
+    the exponentials and their sums are far from overflow and underflow in float32.
+    """
     return ((logits >= -20) & (logits <= 40)) | (logits == -jnp.inf)
 
 
 def softmax(_: Step, problem: Rows, x: Array, ids: Array) -> tuple[Array, Array]:
-    # Rows stay flat, since XLA does not vectorise along a short last axis.
+    # The arrays are flattened, since XLA does not vectorise along a short last axis.
     def of_rows(pooled: Array) -> Array:
         return cast(Array, ReferenceRows().kernel(Step.SPREAD)(problem, pooled, ids)).ravel()
 
     def shifted(logits: Array) -> Array:
         maxima = dataclasses.replace(problem, mode=Reduction.MAX)
         peak = cast(Array, plain(Step.EXTREME, maxima, logits.reshape(x.shape), ids))
-        # So a group gets the same bits whether or not another one needs this branch.
+        # A group whose peak is in range is not shifted, so that its result has the same bits
+        # whether or not another group made this branch run.
         stays = _needs_no_shift(peak) | ~jnp.isfinite(peak)
         return jnp.exp(logits - of_rows(jnp.where(stays, 0, peak)))
 

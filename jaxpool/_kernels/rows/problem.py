@@ -17,7 +17,8 @@ from jaxpool._kernels.common.problem import Changes, Jvp, Problem, Run, Step
 
 Operand = TypeVar("Operand")
 
-# Of the input, the weights and the pooled array: which are a step's data, factor and result.
+# The three steps of a weighted sum relate the input (x), the weights (w) and the pooled array (p).
+# Each string names a step's first operand, its other factor, and its result.
 _ROLES = {Step.TOTAL: "xwp", Step.SPREAD: "pwx", Step.DOT: "xpw"}
 
 
@@ -27,7 +28,7 @@ class RowProblem(Problem):
 
     rows: int
     groups: int
-    position: int  # of the rows
+    position: int  # the axis of the rows, counted from the end
 
     @property
     def sizes(self) -> dict[int, tuple[int, int]]:
@@ -60,12 +61,12 @@ class Rows(RowProblem):
     half keeps the difference from overflowing, and the scale, a constant, brings it near 1.
     """
 
-    elements: int  # as many as the rows, unless it gathers
+    elements: int  # how many there are: as many as the rows, unless it gathers
     by_offsets: bool
-    is_sorted: bool = False  # the ids, padding aside
+    is_sorted: bool = False  # whether the ids never fall, apart from padding
     gathers: bool = False
     is_weighted: bool = False
-    widens: bool = False  # a plain sum also has the dtype that it was added in
+    widens: bool = False  # whether even a plain sum is returned in the dtype that it was added in
     zeroes_empty: bool = True  # if not, `extreme` gives an empty group the identity
     is_one_of_several: bool = False  # its gradient will be added to those of other statistics
 
@@ -80,7 +81,9 @@ class Rows(RowProblem):
 
     @property
     def is_linked(self) -> bool:
-        """Whether it is more than a plain reduction of the rows as they lie."""
+        """Whether the problem is made of links: it gathers or weighs its rows, or widens its
+        sum.
+        """
         return self.gathers or self.is_weighted or self.widens
 
     @property
@@ -88,7 +91,7 @@ class Rows(RowProblem):
         return dtypes.accumulator(self.dtype) if self.is_linked else super().result_dtype
 
     def plain(self, mode: Reduction = Reduction.SUM) -> "Rows":
-        """The elements' groups, once their rows are gathered and weighted."""
+        """Returns the problem that is left once the rows have been gathered and weighted."""
         return Rows(
             mode=mode,
             dtype=self.result_dtype,
@@ -102,7 +105,7 @@ class Rows(RowProblem):
         )
 
     def split(self, rest: Sequence[Operand]) -> tuple[Operand | None, Sequence[Operand]]:
-        """The operands after the grouping: any rows, and the others."""
+        """Splits the operands after the grouping into the rows to gather, or None, and the rest."""
         return (rest[0], rest[1:]) if self.gathers else (None, rest)
 
     def results(self, step: Step, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
@@ -137,7 +140,8 @@ class Rows(RowProblem):
 
     def _softmax_tangent(self, run: Run, primals: Sequence[Array], change: Array) -> Jvp:
         (shares, mass), grouping = run(Step.SOFTMAX, self, *primals), primals[1]
-        # Padding has no share, and a NaN in its tangent or cotangent must reach nothing.
+        # The softmax of padding is 0. The `where` keeps a NaN in its tangent or cotangent from
+        # reaching the rest of its group.
         weighted = jnp.where(shares == 0, 0, shares * change)
         (means,) = run(Step.SPREAD, self, self.pool(run, weighted, grouping), grouping)
         return [shares, mass], [jnp.where(shares == 0, 0, weighted - shares * means), None]

@@ -1,4 +1,8 @@
-"""`vmap` over look-ups in one table: the examples are joined, so that it is not copied for each."""
+"""The `vmap` rule for a batch of look-ups in one shared table.
+
+The usual rule would broadcast the table, which copies it for each example. Here the examples'
+elements are joined end to end into one larger problem, whose results are split again.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -31,7 +35,9 @@ def joined(
     operands: Sequence[Array],
     dims: Sequence[int | None],
 ) -> list[Array] | None:
-    """The results for `size` examples, or None unless they share their table."""
+    """Runs a step for `size` examples as one problem. It returns None if that cannot be done, as
+    when they do not share their table.
+    """
     if (
         size == 0
         or any(any(sharding.entries(operand)) for operand in operands)
@@ -61,7 +67,8 @@ def joined(
     grouping, rows, examples = batched(1), batched(2), axiswise.positions(size, -2, 2)
     is_present = membership.present(problem, grouping)
     if problem.by_offsets:
-        # What lies between two examples' groups joins the earlier one, as padding.
+        # The elements between one example's last group and the next one's first become part of that
+        # last group. Their rows are set to -1, so that they count as padding.
         starts = membership.clamped(grouping, problem.elements)[:, :-1]
         starts += examples * problem.elements
         grouping = axiswise.pad(starts.ravel(), -1, 0, 1, size * problem.elements)

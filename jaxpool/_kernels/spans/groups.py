@@ -57,7 +57,8 @@ class SpanGroups(Groups):
         self.covered = self.stages[0].expand(is_used) != 0
         self.counted = self.stages[0].count().astype(dtypes.for_counting(size))
         for stage in layout[1:]:
-            # Empty pieces and blocks are left out, lest their 0 win.
+            # Empty pieces and blocks are masked, since the 0 that they hold could win a max or a
+            # min.
             every = RowGroups.of(run, self.counted, *stage)
             self.stages.append(
                 RowGroups.of(run, self.counted, *stage, every.values(self.counted) != 0)

@@ -21,9 +21,10 @@ def _inside(problem: Spans, starts: Array, ends: Array) -> Array:
 
 
 def _row_by_row(problem: Spans, inside: Array, x: Array, like: Array) -> Array:
-    """The same sums with a mask in place of the product, so that a NaN stays in its own spans.
+    """Takes the same sums with a mask in place of the product, so that a NaN stays in its own
+    spans.
 
-    They are a loop over the rows, since for one reduction XLA would hold a transposed copy of `x`.
+    It loops over the rows, since for one reduction XLA would store a transposed copy of `x`.
     """
 
     def add(row: Array, total: Array) -> Array:
@@ -36,7 +37,7 @@ def _row_by_row(problem: Spans, inside: Array, x: Array, like: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class SpansByProducts:
-    on_cpu: bool  # where XLA lacks some products of 16-bit floats
+    on_cpu: bool  # XLA lacks some products of 16-bit floats on a CPU, so they are widened there
 
     description = "a matrix product, or masked sums if that meets NaN or an infinity"
 
@@ -53,7 +54,8 @@ class SpansByProducts:
 
     def total(self, problem: Spans, x: Array, starts: Array, ends: Array) -> Array:
         sums = self._product(problem, _inside(problem, starts, ends), x)
-        # Any row's NaN or infinity shows in the sums, which are quicker to search.
+        # A NaN or an infinity in any row shows in the sums, which are quicker to search than the
+        # rows.
         return lax.cond(
             jnp.isfinite(sums).all(),
             lambda: sums,

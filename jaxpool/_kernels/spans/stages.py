@@ -22,7 +22,9 @@ from jaxpool._kernels.spans.problem import Spans
 
 @dataclasses.dataclass(frozen=True)
 class AtWinners:
-    """The derivatives of a max or a min, however its winners were found."""
+    """The kernels for the derivatives of a max or a min of spans. They need only the winners, and
+    so serve every forward kernel.
+    """
 
     run: Run
 
@@ -51,7 +53,9 @@ def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
     """
     level = axiswise.positions(len(levels), -1, first.ndim + 1)
     before = axiswise.along(np.cumsum([0, *levels[:-1]], dtype=np.int32), -1, level.ndim)
-    # The whole blocks of each size within a span. One at an odd end has no partner to join.
+    # On each level, `first` to `stop` are the blocks that lie wholly in the span. Pairs of them
+    # make up blocks of the next level, so the span takes only one that is left unpaired at either
+    # end.
     first, stop = -(-first[..., None] >> level), stop[..., None] >> level
     rising = jnp.where((first % 2 == 1) & (first < stop), before + first, -1)
     falling = jnp.where((stop % 2 == 1) & (first < stop), before + stop - 1, -1)
@@ -75,7 +79,9 @@ def are_named(run: Run, numbers: Array, count: int) -> Array:
 
 
 def stages(run: Run, starts: Array, ends: Array) -> tuple[Stage, Stage, Stage]:
-    """Elements into pieces, pieces into blocks, and blocks into spans."""
+    """Returns the groupings of the three stages: elements into pieces, pieces into blocks, and
+    blocks into spans.
+    """
     batch, spans = starts.shape[:-1], starts.shape[-1]
     cuts, pieces = jnp.concatenate([starts, ends], -1), 2 * spans - 1
     order = jnp.argsort(cuts, -1, stable=True)
@@ -83,7 +89,8 @@ def stages(run: Run, starts: Array, ends: Array) -> tuple[Stage, Stage, Stage]:
     levels = [pieces >> level for level in range(pieces.bit_length())]
     slots = _blocks_of_spans(first, stop, levels)
     blocks, sizes = lax.collapse(slots, len(batch)), [1 << level for level in range(len(levels))]
-    # What no span uses is padding, whose NaN must reach no gradient.
+    # The pieces of a block that no span uses are marked as padding, so that a NaN in them reaches
+    # no gradient.
     used = jnp.split(are_named(run, blocks, sum(levels)), np.cumsum(levels[:-1], dtype=int), -1)
     used = [jnp.repeat(flags, size, -1) for flags, size in zip(used, sizes, strict=True)]
     numbered = [jnp.where(u, axiswise.positions(u.shape[-1], -1, u.ndim), -1) for u in used]

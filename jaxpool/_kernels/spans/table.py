@@ -26,7 +26,9 @@ def _adds_many_spans(r: Request[Spans]) -> bool:
 
 
 def _suits_a_product(r: Request[Spans]) -> bool:
-    """The matrix is no larger than twice the values, and a running total stays accurate."""
+    """Whether to sum spans by a matrix product. The matrix must be at most twice as large as the
+    values, and the rows few enough for the product's running total to stay accurate.
+    """
     problem, features = r.problem, r.problem.features(r.shapes[0])
     if is_symbolic(problem.rows, features) or not jnp.issubdtype(problem.dtype, jnp.floating):
         return False

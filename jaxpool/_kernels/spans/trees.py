@@ -19,7 +19,8 @@ from jaxpool._kernels.common.transposing import transposed
 from jaxpool._kernels.spans.problem import Spans
 
 _RADIX = 8
-# `(state, which slots hold something or None) -> state`, without axis 1.
+# A function `(state, present) -> state` that reduces axis 1 of a tree of arrays. `present` marks
+# the slots that hold something, or is None if all do.
 Reduce = Callable[[Any, Array | None], Any]
 
 

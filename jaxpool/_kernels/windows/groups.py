@@ -36,9 +36,9 @@ Summary = TypeVar("Summary", bound=WindowSummary)
 
 @dataclasses.dataclass(frozen=True)
 class Tile:
-    """Says that an array is one device's piece of a larger one, with its borders already there."""
+    """Describes an array that is one device's part of a larger one, together with its halos."""
 
-    axes: tuple[Axis, ...]  # of the piece
+    axes: tuple[Axis, ...]  # the windows over this part
     origins: Sequence[int | Array]  # where its first outputs lie in the larger result
     inside: Array | None  # which of its elements are in the larger array
 
@@ -134,7 +134,8 @@ class WindowGroups(Groups):
     def count(self) -> Array:
         if self.mask is None or self.present is None:
             return self._taps()
-        # Bytes have native kernels for windows. Whole axes add integers in XLA's own loops.
+        # Windows count in bytes, which have native kernels. Whole axes count in int32, which XLA's
+        # own loops add.
         problem = self.problem(Reduction.SUM, np.dtype(np.uint8 if self.overlap else np.int32))
         problem = dataclasses.replace(problem, is_incidental=True)
         return self.pooled(problem, spanning(self.present, problem))
@@ -151,9 +152,11 @@ class WindowGroups(Groups):
     def zeroed(self, x: Array) -> Array:
         return x if self.present is None else only_where(self.present, x, jnp.zeros((), x.dtype))
 
-    @jax2onnx.exported_as(lambda _, x: x)  # which exports no derivatives
+    @jax2onnx.exported_as(lambda _, x: x)  # jax2onnx exports no derivatives
     def only_read(self, x: Array) -> Array:
-        """`x`, with no derivative where no window reads it: its NaN times 0 would be NaN."""
+        """Returns `x` with no derivative at the elements that no window reads. A NaN in one of them
+        would otherwise meet a cotangent of 0, and give a gradient of NaN.
+        """
         if not dtypes.is_inexact(x.dtype) or (
             self.plan.footprint is None and all(axis.reads_all for axis in self.axes)
         ):
@@ -179,7 +182,8 @@ class WindowGroups(Groups):
         arrays, layout = jax.tree.flatten(elements._replace(mass=mass, weight_unit=weight_unit))
         problem = self._summary(WindowFold, arrays[0], merge=merge, layout=layout)
         found = self.run(Step.SUMMARY, problem, *arrays)
-        # A window may have more sums than an element, whose one value stood in their place.
+        # Each element came with one array in `sums`, its value, but a window may have several sums.
+        # The number of results tells how many.
         count = len(found) - len(arrays) + 1
         return jax.tree.unflatten(
             jax.tree.structure(elements._replace(sums=elements.sums * count)), found
@@ -237,7 +241,9 @@ class WindowGroups(Groups):
         return {name: problem.pool(self.run, x, *self._counted(problem, wanted.weights))}
 
     def _counted(self, problem: Windows, weights: Array | None) -> list[Array]:
-        """The operand that says how much each element counts, unless all count once."""
+        """Returns the weights or the mask as a list of one operand, or an empty list if there is
+        neither.
+        """
         if weights is not None:
             return [self.zeroed(weights)]
         return [] if self.present is None else [spanning(self.present, problem, bool)]

@@ -31,7 +31,8 @@ class Plan:
     implementation: Implementation = None
     footprint: Footprint | None = None
     binomial: bool = False  # a sum's taps have binomial weights
-    # For `lengths`: how a single axis's windows and boundary lie on a shorter one. None for bins.
+    # How the windows of a single axis are laid out, so that they can be laid out again for each of
+    # `lengths`. It is None for bins.
     sliding: Sliding | None = None
     boundary: Boundary | None = None
 
@@ -40,7 +41,7 @@ class Plan:
 
     @functools.cached_property
     def _hash(self) -> int:
-        """Every eager call asks for it."""
+        """The hash is cached, since every eager call looks its plan up."""
         return hash((self.mode.name, self.axes))
 
     @property
@@ -72,13 +73,16 @@ class Plan:
         return dtypes.canonical(self.dtype)
 
     def operand_dtype(self, dtype: np.dtype, weighted: bool = False) -> np.dtype:
-        """What the input is cast to, for the sake of its result. A mean sees to its own."""
+        """Returns the dtype that the input is cast to, so that the result can be computed in its
+        own dtype. A mean is left alone here, since `problem` widens it.
+        """
         result = self.result_dtype(dtype, weighted)
         if self.mode.selects or self.mode.method is Reduction.MEAN:
             return dtype
         if dtypes.is_inexact(result) or self.mode.method is not Reduction.SUM or weighted:
             return dtype if self.dtype is None else dtypes.widened(dtype, dtypes.working(result))
-        # Narrow integers stay so where int32 holds their sums, since bytes have native kernels.
+        # Narrow integers are not widened if int32 holds their sums, since bytes have native
+        # kernels.
         is_narrow = not dtypes.is_inexact(dtype) and self._fits_int32(dtype)
         return dtype if is_narrow else dtypes.widened(dtype, result)
 
@@ -86,7 +90,11 @@ class Plan:
         return surely_at_most(self.area * 256**dtype.itemsize, checks.MAX_INDEX)
 
     def problem(self, reduction: Reduction, dtype: np.dtype, plain: bool = True) -> Windows:
-        """The kernel's part in a reduction of `dtype`. A `plain` mean can divide in the kernel."""
+        """Returns the problem that a kernel solves for `reduction` of values of `dtype`.
+
+        A `plain` mean, which has no mask and the plan's own axes, can divide in the kernel. Other
+        means become sums, and the caller divides.
+        """
         windows = functools.partial(
             Windows, axes=self.axes, footprint=self.footprint, binomial=self.binomial
         )

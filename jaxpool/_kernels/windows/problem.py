@@ -28,7 +28,8 @@ class Windows(Problem):
     divisor: float | None = None
     footprint: Footprint | None = None  # for max, min and sums
     binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
-    # The input is made from the caller's array by a `where`, as a masked or a weighted term is.
+    # Whether the input is computed from the caller's array, as a masked or weighted term is. The
+    # table then prefers kernels that XLA can fuse with that work.
     pools_terms: bool = False
 
     routes_by_grouping = False

@@ -42,13 +42,16 @@ from jaxpool._kernels.windows.portable.tpu import TpuWindows
 from jaxpool._kernels.windows.portable.whole_axes import WholeAxes
 from jaxpool._kernels.windows.problem import Windows
 
-_LARGEST_FOOTPRINT = 1024  # each pixel at a border lists all its taps
-# The C++ reads a boundary in place. Where it is wider, a padded copy is cheaper, as it can slide.
+# The C++ takes no larger footprint, since it lists every tap for each pixel at a border.
+_LARGEST_FOOTPRINT = 1024
+# The C++ reads a boundary of up to this width in place. For a wider one a padded copy is cheaper,
+# since the C++ can then use its kernels for sliding windows.
 _WIDEST_BOUNDARY = 12
 # A gradient of more elements than this may get fresh memory in each call. The C++ then spends far
 # less time on page faults than XLA does, since it asks for huge pages.
 _LARGE_GRADIENT = 3_000_000
-# Up to this many elements, a masked copy costs less than the further kernels that blocks take.
+# Up to this many elements, a masked copy costs less than the extra kernels that a reduction in
+# blocks needs.
 _CHEAP_COPY = 2**14
 
 
@@ -119,16 +122,20 @@ def _xla_routes_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
 
 def _xla_pools_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
     size = r.problem.dtype.itemsize
-    # XLA converts 16-bit floats back and forth at each tap of a max.
+    # 16-bit floats are left to the C++, since XLA converts them back and forth at each tap of a
+    # max.
     is_extreme = r.step is Step.EXTREME and size in (1, 4)
     is_sum = r.step is Step.TOTAL and size <= 4 and (size > 1 or r.problem.mode is Reduction.SUM)
-    # Few channels cost the C++ a transposition, which few taps do not pay for.
+    # With few channels the C++ must transpose the input, which does not pay for a few taps. So XLA
+    # gets those windows even if they overlap.
     suits = are_few_strided_taps if _inner(r) < 8 and size == 4 else are_small_and_disjoint
     return (is_extreme or is_sum) and suits(r.problem)
 
 
 def _tuned(platform: str) -> choice.Condition:
-    """Tuned kernels need plain windows of static size."""
+    """Returns the condition for the kernels that are tuned for `platform`. They take only windows
+    of static size, without a footprint or a filter.
+    """
 
     def applies(r: Request[Windows]) -> bool:
         is_plain = r.problem.is_uniform and r.problem.has_bit_fields and not r.problem.is_whole

@@ -1,4 +1,7 @@
-"""Summaries and softmaxes by the statistics' own formulas, where no kernel does them in one."""
+"""Computes a summary or a softmax of rows from separate sums and extremes.
+
+This is the portable form of the steps that the C++ does in one kernel.
+"""
 
 import dataclasses
 from collections.abc import Sequence

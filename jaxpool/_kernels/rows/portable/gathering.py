@@ -37,7 +37,9 @@ class Gathering:
         return x.astype(problem.result_dtype)
 
     def _into_rows(self, problem: Rows, values: Array, rows: Array | None) -> Array:
-        """The transpose of the gather."""
+        """Adds each element's values into its row of the table, which is the transpose of the
+        gather.
+        """
         if rows is not None:
             by_row = look_ups.sums_by_row(problem.rows, rows, values.dtype, problem.position)
             values = by_row.pool(self.run, values, rows)
@@ -86,7 +88,9 @@ class Gathering:
         return self._into_rows(problem, routed, rows)
 
     def _offsets(self, problem: Rows, grouping: Array, *rest: Array) -> Array:
-        """Half of each element's distance from its group's centre, scaled; 0 for padding."""
+        """Returns `(x - centre) / 2 * scale` for each element, with its group's centre and scale,
+        and 0 for padding.
+        """
         rows, (x, *of_groups) = problem.split(rest)
         centres, scales = (self._plain(Step.SPREAD, problem, own, grouping) for own in of_groups)
         offsets = (self._gathered(problem, x, rows) / 2 - centres / 2) * scales
@@ -107,6 +111,8 @@ class Gathering:
 def route_to_table(
     run: Run, problem: Rows, cotangent: Array, winner: Array, grouping: Array, rows: Array
 ) -> Array:
-    """`route` as a scatter of one number for each result, which suits only a CPU."""
+    """Sends the gradient of a max straight to the winners' rows of the table. It scatters one
+    number for each result, which is fast only on a CPU.
+    """
     at = look_ups.rows_of_winners(winner, rows)
     return look_ups.added_at(run, problem, cotangent, at)

@@ -26,7 +26,9 @@ def row_numbers(problem: Rows, ndim: int) -> Array:
 
 
 def divided(problem: Rows, values: Array, grouping: Array) -> Array:
-    """One example's sums, as its mode wants them."""
+    """Turns one example's sums into the result of the problem's mode, by dividing by each group's
+    count or its square root.
+    """
     if problem.mode is Reduction.SUM:
         return values
     count = jnp.maximum(membership.counts(problem, grouping), 1).astype(values.dtype)
@@ -44,7 +46,9 @@ class ReferenceRows:
         return long_sums.total(values, ids, problem.groups, problem.by_offsets)
 
     def of_rows(self, problem: Rows, pooled: Array, grouping: Array) -> Array:
-        """Each row's group's value; anything for padding."""
+        """Gives each row the value that `pooled` has for its group. Padding gets an arbitrary
+        value.
+        """
         ids = membership.ids(problem, grouping).clip(0, problem.groups - 1)
         return pooled.at[ids].get(
             mode="promise_in_bounds",
@@ -72,7 +76,7 @@ class ReferenceRows:
         return jnp.where(present, self.of_rows(problem, shares, grouping), 0)
 
     def best(self, problem: Rows, x: Array, grouping: Array) -> Array:
-        """Each group's extreme; anything for an empty one."""
+        """Returns each group's max or min. An empty group gets an arbitrary value."""
         reduce = jax.ops.segment_max if problem.largest else jax.ops.segment_min
         return reduce(x, membership.ids(problem, grouping), problem.groups, problem.by_offsets)
 
@@ -83,7 +87,8 @@ class ReferenceRows:
         return jnp.where(per_row(membership.counts(problem, grouping), x) > 0, best, 0)
 
     def extreme_and_winner(self, problem: Rows, x: Array, grouping: Array) -> tuple[Array, Array]:
-        # XLA might otherwise compute `x` twice at different precisions, and find no equal.
+        # The winner is found by comparing `x` with the max. Without the barrier XLA might compute
+        # `x` twice, at different precisions, and no row would be equal.
         x = lax.optimization_barrier(x)
         best = self.extreme(problem, x, grouping)
         ties = (x == self.of_rows(problem, best, grouping)) | (x != x)

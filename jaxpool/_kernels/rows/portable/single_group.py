@@ -22,7 +22,7 @@ def present_rows(problem: Rows, grouping: Array, like: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class SingleGroup(ReferenceRows):
-    may_drop_nan: bool  # XLA's own max, on this platform
+    may_drop_nan: bool  # whether XLA's own max can lose a NaN on this platform
 
     description = "masked reductions"
 

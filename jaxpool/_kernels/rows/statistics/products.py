@@ -24,7 +24,9 @@ from jaxpool._kernels.rows.problem import Rows
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RowProducts(Rows):
-    """From mantissas, the grouping and exponents, to each group's mantissa and exponent."""
+    """The problem of each group's product. Its operands are the mantissas, the grouping and the
+    exponents, and its results are each group's mantissa and exponent.
+    """
 
     mode: Reduction = Reduction.SUM
 
@@ -42,14 +44,15 @@ def _scattered(factors: Scaled, ids: Array, count: int) -> Scaled:
 
 
 def in_runs(problem: RowProducts, mantissa: Array, grouping: Array, exponent: Array) -> Scaled:
-    """Of one example."""
+    """Multiplies the groups of one example, in rounds of runs of at most `MOST_FACTORS` rows."""
     factors, ids = Scaled(mantissa, exponent), membership.ids(problem, grouping)
     ids, rounds = jnp.where(ids < problem.groups, ids, -1), products.levels(problem.rows)
     if rounds > 1 and not problem.by_offsets:
         ids, order = lax.sort((ids, lax.iota(jnp.int32, problem.rows)), num_keys=1)
         factors = Scaled(*(jnp.take(array, order, 0, mode="clip") for array in factors))
     for _ in range(rounds - 1):
-        # A run ends with its group or with its block of rows, so this sum numbers the runs.
+        # A run ends where the group or the block of rows changes. Both numbers only grow, so their
+        # sum gives each run a number of its own.
         blocks = lax.iota(jnp.int32, ids.shape[0]) // MOST_FACTORS
         runs = jnp.where(ids < 0, -1, ids + blocks)
         count = problem.groups + ids.shape[0] // MOST_FACTORS

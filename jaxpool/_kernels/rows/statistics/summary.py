@@ -21,8 +21,9 @@ from jaxpool._kernels.rows.problem import Rows
 from jaxpool._statistics import variance_tangents
 
 STATISTICS = ("sum", "mean", "var", "std", "max", "min")
-# In the order of a summary's results. The centre is the mean that a variance was taken about, which
-# is finite even where the sum is not. The residual is what its rounding left out.
+# All that a summary can give, in the order of its results. The centre is the mean that a variance
+# was taken about, which is finite even where the sum is not. The residual is what rounding the
+# centre to a float left out.
 RESULTS = (*STATISTICS, "centre", "residual", "argmax", "argmin")
 
 
@@ -73,10 +74,12 @@ class RowSummary(Rows):
     def _tangents(
         self, run: Run, found: dict[str, Array], primals: Sequence[Array], changes: Changes
     ) -> dict[str, Array | None]:
-        """These are steps of their own, so that no row of a table is stored for each element."""
+        """Returns the tangents of unweighted statistics. Each is a step of a kernel, so that the
+        rows which are looked up in a table are never stored.
+        """
         (x, *marks, count), change = primals, changes[0]
         sums = Rows(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Rows)})
-        # Rows that lie in order have quicker kernels than those of a table.
+        # Without a table, the steps of the plain problem are used, since their kernels are faster.
         plain = sums if self.gathers else sums.plain()
         own = change if self.gathers else change.astype(plain.dtype)
         picking = plain if self.gathers else sums.plain(Reduction.MAX)

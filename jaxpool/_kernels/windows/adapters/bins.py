@@ -44,7 +44,9 @@ def _bin_taps(axis: Axis, bins: Positions, taps: Positions) -> tuple[Positions, 
 
 
 def _copy_bins(x: Array, axis: Axis, repeat_last: bool) -> Array:
-    """A short bin is filled with its last element, which wins no tie, or else with zeros."""
+    """Copies each bin into a stretch as long as the longest. A short bin is filled up with zeros,
+    or with `repeat_last` with its last element, whose copies cannot win a tie.
+    """
     if axis.is_symbolic:
         indices, real = _bin_taps(
             axis, lax.iota(jnp.int32, axis.out), lax.iota(jnp.int32, axis.window)
@@ -74,7 +76,9 @@ def _add_copies(copies: Array, axis: Axis) -> Array:
 
 
 def with_bins(step: Step, kernel: Kernel, own_limit: int = 0) -> Kernel:
-    """Makes `kernel` take bins. It gets them as they are if no axis has more than `own_limit`."""
+    """Wraps `kernel` so that it takes adaptive bins. If no axis has more than `own_limit` bins, the
+    kernel gets them unchanged.
+    """
 
     def adapted(problem: Windows, data: Array, *rest: Array) -> Results:
         bins, regular = [axis for axis in problem.axes if axis.adaptive], _end_to_end(problem)

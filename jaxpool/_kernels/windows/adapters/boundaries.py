@@ -1,4 +1,8 @@
-"""Boundaries, added once on top of kernels that know none: the input is extended with copies."""
+"""Boundaries such as "reflect", for kernels that know none.
+
+The input is padded with the boundary's copies first, and the gradient of each copy is added back to
+its element.
+"""
 
 import dataclasses
 import functools
@@ -18,7 +22,8 @@ from jaxpool._kernels.windows.problem import Windows
 def _extend_along(x: Array, axis: Axis) -> Array:
     if axis.boundary is None:
         return x
-    # `jnp.pad` makes one slice for each time that the axis repeats.
+    # A gather serves for a boundary as wide as the axis, where `jnp.pad` would make one slice for
+    # each repetition.
     if axis.is_symbolic or (max(axis.low, axis.high) >= axis.size and axis.boundary != "edge"):
         at = axis.source(lax.iota(jnp.int32, axis.extended.size) - axis.low)
         return jnp.take(x, at, axis.position, mode="clip")
@@ -29,18 +34,22 @@ def _extend_along(x: Array, axis: Axis) -> Array:
 
 
 def extend(x: Array, axes: Sequence[Axis]) -> Array:
-    """`x` as the axes' `extended` forms want it. Where `x` broadcasts, it still does."""
+    """Returns `x` with the boundaries of `axes` written out. An axis along which `x` is broadcast
+    is left as it is.
+    """
     own = (axis for axis in axes if x.shape[axis.position] == axis.size)
     return functools.reduce(_extend_along, own, x)
 
 
 def _inputs(step: Step) -> int:
-    """How many of a step's first operands lie like the input: itself, and any mask or weights."""
+    """Returns how many of a step's first operands need the boundary: the input, and any mask or
+    weights.
+    """
     return 0 if step.is_backward else 1 if step is Step.PICK else 2
 
 
 def extended_shapes(step: Step, problem: Windows, shapes: Sequence[Shape]) -> list[Shape]:
-    """Those of the operands that `Extending` hands to its inner kernels."""
+    """Returns the shapes of the operands that `Extending` hands to its inner kernels."""
 
     def extended(shape: Shape) -> Shape:
         own = (axis for axis in problem.axes if shape[axis.position] == axis.size)
@@ -50,7 +59,7 @@ def extended_shapes(step: Step, problem: Windows, shapes: Sequence[Shape]) -> li
 
 
 def _forward(kernel: Kernel, inputs: int, problem: Windows, *operands: Array) -> Results:
-    """The first `inputs` operands have the input's shape."""
+    """Writes the boundary out in the first `inputs` operands, and runs `kernel` on them."""
     extended = (extend(operand, problem.axes) for operand in operands[:inputs])
     return kernel(problem.extended, *extended, *operands[inputs:])
 

@@ -31,7 +31,8 @@ def with_mask(step: Step, kernel: Kernel, where: Callable[..., Array] = jnp.wher
         result = kernel(problem, where(mask, x, problem.identity))
         if step is Step.EXTREME:
             return result
-        # A masked element can only have won a tie at the identity; the first present one should.
+        # Masked elements hold the identity, so one can win only if the whole window equals that.
+        # The first present element should then win instead.
         values, winner = result
         presence = dataclasses.replace(problem, mode=Reduction.MAX, dtype=np.dtype(np.uint8))
         present, first = kernel(presence, spanning(mask, problem))

@@ -31,8 +31,8 @@ from jaxpool._kernels.windows.statistics.power_sums import PowerSums
 
 Own = TypeVar("Own", bound=Windows)
 
-_PIECE = 2**16  # elements
-_FEWEST_ROWS = 256  # of a piece, so that the pieces' own results stay small
+_PIECE = 2**16  # the number of elements in a piece of a long axis
+_FEWEST_ROWS = 256  # in a piece, so that the array of the pieces' results stays small
 
 
 def applies(problem: Windows) -> bool:
@@ -57,7 +57,11 @@ def _flat(problem: Windows, x: Array) -> Array:
 def _measured(
     problem: Windows, x: Array, weights: Array | None, planes: int, **attributes: object
 ) -> Results:
-    """The C++ reads weights for each row or for each element, which examples may share."""
+    """Calls the C++ for a statistic of whole axes, which has `planes` results.
+
+    The C++ reads a weight for each row or for each element. Examples may share their weights, so
+    `sets` says which set of weights each example reads.
+    """
     first, stop = x.ndim + problem.axes[0].position, x.ndim + problem.axes[-1].position + 1
     examples, rows, features = x.shape[:first], x.shape[first:stop], x.shape[stop:]
     sets, count, weighs_each_feature = jnp.zeros(0, jnp.int32), 0, False
@@ -92,7 +96,9 @@ def exponentials(_: Step, problem: Windows, x: Array, weights: Array | None = No
 
 
 def power_sums(run: Run, step: Step, problem: PowerSums, x: Array, mask: Array) -> Results:
-    """With the generalised mean itself as the scale, the powers add up to their number."""
+    """Returns a scale and the sum of `(x / scale)^p`. The C++ computes the generalised mean, and
+    with that as the scale, the sum is simply the number of elements.
+    """
     means = WindowMoments(
         axes=flattened(problem).axes, dtype=x.dtype, name="mean", eps=problem.floor
     )
@@ -106,7 +112,8 @@ def power_sums(run: Run, step: Step, problem: PowerSums, x: Array, mask: Array) 
 def _forward(step: Step, problem: Windows, x: Array) -> Results:
     at, shape, x = problem.axes[-1].position, problem.pooled_shape(x.shape), _flat(problem, x)
     rows = max(_PIECE // math.prod(x.shape[x.ndim + at + 1 :]), _FEWEST_ROWS)
-    # Narrow floats would round the pieces' sums.
+    # Short axes need no pieces. Nor are sums of 16-bit floats cut up, since each piece's sum would
+    # be rounded to 16 bits.
     if problem.area <= 2 * rows or (step is Step.TOTAL and x.dtype.itemsize == 2):
         results = windows.call(step, flattened(problem), x)
     else:

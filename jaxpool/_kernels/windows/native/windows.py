@@ -70,7 +70,9 @@ def _reads_a_mask(problem: Windows, x: Array) -> bool:
 
 
 def _as_read(weights: Array, problem: Windows, x: Array) -> Array:
-    """The C++ reads a mask or weights for each element, or for each pixel of many channels."""
+    """Broadcasts a mask or weights to a layout that the C++ reads: one entry for each element, or
+    one for each pixel if many channels share it.
+    """
     after = x.ndim + _active(problem)[-1].position + 1
     weights = lax.broadcast_to_rank(weights, x.ndim)
     channels, apart = math.prod(x.shape[after:]), math.prod(weights.shape[after:])
@@ -110,7 +112,9 @@ def _call_moments(
 def moments(
     _: Step, problem: WindowMoments, x: Array, weights: Array | None = None, power: int = 0
 ) -> Array:
-    """With a `power`, a mean is the generalised one, of elements that are at least `eps`."""
+    """Calls the C++ for the mean or variance of windows. With a `power`, the mean is the
+    generalised mean of `max(x, eps)`.
+    """
     result = jax.ShapeDtypeStruct(problem.pooled_shape(x.shape), x.dtype)
     return _call_moments(problem, "none", result, x, x, weights, power=power)
 
@@ -154,7 +158,9 @@ def _active(problem: Windows) -> list[Axis]:
 
 
 def _span(problem: Windows) -> list[Axis | slice]:
-    """The axes that do something, and the runs of other axes between them."""
+    """Returns the axes as the C++ sees them: each axis that is really pooled, and a slice for each
+    run of other axes between two of those.
+    """
     active = _active(problem)
     span: list[Axis | slice] = [active[0]]
     for before, axis in itertools.pairwise(active):
@@ -165,7 +171,7 @@ def _span(problem: Windows) -> list[Axis | slice]:
 
 
 def _fields(axis: Axis, shift: int = 0, field: int = 0, binomial: bool = False) -> Attributes:
-    """What `ReadAxis` in src/handlers/windows.h reads."""
+    """Returns the attributes that describe one axis to `ReadAxis` in the C++."""
     count_begin, count_end = axis.counted_range
     return {
         **integers(size=axis.size, out=axis.out, window=axis.window),

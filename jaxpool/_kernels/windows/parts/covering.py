@@ -22,7 +22,8 @@ from jaxpool._core import axiswise, dtypes
 from jaxpool._core.geometry import Axis, resized
 from jaxpool._core.sizes import larger, smaller, surely_at_most
 
-UNROLL_LIMIT = 16  # slices along one axis; beyond it, compile time would grow with the window
+# the most slices along one axis that are written out; more go in a loop, to bound compile time
+UNROLL_LIMIT = 16
 
 Shares: TypeAlias = tuple[Array, ...]
 Share: TypeAlias = Callable[..., Shares]
@@ -40,7 +41,9 @@ def _visits(axis: Axis) -> int:
 
 
 def _covering(axis: Axis, visit: int | Array) -> tuple[Array, Array, Array]:
-    """For each element: a window to visit, its tap there, and whether that really reads it."""
+    """Returns, for each element, the window that visit number `visit` tries, the element's tap in
+    that window, and whether the window really reads the element.
+    """
     # For a short axis NumPy computes these indices, which spares a GPU the kernels for them.
     is_listed = isinstance(visit, int) and surely_at_most(axis.size, 1024)
     element: Any = (
@@ -87,7 +90,9 @@ def by_visits(
 
 
 def by_bins(axis: Axis, pooled: Sequence[Array], share: Share) -> Shares:
-    """For a few adaptive bins: each one's shares are padded to the whole axis, and added."""
+    """Collects the shares of a few adaptive bins, by padding each to the whole axis and adding
+    them.
+    """
 
     def term(number: int, start: int, length: int) -> Shares:
         own = [axiswise.stretch(array, axis.position, number, 1) for array in pooled]

@@ -26,7 +26,7 @@ def counts(axes: Sequence[Axis], at: Sequence[Array], for_mean: bool = False) ->
 def footprint_counts(
     axes: Sequence[Axis], at: Sequence[Array], footprint: Footprint, for_mean: bool = False
 ) -> Array:
-    """`counts`, for windows with a footprint."""
+    """Does what `counts` does, for windows that read only the taps of a footprint."""
     if all(not isinstance(a.count(o, for_mean), Array) for a, o in zip(axes, at, strict=True)):
         return jnp.asarray(len(footprint), jnp.int32)
     chosen = np.zeros([axis.window for axis in axes], np.int32)
@@ -58,6 +58,8 @@ def finish_total(problem: Windows, total: Array) -> Array:
 
 
 def start_spread(problem: Windows, cotangent: Array) -> Array:
-    """What each window hands to its elements, in the dtype that it is added in."""
+    """Returns the gradient that each window passes to each of its elements: the cotangent, divided
+    for a mean, in the dtype that it will be added in.
+    """
     share = cotangent.astype(dtypes.accumulator(problem.dtype))
     return share / of_mean(problem, share.ndim) if problem.mode is Reduction.MEAN else share

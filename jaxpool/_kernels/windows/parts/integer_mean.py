@@ -34,7 +34,8 @@ def exact_mean(
         quotient = (quotient << digit_bits) + digit.astype(dtype)
         estimate = estimate * 2.0**digit_bits + digit.astype(real)
     mean = dtypes.round_quotient(quotient, remainder, divisor)
-    # A quotient that `dtype` cannot hold has wrapped round, which takes it far from the estimate.
+    # If `dtype` cannot hold the quotient, it has wrapped round. That shows in its being far from
+    # the estimate in floats, and it is then saturated.
     wrapped = jnp.abs(mean.astype(real) - estimate) > 2.0 ** (8 * dtype.itemsize - 1)
     limits = jnp.iinfo(dtype)
     return jnp.where(

@@ -52,13 +52,15 @@ def in_batches(
     of_taps: Callable[[Sequence[Tap]], State],
     combine: Callable[[Sequence[State]], State],
 ) -> State:
-    """Combines the states of batches of taps, in row-major order. The axes have no boundary."""
+    """Folds the taps in batches, in row-major order: `of_taps` makes a batch's state, and `combine`
+    joins states. Any boundary must have been written out.
+    """
     wanted = numbers(problem)
     first = len(wanted) if len(wanted) <= _UNROLLED else (len(wanted) - 1) % _IN_A_LOOP + 1
     start = of_taps([read(problem, arrays, fills, n) for n in wanted[:first].tolist()])
     if first == len(wanted):
         return start
-    # Padded here, since XLA would do it in every turn of the loop.
+    # The arrays are padded before the loop, since XLA would otherwise pad them in every trip.
     for axis in problem.axes:
         arrays = [taps.padded(a, axis, fill) for a, fill in zip(arrays, fills, strict=True)]
 

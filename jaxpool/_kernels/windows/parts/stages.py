@@ -92,7 +92,9 @@ def _stage(
 
 
 def along(fold: Fold, axis: Axis, state: State, is_first: bool = True) -> State:
-    """Each stage joins `_RADIX` taps into one. Those left over are set aside, already joined."""
+    """Folds the windows along one axis. Each stage joins `_RADIX` taps into one, and so shortens
+    the window. Taps that are left over are joined apart, and added in the last stage.
+    """
     rests: list[State] = []
     if axis.window > _LONGEST_STAGE:
         state, axis = _padded(fold, state, axis), taps.inside_padding(axis)
@@ -101,7 +103,8 @@ def along(fold: Fold, axis: Axis, state: State, is_first: bool = True) -> State:
         if left_over := axis.window % _RADIX:
             rest = dataclasses.replace(axis, window=left_over, low=-whole * _RADIX * spacing)
             rests = [_stage(fold, [rest], state, is_first, rests)]
-        # Where no window starts inside a group of taps, the groups need not overlap.
+        # If every window starts at a multiple of `_RADIX`, the stage can take that stride, and
+        # compute fewer positions.
         step = _RADIX if spacing == 1 and (axis.stride % _RADIX == 0 or axis.out == 1) else 1
         size = (axis.size - (_RADIX - 1) * spacing - 1) // step + 1
         groups = Axis(axis.position, axis.size, size, _RADIX, step, spacing)
@@ -122,7 +125,7 @@ def _tap_by_tap(problem: Windows, fold: Fold, elements: State) -> State:
 
 
 def folded(problem: Windows, fold: Fold, elements: State) -> State:
-    """From the elements' states to each window's."""
+    """Folds the states of the elements into one state for each window."""
     sizes = {axis.position: axis.size for axis in problem.axes}
 
     def extended(array: Array) -> Array:
@@ -132,7 +135,8 @@ def folded(problem: Windows, fold: Fold, elements: State) -> State:
     if problem.footprint:
         return jax.checkpoint(functools.partial(_tap_by_tap, problem, fold))(state)
     if problem.area <= _LONGEST_STAGE:
-        # For a few taps, it costs less to repeat the work that made the input than to store it.
+        # A very small window needs no fence: to repeat the work that made its input costs less than
+        # to store that input.
         return _stage(fold, problem.axes, state, True, is_fenced=problem.area > _RADIX)
     for number, axis in enumerate(a for a in reversed(problem.axes) if not a.is_identity):
         state = along(fold, axis, state, number == 0)

@@ -17,18 +17,22 @@ Operands = TypeVar("Operands")
 
 
 def padded(x: Array, axis: Axis, fill: ArrayLike) -> Array:
-    """`x` from the first window's start to the last window's end."""
+    """Pads or crops `x` along `axis`, so that it runs from the first window's start to the last
+    one's end.
+    """
     x = axiswise.resize(x, axis.position, axis.stop)
     return axiswise.pad(x, axis.position, axis.low, axis.reach - axis.stop, fill)
 
 
 def inside_padding(axis: Axis) -> Axis:
-    """The same windows, on `x` as `padded` leaves it."""
+    """Returns the same windows as they lie on the result of `padded`, where they need no
+    padding.
+    """
     return dataclasses.replace(axis, size=axis.reach + axis.low, low=0, high=0)
 
 
 def from_padded(x: Array, axis: Axis, offset: int | Array) -> Array:
-    """The element at `offset` in every window, from `x` as `padded` leaves it."""
+    """Reads the element at `offset` in every window, from the result of `padded`."""
     if axis.is_symbolic:
         at = lax.iota(jnp.int32, axis.out) * axis.stride + offset
         return jnp.take(x, at, axis.position, mode="clip")
@@ -61,7 +65,8 @@ def one(x: Array, axis: Axis, offset: int, fill: ArrayLike) -> Array:
     """The tap at `offset` in every window, with `fill` where that lies in the padding."""
     if axis.is_symbolic or reaching(axis, offset):
         return from_padded(padded(x, axis, fill), axis, offset)
-    # A slice of nothing but padding can abort XLA's partitioner.
+    # This tap is padding in every window. It is built as a constant, since a slice of nothing but
+    # padding can abort XLA's partitioner.
     return jnp.full(pooled_shape(x.shape, [axis]), fill, x.dtype)
 
 
@@ -91,7 +96,8 @@ def reduce_window(
         at = axis.position
         window[at], strides[at], dilation[at] = axis.window, axis.stride, axis.dilation
         crops = larger(axis.low, 0) != axis.low or axis.stop != axis.size
-        # XLA's partitioner can abort on a single window that has padding.
+        # `reduce_window` is given no cropping, nor padding around a single window, on which XLA's
+        # partitioner can abort. In both cases the array is padded first.
         if crops or axis.out == 1:
             operands = jax.tree.map(lambda x, fill, a=axis: padded(x, a, fill), operands, fills)
         else:

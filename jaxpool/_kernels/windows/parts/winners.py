@@ -34,7 +34,7 @@ def unpack(problem: Windows, winner: Array) -> list[Array]:
 
 
 def of_whole_axes(problem: Windows, ndim: int) -> Array:
-    """For one window over whole axes: the winner that would name each element, as int32."""
+    """Returns, for each element, the winner that would name it in one window over whole axes."""
     digits = (
         axiswise.positions(axis.size, axis.position, ndim) * place
         for axis, place in zip(problem.axes, problem.places, strict=True)
@@ -45,7 +45,7 @@ def of_whole_axes(problem: Windows, ndim: int) -> Array:
 def flat_indices(
     problem: Windows, winner: Array, axes: Sequence[Axis], at: Sequence[Array]
 ) -> Array:
-    """Winners as row-major positions over `axes`, or -1. `at` are the windows' positions."""
+    """Turns winners into row-major indices over `axes`, or -1. `at` has the windows' positions."""
     flat = jnp.zeros((), jnp.int32)
     for axis, position, tap in zip(axes, at, unpack(problem, winner), strict=True):
         flat = flat * axis.size + axis.source(axis.start(position) + tap * axis.dilation)

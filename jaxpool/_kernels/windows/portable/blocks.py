@@ -27,10 +27,10 @@ from jaxpool._kernels.windows.problem import Windows
 Join = Callable[[Array, Array], Array]
 
 LONGEST_BLOCK = 16  # LLVM unrolls no longer loop.
-# With more rows, their weights no longer fit in the registers. With fewer, the blocks' results and
-# the weights together take over a tenth of the input's memory.
+# The number of rows in a block. With more, their weights no longer fit in the registers. With
+# fewer, the blocks' results and the weights together take over a tenth of the input's memory.
 _BLOCK = 13
-_RUN = 64  # So many neighbours in memory make a loop that is worth its vectors.
+_RUN = 64  # A vectorised loop pays once it runs over this many neighbours in memory.
 
 
 def _plus(left: Array, right: Array) -> Array:
@@ -41,7 +41,8 @@ def _plus(left: Array, right: Array) -> Array:
 def _blocks_along(x: Array, axis: int, length: int, join: Join, start: np.ndarray) -> Array:
     """Joins `length` elements at a time along `axis`, whose size it divides."""
     count, inner = x.shape[axis] // length, math.prod(x.shape[axis + 1 :])
-    # Vectors lie across blocks. Where rows are short, a block takes rows that lie further apart.
+    # Each lane of a vector works on another block. If rows are short, the blocks are interleaved,
+    # with their rows `apart` from each other, so that enough lanes lie side by side in memory.
     apart = min(n for n in _divisors(count) if n * inner >= _RUN or n == count)
     blocks = x.reshape(*x.shape[:axis], count // apart, length, apart, *x.shape[axis + 1 :])
     return lax.collapse(lax.reduce(blocks, start, join, [axis + 1]), axis, axis + 2)
@@ -53,7 +54,9 @@ def _divisors(number: int) -> list[int]:
 
 
 def _in_blocks(problem: Windows, x: Array, join: Join, start: np.ndarray) -> list[Array]:
-    """The blocks' results along the first long pooled axis, and then those of any shorter rest."""
+    """Reduces blocks along one long pooled axis. It returns the results of the full blocks, and
+    then those of any shorter block at the end.
+    """
     axis = x.ndim + max(problem.axes, key=lambda axis: min(axis.size, _BLOCK)).position
     size = x.shape[axis]
     length = size if size <= LONGEST_BLOCK else _BLOCK
@@ -88,12 +91,14 @@ class AxesInBlocks(WholeAxes):
     def extreme_and_winner(
         self, problem: Windows, x: Array, mask: Array | None = None
     ) -> tuple[Array, Array]:
-        """Two passes, since XLA vectorises no reduction of a value together with its place."""
+        """Finds the max, and then its first place in a second pass. XLA does not vectorise a
+        reduction of values together with their places.
+        """
         best = self.extreme(problem, x, mask)
         numbers = winners.of_whole_axes(problem, x.ndim)
         numbers = numbers if mask is None else jnp.where(mask, numbers, extremes.LAST)
         ties = jnp.where((x == best) | (x != x), numbers, extremes.LAST)
         first = self._best(problem, ties, largest=False)
         winner = jnp.where(first == extremes.LAST, -1, first).astype(problem.winner_dtype)
-        # XLA would otherwise finish the winner anew for each element of the gradient.
+        # Without this fence, XLA would compute the winner again for each element of the gradient.
         return fences.in_a_branch(lambda same: same, (best, winner))

@@ -77,7 +77,8 @@ def _sample_by_sample(kernel: Kernel, problem: Windows, data: Array, *rest: Arra
 
 @dataclasses.dataclass(frozen=True)
 class CpuWindows(WindowsInPasses):
-    is_local: bool  # a loop over a batch that XLA splits would gather it
+    # Only a local batch is looped over. XLA would gather one that is split across devices.
+    is_local: bool
 
     description = "shifted slices, axis by axis"
     single_pass_area = 8
@@ -108,7 +109,9 @@ class CpuWindows(WindowsInPasses):
         return super().extreme_along(problem, axes, x)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
-        """Padding is written out first: inside a loop, it stops the loop from being vectorised."""
+        """Finds the max of small windows, and then the first tap that equals it. The padding is
+        written out first, since inside the loop it would prevent vectorisation.
+        """
         if not one_pass.suits(problem):
             return super().extreme_and_winner(problem, x)
 

@@ -34,7 +34,9 @@ _PIECE, _FEW = 128, 32
 
 
 def _are_disjoint(problem: Windows) -> bool:
-    """Without overlap, more passes would save no reads. Huge windows need them for parallelism."""
+    """Whether windows do not overlap and are small enough for one pass. More passes would save no
+    reads, and only huge windows need them, for parallelism.
+    """
     return problem.area <= 1024 and not overlap(problem.axes)
 
 
@@ -45,7 +47,9 @@ def _are_long_blocks(axes: Pass) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class GpuWindows(WindowsInPasses):
-    is_local: bool  # XLA cannot split a gather along a pooled axis
+    # The gradient gathers only on a local array, since XLA cannot split a gather along a pooled
+    # axis.
+    is_local: bool
 
     description = "one fused kernel for windows that are small or do not overlap, else passes"
     single_pass_area = 27
@@ -56,7 +60,9 @@ class GpuWindows(WindowsInPasses):
     def reduce(
         self, operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
     ) -> Operands:
-        """`reduce_window` gives a window one thread, and a plain reduction gives it many."""
+        """Reduces long windows by a plain reduction over a new axis. That gives each window many
+        threads, where `reduce_window` gives it one.
+        """
         axis = axes[0]
         is_very_long = axis.window >= 8 * _PIECE and not (axis.adaptive or self._is_staged(axes))
         if not (_are_long_blocks(axes) or (is_very_long and axis.out <= _FEW and len(axes) == 1)):
@@ -99,7 +105,9 @@ class GpuWindows(WindowsInPasses):
         return super().best_along(problem, axes, operands)
 
     def collect(self, axes: Pass, pooled: Sequence[Array], share: Share) -> Shares:
-        """Padded slices would put each load behind a branch of its own."""
+        """Collects the gradient of small overlapping windows by gathers. Padded slices would put
+        each load behind a branch of its own.
+        """
         if self.is_local and overlap(axes) and is_short(axes):
             return covering.by_visits(axes, pooled, share, unroll=True)
         return super().collect(axes, pooled, share)

@@ -1,7 +1,9 @@
-"""A long side of a max or min as a few shorter windows, so that its winners cost its logarithm.
+"""Finds the winners of a long window from those of a few shorter windows, called its parts.
 
-The parts may overlap, and each lies wholly within the window. So all windows whose winner is in a
-part agree on it, and their gradients can be added before they go further. Nothing is scattered.
+To compare every tap would take time in proportion to the window. With the parts split again in
+turn, it takes the logarithm. The parts may overlap, and each lies wholly within the window. So all
+windows whose winner is in a part agree on it, and their gradients can be added before they go on to
+that part's elements. Nothing is scattered.
 """
 
 import dataclasses
@@ -28,11 +30,11 @@ class Split:
     firsts: tuple[int, ...]  # the tap of the whole at which each part starts
 
     def _ahead(self, first: int) -> int:
-        """How many windows further on a part lies."""
+        """Returns how many positions ahead lies the short window that starts at the tap `first`."""
         return first * self.whole.dilation // self.whole.stride
 
     def best(self, problem: Windows, of_parts: Shares) -> Shares:
-        """The values and winners of the whole."""
+        """Joins the values and winners of the parts into those of the whole windows."""
         axis, shift = self.whole, problem.shift(self.whole)
 
         def candidate(first: int) -> tuple[Array, Array]:
@@ -43,7 +45,7 @@ class Split:
         return extremes.first_best(problem.largest, map(candidate, self.firsts))
 
     def route(self, problem: Windows, of_whole: Shares) -> Shares:
-        """The cotangents and winners of the parts."""
+        """Sends each whole window's cotangent and winner back to the part that holds the winner."""
         (cotangent, winner), shift = of_whole, problem.shift(self.whole)
 
         def term(first: int, stop: int) -> Shares:
@@ -60,8 +62,11 @@ class Split:
 
 
 def split(axis: Axis) -> Split | None:
-    """None where few windows overlap."""
-    # Parts start a multiple of this many taps apart, which is where other windows start.
+    """Splits the windows of `axis` into parts, or returns None if too few overlap for that to
+    pay.
+    """
+    # A part must start where some other window does, so parts start a multiple of `unit` taps
+    # apart.
     unit = axis.stride // math.gcd(axis.stride, axis.dilation)
     units, rest = divmod(axis.window, unit)
     if axis.adaptive or axis.out == 1 or units <= UNROLL_LIMIT:

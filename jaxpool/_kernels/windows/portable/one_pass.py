@@ -26,7 +26,8 @@ def suits(problem: Windows) -> bool:
     """Whether these windows are small and overlap, so that a slice for each tap is cheapest."""
     axes, phases = problem.axes, math.prod(axis.stride for axis in problem.axes)
     is_small = max(problem.area, phases) <= (27 if phases > 1 else 16)
-    # A slice of nothing but padding can abort XLA's partitioner.
+    # Every tap must read an element in some window, since a slice of nothing but padding can abort
+    # XLA's partitioner.
     reach = (taps.reaching(a, at) for a in axes for at in range(0, a.extent, a.dilation))
     return is_small and is_short(axes) and overlap(axes) and all(reach)
 
@@ -50,7 +51,9 @@ def first_equal(problem: Windows, slices: Sequence[Array], best: Array) -> Array
 
 
 def interleaved(problem: Windows, margins: Sequence[int], cotangent: Array, winner: Array) -> Array:
-    """The gradient, one phase of the strides at a time, from operands padded by `margins`."""
+    """Computes the gradient for each phase of the strides, and interleaves the results. An
+    element's phase is its position modulo the stride. The operands come padded by `margins`.
+    """
     axes, ndim = problem.axes, cotangent.ndim
     blocks = {axis.position: ceil_div(axis.size, axis.stride) for axis in axes}
 

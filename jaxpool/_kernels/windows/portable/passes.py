@@ -45,7 +45,9 @@ def overlap(axes: Pass) -> bool:
 def reduce(
     operands: Operands, fills: object, combine: Callable[..., object], axes: Pass
 ) -> Operands:
-    """Whole axes and bins get plain reductions, which XLA runs in parallel, as a tree."""
+    """Reduces the windows of one pass. Whole axes and bins get plain reductions, which XLA runs in
+    parallel as a tree, and other windows get `reduce_window`.
+    """
     at = [jax.tree.leaves(operands)[0].ndim + axis.position for axis in axes]
 
     def at_once(part: Operands) -> Operands:
@@ -66,13 +68,16 @@ def reduce(
 
 @dataclasses.dataclass(frozen=True)
 class WindowsInPasses(ReferenceWindows, abc.ABC):
-    """What the platforms share. Each subclass says how to group the axes, and what suits it."""
+    """The base of the kernels that are tuned for a CPU, a GPU and a TPU. Each subclass says how to
+    group the axes into passes, and how to fence one pass from the next.
+    """
 
-    may_drop_nan: bool  # XLA's own max, on this platform
+    may_drop_nan: bool  # whether XLA's own max can lose a NaN on this platform
 
     single_pass_area: ClassVar[int]  # larger windows take a pass for each axis
-    shares_parts: ClassVar[bool] = True  # long windows cost their logarithm, in stages
-    sliced_bins: ClassVar[int] = 0  # up to this many along an axis are read in place, one by one
+    shares_parts: ClassVar[bool] = True  # whether long windows share partial results, in stages
+    # up to this many bins along an axis are sliced one by one, and more are gathered
+    sliced_bins: ClassVar[int] = 0
 
     def kernel(self, step: Step) -> Kernel:
         return with_mask(step, with_bins(step, getattr(self, step), self.sliced_bins))
@@ -101,7 +106,9 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return self.shares_parts and not axis.adaptive and sharers > UNROLL_LIMIT
 
     def passes(self, problem: Windows) -> list[Pass]:
-        """Groups of axes, first axis first."""
+        """Groups the axes into passes, in the array's order: one for a small window, else one
+        each.
+        """
         if problem.area <= self.single_pass_area and is_short(problem.axes):
             return [problem.axes]
         return [[axis] for axis in problem.axes]
@@ -127,7 +134,8 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     def spread_along(self, axes: Pass, shares: Array) -> Array:
         if not self._is_staged(axes):
             return self.collect(axes, [shares], lambda _, share: (share,))[0]
-        # The gradient of a sum is a sum too: of the shares, with zeros between them.
+        # The gradient of a window sum is a window sum too, over the cotangents with `stride - 1`
+        # zeros between them. So it can be taken in stages as well.
         (axis,), zero = axes, np.zeros((), shares.dtype)
         at, margin = axis.position, axis.extent - 1
         spaced = axiswise.pad(shares, at, margin, margin, 0, axis.stride - 1)
@@ -154,7 +162,9 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return values, winners.without_padding(problem, values, winner)
 
     def best_along(self, problem: Windows, axes: Pass, operands: Shares) -> Shares:
-        """From values, and any winners along the axes that earlier passes pooled."""
+        """Runs one pass of a max with winners. `operands` are the values, and after the first pass
+        also their winners along the axes that are already pooled.
+        """
         return (_best_of_slices if is_short(axes) else self._best_of_long)(problem, axes, *operands)
 
     def _best_of_long(
@@ -173,7 +183,8 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
         passes = self.passes(problem)
         if problem.mode is Reduction.DRAWN:
-            # Unlike a max's, these winners need not agree from one axis to the next.
+            # Drawn winners cannot be routed one axis at a time. Unlike those of a max, two windows
+            # that choose the same row need not choose the same element of it.
             if math.prod(axis.depth for axis in problem.axes) > UNROLL_LIMIT:
                 return self.scattered(problem, cotangent, winner)
             passes = [problem.axes]
@@ -200,7 +211,11 @@ def _best_of_slices(problem: Windows, axes: Pass, x: Array, inner: Array | None 
 def _if_won(
     problem: Windows, axes: Pass, numbers: Sequence[Array], cotangent: Array, winner: Array
 ) -> Shares:
-    """All windows that chose an element agree on the remaining axes' taps, which carry over."""
+    """Returns a window's cotangent if its winner is at the taps `numbers` of this pass, and else 0.
+
+    If passes remain, it also returns the winner's taps along their axes. All the windows that chose
+    this position agree on those.
+    """
     lowest = problem.shift(axes[-1])
     code = sum(n << problem.shift(a) - lowest for a, n in zip(axes, numbers, strict=True))
     won = winner >> lowest == jnp.asarray(code).astype(winner.dtype)

@@ -78,10 +78,11 @@ class ReferenceWindows:
         return covering.by_visits(problem.axes, [wide, winner], share)[0].astype(problem.dtype)
 
     def scattered(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
-        """`route`, at a cost that does not follow the overlap."""
+        """Does `route` by a scatter, whose cost does not grow with how much the windows overlap."""
         if surely_at_most(problem.tap_count, long_sums.SHORT):
             return transposed(problem, lambda x: self.pick(problem, x, winner), cotangent)
-        # One element can win in more windows than a running total should add up.
+        # One element can win in so many windows that a running total would lose digits, so the sum
+        # is taken in parts.
         at = divisors.output_positions(problem.axes, winner.ndim)
         indices = winners.flat_indices(problem, winner, problem.axes, at)
         pooled, last = list(problem.sizes), range(-len(problem.axes), 0)

@@ -25,7 +25,8 @@ from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
 
 _MOST_RUNS = 256  # each is a few slices in the program
-# Joins states in row-major order. Each comes with what its place adds to a winner.
+# A function that joins states, which come in row-major order. Each is paired with the number to add
+# to its winners, which says where it lies in the window.
 Join = Callable[[Sequence[tuple[Any, int]]], Any]
 
 
@@ -130,7 +131,9 @@ class FootprintInRuns(ReferenceWindows):
         return _folded(problem, _padded(problem, x, problem.identity), join, may_overlap=True)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
-        """This takes only windows that have no padding. `_among_elements` sees to the others."""
+        """Finds the max and its winner, in windows without padding. `_among_elements` reduces the
+        other windows to this case.
+        """
 
         def join(parts: Sequence[tuple[Sequence[Array], int]]) -> tuple[Array, Array]:
             candidates = ((values, winner + place) for (values, winner), place in parts)
@@ -140,7 +143,9 @@ class FootprintInRuns(ReferenceWindows):
         return values, winner.astype(problem.winner_dtype)
 
     def _among_elements(self, problem: Windows, x: Array, mask: Array | None = None) -> Results:
-        """Padding must not win a tie, so it is written out and masked."""
+        """Finds the winners of windows with padding or a mask. Padding must not win a tie, so it is
+        written out and masked.
+        """
         if mask is None and any(axis.is_padded for axis in problem.axes):
             mask = jnp.ones((1,) * x.ndim, bool)
         present = [] if mask is None else [_padded(problem, spanning(mask, problem), 0) != 0]

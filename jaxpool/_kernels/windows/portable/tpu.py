@@ -35,7 +35,7 @@ def _select_and_scatter(x: Array, cotangent: Array, axes: Pass, select: Select) 
     for axis in axes:
         at = axis.position
         window[at], strides[at], padding[at] = axis.window, axis.period, taps.padding_of(axis)
-        # XLA also makes the windows that would fit after the last one.
+        # XLA also makes any windows that fit after the last one, so they get cotangents of 0.
         count = (axis.size + sum(padding[at]) - axis.window) // axis.period + 1
         cotangent = axiswise.resize(cotangent, at, count)
     scalar = jax.ShapeDtypeStruct((), x.dtype)
@@ -64,7 +64,9 @@ def _has_bins(axes: Pass) -> bool:
 
 
 def _can_select(problem: Windows) -> bool:
-    """Whether select-and-scatter has these windows. Otherwise the saved winners serve."""
+    """Whether select-and-scatter can express these windows. If not, the gradient uses saved
+    winners.
+    """
     return not compat.failure_of(_try_select_and_scatter) and not any(
         axis.dilation > 1 or axis.adaptive or axis.low < 0 or axis.high < 0 or axis.may_be_empty
         for axis in problem.axes
@@ -72,7 +74,9 @@ def _can_select(problem: Windows) -> bool:
 
 
 def _gradient_dtype(problem: Windows) -> np.dtype:
-    """Where windows do not overlap, nothing is added, and a wider dtype would only cost bytes."""
+    """Returns the dtype of the gradient's sums. Windows that do not overlap add nothing up, so a
+    wider dtype would only cost memory traffic.
+    """
     return dtypes.accumulator(problem.dtype) if overlap(problem.axes) else problem.dtype
 
 
@@ -81,9 +85,10 @@ def _holds(largest: bool, holder: Array, challenger: Array) -> Array:
 
 
 def _ranks(problem: Windows, x: Array, mask: Array | None) -> Array:
-    """Numbers without NaN whose first max is the winner.
+    """Maps `x` to floats without NaN, whose first max in a window is that window's winner.
 
-    Each magnitude moves one step down, which frees the infinities for NaN and masked elements.
+    Each magnitude moves down to the next float. That frees +inf to stand for NaN, and -inf for
+    masked elements.
     """
     x = x if problem.largest else -x
     bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
@@ -98,8 +103,9 @@ class TpuWindows(WindowsInPasses):
     on_tpu: bool
 
     description = "`reduce_window` and select-and-scatter"
-    single_pass_area = 64  # compile time grows steeply beyond
-    shares_parts = False  # Flax has one `reduce_window`, and nothing is known to be better
+    single_pass_area = 64  # for larger windows, compile time grows steeply
+    # Long windows stay one `reduce_window`, as in Flax, since stages are not known to be faster.
+    shares_parts = False
     sliced_bins = UNROLL_LIMIT
 
     def fence(self, function: Callable[[Operands], Operands], operands: Operands) -> Operands:
@@ -114,13 +120,15 @@ class TpuWindows(WindowsInPasses):
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
         if _has_bins(problem.axes):
             return super().extreme_and_winner(problem, x)
-        # Apart, so that the winners drop out of a program that needs only the gradient.
+        # The values and the winners are computed apart, so that XLA can drop the winners from a
+        # program whose gradient uses select-and-scatter.
         return self.extreme(problem, x), ReferenceWindows().extreme_and_winner(problem, x)[1]
 
     def spread(self, problem: Windows, cotangent: Array) -> Array:
         shares = cotangent.astype(dtypes.accumulator(problem.dtype))
         if problem.mode is Reduction.MEAN:
-            # Shared with the forward pass, the divisor would force one layout on both.
+            # The barrier keeps XLA from sharing the divisor with the forward pass, which would
+            # force one memory layout on both.
             shares /= lax.optimization_barrier(divisors.of_mean(problem, shares.ndim))
         shares = shares.astype(_gradient_dtype(problem))
         return self.through(self.passes(problem), self.spread_along, shares).astype(problem.dtype)
@@ -148,12 +156,15 @@ class TpuWindows(WindowsInPasses):
             x, select = lax.optimization_barrier(_ranks(problem, x, mask)), lax.ge
             ordering = dataclasses.replace(problem, mode=Reduction.MAX)
         if not self.on_tpu and any(axis.is_padded for axis in problem.axes):
-            # Elsewhere XLA emulates the operation, and scans a padded window column by column.
+            # On other platforms XLA emulates select-and-scatter, and scans a padded window column
+            # by column, which would break ties in the wrong order. One pass for each axis avoids
+            # that.
             passes = [[axis] for axis in problem.axes]
         inputs = [x]
         for axes in passes[:0:-1]:
             inputs.insert(0, self.extreme_along(ordering, axes, inputs[0]))
-        # The constraints stay outside the conversions, which XLA then folds into the operation.
+        # The sharding constraints are put outside the dtype conversions, so that XLA can still fold
+        # the conversions into the select-and-scatter.
         inputs = [self._unsplit(problem, values) for values in inputs]
         gradient = self._unsplit(problem, cotangent).astype(_gradient_dtype(problem))
         for axes, values in zip(passes, inputs, strict=True):
@@ -163,7 +174,9 @@ class TpuWindows(WindowsInPasses):
         return gradient if mask is None else jnp.where(mask, gradient, 0)
 
     def _unsplit(self, problem: Windows, x: Array) -> Array:
-        """XLA's select-and-scatter is wrong where a pooled axis is split."""
+        """Keeps XLA from splitting the pooled axes of `x`, where its select-and-scatter would be
+        wrong.
+        """
         if self.mesh is None:
             return x
         free = PartitionSpec.UNCONSTRAINED

@@ -29,7 +29,7 @@ def _where_won(problem: Windows, values: Array, winner: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class WholeAxes:
-    may_drop_nan: bool  # XLA's own max, on this platform
+    may_drop_nan: bool  # whether XLA's own max can lose a NaN on this platform
 
     description = "plain reductions"
 

@@ -24,7 +24,9 @@ from jaxpool._statistics import logsumexp
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExponentialSums(WindowSummary):
-    """From `x` and any mask or weights, which span the pooled axes, to a peak and a sum."""
+    """The problem of the peak of `x` and the sum of `exp(x - peak)`. Its operands are `x`, and any
+    mask or weights, at the full size of the pooled axes.
+    """
 
     @property
     def statistic(self) -> str:
@@ -36,7 +38,9 @@ class ExponentialSums(WindowSummary):
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:
-        """At a fixed peak, on which the caller's result does not depend."""
+        """Differentiates the sum with the peak held constant. That is exact for the logsumexp,
+        which does not depend on what is subtracted.
+        """
         peak, total = run(step, self, *primals)
 
         @functools.partial(jax.checkpoint, prevent_cse=False)

@@ -28,9 +28,11 @@ _HUGE_WEIGHT = 2.0**64
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WindowMoments(WindowSummary):
-    """The operands are `x` and any mask or weights, which span the pooled axes.
+    """The problem of a variance, a standard deviation or a weighted mean.
 
-    Whole axes have three more results: the mean, what its rounding left out, and the total weight.
+    Its operands are `x`, and any mask or weights, at the full size of the pooled axes. Whole axes
+    have three more results, for the derivative: the mean, what its rounding left out, and the total
+    weight.
     """
 
     name: str  # "mean", which has weights; "var"; or "std"
@@ -61,7 +63,8 @@ class WindowMoments(WindowSummary):
         (result, centre, residual, mass), (x, *given) = found, primals
         weights = given[0].astype(x.dtype) if given else None
         of_weights = changes[1] if given else None
-        # As a constant, the number of elements need not be kept for each group.
+        # Without weights the count is a constant, so the backward pass need not save one for each
+        # group.
         count = mass if given else jnp.asarray(self.area).astype(x.dtype)
         spread = variance_tangents.Found(
             {self.name: result}, centre, residual, count, self.ddof, self.eps

@@ -24,7 +24,9 @@ _AS_MAX = 1e30  # a larger `p` gives the same result, and could overflow
 
 
 def _merged(leads: Array, decay: Array, left: Array, right: Array) -> Array:
-    """The sum with the lower peak shrinks by `decay`. `leads` says that this is the left one."""
+    """Adds two partial sums, after multiplying the one with the lower peak by `decay`. `leads` is
+    true where the right one has the higher peak.
+    """
     return lax.select(leads, right, left) + lax.select(leads, left, right) * decay
 
 
@@ -33,7 +35,8 @@ def _by_products(x: Array, ones: Array, p: int, axes: Sequence[int]) -> Partial:
         high, low = lax.max(left[0], right[0]), lax.min(left[0], right[0])
         return high, _merged(right[0] > left[0], (low / high) ** p, left[1], right[1])
 
-    # A division may multiply by the reciprocal, which for these is a normal number too.
+    # A device may divide by multiplying with the reciprocal. So the values are quartered and
+    # clamped, which keeps their reciprocals from being flushed to 0.
     tiny = np.array(jnp.finfo(x.dtype).tiny, x.dtype)
     quarters = lax.clamp(tiny, x / 4, np.reciprocal(tiny))
     peak, total = lax.reduce((quarters, ones), (tiny, np.zeros_like(tiny)), combine, axes)
@@ -41,9 +44,11 @@ def _by_products(x: Array, ones: Array, p: int, axes: Sequence[int]) -> Partial:
 
 
 def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int]) -> Partial:
-    """A combiner cannot see a traced `p`, so it carries `p * log(peak)`.
+    """Finds the peak and the sum of powers in one pass, for a `p` that is traced or not whole.
 
-    The peak comes back from that to rounding: with a third operand, a GPU's compiler stores all.
+    A combiner cannot close over a traced `p`, so each partial sum carries `p * log(peak)`. The peak
+    is recovered from that, up to rounding. To carry it as a third operand would make a GPU's
+    compiler store all three.
     """
 
     def combine(left: Partial, right: Partial) -> Partial:
@@ -68,10 +73,12 @@ def _powers(x: Array, p: float | Array, scale: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PowerSums(WindowSummary):
-    """From `x`, a mask and any `p`, to a scale and the sum of `(max(x, floor) / scale)^p`."""
+    """The problem of a scale and the sum of `(max(x, floor) / scale)^p`. Its operands are `x`, a
+    mask, and `p` unless that is a static integer.
+    """
 
     floor: float
-    p: int | None  # otherwise it is the last operand
+    p: int | None  # a static whole exponent, or None if it is the last operand
 
     @property
     def statistic(self) -> str:
@@ -81,7 +88,9 @@ class PowerSums(WindowSummary):
         return super().results(step, shapes) * 2
 
     def terms(self, x: Array, mask: Array, scale: Array, *p: Array) -> Array:
-        """What is masked may hold anything, and reaches no derivative."""
+        """Returns each element's power. A masked element gives 0 and no derivative, whatever it
+        holds.
+        """
         x = jnp.where(x < self.floor, self.floor, x)
         if mask.size == 1:  # all are present, or the caller drops the result
             return _powers(x, self.p or p[0], scale)
@@ -96,7 +105,9 @@ class PowerSums(WindowSummary):
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:
-        """At a fixed scale, on which the caller's result does not depend."""
+        """Differentiates the sum with the scale held constant. That is exact for the generalised
+        mean, which does not depend on the scale.
+        """
         x, mask, *p = primals
 
         # The backward pass takes the powers again, so that nothing but the input is saved.
@@ -105,7 +116,8 @@ class PowerSums(WindowSummary):
             x, mask, *p = (varying.get(at, array) for at, array in enumerate(primals))
             return self.terms(x, mask, scale, *p).sum(tuple(self.sizes), keepdims=True)
 
-        # A large `p` would magnify the rounding of a peak that came from its logarithm.
+        # Unless `p` is whole, the peak is found by a pass of its own. The one-pass kernel recovers
+        # it from a logarithm, and a large `p` would magnify that rounding.
         scale, total = (
             run(step, self, *primals) if self.p else from_the_peak(run, self, x, mask, *p)
         )

@@ -33,18 +33,23 @@ LARGEST_NETWORK = 49
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WindowQuantiles(WindowSummary):
-    """The operands are `x`, which elements are present, and the windows' counts if they differ."""
+    """The problem of a quantile of each window. Its operands are `x`, a mask of the present
+    elements, and with `has_counts` each window's number of elements.
+    """
 
     q: float
     has_counts: bool
-    with_winners: bool = False  # further results: the first tap that holds each neighbour's value
+    # whether the results include the taps that the quantile was taken from
+    with_winners: bool = False
 
     @property
     def statistic(self) -> str:
         return f"quantile {self.q}"
 
     def ranks(self, count: Array | None = None) -> Ranks:
-        """Of windows of `count` elements, or else of full ones."""
+        """Returns the quantile's ranks in windows of `count` elements, by default in full
+        windows.
+        """
         return of_quantile(self.q, self.tap_count if count is None else count, self.dtype)
 
     @property
@@ -125,7 +130,8 @@ def _by_network(problem: WindowQuantiles, x: Array, wanted: Ranks) -> list[Array
     for low, high in _comparisons(len(values)):
         pair = values[low], values[high]
         values[low], values[high] = lax.min(*pair), lax.max(*pair)
-    # A window with fewer elements has lower ranks. XLA drops the comparisons for the others.
+    # No window needs a higher rank than a full one does. XLA drops the comparisons that only the
+    # higher ranks depend on.
     candidates = values[: problem.ranks().upper + 1]
     return [_at_rank(candidates, wanted.lower), _at_rank(candidates, wanted.upper)]
 
@@ -223,17 +229,19 @@ def portable(
     if not problem.with_winners:
         return [problem.value(values, counts)]
     if is_small and problem.neighbours == 2:
-        # On a GPU, XLA cuts a network with two results, and stores every tap between the parts.
+        # On a GPU, XLA would cut a network with two results into several kernels, and store every
+        # tap between them. So the upper neighbour is found by counting.
         lower, x = lax.optimization_barrier((values[0], x))
         values = [lower, _upper_neighbour(inside, x, wanted, lower)]
-    # The barrier leaves the network one result, whatever is made of it.
+    # The barrier keeps the work on the winners from fusing into the network, which would give it
+    # more results.
     values = lax.optimization_barrier(values)
     chosen = (_first_equal(inside, x, present, value) for value in values)
     return [problem.value(values, counts), *chosen]
 
 
 def quantile(run: Run, problem: WindowQuantiles, x: Array, present: Array, *count: Array) -> Array:
-    """The kernels know no boundary, so it is written out."""
+    """Runs the quantile's problem, after writing out any boundary, since its kernels know none."""
     sizes = {axis.position: axis.size for axis in problem.axes}
     present = jnp.broadcast_to(present, resized(present.shape, sizes))
     x, present = (boundaries.extend(array, problem.axes) for array in (x, present))

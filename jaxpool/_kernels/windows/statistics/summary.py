@@ -15,7 +15,9 @@ from jaxpool._statistics import product
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WindowSummary(Windows):
-    """Its one step is `summary`, of floats in the working dtype."""
+    """The base of the problems that compute a statistic of windows by one `summary` step. Their
+    input is float32 or float64.
+    """
 
     mode: Reduction = Reduction.SUM
 
@@ -35,13 +37,14 @@ class WindowSummary(Windows):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WindowFold(WindowSummary):
-    """From the arrays of the elements' `Partial` to those of the windows'.
+    """The problem of joining the elements of each window in stages. It takes the arrays of the
+    elements' `Partial`, and gives those of the windows'.
 
     Without a `merge` it is the product of its one operand, which has 1 for absent elements.
     """
 
     merge: Merge | None = None
-    layout: Any = None  # of the elements' `Partial`, as a tree
+    layout: Any = None  # the tree structure of the elements' `Partial`
 
     def is_plain(self, step: Step) -> bool:
         return True

@@ -109,7 +109,9 @@ QUANTILES: Table = (
 
 
 def _has_native_power(r: choice.Request[power_sums.PowerSums]) -> bool:
-    """Up to the seventh, a power of a float32 fits the float64 that the C++ adds it in."""
+    """Whether the C++ takes this sum of powers. It adds in float64, which holds a float32 to the
+    seventh power at most.
+    """
     fits = r.problem.dtype == "float32" and r.problem.p in range(1, 8)
     return fits and cpp_whole.applies(r.problem)
 
