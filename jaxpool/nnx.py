@@ -248,9 +248,10 @@ class GeM(layers.GeM, nnx.Module):
         [2.0, 2.0, 2.0]
     """
 
-    # A number in the constructor and an `nnx.Param` from then on, which no one field's type says.
+    # `p` is a number in the constructor and an `nnx.Param` afterwards, so its type is `Any`.
     p: Any = dataclasses.field(default=3.0, kw_only=False)
-    rngs: InitVar[nnx.Rngs | None] = None  # taken for uniformity: `p` does not start at random
+    # It is accepted as in other layers, but unused, since `p` does not start at random.
+    rngs: InitVar[nnx.Rngs | None] = None
 
     def __post_init__(self, rngs: nnx.Rngs | None) -> None:
         super().__post_init__()
@@ -290,7 +291,7 @@ class AttentionPool(layers.AttentionPool, nnx.Module):
 
 
 class _Drawing:
-    """The stream of a layer that draws keys, and its switch."""
+    """What the random layers share: their stream of keys, and the `deterministic` switch."""
 
     deterministic: bool | None
     rng_collection: str

@@ -186,9 +186,8 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
         """Rescales a part's `value` from its own weight unit and level to those of its group."""
         if weight_unit is None or part.weight_unit is None:
             return value
-        factor = scaling.nonzero(part.weight_unit) * parts.expand(
-            scaling.inverse_binade(weight_unit)
-        )
+        inverse_unit = parts.expand(scaling.inverse_binade(weight_unit))
+        factor = scaling.nonzero(part.weight_unit) * inverse_unit
         if level is not None and part.level is not None:
             factor *= jnp.exp(part.level - parts.expand(level))
         # The factor can be infinite only for an absent part, whose value is 0. Clamping it keeps

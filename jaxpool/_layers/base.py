@@ -73,9 +73,8 @@ class Layer:
 
     def __setattr__(self, name: str, value: object) -> None:
         # `__post_init__` is too late: NNX decides what is state when the constructor assigns it.
-        is_argument = name in self.__dataclass_fields__ and name in _parameters(
-            type(self)._function
-        )
+        is_field = name in self.__dataclass_fields__
+        is_argument = is_field and name in _parameters(type(self)._function)
         is_first = name not in vars(self)
         if is_argument and is_first:
             if name not in _MAY_BE_ARRAYS and _is_an_input(value):

@@ -58,9 +58,8 @@ class Runner:
     ) -> Choice:
         """What would run on one device of `platform`."""
         if not self._needs_reference():
-            return tables.Kernels(self.implementation, Target(platform)).choose(
-                step, problem, shapes
-            )
+            kernels = tables.Kernels(self.implementation, Target(platform))
+            return kernels.choose(step, problem, shapes)
         choice = custom_vjp.KERNELS.choose(step, problem, shapes)
         return choice if self.implementation else choice._replace(reason=str(_breakage()))
 

@@ -28,11 +28,8 @@ from jaxpool._statistics.options import Modes, Options
 # A span is joined from two blocks on each of about log(n) levels, and a statistic stores a few
 # numbers for each of those. Up to this many such entries are worked on at once.
 _MOST_ENTRIES = 2**22
-_HAVE_KERNELS = (
-    Reduction.MAX,
-    Reduction.MIN,
-    *SUMS,
-)  # These reductions have kernels that store little for each span, and so need no batches.
+# These reductions have kernels that store little for each span, and so need no batches.
+_HAVE_KERNELS = (Reduction.MAX, Reduction.MIN, *SUMS)
 
 
 def _spans_at_a_time(x: Array, axis: int, spans: int, given: Elements, chosen: Options) -> int:

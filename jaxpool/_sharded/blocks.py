@@ -54,13 +54,8 @@ def pool_one_block(
     def pool_tile(
         tile: Tile | None, x: Array, mask: Array | None, weights: Array | None
     ) -> Array | WithIndices:
-        return pool_groups(
-            WindowGroups(Runner(plan.implementation), plan, x.ndim, mask, tile),
-            x,
-            empty,
-            indices,
-            weights,
-        )
+        windows = WindowGroups(Runner(plan.implementation), plan, x.ndim, mask, tile)
+        return pool_groups(windows, x, empty, indices, weights)
 
     limits.check(plan, x.dtype, indices, weights)
     signed, mask = mask, None if mask is None else mask.astype(bool)

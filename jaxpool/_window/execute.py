@@ -30,13 +30,8 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
         x: Array, mask: Array | None, empty: Scalar | None, weights: Array | None
     ) -> Array | WithIndices:
         def formula(x: Array) -> Array | WithIndices:
-            return pool_groups(
-                WindowGroups(Runner(plan.implementation), plan, x.ndim, mask),
-                x,
-                empty,
-                indices,
-                weights,
-            )
+            windows = WindowGroups(Runner(plan.implementation), plan, x.ndim, mask)
+            return pool_groups(windows, x, empty, indices, weights)
 
         # Only a formula over whole axes needs a checkpoint here. Reductions have their own
         # derivatives, and the stages of overlapping windows have their own checkpoints.

@@ -32,14 +32,18 @@ def _checked_plan(shape: Shape, *given: Any, **options: Any) -> Plan:
 
 
 def _is_key(value: object, nested: bool = False) -> bool:
-    """Whether the cache tells `value` from all others. Within tuples, it takes 1.0 for 1."""
+    """Whether `value` is safe as a key of the cache. Inside a tuple the cache cannot tell 1.0 or
+    True from 1, so only tuples of ints are.
+    """
     if type(value) is tuple:
         return all(type(entry) is int or _is_key(entry, True) for entry in value)
     return not nested and type(value) in (int, str, bool, float, type(None))
 
 
 def cached_plan(shape: Shape, *given: object, **options: object) -> Plan:
-    """Skips the checks for arguments that passed before, which keeps an eager call cheap."""
+    """Checks the arguments and returns their plan. Arguments that passed before come from a cache,
+    which keeps an eager call cheap.
+    """
     cached = all(map(_is_key, given)) and all(map(_is_key, options.values()))
     return (_checked_plan if cached else _checked_plan.__wrapped__)(shape, *given, **options)
 

@@ -1,6 +1,8 @@
-"""Windows and bins over padded sequences, each pooled as if it were alone.
+"""Pools windows and bins over padded sequences, as if each sequence were alone.
 
-Each sequence is laid out so that all share one set of plain windows, with a mask.
+A mask is not enough, since "SAME" padding, a boundary and adaptive bins all depend on a sequence's
+own length. So each sequence is first gathered into a new layout, in which all share one set of
+plain windows, and those are pooled with a mask. A place is a position in that layout.
 """
 
 import dataclasses
@@ -33,7 +35,7 @@ def require_one_axis(count: int) -> None:
 
 
 def checked_lengths(value: object, plan: Plan, shape: Shape) -> Array:
-    """At the rank of `shape`."""
+    """Checks `lengths` against inputs of `shape`, and gives it their rank."""
     require_one_axis(len(plan.axes))
     (axis,) = plan.axes
     lengths, batch = checks.lengths(value, axis.size), shape[: axis.position]
@@ -46,18 +48,20 @@ def checked_lengths(value: object, plan: Plan, shape: Shape) -> Array:
 
 
 def output_lengths(sliding: Sliding, lengths: Array, boundary: Boundary | None) -> Array:
-    """0 where the sequence alone would be refused as too short."""
+    """Returns each sequence's number of windows. It is 0 for one that is too short to be pooled
+    alone.
+    """
     cropped = sum(min(side, 0) for side in sliding.fixed_padding or ())
     fits = lengths + cropped >= (1 if boundary else lengths.clip(max=1))
     return jnp.where(fits, sliding.count(lengths).clip(0), 0)
 
 
 class _Layout(NamedTuple):
-    axis: Axis  # the plain windows
-    source: Callable[[Array], Array]  # the element that a place holds
-    is_shifted: bool  # by the same amount in every sequence, if not
+    axis: Axis  # the windows that all sequences share in this layout
+    source: Callable[[Array], Array]  # maps places to the elements that they hold
+    is_shifted: bool  # whether each sequence needs its own shift, and so a gather
     is_element: Array
-    is_counted: Array  # in a mean
+    is_counted: Array  # which places count in a mean's divisor
     outputs: Array  # how many results each sequence has
 
 
@@ -99,7 +103,9 @@ def _bins(axis: Axis, lengths: Array) -> _Layout:
 
 
 def _gathered(plan: Plan, array: Array, positions: Array) -> Array:
-    """As the transpose of a sum by ids, so that the gradient adds as those sums do."""
+    """Gathers `array` at `positions`. It is written as the transpose of a sum by ids, so that the
+    gradient is that sum, which keeps its digits.
+    """
     (at,) = plan.positions
     batch = jnp.broadcast_shapes(array.shape[:at], positions.shape[:at])
     ids = jnp.broadcast_to(lax.squeeze(positions, range(at + 1, 0)), (*batch, positions.shape[at]))
@@ -150,7 +156,7 @@ def pool_each_sequence(
     windows = WindowGroups(Runner(plan.implementation), plain, x.ndim, present)
     exists = axiswise.positions(axis.out, at, x.ndim) < layout.outputs
     if plan.mode.method is Reduction.MEAN and weights is None:
-        # Padding that counts is a zero that is present.
+        # Padding that a mean counts is turned into present elements of value 0.
         exists &= windows.count() >= plan.settings.min_count
         x, padding = windows.zeroed(x), layout.is_counted & ~layout.is_element
         windows = WindowGroups(Runner(plan.implementation), plain, x.ndim, present | padding)

@@ -38,7 +38,9 @@ FORMAT_VERSION = 4
 
 
 def _as_typed(name: str, value: object) -> object:
-    """A stored value as the constructor takes it. Editors and YAML turn 1 into "1" or 1.0."""
+    """Converts a stored value to the type that the constructor takes. Editors and YAML may have
+    turned 1 into "1" or 1.0.
+    """
     if isinstance(value, (list, tuple)):
         return [_as_typed(name, entry) for entry in value]
     if isinstance(value, str):
@@ -151,7 +153,8 @@ class PoolSpec:
             divisor=None if divisor is None else checks.positive("divisor", divisor),
             axes=axes,
             dtype=arguments.dtype(dtype),
-            # One NaN object, so that equal specs compare and hash as equal.
+            # Every NaN becomes the one object `math.nan`, so that equal specs compare and hash as
+            # equal.
             empty=math.nan if empty != empty else empty,
             implementation=checks.implementation(implementation),
             boundary=arguments.boundary(boundary, rank, window["padding"]),
@@ -259,7 +262,8 @@ class PoolSpec:
         return {name: value for name, value in self._fields().items() if value != plain[name]}
 
     def __eq__(self, other: object) -> bool:
-        # Unlike fields compared one by one, dicts take the one NaN object for equal to itself.
+        # The fields are compared as dicts, which test identity first, so that `empty=math.nan`
+        # equals itself.
         return type(other) is type(self) and vars(self) == vars(other)
 
     def __reduce__(self) -> tuple[object, ...]:

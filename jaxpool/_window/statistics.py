@@ -31,7 +31,8 @@ def pool_groups(
     fill = default_empty(plan) if empty is None else empty
     if 0 in x.shape:
         return pooling.pool_nothing(pooled_shape(x.shape, groups.axes), dtype, fill, indices)
-    # In an empty window, kernels leave the default for their own dtype, which needs no filling.
+    # Kernels leave their own dtype's default in an empty window, so `empty` can usually stay None.
+    # It must be spelled out for a `min_count`, or if the kernel's dtype is not the result's.
     if plan.settings.min_count > 1 or (mode.selects and dtypes.for_kernels(x.dtype) != dtype):
         empty = fill
     x = x.astype(plan.operand_dtype(x.dtype, weights is not None))

@@ -24,7 +24,9 @@ _MOST_ERROR = 1e-3
 
 
 def needed_by(modes: str, given: Names = ()) -> Names:
-    """Several modes are written "max+std". "scores" among the `given` arrays add a softmax."""
+    """Returns the device's functions that `modes` need. Several modes are written "max+std", and
+    "scores" among the `given` arrays add those of a softmax.
+    """
     every_mode = modes.split("+") + ["softmax"] * ("scores" in given)
     return tuple(sorted({name for mode in every_mode for name in _NEEDED.get(mode, ())}))
 

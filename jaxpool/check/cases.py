@@ -70,7 +70,9 @@ def every_function() -> list[Case]:
 
 
 def risks() -> list[Case]:
-    """Where a device is most likely to differ: races in scatters, and the order of a tie's scan."""
+    """Cases on which a device is most likely to go wrong: races in scatters, and the order in which
+    ties are settled.
+    """
     four, crowd, narrow = (lambda _: 4), (1, 8192, 1, 8), (4, 8, 6, 2)
     # XLA does not say which tied element select-and-scatter finds, and a TPU's gradient uses it.
     as_on_tpu = dataclasses.replace(_STEM, call=partial(_STEM.call, implementation="xla:tpu"))
@@ -99,7 +101,9 @@ def risks() -> list[Case]:
 
 
 def real_sizes() -> list[Case]:
-    """What small arrays never reach: bins that end on a pixel, long windows, and threads."""
+    """Cases that small arrays never reach: bins that end on a pixel, long windows, and work that is
+    shared among threads.
+    """
     strip, maps, rows = (1, 9, 67, WIDE), (4, 56, 56, WIDE), (1, 16384, 1, WIDE)
 
     def long_windows(mode: str, channels: int) -> Case:
@@ -109,7 +113,9 @@ def real_sizes() -> list[Case]:
         return Case(f"long windows, {mode} of {channels} channels", job, (1, 2 * length, channels))
 
     def on_samples(name: str, job: Job, shape: Shape) -> Case:
-        """A sample's place is a float32, so its weights are coarser the further out it lies."""
+        """Makes a case with a wider tolerance. A sample's position is a float32, so its
+        interpolation weights are coarser the larger the map is.
+        """
         return Case(name, job, shape, rounding=max(shape[1:3]) * 2**-24)
 
     adaptive_samples = every_width("mean", sampling_ratio=0)
@@ -117,7 +123,8 @@ def real_sizes() -> list[Case]:
     return [
         Case("7 bins on every width, roi_pool", every_width("pool"), strip),
         on_samples("7 bins on every width, roi_align", adaptive_samples, strip),
-        # These lie between one vector and two: of 16 floats, of 8, and of 4.
+        # Each of these numbers of channels lies between one vector and two, for vectors of 16, 8
+        # and 4 floats.
         long_windows("mean", 27),
         long_windows("mean", 13),
         long_windows("mean", 7),

@@ -59,13 +59,16 @@ def _timed(case: Case, alternatives: Sequence[str]) -> Row:
 
 
 def _rows(scale: int, alternatives: Sequence[str]) -> dict[str, Callable[[], Row]]:
-    """Each row's name and work, most important first within its kind."""
+    """Returns the rows of the report, each with the function that runs it. Among the checks of
+    results, and among the timings, the most important come first.
+    """
     common, risks, sizes = cases.every_function(), cases.risks(), cases.real_sizes()
     across_devices = sharded.cases() if jax.local_device_count() > 1 else ()
     small = [*common[:8], *risks[:5], *sizes[:4], *across_devices]
     small += [*common[8:], *risks[5:], *sizes[4:]]
     large = cases.models()
-    if jax.default_backend() != "cpu":  # where models usually run in bfloat16
+    # Models on accelerators usually run in bfloat16, so that is timed too.
+    if jax.default_backend() != "cpu":
         floats = [case for case in large if case.dtype == "float32"]
         large += [replace(case, name=f"{case.name}, bfloat16", dtype="bfloat16") for case in floats]
     return {f"right: {case.name}": partial(_checked, case) for case in small} | {
@@ -84,9 +87,12 @@ def _outcome(work: Callable[[], Row]) -> Row:
 
 
 def _work_through(rows: dict[str, Callable[[], Row]], journal: Journal) -> None:
-    """The two kinds of row take turns by time, so that a short run answers both questions."""
+    """Runs the unfinished rows. Checks of results and timings get equal time, so that even a short
+    run has some of both.
+    """
     pending = [name for name in rows if journal.status(name) not in _FINISHED]
-    # A row that outlasted an earlier run must not hold up the others again.
+    # A row that an earlier run ran out of time on goes last, so that it cannot hold up the others
+    # again.
     pending.sort(key=lambda name: journal.status(name) == "cut short")
     spent = {"right": 0.0, "speed": 0.0}
     while pending:
@@ -107,10 +113,8 @@ def main(arguments: Sequence[str], startup_seconds: float = 0) -> int:
     """Returns the exit status. If time runs out, the last row may still be running in a thread."""
     start, parser = time.monotonic() - startup_seconds, _parser()
     options = parser.parse_args(arguments)
-    scale, alternatives = (
-        options.scale or machine.scale(),
-        speed.ALTERNATIVES * options.alternatives,
-    )
+    scale = options.scale or machine.scale()
+    alternatives = speed.ALTERNATIVES * options.alternatives
     every_row = _rows(scale, alternatives)
     rows = {name: work for name, work in every_row.items() if options.only.search(name)}
     if not rows:

@@ -48,7 +48,9 @@ def describe() -> dict[str, Any]:
 
 
 def copy_speed(scale: int) -> float:
-    """Gigabytes read and written in a second. It works in place, so that no page is mapped anew."""
+    """Measures how many gigabytes the device reads and writes in a second. The array is updated in
+    place, so that page faults are not timed.
+    """
     held, negate = [jnp.ones(scale * 16_000_000)], jax.jit(jnp.negative, donate_argnums=0)
     (ms,) = race([lambda: held.append(negate(held.pop()).block_until_ready())]).values()
     return 2 * held[0].nbytes / ms / 1e6

@@ -26,7 +26,8 @@ def load(name: str) -> Any:
                 return None
             warnings.filterwarnings("ignore", "index_reduce|Sparse|`torch.jit")
         return importlib.import_module((IN_JAX | IN_TORCH)[name])
-    except Exception:  # torchvision beside the wrong PyTorch, for one, raises a RuntimeError
+    # Any error counts: torchvision beside the wrong PyTorch, for one, raises a RuntimeError.
+    except Exception:
         return None
 
 
@@ -47,7 +48,8 @@ def in_torch(
     tensors = {key: torch.from_dlpack(array) for key, array in others.items()}
     tensors = {key: t.long() if t.dtype == torch.int32 else t for key, t in tensors.items()}
     function, leaf, shares = peer(load(name), **tensors), *map(torch.from_dlpack, (x, cotangent))
-    if name == "torchvision":  # it would otherwise copy to channels-first on every call
+    # torchvision would otherwise copy its input to channels-first on every call.
+    if name == "torchvision":
         leaf = leaf.movedim(-1, 1).contiguous().movedim(1, -1)
     leaf.requires_grad_(pass_name == "with backward")
 

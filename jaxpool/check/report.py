@@ -16,7 +16,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def number(value: float | None) -> str:
-    """Two digits that count, or three from 100 up."""
+    """Formats a ratio: without decimals from 10 up, with one from 1 up, and otherwise with two."""
     if value is None:
         return "-"
     return f"{value:.0f}" if value >= 9.95 else f"{value:.{1 if value >= 0.995 else 2}f}"
@@ -56,7 +56,7 @@ def _mean(rows: Sequence[Row], rival: str, *names: str) -> str:
 
 
 def timings(rows: Sequence[Row]) -> str:
-    """The tables of rows that have `passes`."""
+    """Formats the rows that were timed as Markdown: a table of means, and one of every case."""
     each = ({rival: 1 for one in row["passes"].values() for rival in one} for row in rows)
     counts = collections.Counter(rival for rivals in each for rival in rivals)
     rivals = [rival for rival, _ in counts.most_common() if rival not in ("jaxpool", "judge")]

@@ -12,20 +12,23 @@ from jax import Array
 from jaxpool.check import arithmetic
 from jaxpool.check.jobs.base import Case, Job, as_pass
 
-# Relative to an element's size plus the typical one's. In bfloat16 that is two roundings.
+# The tolerances are relative to an element's magnitude plus that of a typical element. The one for
+# bfloat16 allows for two roundings.
 TOLERANCES = {"float32": 2e-5, "bfloat16": 2**-7}
-# A race in a scatter shows only now and then.
+# Each case runs this many times, since a race in a scatter shows only now and then.
 REPEATS = 20
 
 
 def _inputs(case: Case) -> Iterator[tuple[str, np.ndarray]]:
-    """Eighths, which bfloat16 holds exactly, so that both dtypes get the same numbers."""
+    """Yields named inputs for a case. They are multiples of 1/8, which bfloat16 holds exactly, so
+    that both dtypes get the same numbers.
+    """
     random = np.random.default_rng(0)
     x = random.integers(-16, 16, case.shape) / 8
     yield "ordinary values", x
     yield "ties", random.integers(-1, 2, case.shape) / 2
     if case.job.takes_nan:
-        # They keep to the first half, so that some large groups stay finite.
+        # NaN and infinities go only into the first half, so that some large groups stay finite.
         special = [np.nan] * 16 + [np.inf, -np.inf, -np.inf] * 4 * case.job.has_winners
         x = x.copy()
         x.flat[random.choice(x.size // 2, len(special), replace=False)] = special
@@ -33,7 +36,7 @@ def _inputs(case: Case) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _results(job: Job, x: Array, cotangent: Array, others: dict[str, Any]) -> dict[str, Array]:
-    """Other kernels may run when a gradient or indices are asked for, so each call counts."""
+    """Runs a job plainly, under `grad`, and with indices, since each may run other kernels."""
     found = {"values": job.call(x, **others)}
     both = as_pass(job.call, "with backward")(x, cotangent, others)
     found["values under grad"], found["gradient"] = both
@@ -47,7 +50,8 @@ def _fault(part: str, found: np.ndarray, expected: Any, dtype: str, allowed: flo
         return f"are {found.dtype}{list(found.shape)}"
     tolerance, finite = TOLERANCES[dtype] * (part != "indices"), np.isfinite(expected)
     typical = np.abs(expected[finite]).sum() / max(np.count_nonzero(expected[finite]), 1)
-    # What is `allowed` is relative to the terms of a result, which may cancel in a small element.
+    # The device's `allowed` error is scaled by the largest result, since a small result may be the
+    # difference of large terms.
     largest = np.abs(expected[finite]).max(initial=0) * (part != "indices")
     margin = tolerance * typical + allowed * largest
     agrees = np.isclose(found.astype(float), expected, tolerance, margin, equal_nan=True)
@@ -79,13 +83,15 @@ def faults(case: Case, repeats: int = REPEATS) -> list[str]:
     on_host = {
         name: np.asarray(a, float if a.dtype.kind == "f" else None) for name, a in others.items()
     }
-    # Arrays from the host are placed wherever the program needs them, on one device or several.
+    # The arrays go to the host first, so that `jit` can place them as the program needs, on one
+    # device or several.
     others, run = jax.device_get(others), jax.jit(partial(_results, job))
     for kind, x in _inputs(case):
         with np.errstate(all="ignore"):
             values, indices, gradient = job.host(x, cotangent, **on_host)
             if np.isnan(values).any() and not job.has_winners:
-                # The rules leave open the gradient of the elements that share a group with a NaN.
+                # jaxpool promises nothing about the gradient of elements that share a group with a
+                # NaN. A NaN cotangent marks them, so that they are not compared.
                 gradient = job.host(x, np.where(np.isnan(values), np.nan, cotangent), **on_host)[2]
         expected = {"indices": indices, "gradient": gradient}
         for dtype in TOLERANCES:

@@ -17,7 +17,8 @@ from jaxpool.check.journal import Row, summary
 from jaxpool.check.timing import Queued, Run, race
 
 ALTERNATIVES = ("xla:cpu", "xla:gpu", "xla:tpu", "reference")
-# Of `_distance`. A step may run its convolutions in fewer bits, and magnifies their rounding.
+# The largest `_distance` at which two results agree. A training step gets more room, since its
+# convolutions may run in fewer bits, and it magnifies their rounding.
 _TOLERANCES = {"bfloat16": 2**-7, "float16": 2**-9, "step": 5e-2}
 _TOLERANCE = 1e-3
 
@@ -31,16 +32,19 @@ class _Contender:
 
 @jax.jit
 def _distance(x: Array, found: Sequence[Array], expected: Sequence[Array]) -> Array:
-    """The values' largest error over their peak, or the gradient's relative error if that is more.
+    """Measures how far `found` is from `expected`: the values' largest error over their peak, or
+    the gradient's relative error if that is more.
 
-    The plain way shares a tie's gradient out differently. So the gradient's error is summed with
-    random signs that depend only on each element's value, under which such shares cancel. The
-    sum is then about as large as the norm of any other error.
+    The plain way shares a tie's gradient among the tied elements, and jaxpool does not. So the
+    gradient's errors are summed with random signs that depend only on each element's value. Tied
+    elements get the same sign, and their differences cancel. Any other error gives a sum about as
+    large as its norm.
     """
     pairs = zip(map(wide, found), map(wide, expected), strict=True)
     errors = [jnp.where(ours == theirs, 0, ours - theirs) for ours, theirs in pairs]
     peak = jnp.abs(jnp.nan_to_num(wide(expected[0]), posinf=0, neginf=0)).max()
-    distance = jnp.nan_to_num(jnp.abs(errors[0]), nan=jnp.inf).max() / peak  # max can drop a NaN
+    # NaN becomes an infinity first, since a max can drop a NaN.
+    distance = jnp.nan_to_num(jnp.abs(errors[0]), nan=jnp.inf).max() / peak
     if len(errors) == 1:
         return distance
     bits = scrambled(lax.bitcast_convert_type(wide(x), jnp.uint32))
@@ -51,7 +55,9 @@ def _distance(x: Array, found: Sequence[Array], expected: Sequence[Array]) -> Ar
 def _compiled(
     programs: dict[str, _Contender], pass_name: str, arguments: Any, function: Function
 ) -> _Contender:
-    """Functions that lower to the same program, as Flax's and the plain way often do, share it."""
+    """Compiles one pass of `function`. Functions that lower to the same program, as Flax's and the
+    plain way often do, share one contender.
+    """
     start = time.perf_counter()
     lowered = jax.jit(as_pass(function, pass_name)).lower(*arguments)
     if (text := lowered.as_text()) not in programs:
@@ -93,7 +99,9 @@ def _entrants(
 def _one_pass(
     case: Case, name: str, arguments: Any, alternatives: Sequence[str], more: Mapping[str, Run]
 ) -> dict[str, Row]:
-    """The first to run is what the others are compared with: jaxpool, if there is no judge."""
+    """Times every contender on one pass. Their results are compared with the first one's, which is
+    the judge's, or jaxpool's if there is no judge.
+    """
     entrants = [*_entrants(case, name, arguments, alternatives)]
     entrants += [(rival, partial(_Contender, run)) for rival, run in more.items()]
     tolerance = _TOLERANCES.get(name, _TOLERANCES.get(case.dtype, _TOLERANCE))

@@ -10,9 +10,10 @@ from typing import Any
 Run = Callable[[], Any]
 
 _TURNS, _TURN_SECONDS = 5, 0.02
-# A contender that has taken this long in all sits out the remaining turns.
+# A contender that has run for this many seconds in all is left out of the remaining turns.
 _MOST_SECONDS = 0.3
-# Waking the host takes tens of microseconds, so each wait should stand behind this much work.
+# Waiting for the device takes tens of microseconds, so calls are queued until there is this much
+# work for each wait.
 _SECONDS_FOR_A_WAIT, _MOST_CALLS_FOR_A_WAIT = 0.004, 256
 
 
@@ -55,7 +56,8 @@ def _calls_for_a_wait(run: Run) -> int:
 
 
 def race(runs: Iterable[Run], pause: float = 0) -> dict[Run, float]:
-    """Milliseconds for the median call of each one's best turn. In turns, all meet the same noise.
+    """Times the `runs` in turns, so that all meet the same noise. For each, it returns the
+    milliseconds of the median call in its best turn.
 
     `pause` comes before each turn, to let the threads of the library before it stop spinning.
     """

@@ -9,7 +9,9 @@ from jaxpool._window.spec import PoolSpec
 
 
 class AnyRankSpec(PoolSpec):
-    """Pools those of its `axes` that the input has. Stored as a dict, it needs them all."""
+    """A global pooling over those of its `axes` that the input has. A plain `PoolSpec` that is made
+    from its dict needs the input to have them all.
+    """
 
     def at_rank(self, ndim: int) -> PoolSpec:
         present = [axis for axis in self.axes or () if axis < ndim]

@@ -22,7 +22,9 @@ def _is_torch_operator(thing: object) -> bool:
 
 
 def _attribute(owner: object, name: str) -> object:
-    """Runs no property of the user's. But `torch.ops` makes its attributes only when asked."""
+    """Looks an attribute up without running any property of the user's. Only `torch.ops` gets a
+    real `getattr`, since it makes its attributes when they are asked for.
+    """
     get = getattr if _is_torch_operator(owner) else inspect.getattr_static
     return None if owner is None else get(owner, name, None)
 
@@ -43,7 +45,9 @@ def _mentions(code: CodeType, scope: dict[str, object]) -> Iterator[object]:
 
 
 def _names_behind(thing: Any) -> list[str]:
-    """The poolings that a callable may stand for, if it is no Python function."""
+    """Returns the names of the operations behind a callable that has no Python code to read, such
+    as a `PoolSpec` or a TorchScript function.
+    """
     if isinstance(thing, PoolSpec):
         return ["window_pool"]
     if type(thing).__name__ == "ScriptFunction":
@@ -57,7 +61,9 @@ def _imports_a_framework(code: CodeType) -> bool:
 
 
 def pooling_in_code(layer: object, method: str) -> Unreadable | None:
-    """Looks in `method`, and in the other methods and helper functions that it names."""
+    """Returns an `Unreadable` if the layer's `method` calls a pooling function, or else None. It
+    also follows the other methods and helper functions that the code names.
+    """
     pending = [vars(kind)[method] for kind in type(layer).__mro__ if method in vars(kind)]
     pending.append(getattr(layer, "__dict__", {}).get(method))
     seen: set[int] = set()
@@ -76,7 +82,8 @@ def pooling_in_code(layer: object, method: str) -> Unreadable | None:
         elif inspect.isfunction(function):
             scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
             pending += _mentions(function.__code__, scope | {"self": layer})
-            # What a function imports for itself is in no scope yet, so only the names can tell.
+            # A module that the function imports in its own body is in no scope yet, so its calls
+            # can be recognised only by name.
             if _imports_a_framework(function.__code__):
                 own = dir(layer)
                 names.update(name for name in function.__code__.co_names if name not in own)

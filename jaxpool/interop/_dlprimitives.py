@@ -26,7 +26,8 @@ def find_layers(model: object) -> dict[str, object]:
 
 
 def from_dlprimitives(layer: Description, *, axes: Ints | None = None) -> PoolSpec:
-    """A dlprimitives operator, on `[N, C, H, W]`. `PoolSpec.backward` has its `factor`.
+    """Reads a dlprimitives operator, for `[N, C, H, W]`. For the `factor` of its backward pass, see
+    `PoolSpec.backward`.
 
     Examples:
         >>> from_dlprimitives({"type": "Pooling2D", "options": {"kernel": 2, "stride": 2}})

@@ -71,14 +71,18 @@ def lookup(description: object, key: str) -> object:
 
 
 def repeated(value: object) -> list[object]:
-    """The entries of a list. A single entry may stand for it."""
+    """Returns the entries of a list. A single value counts as a list of one, and None as an empty
+    list.
+    """
     if isinstance(value, Iterable) and not isinstance(value, (str, Mapping)):
         return list(value)
     return [] if value is None else [value]
 
 
 class Fields:
-    """Each method takes a key out. `finish` then refuses any that are left."""
+    """The keys of a layer's description. Each method reads a key and removes it, and `finish` then
+    refuses any that are left, so that none is silently ignored.
+    """
 
     def __init__(self, framework: str, description: object, nested: Collection[str] = ()) -> None:
         self.framework = framework
@@ -132,7 +136,9 @@ class Fields:
     def integers(
         self, key: str, count: int | None = None, default: object = REQUIRED, low: int = 1
     ) -> tuple[int, ...]:
-        """A list; with `count`, of that length, to which a single number is repeated."""
+        """Reads a list of integers. With `count` it must have that length, or be one number to
+        repeat.
+        """
         value = self._take(key, default)
         if isinstance(value, str):
             entries = repeated(re.split(r"\s*,\s*|\s+", value.strip("[]() ").rstrip(",")))
@@ -160,7 +166,9 @@ class Fields:
         return self._meaning(key, self._take(key, default), known)
 
     def choices(self, key: str, known: Mapping[str, T], default: object) -> tuple[T, ...]:
-        """The same for a list, which may also be written as "a, b" or "a+b"."""
+        """Does what `choice` does for each entry of a list, which may be written as "a, b" or
+        "a+b".
+        """
         value = self._take(key, default)
         entries = re.split(r"[,+]", value) if isinstance(value, str) else repeated(value)
         return tuple(self._meaning(key, entry, known) for entry in entries)
@@ -172,7 +180,9 @@ class Fields:
         raise self.error(key, value, f"which jaxpool cannot reproduce. It reads {', '.join(known)}")
 
     def finish(self, *unused: str) -> None:
-        """`unused` keys are known to leave the result as it is."""
+        """Raises if any key has not been read, apart from the `unused` ones, which do not affect
+        the result.
+        """
         left = [
             key for normal, (key, _) in self._left.items() if normal not in map(_normal, unused)
         ]
@@ -185,5 +195,7 @@ class Fields:
 
 
 def spatial_axes(rank: int, axes: Ints | None) -> Ints:
-    """Those after the batch and the channels, which also suits blocked layouts."""
+    """Returns `axes`, or by default the `rank` axes after the batch and the channels. Counting from
+    the front also suits layouts with a last axis of channel blocks.
+    """
     return tuple(range(2, 2 + rank)) if axes is None else axes

@@ -47,7 +47,9 @@ def find_layers(model: object) -> dict[str, object]:
 
 
 def _operation_rank(operation: Any) -> int:
-    """A call of `keras.ops` has no rank in its name, and pools all but two axes of its input."""
+    """Returns how many axes a call of `keras.ops` pools. Its name does not say, so this is the rank
+    of its input less two.
+    """
     try:
         if is_live(operation):
             return len(operation.input.shape) - 2
@@ -60,7 +62,9 @@ def _operation_rank(operation: Any) -> int:
 
 
 def _kind(layer: object) -> tuple[str, str, int]:
-    """The scope, which is "global", "adaptive" or empty, the mode and the rank."""
+    """Returns the layer's scope ("global", "adaptive" or ""), its mode, and its number of pooled
+    axes.
+    """
     if not is_live(layer) and lookup(layer, "class_name") is None:
         raise ValueError(
             "`layer` has no `class_name`, and `get_config()` does not tell a max from an "
@@ -77,7 +81,9 @@ def _kind(layer: object) -> tuple[str, str, int]:
 
 
 def _untagged(value: object) -> object:
-    """Some of Keras's writers store a tuple as an object of the class "__tuple__"."""
+    """Turns objects of the class "__tuple__", as some versions of Keras store tuples, into their
+    items.
+    """
     if not isinstance(value, Mapping):
         return value
     if value.get("class_name") == "__tuple__":

@@ -26,7 +26,9 @@ def _config_in(folder: Path) -> Path:
 
 
 def load_config(source: object) -> object:
-    """A live model, or a config that is parsed already, passes through."""
+    """Reads a model's config from a path, an archive, text or bytes. A live model, or a config that
+    is already parsed, is returned as it is.
+    """
     if isinstance(source, (str, os.PathLike)) and os.path.isdir(source):
         source = _config_in(Path(source))
     file = io.BytesIO(source) if isinstance(source, bytes) else source if is_path(source) else None

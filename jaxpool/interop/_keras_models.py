@@ -8,7 +8,7 @@ from jaxpool.interop._calls import pooling_in_code
 from jaxpool.interop._fields import lookup, repeated
 from jaxpool.interop._models import Unreadable, is_pooling
 
-# A call of `keras.ops` has no rank in its name.
+# The rank at the end is optional, since a call of `keras.ops` has none in its name.
 NAME = re.compile(r"(Global|Adaptive|)(Max|Average|Avg)Pool(?:ing)?(?:([123])D)?", re.IGNORECASE)
 _OWN_MODULE = re.compile(r"(keras|tf_keras|tensorflow)(\.|$)")
 # Older files do not say where a class comes from, so only its name tells Keras's own from others.
@@ -33,7 +33,9 @@ def is_live(layer: object) -> bool:
 
 
 def class_name(layer: object) -> str:
-    """That of the Keras class whose `call` the layer has. Any other comes with its origin."""
+    """Returns the name of the Keras class whose `call` the layer runs. For a custom class, the name
+    includes its module, so that it cannot pass for one of Keras's.
+    """
     if is_live(layer):
         for ancestor in type(layer).__mro__:
             if _OWN_MODULE.match(ancestor.__module__):
@@ -82,7 +84,9 @@ def _name(layer: Any) -> str:
 
 
 def _hidden(layer: object) -> Unreadable | None:
-    """Why the layer may pool in a way that its inner layers do not show."""
+    """Returns an `Unreadable` if the layer may pool in a way that its inner layers do not show, and
+    otherwise None.
+    """
     kind = class_name(layer)
     if kind in ("TFOpLambda", "TensorFlowOpLayer"):
         config = _config(layer)

@@ -13,7 +13,7 @@ from jaxpool.interop._sources import Description, as_text, parse_json, parsed
 
 _MODES = {"max": ("max", None), "average": ("mean", True), "average_no_pad": ("mean", False)}
 _KEYS = ("pool_dims", "pool_strides", "pool_pads")
-# Where and in what precision the layer runs.
+# These keys say where and in what precision the layer runs, and are ignored.
 _UNUSED = (
     "datatype",
     "data_layout",
@@ -31,7 +31,7 @@ def _parse(content: bytes | str) -> object:
 
 
 def _load(source: object) -> object:
-    """An experiment's model, or else the message as it is."""
+    """Parses `source`. If it is a whole experiment, this returns the model in it."""
     message = parsed(source, "LBANN's prototext", _parse)
     model = lookup(message, "model")
     return message if model is None else model
@@ -53,7 +53,9 @@ def find_layers(model: object) -> dict[str, object]:
 
 
 def _sizes(fields: Fields, key: str, vectors: bool, rank: int, low: int) -> tuple[int, ...]:
-    """From the form that `has_vectors` names, or else from the other. By default, `low`."""
+    """Reads sizes that LBANN writes either as a list, `key`, or as one number, `key_i`. The form
+    that `vectors` names comes first, and the default is `low`.
+    """
     own, other = (key, f"{key}_i") if vectors else (f"{key}_i", key)
     if own in fields:
         return fields.integers(own, rank, low=low)

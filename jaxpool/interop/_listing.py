@@ -91,9 +91,8 @@ def pooling_layers(
         >>> pooling_layers(net, "dlprimitives")
         {'head': PoolSpec('max', None, axes=(2, 3))}
     """
-    find, read = _FRAMEWORKS[
-        checks.choice("framework", framework, _FRAMEWORKS, {"pytorch": "torch"})
-    ]
+    framework = checks.choice("framework", framework, _FRAMEWORKS, {"pytorch": "torch"})
+    find, read = _FRAMEWORKS[framework]
     strict, layers = checks.flag("strict", strict), {}
     for name, layer in find(model).items():
         try:

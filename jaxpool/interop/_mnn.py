@@ -51,7 +51,9 @@ _WINDOW_KEYS = {
 
 @dataclasses.dataclass(frozen=True)
 class _Axis:
-    """One axis of a `Pooling`. `high` only sets the number of windows."""
+    """One axis of MNN's `Pooling`. Its padding at the end, `high`, affects only the number of
+    windows.
+    """
 
     window: int
     stride: int
@@ -67,7 +69,9 @@ class _Axis:
         return self.high >= 0 and max(self.low, self.high + overhang) < self.window
 
     def pool(self, x: Array, axis: int, mode: str, counted: bool) -> Array:
-        """A max repeats the edge without end, and a mean counts `low` of padding on both sides."""
+        """Pools one axis as MNN does. A max repeats the edge elements as far as its windows reach,
+        and a mean that counts padding counts `low` of it on both sides.
+        """
         size, low = x.shape[axis], self.low
         room = size - 1 if self.same else max(size + low + self.high - self.window, 0)
         starts = np.arange(0, room + (self.stride if self.ceil else 1), self.stride)
@@ -148,7 +152,7 @@ def _pooling_3d(fields: Fields, mode: str, axes: Ints | None) -> PoolSpec:
     named = fields.choice("padType", _PADDINGS, "CAFFE")
     padding = named or fields.integers("pads", 3, 0, low=0)
     fields.finish("pads")
-    counted = (False, not named, not named)  # never the depth's padding
+    counted = (False, not named, not named)  # MNN never counts the padding of the depth in a mean.
     axes = spatial_axes(3, axes)
     return PoolSpec(mode, window, strides, padding, count_include_pad=counted, axes=axes)
 

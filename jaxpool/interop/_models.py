@@ -10,18 +10,22 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class Unreadable:
-    """Stands in a listing for code that pools, or may, and that no reader can follow."""
+    """Takes a layer's place in a listing where code pools, or may, in a way that jaxpool cannot
+    read.
+    """
 
     reason: str
 
 
 def is_pooling(kind: object) -> bool:
-    """Also true of kinds that jaxpool cannot read, so that none goes missing unseen."""
+    """Whether the name of a kind of layer suggests pooling. This includes kinds that jaxpool cannot
+    read, so that they are reported and not skipped.
+    """
     return re.search("pool|roialign", str(kind), re.IGNORECASE) is not None
 
 
 def by_name(layers: Iterable[tuple[object, T]]) -> dict[str, T]:
-    """A name that is taken gets "#2", "#3" and so on."""
+    """Returns the layers by name. A repeated name gets the suffix "#2", "#3" and so on."""
     named: dict[str, T] = {}
     for name, layer in layers:
         unique, count = str(name), 1

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _ADAPTIVE: dict[object, str] = {adaptive_avg_pool: "mean", adaptive_max_pool: "max"}
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
-# The arguments of a spec that the export reads, and one that leaves the result as it is.
+# The arguments of a spec that can be exported. `implementation` is listed since it does not affect
+# the result.
 _ARGUMENTS = (
     "mode",
     "window_shape",
@@ -80,7 +81,9 @@ def _require_expressible(spec: PoolSpec) -> None:
 
 
 def _mode_and_axes(pool: object, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
-    """The pooled axes are in the order of the pooling's arguments."""
+    """Returns a pooling's mode and its axes, which are counted from the start and in the order of
+    its arguments.
+    """
     if isinstance(pool, PoolSpec):
         _require_expressible(pool)
         mode, axes, rank = pool.mode, pool.axes, len(pool.window_shape or ()) or None
@@ -102,16 +105,17 @@ def _mode_and_axes(pool: object, shape: tuple[int, ...]) -> tuple[str, tuple[int
 def _result(
     pool: Callable[..., object], shape: tuple[int, ...], dtype: np.dtype
 ) -> tuple[tuple[int, ...], np.dtype]:
-    """The result's shape and dtype. A model has 64 bits even where JAX has them off."""
+    """Returns the result's shape and dtype. A 64-bit input gives a 64-bit result even where JAX has
+    those types turned off.
+    """
     found = jax.eval_shape(pool, jax.ShapeDtypeStruct(shape, dtypes.canonical(dtype)))
     follows_input = getattr(pool, "dtype", None) in (None, "same")
-    return found.shape, dtype if follows_input and found.dtype == dtypes.canonical(
-        dtype
-    ) else found.dtype
+    keeps_dtype = follows_input and found.dtype == dtypes.canonical(dtype)
+    return found.shape, dtype if keeps_dtype else found.dtype
 
 
 def _working_dtype(mode: str, dtype: np.dtype, result: np.dtype) -> np.dtype:
-    """What the pooling node runs in."""
+    """Returns the dtype that the pooling node runs in."""
     selects = mode in ("max", "min")
     keeps_bytes = selects and result == dtype and result.name in ("int8", "uint8")
     if result.name not in _FLOATS and not keeps_bytes:
@@ -119,7 +123,8 @@ def _working_dtype(mode: str, dtype: np.dtype, result: np.dtype) -> np.dtype:
             f"ONNX has no {mode} pooling that gives {result}. Export it with a float `dtype`: "
             f"{', '.join(_FLOATS)}."
         )
-    # A cast keeps the order of the elements, and an empty window needs the result's range.
+    # A max or a min runs in the result's dtype. Casting first does not change which element wins,
+    # and the value of an empty window must fit.
     return result if selects else max(dtypes.of_mean(dtype), result, key=lambda d: d.itemsize)
 
 
@@ -127,7 +132,7 @@ def _working_dtype(mode: str, dtype: np.dtype, result: np.dtype) -> np.dtype:
 def _channels_first(
     chain: Chain, before: Sequence[Dimension], after: Sequence[Dimension], pooled: Sequence[int]
 ) -> Iterator[None]:
-    """Inside, the chain's value is `[N, C, *pooled]`."""
+    """Moves the chain's value to the layout `[N, C, *pooled]`, and back when the block ends."""
     others = [axis for axis in range(len(before)) if axis not in pooled]
     order = [*others, *pooled]
     if order != sorted(order):
@@ -185,7 +190,9 @@ def to_onnx(
     after = [out[axis] if axis in pooled else size for axis, size in enumerate(before)]
     working, chain, metadata = _working_dtype(mode, dtype, result), Chain(), {}
     is_gathered = mode not in windows.OPS or getattr(spec, "footprint", None) is not None
-    if is_gathered and working.itemsize < 4:  # squares need the range, and runtimes the kernels
+    # Gathered windows use at least float32: squares need its range, and runtimes lack 16-bit
+    # kernels.
+    if is_gathered and working.itemsize < 4:
         working = np.dtype(np.float32)
 
     with _channels_first(chain, before, after, pooled):

@@ -53,11 +53,11 @@ def load_model(source: object) -> "ModelProto":
 
 def opset_of(model: "ModelProto") -> int:
     versions = (entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
-    return next(versions, 1)  # the first models list none
+    return next(versions, 1)  # The earliest ONNX models list no opset.
 
 
 def nodes_of(model: "ModelProto") -> "Iterator[NodeProto]":
-    """Also those in the bodies of branches and loops."""
+    """Yields the model's nodes, including those in the bodies of branches and loops."""
 
     def walk(graph: "GraphProto") -> "Iterator[NodeProto]":
         for node in graph.node:

@@ -17,7 +17,9 @@ Operand = np.ndarray | str | EllipsisType
 
 
 class Chain:
-    """An operand is a constant, the name of a value, or `...` for the chain's latest value."""
+    """Builds a graph node by node. An operand is a constant, the name of a value, or `...` for the
+    chain's latest value.
+    """
 
     def __init__(self) -> None:
         self.onnx, self.value = import_onnx(), "x"
@@ -34,13 +36,15 @@ class Chain:
         return name
 
     def branch(self, op: str, *operands: Operand, **attributes: object) -> str:
-        """Adds a node beside the chain, and names its output."""
+        """Adds a node without making it the chain's latest value, and returns its output's name."""
         inputs, output = list(map(self._name, operands)), f"value{len(self.nodes)}"
         self.nodes.append(self.onnx.helper.make_node(op, inputs, [output], **attributes))
         return output
 
     def add(self, op: str, *operands: Operand, **attributes: object) -> None:
-        """Extends the chain. Unless `operands` place it, its value comes first."""
+        """Adds a node, whose output becomes the latest value. The previous value is its first
+        operand, unless `...` stands elsewhere in `operands`.
+        """
         operands = operands if any(operand is ... for operand in operands) else (..., *operands)
         self.value = self.branch(op, *operands, **attributes)
 

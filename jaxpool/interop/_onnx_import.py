@@ -34,7 +34,7 @@ _SINCE = {
     "LpPool": {"ceil_mode": 18, "dilations": 18},
     "RoiAlign": {"coordinate_transformation_mode": 16},
 }
-# The calls that match the poolings which onnxruntime's quantizer and optimiser write.
+# For error messages: how to port each pooling that onnxruntime's quantizer and optimiser write.
 _QUANTIZATION = (
     "scale=x_scale, zero_point=x_zero_point, out_scale=y_scale, out_zero_point=y_zero_point"
 )
@@ -79,7 +79,7 @@ def _with_rank(x: ArrayLike, rank: int) -> Array:
 
 
 def _with_indices(spec: PoolSpec, column_major: bool, x: Array) -> tuple[Array, Array]:
-    """ONNX counts positions over the whole tensor."""
+    """Pools `x`, and returns ONNX's indices too, which count positions over the whole tensor."""
     values, found = spec(x, return_indices=True)
     plane, wide = x.shape[2:], dtypes.canonical("int64")
     if wide.itemsize < 8:
@@ -92,7 +92,9 @@ def _with_indices(spec: PoolSpec, column_major: bool, x: Array) -> tuple[Array, 
 
 
 def _same_pads(named: str, size: int, extent: int, stride: int) -> tuple[int, int]:
-    """Unlike XLA's, ONNX's total is negative where the windows need less than the whole axis."""
+    """Returns the padding of ONNX's `auto_pad`. Unlike XLA's "SAME", it is negative where the
+    windows need less than the whole axis.
+    """
     total = (-(-size // stride) - 1) * stride + extent - size
     half = int(total / 2)
     return (half, total - half) if named == "SAME" else (total - half, half)
@@ -120,7 +122,8 @@ def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) ->
     )
     column_major = op == "MaxPool" and fields.flag("storage_order")
     tilings = [((k - 1) * d + 1, s) for k, d, s in zip(window, dilation, strides, strict=True)]
-    # The most is cropped from an axis whose size is a multiple of the stride.
+    # `auto_pad` crops the most from an axis whose size is a multiple of the stride, so that size
+    # tells whether it ever crops the start. If so, the spec depends on the input's size.
     crops = named in ("SAME", "SAME_LOWER") and any(
         _same_pads(str(named), stride, extent, stride)[0] < 0 for extent, stride in tilings
     )
@@ -194,7 +197,9 @@ def _roi_pool(fields: Fields) -> Node:
 
 
 def find_layers(model: object) -> dict[str, tuple[NodeProto, int]]:
-    """Each node with its opset. One with no name goes by its first output's."""
+    """Returns each pooling node with its opset, by name. A node with no name goes by that of its
+    first output.
+    """
     loaded = load_model(model)
     return by_name(
         (node.name or node.output[0], (node, opset_of(loaded)))

@@ -1,4 +1,6 @@
-"""What no pooling node of ONNX does: each window's elements are gathered, and then reduced."""
+"""Exports the poolings that ONNX has no node for, by gathering each window's taps and reducing
+them.
+"""
 
 import functools
 import math
@@ -27,7 +29,7 @@ MODES = (
     "quantile",
     "count",
 )
-_MAX_COPIES = 1024  # of the input, which the model holds while it runs
+_MAX_COPIES = 1024  # the most copies of the input that the gathered windows may take up
 _LAST = np.array([-1])
 
 
@@ -106,7 +108,8 @@ def _quantile(taps: _Taps, q: float) -> None:
     lower, upper, share = (
         np.array(column)[taps.counts()] for column in zip(*by_count, strict=True)
     )
-    # Where both ranks are the same, halves keep an infinite element from meeting a share of 0.
+    # If both ranks are the same, each gets a share of one half. A share of 0 would turn an infinite
+    # element into NaN.
     share = np.where(lower == upper, 0.5, share)
     parts = []
     for rank, weight in ((lower, 1 - share), (upper, share)):

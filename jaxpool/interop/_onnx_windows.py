@@ -26,7 +26,9 @@ def _counts(axis: Axis, for_mean: bool = False) -> np.ndarray:
 
 
 def _fits_a_node(axis: Axis, ceil_mode: bool) -> bool:
-    """onnxruntime wants padding narrower than the window, and windows that hold an element."""
+    """Whether one pooling node can make these windows. onnxruntime needs padding that is narrower
+    than the window, and an element in every window.
+    """
     pads = (axis.low, axis.high)
     if not 0 <= min(pads) <= max(pads) < axis.window or axis.extent > axis.size + sum(pads):
         return False
@@ -74,7 +76,7 @@ def _add_pooling(
     fill = dtypes.identity(dtype, True) if mode == "max" else np.zeros((), dtype)
     _pad_to_full_windows(chain, axes, fill)
     chain.add(OPS[mode], **attributes)
-    # The node divided by the full window.
+    # The node divided by the full window's area, so any other divisor needs a correction.
     if mode == "sum" or spec.divisor:
         area = math.prod(axis.window for axis in axes)
         chain.add("Mul", np.array(area / (spec.divisor or 1), dtype))
@@ -112,7 +114,8 @@ def add_boundaries(chain: Chain, axes: Sequence[Axis]) -> list[Axis]:
             and 0 <= pads.min() <= pads.max() < axis.size
         ):
             chain.add("Pad", pads.ravel(), mode=axis.boundary)
-        elif axis.boundary:  # `Pad` has no such mode, or runtimes do not repeat it
+        # `Pad` has no "symmetric" mode, and runtimes do not repeat an axis, so a gather is used.
+        elif axis.boundary:
             sources = axis.source(np.arange(-axis.low, axis.size + axis.high))
             chain.add("Gather", sources, axis=2 + n)
     return [axis.extended for axis in axes]

@@ -30,7 +30,7 @@ _PADDINGS = {
     "same_upper": "SAME",
     "same_lower": "SAME_LOWER",
 }
-# `axis` and `index_element_type` shape only MaxPool's second output.
+# These keys are ignored. `axis` and `index_element_type` affect only MaxPool's second output.
 _UNUSED = ("axis", "index_element_type", "precision", "rt_info", "output_names", "group")
 
 
@@ -70,7 +70,8 @@ def _geometry(fields: Fields) -> tuple[tuple[int, ...], tuple[int, ...], list[tu
         strides = fields.integers("strides", len(window), 1)
         begin = fields.integers("pads_begin", len(window), 0, low=0)
         end = fields.integers("pads_end", len(window), 0, low=0)
-    # IR version 2 repeats the strides, with those of the batch and the channels.
+    # Version 2 of the IR lists the strides a second time, together with those of the batch and the
+    # channels. The two lists must agree.
     again = fields.integers("stride", None, strides)
     if again not in (strides, (1, 1, *strides), (1, *strides, 1)):
         problem = f"but the strides that OpenVINO reads, from the other keys, are {strides}"
@@ -79,7 +80,9 @@ def _geometry(fields: Fields) -> tuple[tuple[int, ...], tuple[int, ...], list[tu
 
 
 def _recorded_rounding(layer: object, spec: Callable[..., PoolSpec], stated: CeilMode) -> CeilMode:
-    """An older file's shapes overrule its `rounding_type`, which it may leave out for ceil."""
+    """Returns the rounding that gives the output shape which an older file records. Such a file may
+    leave `rounding_type` out even where it rounds up.
+    """
     before, after = _port_shape(layer, "input"), _port_shape(layer, "output")
     for rounding in (stated, True, "keep"):
         with contextlib.suppress(ValueError):  # no shapes are recorded, or none of this rank
@@ -124,7 +127,7 @@ def _window(layer: object, axes: Ints | None, dtype: DTypeLike | None) -> PoolSp
         count_include_pad=counts_padding,
         divisor=math.prod(window) if full_kernel else None,
         dtype="same" if dtype is None else dtype,
-        # OpenVINO divides 0 by 0 there, which for integers gives 0.
+        # In a window of only padding OpenVINO divides 0 by 0, which gives NaN, or 0 for integers.
         empty=None if counts_padding or is_integer else math.nan,
     )
 
@@ -153,7 +156,9 @@ def _adaptive(
 def read_layer(
     layer: object, *, axes: Ints | None = None, dtype: DTypeLike | None = None
 ) -> PoolSpec | Callable[[ArrayLike], Array]:
-    """As `from_openvino`, but `dtype` is for the model's averages alone."""
+    """Reads one layer of a whole model as `from_openvino` does, but applies `dtype` only to
+    averages.
+    """
     if isinstance(layer, Element) and layer.get("type") in _ADAPTIVE:
         return _adaptive(layer, axes, dtype)
     spec = _window(layer, axes, None)

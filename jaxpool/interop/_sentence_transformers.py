@@ -20,7 +20,8 @@ from jaxpool.interop._fields import Fields, lookup, repeated
 from jaxpool.interop._models import Unreadable
 from jaxpool.interop._sources import Description, from_json, is_path
 
-# Each mode's flag in older files, and what it is here. Flagged modes are joined in this order.
+# For each mode: its flag in older files, and jaxpool's mode for it. Results of modes that are set
+# by flags are joined in this order.
 _MODES = {
     "cls": ("pooling_mode_cls_token", "first"),
     "max": ("pooling_mode_max_tokens", "max"),
@@ -86,13 +87,10 @@ def _pool_tokens(
         )
     mask = masks.booleans(mask)
     checks.same_shape("attention_mask", mask.shape, "the tokens", x.shape[:-1])
-    host, skipped = (
-        checks.concrete(prompt_length),
-        checks.integer_array("prompt_length", prompt_length),
-    )
-    if (host is not None and (host < 0).any()) or not checks.broadcasts(
-        skipped.shape, x.shape[:-2]
-    ):
+    host = checks.concrete(prompt_length)
+    skipped = checks.integer_array("prompt_length", prompt_length)
+    is_negative = host is not None and (host < 0).any()
+    if is_negative or not checks.broadcasts(skipped.shape, x.shape[:-2]):
         raise ValueError(
             f"`prompt_length` must be a count of tokens, or one for each of the {x.shape[:-2]} "
             f"sentences, got {prompt_length!r}."
@@ -118,7 +116,9 @@ def _divides(modes: Iterable[str]) -> bool:
 
 
 def _needs_word_weights(place: str) -> str:
-    """After `WordWeights`, the package divides by the sum of those weights, not by the count."""
+    """Returns the error for a mean after `WordWeights`. sentence-transformers then divides by the
+    sum of those weights, and not by the number of tokens.
+    """
     return (
         f"The model has the module WordWeights, in {place!r}, before its Pooling, which "
         "therefore needs each token's weight. Use `sequence_pool(tokens, mask=mask, "
@@ -146,7 +146,7 @@ def _live_poolings(model: LiveModel) -> dict[str, Any]:
 def after_word_weights(model: Any) -> dict[str, Unreadable]:
     """The Pooling modules of a live model that divide by the weights of an earlier module."""
     poolings, refused = _live_poolings(model), {}
-    weighting: dict[str, str] = {}  # the WordWeights so far, by the sequence that holds each
+    weighting: dict[str, str] = {}  # the name of the latest WordWeights in each `Sequential` so far
     for name, module in model.named_modules():
         sequence = name.rpartition(".")[0]
         if any(kind.__name__ == "WordWeights" for kind in type(module).__mro__):

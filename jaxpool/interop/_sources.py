@@ -75,7 +75,9 @@ def from_json(source: object, expected: str) -> object:
 
 
 def from_json5(source: object, expected: str) -> object:
-    """JSON that may have comments and trailing commas. This parser is too slow for large files."""
+    """Parses JSON that may have comments and trailing commas. The parser is too slow for large
+    files.
+    """
 
     def parse(content: bytes | str) -> object:
         import json5

@@ -30,8 +30,8 @@ def _max_same(module: Any, axes: Shape) -> PoolSpec:
 
 
 def _avg_same(module: Any, axes: Shape) -> PoolSpec:
-    # Older versions count their padding whatever `count_include_pad` says. Pooling a single 1
-    # shows what this version does.
+    # Older versions of timm count their padding whatever `count_include_pad` says. Pooling a single
+    # 1 shows what the installed version does.
     one = importlib.import_module("torch").ones(1, 1, 1, 1)
     counted = bool(module.count_include_pad) or module.forward(one).item() < 0.75
     return PoolSpec(

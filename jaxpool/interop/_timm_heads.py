@@ -29,7 +29,9 @@ NAMES = (SELECTOR, *_POOL_TYPES)
 
 
 def is_head(kind: type) -> bool:
-    """Other packages have classes of these names that compute other things."""
+    """Whether `kind` is one of timm's heads. The module is checked too, since other packages have
+    classes of the same names.
+    """
     return kind.__name__ in NAMES and kind.__module__.startswith("timm.")
 
 
@@ -62,7 +64,9 @@ def _side_by_side(mean: Pool, largest: Pool, axes: Shape, inputs: Values) -> Arr
 
 
 def _flattened(pool: Pool, axes: Shape, inputs: Values) -> Array:
-    """Channels go first in any layout, since that is the order of the classifier's weights."""
+    """Pools and flattens. The channels go first whatever the layout, since the classifier's weights
+    are in that order.
+    """
     pooled = pool(inputs)
     return jax.lax.collapse(jnp.moveaxis(pooled, _channel_axis(pooled, axes), 1), 1)
 
@@ -85,6 +89,6 @@ def read_head(kind: str, module: Any, axes: Shape) -> Pool:
 
 
 def read_selector(module: Any, pool: Pool, axes: Shape) -> Pool:
-    """A `SelectAdaptivePool2d`, given its `pool` as it was read."""
+    """Reads a `SelectAdaptivePool2d`, whose inner pooling has already been read as `pool`."""
     flattens = type(module.flatten).__name__ == "Flatten"
     return functools.partial(_flattened, pool, axes) if flattens else pool

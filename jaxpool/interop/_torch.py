@@ -124,7 +124,8 @@ def _fractional(
         pairs = zip(checks.positions(axes, None, x.shape), ratios or (), strict=True)
         output_size = [int(x.shape[at] * ratio) for at, ratio in pairs]
     if key is None and samples is None and stored is not None:
-        # PyTorch uses as many as the batch needs, and gives a single image the first.
+        # As in PyTorch, a batch uses as many of the stored samples as it has images, and an image
+        # without a batch axis uses the first.
         samples = stored[0] if x.ndim == len(axes) + 1 else stored[: len(x)]
     return fractional_max_pool(
         x, output_shape=output_size, key=key, samples=samples, axes=axes, **options

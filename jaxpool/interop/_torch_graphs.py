@@ -12,12 +12,15 @@ from typing import Any
 
 from jaxpool.interop._models import Unreadable, is_pooling
 
-# What a global pooling is lowered to, and TorchScript's call of Python code that it cannot see.
+# Operators that may hide a pooling: the reductions that a global pooling is lowered to, and
+# TorchScript's call of Python code.
 _MAY_POOL = ("mean", "sum", "max", "amax", "PythonOp")
 
 
 def script_operators(graph: object) -> list[str]:
-    """The operators of a TorchScript graph. Its text also holds its branches and fused groups."""
+    """Returns the operators of a TorchScript graph. They are read from its text, which includes its
+    branches and fused groups.
+    """
     calls = re.findall(r"= (?:\w+::(\w+)|\^)", str(graph))
     return [name or "PythonOp" for name in calls]
 
@@ -49,7 +52,9 @@ def is_script(module: object) -> bool:
 
 
 def pooling_in_graph(module: Any) -> Unreadable | None:
-    """A TorchScript module answers for its submodules too, whose code its graphs include."""
+    """Returns an `Unreadable` if the module is a captured graph that may pool, and otherwise None.
+    A TorchScript module's graphs include the code of its submodules.
+    """
     found: set[str] = set()
     if is_script(module):
         found.update(_in_script(module))

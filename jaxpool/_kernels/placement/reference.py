@@ -37,10 +37,8 @@ class ReferencePlacement:
         The barrier makes XLA finish with the array of owners before it allocates the result, so
         that the result can reuse that memory.
         """
-        at, rows = (
-            indices.clip(0, problem.groups - 1),
-            lax.broadcasted_iota(jnp.int32, indices.shape, 0),
-        )
+        at = indices.clip(0, problem.groups - 1)
+        rows = lax.broadcasted_iota(jnp.int32, indices.shape, 0)
         stays = jnp.take_along_axis(_owners(problem, indices), at, 0, mode="clip") == rows
         zero, stays = lax.optimization_barrier((jnp.zeros((), values.dtype), stays))
         zeros = jnp.broadcast_to(zero, problem.pooled_shape(values.shape))

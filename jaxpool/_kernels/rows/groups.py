@@ -224,10 +224,8 @@ class RowGroups(Groups):
     def product(self, factors: Scaled) -> Scaled:
         mantissa, exponent = factors
         if self.mask is not None:
-            mantissa, exponent = (
-                jnp.where(self.mask, mantissa, 1),
-                jnp.where(self.mask, exponent, 0),
-            )
+            mantissa = jnp.where(self.mask, mantissa, 1)
+            exponent = jnp.where(self.mask, exponent, 0)
         problem = RowProducts(**self._links(mantissa))
         return Scaled(*self.run(Step.SUMMARY, problem, mantissa, self.grouping.array, exponent))
 

@@ -13,7 +13,7 @@ from jaxpool.check.jobs.inputs import Names, noise
 
 Shape = tuple[int, ...]
 Function = Callable[..., Any]
-# Values, indices (or None) and gradient. A NaN in the gradient means that the rules leave it open.
+# Values, indices (or None) and gradient. Where the expected gradient is NaN, any value is accepted.
 Expected = tuple[Any, Any, Any]
 # Channels that fill two of the widest vectors, of 16 floats, and leave a remainder.
 WIDE = 35
@@ -75,7 +75,9 @@ class Case:
         return ("forward",) if "int" in self.dtype else ("forward", "with backward")
 
     def arguments(self) -> tuple[Array, Array, dict[str, Any]]:
-        """`x`, a cotangent and the others. Under `jit`, nothing passes through the host."""
+        """Returns `x`, a cotangent and the job's other arrays. Under `jit` they are made on the
+        device.
+        """
         x = 256 * noise(self.shape, 0) if "int" in self.dtype else 2 * noise(self.shape, 0) - 1
         x, others = x.astype(self.dtype), self.job.others(self.shape)
         y = jax.eval_shape(self.job.call, x, **others)
@@ -97,9 +99,10 @@ def as_pass(function: Function, name: str) -> Function:
 
 
 def by_differences(formula: Function, apart: Shape = (0, -1)) -> Callable[..., Expected]:
-    """The oracle of a smooth NumPy formula, whose gradient comes from central differences.
+    """Makes an oracle from a smooth NumPy formula, with a gradient from central differences.
 
-    The formula mixes nothing along the axes `apart`, so one step moves all their elements.
+    The formula must treat each position along the axes `apart` by itself. All of those can then be
+    perturbed at once.
     """
     front = tuple(range(len(apart)))
 
@@ -132,7 +135,8 @@ def behind_relu(job: Job) -> Job:
 
         return prepare
 
-    # The compiler cannot know that the bias is 0, and adding it rounds nothing in any dtype.
+    # The bias is 0, so that adding it rounds nothing in any dtype. It is an argument, so that the
+    # compiler cannot drop it.
     return Job(
         fed(job.call),
         lambda shape: {"bias": jnp.zeros(shape[-1]), **job.others(shape)},

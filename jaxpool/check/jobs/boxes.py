@@ -45,7 +45,8 @@ def _aligned(levels: list[Array], boxes: Array, bins: int, canonical_size: int) 
 
 def _masked_max(x: Array, boxes: Array, bins: int) -> Array:
     """The plain `roi_pool` of one image."""
-    # Rounding decides which pixels a bin gets, so the edges for each extent come from the host.
+    # Rounding decides which pixels a bin gets, and a device's division may be inexact. So the bins'
+    # edges for every size of box are computed by NumPy.
     widths = np.arange(max(x.shape[:2]) + 2, dtype=np.float32) / np.float32(bins)
     all_edges = jnp.asarray(widths[:, None] * np.arange(bins + 1, dtype=np.float32))
 
@@ -78,7 +79,8 @@ def boxes(
     quarter of the one before. Flat boxes come in one list, with `batch_indices`.
     """
     scales = [0.5**level for level in range(levels)]
-    # Each level's gradient is rounded alone. If two large ones cancelled, only that would be left.
+    # The further levels are scaled down. Each level's gradient is rounded separately, so if two
+    # large ones cancelled in the sum, only their rounding errors would be left.
     gains = [1] + [1 / 32] * (levels - 1)
     pyramid: dict[str, Any] = {"canonical_size": 2 * sides[0], "canonical_level": 1}
 
@@ -155,10 +157,13 @@ def every_width(mode: str, **options: Any) -> Job:
 
 
 def moving(job: Job) -> Job:
-    """Each image's mean shifts its boxes, so that their gradient shows in that of `x`."""
+    """Makes a job test the gradient by the boxes. The boxes are shifted by their image's mean, so
+    that their gradient becomes part of that of `x`.
+    """
 
     def call(x: Array, boxes: Array) -> Array:
-        # The gradient has several parts. Added in float32, they are rounded only once more.
+        # `x` is widened first, so that the parts of its gradient are added in float32 and rounded
+        # only once.
         source = wide(x)
         shifted = boxes + source.mean((1, 2, 3))[:, None, None]
         return job.call(source, shifted, x.dtype, differentiable_boxes=True)

@@ -44,7 +44,7 @@ def weighted_mean(axes: Shape, along: Shape) -> Job:
         return per_element(("weights",), tuple(n if a in along else 1 for a, n in enumerate(shape)))
 
     def formula(x: Any, weights: Any) -> Any:
-        """NumPy, JAX and PyTorch all read this."""
+        """The same formula runs on NumPy, JAX and PyTorch arrays."""
         repeats = math.prod(x.shape[axis] for axis in axes if axis not in along)
         return (x * weights).sum(axes) / (repeats * weights.sum(axes))
 
@@ -60,7 +60,7 @@ def weighted_mean(axes: Shape, along: Shape) -> Job:
 
 def gem() -> Job:
     def formula(x: Any) -> Any:
-        """NumPy, JAX and PyTorch all read this."""
+        """The same formula runs on NumPy, JAX and PyTorch arrays."""
         return (x.clip(1e-6) ** 3).mean((1, 2)) ** (1 / 3)
 
     return Job(
@@ -115,7 +115,9 @@ def pyramid(mode: str, levels: Shape) -> Job:
 
 
 def unpool(window: int) -> Job:
-    """To twice the size, after windows of stride 2. Those wider than 2 make indices collide."""
+    """Unpooling to twice the size, with indices as from windows of stride 2. With a `window` wider
+    than 2, some indices collide.
+    """
 
     def others(shape: Shape) -> dict[str, Array]:
         steps = (
@@ -156,7 +158,9 @@ def blur() -> Job:
 
 
 def fractional(*, from_key: bool) -> Job:
-    """Windows of 2x2. A key gets two along each axis, which lie at its ends whatever is drawn."""
+    """Fractional max pooling with 2x2 windows. With a key there are only two along each axis, which
+    lie at its ends whatever is drawn, so that the oracle knows them.
+    """
     count, samples = 2 if from_key else 4, [0.3, 0.8]
 
     def call(x: Array, **more: Any) -> Any:
@@ -175,12 +179,16 @@ def fractional(*, from_key: bool) -> Job:
 
 
 def _tiles(x: Any, width: int = 2) -> Any:
-    """Windows of height 2 without overlap, along axes 2 and 4."""
+    """Reshapes images into windows of 2 x `width` that do not overlap. Axes 2 and 4 run within a
+    window.
+    """
     return x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // width, width, -1)
 
 
 def stochastic(*, draws: bool) -> Job:
-    """Only positive elements are drawn, so a draw is known where a window has just one."""
+    """Stochastic pooling. If it `draws`, each window gets only one positive element, so that the
+    oracle knows which is drawn.
+    """
 
     def others(shape: Shape) -> dict[str, Array]:
         image, row, column = (lax.broadcasted_iota(jnp.int32, shape, axis) for axis in range(3))
@@ -199,7 +207,9 @@ def stochastic(*, draws: bool) -> Job:
 
 
 def quantized(width: int = 2) -> Job:
-    """The mean in steps, plus the mean in floats. The gradient comes through the scale."""
+    """Adds the quantised mean to the mean as a float. The scale depends on `x`, which gives the job
+    a gradient.
+    """
 
     def call(x: Array) -> Array:
         steps, scale = jnp.round(8 * x + 16).astype(jnp.uint8), (wide(x) ** 2).mean()

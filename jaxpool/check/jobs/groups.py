@@ -20,7 +20,7 @@ _EXTREMES = ("max", "min")
 
 
 def one_for(rows: int) -> Count:
-    """As many groups as leave that many rows to each, on average."""
+    """Returns a function that gives the number of groups for a shape: one for every `rows` rows."""
     return lambda shape: max(shape[0] // rows, 1)
 
 
@@ -70,7 +70,9 @@ def _traits(modes: str, given: Names = ()) -> dict[str, Any]:
 
 
 def _elements(given: Names, shape: Shape, elements: Shape) -> dict[str, Array]:
-    """The arrays that `given` names, for the `elements` that take the place of the first axes."""
+    """Makes the arrays that `given` names, with an entry for each element. `elements` is their
+    shape, which replaces the first axes of the input's `shape`.
+    """
     made = {
         "rows": below(shape[len(elements) - 1], elements, 5),
         "scores": 4 * noise((*elements, *shape[len(elements) : -1], 1), 6),
@@ -93,7 +95,7 @@ def _scattered(modes: str, x: Array, ids: Array, count: int, ordered: bool, **gi
     if "scores" in given:
         return add(elements * _softmax(given["scores"], ids, count)).astype(x.dtype)
 
-    def pool(mode: str) -> Array:
+    def pool_in_mode(mode: str) -> Array:
         if mode in _EXTREMES:
             extreme = getattr(jax.ops, f"segment_{mode}")(elements, **by_ids)
             return jnp.where(jnp.isinf(extreme), 0, extreme)
@@ -102,7 +104,7 @@ def _scattered(modes: str, x: Array, ids: Array, count: int, ordered: bool, **gi
             return jnp.sqrt(add(weights * (elements - (total / sizes)[ids]) ** 2) / sizes + 1e-12)
         return total / sizes if mode == "mean" else total
 
-    return jnp.asarray(sum(map(pool, modes.split("+"))), x.dtype)
+    return jnp.asarray(sum(map(pool_in_mode, modes.split("+"))), x.dtype)
 
 
 def segments(
@@ -133,12 +135,14 @@ def segments(
         return _scattered(modes, x, segment_ids, count(x.shape), order == "sorted", **more)
 
     def in_torch(torch: Any, segment_ids: Any, rows: Any = None, weights: Any = None) -> Function:
-        if rows is not None:  # as a sparse matrix, which is sorted before the clock starts
+        # Gathered rows become a product with a sparse matrix, which is sorted before the clock
+        # starts.
+        if rows is not None:
             size = (len(rows) // reads,) * 2
             matrix = torch.sparse_coo_tensor(torch.stack([segment_ids, rows]), weights, size)
             return partial(torch.matmul, matrix.coalesce().to_sparse_csr())
 
-        def pool(x: Any) -> Any:
+        def pool_segments(x: Any) -> Any:
             zeros = x.new_zeros(count(x.shape), x.shape[1])
             x = x if weights is None else x * weights[:, None].to(x.dtype)
             if modes == "sum":
@@ -146,10 +150,10 @@ def segments(
             reduce = modes if modes == "mean" else f"a{modes}"
             return zeros.index_reduce(0, segment_ids, x, reduce, include_self=False)
 
-        return pool
+        return pool_segments
 
     def in_pyg(pyg: Any, segment_ids: Any, **more: Any) -> Function:
-        def pool(x: Any) -> Any:
+        def pool_segments(x: Any) -> Any:
             elements, size = x[more["rows"]] if "rows" in more else x, count(x.shape)
             if "scores" in more:
                 shares = pyg.softmax(more["scores"], segment_ids, num_nodes=size)
@@ -157,9 +161,9 @@ def segments(
             elements = elements * more["weights"][:, None] if "weights" in more else elements
             return pyg.scatter(elements, segment_ids, 0, size, modes)
 
-        return pool
+        return pool_segments
 
-    if modes == "std":  # which neither peer has
+    if modes == "std":  # Neither PyTorch nor PyG has a `std` of segments.
         return Job(call, others, host, plain, **_traits(modes, given))
     peers: dict[str, Function] = {"PyG": in_pyg}
     peers |= {} if "scores" in given else {"PyTorch": in_torch}
@@ -206,7 +210,9 @@ def ragged(modes: str, count: Count, *, given: Names = (), reads: int = 1) -> Jo
         return _scattered(modes, x, ids, groups, True, **more)
 
     def in_torch(torch: Any, offsets: Any, rows: Any = None) -> Function:
-        """As bags, which is quicker than `torch.segment_reduce` even for rows in order."""
+        """Uses `embedding_bag`, which is quicker than `torch.segment_reduce` even for rows in
+        order.
+        """
         rows = torch.arange(int(offsets[-1]), device=offsets.device) if rows is None else rows
         bag = partial(torch.nn.functional.embedding_bag, mode=modes, include_last_offset=True)
         return lambda x: bag(rows, x, offsets)
@@ -219,7 +225,7 @@ def ragged(modes: str, count: Count, *, given: Names = (), reads: int = 1) -> Jo
 
 
 def _lengths(shape: Shape) -> Array:
-    """The second sequence is empty."""
+    """Returns random lengths for a batch, in which the second sequence is empty."""
     return jnp.where(jnp.arange(shape[0]) == 1, 0, 1 + below(shape[1], shape[:1], 4))
 
 
@@ -252,7 +258,9 @@ def padded(modes: str, *given: str) -> Job:
 
 
 def spans(mode: str, count: int) -> Job:
-    """Spans of each sequence along axis 1. The plain mean lets a NaN reach all of them."""
+    """Pools spans of each sequence along axis 1. The plain way's mean is a matrix product, in which
+    one NaN reaches every span.
+    """
 
     def others(shape: Shape) -> dict[str, Array]:
         edges = below(shape[1] + 1, (2, shape[0], count), 4)

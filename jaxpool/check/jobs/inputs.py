@@ -37,5 +37,7 @@ def per_element(given: Names, shape: tuple[int, ...]) -> dict[str, Array]:
 
 
 def wide(x: Array) -> Array:
-    """The plain ways add in float32 too: a running total in bfloat16 stops growing at 256 ones."""
+    """Casts to float32, which the plain ways add in too. A running total of ones in bfloat16 stops
+    growing at 256.
+    """
     return x.astype(jnp.float32)

@@ -43,7 +43,9 @@ def _unet(x: Array, kernels: Iterator[Array], pool: Function) -> Array:
 
 
 def _step(net: Function, shapes: list[Shape], layer: Job) -> Job:
-    """The result is the update that gradient descent makes to the parameters, in one vector."""
+    """Makes the job of one training step of `net`. Its result is the update that gradient descent
+    makes to the parameters, as one vector.
+    """
     ends = list(itertools.accumulate(map(math.prod, shapes)))
 
     def update(pool: Function, x: Array, parameters: Array, **more: Any) -> Array:

@@ -30,7 +30,9 @@ class _Windows:
     options: dict[str, Any]
 
     def laid(self, pooled: Any, other: Any) -> tuple[Any, ...]:
-        """An entry for each axis of the input."""
+        """Returns a tuple with an entry for each axis of the input: `pooled` for the pooled axes,
+        and `other` for the batch and the channels.
+        """
         each = pooled if isinstance(pooled, (list, tuple)) else [pooled] * len(self.window)
         return (other, other, *each) if self.first else (other, *each, other)
 
@@ -79,7 +81,9 @@ class _Windows:
         return jnp.sqrt(jnp.maximum(variance, 1e-12)).astype(x.dtype)
 
     def by_slices(self, x: Array) -> Array:
-        """A median, which skips its padding of NaN, or an L2 norm. Each tap is one slice."""
+        """The plain way for a median or an L2 norm, from one slice for each tap. The padding is
+        NaN, which the median skips.
+        """
         x = jnp.pad(x, self.laid(self.pairs(x.shape), (0, 0)), constant_values=np.nan)
         apart, strides = self.options.get("dilation", 1), self.laid(self.stride, 1)
         room = np.array(x.shape) - apart * (np.array(self.laid(self.window, 1)) - 1)
@@ -95,17 +99,19 @@ class _Windows:
         return lambda x: pool(x, self.window, strides, self.pairs(x.shape))
 
     def by_reshape(self, _: Any) -> Function:
-        def pool(x: Array) -> Array:
+        def pool_reshaped(x: Array) -> Array:
             sides = self.laid(self.window, 1)
             counts = [size // side for size, side in zip(x.shape, sides, strict=True)]
             x = lax.slice(x, [0] * x.ndim, list(np.multiply(counts, sides)))
             tiles = x.reshape([size for pair in zip(counts, sides, strict=True) for size in pair])
             return getattr(tiles, self.mode)(tuple(range(1, tiles.ndim, 2)))
 
-        return pool
+        return pool_reshaped
 
     def in_torch(self, torch: Any) -> Function:
-        """On the same memory layout. With channels last, PyTorch runs 1-D only as 2-D."""
+        """The same pooling in PyTorch, on the same memory layout. With channels last, a 1-D pooling
+        must run as a 2-D one.
+        """
         lifted, rank = len(self.window) == 1 and not self.first, len(self.window)
         name = f"{'max' if self.mode == 'max' else 'avg'}_pool{rank + lifted}d"
         window, padding = (1,) * lifted + self.window, (0,) * lifted + (self.padding,) * rank

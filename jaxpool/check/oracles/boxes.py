@@ -36,7 +36,9 @@ def _pixels(begin: float, end: float, size: int, bins: int, place: int) -> list[
 
 
 def _candidates(axes: list[list[Taps]], mode: str) -> list[Any]:
-    """Each is a list of pixels and weights. A bin's result is the largest candidate."""
+    """Returns the candidates for one bin, whose result is the largest of them. Each candidate is a
+    weighted sum, given as a list of pixels and weights.
+    """
     samples = [
         [
             (tuple(at for at, _ in corner), math.prod(weight for _, weight in corner))
@@ -104,5 +106,7 @@ def pool(
 
 
 def cotangent(result: Any) -> np.ndarray:
-    """Eighths, which every float type holds."""
+    """Returns a cotangent for `result`, in multiples of 1/8, which every float type holds
+    exactly.
+    """
     return np.round(8 * np.sin(np.arange(result.size))).reshape(result.shape) / 8

@@ -88,7 +88,7 @@ def pool(
     lines = [_taps_along(*row) for row in rows]
     chosen = np.ones(window_shape, bool) if footprint is None else np.asarray(footprint, bool)
     w = np.broadcast_to(np.where(mask, 1.0 if weights is None else weights, 0), x.shape)
-    # Weights of 0 still have a sum.
+    # In a sum, an element of weight 0 is present, so a window of them gives 0 and not `empty`.
     present = np.broadcast_to(mask, x.shape) if mode == "sum" else w != 0
     default = {"max": -np.inf, "min": np.inf, "logsumexp": -np.inf, "prod": 1}.get(mode, 0)
     x, shape = np.asarray(x, np.float64), (len(x), *map(len, lines), x.shape[-1])
