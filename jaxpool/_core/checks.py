@@ -15,8 +15,8 @@ from jaxpool._core.compiling import Constant, Scalar
 from jaxpool._core.sizes import is_symbolic, surely_less
 from jaxpool._core.types import Implementation, ImplementationName, Shape
 
-MAX_EXTENT = 2**20  # of a window, stride, dilation, padding or requested output size
-MAX_WINDOW = 2**28  # elements in one window
+MAX_EXTENT = 2**20  # the largest window side, stride, dilation, padding or requested output size
+MAX_WINDOW = 2**28  # the most elements in one window
 MAX_INDEX = 2**31 - 1
 
 MEAN_ALIASES = {"avg": "mean", "average": "mean"}

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-# The layout of a float32.
+# The number of bits in a float32's fraction, and the greatest exponent field of a finite one.
 _FRACTION_BITS, _GREATEST_EXPONENT = 23, 254
 # A remainder has 24 bits, so int32 has room to shift it up by 7, which gives 7 bits of the quotient
 # at a time. Four such digits are enough to round correctly.
@@ -27,6 +27,12 @@ def _significand_and_exponent(x: Array) -> tuple[Array, Array]:
 
 
 def _long_division(numerator: Array, denominator: Array) -> Array:
+    """Divides float32 numbers exactly, by integer long division of their significands.
+
+    The digits are converted to a float, which rounds them, and the difference of the exponents is
+    then added to that float's bits. Infinities, NaN and overflow are left to the device's own
+    division.
+    """
     remainder, above = _significand_and_exponent(numerator)
     divisor, below = _significand_and_exponent(denominator)
     digits = jnp.zeros_like(remainder)

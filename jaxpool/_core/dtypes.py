@@ -28,7 +28,7 @@ def named(dtype: DTypeLike) -> np.dtype:
 
 
 def canonical(dtype: DTypeLike) -> np.dtype:
-    """64-bit types narrow to 32 bits unless JAX has them on."""
+    """Returns `dtype` as JAX holds it: 64-bit types narrow to 32 bits unless they are turned on."""
     return jnp.dtype(jax.dtypes.canonicalize_dtype(dtype))
 
 
@@ -53,7 +53,7 @@ def for_kernels(dtype: DTypeLike) -> np.dtype:
     dtype = jnp.dtype(dtype)
     if dtype.itemsize > 1 or dtype == np.uint8:
         return dtype
-    # Floats of 8 bits or fewer may lack an infinity, a sign or even 0.
+    # Floats of 8 bits or fewer become float32, since they may lack an infinity, a sign or even 0.
     return jnp.dtype(jnp.float32 if is_inexact(dtype) else jnp.uint8 if dtype == bool else jnp.int8)
 
 

@@ -135,7 +135,8 @@ class Axis:
             return self.extended.may_be_empty
         if self.is_symbolic or self.adaptive:
             return self.is_padded
-        # Only windows that start before the first element, and the last one, can miss them all.
+        # Only the windows that start before the first element, and the last window, can miss every
+        # element. So only those are tested.
         leading = np.arange(min(self.out, max(self.low, 0) // self.stride + 1))
         return not np.all(self.count(np.append(leading, self.out - 1)))
 
@@ -156,7 +157,9 @@ class Axis:
         return self._edge(at, 0) if self.adaptive else at * self.stride - self.low
 
     def source(self, positions: Positions) -> Positions:
-        """The elements that `positions`, which may lie in the boundary, hold."""
+        """Returns the element that each of `positions` holds. A position in the boundary holds a
+        copy of one.
+        """
         return source(self.boundary, positions, self.size)
 
     def taps_before(self, at: Positions, bound: int) -> Positions:
@@ -200,6 +203,7 @@ def are_whole(axes: Sequence[Axis]) -> bool:
 
 
 def source(boundary: Boundary | None, positions: Positions, size: Positions | int) -> Positions:
+    """Returns the element that each position holds on an axis of `size` with this `boundary`."""
     match boundary:
         case "wrap":
             return positions % size
@@ -214,7 +218,9 @@ def source(boundary: Boundary | None, positions: Positions, size: Positions | in
 
 @dataclasses.dataclass(frozen=True)
 class Sliding:
-    """How windows are laid on an axis of any size. A size may be an array of lengths."""
+    """How windows are laid along an axis whose size is not yet known. Its methods take one size, or
+    an array of sequence lengths.
+    """
 
     window: int
     stride: int = 1
@@ -264,6 +270,7 @@ def window_axis(
     include_pad: bool = False,
     boundary: Boundary | None = None,
 ) -> Axis:
+    """Lays `sliding` windows on an axis of `size`, and raises if none fits."""
     (low, high), out = sliding.padding_for(size), sliding.count(size)
     if sliding.fixed_padding and surely_less(size + min(low, 0) + min(high, 0), smaller(size, 1)):
         raise ValueError(

@@ -27,7 +27,7 @@ class Reduction(enum.StrEnum):
     SQRT = "sqrt"  # the sum, over the root of the count
     FIRST = "first"
     LAST = "last"
-    DRAWN = "drawn"  # the caller chooses the winners
+    DRAWN = "drawn"  # one element, which the caller chose, as in stochastic pooling
 
 
 @functools.partial(jax.checkpoint, prevent_cse=False)
@@ -52,10 +52,11 @@ def with_derivative_where(x: Array, is_read: Array) -> Array:
 
 
 def is_kept(x: Array, weights: Array) -> Array:
-    """Whether each element may be multiplied by its weight: all but a NaN or huge one of weight 0.
+    """Whether each element may be multiplied by its weight, which is so unless the weight is 0 and
+    the element is NaN or huge.
 
-    A moderate value of weight 0 stays, since the derivative by that weight needs it. It is moderate
-    if its square is finite.
+    A moderate value of weight 0 is kept, since the derivative by that weight needs it. A value is
+    moderate if its square is finite.
     """
     limits = jnp.finfo(dtypes.working(x.dtype))
     is_moderate = jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)
@@ -132,7 +133,9 @@ class Groups(abc.ABC):
         )
 
     def in_stages(self, merge: Merge, elements: Partial) -> Partial:
-        """Joins elements into parts that several groups share, and those into the groups."""
+        """Computes the sums of `merge` for groups that overlap. It joins elements into parts that
+        several groups share, and then those parts into the groups.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs no stages")
 
     def may_be_empty(self) -> bool:

@@ -104,7 +104,8 @@ def may_be_additive(value: object) -> bool:
 
 
 def spoiled(is_faulty: Array, results: Results) -> Results:
-    """Marks the results of bad traced input, which cannot raise, with NaN.
+    """Returns `results` with NaN where `is_faulty`. This reports bad traced input, which cannot
+    raise.
 
     Integers get a limit of their dtype, as in `jnp.take`. An index is then negative.
     """

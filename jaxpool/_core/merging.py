@@ -27,7 +27,8 @@ class Frame(NamedTuple):
 
     peak: Any = None  # the largest element
     size: Any = None  # the largest magnitude
-    centre: Any = None  # a finite number near the mean; the element itself where all are equal
+    # a finite number near the mean, and exactly the elements' value if all are equal
+    centre: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Partial(NamedTuple):
 
 
 class Parts(Protocol):
-    """The parts that are joined into each group."""
+    """The partial results that one stage joins into each group, with a sum and a max over them."""
 
     @property
     def example(self) -> Partial:
@@ -118,7 +119,9 @@ class Parts(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class ListedParts:
-    """A few parts for each group, all with the shape of the result."""
+    """`Parts` for which each group has the same few parts. Each is an array with the shape of the
+    result.
+    """
 
     parts: Sequence[Partial]
 
@@ -237,6 +240,8 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
 
 
 def totals(whole: Partial) -> Totals:
-    """The totals of whole groups. With scores, they still lack the softmax's divisor."""
+    """Turns the `Partial` of whole groups into their `Totals`. If there are scores, the caller must
+    still divide by the softmax's sum.
+    """
     unit = 1.0 if whole.weight_unit is None else scaling.nonzero(whole.weight_unit)
     return Totals(whole.frame, whole.sums, whole.mass, unit)

@@ -23,7 +23,9 @@ _MOST_LEVELS = 7
 
 
 class Scaled(NamedTuple):
-    """The number `mantissa * 2^exponent`. 0, an infinity and NaN are their own mantissas."""
+    """The number `mantissa * 2^exponent`. For 0, an infinity or NaN, the mantissa is that value
+    itself.
+    """
 
     mantissa: Array
     exponent: Array
@@ -39,6 +41,7 @@ def split(x: Array, exponent: Array | int = 0) -> Scaled:
 
 
 def value_of(number: Scaled) -> Array:
+    """Returns the float that `number` stands for."""
     value, limits = number.mantissa, jnp.finfo(number.mantissa.dtype)
     exponent = number.exponent.clip(2 * limits.minexp, 2 * limits.maxexp - 2)
     # The power of two may not fit where the value does, so it is applied in two halves.

@@ -14,7 +14,8 @@ from jax.typing import DTypeLike
 
 _BASE = 10**4  # `q` is multiplied out in digits of this base, since the product of two fits int32.
 _DIGITS = 4
-SCALE = _BASE**_DIGITS  # as in src/medians.cc
+# `q` is rounded to multiples of 1 / SCALE. The C++ for quantiles uses the same constant.
+SCALE = _BASE**_DIGITS
 
 
 class Ranks(NamedTuple):

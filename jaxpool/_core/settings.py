@@ -13,7 +13,7 @@ from jaxpool._core import checks
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The caller's numbers. `checked` brings them to their normal form."""
+    """The numbers that a caller gave for a mode, such as `p`. `checked` validates them."""
 
     p: float = 2
     ddof: float = 0

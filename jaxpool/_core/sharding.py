@@ -1,4 +1,6 @@
-"""How operations meet meshes: what is split, what varies, and how results are split."""
+"""Helpers for arrays on a mesh: how they are split, and how to run code that explicit axes
+refuse.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence

@@ -104,6 +104,7 @@ def vmapped(
 
 
 def _route_from_input(problem: Problem, kernels: object) -> Kernel | None:
+    """Returns the kernel that takes the gradient of a max from its input, if `kernels` have one."""
     return kernels.route_from_input(problem) if isinstance(kernels, Rerouting) else None
 
 

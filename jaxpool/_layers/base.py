@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     WithIndices = typing_extensions.TypeVar(
         "WithIndices", Literal[False], Literal[True], bool, default=Literal[False]
     )
-else:  # `default` needs Python 3.13
+else:  # The runtime's `TypeVar` takes `default` only from Python 3.13 on.
     WithIndices = TypeVar("WithIndices")
 
 _MAY_BE_ARRAYS = ("footprint", "p")
@@ -43,7 +43,7 @@ def _hashable(value: object) -> object:
     """
     if isinstance(value, (np.ndarray, np.generic, Array)):
         value = value.tolist()
-    if isinstance(value, (list, range)) or type(value) is tuple:  # not a named tuple
+    if isinstance(value, (list, range)) or type(value) is tuple:  # A named tuple is left as it is.
         return tuple(map(_hashable, value))
     return value
 
@@ -72,7 +72,8 @@ class Layer:
     _function: ClassVar[Callable[..., object]]
 
     def __setattr__(self, name: str, value: object) -> None:
-        # `__post_init__` is too late: NNX decides what is state when the constructor assigns it.
+        # Arguments are made hashable here, as the constructor assigns them, since that is when NNX
+        # decides what is state. `__post_init__` would be too late.
         is_field = name in self.__dataclass_fields__
         is_argument = is_field and name in _parameters(type(self)._function)
         is_first = name not in vars(self)

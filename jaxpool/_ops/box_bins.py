@@ -30,7 +30,7 @@ _LEVEL_SLACK = 1e-6
 
 
 class Level(NamedTuple):
-    scales: tuple[float, ...]  # one for each axis
+    scales: tuple[float, ...]  # from the boxes' coordinates to the level's, for each axis
     least_volume: float = 0  # the volume, before scaling, of the smallest box on this level
 
 
@@ -114,7 +114,8 @@ def _level_numbers(levels: Sequence[Level], lows: list[Array], highs: list[Array
 
 def _span(binning: Binning, begin: Array, end: Array, bins: int) -> tuple[Array, Array]:
     """Where the first bin starts along one axis, and the bins' width."""
-    if binning.sampling == "pixels":  # Fast R-CNN's bins, in its float32 arithmetic
+    # The edges are rounded and divided in float32, as Fast R-CNN does it.
+    if binning.sampling == "pixels":
         first, last = (lax.round(edge).astype(jnp.float32) for edge in (begin, end))
         width = division.exactly(jnp.maximum(last - first + 1, 1), bins)
         return first.astype(begin.dtype), width.astype(begin.dtype)

@@ -37,6 +37,9 @@ _spoiled.defjvps(lambda change, *_: change, None)
 def _pool_on_levels(
     binning: Binning, how: Implementation, levels: list[Array], boxes: Array, images: Array | None
 ) -> Array:
+    """Places the boxes on their levels, and runs the kernel. `images` says which image each box is
+    on, unless there is only one or the boxes come for each image.
+    """
     x, bins, rank = levels[0], binning.bins, len(binning.bins)
     dtype = x.dtype if binning.sampling == "pixels" else dtypes.of_mean(x.dtype)
     channels = x.shape[-1] // math.prod(bins) if binning.position_sensitive else x.shape[-1]
@@ -45,7 +48,7 @@ def _pool_on_levels(
     if 0 in x.shape or 0 in shape:
         return jnp.zeros(shape, dtype)
     levels = [level.astype(dtypes.for_kernels(dtype)) for level in levels]
-    if boxes.ndim == 3:  # each image is a batch of its own
+    if boxes.ndim == 3:  # With boxes for each image, every image becomes an example of its own.
         levels = [level[:, None] for level in levels]
     is_stray = None if images is None else images >= x.shape[0]
     images = jnp.zeros(boxes.shape[:-1], jnp.int32) if images is None else images
@@ -85,6 +88,9 @@ def _pool_boxes(
     binning: Binning,
     how: Implementation,
 ) -> Array:
+    """Pools boxes with the result split across devices as the images, the boxes and the channels
+    are.
+    """
     image_split, *_, channel_split = sharding.entries(levels[0])
     box_split = sharding.entries(boxes)[-2]
     kept = (image_split, channel_split) if boxes.ndim == 3 else (channel_split,)

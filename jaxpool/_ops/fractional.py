@@ -24,7 +24,9 @@ from jaxpool._window.spec import PoolSpec, resolve
 
 
 def _starts(axis: Axis, out: int, sample: Array) -> Array:
-    """Where `out` of the windows of `axis` start, in PyTorch's rounding."""
+    """Returns the starts of `out` windows along `axis` for a random `sample`, rounded as PyTorch
+    rounds them.
+    """
     at, spare = axiswise.positions(out, axis.position, sample.ndim), axis.size - axis.window
     gaps = max(out - 1, 1)
     if is_symbolic(spare):

@@ -48,8 +48,10 @@ def _draw(problem: Windows, weights: Array, threshold: Array) -> Array:
 
 
 def _sampled(windows: WindowGroups, x: Array, key: Array, indices: bool) -> Array | WithIndices:
+    """Draws one element of each window, with a probability in proportion to its value."""
     wide = lax.stop_gradient(x).astype(dtypes.working(x.dtype))
-    # Only some devices flush subnormal numbers to 0, and all must draw the same element.
+    # Subnormal numbers count as 0. Only some devices flush them, and all must draw the same
+    # element.
     smallest = jnp.finfo(wide.dtype).tiny
     weights = windows.zeroed(jnp.where(wide < smallest, 0, wide))
     total = windows.sum(weights)

@@ -1,4 +1,4 @@
-"""The static part of a primitive's call."""
+"""The static parameters of a step's primitive: its problem and its implementation."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -20,7 +20,9 @@ class Call:
     kept_inputs: int = 0
 
     def split(self, operands: Sequence[Operand]) -> tuple[Sequence[Operand], Sequence[Operand]]:
-        """The step's own operands, and the kept inputs."""
+        """Splits `operands` into the step's own, and the inputs that were kept from the forward
+        step.
+        """
         own = len(operands) - self.kept_inputs
         return operands[:own], operands[own:]
 

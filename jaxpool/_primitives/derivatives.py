@@ -31,6 +31,9 @@ def _inputs_to_keep(step: Step, call: Call, operands: Sequence[Array]) -> list[A
 def jvp(
     bind: Bind, step: Step, primals: Sequence[Array], tangents: Sequence[Any], call: Call
 ) -> tuple[Sequence[Array], list[object]]:
+    """The JVP rule of every step. It hands the work to `Problem.tangent`, and passes the kept
+    inputs on to the linear steps.
+    """
     from jax.interpreters import ad
 
     own, kept = call.split(primals)
@@ -53,6 +56,7 @@ def jvp(
 def transpose(
     bind: Bind, step: Step, cotangents: Sequence[Any], *operands: Any, call: Call
 ) -> Changes:
+    """The transpose rule of every linear step. It hands the work to `Problem.transposed`."""
     from jax.interpreters import ad
 
     own, kept = call.split(operands)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jax.interpreters.mlir import LoweringRuleContext
     from jaxlib.mlir.ir import Value
 
-# `(target, *operands) -> results`
+# A function `(target, *operands) -> results` that runs a step's kernel for a `Target`.
 Lower: TypeAlias = Callable[..., list[Array]]
 
 
@@ -108,6 +108,12 @@ def lower(
     ctx: "LoweringRuleContext",
     operands: Sequence["Value"],
 ) -> Sequence["Value"]:
+    """Lowers a step, once it is known how its arrays lie on devices.
+
+    On a fully explicit mesh, the kernel runs on each device's block under `shard_map`. Otherwise it
+    is lowered on the whole arrays, and its `Target` says whether XLA will split them, which rules
+    the C++ out.
+    """
     from jax.interpreters import mlir
 
     avals = cast(Sequence[jax.core.ShapedArray], ctx.avals_in)

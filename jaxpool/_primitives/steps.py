@@ -79,7 +79,8 @@ def saving_only_pooled(formula: Callable[[Array], Result]) -> Callable[[Array], 
     """Wraps `formula` so that its backward pass saves only its argument and the results of its
     poolings, and computes everything else again.
     """
-    # Primitives go by their names, so a JAX that renames one only costs some recomputation.
+    # The saved primitives are matched by name, so a JAX that renames one only costs some
+    # recomputation.
     kept = {"custom_vjp_call", *(primitives.name_of(s) for s in Step if not s.is_backward)}
     return jax.checkpoint(
         formula, prevent_cse=False, policy=lambda made, *_, **__: str(made) in kept

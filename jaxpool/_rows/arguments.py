@@ -14,7 +14,7 @@ from jaxpool._core.types import Shape
 
 class Integers(NamedTuple):
     array: Array
-    host: np.ndarray | None  # the same values, if they can be read
+    host: np.ndarray | None  # the same values in NumPy, or None if they are traced
 
 
 def integers(name: str, value: object, least_rank: int = 0) -> Integers:

@@ -79,6 +79,9 @@ def _pool_in_each_mode(
     chosen: Options,
     results: list[np.dtype],
 ) -> list[Pooled]:
+    """Returns a result for each of the chosen modes. Modes that read `x` in the same dtype share
+    one `Pooler`, and so its passes.
+    """
     pairs = list(zip(chosen.modes, results, strict=True))
     operands = [_operand(mode, x.dtype, result, given) for mode, result in pairs]
     poolers = {

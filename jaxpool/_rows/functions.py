@@ -1,4 +1,6 @@
-"""The sequence functions: each turns its way of marking sequences into a grouping."""
+"""The public functions for sequences and segments. Each checks its arguments, and turns its
+lengths, offsets or ids into a grouping.
+"""
 
 from __future__ import annotations
 

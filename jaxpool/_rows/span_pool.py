@@ -26,7 +26,8 @@ from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes, Options
 
 # A span is joined from two blocks on each of about log(n) levels, and a statistic stores a few
-# numbers for each of those. Up to this many such entries are worked on at once.
+# numbers for each block and feature. Spans are pooled in batches once there would be more such
+# entries than this.
 _MOST_ENTRIES = 2**22
 # These reductions have kernels that store little for each span, and so need no batches.
 _HAVE_KERNELS = (Reduction.MAX, Reduction.MIN, *SUMS)

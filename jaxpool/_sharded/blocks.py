@@ -34,7 +34,7 @@ from jaxpool._window.statistics import pool_groups
 
 
 def _spoiled_if_negative(pooled: Pooled, mask: Array, plan: Plan, source: Split) -> Pooled:
-    """As `masks.spoiled_if_additive`, for an example whose mask lies on several devices."""
+    """Does what `masks.spoiled_if_additive` does, for a mask that is split across devices."""
     names = tuple(name for at in plan.positions for name in source.names[at])
     own = (mask < 0).any(plan.positions, keepdims=True).astype(jnp.int32)
     return masks.spoiled(lax.pmax(sharding.vary_over(own, names), names) != 0, pooled)
@@ -51,6 +51,10 @@ def pool_one_block(
     source: Split,
     indices: bool,
 ) -> Array | WithIndices:
+    """Pools this device's block of an array that is split as `source` says. The result's padding
+    holds zeros, or -1 among indices.
+    """
+
     def pool_tile(
         tile: Tile | None, x: Array, mask: Array | None, weights: Array | None
     ) -> Array | WithIndices:
@@ -100,6 +104,9 @@ def _covering(axis: Axis, target: Split, values: Array, indices: Array) -> WithI
 
 
 def unpool(plan: Plan, target: Split, values: Array, indices: Array) -> Array:
+    """Unpools into this device's block. It fetches the windows that cover the block, turns their
+    indices into positions within it, and drops those that lie elsewhere.
+    """
     for axis in split_axes(plan, target):
         values, indices = _covering(axis, target, values, indices)
     sizes = [axis.size for axis in plan.axes]

@@ -1,4 +1,4 @@
-"""Finds how an array is split, and splits one of any size."""
+"""Finds out how an array is split across devices, and splits an array of any size."""
 
 from __future__ import annotations
 

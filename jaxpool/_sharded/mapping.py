@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 @compiled
 def resized(x: Array, *, shape: tuple[int, ...]) -> Array:
-    """Pads or crops the end of each axis."""
+    """Pads or crops the end of each axis of `x`, so that it has `shape`."""
 
     def resize(x: Array) -> Array:
         for at in range(-x.ndim, 0):

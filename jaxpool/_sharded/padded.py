@@ -192,6 +192,7 @@ class PaddedArray(Operators):
 
 
 def padded_data(x: Array | PaddedArray, how: Split) -> Array:
+    """Returns the data of `x`, padded so that it can be split as `how` says."""
     if isinstance(x, PaddedArray):
         if x.data.shape == how.padded_shape:
             return x.data

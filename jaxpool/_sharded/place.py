@@ -77,7 +77,7 @@ def both(first: Array | None, second: Array | None) -> Array | None:
 
 
 def cleared(x: Array, split: Split, fill: int = 0) -> Array:
-    """The block with `fill` in its padding."""
+    """Returns this device's block with `fill` in its padding."""
     inside = real(split, range(-x.ndim, 0))
     return x if inside is None else jnp.where(inside, x, jnp.array(fill, x.dtype))
 

@@ -16,7 +16,8 @@ from jax.typing import ArrayLike
 
 from jaxpool._core import checks
 
-# Where the padded axes lie in one array. None stands for an axis of size 1 that it is shared along.
+# For each padded axis, the axis of one array that it has become. An entry is None if the array does
+# not vary along that axis.
 Places: TypeAlias = tuple[int | None, ...]
 
 _ELEMENTWISE = """
@@ -141,7 +142,8 @@ def call(
     otherwise None.
     """
     arrays = {n: x for n, x in enumerate(operands) if jnp.ndim(x)}
-    # What does not depend on the arrays is computed at once, so that a layer can make parameters.
+    # Outside `jit`, whatever does not depend on the arrays is computed at once, so that a layer can
+    # create real parameters while it is traced.
     at_once = contextlib.nullcontext if is_under_jit() else jax.ensure_compile_time_eval
 
     def of_arrays(*traced: Array) -> Array:

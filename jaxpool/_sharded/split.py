@@ -14,7 +14,8 @@ from jaxpool._core.sizes import ceil_div
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """For each axis: its true size, its mesh axes, and its number of blocks.
+    """How an array is split. For each axis, it has the true size, the names of the mesh axes that
+    split it, and the number of blocks.
 
     Block `i` starts at element `i * block`. Any padding lies at the end of the axis.
     """
@@ -64,6 +65,9 @@ class Split:
         return Split(tuple(shape), tuple(names), tuple(shards))
 
     def of_mask(self, shape: Sequence[int]) -> "Split":
+        """Returns the split of a mask or weights of `shape`, which is not split along its axes of
+        size 1.
+        """
         return self.resized(shape).replicated([at for at, size in enumerate(shape) if size == 1])
 
 

@@ -110,6 +110,7 @@ class Widened:
         return [jnp.asarray(own.get(at, 0), jnp.int32) for at in range(-self.ndim, 0)]
 
     def read(self, box: Box) -> Array:
+        """Returns the part `box` of this device's tile."""
         slack = self._slack
         spans = (range(span.start, span.stop + slack.get(at, 0)) for at, span in box.items())
         x = self.loose({a: s for a, s in zip(box, spans, strict=True) if a not in self.shared})
@@ -119,6 +120,9 @@ class Widened:
         return lax.dynamic_slice(x, self._starts(), shape)
 
     def _exchanged(self, halo: Halo, span: range, pairs: Sequence[tuple[int, int]]) -> Reader:
+        """Sends the part `span` of each block between `pairs` of blocks, and returns a reader of
+        what this device received.
+        """
         x = _send(self.read({halo.position: span}), halo.names, pairs)
         if any(self._slack.values()):
             shape = resized(x.shape, {at: x.shape[at] + more for at, more in self._slack.items()})

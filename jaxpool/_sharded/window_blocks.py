@@ -37,6 +37,9 @@ _MAX_BORDER_SHARE = 0.5
 
 
 def _thin_borders(axes: Sequence[Axis], source: Split) -> dict[int, list[range]] | None:
+    """Returns the outputs along each axis that need a halo, or None if it is better to pool the
+    whole tile at once.
+    """
     found, share = {}, 0.0
     for axis in axes:
         if (parts := borders(axis, source)) is None:

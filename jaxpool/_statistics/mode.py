@@ -11,8 +11,9 @@ from jax import Array
 from jaxpool._core import dtypes
 from jaxpool._core.groups import Reduction
 
-# `(groups, x, **parameters) -> values`. It gets floats of at least 32 bits, with 0 for absent
-# elements. What it gives an empty group is replaced, but must have finite derivatives.
+# A function `(groups, x, **parameters) -> values` that computes a statistic. `x` holds floats of at
+# least 32 bits, with 0 for absent elements. The result for an empty group is replaced afterwards,
+# but must have finite derivatives.
 Formula: TypeAlias = Callable[..., Array]
 
 

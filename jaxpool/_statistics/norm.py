@@ -25,7 +25,8 @@ def _moved_squares(sums: Sums, _: Array, own: Array, scale: Array) -> Sums:
     return (sums[0] * ratio * ratio,)
 
 
-# For squares a power of two will do as the scale, which spares each element a division.
+# For `p=2` the scale can be a power of two, which turns each element's division into an exact
+# product.
 _SQUARES = Merge(
     ("size",),
     lambda x, scale: ((x * scale) ** 2,),

@@ -92,7 +92,7 @@ def _of_zeros(groups: Groups, zeros: Array, count: Array) -> Array:
 
 
 def _smooth(groups: Groups, x: Array) -> Array:
-    """The product, as a constant times two factors that carry the derivatives.
+    """Returns the product as a constant times two factors, which give it its derivatives.
 
     The constant is the product of the elements that are not 0. The first factor is the product of
     each of those over its own constant value, which is 1. The second is the product of the zeros.

@@ -36,7 +36,8 @@ def keys_at(
     bits = jnp.iinfo(least.dtype).bits
 
     def with_bit(number: Array, found: Array) -> Array:
-        # Adding the top bit wraps round, from the least integer to 0.
+        # The search starts at the least integer, so adding the top bit wraps round to 0, as
+        # intended.
         trial = found + (jnp.ones((), least.dtype) << jnp.asarray(bits - 1 - number, least.dtype))
         return jnp.where(count_below(trial) <= wanted.lower, trial, found)
 

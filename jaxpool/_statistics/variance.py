@@ -42,7 +42,8 @@ def _offset(x: Array, origin: _Origin) -> Array:
 
 def _terms(x: Array, origin: _Origin) -> Sums:
     offset = _offset(x, origin)
-    # Only an element of weight 0, or an infinity, can lie so far out that its square overflows.
+    # An offset whose square would overflow is set to 0. Only an element of weight 0 or an infinity
+    # can lie so far out, and `finished` turns the latter into NaN.
     offset = jnp.where(jnp.abs(offset) > float(jnp.finfo(x.dtype).max) ** 0.5, 0, offset)
     return offset, offset * offset
 

@@ -27,7 +27,7 @@ class Reducing(NamedTuple):
     """The groups, as the two linear functions that a tangent needs."""
 
     sum: Callable[[Array], Array]
-    expand: Callable[[Array], Array]  # It gives each element its group's value.
+    expand: Callable[[Array], Array]  # gives each element its group's value
 
 
 @dataclasses.dataclass(frozen=True)

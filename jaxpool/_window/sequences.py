@@ -66,6 +66,9 @@ class _Layout(NamedTuple):
 
 
 def _windows(axis: Axis, sliding: Sliding, boundary: Boundary | None, lengths: Array) -> _Layout:
+    """Lays sequences out for sliding windows, with each one's own padding and boundary written
+    out.
+    """
     (low, high), outputs = sliding.padding_for(lengths), output_lengths(sliding, lengths, boundary)
     size = (axis.out - 1) * axis.stride + axis.extent
     places = axiswise.positions(size, axis.position, lengths.ndim)
@@ -84,6 +87,9 @@ def _windows(axis: Axis, sliding: Sliding, boundary: Boundary | None, lengths: A
 
 
 def _bins(axis: Axis, lengths: Array) -> _Layout:
+    """Lays sequences out for adaptive bins, with each bin at the start of a window as long as the
+    longest.
+    """
     checks.integer("output_shape", axis.out, 1, geometry.MAX_COMPUTED_BINS)
     window = axis.size if axis.out == 1 else ceil_div(axis.size, axis.out) + 1
 

@@ -26,6 +26,7 @@ def pool_groups(
     indices: bool = False,
     weights: Array | None = None,
 ) -> Pooled:
+    """Pools `x` over `groups` in their plan's mode, and fills the empty windows."""
     plan, mode = groups.plan, groups.plan.mode
     dtype = plan.result_dtype(x.dtype, weights is not None)
     fill = default_empty(plan) if empty is None else empty

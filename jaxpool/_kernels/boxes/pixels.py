@@ -20,7 +20,9 @@ from jaxpool._kernels.common.problem import Kernel, Results, Step
 
 
 def level_rows(problem: Regions) -> list[int]:
-    """Where each level starts in the table of pixels, and where the last one ends."""
+    """Returns the row at which each level starts in the table of pixels, and then the table's
+    length.
+    """
     return [0, *itertools.accumulate(problem.images * math.prod(size) for size in problem.levels)]
 
 
@@ -37,7 +39,9 @@ def bin_numbers(problem: Regions, new_axes: Sequence[int]) -> Array:
 
 
 def group_by_bin(problem: Regions, x: Array) -> Array:
-    """Puts each position-sensitive bin's channels side by side."""
+    """Reorders the channels for position-sensitive pooling, so that those of each bin lie side by
+    side.
+    """
     return _transpose_channels(x, x.shape[-1] // problem.channel_groups, problem.channel_groups)
 
 

@@ -35,6 +35,7 @@ State = TypeVar("State")
 
 
 def _digits(number: Array, radices: Sequence[int | Array]) -> list[Array]:
+    """Splits `number` into its digits in the mixed base `radices`, highest first."""
     digits: list[Array] = []
     for radix in radices[:0:-1]:
         number, digit = jnp.divmod(number, radix)
@@ -68,6 +69,7 @@ class _Boxes:
         ]
 
     def winning_terms(self, winner: Array) -> list[Term]:
+        """Decodes each bin's winner into the rows of the table that it read, with their weights."""
         if self.problem.sampling == "pixels":
             return [(self.origins + winner.clip(0), (winner >= 0) & self.has([0] * len(self.axes)))]
         terms = self.terms(_digits(winner >> self.problem.rank, self.radices))
@@ -78,6 +80,7 @@ class _Boxes:
         return [(at, weight)]
 
     def has(self, indices: Sequence[int | Array]) -> Array:
+        """Whether each bin has a sample with the number `indices` along each axis."""
         found = (samples.number > index for samples, index in zip(self.axes, indices, strict=True))
         return functools.reduce(operator.and_, found)
 
@@ -109,7 +112,11 @@ def _read(pixels: Array, term: Term) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class RegionsInChunks:
-    chunk_elements: int  # about how many results a chunk has
+    """The kernels for boxes that loop over chunks of them. The CPU and accelerators differ only in
+    the chunks' size.
+    """
+
+    chunk_elements: int  # about how many results a chunk of boxes has
     samples_per_trip: int  # samples past the last one of a bin get the weight 0
     # If this is False, the channels may be split across devices, so no scatter may index them.
     is_local: bool
@@ -137,7 +144,9 @@ class RegionsInChunks:
         visit: Callable[[State, _Boxes, Array], State],
         state: State,
     ) -> State:
-        """Folds `visit(state, boxes, their numbers)` over chunks of boxes of similar size."""
+        """Sorts the boxes into chunks of similar size, and calls `visit(state, boxes, numbers)` on
+        each to update `state`. `numbers` are the boxes' places in the result.
+        """
         located = sampling.locate(problem, *grouping), table.origins(problem, grouping[1])
         per_box = math.prod(problem.bins) * channels
         size = 64 if is_symbolic(per_box) else max(self.chunk_elements // per_box, 1)

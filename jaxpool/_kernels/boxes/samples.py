@@ -15,7 +15,7 @@ from jax import Array
 from jaxpool._core import division
 from jaxpool._kernels.boxes.problem import Regions
 
-Term: TypeAlias = tuple[Array, Array]  # pixels, and their weights
+Term: TypeAlias = tuple[Array, Array]  # the numbers of some pixels, and the weight of each
 
 
 class Samples(NamedTuple):
@@ -25,7 +25,7 @@ class Samples(NamedTuple):
     spacing: Array
     number: Array
     weight: Array  # the weight of one sample in a mean
-    last: Array  # the map's last pixel
+    last: Array  # the number of the map's last pixel along this axis
     # This is set only for a derivative by the box's start or width along this axis. As that grows,
     # sample `i` moves at the rate `rates[0] + i * rates[1]`.
     rates: tuple[Array, Array] | None = None
@@ -44,6 +44,10 @@ def _pixel_samples(start: Array, width: Array, size: Array, bins: int) -> Sample
 
 
 def _point_samples(problem: Regions, axis: int, start: Array, width: Array, size: Array) -> Samples:
+    """Returns the evenly spaced points of RoIAlign in each bin along one axis.
+
+    A bin has `problem.ratio` points, or if that is 0 as many as its width, rounded up.
+    """
     bins = jnp.arange(problem.bins[axis], dtype=width.dtype)[None]
     starts = start + bins * width
     if problem.ratio:
@@ -93,7 +97,9 @@ def locate(problem: Regions, spans: Array, maps: Array) -> list[Samples]:
 
 
 def _taps(problem: Regions, samples: Samples, index: Array) -> list[Term]:
-    """The coordinates and weights that make up sample `index`. One outside the map weighs 0."""
+    """Returns the pixel coordinates and the weights that make up sample `index` along one axis. A
+    sample outside the map has the weight 0.
+    """
     steps, last = (array.astype(samples.first.dtype) for array in (index, samples.last))
     exact = samples.first + steps * samples.spacing
     inside = (index < samples.number) & (exact >= -1) & (exact <= last + 1)

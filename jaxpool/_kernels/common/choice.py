@@ -24,7 +24,7 @@ Own = TypeVar("Own", bound=Problem)
 class Target:
     """Where a kernel will run."""
 
-    platform: str | None  # one of PLATFORMS; "onnx" under jax2onnx; None while it is not known
+    platform: str | None  # one of PLATFORMS; "onnx" under jax2onnx; or None if it is not known yet
     is_local: bool = True  # whether the kernel gets one device's arrays, and is not exported
     # if it is not local: the mesh that XLA splits it over, if known
     mesh: AbstractMesh | None = None
@@ -44,10 +44,10 @@ class Request(Generic[Own]):
 
     step: Step
     problem: Own
-    shapes: Sequence[Shape]  # of the operands
+    shapes: Sequence[Shape]  # the shapes of the operands
     implementation: Implementation
     target: Target
-    run: Run  # for kernels that are made of other steps
+    run: Run  # runs other steps, for kernels that are made of them
 
     @property
     def tuned_for(self) -> str | None:
@@ -148,7 +148,8 @@ NEEDS_A_CPU = cannot(
     lambda r: f"the native kernels run on CPUs, and this is for a {str(r.target.platform).upper()}",
 )
 NEEDS_THE_LIBRARY = cannot(lambda _: library.load().failure, lambda _: str(library.load().failure))
-# An FFI call cannot be split or exported, so XLA would gather its operands on one device.
+# An FFI call can be neither exported nor split. To run one on split arrays, XLA would first gather
+# them on one device.
 NEEDS_ONE_DEVICE = Rule(
     Kind.SLOWER,
     lambda r: not r.target.is_local,

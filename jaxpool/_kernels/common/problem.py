@@ -101,8 +101,9 @@ class Rerouting(Protocol):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Problem(abc.ABC):
     mode: Reduction
-    dtype: np.dtype  # of the input
-    # A step that only keeps the books runs on whatever can, even if "native" was asked for.
+    dtype: np.dtype  # the input's dtype
+    # An incidental step, such as a count, is a helper to the pooling that was asked for. It runs on
+    # any kernel, even if "native" was asked for.
     is_incidental: bool = False
 
     # Whether `pick` and `route` take the grouping too. If not, the winners alone are enough.
@@ -165,7 +166,9 @@ class Problem(abc.ABC):
     def tangent(
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:
-        """A step's results and their tangents. Steps that take a tangent go through `linear`."""
+        """Returns a step's results and their tangents. `changes` are the operands' tangents, and
+        `linear` runs the steps that are applied to those.
+        """
         if step not in (Step.EXTREME, Step.EXTREME_AND_WINNER):
             return run(step, self, *primals), linear(step, self, changes[0], *primals[1:])
         values, winner = run(Step.EXTREME_AND_WINNER, self, *primals)
@@ -205,7 +208,9 @@ class Problem(abc.ABC):
     def forward(
         self, step: Step, run: Run, operands: Sequence[Array], vary: Sequence[bool]
     ) -> tuple[list[Array], Any]:
-        """A step's results, and what `backward` needs. `vary` marks the differentiated operands."""
+        """Runs a step for `custom_vjp`, and returns its results and what `backward` needs. `vary`
+        says which operands are differentiated.
+        """
         if step in TRANSPOSES:
             return run(step, self, *operands), operands[1:]
         results = run(Step.EXTREME_AND_WINNER, self, *operands)

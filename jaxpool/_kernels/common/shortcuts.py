@@ -17,7 +17,7 @@ from jaxpool._kernels.common.problem import Problem, Step
 class Wanted(NamedTuple):
     """What a shortcut's condition may look at, besides the groups."""
 
-    names: Sequence[str]  # of the modes
+    names: Sequence[str]  # the names of the wanted modes
     x: Array
     weights: Array | None
     settings: Settings
@@ -27,7 +27,8 @@ class Wanted(NamedTuple):
 class Shortcut(NamedTuple):
     problem: type[Problem]
     step: Step
-    applies: Callable[[Any, Wanted], object]  # It takes the groups first, as `compute` does.
+    # It is called with the groups and what is wanted, as `compute` is.
+    applies: Callable[[Any, Wanted], object]
     reason: str
     compute: Callable[[Any, Wanted], dict[str, Array]]
 

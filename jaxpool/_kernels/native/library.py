@@ -43,7 +43,7 @@ _lock = threading.Lock()
 @dataclasses.dataclass(frozen=True)
 class Library:
     instruction_set: str | None = None
-    failure: str | None = None  # why there is none
+    failure: str | None = None  # why no library could be loaded, if none was
     digest: str = ""  # a hash of its sources; it refuses calls that were traced for another
 
     def target(self, handler: str) -> str:
@@ -97,7 +97,7 @@ def _load(directory: Path, limit: str) -> Library:
             return _register(directory, best, under=best)
         except (OSError, AttributeError, RuntimeError) as error:
             failure = f"the native library could not be loaded ({error})"
-    # pip hides a build's warnings, so this is where a user finds out.
+    # A missing library gets a warning here, since pip hides the warnings of a failed build.
     warnings.warn(
         f"jaxpool runs its slower, portable kernels on this CPU: {failure}. {_ADVICE}",
         RuntimeWarning,

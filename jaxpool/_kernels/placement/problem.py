@@ -1,4 +1,4 @@
-"""Unpooling."""
+"""The problem of unpooling, which puts each value at its index."""
 
 import dataclasses
 

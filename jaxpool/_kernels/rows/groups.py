@@ -101,7 +101,7 @@ class RowGroups(Groups):
     def of(
         run: Run, x: Array, grouping: Grouping, rows: Array | None = None, mask: Array | None = None
     ) -> "RowGroups":
-        """Makes the groups. A mask of whole elements becomes padding in the rows or the ids.
+        """Builds the groups. A mask of whole elements is folded into the rows or the ids, as -1.
 
         Any `rows` have the grouping's rank, and any `mask` that of `x`.
         """
@@ -139,7 +139,7 @@ class RowGroups(Groups):
         return self.grouping.problem(self.size, reduction, kernel_dtype, self.position, **more)
 
     def _pool(self, reduction: Reduction, x: Array, **more: Any) -> Array:
-        """Reduces every element of each group, whatever the mask says."""
+        """Reduces all the elements of each group, without applying the mask."""
         problem = self._problem(reduction, x.dtype, **more)
         return problem.pool(self.run, x.astype(problem.dtype), self.grouping.array)
 
@@ -356,7 +356,7 @@ class RowGroups(Groups):
         along = {at: weights.shape[at] for at in range(self.position + 1, 0) if x.shape[at] == 1}
         x = jnp.broadcast_to(x, [along.get(at, x.shape[at]) for at in range(-x.ndim, 0)])
         weights = self._by_heads(x, weights)
-        # The weights come a second time as the guards, which are not differentiated.
+        # The weights are passed a second time as the guards, which are not differentiated.
         return self._linked(Step.TOTAL, x, weights, weights)
 
     def dot(self, x: Array, pooled: Array) -> Array:

@@ -62,6 +62,9 @@ def _or_empty(rows: Array | None) -> Array:
 
 
 def linked(step: Step, problem: Rows, data: Array, grouping: Array, *rest: Array) -> Array:
+    """Runs a step that gathers or weighs its rows. The C++ has one handler with fixed operands, so
+    those that this step lacks are passed as empty arrays.
+    """
     rows, factors = problem.split(rest)
     ((shape, dtype),) = problem.results(step, [array.shape for array in (data, grouping, *rest)])
     # A table is never cast, since it may be far larger than the rows that are read from it.
@@ -88,7 +91,8 @@ def linked(step: Step, problem: Rows, data: Array, grouping: Array, *rest: Array
 
 def summary(step: Step, problem: RowSummary, x: Array, grouping: Array, *rest: Array) -> Results:
     rows, (*weights, _) = problem.split(rest)
-    # The C++ takes its mean in float64, so that serves as the centre too.
+    # The C++ has no separate centre. It computes the mean in float64, so the mean serves as that
+    # too.
     own_names = ["mean" if name == "centre" else name for name in problem.wanted]
     own = dataclasses.replace(problem, wanted=tuple(n for n in RESULTS if n in own_names))
     results = [jax.ShapeDtypeStruct(*result) for result in own.results(step, [x.shape])]
@@ -116,6 +120,12 @@ def _needs_no_shift(logits: Array) -> Array:
 
 
 def softmax(_: Step, problem: Rows, x: Array, ids: Array) -> tuple[Array, Array]:
+    """Takes the softmax within each group, by the C++ kernels for sums and maxima.
+
+    The usual recipe first subtracts each group's peak, which costs a pass and a gather. That is
+    skipped if all the logits are in a range where their exponentials are safe.
+    """
+
     # The arrays are flattened, since XLA does not vectorise along a short last axis.
     def of_rows(pooled: Array) -> Array:
         return cast(Array, ReferenceRows().kernel(Step.SPREAD)(problem, pooled, ids)).ravel()
@@ -130,6 +140,6 @@ def softmax(_: Step, problem: Rows, x: Array, ids: Array) -> tuple[Array, Array]
 
     terms = lax.cond(_needs_no_shift(x.ravel()).all(), jnp.exp, shifted, x.ravel())
     total = cast(Array, plain(Step.TOTAL, problem, terms.reshape(x.shape), ids))
-    divisors = of_rows(total)  # 0 for padding
+    divisors = of_rows(total)  # Padding gets the divisor 0.
     shares = jnp.where(divisors == 0, 0, terms / divisors)
     return shares.reshape(x.shape), (total != 0).astype(x.dtype)

@@ -24,7 +24,9 @@ _ROLES = {Step.TOTAL: "xwp", Step.SPREAD: "pwx", Step.DOT: "xpw"}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RowProblem(Problem):
-    """Turns `[..., rows, *features]` into `[..., groups, *features]`."""
+    """The base of the problems that turn `[..., rows, *features]` into `[..., groups,
+    *features]`.
+    """
 
     rows: int
     groups: int
@@ -173,6 +175,10 @@ class Rows(RowProblem):
     def transposed(
         self, step: Step, run: Run, cotangents: Sequence[Array], operands: Changes
     ) -> Changes:
+        """Transposes a step. With weights, `total`, `spread` and `dot` each compute one of three
+        arrays from the other two. So the transpose is the step whose result is the unknown operand,
+        which `_ROLES` finds.
+        """
         if not self.is_weighted:
             return super().transposed(step, run, cotangents, operands)
         data, *marks, factor, guards = operands

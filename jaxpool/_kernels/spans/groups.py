@@ -1,4 +1,8 @@
-"""Spans as `Groups`: a statistic goes through three stages of groups that do not overlap."""
+"""Spans of rows, which may overlap, as `Groups`.
+
+Each statistic goes through three stages of groups that do not overlap, which `stages.py` describes.
+So spans reuse the kernels of rows.
+"""
 
 import copy
 import dataclasses
@@ -37,6 +41,12 @@ class _GroupedParts:
 
 
 class SpanGroups(Groups):
+    """The spans between `bounds`, which are their starts and ends.
+
+    `stages` holds the three `RowGroups` that lead from elements to spans. `covered` marks the
+    elements that lie in some span, and `counted` is each span's number of present elements.
+    """
+
     def __init__(
         self,
         run: Run,

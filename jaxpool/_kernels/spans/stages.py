@@ -43,7 +43,8 @@ class AtWinners:
 
 class Stage(NamedTuple):
     grouping: Grouping
-    rows: Array | None  # which of the previous stage's results are its elements; -1 for none
+    # for each element, which result of the previous stage it is, or -1 for padding
+    rows: Array | None
 
 
 def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
@@ -63,7 +64,9 @@ def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
 
 
 def _runs(counts: Sequence[int], sizes: Sequence[int], batch: tuple[int, ...]) -> Grouping:
-    """Groups end to end: `counts[k]` of them have `sizes[k]` elements each."""
+    """Returns a grouping of consecutive elements, in which `counts[k]` groups have `sizes[k]`
+    elements each.
+    """
     starts, done = [], 0
     for count, size in zip(counts, sizes, strict=True):
         starts.append(done + size * lax.iota(jnp.int32, count))
@@ -73,7 +76,7 @@ def _runs(counts: Sequence[int], sizes: Sequence[int], batch: tuple[int, ...]) -
 
 
 def are_named(run: Run, numbers: Array, count: int) -> Array:
-    """Whether each of `count` numbers is among `numbers`, along the last axis."""
+    """Returns whether each integer below `count` occurs along the last axis of `numbers`."""
     problem = Grouping(numbers, count).problem(numbers.shape[-1], is_incidental=True)
     return problem.pool(run, jnp.ones_like(numbers), numbers) > 0
 

@@ -25,7 +25,9 @@ Reduce = Callable[[Any, Array | None], Any]
 
 
 def _slots(starts: Array, ends: Array, size: int) -> tuple[Array, Array]:
-    """The blocks of `size` rows that each span takes, `[spans, slots]`, and which slots count."""
+    """Returns the blocks of `size` rows that each span takes, as `[spans, slots]`, and a mask of
+    the slots that are in use.
+    """
     first, stop = -(-starts[:, None] // size), ends[:, None] // size
     inner_first, inner_stop = -(-first // _RADIX) * _RADIX, stop // _RADIX * _RADIX
     steps = lax.iota(jnp.int32, _RADIX - 1)[None]

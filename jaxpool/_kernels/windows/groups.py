@@ -39,8 +39,8 @@ class Tile:
     """Describes an array that is one device's part of a larger one, together with its halos."""
 
     axes: tuple[Axis, ...]  # the windows over this part
-    origins: Sequence[int | Array]  # where its first outputs lie in the larger result
-    inside: Array | None  # which of its elements are in the larger array
+    origins: Sequence[int | Array]  # where the part's first outputs lie in the whole result
+    inside: Array | None  # which of the part's positions hold elements of the whole array
 
 
 class WindowGroups(Groups):
@@ -50,7 +50,7 @@ class WindowGroups(Groups):
         self, run: Run, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None
     ) -> None:
         self.run, self.plan, self.mask, self.is_tile = run, plan, mask, tile is not None
-        # The windows over the whole array, by which winners are numbered.
+        # Winners are numbered by the windows over the whole array, even in a tile.
         self.array_axes = plan.axes
         if not (tile or plan.footprint or plan.binomial):
             self.array_axes = tuple(axis.trimmed for axis in plan.axes)

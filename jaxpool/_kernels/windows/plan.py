@@ -15,7 +15,7 @@ from jaxpool._kernels.windows.problem import Windows
 from jaxpool._statistics import options, quantile
 from jaxpool._statistics.mode import Mode
 
-# Up to here, dividing a sum of bytes in float32 rounds as exact arithmetic does.
+# Up to this divisor, dividing a sum of bytes in float32 rounds as exact arithmetic does.
 _EXACT_BYTE_DIVISOR = 2**14
 
 
@@ -27,7 +27,7 @@ class Plan:
     axes: tuple[Axis, ...]
     divisor: float | None = None
     settings: Settings = dataclasses.field(default_factory=Settings)
-    dtype: str | None = None  # the result's: a name, or "same"
+    dtype: str | None = None  # the name of the result's dtype, or "same" for the input's
     implementation: Implementation = None
     footprint: Footprint | None = None
     binomial: bool = False  # a sum's taps have binomial weights
@@ -61,7 +61,7 @@ class Plan:
         return quantile.which(self.mode.name, self.settings) is not None
 
     def for_each(self, chosen: options.Options) -> tuple["Plan", ...]:
-        """The same windows, for each of several modes."""
+        """Returns a copy of this plan for each of the chosen modes."""
         same = dataclasses.replace(self, settings=chosen.settings)
         return tuple(dataclasses.replace(same, mode=mode) for mode in chosen.modes)
 
@@ -113,5 +113,6 @@ class Plan:
         return windows(mode=Reduction.SUM, dtype=kernel_dtype)
 
     def mean_dtype(self, dtype: np.dtype) -> np.dtype:
+        """Returns the dtype of a mean, which is the result's if the plan's own mode is the mean."""
         is_result = self.mode.method is Reduction.MEAN
         return self.result_dtype(dtype) if is_result else dtypes.of_mean(dtype)

@@ -26,7 +26,7 @@ class Windows(Problem):
 
     axes: tuple[Axis, ...]
     divisor: float | None = None
-    footprint: Footprint | None = None  # for max, min and sums
+    footprint: Footprint | None = None  # the taps that are read, if not all; a mean cannot have one
     binomial: bool = False  # a sum's taps have binomial weights, which add up to 1
     # Whether the input is computed from the caller's array, as a masked or weighted term is. The
     # table then prefers kernels that XLA can fuse with that work.
@@ -92,7 +92,7 @@ class Windows(Problem):
 
     @functools.cached_property
     def places(self) -> tuple[int, ...]:
-        """What one tap along each axis adds to a winner."""
+        """For each axis, the amount by which a winner grows when its tap moves on by one."""
         bases = [
             1 << (axis.window - 1).bit_length() if self.has_bit_fields else axis.window
             for axis in self.axes
@@ -104,12 +104,13 @@ class Windows(Problem):
         return tuple(place.bit_length() - 1 for place in self.places)
 
     def shift(self, axis: Axis) -> int:
-        """Where the bit field for the axis at that position starts."""
+        """Returns the lowest bit of the field in a winner that holds the tap along `axis`."""
         return self.shifts[list(self.sizes).index(axis.position)]
 
     @property
     def winner_dtype(self) -> np.dtype:
-        # One more value than the first axis needs, so that `no_winner` names none of its taps.
+        # The first axis gets room for one more tap than it has, so that `no_winner` differs from
+        # every real winner.
         bound = (self.axes[0].window + 1) * self.places[0] if self.has_bit_fields else 2**31
         return np.dtype(np.uint8 if bound <= 2**8 else np.uint16 if bound <= 2**16 else np.int32)
 

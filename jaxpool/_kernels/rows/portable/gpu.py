@@ -18,7 +18,9 @@ class GpuRows(ReferenceRows):
     description = "scatters, of integer keys for a max or a min"
 
     def best(self, problem: Rows, x: Array, grouping: Array) -> Array:
-        """Each group's extreme. No float has the least key, so a group that keeps it is empty."""
+        """Returns each group's max or min. No float has the least key, so a group that ends with
+        that key is empty.
+        """
         if not dtypes.is_inexact(x.dtype):
             return super().best(problem, x, grouping)
         wide = (x if problem.largest else -x).astype(dtypes.accumulator(x.dtype))

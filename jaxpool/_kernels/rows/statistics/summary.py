@@ -29,7 +29,7 @@ RESULTS = (*STATISTICS, "centre", "residual", "argmax", "argmin")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RowSummary(Rows):
-    """Statistics of floats of up to 32 bits, in float32.
+    """The problem of several statistics at once, computed in float32 from floats of up to 32 bits.
 
     After the grouping and any rows come any weights, and then each group's size or total weight.
     With weights, only "var" and "std" can be wanted, and "mean" beside them. An empty group gives 0
@@ -39,7 +39,7 @@ class RowSummary(Rows):
     mode: Reduction = Reduction.SUM
     widens: bool = True
     is_one_of_several: bool = True
-    wanted: tuple[str, ...]  # in the order of RESULTS
+    wanted: tuple[str, ...]  # the names of the results, in the order of RESULTS
     ddof: float = 0
     eps: float = 0
 

@@ -22,7 +22,9 @@ from jaxpool._kernels.windows.problem import Windows
 
 
 def _end_to_end(problem: Windows) -> Windows:
-    """The problem with each bin copied into a window as long as the longest."""
+    """Returns the problem of regular windows that is left once each bin is copied into a stretch as
+    long as the longest.
+    """
     axes = tuple(
         Axis(a.position, a.out * a.window, a.out, a.window, a.window) if a.adaptive else a
         for a in problem.axes

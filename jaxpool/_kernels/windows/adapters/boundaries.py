@@ -77,7 +77,7 @@ def _backward(
 
 @dataclasses.dataclass(frozen=True)
 class Extending:
-    kernels: Kernels  # for the extended problem
+    kernels: Kernels  # the kernels that run on the padded copy
 
     @property
     def description(self) -> str:

@@ -19,7 +19,7 @@ from jaxpool._kernels.windows.problem import Windows
 
 
 def spanning(mask: Array, problem: Windows, dtype: DTypeLike = np.uint8) -> Array:
-    """The mask, expanded along the pooled axes only."""
+    """Returns `mask` broadcast to the full size of the pooled axes, and of no others."""
     sizes = {axis.position: axis.size for axis in problem.axes}
     return jnp.broadcast_to(mask, resized(mask.shape, sizes)).astype(dtype)
 

@@ -128,6 +128,9 @@ def _forward(step: Step, problem: Windows, x: Array) -> Results:
 
 
 def _in_pieces(step: Step, problem: Windows, axis: Axis, x: Array) -> Results:
+    """Pools a long axis as several windows, which the C++ can share among threads, and joins their
+    results in XLA.
+    """
     mode = Reduction.SUM if step is Step.TOTAL else problem.mode
     pieces = windows.call(step, dataclasses.replace(problem, axes=(axis,), mode=mode), x)
     if isinstance(pieces, tuple):

@@ -122,6 +122,12 @@ def moments(
 def gradient_of_variance(
     _: Step, problem: VarianceSlopes, cotangent: Array, x: Array, weights: Array | None = None
 ) -> Array:
+    """Computes the gradient of a variance in two calls of the C++.
+
+    The first finds a few float64 coefficients for each window. They are passed on as bytes, since
+    JAX may have 64-bit types turned off. The second turns them and the cotangent into each
+    element's gradient.
+    """
     planes = 2 if weights is None or weights.dtype == bool else 3
     doubles = jax.ShapeDtypeStruct((8 * planes, *cotangent.shape), np.uint8)
     slopes = _call_moments(problem, "slopes", doubles, x, x, weights)
@@ -193,6 +199,9 @@ def _footprint(problem: Windows) -> str:
 
 
 def _attributes(problem: Windows, shape: Shape) -> Attributes:
+    """Describes a problem to the C++, which always sees `[batch, depth, height, width, channels]`.
+    Missing axes get size 1, and each pooled axis is told which bits of a winner are its own.
+    """
     span: list[Any] = _span(problem)
     axes = [_unpooled(1)] * (3 - len(span))
     above = min(8 * problem.winner_dtype.itemsize, 31)

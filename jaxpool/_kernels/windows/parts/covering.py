@@ -35,7 +35,9 @@ def added(so_far: Shares, more: Shares) -> Shares:
 
 
 def _visits(axis: Axis) -> int:
-    """How many windows to try for each element: those that span it, or one for each tap."""
+    """Returns how many windows to try for each element. That is the number that can overlap there,
+    or the number of taps if that is fewer.
+    """
     most = smaller(axis.depth, axis.window)
     return most if axis.is_symbolic else min(most, axis.out)
 

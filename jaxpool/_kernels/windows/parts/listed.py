@@ -30,7 +30,7 @@ class Tap(NamedTuple):
 
 
 def numbers(problem: Windows) -> np.ndarray:
-    """The row-major numbers of the taps."""
+    """Returns the row-major numbers of the taps that a window reads."""
     return np.asarray(problem.footprint or np.arange(problem.area), np.int32)
 
 

@@ -33,10 +33,12 @@ _LONGEST_STAGE = 9
 
 
 class Fold(NamedTuple):
-    """`combine(states, are_elements)` joins the states of some taps into one."""
+    """How to fold a window. `combine(states, are_elements)` joins the states of some taps into one,
+    and `are_elements` says whether this is the first stage.
+    """
 
     combine: Callable[[Sequence[State], bool], State]
-    nothing: State = None  # the state of no element, if it is not all zeros
+    nothing: State = None  # the state that stands for padding, if that is not all zeros
 
 
 def _fills(fold: Fold, state: State) -> State:
@@ -75,9 +77,9 @@ def _stage(
     rests: Sequence[State] = (),
     is_fenced: bool = True,
 ) -> State:
-    """Joins the taps of `axes`, and any `rests` that earlier stages set aside, into one state.
+    """Runs one stage, which joins the taps of `axes` and any `rests` that earlier stages set aside.
 
-    The backward pass keeps the stage's operands and frames, and slices them again.
+    The backward pass saves only the stage's operands and frames, and takes the slices again.
     """
 
     def joined(operands: tuple[State, Sequence[State]]) -> State:

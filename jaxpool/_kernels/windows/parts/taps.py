@@ -56,7 +56,9 @@ def at_number(x: Array, axes: Sequence[Axis], number: Array) -> tuple[Array, lis
 
 
 def reaching(axis: Axis, offset: int) -> range:
-    """The windows in which the tap at `offset` is an element."""
+    """Returns the range of windows in which the tap at `offset` reads an element, and not
+    padding.
+    """
     first, stop = (ceil_div(edge + axis.low - offset, axis.stride) for edge in (0, axis.stop))
     return range(max(first, 0), min(stop, axis.out))
 

@@ -24,7 +24,9 @@ def pack(problem: Windows, taps: Sequence[Array]) -> Array:
 
 
 def unpack(problem: Windows, winner: Array) -> list[Array]:
-    """The tap's number along each axis. It means nothing where there is no winner."""
+    """Splits winners into their tap numbers along each axis. The result is arbitrary where a window
+    has no winner.
+    """
     rest, taps = winner.astype(jnp.uint32), []
     for place in problem.places:
         divisor = jnp.asarray(place).astype(jnp.uint32)

@@ -26,7 +26,7 @@ from jaxpool._kernels.windows.problem import Windows
 
 Join = Callable[[Array, Array], Array]
 
-LONGEST_BLOCK = 16  # LLVM unrolls no longer loop.
+LONGEST_BLOCK = 16  # LLVM unrolls no loop that is longer than this.
 # The number of rows in a block. With more, their weights no longer fit in the registers. With
 # fewer, the blocks' results and the weights together take over a tenth of the input's memory.
 _BLOCK = 13

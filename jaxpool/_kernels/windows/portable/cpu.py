@@ -135,6 +135,9 @@ class CpuWindows(WindowsInPasses):
         return self.fence(both, x)
 
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
+        """Computes the gradient of a max. For small overlapping windows, the cotangent and the
+        winners are padded so that every tap is a plain slice, and `one_pass` adds those slices.
+        """
         if not one_pass.suits(problem):
             return super().route(problem, cotangent, winner)
         arrays, margins = [cotangent.astype(dtypes.accumulator(problem.dtype)), winner], []

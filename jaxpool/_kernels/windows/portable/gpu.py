@@ -29,7 +29,8 @@ from jaxpool._kernels.windows.portable.passes import (
 from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
 
-# A few very long windows would leave most of the device idle, so they are first reduced in pieces.
+# A few very long windows would leave most of the device idle. So up to `_FEW` of them are first
+# reduced in pieces of `_PIECE` taps.
 _PIECE, _FEW = 128, 32
 
 

@@ -26,8 +26,8 @@ _MOST_PARTS = 8
 @dataclasses.dataclass(frozen=True)
 class Split:
     whole: Axis
-    part: Axis  # the shorter windows, which have the same stride
-    firsts: tuple[int, ...]  # the tap of the whole at which each part starts
+    part: Axis  # the shorter windows, which have the same stride as the whole ones
+    firsts: tuple[int, ...]  # the tap of the whole window at which each part starts
 
     def _ahead(self, first: int) -> int:
         """Returns how many positions ahead lies the short window that starts at the tap `first`."""

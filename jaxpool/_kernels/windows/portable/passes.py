@@ -100,7 +100,9 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
         return stages.along(fold, axes[0], operands)
 
     def _is_staged(self, axes: Pass) -> bool:
-        """Whether each element lies in so many windows that they should share partial results."""
+        """Whether each element lies in so many windows that they should share partial results, in
+        stages.
+        """
         axis = axes[0]
         sharers = axis.window * axis.out // axis.size
         return self.shares_parts and not axis.adaptive and sharers > UNROLL_LIMIT
@@ -170,6 +172,10 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     def _best_of_long(
         self, problem: Windows, axes: Pass, x: Array, inner: Array | None = None
     ) -> Shares:
+        """Finds the max and its winner along one axis whose window is too long to slice tap by tap.
+        It reduces each value together with its coordinate, and with its winner `inner` from earlier
+        passes.
+        """
         (axis,) = axes
         inner = jnp.zeros(x.shape, problem.winner_dtype) if inner is None else inner
         coordinate = lax.broadcasted_iota(jnp.int32, x.shape, x.ndim + axis.position)
@@ -200,6 +206,9 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
 
 
 def _best_of_slices(problem: Windows, axes: Pass, x: Array, inner: Array | None = None) -> Shares:
+    """Finds the max and its winner from one slice for each tap. `inner` holds the winners of
+    earlier passes, whose bits are joined with this tap's.
+    """
     fields = [[tap << problem.shift(axis) for tap in range(axis.window)] for axis in axes]
     codes = [jnp.array(sum(tap), problem.winner_dtype) for tap in itertools.product(*fields)]
     if inner is not None:

@@ -24,14 +24,14 @@ from jaxpool._kernels.windows.parts import taps
 from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
 
-_MOST_RUNS = 256  # each is a few slices in the program
+_MOST_RUNS = 256  # the limit, since each run adds a few slices to the program
 # A function that joins states, which come in row-major order. Each is paired with the number to add
 # to its winners, which says where it lies in the window.
 Join = Callable[[Sequence[tuple[Any, int]]], Any]
 
 
 class _Run(NamedTuple):
-    outer: tuple[int, ...]  # its taps along the other axes
+    outer: tuple[int, ...]  # the run's tap numbers along the axes before the last
     first: int
     length: int
 

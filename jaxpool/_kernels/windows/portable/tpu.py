@@ -99,7 +99,7 @@ def _ranks(problem: Windows, x: Array, mask: Array | None) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class TpuWindows(WindowsInPasses):
-    mesh: AbstractMesh | None  # over which XLA may split the arrays itself
+    mesh: AbstractMesh | None  # the mesh over which XLA splits the arrays, if it does
     on_tpu: bool
 
     description = "`reduce_window` and select-and-scatter"
@@ -112,7 +112,7 @@ class TpuWindows(WindowsInPasses):
         return function(operands)
 
     def extreme(self, problem: Windows, x: Array) -> Array:
-        # Forward, one pass compiles quickly for larger windows too.
+        # Without a gradient, one pass compiles quickly for windows up to four times as large.
         if problem.area <= 4 * self.single_pass_area and not _has_bins(problem.axes):
             return self.extreme_along(problem, problem.axes, x)
         return super().extreme(problem, x)
@@ -148,11 +148,18 @@ class TpuWindows(WindowsInPasses):
     def _route(
         self, problem: Windows, cotangent: Array, x: Array, mask: Array | None = None
     ) -> Array:
+        """Computes the gradient of a max by select-and-scatter, which finds the winners again from
+        `x`.
+
+        A large window takes one pass for each axis. The partial maxima that those passes selected
+        from are computed again first.
+        """
         select: Select = functools.partial(_holds, problem.largest)
         ordering, passes = problem, self.passes(problem)
         if mask is not None or self.mesh is not None:
-            # XLA splits only a select-and-scatter that does one comparison, and gathers any other.
-            # The barrier keeps the ranks from being written in a wider dtype.
+            # XLA splits a select-and-scatter only if it selects by one comparison, and gathers the
+            # arrays for any other. So NaN and the mask are folded into ranks first. The barrier
+            # keeps the ranks from being written in a wider dtype.
             x, select = lax.optimization_barrier(_ranks(problem, x, mask)), lax.ge
             ordering = dataclasses.replace(problem, mode=Reduction.MAX)
         if not self.on_tpu and any(axis.is_padded for axis in problem.axes):

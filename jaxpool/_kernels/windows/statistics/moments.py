@@ -35,7 +35,7 @@ class WindowMoments(WindowSummary):
     weight.
     """
 
-    name: str  # "mean", which has weights; "var"; or "std"
+    name: str  # "var", "std", or "mean", which always has weights
     ddof: float = 0
     eps: float = 0
 
@@ -99,6 +99,7 @@ class WindowMoments(WindowSummary):
         of_x: Array | None,
         of_weights: Array | None,
     ) -> Array:
+        """Returns the tangent of a weighted mean: `sum(w * dx + dw * (x - mean)) / sum(w)`."""
         weights = scaling.flushed(weights)
         counted = jnp.zeros_like(x) if of_x is None else jnp.where(weights == 0, 0, of_x)
 
@@ -129,9 +130,10 @@ class WindowMoments(WindowSummary):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VarianceSlopes(WindowMoments):
-    """A variance's tangent and its transpose. They take a change, and then the variance's operands.
+    """The problem of a variance's derivative. Its steps take a tangent or a cotangent, and then the
+    variance's own operands.
 
-    As steps of their own, they can have a kernel that is quicker than the stages' derivative.
+    As steps of their own, they can have a kernel that is quicker than differentiating the stages.
     """
 
     by: int  # which operand changes: 0 for `x`, and 1 for the weights

@@ -20,7 +20,8 @@ from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
 from jaxpool._kernels.windows.statistics.summary import WindowSummary
 
 Partial = Sequence[Array]
-_AS_MAX = 1e30  # a larger `p` gives the same result, and could overflow
+# `p` is capped at this, since a larger one gives the same result and could overflow.
+_AS_MAX = 1e30
 
 
 def _merged(leads: Array, decay: Array, left: Array, right: Array) -> Array:
@@ -31,6 +32,10 @@ def _merged(leads: Array, decay: Array, left: Array, right: Array) -> Array:
 
 
 def _by_products(x: Array, ones: Array, p: int, axes: Sequence[int]) -> Partial:
+    """Finds the peak and the sum of powers in one pass, for a whole `p`. Each partial sum is
+    relative to its own peak, and is rescaled when it meets a higher one.
+    """
+
     def combine(left: Partial, right: Partial) -> Partial:
         high, low = lax.max(left[0], right[0]), lax.min(left[0], right[0])
         return high, _merged(right[0] > left[0], (low / high) ** p, left[1], right[1])
@@ -56,7 +61,8 @@ def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int])
         return lax.max(left[0], right[0]), _merged(right[0] > left[0], decay, left[1], right[1])
 
     largest, p = jnp.finfo(x.dtype).max, jnp.minimum(p, _AS_MAX)
-    far = np.array(largest / 2, x.dtype)  # stands for infinity, so that differences are numbers
+    # This stands for infinity, so that the difference of two levels is never NaN.
+    far = np.array(largest / 2, x.dtype)
     levels, nothing = (p * jnp.log(x)).clip(-far, far), (np.negative(far), np.zeros_like(far))
     level, total = (
         lax.expand_dims(a, axes) for a in lax.reduce((levels, ones), nothing, combine, axes)
@@ -92,7 +98,8 @@ class PowerSums(WindowSummary):
         holds.
         """
         x = jnp.where(x < self.floor, self.floor, x)
-        if mask.size == 1:  # all are present, or the caller drops the result
+        # With a mask of one entry, all elements are present, or else the caller drops the result.
+        if mask.size == 1:
             return _powers(x, self.p or p[0], scale)
         x = jnp.where(mask, x, scale)
         return jnp.where(mask, _powers(x, self.p or p[0], scale), 0)

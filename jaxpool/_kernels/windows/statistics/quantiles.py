@@ -54,7 +54,7 @@ class WindowQuantiles(WindowSummary):
 
     @property
     def neighbours(self) -> int:
-        """How many elements the quantile is made from."""
+        """How many ranked elements the quantile is interpolated from: one or two."""
         return 2 if self.has_counts or self.ranks().share else 1
 
     def value(self, neighbours: Sequence[Array], count: Array | None = None) -> Array:
@@ -125,6 +125,7 @@ def _at_rank(ordered: Sequence[Array], rank: Array | int) -> Array:
 
 
 def _by_network(problem: WindowQuantiles, x: Array, wanted: Ranks) -> list[Array]:
+    """Returns the two neighbours of the quantile, by sorting one slice for each tap."""
     numbers = listed.numbers(problem).tolist()
     values = [listed.read(problem, [x], [np.inf], number).values[0] for number in numbers]
     for low, high in _comparisons(len(values)):
@@ -141,6 +142,9 @@ def _smallest(parts: Sequence[Array]) -> Array:
 
 
 def _by_counting(problem: WindowQuantiles, x: Array, wanted: Ranks) -> list[Array]:
+    """Returns the two neighbours of the quantile, by a binary search over the bits of their
+    keys.
+    """
     keys = ordering.keys(x)
     limits = jnp.iinfo(keys.dtype)
     beyond = limits.max - 1  # above every number's key, and below that of NaN
@@ -219,7 +223,8 @@ def portable(
 ) -> list[Array]:
     is_small = problem.tap_count <= LARGEST_NETWORK
     wanted = problem.ranks(counts)
-    # With the padding written out first, XLA makes one kernel of a network, and not hundreds.
+    # The padding is written out first. XLA then compiles a sorting network to one kernel, and not
+    # to hundreds.
     inside = dataclasses.replace(problem, axes=tuple(map(taps.inside_padding, problem.axes)))
     x = jnp.where(present, x, jnp.inf)
     for axis in problem.axes:
