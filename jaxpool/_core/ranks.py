@@ -68,4 +68,7 @@ def interpolated(lower: Array, upper: Array, share: Array | float) -> Array:
     """Interpolates between two neighbours. If they are equal the result is exactly that value, even
     an infinite one.
     """
-    return jnp.where(lower == upper, lower, lower * (1 - share) + upper * share)
+    is_equal = lower == upper
+    # Even where it is not used, an infinity times a share of 0 would raise under `checkify`.
+    low, high = (jnp.where(is_equal, 0, value) for value in (lower, upper))
+    return jnp.where(is_equal, lower, low * (1 - share) + high * share)

@@ -50,7 +50,12 @@ def _abstract(step: Step, *operands: "ShapedArray", call: Call) -> list["ShapedA
     since axes that are not pooled pass through.
     """
     results = call.problem.results(step, [operand.shape for operand in call.split(operands)[0]])
-    return [operands[0].update(shape=s, dtype=dtype, weak_type=False) for s, dtype in results]
+    like = operands[0]
+    # A constant is on no mesh. Its result must be on the others' mesh for `vmap` to split it.
+    meshes_in_use = [own.sharding.mesh for own in operands if not own.sharding.mesh.empty]
+    if like.sharding.mesh.empty and meshes_in_use:
+        like = like.update(sharding=like.sharding.update(mesh=meshes_in_use[0]))
+    return [like.update(shape=s, dtype=dtype, weak_type=False) for s, dtype in results]
 
 
 def _lower(

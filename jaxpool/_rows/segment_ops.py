@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxpool._core import checks, dtypes
+from jaxpool._core import checks, dtypes, sharding
 from jaxpool._core.compiling import compiled
 from jaxpool._core.types import IntArray, Values
 from jaxpool._rows import arguments
@@ -49,12 +49,19 @@ def _pool_segments(
     x: Array, ids: Array, *, name: str, count: int, are_sorted: bool, are_unique: bool, clips: bool
 ) -> Array:
     # As in `jax.ops`, the data is broadcast against ids of any rank.
-    x = jnp.broadcast_to(x, ids.shape + x.shape[1:]).reshape(ids.size, *x.shape[1:])
+    if x.shape[:1] != ids.shape:
+        x = jnp.broadcast_to(x, ids.shape + x.shape[1:]).reshape(ids.size, *x.shape[1:])
     ids = ids.ravel().clip(0, count - 1) if clips else ids.ravel()
 
     def ours() -> Array:
         empty = _EMPTY.get(name)
         return segment_pool(x, ids, count, name, indices_are_sorted=are_sorted, empty=empty)
+
+    def theirs(x: Array) -> Array:
+        def scatter(x: Array, ids: Array) -> Array:
+            return _OF_JAX[name](x, ids, count, are_sorted, are_unique)
+
+        return sharding.automatically(scatter, x, ids, result=(None, *sharding.entries(x)[1:]))
 
     if name == "mean":
         return ours()
@@ -62,13 +69,13 @@ def _pool_segments(
     # Integers are exact and have no derivative, and one element for each segment has no sum to
     # round and no tie to settle. For those, one scatter is all that there is to do.
     if are_unique or not (is_float or (name == "sum" and jnp.iscomplexobj(x))):
-        return _OF_JAX[name](x, ids, count, are_sorted, are_unique)
+        return theirs(x)
     if name != "prod":
         return ours()
     # `segment_pool` sorts the rows to keep a running product in range, which costs several
     # scatters. So it runs only for a derivative, which JAX's own product lacks.
     wide = lax.stop_gradient(x).astype(dtypes.working(x.dtype))
-    plain = jax.ops.segment_prod(wide, ids, count, are_sorted).astype(x.dtype)
+    plain = theirs(wide).astype(x.dtype)
     return unless_differentiated(plain, ours())
 
 

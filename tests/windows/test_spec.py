@@ -49,7 +49,7 @@ def test_version_1_opens():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 4}, "`version` 4.*Upgrade"),
+        ({"version": 5}, "`version` 5.*Upgrade"),
         ({"kernel": 3}, "unknown keys.*kernel"),
         ({"strides": [0]}, "strides"),
     ],

@@ -72,7 +72,7 @@ class Windows(Problem):
 
     @property
     def gradient_is_a_broadcast(self) -> bool:
-        return self.is_whole and self.first_step is Step.EXTREME
+        return self.is_whole and (self.first_step is Step.EXTREME or self.pools_terms)
 
     @property
     def has_boundary(self) -> bool:
