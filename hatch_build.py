@@ -134,7 +134,7 @@ def build(
     sets = compiler.sets
     names = list(sets)[: list(sets).index(widest) + 1] if widest in sets else list(sets)
     loop_sources = sorted(SOURCES.rglob("loops/*.cc"), reverse=True)
-    identity, widths = SOURCES / "identity.cc", SOURCES / "widths.cc"
+    identity, widths = SOURCES / "identity.cc", SOURCES / "common/widths.cc"
     source_digest = digest([*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cc")])
 
     with ThreadPoolExecutor(min(usable_cores(), MOST_COMPILERS)) as pool:

@@ -7,7 +7,7 @@
 #include <immintrin.h>
 #endif
 
-#include "schedule.h"
+#include "common/schedule.h"
 
 namespace jaxpool {
 namespace {

@@ -3,9 +3,9 @@
 #include <cstdio>
 #include <vector>
 
-#include "jobs.h"
-#include "links.h"
-#include "loops/tables.h"
+#include "common/jobs.h"
+#include "rows/links.h"
+#include "common/loops/tables.h"
 #include "windows/direct.h"
 #include "windows/flat.h"
 #include "windows/ring.h"

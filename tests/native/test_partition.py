@@ -15,8 +15,7 @@ from support.conformance import assert_same
 import jaxpool
 
 SOURCES = Path(jaxpool.__file__).parent / "_kernels/native/src"
-PLANS = ["methods", "windows", "tiling", "flat_rows", "axis_*", "side_by_side", "segments"]
-PLANS += ["windows/*"]
+PLANS = ["windows/*", "windows/general/*", "windows/passes/*", "rows/segments"]
 
 
 def longest_share(work, threads):
@@ -32,7 +31,7 @@ def longest_share(work, threads):
 @pytest.mark.extended
 def test_work_divides_evenly(native, tmp_path):
     files = [file for plan in PLANS for file in SOURCES.glob(f"{plan}.cc")]
-    files += [SOURCES / "loops/lines.cc", Path(__file__).with_name("partition.cc")]
+    files += [SOURCES / "common/loops/lines.cc", Path(__file__).with_name("partition.cc")]
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     subprocess.run(
         [*compiler, "-std=c++17", "-w", f"-I{SOURCES}", *files], cwd=tmp_path, check=True

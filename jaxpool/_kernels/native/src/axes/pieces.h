@@ -7,7 +7,7 @@
 #include <cmath>
 #include <vector>
 
-#include "../widths.h"
+#include "../common/widths.h"
 #include "statistics.h"
 
 namespace jaxpool {

@@ -2,7 +2,7 @@
 // between their handler, their plan and their inner loops.
 #pragma once
 
-#include "../jobs.h"
+#include "../common/jobs.h"
 
 namespace jaxpool {
 

@@ -1,8 +1,8 @@
 // What all entry points share: the checks of steps, types and sizes, and the scheduling.
 #pragma once
 
-#include "../attributes.h"
-#include "../schedule.h"
+#include "attributes.h"
+#include "../common/schedule.h"
 
 extern "C" const char* jaxpool_source_digest();
 

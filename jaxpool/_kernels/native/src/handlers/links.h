@@ -1,8 +1,8 @@
 // The entry points for gathered and weighted rows, and for summaries. Unused operands are empty.
 #pragma once
 
-#include "../links.h"
-#include "../strays.h"
+#include "../rows/links.h"
+#include "../rows/strays.h"
 #include "common.h"
 
 namespace jaxpool {

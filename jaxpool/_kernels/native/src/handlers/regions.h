@@ -1,7 +1,7 @@
 // The entry points for boxes.
 #pragma once
 
-#include "../regions.h"
+#include "../boxes/regions.h"
 #include "common.h"
 
 namespace jaxpool {

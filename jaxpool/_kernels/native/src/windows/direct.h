@@ -6,7 +6,7 @@
 // a masked pixel, points at a constant row that changes no result.
 #pragma once
 
-#include "../widths.h"
+#include "../common/widths.h"
 
 namespace jaxpool {
 

@@ -7,8 +7,8 @@
 #include <memory>
 #include <optional>
 
-#include "../jobs.h"
-#include "../taps.h"
+#include "../common/jobs.h"
+#include "taps.h"
 
 namespace jaxpool {
 

@@ -1,7 +1,7 @@
 // The flat driver, for few channels: what its plans (flat.cc, halving.cc) hand to its loops.
 #pragma once
 
-#include "../widths.h"
+#include "../common/widths.h"
 
 namespace jaxpool {
 

@@ -2,7 +2,7 @@
 // (loops/ring.cc).
 #pragma once
 
-#include "../widths.h"
+#include "../common/widths.h"
 
 namespace jaxpool {
 

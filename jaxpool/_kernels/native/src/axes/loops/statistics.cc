@@ -3,7 +3,7 @@
 // Each keeps one strip's totals in registers while it goes down a block's rows.
 #include "../statistics.h"
 
-#include "../../loops/simd.h"
+#include "../../common/loops/simd.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
 namespace {

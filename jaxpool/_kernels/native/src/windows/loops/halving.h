@@ -2,7 +2,7 @@
 // method.
 #pragma once
 
-#include "../../loops/shuffles.h"
+#include "../../common/loops/shuffles.h"
 #include "../flat.h"
 #include "join.h"
 

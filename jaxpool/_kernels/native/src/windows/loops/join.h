@@ -5,7 +5,7 @@
 // on the side, which shows a NaN at almost no cost, and only then is the work done again with care.
 #pragma once
 
-#include "../../loops/access.h"
+#include "../../common/loops/access.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
 

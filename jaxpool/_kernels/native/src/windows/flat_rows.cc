@@ -6,7 +6,7 @@
 
 #include "methods.h"
 #include "runs.h"
-#include "scratch.h"
+#include "../common/scratch.h"
 
 namespace jaxpool {
 namespace {

@@ -2,11 +2,11 @@
 #include <atomic>
 #include <map>
 
-#include "dispatch.h"
+#include "../common/dispatch.h"
 #include "groups.h"
-#include "jobs.h"
+#include "../common/jobs.h"
 #include "links.h"
-#include "scratch.h"
+#include "../common/scratch.h"
 
 namespace jaxpool {
 

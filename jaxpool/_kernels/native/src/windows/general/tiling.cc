@@ -1,7 +1,7 @@
 // Every choice here affects speed and the order of a sum's terms, and nothing else.
 #include "tiling.h"
 
-#include "jobs.h"
+#include "../../common/jobs.h"
 
 namespace jaxpool {
 namespace {

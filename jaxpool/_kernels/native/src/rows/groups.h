@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "loops.h"
+#include "../common/loops.h"
 
 namespace jaxpool {
 

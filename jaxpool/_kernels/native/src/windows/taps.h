@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "loops.h"
+#include "../common/loops.h"
 
 namespace jaxpool {
 

@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "axis_pass.h"
-#include "windows/drivers.h"
+#include "passes/axis_pass.h"
+#include "drivers.h"
 
 namespace jaxpool {
 namespace {

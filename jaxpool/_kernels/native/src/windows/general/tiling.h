@@ -1,7 +1,7 @@
 // How a window problem is cut into tasks, and which way its rows are made.
 #pragma once
 
-#include "taps.h"
+#include "../taps.h"
 
 namespace jaxpool {
 

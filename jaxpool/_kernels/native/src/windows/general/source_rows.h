@@ -1,9 +1,9 @@
 // The depth and height of a window problem: which source rows a target row is made from.
 #pragma once
 
-#include "dispatch.h"
-#include "runs.h"
-#include "scratch.h"
+#include "../../common/dispatch.h"
+#include "../runs.h"
+#include "../../common/scratch.h"
 #include "tiling.h"
 
 namespace jaxpool {

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "jobs.h"
+#include "../common/jobs.h"
 
 namespace jaxpool {
 namespace {

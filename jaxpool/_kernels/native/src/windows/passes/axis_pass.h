@@ -1,10 +1,10 @@
 // One axis of a window problem, as a pass over [outer, axis, inner], and its tiles.
 #pragma once
 
-#include "dispatch.h"
-#include "jobs.h"
-#include "scratch.h"
-#include "taps.h"
+#include "../../common/dispatch.h"
+#include "../../common/jobs.h"
+#include "../../common/scratch.h"
+#include "../taps.h"
 
 namespace jaxpool {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "linked_rows.h"
-#include "moments.h"
+#include "../../common/loops/moments.h"
 
 namespace jaxpool::JAXPOOL_WIDTH::linked {
 

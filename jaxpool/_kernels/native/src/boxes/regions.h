@@ -1,8 +1,8 @@
 // Pooling over boxes: the problem, and the table of its inner loops.
 #pragma once
 
-#include "jobs.h"
-#include "widths.h"
+#include "../common/jobs.h"
+#include "../common/widths.h"
 
 namespace jaxpool {
 

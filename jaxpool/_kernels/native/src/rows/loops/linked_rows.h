@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../links.h"
-#include "simd.h"
+#include "../../common/loops/simd.h"
 
 namespace jaxpool::JAXPOOL_WIDTH::linked {
 

@@ -1,7 +1,7 @@
 // The loops of pooling over boxes. Vectors run along the channels.
 #include "../regions.h"
 
-#include "simd.h"
+#include "../../common/loops/simd.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
 namespace {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "jobs.h"
+#include "../common/jobs.h"
 
 namespace jaxpool {
 namespace {

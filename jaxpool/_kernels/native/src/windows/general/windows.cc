@@ -1,5 +1,5 @@
 // Window pooling and its gradients, as tiles of target rows. tiling.h describes the methods.
-#include "methods.h"
+#include "../methods.h"
 #include "source_rows.h"
 
 namespace jaxpool {

@@ -2,7 +2,7 @@
 // boundary between their handlers, their plans and their inner loops.
 #pragma once
 
-#include "widths.h"
+#include "../common/widths.h"
 
 namespace jaxpool {
 

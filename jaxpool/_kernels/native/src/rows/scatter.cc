@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "carries.h"
-#include "jobs.h"
+#include "../common/jobs.h"
 #include "link_lists.h"
 
 namespace jaxpool {

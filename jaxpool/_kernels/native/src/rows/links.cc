@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "carries.h"
-#include "jobs.h"
+#include "../common/jobs.h"
 #include "link_lists.h"
 
 namespace jaxpool {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "jobs.h"
+#include "../common/jobs.h"
 #include "link_lists.h"
 
 namespace jaxpool {

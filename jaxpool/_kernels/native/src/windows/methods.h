@@ -1,8 +1,8 @@
 // The ways to pool windows. methods.cc chooses among them.
 #pragma once
 
-#include "dispatch.h"
-#include "jobs.h"
+#include "../common/dispatch.h"
+#include "../common/jobs.h"
 
 namespace jaxpool {
 

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "axis_pass.h"
-#include "methods.h"
+#include "../methods.h"
 
 namespace jaxpool {
 namespace {
