@@ -93,12 +93,12 @@ def moments(weights=(0, 1, 0, 1), elements=(), slopes=(), **changes):
     return windows("moments", **{"operands": operands} | own | changes)
 
 
-def medians(keys=KEYS, results=((4, "int32"),), **changes):
+def quantiles(keys=KEYS, results=((4, "int32"),), **changes):
     own = {"step": None, "mode": None, "winners": False, "quantile": 5 * 10**15}
-    return windows("medians", (keys,), results, **own | changes)[:2]
+    return windows("quantiles", (keys,), results, **own | changes)[:2]
 
 
-@pytest.mark.parametrize("run", [windows, winners, segments, placement, moments, medians])
+@pytest.mark.parametrize("run", [windows, winners, segments, placement, moments, quantiles])
 def test_the_calls_that_the_others_spoil_are_good(run):
     assert_same(run(), [1, 3])
 
@@ -156,12 +156,12 @@ SEGMENT_WINNERS = {"handler": "segments_winners", "step": "extreme_and_winner", 
         (moments, {"power": 8}, "power is out of range"),
         (moments, {"elements": X}, "gradient's operands"),
         (moments, {"moment": "skew"}, "unknown moment"),
-        (medians, {"quantile": -1}, "quantile is out of range"),
-        (medians, {"keys": X}, "must be int32"),
-        (medians, {"keys": IDS[:3]}, "do not match the input"),
-        (medians, {"winners": True}, "do not match the result"),
-        (medians, {"width": WIDTH | {"dilation": 2**30}}, "too large"),
-        (medians, {"width": WIDTH | {"boundary": "wrap"}}, "no bins or boundary"),
+        (quantiles, {"quantile": -1}, "quantile is out of range"),
+        (quantiles, {"keys": X}, "must be int32"),
+        (quantiles, {"keys": IDS[:3]}, "do not match the input"),
+        (quantiles, {"winners": True}, "do not match the result"),
+        (quantiles, {"width": WIDTH | {"dilation": 2**30}}, "too large"),
+        (quantiles, {"width": WIDTH | {"boundary": "wrap"}}, "no bins or boundary"),
         (windows, {"digest": None}, "another version"),
         (windows, {"depth": None}, "missing: depth"),
         (windows, {"depth": 1}, "wrong type: depth"),

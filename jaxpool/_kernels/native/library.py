@@ -21,7 +21,7 @@ _HANDLERS = (
     "masked_windows_winners",
     "moments",
     "whole_axis",
-    "medians",
+    "quantiles",
     "segments",
     "segments_winners",
     "segments_route",

@@ -142,7 +142,7 @@ def quantiles(
     keys = ordering.keys(jnp.where(x == 0, 0, x))  # so that -0.0 ties with 0.0
     kernels, shape = library.load(), problem.pooled_shape(x.shape)
     stacked = jax.ShapeDtypeStruct((4 if problem.with_winners else 2, *shape), np.int32)
-    found = jax.ffi.ffi_call(kernels.target("medians"), stacked)(
+    found = jax.ffi.ffi_call(kernels.target("quantiles"), stacked)(
         jnp.where(present, keys, np.iinfo(np.int32).min),
         digest=kernels.digest,
         winners=np.bool_(problem.with_winners),

@@ -1,8 +1,8 @@
-// Pooling over boxes, and its gradients, whose tiles each add up their own bins in a fixed order.
+// Pooling over boxes, and its gradients, whose patches each add up their own bins in a fixed order.
 #include <cstring>
 #include <memory>
 
-#include "region_tiles.h"
+#include "region_patches.h"
 
 namespace jaxpool {
 namespace {
@@ -10,10 +10,10 @@ namespace {
 // What one thread needs for a stretch of tasks. To the loops, each group of channels is a pixel.
 class RegionWorker {
  public:
-  RegionWorker(const Operands& operands, const Regions& regions, const RegionTiles& tiles)
+  RegionWorker(const Operands& operands, const Regions& regions, const RegionPatches& patches)
       : operands_(operands),
         regions_(regions),
-        tiles_(tiles),
+        patches_(patches),
         loops_(Widest(&Width::region_loops, operands.type, regions.channels)),
         bins_(Volume(regions.bins)),
         pixel_bytes_(regions.channels * loops_.element_bytes) {}
@@ -21,7 +21,7 @@ class RegionWorker {
   void Pool(int64_t bin) {
     void* const to = static_cast<char*>(operands_.target) + bin * pixel_bytes_;
     int32_t* const winners = Winners(bin);
-    if (const auto map = tiles_.MapOf(FloorDiv(bin, bins_))) {
+    if (const auto map = patches_.MapOf(FloorDiv(bin, bins_))) {
       const int64_t* size = regions_.levels[map->level].size;
       if (const auto taps = TapsOf(bin, {*map, {{0, size[0]}, {0, size[1]}, {0, size[2]}}})) {
         const void* const from = Pixel(*map, 0) + Group(bin) * pixel_bytes_;
@@ -33,23 +33,23 @@ class RegionWorker {
     if (winners) std::fill_n(winners, regions_.channels, -1);
   }
 
-  void FillTile(int64_t number) {
-    const RegionTiles::Tile tile = tiles_.TileAt(number);
-    const auto& [planes, rows, columns] = tile.pixels;
-    const Range listed = tiles_.BinsOf(number);
+  void FillPatch(int64_t number) {
+    const RegionPatches::Patch patch = patches_.PatchAt(number);
+    const auto& [planes, rows, columns] = patch.pixels;
+    const Range listed = patches_.BinsOf(number);
     const int64_t pitch = RoundUp(regions_.channels, loops_.lanes) * loops_.lane_bytes;
     const int64_t row = columns.size() * regions_.groups;
     const int64_t pixels = planes.size() * rows.size() * row;
     char* const sums = listed.size() ? Zeros((pixels + 1) * pitch) : nullptr;
     for (int64_t at = listed.begin; at < listed.end; ++at) {
-      if (at + 1 < listed.end) PrefetchBin(tiles_.bins()[at + 1]);
-      Add(tiles_.bins()[at], tile, sums + Group(tiles_.bins()[at]) * pitch);
+      if (at + 1 < listed.end) PrefetchBin(patches_.bins()[at + 1]);
+      Add(patches_.bins()[at], patch, sums + Group(patches_.bins()[at]) * pitch);
     }
 
     int64_t done = 0;
     for (int64_t z = planes.begin; z < planes.end; ++z) {
       for (int64_t y = rows.begin; y < rows.end; ++y, done += row) {
-        void* const to = Pixel(tile.map, Number(tile.map, z, y, columns.begin));
+        void* const to = Pixel(patch.map, Number(patch.map, z, y, columns.begin));
         if (sums) {
           loops_.write(sums + done * pitch, row, regions_.channels, to);
         } else {
@@ -62,14 +62,14 @@ class RegionWorker {
  private:
   static constexpr size_t kLine = 64;
 
-  int64_t Number(RegionTiles::Map map, int64_t z, int64_t y, int64_t x) const {
+  int64_t Number(RegionPatches::Map map, int64_t z, int64_t y, int64_t x) const {
     const int64_t* size = regions_.levels[map.level].size;
     return (z * size[1] + y) * size[2] + x;
   }
 
   int64_t Group(int64_t bin) const { return regions_.groups == 1 ? 0 : bin % bins_; }
 
-  char* Pixel(RegionTiles::Map map, int64_t number) const {
+  char* Pixel(RegionPatches::Map map, int64_t number) const {
     const Regions::Level& level = regions_.levels[map.level];
     const int64_t pixel = map.number * Volume(level.size) + number;
     return static_cast<char*>(level.data) + pixel * regions_.groups * pixel_bytes_;
@@ -84,7 +84,7 @@ class RegionWorker {
     return all ? all + bin * regions_.channels : nullptr;
   }
 
-  // A tile's bins lie all over the cotangent, where the CPU cannot foresee them.
+  // A patch's bins lie all over the cotangent, where the CPU cannot foresee them.
   void PrefetchBin(int64_t bin) const {
     const auto prefetch = [](const void* from, int64_t bytes) {
       for (int64_t at = 0; at < std::min(bytes, kAheadBytes); at += kLine) {
@@ -95,28 +95,28 @@ class RegionWorker {
     if (operands_.winner) prefetch(Winners(bin), regions_.channels * sizeof(int32_t));
   }
 
-  // The bin's taps within the tile, whose pixels they number; nothing if there are none.
-  std::optional<BinTaps> TapsOf(int64_t bin, const RegionTiles::Tile& tile) {
+  // The bin's taps within the patch, whose pixels they number; nothing if there are none.
+  std::optional<BinTaps> TapsOf(int64_t bin, const RegionPatches::Patch& patch) {
     const int64_t box = FloorDiv(bin, bins_);
     const Point at = Unravel(bin - box * bins_, regions_.bins);
     AxisTaps found[kRegionAxes];
     int64_t stride = regions_.groups;
-    for (int axis = kRegionAxes - 1; axis >= 0; stride *= tile.pixels[axis--].size()) {
-      const AxisSampler sampler = tiles_.Sampler(box, tile.map.level, axis, at[axis]);
-      found[axis] = sampler.Taps(tile.pixels[axis], stride, taps_[axis]);
+    for (int axis = kRegionAxes - 1; axis >= 0; stride *= patch.pixels[axis--].size()) {
+      const AxisSampler sampler = patches_.Sampler(box, patch.map.level, axis, at[axis]);
+      found[axis] = sampler.Taps(patch.pixels[axis], stride, taps_[axis]);
       if (taps_[axis].empty()) return std::nullopt;
     }
     return BinTaps{found[0], found[1], found[2]};
   }
 
-  void Add(int64_t bin, const RegionTiles::Tile& tile, void* sums) {
+  void Add(int64_t bin, const RegionPatches::Patch& patch, void* sums) {
     if (operands_.step == Step::kRoute) {
-      const auto& [planes, rows, columns] = tile.pixels;
-      const FlatTile place{int32_t(Number(tile.map, planes.begin, rows.begin, columns.begin)),
+      const auto& [planes, rows, columns] = patch.pixels;
+      const FlatPatch place{int32_t(Number(patch.map, planes.begin, rows.begin, columns.begin)),
                            int32_t(rows.size()), int32_t(columns.size()),
-                           int32_t(regions_.levels[tile.map.level].size[2])};
+                           int32_t(regions_.levels[patch.map.level].size[2])};
       loops_.route(Cotangent(bin), Winners(bin), place, regions_.channels, sums);
-    } else if (const auto taps = TapsOf(bin, tile)) {
+    } else if (const auto taps = TapsOf(bin, patch)) {
       loops_.spread(Cotangent(bin), *taps, regions_.channels, sums);
     }
   }
@@ -130,7 +130,7 @@ class RegionWorker {
 
   const Operands& operands_;
   const Regions& regions_;
-  const RegionTiles& tiles_;
+  const RegionPatches& patches_;
   const RegionLoops& loops_;
   const int64_t bins_, pixel_bytes_;
   std::vector<AxisTap> taps_[kRegionAxes];
@@ -140,18 +140,18 @@ class RegionWorker {
 }  // namespace
 
 Job RegionJob(const Operands& operands, const Regions& regions) {
-  const auto tiles = std::make_shared<const RegionTiles>(operands, regions);
-  const int64_t items = operands.backward() ? tiles->count() : tiles->bins().size();
-  double pixels = tiles->samples() + tiles->bins().size();
+  const auto patches = std::make_shared<const RegionPatches>(operands, regions);
+  const int64_t items = operands.backward() ? patches->count() : patches->bins().size();
+  double pixels = patches->samples() + patches->bins().size();
   for (int level = 0; level < regions.level_count && operands.backward(); ++level) {
     pixels += regions.batch * regions.images * Volume(regions.levels[level].size) * regions.groups;
   }
   const double worthwhile = pixels * regions.channels * sizeof(float) / kTaskBytes;
   const int64_t per_task = CeilDiv(items, std::clamp<double>(worthwhile, 1, items));
   const auto run = [=](Range tasks) {
-    RegionWorker worker(operands, regions, *tiles);
+    RegionWorker worker(operands, regions, *patches);
     for (int64_t at = tasks.begin * per_task; at < std::min(tasks.end * per_task, items); ++at) {
-      operands.backward() ? worker.FillTile(at) : worker.Pool(tiles->bins()[at]);
+      operands.backward() ? worker.FillPatch(at) : worker.Pool(patches->bins()[at]);
     }
   };
   return {CeilDiv(items, per_task), run};

@@ -54,23 +54,23 @@ struct BinTaps {
   AxisTaps depth, height, width;
 };
 
-// A tile that is one pixel deep, among the pixel numbers of its map.
-struct FlatTile {
+// A patch that is one pixel deep, among the pixel numbers of its map.
+struct FlatPatch {
   int32_t first, height, width, map_width;
 };
 
 // Each loop does all the channels of one bin, of which there are at least `lanes`. Gradients add
-// up in a tile, whose pixels hold whole vectors of float or double.
+// up in a patch, whose pixels hold whole vectors of float or double.
 struct RegionLoops {
   int lanes, element_bytes, lane_bytes;
   void (*mean)(const void* map, const BinTaps&, int64_t channels, void* pooled);
   // Needs a tap on every axis. `winners` may be null.
   void (*max)(const void* map, const BinTaps&, int64_t channels, void* pooled, int32_t* winners);
-  void (*spread)(const void* cotangent, const BinTaps&, int64_t channels, void* tile);
-  // Winners outside the tile go to a spare pixel after it.
-  void (*route)(const void* cotangent, const int32_t* winners, FlatTile, int64_t channels,
-                void* tile);
-  void (*write)(const void* tile, int64_t pixels, int64_t channels, void* map);
+  void (*spread)(const void* cotangent, const BinTaps&, int64_t channels, void* patch);
+  // Winners outside the patch go to a spare pixel after it.
+  void (*route)(const void* cotangent, const int32_t* winners, FlatPatch, int64_t channels,
+                void* patch);
+  void (*write)(const void* patch, int64_t pixels, int64_t channels, void* map);
 };
 
 }  // namespace jaxpool

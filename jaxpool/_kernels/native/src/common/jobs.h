@@ -18,7 +18,7 @@ struct Job {
 constexpr int64_t kTaskBytes = 256 << 10;
 
 Job WindowJob(const Operands&, const Windows&);
-Job MedianJob(const Windows&, const Medians&);
+Job QuantileJob(const Windows&, const Quantiles&);
 Job SegmentJob(const Operands&, const Segments&);
 Job PlacementJob(const Operands&, const Placement&);
 

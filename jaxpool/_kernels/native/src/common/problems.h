@@ -85,7 +85,7 @@ struct Windows {
 };
 
 // The two elements of each window that a quantile lies between. A key is an integer that sorts as its element does.
-struct Medians {
+struct Quantiles {
   static constexpr int32_t kAbsent = INT32_MIN, kNaN = INT32_MAX;
 
   static constexpr int64_t kScale = 10'000'000'000'000'000;  // as in _core/ranks.py

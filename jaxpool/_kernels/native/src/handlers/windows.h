@@ -9,8 +9,8 @@ namespace {
 // Each element near an end searches the boundary for its copies.
 constexpr int64_t kWidestBoundary = 64;
 constexpr int64_t kLongestFilter = 64;
-// Of a window's extent or stride, over all axes. Up to here, a tile's offsets fit 32 bits.
-constexpr int64_t kWidestMedian = 1 << 20;
+// Of a window's extent or stride, over all axes. Up to here, a patch's offsets fit 32 bits.
+constexpr int64_t kWidestQuantile = 1 << 20;
 
 constexpr int64_t kHighestPower = 7;   // of a float32, that a sum in float64 can hold
 constexpr int64_t kFewestSharing = 8;  // the float64s in the widest vector
@@ -159,7 +159,7 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Buffer& wei
 }
 
 // The target stacks the two middle keys of each window, and then any winners.
-Job CheckMedians(Attributes& attributes, const Arrays& arrays) {
+Job CheckQuantiles(Attributes& attributes, const Arrays& arrays) {
   const Windows w = ReadWindows(attributes);
   const int64_t stacked = attributes.Flag("winners") ? 4 : 2;
   Require(arrays.source.element_type() == ffi::S32 && arrays.target.element_type() == ffi::S32,
@@ -170,15 +170,15 @@ Job CheckMedians(Attributes& attributes, const Arrays& arrays) {
     Require(!a.adaptive && a.boundary == Boundary::kNone, "a median takes no bins or boundary");
     reach *= std::max(a.extent(), a.stride);
   }
-  Require(reach <= kWidestMedian, "the median's window is too large");
+  Require(reach <= kWidestQuantile, "the median's window is too large");
   int32_t* const target = static_cast<int32_t*>(arrays.target.untyped_data());
   const auto part = [&](int64_t number) {
     return number < stacked ? target + arrays.target.element_count() / stacked * number : nullptr;
   };
   const auto* keys = static_cast<const int32_t*>(arrays.source.untyped_data());
   const int64_t quantile = attributes.Integer("quantile");
-  Require(quantile >= 0 && quantile <= Medians::kScale, "the quantile is out of range");
-  return MedianJob(w, {quantile, keys, {part(0), part(1)}, {part(2), part(3)}});
+  Require(quantile >= 0 && quantile <= Quantiles::kScale, "the quantile is out of range");
+  return QuantileJob(w, {quantile, keys, {part(0), part(1)}, {part(2), part(3)}});
 }
 
 ffi::Future FindMoments(ffi::ThreadPool pool, Attributes attributes, Buffer source, Buffer weights,
@@ -186,9 +186,9 @@ ffi::Future FindMoments(ffi::ThreadPool pool, Attributes attributes, Buffer sour
   return Run(pool, CheckMoments, attributes, {source, *target}, weights, elements, slopes);
 }
 
-ffi::Future FindMedians(ffi::ThreadPool pool, Attributes attributes, Buffer keys,
+ffi::Future FindQuantiles(ffi::ThreadPool pool, Attributes attributes, Buffer keys,
                         Result<Buffer> target) {
-  return Run(pool, CheckMedians, attributes, {keys, *target});
+  return Run(pool, CheckQuantiles, attributes, {keys, *target});
 }
 
 ffi::Future PoolWindows(ffi::ThreadPool pool, Attributes attributes, Buffer source,
@@ -234,7 +234,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_windows_route, RouteWindows,
                               Bind().Arg<Buffer>().Ret<Buffer>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_moments, FindMoments,
                               Bind().Arg<Buffer>().Arg<Floats>().Arg<Bytes>().Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_medians, FindMedians, Bind().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_quantiles, FindQuantiles, Bind().Ret<Buffer>());
 
 #pragma GCC visibility pop
 

@@ -2,7 +2,7 @@
 #include <mutex>
 #include <optional>
 
-#include "carries.h"
+#include "spills.h"
 #include "../common/jobs.h"
 #include "link_lists.h"
 
@@ -45,7 +45,7 @@ Job ByTargetRow(const Links& links, Visit visit) {
 
 }  // namespace
 
-void Carry(Carries& carries, int64_t row) { carries.Take(row); }
+void Spill(Spills& spills, int64_t row) { spills.Take(row); }
 
 Job FoldJob(const Links& given, void* target) {
   Links links = given;
@@ -60,9 +60,9 @@ Job FoldJob(const Links& given, void* target) {
   const int64_t bytes = links.to.rows * links.features() * LaneBytes(links.type);
   return ByTargetRow(links, [ids, fold, target, bytes](int64_t at, const Links& example,
                                                        const LinkList& list, Range rows) {
-    Carries carries(example, Advanced(target, at * bytes), rows);
-    fold(example, list, rows, Advanced(target, at * bytes), carries);
-    carries.Settle();
+    Spills spills(example, Advanced(target, at * bytes), rows);
+    fold(example, list, rows, Advanced(target, at * bytes), spills);
+    spills.Settle();
   });
 }
 

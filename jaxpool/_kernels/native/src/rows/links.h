@@ -73,8 +73,8 @@ struct LinkList {
 constexpr int kChunkLinks = 16;
 
 // Sets aside a row's running total, in a wider type, so that its error stops growing.
-class Carries;
-void Carry(Carries&, int64_t row);
+class Spills;
+void Spill(Spills&, int64_t row);
 
 // An example's arrays, for the loop that visits links in their own order.
 struct Scatter {
@@ -82,12 +82,12 @@ struct Scatter {
   void* target;
   int32_t *counts, *winners;  // either may be null; an extreme counts only up to 1
 };
-constexpr int kCarryAfter = 64;  // additions
+constexpr int kSpillAfter = 64;  // additions
 
 // The inner loops, for one type. Each takes `Links` of one example.
 struct LinkLoops {
   int64_t lanes;
-  void (*fold)(const Links&, const LinkList&, Range rows, void* target, Carries&);
+  void (*fold)(const Links&, const LinkList&, Range rows, void* target, Spills&);
   void (*dot)(const Links&, Range links, const void* pooled, void* dots);
   // Not for float64. `state` has kSummaryBytes for each feature, and for 16 more.
   void (*summarise)(const Links&, const LinkList&, Range rows, const Summary&, void* state);

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "carries.h"
+#include "spills.h"
 #include "../common/jobs.h"
 #include "link_lists.h"
 
@@ -28,28 +28,28 @@ void AsLanes(const Links& links, void* data, Visit visit) {
 
 // To count every addition would cost as much as to make it, so one link in kSampled stands for the
 // others. A hash picks it, so that ids which repeat cannot hide a group from the count.
-constexpr uint32_t kSampled = 16, kTick = 256 * kSampled / kCarryAfter, kGolden = 2654435761;
+constexpr uint32_t kSampled = 16, kTick = 256 * kSampled / kSpillAfter, kGolden = 2654435761;
 uint32_t Sample(uint32_t first) {
   return first + ((first * kGolden ^ first * kGolden >> 15) * kGolden >> 28);
 }
 
 void Add(const Links& links, Mode mode, Scatter own) {
   const auto scatter = Widest(&Width::link_loops, links.type, links.width).scatter;
-  std::vector<uint8_t> ticks(Selects(mode) ? 0 : links.to.rows);  // they wrap when a carry is due
-  Carries carries(links, own.target, {0, links.to.rows});
+  std::vector<uint8_t> ticks(Selects(mode) ? 0 : links.to.rows);  // they wrap when a spill is due
+  Spills spills(links, own.target, {0, links.to.rows});
   // The loop takes a few vectors of each row at a time, so wide rows go one by one.
-  const int64_t together = RowBytes(links) > 4 * kLineBytes ? 1 : kCarryAfter;
-  for (int64_t first = own.links.begin, last = own.links.end; first < last; first += kCarryAfter) {
-    const int64_t end = std::min(first + kCarryAfter, last);
+  const int64_t together = RowBytes(links) > 4 * kLineBytes ? 1 : kSpillAfter;
+  for (int64_t first = own.links.begin, last = own.links.end; first < last; first += kSpillAfter) {
+    const int64_t end = std::min(first + kSpillAfter, last);
     for (int64_t at = first; at < end; at += together) {
       own.links = {at, std::min(at + together, end)}, scatter(links, mode, own);
     }
     for (int64_t at = first; !Selects(mode) && at + kSampled <= end; at += kSampled) {
       const int32_t id = links.to.marks[Sample(at)];
-      if (IsRow(id, links.to.rows) && !(ticks[id] += kTick)) carries.Take(id);
+      if (IsRow(id, links.to.rows) && !(ticks[id] += kTick)) spills.Take(id);
     }
   }
-  carries.Settle();
+  spills.Settle();
 }
 
 // An example's links are pooled in parts, whose number follows from the sizes alone. Whichever

@@ -78,7 +78,7 @@ struct DirectLoops {
   int64_t lanes;
   SpanLoop by_taps[1 + kMostDirectTaps], any_taps, careful;
   SpanLoop band, careful_band;
-  CellLoop tiles[1 + kMostDirectTaps];  // by their number of elements
+  CellLoop disjoint[1 + kMostDirectTaps];  // by their number of elements
   CellLoop overlapping[1 + 2];          // sides of 3 and strides of 2, by their number of axes
 };
 

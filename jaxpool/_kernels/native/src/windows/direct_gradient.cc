@@ -1,4 +1,4 @@
-// Plans the gradient of tiles, and of sides of 3 with strides of 2, for the direct driver: cuts
+// Plans the gradient of disjoint windows, and of sides of 3 with strides of 2, for the direct driver: cuts
 // each row of cells into spans. See direct.h.
 #include <utility>
 
@@ -7,14 +7,14 @@
 namespace jaxpool {
 namespace {
 
-bool IsTiled(const Axis& a) { return a.window == a.stride; }
+bool IsDisjoint(const Axis& a) { return a.window == a.stride; }
 bool Overlaps(const Axis& a) { return a.window == 3 && a.stride == 2; }
 
 // The loop for these windows, or null.
 CellLoop LoopFor(const Operands& operands, const Windows& w) {
   int overlapping = 0, elements = 1;
   for (const Axis* a : {&w.depth, &w.height, &w.width}) {
-    if ((!IsTiled(*a) && !Overlaps(*a)) || a->stride > kMostDirectTaps) return nullptr;
+    if ((!IsDisjoint(*a) && !Overlaps(*a)) || a->stride > kMostDirectTaps) return nullptr;
     overlapping += Overlaps(*a);
     elements *= a->stride;
   }
@@ -23,7 +23,7 @@ CellLoop LoopFor(const Operands& operands, const Windows& w) {
     const bool has_loop = elements == 1 << overlapping && elements <= kMostCellWindows;
     return has_loop ? loops.overlapping[overlapping] : nullptr;
   }
-  return elements <= kMostDirectTaps ? loops.tiles[elements] : nullptr;
+  return elements <= kMostDirectTaps ? loops.disjoint[elements] : nullptr;
 }
 
 // The cells along one axis. Cell n starts where window n does.

@@ -16,7 +16,7 @@ namespace jaxpool {
 bool DirectTakes(const Operands&, const Windows&, bool is_tuned);
 Job DirectJob(const Operands&, const Windows&);
 
-// The gradient of tiles, and of sides of 3 with strides of 2.
+// The gradient of disjoint windows, and of sides of 3 with strides of 2.
 bool DirectGradientTakes(const Operands&, const Windows&);
 Job DirectGradientJob(const Operands&, const Windows&);
 

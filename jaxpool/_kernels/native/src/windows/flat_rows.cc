@@ -11,7 +11,7 @@
 namespace jaxpool {
 namespace {
 
-constexpr int64_t kScratchBytes = 12 << 10;  // of a tile's rows; they and their phases stay in L1
+constexpr int64_t kScratchBytes = 12 << 10;  // of a patch's rows; they and their phases stay in L1
 constexpr int64_t kLongestStride = 16;
 
 class FlatRows {
@@ -42,7 +42,7 @@ class FlatRows {
     region_ = RoundUp(together_ * rows_ * pitch_ * channels_, 2 * loops.lanes) * phases;
   }
 
-  int64_t tasks() const { return CeilDiv(tiles(), kTilesInATask); }
+  int64_t tasks() const { return CeilDiv(patches(), kPatchesInATask); }
 
   void Run(Range tasks) const {
     ScratchBuffer scratch(dispatch_.widest(), 3 * region_);
@@ -51,11 +51,11 @@ class FlatRows {
     std::vector<Taps> phases;
     const int64_t sets = CeilDiv(planes_, together_);
     int64_t strip = -1;
-    for (int64_t tile = tasks.begin * kTilesInATask;
-         tile < std::min(tasks.end * kTilesInATask, tiles()); ++tile) {
-      const int64_t band = tile % down_, plane = tile / down_ % sets * together_;
-      if (strip != tile / down_ / sets) {
-        strip = tile / down_ / sets;
+    for (int64_t patch = tasks.begin * kPatchesInATask;
+         patch < std::min(tasks.end * kPatchesInATask, patches()); ++patch) {
+      const int64_t band = patch % down_, plane = patch / down_ % sets * together_;
+      if (strip != patch / down_ / sets) {
+        strip = patch / down_ / sets;
         Within({{}, 0, 0, region_}, scratch);
         phases = ListWidth(strip * columns_);
       }
@@ -65,7 +65,7 @@ class FlatRows {
         runs.emplace(height_, rows, false);
         for (Tap& tap : runs->taps) tap.offset *= source_row();
       }
-      const Tile t{{plane, std::min(plane + together_, planes_)},
+      const Patch t{{plane, std::min(plane + together_, planes_)},
                    rows,
                    {strip * columns_, std::min((strip + 1) * columns_, width_.targets())}};
       FoldHeight(t, *runs, scratch);
@@ -75,13 +75,13 @@ class FlatRows {
   }
 
  private:
-  static constexpr int64_t kTilesInATask = 8, kMostListings = 64;
+  static constexpr int64_t kPatchesInATask = 8, kMostListings = 64;
 
-  struct Tile {
+  struct Patch {
     Range planes, rows, columns;
   };
 
-  int64_t tiles() const { return CeilDiv(planes_, together_) * down_ * across_; }
+  int64_t patches() const { return CeilDiv(planes_, together_) * down_ * across_; }
   int64_t source_row() const { return width_.sources() * channels_; }
   int64_t target_row() const { return width_.targets() * channels_; }
   // The source column at the start of a row of scratch.
@@ -112,7 +112,7 @@ class FlatRows {
     return phases;
   }
 
-  void FoldHeight(const Tile& t, const Runs& runs, Scratch scratch) const {
+  void FoldHeight(const Patch& t, const Runs& runs, Scratch scratch) const {
     const int64_t origin = Origin(t.columns.begin), line = pitch_ * channels_;
     const Range read{std::max<int64_t>(origin, 0),
                      std::min(origin + pitch_, backward_ ? a_.out : a_.stop)};
@@ -140,7 +140,7 @@ class FlatRows {
     }
   }
 
-  void FoldWidth(const Tile& t, const std::vector<Taps>& phases, Scratch scratch) const {
+  void FoldWidth(const Patch& t, const std::vector<Taps>& phases, Scratch scratch) const {
     const Loops& loops = dispatch_.widest();
     const Tap copy{0, 0, 0, 1, 1, false};
     const int64_t to = (t.planes.begin * height_.targets() + t.rows.begin) * target_row() +
@@ -177,9 +177,9 @@ class FlatRows {
   int64_t channels_, planes_;
   AxisTaps height_, width_;
   double divisor_ = 1;
-  int64_t together_, rows_, columns_;  // of a tile: its planes, and their rows and columns
-  int64_t down_, across_;              // how many tiles
-  int64_t pitch_, region_;             // of scratch: a row in pixels, and a tile in elements
+  int64_t together_, rows_, columns_;  // of a patch: its planes, and their rows and columns
+  int64_t down_, across_;              // how many patches
+  int64_t pitch_, region_;             // of scratch: a row in pixels, and a patch in elements
 };
 
 }  // namespace

@@ -121,7 +121,7 @@ Job WindowJob(const Operands& operands, const Windows& w) {
   const Dispatch dispatch(operands);
   if (SuitsSideBySide(dispatch, w)) return SideBySideJob(dispatch, w);
   if (SuitsPasses(dispatch, w)) return AxisByAxisJob(dispatch, w);
-  return (SuitsFlatRows(dispatch, w) ? FlatRowsJob : TilesJob)(dispatch, w);
+  return (SuitsFlatRows(dispatch, w) ? FlatRowsJob : PatchesJob)(dispatch, w);
 }
 
 }  // namespace jaxpool

@@ -14,6 +14,6 @@ Job AxisByAxisJob(const Dispatch&, const Windows&);
 bool SuitsFlatRows(const Dispatch&, const Windows&);
 Job FlatRowsJob(const Dispatch&, const Windows&);
 
-Job TilesJob(const Dispatch&, const Windows&);  // which takes any windows
+Job PatchesJob(const Dispatch&, const Windows&);  // which takes any windows
 
 }  // namespace jaxpool

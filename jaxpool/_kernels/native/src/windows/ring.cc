@@ -2,7 +2,7 @@
 // Herk's blocks (loops/ring.cc).
 //
 // A whole pass for each axis would send the array through memory several times. So the work is cut
-// into tiles of a few channels. Within a tile, each row is pooled along the width into a ring that
+// into patches of a few channels. Within a patch, each row is pooled along the width into a ring that
 // holds the last 2K - 1 rows, and whenever a block of the height has its rows it is pooled into the
 // target. With three axes, the height fills a ring of planes in the same way. The last axis goes
 // first, which makes the winner of a tie the first in row-major order.
@@ -19,21 +19,21 @@
 namespace jaxpool {
 namespace {
 
-// A tile has this many bytes of lanes for each pixel, or half as many if its scratch would be too
-// large or the tiles too few. Narrower tiles read and write in stretches too short for the hardware
+// A patch has this many bytes of lanes for each pixel, or half as many if its scratch would be too
+// large or the patches too few. Narrower patches read and write in stretches too short for the hardware
 // to prefetch, so they are the last resort.
-constexpr int64_t kTilePixelBytes = 2048;
-// A tile's scratch should stay in the cache. On a core with 512 KB of second-level cache, this much
-// was still faster than the narrower tiles that would fit.
+constexpr int64_t kPatchPixelBytes = 2048;
+// A patch's scratch should stay in the cache. On a core with 512 KB of second-level cache, this much
+// was still faster than the narrower patches that would fit.
 constexpr int64_t kRingBytes = 1 << 20;
 // How far along its rows a block of the first axis prefetches.
 constexpr int64_t kRingAheadBytes = 1024;
-// Tiles are cut to make up to this many tasks for each core, but keep this many blocks along each
-// axis, since neighbouring tiles both work on the K - 1 rows between them.
+// Patches are cut to make up to this many tasks for each core, but keep this many blocks along each
+// axis, since neighbouring patches both work on the K - 1 rows between them.
 constexpr int64_t kTasksPerCore = 4;
-constexpr int64_t kFewestTileBlocks = 3;
+constexpr int64_t kFewestPatchBlocks = 3;
 
-// Tiles start on whole blocks, so their number changes no digit of a result.
+// Patches start on whole blocks, so their number changes no digit of a result.
 int64_t WantedTasks(int64_t traffic) {
   static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1u);
   return std::min(traffic / (2 * kTaskBytes), kTasksPerCore * cores);
@@ -70,7 +70,7 @@ struct Level {
   int64_t sources, targets, low;
   int32_t code_step;
   AxisTaps counts;
-  Pieces tiles;
+  Pieces patches;
   int64_t source_step, target_step;  // the pixels between neighbours
   // A slot holds what the axes after this one have at one of its positions. In lanes of scratch:
   int64_t slots = 0, slot_length = 0, first_slot = 0;
@@ -93,64 +93,64 @@ struct RingPlan {
       level->source_step = source_step, level->target_step = target_step;
       source_step *= level->sources, target_step *= level->targets;
     }
-    ChooseTiles(examples * (source_step + target_step) * channels * bytes);
-    if (!routes()) identities = IdentityRow(operands, channel_tiles.largest());
+    ChoosePatches(examples * (source_step + target_step) * channels * bytes);
+    if (!routes()) identities = IdentityRow(operands, channel_patches.largest());
     if (MaskOfElements(operands)) {
-      no_mask = LineBuffer(channel_tiles.largest());
-      std::memset(no_mask.data(), 0, channel_tiles.largest());
+      no_mask = LineBuffer(channel_patches.largest());
+      std::memset(no_mask.data(), 0, channel_patches.largest());
     }
   }
 
   bool routes() const { return operands.step == Step::kRoute; }
   int last() const { return static_cast<int>(levels.size()) - 1; }
   int64_t scratch_bytes() const { return codes_at * (1 + loops.has_codes) * loops.lane_bytes; }
-  int64_t tiles() const {
-    int64_t count = examples * channel_tiles.count();
-    for (const Level& level : levels) count *= level.tiles.count();
+  int64_t patches() const {
+    int64_t count = examples * channel_patches.count();
+    for (const Level& level : levels) count *= level.patches.count();
     return count;
   }
 
-  void ChooseTiles(int64_t traffic) {
+  void ChoosePatches(int64_t traffic) {
     const auto cut_channels = [&](int64_t pixel_bytes) {
-      channel_tiles = Pieces(channels, pixel_bytes / loops.lane_bytes, kLineBytes / bytes);
+      channel_patches = Pieces(channels, pixel_bytes / loops.lane_bytes, kLineBytes / bytes);
       LayOutScratch();
     };
-    // Halves the tiles along an axis, unless they would get too short.
+    // Halves the patches along an axis, unless they would get too short.
     const auto halve = [&](Level& level, int64_t fewest_blocks) {
-      const int64_t size = level.targets / level.tiles.count() / 2;
+      const int64_t size = level.targets / level.patches.count() / 2;
       if (size < fewest_blocks * level.side) return false;
-      level.tiles = Pieces(level.targets, size + 1, level.side);
+      level.patches = Pieces(level.targets, size + 1, level.side);
       LayOutScratch();
       return true;
     };
-    for (Level& level : levels) level.tiles = Pieces(level.targets, level.targets);
+    for (Level& level : levels) level.patches = Pieces(level.targets, level.targets);
     const int64_t wanted = WantedTasks(traffic);
-    cut_channels(kTilePixelBytes);
-    if (scratch_bytes() > kRingBytes || tiles() < wanted) cut_channels(kTilePixelBytes / 2);
+    cut_channels(kPatchPixelBytes);
+    if (scratch_bytes() > kRingBytes || patches() < wanted) cut_channels(kPatchPixelBytes / 2);
     // Forward, a cut of the last axis repeats no work.
-    const int64_t fewest_along_last = routes() ? kFewestTileBlocks : 2;
+    const int64_t fewest_along_last = routes() ? kFewestPatchBlocks : 2;
     const auto halve_an_inner_axis = [&] {
       return last() > 0 && (halve(levels[last()], fewest_along_last) ||
-                            (last() == 2 && halve(levels[1], kFewestTileBlocks)));
+                            (last() == 2 && halve(levels[1], kFewestPatchBlocks)));
     };
     while (scratch_bytes() > kRingBytes && halve_an_inner_axis()) continue;
-    for (int64_t pixel_bytes = kTilePixelBytes / 4;
+    for (int64_t pixel_bytes = kPatchPixelBytes / 4;
          pixel_bytes >= kLineBytes && scratch_bytes() > 2 * kRingBytes; pixel_bytes /= 2) {
       cut_channels(pixel_bytes);
     }
-    while (tiles() < wanted && (halve(levels[0], kFewestTileBlocks) || halve_an_inner_axis()))
+    while (patches() < wanted && (halve(levels[0], kFewestPatchBlocks) || halve_an_inner_axis()))
       continue;
-    tiles_in_a_task = std::max<int64_t>(kTaskBytes / CeilDiv(traffic, tiles()), 1);
+    patches_in_a_task = std::max<int64_t>(kTaskBytes / CeilDiv(traffic, patches()), 1);
   }
 
   void LayOutScratch() {
     const int64_t line = kLineBytes / loops.lane_bytes;
-    int64_t length = channel_tiles.largest(), used = 0;
+    int64_t length = channel_patches.largest(), used = 0;
     for (int at = last() - 1; at >= 0; --at) {
       Level& level = levels[at];
       const Level& next = levels[at + 1];
-      length *= routes() ? std::min(next.tiles.largest() + next.side - 1, next.sources)
-                         : next.tiles.largest();
+      length *= routes() ? std::min(next.patches.largest() + next.side - 1, next.sources)
+                         : next.patches.largest();
       level.slots = routes() ? level.side : std::min<int64_t>(2 * level.side - 1, level.sources);
       // An odd number of lines spreads the slots over the sets of the cache.
       level.slot_length = (CeilDiv(length, line) | 1) * line;
@@ -167,17 +167,17 @@ struct RingPlan {
   const double divisor;
   int64_t examples;
   std::vector<Level> levels;
-  Pieces channel_tiles;
-  int64_t tiles_in_a_task;
+  Pieces channel_patches;
+  int64_t patches_in_a_task;
   int64_t absent_slot, codes_at;  // in lanes of scratch
   LineBuffer identities, no_mask;
 };
 
-// One thread's work on tiles. The functions take the number of a level, and `pixel` is where the
+// One thread's work on patches. The functions take the number of a level, and `pixel` is where the
 // line, plane or volume at hand starts in the source (forward) or in the target (routing).
-class RingTiles {
+class RingPatches {
  public:
-  explicit RingTiles(const RingPlan& plan)
+  explicit RingPatches(const RingPlan& plan)
       : plan_(plan), operands_(plan.operands), last_(plan.last()), scratch_(plan.scratch_bytes()) {
     block_.scratch = scratch_.data();
     block_.codes_at = plan.codes_at;
@@ -187,15 +187,15 @@ class RingTiles {
     }
   }
 
-  void Run(int64_t tile) {
-    channels_ = plan_.channel_tiles[TakeDigit(tile, plan_.channel_tiles.count())];
+  void Run(int64_t patch) {
+    channels_ = plan_.channel_patches[TakeDigit(patch, plan_.channel_patches.count())];
     for (int at = last_; at >= 0; --at) {
-      const Pieces& tiles = plan_.levels[at].tiles;
-      own_[at] = tiles[TakeDigit(tile, tiles.count())];
+      const Pieces& patches = plan_.levels[at].patches;
+      own_[at] = patches[TakeDigit(patch, patches.count())];
     }
     const Level& first = plan_.levels[0];
-    source_pixel_ = tile * first.sources * first.source_step;
-    target_pixel_ = tile * first.targets * first.target_step;
+    source_pixel_ = patch * first.sources * first.source_step;
+    target_pixel_ = patch * first.targets * first.target_step;
     if (plan_.routes()) return Route(0, 0, target_pixel_);
 
     pixel_divisors_.clear();
@@ -300,7 +300,7 @@ class RingTiles {
     }
   }
 
-  // Runs a block of the first axis, whose taps are set, over each row of the tile.
+  // Runs a block of the first axis, whose taps are set, over each row of the patch.
   void PoolIntoTarget(int64_t first) {
     const Level& level = plan_.levels[0];
     const Range rows = last_ == 2 ? own_[1] : Range{0, 1}, columns = own_[last_];
@@ -449,7 +449,7 @@ class RingTiles {
   const LineBuffer scratch_;
   Block block_{};
 
-  // Of the tile at hand: its channels, its targets along each axis, and where its example starts.
+  // Of the patch at hand: its channels, its targets along each axis, and where its example starts.
   Range channels_, own_[3];
   int64_t source_pixel_, target_pixel_;
   std::vector<double> pixel_divisors_;
@@ -471,11 +471,11 @@ bool RingTakes(const Operands& operands, const Windows& w, bool is_tuned) {
 
 Job RingJob(const Operands& operands, const Windows& w) {
   const auto plan = std::make_shared<const RingPlan>(operands, w);
-  return {CeilDiv(plan->tiles(), plan->tiles_in_a_task), [plan](Range tasks) {
-            RingTiles tiles(*plan);
-            const int64_t end = std::min(tasks.end * plan->tiles_in_a_task, plan->tiles());
-            for (int64_t tile = tasks.begin * plan->tiles_in_a_task; tile < end; ++tile) {
-              tiles.Run(tile);
+  return {CeilDiv(plan->patches(), plan->patches_in_a_task), [plan](Range tasks) {
+            RingPatches patches(*plan);
+            const int64_t end = std::min(tasks.end * plan->patches_in_a_task, plan->patches());
+            for (int64_t patch = tasks.begin * plan->patches_in_a_task; patch < end; ++patch) {
+              patches.Run(patch);
             }
           }};
 }

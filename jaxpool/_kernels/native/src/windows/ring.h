@@ -39,7 +39,7 @@ struct Block {
   int64_t codes_at;
 };
 
-// Returns false if a careful loop must make the whole tile again.
+// Returns false if a careful loop must make the whole patch again.
 using BlockLoop = bool (*)(const Operands&, const Block&);
 
 struct BlockLoops {

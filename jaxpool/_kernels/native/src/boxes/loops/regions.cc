@@ -17,7 +17,7 @@ struct BoxLoops {
   using Vectors = std::integral_constant<int, kCount>;
 
   // Calls visit(vectors, channel, slot) until all channels are done. The last vector may overlap
-  // the one before it, and so has a slot of its own in a tile's pixel.
+  // the one before it, and so has a slot of its own in a patch's pixel.
   template <int kVectors = kBlock, class Visit>
   static INLINE void OverChannels(int64_t channels, Visit visit) {
     int64_t slot = 0;
@@ -106,7 +106,7 @@ struct BoxLoops {
     });
   }
 
-  static void Spread(const void* cotangent, const BinTaps& taps, int64_t channels, void* tile) {
+  static void Spread(const void* cotangent, const BinTaps& taps, int64_t channels, void* patch) {
     const int64_t pitch = Pitch(channels);
     OverChannels(channels, [&](auto vectors, int64_t channel, int64_t slot) INLINE_LAMBDA {
       constexpr int kCount = decltype(vectors)::value;
@@ -115,7 +115,7 @@ struct BoxLoops {
       UNROLL for (int v = 0; v < kCount; ++v) share[v] = Load<A, N>(from + v * N);
       OverRows(taps, [&](int64_t row, A row_weight) INLINE_LAMBDA {
         for (const AxisTap& x : taps.width) {
-          A* to = static_cast<A*>(tile) + (row + x.offset) * pitch + slot;
+          A* to = static_cast<A*>(patch) + (row + x.offset) * pitch + slot;
           const A weight = row_weight * A(x.weight);
           UNROLL for (int v = 0; v < kCount; ++v) {
             Store<N>(to + v * N, Read<V>(to + v * N) + weight * share[v]);
@@ -125,8 +125,8 @@ struct BoxLoops {
     });
   }
 
-  static void Route(const void* cotangent, const int32_t* winners, FlatTile place, int64_t channels,
-                    void* tile) {
+  static void Route(const void* cotangent, const int32_t* winners, FlatPatch place, int64_t channels,
+                    void* patch) {
     using Words = Vec<uint32_t, N>;
     using Ints = Vec<int32_t, N>;
     const int32_t pitch = Pitch(channels), spare = place.height * place.width;
@@ -135,7 +135,7 @@ struct BoxLoops {
     OverChannels<1>(channels, [&](auto, int64_t channel, int64_t slot) INLINE_LAMBDA {
       const Words from_first = Read<Words>(winners + channel) - uint32_t(place.first);
       const Ints at = (Ints)(from_first < extent ? from_first : Splat<uint32_t, N>(extent));
-      // Exact, since a tile's extent is far below 2^24.
+      // Exact, since a patch's extent is far below 2^24.
       const auto rows = (__builtin_convertvector(at, Vec<float, N>) + 0.5f) * per_row;
       const Ints y = __builtin_convertvector(rows, Ints), x = at - y * place.map_width;
       Ints pixel = x < place.width ? y * place.width + x : Splat<int32_t, N>(spare);
@@ -146,13 +146,13 @@ struct BoxLoops {
       Write(offsets, pixel * pitch);
       Write(shares, Load<A, N>(static_cast<const T*>(cotangent) + channel));
       asm("" : "+m"(offsets), "+m"(shares));
-      A* to = static_cast<A*>(tile) + slot;
+      A* to = static_cast<A*>(patch) + slot;
       UNROLL for (int lane = 0; lane < N; ++lane) to[offsets[lane] + lane] += shares[lane];
     });
   }
 
-  static void WritePixels(const void* tile, int64_t pixels, int64_t channels, void* map) {
-    const A* from = static_cast<const A*>(tile);
+  static void WritePixels(const void* patch, int64_t pixels, int64_t channels, void* map) {
+    const A* from = static_cast<const A*>(patch);
     T* to = static_cast<T*>(map);
     for (; pixels > 0; --pixels, from += Pitch(channels), to += channels) {
       OverChannels<1>(channels, [&](auto, int64_t channel, int64_t slot) INLINE_LAMBDA {

@@ -68,15 +68,15 @@ struct MomentFold {
   template <class Read>
   INLINE static void AddWeighted(Moments (&states)[kSlots], const Read& read, TapRange taps) {
     constexpr int N = kLanes<double>;
-    Doubles hefts[kSlots] = {}, totals[kSlots] = {};
+    Doubles magnitudes[kSlots] = {}, totals[kSlots] = {};
     for (const Tap* tap = taps.first; tap != taps.last; ++tap) {
       read.Ahead(*tap);
       EACH_SLOT(const Moments one = read(*tap, slot);
-                const Doubles heft = Larger(one.mass, -one.mass);
-                hefts[slot] += heft, totals[slot] += heft * one.centre);
+                const Doubles magnitude = Larger(one.mass, -one.mass);
+                magnitudes[slot] += magnitude, totals[slot] += magnitude * one.centre);
     }
     EACH_SLOT(float mean[N];
-              Store<N>(mean, totals[slot] / Larger(hefts[slot], Doubles{} + 0x1p-500));
+              Store<N>(mean, totals[slot] / Larger(magnitudes[slot], Doubles{} + 0x1p-500));
               states[slot] = {Doubles{}, Doubles{}, Doubles{}, Load<double, N>(mean)});
     for (const Tap* tap = taps.first; tap != taps.last; ++tap) {
       EACH_SLOT(const Moments one = read(*tap, slot); states[slot].Add(one.centre, one.mass));
@@ -182,7 +182,7 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
     Doubles freedom = share;
     if (wanted.ddof)
       freedom = state.mass > wanted.ddof ? 1 / (state.mass - wanted.ddof) : Doubles{};
-    // A lone infinity or NaN shows in the centre alone.
+    // A single infinity or NaN shows in the centre alone.
     const Doubles variance = state.Variance(share, freedom) + state.centre * 0;
     const bool root = wanted.name == Moment::kDeviation;
     const Doubles result = root ? SquareRoot(variance + wanted.eps) : variance + wanted.eps;

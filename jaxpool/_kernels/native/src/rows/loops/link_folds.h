@@ -55,7 +55,7 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
 
 template <class T, int K, Factor kFactor>
 NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<T>* target,
-                       Carries& carries) {
+                       Spills& spills) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const Range own = list.Of(row);
     const int64_t at = row * links.features();
@@ -65,7 +65,7 @@ NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<
       const Chunk chunk(links, list, place, own.end);
       FoldChunk<T, K, kFactor>(links, chunk, target + at, values ? values + at : values,
                                chunks > 0);
-      if (UNLIKELY(++chunks % kCarryAfter == 0)) Carry(carries, row);
+      if (UNLIKELY(++chunks % kSpillAfter == 0)) Spill(spills, row);
     } while ((place += kChunkLinks) < own.end);
   }
 }
@@ -79,7 +79,7 @@ constexpr int64_t kLookUpsAhead = 64;
 // It adds in the same chunks, so the digits are the same.
 template <class T, int K>
 NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T>* target,
-                      Carries& carries) {
+                      Spills& spills) {
   using A = Lane<T>;
   constexpr int N = kLanes<A>;
   const T* const table = static_cast<const T*>(links.source);
@@ -118,16 +118,16 @@ NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T
                     [&](int k) INLINE_LAMBDA { return std::min<int64_t>(k * N, end - begin - N); });
         }
       }
-      if (UNLIKELY(++chunks % kCarryAfter == 0)) Carry(carries, bag);
+      if (UNLIKELY(++chunks % kSpillAfter == 0)) Spill(spills, bag);
     } while ((first += kChunkLinks) < own.end);
   }
 }
 
 template <class T>
-void Fold(const Links& links, const LinkList& list, Range rows, void* target, Carries& carries) {
+void Fold(const Links& links, const LinkList& list, Range rows, void* target, Spills& spills) {
   if constexpr (kIsCommon<T>) {
     if (!links.weights && !links.means && links.features() > 4 * kLanes<T>) {
-      return SumBags<T, 8>(links, list, rows, static_cast<T*>(target), carries);
+      return SumBags<T, 8>(links, list, rows, static_cast<T*>(target), spills);
     }
   }
   const auto run = [&](auto block) {
@@ -136,7 +136,7 @@ void Fold(const Links& links, const LinkList& list, Range rows, void* target, Ca
     if constexpr (std::is_same_v<T, float>) {
       if (links.means) fold = FoldRows<T, K, Factor::kDistanceFromMean>;
     }
-    fold(links, list, rows, static_cast<Lane<T>*>(target), carries);
+    fold(links, list, rows, static_cast<Lane<T>*>(target), spills);
   };
   if constexpr (!kIsCommon<T>)
     return run(std::integral_constant<int, 2>());

@@ -4,17 +4,17 @@
 #include "../../common/dispatch.h"
 #include "../runs.h"
 #include "../../common/scratch.h"
-#include "tiling.h"
+#include "patching.h"
 
 namespace jaxpool {
 
-// A cursor over the target rows of a tile. Moving to the next row is cheap.
+// A cursor over the target rows of a patch. Moving to the next row is cheap.
 class SourceRows {
  public:
-  // `columns` lists the tile's taps along the width.
-  SourceRows(const Dispatch& dispatch, const Tiling& tiling, const Runs& columns, Range channels)
+  // `columns` lists the patch's taps along the width.
+  SourceRows(const Dispatch& dispatch, const Patching& patching, const Runs& columns, Range channels)
       : dispatch_(dispatch),
-        t_(tiling),
+        t_(patching),
         columns_(columns),
         channels_(channels),
         line_(columns.source_count * channels.size()),
@@ -37,7 +37,7 @@ class SourceRows {
     if (listing_->y != kind.first || listing_->z != z_) List(kind.first, *listing_);
   }
 
-  // The length of the source rows once folded: the tile's channels of the columns that it reads.
+  // The length of the source rows once folded: the patch's channels of the columns that it reads.
   int64_t line() const { return line_; }
   double divisor() const { return listing_->divisor; }
 
@@ -125,7 +125,7 @@ class SourceRows {
   }
 
   const Dispatch& dispatch_;
-  const Tiling& t_;
+  const Patching& t_;
   const Runs& columns_;
   const Range channels_;
   const int64_t line_, source_row_, source_plane_, source_sample_;

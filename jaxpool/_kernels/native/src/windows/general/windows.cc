@@ -1,4 +1,4 @@
-// Window pooling and its gradients, as tiles of target rows. tiling.h describes the methods.
+// Window pooling and its gradients, as patches of target rows. patching.h describes the methods.
 #include "../methods.h"
 #include "source_rows.h"
 
@@ -6,18 +6,18 @@ namespace jaxpool {
 namespace {
 
 // Some columns and channels of the target's rows.
-class Tile {
+class Patch {
  public:
-  Tile(const Dispatch& dispatch, const Tiling& tiling, Range columns, Range channels)
+  Patch(const Dispatch& dispatch, const Patching& patching, Range columns, Range channels)
       : dispatch_(dispatch),
-        t_(tiling),
+        t_(patching),
         columns_(columns),
         channels_(channels),
         lanes_(dispatch.widest().lanes),
         pixel_(PixelStep()),
         target_row_(t_.width.targets() * t_.channels),
         runs_(t_.width, columns, t_.method != Method::kDirect),
-        source_(dispatch, tiling, runs_, channels) {
+        source_(dispatch, patching, runs_, channels) {
     for (Tap& tap : runs_.taps) tap.offset *= pixel_;
   }
 
@@ -98,7 +98,7 @@ class Tile {
     return sweep;
   }
 
-  // A transposed tile has all the channels, since there are fewer of them than lanes.
+  // A transposed patch has all the channels, since there are fewer of them than lanes.
   void RunTransposed(Range rows) {
     const Loops& loops = dispatch_.widest();
     const int64_t made = columns_.size() * t_.channels, pitch = std::max(source_.line(), made);
@@ -148,7 +148,7 @@ class Tile {
   }
 
   const Dispatch& dispatch_;
-  const Tiling& t_;
+  const Patching& t_;
   const Range columns_, channels_;
   const int64_t lanes_, pixel_, target_row_;
   Runs runs_;
@@ -157,12 +157,12 @@ class Tile {
 
 }  // namespace
 
-Job TilesJob(const Dispatch& dispatch, const Windows& windows) {
-  const Tiling tiling(dispatch.operands(), windows, dispatch.widest());
-  return {tiling.tasks(), [dispatch, tiling](Range tasks) {
+Job PatchesJob(const Dispatch& dispatch, const Windows& windows) {
+  const Patching patching(dispatch.operands(), windows, dispatch.widest());
+  return {patching.tasks(), [dispatch, patching](Range tasks) {
             while (tasks.size() > 0) {
-              const Tiling::Piece piece = tiling.Take(tasks);
-              Tile(dispatch, tiling, piece.columns, piece.channels).Run(piece.rows);
+              const Patching::Piece piece = patching.Take(tasks);
+              Patch(dispatch, patching, piece.columns, piece.channels).Run(piece.rows);
             }
             dispatch.Finish();
           }};

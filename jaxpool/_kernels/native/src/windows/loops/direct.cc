@@ -280,19 +280,19 @@ constexpr DirectLoops kForwardLoops = [] {
 }();
 
 template <class T, bool kRouted, int... kElements>
-constexpr void SetTiles(DirectLoops& loops) {
-  ((loops.tiles[kElements] = GatherCells<T, 1, kElements, kRouted>), ...);
+constexpr void SetDisjoint(DirectLoops& loops) {
+  ((loops.disjoint[kElements] = GatherCells<T, 1, kElements, kRouted>), ...);
 }
 
 template <class T, bool kRouted>
 constexpr DirectLoops kGradientLoops = [] {
   DirectLoops loops{kLanes<LaneOf<T>>};
   if constexpr (kSpecialised) {
-    SetTiles<T, kRouted, 2, 3, 4, 8, 9>(loops);
+    SetDisjoint<T, kRouted, 2, 3, 4, 8, 9>(loops);
     loops.overlapping[1] = GatherCells<T, 2, 2, kRouted>;
     loops.overlapping[2] = GatherCells<T, 4, 4, kRouted>;
   }
-  if constexpr (kIsUsual<Totals<T>>) SetTiles<T, kRouted, 16, 27>(loops);
+  if constexpr (kIsUsual<Totals<T>>) SetDisjoint<T, kRouted, 16, 27>(loops);
   return loops;
 }();
 

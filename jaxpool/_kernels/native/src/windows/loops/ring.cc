@@ -320,38 +320,38 @@ bool RouteBlock(const Operands& operands, const Block& block) {
     } else {
       // What the walk carries: the cotangents that are not put down yet, and their winner's code,
       // which counts from the element that the walk is at.
-      States carried;
+      States pending;
       const auto take = [&](int v, auto counts, Value share, Code code) INLINE_LAMBDA {
-        const Value sum = carried[v].value + (counts ? share : Value{});
-        const Code winner = counts ? code : carried[v].code;
+        const Value sum = pending[v].value + (counts ? share : Value{});
+        const Code winner = counts ? code : pending[v].code;
         const auto has_arrived = is_here(winner);
-        carried[v] = {has_arrived ? Value{} : sum, winner};
+        pending[v] = {has_arrived ? Value{} : sum, winner};
         return State<A>{has_arrived ? sum : Value{}, winner};
       };
       const Code last_tap = step * static_cast<I>(side - 1);
 
-      EACH_IN_GROUP(carried[v] = {Value{}, none});
-      early.Put(side - 1, carried);
+      EACH_IN_GROUP(pending[v] = {Value{}, none});
+      early.Put(side - 1, pending);
       Code outside = step;  // the taps of the window that lie before the block
       Repeat<std::max(kSide - 1, 0)>(side - 1, [&](int done) INLINE_LAMBDA {
         const int element = side - 2 - done;  // at which this window ends
         States shares = read(element);
         EACH_IN_GROUP({
           const auto counts = is_below(shares[v].code - outside, last_tap + step - outside);
-          carried[v].code += step;
+          pending[v].code += step;
           shares[v] = take(v, counts, shares[v].value, shares[v].code - last_tap);
         });
         early.Put(element, shares);
         outside += step;
       });
 
-      EACH_IN_GROUP(carried[v] = {Value{}, none});
+      EACH_IN_GROUP(pending[v] = {Value{}, none});
       Code inside = last_tap + step;  // the taps of the window that lie in the block
       Repeat<kSide>(results, [&](int element) INLINE_LAMBDA {  // at which this window starts
         States shares = read(side - 1 + element);
         const States before = early.Get(element);
         EACH_IN_GROUP({
-          carried[v].code -= step;
+          pending[v].code -= step;
           const State<A> put =
               take(v, is_below(shares[v].code, inside), shares[v].value, shares[v].code);
           shares[v].value = before[v].value + put.value;

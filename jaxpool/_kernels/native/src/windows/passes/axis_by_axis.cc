@@ -9,7 +9,7 @@
 namespace jaxpool {
 namespace {
 
-// What a pass costs for each element, in the taps of a tile.
+// What a pass costs for each element, in the taps of a patch.
 constexpr double kTapsOfAPass = 15, kTapsOfAScatter = 28;
 
 // The passes, with what lies between them.
@@ -76,7 +76,7 @@ bool SuitsPasses(const Dispatch& dispatch, const Windows& w) {
   const Operands& operands = dispatch.operands();
   int passes = 0;
   bool has_much_padding = false;
-  double taps = 0;  // that a tile would read for each element
+  double taps = 0;  // that a patch would read for each element
   for (const Axis* a : {&w.width, &w.height, &w.depth}) {
     if (a->adaptive || a->binomial || a->boundary != Boundary::kNone) return false;
     if (a->is_identity()) continue;
@@ -89,14 +89,14 @@ bool SuitsPasses(const Dispatch& dispatch, const Windows& w) {
   // A mean of bytes may round only once.
   const bool rounds = dispatch.widest().target_bytes == 1 && operands.mode == Mode::kMean;
   if (passes == 0 || !w.footprint.empty() || (rounds && passes > 1)) return false;
-  // Backward, a tile lists taps for each position within a stride. Only wide pixels repay that.
+  // Backward, a patch lists taps for each position within a stride. Only wide pixels repay that.
   const bool is_wide = w.channels >= dispatch.widest().lanes;
   const bool has_many_phases = operands.backward() && w.width.stride >= 64;
-  const bool is_lone_and_long =
+  const bool is_single_and_long =
       passes == 1 && !has_much_padding && !(operands.backward() && is_wide) &&
       (has_many_phases || FoldsAcross(dispatch.widest(), w.width, w.channels));
   const double cost = operands.step == Step::kRoute ? kTapsOfAScatter : kTapsOfAPass;
-  return is_lone_and_long || taps > cost * passes;
+  return is_single_and_long || taps > cost * passes;
 }
 
 Job AxisByAxisJob(const Dispatch& dispatch, const Windows& windows) {

@@ -1,12 +1,12 @@
 // A pass that folds each window by itself, with vectors that lie along it.
-#include "axis_tile.h"
+#include "axis_patch.h"
 
 namespace jaxpool {
 namespace {
 
-class Folding : public AxisTile {
+class Folding : public AxisPatch {
  public:
-  using AxisTile::AxisTile;
+  using AxisPatch::AxisPatch;
 
   void FoldAcross() {
     const auto same = [&](int64_t a, int64_t b) {
@@ -90,8 +90,8 @@ class Folding : public AxisTile {
 }  // namespace
 
 void FoldAcross(const AxisPass& pass, Range tasks) {
-  Folding tile(pass);
-  tile.ForEachTile(tasks, [&] { tile.FoldAcross(); });
+  Folding patch(pass);
+  patch.ForEachPatch(tasks, [&] { patch.FoldAcross(); });
 }
 
 }  // namespace jaxpool

@@ -1,4 +1,4 @@
-// One axis of a window problem, as a pass over [outer, axis, inner], and its tiles.
+// One axis of a window problem, as a pass over [outer, axis, inner], and its patches.
 #pragma once
 
 #include "../../common/dispatch.h"
@@ -27,7 +27,7 @@ inline bool IsMostlyPadding(const Axis& a) {
 
 class AxisPass {
  public:
-  struct Tile {
+  struct Patch {
     Range lines, targets, inner;
   };
 
@@ -35,24 +35,24 @@ class AxisPass {
       : dispatch(&dispatch), a(axis), windows(axis, false, counted), outer(outer), inner(inner) {
     const Loops& loops = dispatch.widest();
     if (IsMostlyPadding(a) && !folds_across()) {
-      // Every tile reads the whole axis, so it makes all the targets too.
-      const int64_t room = kTileBytes / loops.lane_bytes / (3 * a.size + a.out);
-      tile_inner_ = RoundUp(std::max<int64_t>(room, 1), loops.lanes);
-      tile_targets_ = targets();
-      tile_lines_ = std::max<int64_t>(room / inner, 1);
+      // Every patch reads the whole axis, so it makes all the targets too.
+      const int64_t room = kPatchBytes / loops.lane_bytes / (3 * a.size + a.out);
+      patch_inner_ = RoundUp(std::max<int64_t>(room, 1), loops.lanes);
+      patch_targets_ = targets();
+      patch_lines_ = std::max<int64_t>(room / inner, 1);
       return;
     }
-    // Rows for each target, and those that neighbouring tiles share, which must stay a small part.
+    // Rows for each target, and those that neighbouring patches share, which must stay a small part.
     const int64_t step = backward() ? 1 : a.stride, shared = folds_across() ? 0 : a.extent();
     const int64_t rows = std::min(8 * shared, targets() * step) + a.extent();
-    const int64_t room = (folds_across() ? 8 : 1) * kTileBytes / loops.lane_bytes;
+    const int64_t room = (folds_across() ? 8 : 1) * kPatchBytes / loops.lane_bytes;
     // Vectors that lie along a window run from one row into the next, so they need whole rows.
     const int64_t widest = folds_across() ? inner : std::max(room / rows, loops.lanes);
-    tile_inner_ = RoundUp(CeilDiv(inner, CeilDiv(inner, widest)), loops.lanes);
-    const int64_t width = std::min(tile_inner_, inner);
+    patch_inner_ = RoundUp(CeilDiv(inner, CeilDiv(inner, widest)), loops.lanes);
+    const int64_t width = std::min(patch_inner_, inner);
     const int64_t longest = CeilDiv(std::max(room / width, 8 * shared), step);
-    tile_targets_ = CeilDiv(targets(), CeilDiv(targets(), longest));
-    tile_lines_ = std::max<int64_t>(room / (width * (tile_targets_ * step + shared)), 1);
+    patch_targets_ = CeilDiv(targets(), CeilDiv(targets(), longest));
+    patch_lines_ = std::max<int64_t>(room / (width * (patch_targets_ * step + shared)), 1);
   }
 
   bool backward() const { return dispatch->operands().backward(); }
@@ -61,14 +61,14 @@ class AxisPass {
   int64_t targets() const { return backward() ? a.size : a.out; }
   int64_t results() const { return outer * targets() * inner; }
 
-  int64_t tasks() const { return CeilDiv(outer, tile_lines_) * along() * abreast(); }
-  Tile TileOf(int64_t task) const {
-    const auto cover = [](int64_t number, int64_t tile, int64_t total) {
-      return Range{number * tile, std::min((number + 1) * tile, total)};
+  int64_t tasks() const { return CeilDiv(outer, patch_lines_) * along() * abreast(); }
+  Patch PatchOf(int64_t task) const {
+    const auto cover = [](int64_t number, int64_t patch, int64_t total) {
+      return Range{number * patch, std::min((number + 1) * patch, total)};
     };
-    return {cover(task / abreast() / along(), tile_lines_, outer),
-            cover(task / abreast() % along(), tile_targets_, targets()),
-            cover(task % abreast(), tile_inner_, inner)};
+    return {cover(task / abreast() / along(), patch_lines_, outer),
+            cover(task / abreast() % along(), patch_targets_, targets()),
+            cover(task % abreast(), patch_inner_, inner)};
   }
 
   // `sweep` reads the pass's source and writes `scratch`, or reads that and writes its target.
@@ -96,12 +96,12 @@ class AxisPass {
   Scratch from, to;    // if empty, the step's own source and target
 
  private:
-  static constexpr int64_t kTileBytes = 32 << 10;
+  static constexpr int64_t kPatchBytes = 32 << 10;
 
-  int64_t along() const { return CeilDiv(targets(), tile_targets_); }
-  int64_t abreast() const { return CeilDiv(inner, tile_inner_); }
+  int64_t along() const { return CeilDiv(targets(), patch_targets_); }
+  int64_t abreast() const { return CeilDiv(inner, patch_inner_); }
 
-  int64_t tile_lines_, tile_targets_, tile_inner_;
+  int64_t patch_lines_, patch_targets_, patch_inner_;
 };
 
 void SlideAlong(const AxisPass&, Range tasks);

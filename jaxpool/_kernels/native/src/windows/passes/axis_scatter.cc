@@ -2,14 +2,14 @@
 #include <cstring>
 #include <numeric>
 
-#include "axis_tile.h"
+#include "axis_patch.h"
 
 namespace jaxpool {
 namespace {
 
-class Scattering : public AxisTile {
+class Scattering : public AxisPatch {
  public:
-  using AxisTile::AxisTile;
+  using AxisPatch::AxisPatch;
 
   // Each window adds its cotangent at its winner.
   void Scatter() {
@@ -67,8 +67,8 @@ class Scattering : public AxisTile {
 }  // namespace
 
 void ScatterToWinners(const AxisPass& pass, Range tasks) {
-  Scattering tile(pass);
-  tile.ForEachTile(tasks, [&] { tile.Scatter(); });
+  Scattering patch(pass);
+  patch.ForEachPatch(tasks, [&] { patch.Scatter(); });
 }
 
 }  // namespace jaxpool

@@ -1,13 +1,13 @@
 // A pass whose windows overlap much: by levels that each fold four taps, and by van Herk's blocks.
-#include "axis_tile.h"
+#include "axis_patch.h"
 
 namespace jaxpool {
 namespace {
 
-class Sliding : public AxisTile {
+class Sliding : public AxisPatch {
  public:
   explicit Sliding(const AxisPass& pass)
-      : AxisTile(pass),
+      : AxisPatch(pass),
         window_(IsMostlyPadding(a_) ? std::min(a_.window, CeilDiv(a_.size, a_.dilation))
                                     : a_.window),
         extent_((window_ - 1) * a_.dilation + 1) {}
@@ -169,8 +169,8 @@ class Sliding : public AxisTile {
 }  // namespace
 
 void SlideAlong(const AxisPass& pass, Range tasks) {
-  Sliding tile(pass);
-  tile.ForEachTile(tasks, [&] { tile.SlideAlong(); });
+  Sliding patch(pass);
+  patch.ForEachPatch(tasks, [&] { patch.SlideAlong(); });
 }
 
 }  // namespace jaxpool

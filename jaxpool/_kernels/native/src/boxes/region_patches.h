@@ -1,4 +1,4 @@
-// Cuts the maps into tiles that fit a core's cache, and lists each tile's bins.
+// Cuts the maps into patches that fit a core's cache, and lists each patch's bins.
 #pragma once
 
 #include <array>
@@ -18,43 +18,43 @@ inline Point Unravel(int64_t number, const int64_t* size) {
   return {plane, row - plane * size[1], number - row * size[2]};
 }
 
-class RegionTiles {
+class RegionPatches {
  public:
   struct Map {
     int level;
     int64_t number;  // among the level's batch and images
   };
-  struct Tile {
+  struct Patch {
     Map map;
     Range pixels[kRegionAxes];
   };
 
   // Forward, a bin is listed where it starts, so that bins that read the same pixels run together;
-  // padding comes after the last tile. Backward, it is listed in every tile that it touches.
-  RegionTiles(const Operands& operands, const Regions& regions)
+  // padding comes after the last patch. Backward, it is listed in every patch that it touches.
+  RegionPatches(const Operands& operands, const Regions& regions)
       : regions_(regions), is_double_(operands.type == Type::kF64) {
     for (int level = 0; level < regions.level_count; ++level) {
       grids_[level] = Cut(regions.levels[level].size, operands.step == Step::kRoute);
       grids_[level].first = count_;
-      count_ += regions.batch * regions.images * Volume(grids_[level].tiles.data());
+      count_ += regions.batch * regions.images * Volume(grids_[level].patches.data());
     }
     std::vector<Entry> entries;
     entries.reserve(regions.batch * regions.boxes * Volume(regions.bins));
-    AxisTiles scratch[kRegionAxes];
+    AxisPatches scratch[kRegionAxes];
     for (int64_t box = 0; box < regions.batch * regions.boxes; ++box) {
       List(box, operands.backward(), scratch, entries);
     }
-    // A counting sort keeps each tile's bins in order, and so the order of its sums.
+    // A counting sort keeps each patch's bins in order, and so the order of its sums.
     ends_.resize(count_ + 2), bins_.resize(entries.size());
-    for (const Entry& entry : entries) ++ends_[entry.tile + 1];
+    for (const Entry& entry : entries) ++ends_[entry.patch + 1];
     std::partial_sum(ends_.begin(), ends_.end(), ends_.begin());
-    for (const Entry& entry : entries) bins_[ends_[entry.tile]++] = entry.bin;
+    for (const Entry& entry : entries) bins_[ends_[entry.patch]++] = entry.bin;
   }
 
   int64_t count() const { return count_; }
   // Bins are numbered as the result's pixels are.
   const std::vector<int64_t>& bins() const { return bins_; }
-  Range BinsOf(int64_t tile) const { return {tile ? ends_[tile - 1] : 0, ends_[tile]}; }
+  Range BinsOf(int64_t patch) const { return {patch ? ends_[patch - 1] : 0, ends_[patch]}; }
   // About how many samples the bins have in all.
   double samples() const { return samples_; }
 
@@ -65,18 +65,18 @@ class RegionTiles {
     return Map{level, (FloorDiv(box, regions_.boxes) - level) * regions_.images + map};
   }
 
-  Tile TileAt(int64_t number) const {
+  Patch PatchAt(int64_t number) const {
     int level = regions_.level_count - 1;
     while (number < grids_[level].first) --level;
     const Grid& grid = grids_[level];
-    const int64_t per_map = Volume(grid.tiles.data()), own = number - grid.first;
-    const Point at = Unravel(own % per_map, grid.tiles.data());
-    Tile tile{{level, own / per_map}, {}};
+    const int64_t per_map = Volume(grid.patches.data()), own = number - grid.first;
+    const Point at = Unravel(own % per_map, grid.patches.data());
+    Patch patch{{level, own / per_map}, {}};
     for (int axis = 0; axis < kRegionAxes; ++axis) {
       const int64_t begin = at[axis] * grid.side[axis], size = regions_.levels[level].size[axis];
-      tile.pixels[axis] = {begin, std::min(begin + grid.side[axis], size)};
+      patch.pixels[axis] = {begin, std::min(begin + grid.side[axis], size)};
     }
-    return tile;
+    return patch;
   }
 
   AxisSampler Sampler(int64_t box, int level, int axis, int64_t bin) const {
@@ -87,24 +87,24 @@ class RegionTiles {
   }
 
  private:
-  static constexpr int64_t kTileElements = 64 << 10;
+  static constexpr int64_t kPatchElements = 64 << 10;
   static constexpr int64_t kMostFlatExtent = 1 << 20;
 
   struct Grid {
-    Point side, tiles;
+    Point side, patches;
     int64_t first;
   };
   struct Entry {
-    int64_t tile, bin;
+    int64_t patch, bin;
   };
-  // For each of a box's bins along one axis, the tiles along that axis.
-  struct AxisTiles {
-    std::vector<int64_t> tiles, ends;
+  // For each of a box's bins along one axis, the patches along that axis.
+  struct AxisPatches {
+    std::vector<int64_t> patches, ends;
     std::vector<AxisTap> taps;
     Range Of(int64_t bin) const { return {bin ? ends[bin - 1] : 0, ends[bin]}; }
   };
 
-  // As near to a cube as the map allows. A flat tile must fit a `FlatTile`.
+  // As near to a cube as the map allows. A flat patch must fit a `FlatPatch`.
   Grid Cut(const int64_t* size, bool flat) const {
     const int64_t most[] = {flat ? 1 : size[0],
                             flat ? std::min(size[1], kMostFlatExtent / size[2]) : size[1], size[2]};
@@ -112,42 +112,42 @@ class RegionTiles {
     for (int64_t before = 0; before != Volume(grid.side.data());) {
       before = Volume(grid.side.data());
       for (int axis = kRegionAxes - 1; axis >= 0; --axis) {
-        if (Volume(grid.side.data()) * regions_.groups * regions_.channels > kTileElements / 2) {
+        if (Volume(grid.side.data()) * regions_.groups * regions_.channels > kPatchElements / 2) {
           break;
         }
         if (grid.side[axis] < most[axis]) grid.side[axis] *= 2;
       }
     }
     for (int axis = 0; axis < kRegionAxes; ++axis) {
-      grid.tiles[axis] = CeilDiv(size[axis], grid.side[axis]);
+      grid.patches[axis] = CeilDiv(size[axis], grid.side[axis]);
     }
     return grid;
   }
 
   // Returns the number of samples along the axis.
-  int64_t ListAxis(int64_t box, int level, int axis, bool every_tile, AxisTiles& found) const {
+  int64_t ListAxis(int64_t box, int level, int axis, bool every_patch, AxisPatches& found) const {
     const int64_t side = grids_[level].side[axis], size = regions_.levels[level].size[axis];
     int64_t samples = 0;
-    found.tiles.clear(), found.ends.clear();
+    found.patches.clear(), found.ends.clear();
     for (int64_t bin = 0; bin < regions_.bins[axis]; ++bin) {
       const AxisSampler sampler = Sampler(box, level, axis, bin);
       samples += sampler.count();
-      if (every_tile) {
+      if (every_patch) {
         int64_t listed_until = 0;
         for (const AxisTap& tap : sampler.Taps({0, size}, 1, found.taps)) {
           if (tap.offset < listed_until) continue;
-          found.tiles.push_back(FloorDiv(tap.offset, side));
-          listed_until = (found.tiles.back() + 1) * side;
+          found.patches.push_back(FloorDiv(tap.offset, side));
+          listed_until = (found.patches.back() + 1) * side;
         }
       } else {
-        found.tiles.push_back(FloorDiv(sampler.Start(), side));
+        found.patches.push_back(FloorDiv(sampler.Start(), side));
       }
-      found.ends.push_back(found.tiles.size());
+      found.ends.push_back(found.patches.size());
     }
     return samples;
   }
 
-  void List(int64_t box, bool backward, AxisTiles* axes, std::vector<Entry>& entries) {
+  void List(int64_t box, bool backward, AxisPatches* axes, std::vector<Entry>& entries) {
     const int64_t bins = Volume(regions_.bins);
     const std::optional<Map> map = MapOf(box);
     if (!map) {
@@ -162,15 +162,15 @@ class RegionTiles {
     }
     samples_ += samples;
     const Grid& grid = grids_[map->level];
-    const int64_t first = grid.first + map->number * Volume(grid.tiles.data());
+    const int64_t first = grid.first + map->number * Volume(grid.patches.data());
     for (int64_t bin = 0; bin < bins; ++bin) {
       const Point at = Unravel(bin, regions_.bins);
       const Range planes = axes[0].Of(at[0]), rows = axes[1].Of(at[1]), columns = axes[2].Of(at[2]);
       for (int64_t z = planes.begin; z < planes.end; ++z) {
         for (int64_t y = rows.begin; y < rows.end; ++y) {
-          const int64_t row = (axes[0].tiles[z] * grid.tiles[1] + axes[1].tiles[y]) * grid.tiles[2];
+          const int64_t row = (axes[0].patches[z] * grid.patches[1] + axes[1].patches[y]) * grid.patches[2];
           for (int64_t x = columns.begin; x < columns.end; ++x) {
-            entries.push_back({first + row + axes[2].tiles[x], box * bins + bin});
+            entries.push_back({first + row + axes[2].patches[x], box * bins + bin});
           }
         }
       }

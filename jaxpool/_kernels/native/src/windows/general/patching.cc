@@ -1,5 +1,5 @@
 // Every choice here affects speed and the order of a sum's terms, and nothing else.
-#include "tiling.h"
+#include "patching.h"
 
 #include "../../common/jobs.h"
 
@@ -8,13 +8,13 @@ namespace {
 
 constexpr int64_t kMostDirectTaps = 64;
 constexpr int64_t kMostSourceRows = 9;         // of a row, before a scratch plane pays
-constexpr int64_t kCachedRowBytes = 64 << 10;  // of a tile's row; several stay in L2
-constexpr int64_t kMostListedTaps = 1 << 18;   // along a tile's width
-constexpr int64_t kEnoughTiles = 16;           // to keep the threads busy
+constexpr int64_t kCachedRowBytes = 64 << 10;  // of a patch's row; several stay in L2
+constexpr int64_t kMostListedTaps = 1 << 18;   // along a patch's width
+constexpr int64_t kEnoughPatches = 16;           // to keep the threads busy
 
 }  // namespace
 
-Tiling::Tiling(const Operands& operands, const Windows& windows, const Loops& loops)
+Patching::Patching(const Operands& operands, const Windows& windows, const Loops& loops)
     : depth(windows.depth, operands.backward(), DividesByCount(operands, windows)),
       height(windows.height, operands.backward(), DividesByCount(operands, windows)),
       width(windows.width, operands.backward(), DividesByCount(operands, windows)),
@@ -30,14 +30,14 @@ Tiling::Tiling(const Operands& operands, const Windows& windows, const Loops& lo
   }
   method = ChooseMethod(loops);
   by_plane = ChooseByPlane();
-  tile_columns_ = ChooseTileColumns(loops);
-  tile_rows_ = ChooseTileRows(loops);
-  tile_channels_ = ChooseTileChannels(loops);
+  patch_columns_ = ChoosePatchColumns(loops);
+  patch_rows_ = ChoosePatchRows(loops);
+  patch_channels_ = ChoosePatchChannels(loops);
   source_ahead = Ahead(height.source_step() * width.sources() * channels, loops.source_bytes);
   target_ahead = Ahead(width.targets() * channels, loops.target_bytes);
 }
 
-Method Tiling::ChooseMethod(const Loops& loops) const {
+Method Patching::ChooseMethod(const Loops& loops) const {
   if (!footprint_.empty()) return Method::kDirect;
   // At stride 1 a long row is one stretch of memory, which fills vectors whatever its channels.
   const bool one_stretch = width.source_step() == 1 && width.target_step() == 1 &&
@@ -54,12 +54,12 @@ Method Tiling::ChooseMethod(const Loops& loops) const {
   return direct <= kMostDirectTaps && direct <= two_passes ? Method::kDirect : Method::kTwoPasses;
 }
 
-bool Tiling::ChooseByPlane() const {
+bool Patching::ChooseByPlane() const {
   return method != Method::kDirect && depth.most_taps() > 1 && height.most_taps() > 1 &&
          source_rows_per_row() > kMostSourceRows;
 }
 
-int64_t Tiling::ChooseTileColumns(const Loops& loops) const {
+int64_t Patching::ChoosePatchColumns(const Loops& loops) const {
   // A row that is read only once need not stay in cache.
   const bool read_once = method == Method::kDirect && source_rows_per_row() == 1;
   const double column_bytes =
@@ -67,57 +67,57 @@ int64_t Tiling::ChooseTileColumns(const Loops& loops) const {
       rows_abreast(loops);
   const auto fitting =
       static_cast<int64_t>((read_once ? kTaskBytes : kCachedRowBytes) / column_bytes);
-  // Neighbouring tiles both read the sources of this many columns, which must stay a small part.
+  // Neighbouring patches both read the sources of this many columns, which must stay a small part.
   const int64_t overlap = CeilDiv(width.most_taps(), width.source_step()) * width.target_step();
   const int64_t listable = std::max<int64_t>(kMostListedTaps / width.most_taps(), 1);
   const int64_t widest = std::min(std::max(fitting, 8 * overlap), listable);
-  // As few tiles as that allows, of even widths.
+  // As few patches as that allows, of even widths.
   return CeilDiv(width.targets(), CeilDiv(width.targets(), widest));
 }
 
-// The traffic of one row of a tile, with all its channels.
-double Tiling::TileRowBytes(const Loops& loops) const {
+// The traffic of one row of a patch, with all its channels.
+double Patching::PatchRowBytes(const Loops& loops) const {
   const double source_rows = 1.0 * depth.sources() * height.sources() / rows_per_sample();
   const double element_bytes =
       source_rows * source_columns_per_column() * loops.source_bytes + loops.target_bytes;
-  return element_bytes * channels * tile_columns_;
+  return element_bytes * channels * patch_columns_;
 }
 
-int64_t Tiling::ChooseTileRows(const Loops& loops) const {
-  const auto worth_a_task = static_cast<int64_t>(kTaskBytes / TileRowBytes(loops));
-  // Rows that share source rows are best made together, while that leaves enough tiles.
-  const int64_t sharing = std::min(source_rows_per_row(), rows() / kEnoughTiles);
-  // A tile ends where both a scratch plane and a set of lanes do.
+int64_t Patching::ChoosePatchRows(const Loops& loops) const {
+  const auto worth_a_task = static_cast<int64_t>(kTaskBytes / PatchRowBytes(loops));
+  // Rows that share source rows are best made together, while that leaves enough patches.
+  const int64_t sharing = std::min(source_rows_per_row(), rows() / kEnoughPatches);
+  // A patch ends where both a scratch plane and a set of lanes do.
   const int64_t unit = (by_plane ? height.targets() : 1) * rows_abreast(loops);
   return RoundUp(std::max<int64_t>({worth_a_task, sharing, 1}), unit);
 }
 
-// Channels are split only where there are too few tiles to share out, as in global pooling.
-int64_t Tiling::ChooseTileChannels(const Loops& loops) const {
-  const int64_t wanted = kEnoughTiles / (tiles_down() * tiles_across());
-  const double tile_bytes = TileRowBytes(loops) * std::min(tile_rows_, rows());
-  const auto worthwhile = static_cast<int64_t>(tile_bytes / kTaskBytes);
+// Channels are split only where there are too few patches to share out, as in global pooling.
+int64_t Patching::ChoosePatchChannels(const Loops& loops) const {
+  const int64_t wanted = kEnoughPatches / (patches_down() * patches_across());
+  const double patch_bytes = PatchRowBytes(loops) * std::min(patch_rows_, rows());
+  const auto worthwhile = static_cast<int64_t>(patch_bytes / kTaskBytes);
   const int64_t pieces = std::max<int64_t>(std::min(wanted, worthwhile), 1);
   return std::min(channels, RoundUp(CeilDiv(channels, pieces), 8 * loops.lanes));
 }
 
-// The same place some rows on; along a lone row, just some way on.
-int64_t Tiling::Ahead(int64_t row_step, int64_t element_bytes) const {
+// The same place some rows on; along a single row, just some way on.
+int64_t Patching::Ahead(int64_t row_step, int64_t element_bytes) const {
   const int64_t least = kAheadBytes / element_bytes;
   return height.targets() == 1 ? least : RoundUp(least, row_step);
 }
 
-Tiling::Piece Tiling::Take(Range& tasks) const {
-  const int64_t down = tiles_down(), across = tiles_across();
+Patching::Piece Patching::Take(Range& tasks) const {
+  const int64_t down = patches_down(), across = patches_across();
   const int64_t strip = FloorDiv(tasks.begin, down), first = tasks.begin - strip * down;
   const int64_t count = std::min(tasks.size(), down - first);
   tasks.begin += count;
-  const auto cover = [](int64_t first, int64_t count, int64_t tile, int64_t total) {
-    return Range{first * tile, std::min((first + count) * tile, total)};
+  const auto cover = [](int64_t first, int64_t count, int64_t patch, int64_t total) {
+    return Range{first * patch, std::min((first + count) * patch, total)};
   };
-  return {cover(first, count, tile_rows_, rows()),
-          cover(strip % across, 1, tile_columns_, width.targets()),
-          cover(strip / across, 1, tile_channels_, channels)};
+  return {cover(first, count, patch_rows_, rows()),
+          cover(strip % across, 1, patch_columns_, width.targets()),
+          cover(strip / across, 1, patch_channels_, channels)};
 }
 
 }  // namespace jaxpool

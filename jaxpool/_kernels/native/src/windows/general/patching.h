@@ -16,17 +16,17 @@ enum class Method {
   kTransposed,
 };
 
-// A task is a tile of the target: some channels of some columns of consecutive rows.
-class Tiling {
+// A task is a patch of the target: some channels of some columns of consecutive rows.
+class Patching {
  public:
   struct Piece {
     Range rows, columns, channels;
   };
 
-  Tiling(const Operands& operands, const Windows& windows, const Loops& loops);
+  Patching(const Operands& operands, const Windows& windows, const Loops& loops);
 
   int64_t tasks() const {
-    return tiles_down() * tiles_across() * CeilDiv(channels, tile_channels_);
+    return patches_down() * patches_across() * CeilDiv(channels, patch_channels_);
   }
   // Removes from `tasks` the first ones that lie below one another, and returns what they cover.
   Piece Take(Range& tasks) const;
@@ -49,8 +49,8 @@ class Tiling {
  private:
   int64_t rows_per_sample() const { return depth.targets() * height.targets(); }
   int64_t rows() const { return batch * rows_per_sample(); }
-  int64_t tiles_down() const { return CeilDiv(rows(), tile_rows_); }
-  int64_t tiles_across() const { return CeilDiv(width.targets(), tile_columns_); }
+  int64_t patches_down() const { return CeilDiv(rows(), patch_rows_); }
+  int64_t patches_across() const { return CeilDiv(width.targets(), patch_columns_); }
   int64_t source_rows_per_row() const { return depth.most_taps() * height.most_taps(); }
   double source_columns_per_column() const { return 1.0 * width.sources() / width.targets(); }
   int64_t rows_abreast(const Loops& loops) const {
@@ -60,14 +60,14 @@ class Tiling {
   // In the order that they are called: each may use the choices above it.
   Method ChooseMethod(const Loops&) const;
   bool ChooseByPlane() const;
-  int64_t ChooseTileColumns(const Loops&) const;
-  double TileRowBytes(const Loops&) const;
-  int64_t ChooseTileRows(const Loops&) const;
-  int64_t ChooseTileChannels(const Loops&) const;
+  int64_t ChoosePatchColumns(const Loops&) const;
+  double PatchRowBytes(const Loops&) const;
+  int64_t ChoosePatchRows(const Loops&) const;
+  int64_t ChoosePatchChannels(const Loops&) const;
   int64_t Ahead(int64_t row_step, int64_t element_bytes) const;
 
   std::string footprint_;
-  int64_t tile_columns_, tile_rows_, tile_channels_;
+  int64_t patch_columns_, patch_rows_, patch_channels_;
 };
 
 }  // namespace jaxpool

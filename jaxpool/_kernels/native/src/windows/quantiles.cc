@@ -1,4 +1,4 @@
-// Sliding quantiles. A tile's elements are sorted once, and a window is then a set of their ranks.
+// Sliding quantiles. A patch's elements are sorted once, and a window is then a set of their ranks.
 //
 // Moving the window by one result changes only the ranks at its edges, and the wanted rank is found
 // by a few steps from the last one. So a result costs the window's side, and not its area.
@@ -45,7 +45,7 @@ class RankSet {
   int32_t cursor_, below_;
 };
 
-// What all tiles share. A tile's elements lie in a box, and offsets count within that.
+// What all patches share. A patch's elements lie in a box, and offsets count within that.
 struct Layout {
   // Counted from the window before the move, as offsets: the taps that it leaves and enters.
   struct Move {
@@ -61,10 +61,10 @@ struct Layout {
   Layout(const Windows& w, int64_t quantile) : axes{w.depth, w.height, w.width} {
     for (int at = 0; at < 3; ++at) {
       const Axis& a = axes[at];
-      // Neighbouring tiles both sort what they share, which must stay the smaller part.
+      // Neighbouring patches both sort what they share, which must stay the smaller part.
       const int64_t least = at == 0 ? 1 : w.height.window > 1 ? 32 : at == 1 ? 1 : 1024;
       const int64_t wanted = at == 0 ? 1 : std::max(2 * (a.extent() - 1) / a.stride, least);
-      tiles[at] = CeilDiv(a.out, wanted), results[at] = CeilDiv(a.out, tiles[at]);
+      patches[at] = CeilDiv(a.out, wanted), results[at] = CeilDiv(a.out, patches[at]);
       box[at] = (results[at] - 1) * a.stride + a.extent();
     }
     for (int64_t number = 0; number < w.depth.window * w.height.window * w.width.window; ++number) {
@@ -77,8 +77,8 @@ struct Layout {
     // One more element moves the quantile up by `quantile / kScale` of a place.
     places.resize(taps.size() + 1);
     for (int64_t count = 2, rest = 0; count < static_cast<int64_t>(places.size()); ++count) {
-      const bool moves_on = (rest += quantile) >= Medians::kScale;
-      rest -= moves_on * Medians::kScale;
+      const bool moves_on = (rest += quantile) >= Quantiles::kScale;
+      rest -= moves_on * Quantiles::kScale;
       places[count] = {places[count - 1].below + moves_on, rest != 0};
     }
     across = results[2] > 1 ? MoveBy(w.width.stride) : Move{};
@@ -107,16 +107,16 @@ struct Layout {
   }
 
   std::array<Axis, 3> axes;
-  Triple tiles, results, box;
+  Triple patches, results, box;
   std::vector<int32_t> taps;
   std::vector<Place> places;  // by the number of elements
   Move across, down;
 };
 
-class Tile {
+class Patch {
  public:
-  Tile(const Layout& layout, const Medians& medians, int64_t channels)
-      : l_(layout), m_(medians), channels_(channels) {}
+  Patch(const Layout& layout, const Quantiles& quantiles, int64_t channels)
+      : l_(layout), m_(quantiles), channels_(channels) {}
 
   // Rows are walked in alternate directions, so that the window never starts afresh.
   void Run(int64_t sample, int64_t channel, Triple first) {
@@ -160,7 +160,7 @@ class Tile {
       const int64_t start = (z * l_.axes[1].size + y) * l_.axes[2].size;
       for (int64_t column = 0; column < l_.box[2]; ++column, ++offset) {
         const int64_t x = source(2, column);
-        sorted_[offset] = {(z | y | x) < 0 ? Medians::kAbsent : keys[(start + x) * channels_],
+        sorted_[offset] = {(z | y | x) < 0 ? Quantiles::kAbsent : keys[(start + x) * channels_],
                            offset};
       }
     }
@@ -185,7 +185,7 @@ class Tile {
       sorted_.swap(spare_);
     }
     for (int32_t rank = 0; rank < size; ++rank) ranks_[sorted_[rank].offset] = rank;
-    numbers_ = {FirstWith(Medians::kAbsent + 1), FirstWith(Medians::kNaN)};
+    numbers_ = {FirstWith(Quantiles::kAbsent + 1), FirstWith(Quantiles::kNaN)};
     window_.Reset(size), absent_ = nans_ = 0;
   }
 
@@ -221,7 +221,7 @@ class Tile {
   }
 
   const Layout& l_;
-  const Medians& m_;
+  const Quantiles& m_;
   const int64_t channels_;
   std::vector<Element> sorted_, spare_;
   std::vector<int32_t> ranks_;  // by offset
@@ -232,21 +232,21 @@ class Tile {
 
 }  // namespace
 
-Job MedianJob(const Windows& w, const Medians& medians) {
-  const Layout layout(w, medians.quantile);
+Job QuantileJob(const Windows& w, const Quantiles& quantiles) {
+  const Layout layout(w, quantiles.quantile);
   const int64_t channels = w.channels;
   const auto run = [=](Range tasks) {
-    Tile tile(layout, medians, channels);
+    Patch patch(layout, quantiles, channels);
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
       Triple first;
       int64_t rest = task / channels;
-      for (int at = 2; at >= 0; rest /= layout.tiles[at--]) {
-        first[at] = rest % layout.tiles[at] * layout.results[at];
+      for (int at = 2; at >= 0; rest /= layout.patches[at--]) {
+        first[at] = rest % layout.patches[at] * layout.results[at];
       }
-      tile.Run(rest, task % channels, first);
+      patch.Run(rest, task % channels, first);
     }
   };
-  return {w.batch * layout.tiles[0] * layout.tiles[1] * layout.tiles[2] * channels, run};
+  return {w.batch * layout.patches[0] * layout.patches[1] * layout.patches[2] * channels, run};
 }
 
 }  // namespace jaxpool

@@ -8,10 +8,10 @@
 
 namespace jaxpool {
 
-class Carries {
+class Spills {
  public:
   // For some `rows` of the target.
-  Carries(const Links& links, void* target, Range rows)
+  Spills(const Links& links, void* target, Range rows)
       : is_double_(links.type == Type::kF64),
         features_(links.features()),
         target_(target),

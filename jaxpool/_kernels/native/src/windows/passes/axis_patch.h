@@ -1,20 +1,20 @@
-// What the ways to make a tile of a pass share: moving its rows to and from scratch.
+// What the ways to make a patch of a pass share: moving its rows to and from scratch.
 #pragma once
 
 #include "axis_pass.h"
 
 namespace jaxpool {
 
-class AxisTile {
+class AxisPatch {
  public:
-  explicit AxisTile(const AxisPass& pass)
+  explicit AxisPatch(const AxisPass& pass)
       : p_(pass), a_(pass.a), loops_(pass.dispatch->widest()), copy_{pass.TapAt(0, 0)} {}
 
-  // Calls `make` at each task's tile.
+  // Calls `make` at each task's patch.
   template <class Make>
-  void ForEachTile(Range tasks, Make make) {
+  void ForEachPatch(Range tasks, Make make) {
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-      t_ = p_.TileOf(task), width_ = t_.inner.size();
+      t_ = p_.PatchOf(task), width_ = t_.inner.size();
       make();
     }
   }
@@ -22,7 +22,7 @@ class AxisTile {
  protected:
   static constexpr int64_t kRadix = 4;
 
-  // Where some of a tile's rows lie, on either side of a sweep.
+  // Where some of a patch's rows lie, on either side of a sweep.
   struct Rows {
     int64_t first, row_step, line_step;
   };
@@ -81,7 +81,7 @@ class AxisTile {
         windows, [&](int64_t a, int64_t b) { return all.Divisor(a) == all.Divisor(b); }, visit);
   }
 
-  // The windows that reach the tile's elements.
+  // The windows that reach the patch's elements.
   Range Covering() const {
     return {std::max<int64_t>(FloorDiv(t_.targets.begin + a_.low - a_.extent(), a_.stride) + 1, 0),
             std::min(FloorDiv(t_.targets.end - 1 + a_.low, a_.stride) + 1, a_.out)};
@@ -98,7 +98,7 @@ class AxisTile {
   const Loops& loops_;
   const Taps copy_;
 
-  AxisPass::Tile t_{};
+  AxisPass::Patch t_{};
   int64_t width_ = 0;
   ScratchBuffer scratch_;
 
