@@ -8,7 +8,8 @@
 // A hash of the C++ sources, from the build. A program runs only on the kernels it was made for.
 extern "C" const char* jaxpool_source_digest() { return JAXPOOL_SOURCE_DIGEST; }
 
-// 0 for the baseline, 1 for AVX2, 2 for AVX-512: every feature that hatch_build.py enables.
+// The widest library that this CPU can run: 0 for the baseline, 1 for AVX2 and 2 for AVX-512. It
+// checks every feature that hatch_build.py enables for each.
 extern "C" int jaxpool_instruction_level() {
 #ifdef __x86_64__
   // Older compilers have no name for F16C in __builtin_cpu_supports.

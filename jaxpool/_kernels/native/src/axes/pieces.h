@@ -28,7 +28,8 @@ class Piece {
     }
   }
 
-  // The feature that each place in the loops' arrays belongs to, and the places that count.
+  // The loops keep one total for each column of each strip. `features` gives the feature that each
+  // total belongs to, and `counted` lists the totals that are not repeats of another.
   const std::vector<int32_t>& features() const { return features_; }
   const std::vector<int32_t>& counted() const { return counted_; }
 
@@ -37,13 +38,15 @@ class Piece {
     rows_ = rows.size();
     source_ = axis_.source + (example * axis_.rows + rows.begin) * features;
     if (axis_.weights) {
-      const float* const own = axis_.weights + (axis_.sets[example] * axis_.rows + rows.begin) * each;
+      const float* const own =
+          axis_.weights + (axis_.sets[example] * axis_.rows + rows.begin) * each;
       if (own != weights_) TakeWeights(own);
     }
     if (joined_rows_ > 1) CopyLastRows();
   }
 
-  // Each feature's element of the largest weight, or 0 if it has none.
+  // Calls `visit(feature, value)` with each feature's element of the largest weight in this piece.
+  // The value is 0 if all its weights are 0.
   template <class Visit>
   void ForEachHeaviest(Visit visit) const {
     const int64_t features = axis_.features;
@@ -53,7 +56,8 @@ class Piece {
     }
   }
 
-  // Calls `visit` with each block, and the loops that suit it.
+  // Cuts the piece into blocks of rows, and calls `visit(block, loops)` on each. Rows of weight 0
+  // are left out where a whole row has one weight.
   template <class Visit>
   void ForEachBlock(Visit visit) const {
     static constexpr float kOne = 1;
@@ -85,14 +89,16 @@ class Piece {
   }
 
  private:
-  static constexpr int64_t kBlockElements = 4 << 10;  // half of the smallest first-level cache
+  // A block has about this many elements, which fill half of the smallest first-level cache.
+  static constexpr int64_t kBlockElements = 4 << 10;
 
   bool repeats_weights() const {
     return joined_rows_ > 1 && axis_.features > 1 && !axis_.weighs_each_feature;
   }
   const float* column_weights() const { return repeats_weights() ? repeated_.data() : weights_; }
 
-  // Examples that share their weights, as the channels of an image do, share this work too.
+  // Finds the heaviest rows of new weights, and repeats them for each feature if the loops need
+  // that. It is skipped while examples share their weights, as the channels of an image may.
   void TakeWeights(const float* weights) {
     const int64_t features = axis_.features;
     weights_ = weights;
@@ -110,14 +116,16 @@ class Piece {
     const int64_t row = kWidths[0].axis_loops(false).find_heaviest(weights, rows_);
     heaviest_.assign(1, weights[row] == 0 ? -1 : row);
     if (!repeats_weights()) return;
-    // Whole strips are quicker to write, and each row's overwrites what the one before left over.
+    // Each row's weight is written 16 times, since a fixed length is quicker. The next row
+    // overwrites the surplus.
     repeated_.resize(rows_ * features + kStripColumns);
     for (int64_t at = 0; at < rows_; ++at) {
       std::fill_n(&repeated_[at * features], kStripColumns, weights[at]);
     }
   }
 
-  // The rows that do not fill a long one are copied into one, whose rest has the weight 0.
+  // Narrow rows are read 16 at a time, as one long row. Any that are left over at the end are
+  // copied into one more long row, which is filled up with elements of weight 0.
   void CopyLastRows() {
     const int64_t count = rows_ % joined_rows_ * axis_.features;
     const int64_t first = rows_ * axis_.features - count;

@@ -1,8 +1,9 @@
 // The variance and the sum of exponentials of a whole axis, in one pass over memory.
 //
-// The obvious way reads the input once for the mean or the peak, and again for the sums. Here a long
-// axis is cut into pieces that fit in the cache, which also lets threads share it. Each piece has a
-// centre or a peak of its own, and the pieces' sums are then moved to a common one and added.
+// The obvious way reads the input once for the mean or the peak, and again for the sums. Here a
+// long axis is cut into pieces that fit in the cache, which also lets threads share it. Each piece
+// adds up offsets from a centre or a peak of its own. The pieces' sums are then moved to a common
+// one and added, as in the pairwise variance of Chan, Golub and LeVeque, and in the online softmax.
 #include <atomic>
 #include <cfloat>
 #include <memory>
@@ -13,10 +14,11 @@ namespace jaxpool {
 namespace {
 
 constexpr int64_t kPieceElements = 32 << 10;
-constexpr int64_t kFewestPieceRows = 256;  // so that the pieces' own results stay small
+// A piece has at least this many rows, so that its sums take far less memory than its elements.
+constexpr int64_t kFewestPieceRows = 256;
 
-// Weighted sums of offsets from a centre. No square of a float32 overflows in float64. The centre is
-// the heaviest element, so equal elements give exactly 0, and a light outlier costs no digits.
+// Weighted sums of offsets from a centre. No square of a float32 overflows in float64. The centre
+// is the heaviest element, so equal elements give exactly 0, and a light outlier costs no digits.
 class Variance {
  public:
   struct Sums {
@@ -82,7 +84,8 @@ class Exponentials {
       found[features[at]].peak = std::max(found[features[at]].peak, peaks_[at]);
     }
     for (size_t at = 0; at < features.size(); ++at) peaks_[at] = Finite(found[features[at]].peak);
-    // Only a block's few rows are added in float32.
+    // Each block's few rows are added in float32, and the blocks in float64, so long sums stay
+    // accurate.
     piece.ForEachBlock([&](const RowBlock& block, const AxisLoops& loops) {
       loops.sum_exponentials(block, peaks_.data(), sums_.data());
       for (const int32_t at : piece.counted()) found[features[at]].total += sums_[at];
@@ -133,9 +136,11 @@ Job VarianceJob(const WholeAxis& axis, bool takes_root, double ddof, double eps,
   return InPieces<Variance>(axis, [=](int64_t at, const Variance::Sums& sums) {
     const double offset = sums.mass == 0 ? 0 : sums.offsets / sums.mass;
     double spread = sums.squares - sums.offsets * offset;
-    // Rounding can leave a little less than 0. More than that comes from negative weights.
+    // Rounding can make the sum of squares slightly negative, and that is corrected to 0. A clearly
+    // negative sum comes from negative weights, and is kept.
     if (spread < 0 && spread > sums.squares * -0x1p-30) spread = 0;
-    // A group with too little weight gets a finite number, which the caller replaces.
+    // A group whose total weight is too small to have a variance gets some finite number, which the
+    // Python side replaces.
     const bool is_enough = ddof ? sums.mass > ddof : sums.mass != 0;
     const double variance = spread / (is_enough ? sums.mass - ddof : INFINITY) + eps;
     const float mean = sums.centre + offset;

@@ -6,19 +6,19 @@
 
 namespace jaxpool {
 
-// From [examples, rows, features] to [examples, features], all float32.
+// Pooling of the middle axis, from [examples, rows, features] to [examples, features], in float32.
 struct WholeAxis {
   int64_t examples, rows, features;
   const float* source;
-  // [sets, rows], or [sets, rows, features] if `weighs_each_feature`; or null. An element of weight
-  // 0 may hold anything.
+  // The weights have the shape [sets, rows], or [sets, rows, features] if `weighs_each_feature`.
+  // They are null if there are none. An element of weight 0 is ignored, even if it is NaN.
   const float* weights;
   bool weighs_each_feature;
   const int32_t* sets;  // which set of weights each example uses, so that examples can share one
 };
 
-// Writes four planes: the variance or its root, the mean, what its rounding left out, and the total
-// weight.
+// Writes four arrays of shape [examples, features]: the variance or its root, the mean, the error
+// of rounding that mean to float32, and the total weight.
 Job VarianceJob(const WholeAxis&, bool takes_root, double ddof, double eps, float* target);
 // Writes two planes: the largest element, and the weighted sum of exp(element - largest).
 Job ExponentialsJob(const WholeAxis&, float* target);
@@ -27,12 +27,15 @@ Job ExponentialsJob(const WholeAxis&, float* target);
 constexpr int64_t kStripColumns = 16;
 constexpr int kMostBlockRows = 64;
 
-// Rows that the loops read together, one strip of columns after another. The last strip ends with
-// the row, and so may overlap the one before it. Each strip has its own place in the loops' arrays.
+// Some rows that the loops read together, one strip of columns after another. The last strip is
+// moved back to end with the row, and so may overlap the one before it. The loops keep separate
+// totals for each strip, so nothing is counted twice in one total.
 struct RowBlock {
   int count;
   int64_t columns;
-  bool weighs_each_column;  // if not, each row's `weights` points to one number, which is not 0
+  // Whether each entry of `weights` points to a weight for every column. If not, it points to one
+  // weight for the whole row, which is never 0.
+  bool weighs_each_column;
   const float *rows[kMostBlockRows], *weights[kMostBlockRows];
 };
 
@@ -43,7 +46,7 @@ struct AxisLoops {
   void (*raise_peaks)(const RowBlock&, float* peaks);
   // Writes the block's own weighted sums of exp(element - shift).
   void (*sum_exponentials)(const RowBlock&, const float* shifts, float* sums);
-  // The first place at which `count` weights have their largest magnitude.
+  // Returns the index of the first of `count` weights that has the largest magnitude.
   int64_t (*find_heaviest)(const float* weights, int64_t count);
 };
 

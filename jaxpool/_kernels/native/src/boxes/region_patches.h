@@ -22,15 +22,17 @@ class RegionPatches {
  public:
   struct Map {
     int level;
-    int64_t number;  // among the level's batch and images
+    // The map's index in its level, with the batch and image axes flattened.
+    int64_t number;
   };
   struct Patch {
     Map map;
     Range pixels[kRegionAxes];
   };
 
-  // Forward, a bin is listed where it starts, so that bins that read the same pixels run together;
-  // padding comes after the last patch. Backward, it is listed in every patch that it touches.
+  // Going forward, each bin is listed once, in the patch where it starts, so that bins that read
+  // the same pixels run together. The bins of padding boxes come after the last patch. For a
+  // gradient, a bin is listed in every patch that it touches.
   RegionPatches(const Operands& operands, const Regions& regions)
       : regions_(regions), is_double_(operands.type == Type::kF64) {
     for (int level = 0; level < regions.level_count; ++level) {
@@ -52,7 +54,7 @@ class RegionPatches {
   }
 
   int64_t count() const { return count_; }
-  // Bins are numbered as the result's pixels are.
+  // The bins of all patches, patch by patch. Each is given by its flat position in the result.
   const std::vector<int64_t>& bins() const { return bins_; }
   Range BinsOf(int64_t patch) const { return {patch ? ends_[patch - 1] : 0, ends_[patch]}; }
   // About how many samples the bins have in all.
@@ -97,14 +99,15 @@ class RegionPatches {
   struct Entry {
     int64_t patch, bin;
   };
-  // For each of a box's bins along one axis, the patches along that axis.
+  // For each of a box's bins along one axis, this lists the patches along that axis that it is in.
   struct AxisPatches {
     std::vector<int64_t> patches, ends;
     std::vector<AxisTap> taps;
     Range Of(int64_t bin) const { return {bin ? ends[bin - 1] : 0, ends[bin]}; }
   };
 
-  // As near to a cube as the map allows. A flat patch must fit a `FlatPatch`.
+  // Chooses the shape of a map's patches, as near to a cube as the map allows. With `flat`, which
+  // the gradient of a max needs, they are one pixel deep and small enough for a `FlatPatch`.
   Grid Cut(const int64_t* size, bool flat) const {
     const int64_t most[] = {flat ? 1 : size[0],
                             flat ? std::min(size[1], kMostFlatExtent / size[2]) : size[1], size[2]};
@@ -124,7 +127,7 @@ class RegionPatches {
     return grid;
   }
 
-  // Returns the number of samples along the axis.
+  // Fills `found` for one axis of a box, and returns the box's number of samples along that axis.
   int64_t ListAxis(int64_t box, int level, int axis, bool every_patch, AxisPatches& found) const {
     const int64_t side = grids_[level].side[axis], size = regions_.levels[level].size[axis];
     int64_t samples = 0;
@@ -168,7 +171,8 @@ class RegionPatches {
       const Range planes = axes[0].Of(at[0]), rows = axes[1].Of(at[1]), columns = axes[2].Of(at[2]);
       for (int64_t z = planes.begin; z < planes.end; ++z) {
         for (int64_t y = rows.begin; y < rows.end; ++y) {
-          const int64_t row = (axes[0].patches[z] * grid.patches[1] + axes[1].patches[y]) * grid.patches[2];
+          const int64_t row =
+              (axes[0].patches[z] * grid.patches[1] + axes[1].patches[y]) * grid.patches[2];
           for (int64_t x = columns.begin; x < columns.end; ++x) {
             entries.push_back({first + row + axes[2].patches[x], box * bins + bin});
           }

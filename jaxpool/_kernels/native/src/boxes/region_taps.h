@@ -7,10 +7,11 @@
 
 namespace jaxpool {
 
-// Any numbers are safe: a sample that is not on the map has no taps.
+// Lists the pixels that one bin reads along one axis. The samples need no checking, since one that
+// is off the map or NaN reads no pixel.
 class AxisSampler {
  public:
-  // `entry` counts through the problem's samples.
+  // `entry` is the index of this bin and axis in `regions.samples` and `regions.counts`.
   AxisSampler(const Regions& regions, bool is_double, int64_t entry, int axis, int64_t size)
       : size_(size),
         count_(std::max(regions.counts[entry], 0)),
@@ -29,8 +30,8 @@ class AxisSampler {
   // The pixel nearest to the first sample.
   int64_t Start() const { return samples_.first > 0 ? Clamped(samples_.first) : 0; }
 
-  // The taps within `pixels`, each once and in rising order, at `(pixel - pixels.begin) * stride`.
-  // None comes from a weight of 0, which must hide even a NaN.
+  // Lists the bin's taps that lie within `pixels`, each once and in rising order. A tap's offset is
+  // `(pixel - pixels.begin) * stride`. Pixels of weight 0 are left out, since they may hold NaN.
   AxisTaps Taps(Range pixels, int64_t stride, std::vector<AxisTap>& taps) const {
     taps.clear();
     const auto add = [&](int64_t pixel, double weight) {
@@ -63,7 +64,8 @@ class AxisSampler {
  private:
   double Clamped(double at) const { return std::clamp<double>(at, 0, size_ - 1); }
 
-  // A rank counts the samples from the lowest position, also in a box that is inside out.
+  // The index of the sample that is `rank`-th from the lowest position. In a box whose corners are
+  // swapped, the spacing is negative and the order is reversed.
   int64_t Index(int64_t rank) const { return samples_.spacing < 0 ? count_ - 1 - rank : rank; }
 
   double Position(int64_t rank) const {
@@ -71,7 +73,7 @@ class AxisSampler {
     return is_double_ ? at : static_cast<float>(at);
   }
 
-  // The first rank that may touch `pixel` or a later one.
+  // Finds by bisection a rank before which no sample touches `pixel` or any later pixel.
   int64_t FirstReaching(int64_t pixel) const {
     Range ranks{0, count_};
     while (ranks.size() > 2) {

@@ -1,4 +1,11 @@
-// Pooling over boxes, and its gradients, whose patches each add up their own bins in a fixed order.
+// Pooling over boxes (RoI Pool, and the RoI Align of He et al.), and its gradients.
+//
+// Bilinear samples are separable, so a bin is a weighted sum with one short list of pixels for each
+// axis. That reads each pixel once, where sampling point by point would read it several times.
+//
+// Boxes overlap, so threads that shared out the boxes would race to add to the same gradient. They
+// share out patches of the map instead. Each patch adds up its own bins in a fixed order, which
+// needs no locks and gives the same digits every time.
 #include <cstring>
 #include <memory>
 
@@ -7,7 +14,8 @@
 namespace jaxpool {
 namespace {
 
-// What one thread needs for a stretch of tasks. To the loops, each group of channels is a pixel.
+// One thread's work on bins or patches. In position-sensitive pooling each bin reads its own group
+// of channels, and the loops are given each such group as if it were a pixel.
 class RegionWorker {
  public:
   RegionWorker(const Operands& operands, const Regions& regions, const RegionPatches& patches)
@@ -84,7 +92,8 @@ class RegionWorker {
     return all ? all + bin * regions_.channels : nullptr;
   }
 
-  // A patch's bins lie all over the cotangent, where the CPU cannot foresee them.
+  // Prefetches a bin's cotangent and winners. A patch's bins are scattered through those arrays, so
+  // the CPU cannot predict the next one.
   void PrefetchBin(int64_t bin) const {
     const auto prefetch = [](const void* from, int64_t bytes) {
       for (int64_t at = 0; at < std::min(bytes, kAheadBytes); at += kLine) {
@@ -95,7 +104,8 @@ class RegionWorker {
     if (operands_.winner) prefetch(Winners(bin), regions_.channels * sizeof(int32_t));
   }
 
-  // The bin's taps within the patch, whose pixels they number; nothing if there are none.
+  // Lists the taps of a bin that lie in `patch`, with offsets counted from the patch's first pixel.
+  // It returns nothing if the bin misses the patch.
   std::optional<BinTaps> TapsOf(int64_t bin, const RegionPatches::Patch& patch) {
     const int64_t box = FloorDiv(bin, bins_);
     const Point at = Unravel(bin - box * bins_, regions_.bins);
@@ -113,8 +123,8 @@ class RegionWorker {
     if (operands_.step == Step::kRoute) {
       const auto& [planes, rows, columns] = patch.pixels;
       const FlatPatch place{int32_t(Number(patch.map, planes.begin, rows.begin, columns.begin)),
-                           int32_t(rows.size()), int32_t(columns.size()),
-                           int32_t(regions_.levels[patch.map.level].size[2])};
+                            int32_t(rows.size()), int32_t(columns.size()),
+                            int32_t(regions_.levels[patch.map.level].size[2])};
       loops_.route(Cotangent(bin), Winners(bin), place, regions_.channels, sums);
     } else if (const auto taps = TapsOf(bin, patch)) {
       loops_.spread(Cotangent(bin), *taps, regions_.channels, sums);

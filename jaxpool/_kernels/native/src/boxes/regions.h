@@ -16,8 +16,8 @@ struct Samples {
   Real first, spacing, weight, weight_step;
 };
 
-// Levels [batch, images, depth, height, width, groups, channels] to
-// [batch, boxes, *bins, channels]
+// Pooling of boxes from one or more levels of feature maps, each of shape [batch, images, depth,
+// height, width, groups, channels], to [batch, boxes, *bins, channels].
 struct Regions {
   struct Level {
     int64_t size[kRegionAxes];
@@ -26,19 +26,27 @@ struct Regions {
 
   int64_t batch, images, boxes, channels;
   int64_t bins[kRegionAxes];
-  int64_t groups;            // 1, or one for each bin of a box
-  bool slopes[kRegionAxes];  // a sample is the slope between its two pixels, not their blend
+  // The number of groups of channels: 1, or in position-sensitive pooling one for each bin of a
+  // box.
+  int64_t groups;
+  // Along an axis where this is set, a sample is the difference of its two pixels, and not their
+  // blend. That gives the derivative with respect to the sample's position.
+  bool slopes[kRegionAxes];
   int level_count;
   Level levels[kMostLevels];
-  // Both [batch, boxes, the bins of each axis in turn]. Samples are double for double, else float.
+  // The `Samples` of each bin along each axis, and how many there are. Both have the shape [batch,
+  // boxes, depth bins + height bins + width bins]. They are doubles only if the maps are.
   const void* samples;
   const int32_t* counts;
-  const int32_t* maps;  // [batch, boxes]: level * images + image, or anything else for padding
+  // For each box, the map that it reads, as `level * images + image`. Any other value marks
+  // padding.
+  const int32_t* maps;
 };
 
 Job RegionJob(const Operands&, const Regions&);
 
-// A pixel along one axis. The offsets of three of them add up to a pixel's number.
+// A position that a bin reads along one axis. Adding the offsets of a depth, a height and a width
+// tap gives the index of a pixel.
 struct AxisTap {
   int64_t offset;
   double weight;
@@ -54,20 +62,21 @@ struct BinTaps {
   AxisTaps depth, height, width;
 };
 
-// A patch that is one pixel deep, among the pixel numbers of its map.
+// A patch that is one pixel deep. `first` is the flat index of its first pixel in the map.
 struct FlatPatch {
   int32_t first, height, width, map_width;
 };
 
-// Each loop does all the channels of one bin, of which there are at least `lanes`. Gradients add
-// up in a patch, whose pixels hold whole vectors of float or double.
+// The inner loops for boxes. Each call handles all the channels of one bin, which must be at least
+// `lanes`. Gradients are added up in a buffer for one patch, which `write` then copies to the map.
 struct RegionLoops {
   int lanes, element_bytes, lane_bytes;
   void (*mean)(const void* map, const BinTaps&, int64_t channels, void* pooled);
-  // Needs a tap on every axis. `winners` may be null.
+  // The bin must have at least one tap along every axis. `winners` may be null.
   void (*max)(const void* map, const BinTaps&, int64_t channels, void* pooled, int32_t* winners);
   void (*spread)(const void* cotangent, const BinTaps&, int64_t channels, void* patch);
-  // Winners outside the patch go to a spare pixel after it.
+  // Adds a bin's cotangent at its winners. To avoid a branch, winners outside the patch are added
+  // to a spare pixel after its end.
   void (*route)(const void* cotangent, const int32_t* winners, FlatPatch, int64_t channels,
                 void* patch);
   void (*write)(const void* patch, int64_t pixels, int64_t channels, void* map);

@@ -1,4 +1,5 @@
-// Chooses the inner loop for a piece of work.
+// Chooses the inner loop for a piece of work: the one with the widest vectors that fit in it, and
+// with its number of taps unrolled if such a loop was compiled.
 #pragma once
 
 #include <utility>
@@ -26,7 +27,8 @@ class Dispatch {
     return *loops_[at];
   }
 
-  // Stretches that follow one another are joined in `sweep` itself.
+  // Runs a sweep. If its stretches lie end to end in memory, `sweep` is first rewritten as one long
+  // stretch, which can use wider vectors.
   void Run(Pass pass, Sweep& sweep) const {
     if (sweep.from_step == sweep.length && sweep.to_step == sweep.length) {
       sweep.length *= std::exchange(sweep.count, 1);
@@ -38,7 +40,8 @@ class Dispatch {
     loops[unrolled ? taps : 0](operands_, sweep);
   }
 
-  // Orders the stores that bypassed the cache before whatever reports the task as done.
+  // Call this at the end of a task. Stores that bypass the cache are not ordered with others, so
+  // without a fence another thread could see the task as done before its results arrive.
   void Finish() const {
 #ifdef __x86_64__
     if (operands_.streams) __builtin_ia32_sfence();

@@ -7,14 +7,15 @@
 
 namespace jaxpool {
 
-// Tasks whose results do not depend on which of them run together. They start in order, so one may
-// wait for an earlier one.
+// A kernel's work, cut into numbered tasks. `run` does any range of them, and the results do not
+// depend on how they are shared among threads. Tasks start in order, so one may wait for an earlier
+// one.
 struct Job {
   int64_t tasks;
   std::function<void(Range)> run;
 };
 
-// The bytes of traffic that are worth handing to another thread.
+// A task should read and write about this many bytes. Less is not worth handing to a thread.
 constexpr int64_t kTaskBytes = 256 << 10;
 
 Job WindowJob(const Operands&, const Windows&);

@@ -6,13 +6,15 @@
 
 namespace jaxpool {
 
-// One of the operands that a result is folded from.
+// One input of a fold: the memory `offset` elements from the place being read, with its weight.
 struct Tap {
   int64_t offset;
-  int32_t code, field;  // the winner bits that name this tap, and which bits those are
+  // A winner names this tap if `(winner & field) == code`.
+  int32_t code, field;
   double weight;
   float narrow_weight;
-  bool fresh;  // no earlier result reads it, so it is worth prefetching
+  // Whether no earlier result has read this tap's memory, so that it is worth prefetching.
+  bool fresh;
 
   void SetWeight(double value) { weight = value, narrow_weight = static_cast<float>(value); }
 };
@@ -24,7 +26,8 @@ struct TapRange {
   const Tap *first, *last;
 };
 
-// The taps of some places in a `GroupList`, made as they are needed.
+// Presents some rows of a `GroupList` as taps, so that the folds of windows serve groups of rows
+// too. Each tap is computed when it is asked for, and none is stored.
 struct RowTaps {
   int64_t size() const { return places.end - places.begin; }
   Tap operator[](int64_t index) const { return At(places.begin + index); }
@@ -36,11 +39,12 @@ struct RowTaps {
   Range places;
   const int32_t* order;
   int64_t shift, start, features;
-  int64_t rows = 1;  // how many neighbouring rows each place stands for, read as one wide row
+  // Narrow rows can be read several at a time, as one wide row. This is how many.
+  int64_t rows = 1;
 };
 
-// Partial results between passes. Each part of a fold's state has a plane of numbers as wide as a
-// lane: first the values, and then any winner bits or further sums.
+// Memory for partial results between two passes. It is a few arrays of equal length, called planes:
+// the first holds the values, and the others any winners or further sums.
 struct Scratch {
   template <class Lane>
   Lane* Plane(int number) const {
@@ -51,50 +55,64 @@ struct Scratch {
   int64_t plane_length = 0;
 };
 
-// Folds `taps` over `count` stretches of `length` elements. Distances count elements.
+// One call of an inner loop. For each of `count` stretches of `length` elements, it folds what lies
+// at `taps` into one result per element. The first stretch is read at `from` and written at `to`,
+// and each next one a step further on. All distances count elements.
 struct Sweep {
   TapRange taps;
   int64_t from, to, length;
   int64_t count = 1, from_step = 0, to_step = 0;
-  int64_t from_ahead = 0, to_ahead = 0;  // how far on lies the memory that is needed next
-  Scratch from_scratch, to_scratch;      // whichever of them the pass uses
+  // How far ahead of its reads and of its writes the loop prefetches.
+  int64_t from_ahead = 0, to_ahead = 0;
+  // These are used only if the sweep reads scratch, or writes it.
+  Scratch from_scratch, to_scratch;
   double divisor = 1;
-  const double* lane_divisors = nullptr;  // if set, one more divisor for each lane
+  // Unless this is null, each lane's result is also divided by its entry here.
+  const double* lane_divisors = nullptr;
 };
 
 // What a sweep reads, and what it writes.
 enum Pass { kSourceToTarget, kSourceToScratch, kScratchToScratch, kScratchToTarget, kPasses };
 
-// Folds every `window` consecutive rows of scratch, at a cost that does not depend on `window`.
+// One call of van Herk's loop (loops/slide.h), which folds every `window` consecutive rows of
+// scratch at a cost that does not depend on `window`.
 struct Slide {
   Scratch scratch;
   int64_t from, to;
-  int64_t rows, length;  // of the results; `length` is at least a vector
+  // The results are `rows` rows of `length` elements, which must fill at least a vector.
+  int64_t rows, length;
   int64_t window;
-  int32_t code_step;  // what one row further into a window adds to its winner
+  // A winner grows by this much for each row that it lies further into its window.
+  int32_t code_step;
 };
 
-// Lines of an array, and a copy in which element i of line j lies at `i * count + j`.
+// One call of the transposing loop, which copies between `count` lines of `array` and the buffer
+// `lanes`. Element i of line j lies at `i * count + j` in the buffer.
 struct Lines {
   void *array, *lanes;
   const int64_t* starts;
   int64_t count, length, bytes;  // `count` is a multiple of kTransposedLines, or fills a vector
-  bool are_written;              // otherwise the copy is
+  // If true, the buffer is copied into the lines. If false, the lines are copied into the buffer.
+  bool are_written;
 };
 constexpr int kTransposedLines = 8;
 
-// The rows of all batches, listed group by group. Each batch ends with one more group, its padding.
+// The rows of every example, listed group by group. Each example ends with one extra group, which
+// holds the rows that belong to none.
 struct GroupList {
-  const int64_t* bounds;  // where in the list each group begins, and the last one ends
-  // The row at each place, within its batch. If null, a batch's rows follow on from `first_rows`,
-  // or if that is null too, from 0.
+  // Group g takes the places from `bounds[g]` to `bounds[g + 1]` in the list.
+  const int64_t* bounds;
+  // `order` gives the row at each place of the list, counted within its example. It is null if the
+  // rows are in order already. They then start at the example's entry in `first_rows`, or at 0 if
+  // that is null too.
   const int32_t* order;
   const int64_t* first_rows;
 };
 
 // Folds a group of more than kChunkRows rows. Implemented in segments.cc.
 class LongGroups;
-constexpr int64_t kChunkRows = 16;  // read side by side
+// A group's rows are folded in chunks of this many, each in one call of a loop.
+constexpr int64_t kChunkRows = 16;
 void FoldLongGroup(LongGroups&, int64_t group, RowTaps rows, int64_t to, double divisor);
 
 // One thread's share of a segment problem.
@@ -102,7 +120,8 @@ struct GroupTask {
   Segments segments;
   GroupList list;
   Range groups;
-  Range work;  // where a group and a row each count as 1
+  // This thread's share of all the work, in which each group and each row counts as one unit.
+  Range work;
   LongGroups* long_groups;
 };
 
@@ -112,17 +131,21 @@ constexpr int kMostUnrolledTaps = 4;
 // The inner loops of one step, for one type.
 struct Loops {
   int64_t lanes, lane_bytes, source_bytes, target_bytes;
-  int planes;  // of scratch
+  // How many planes of scratch a partial result takes.
+  int planes;
 
-  // Entry 0 takes any number of taps. Entry n, where there is one, takes n, and winners of a byte.
-  // All need stretches of at least `lanes` elements.
+  // For each kind of pass, entry 0 is a loop for any number of taps. Entry n, unless it is null, is
+  // unrolled for exactly n taps and needs one-byte winners. All need stretches of at least `lanes`
+  // elements.
   void (*sweep[kPasses][1 + kMostUnrolledTaps])(const Operands&, const Sweep&);
-  // Of `count` elements, a multiple of two vectors: the even ones, then the odd; and the reverse.
+  // `deal` reorders `count` elements so that those at even positions come first, and then those at
+  // odd ones. `interleave` undoes that. `count` must be a multiple of two vectors.
   void (*deal)(Scratch, int64_t from, int64_t to, int64_t count);
   void (*interleave)(Scratch, int64_t from, int64_t to, int64_t count);
-  void (*slide)(const Operands&, const Slide&);  // where the fold has one
+  // Van Herk's loop, or null for plain sums, which do not use it.
+  void (*slide)(const Operands&, const Slide&);
 
-  // For floats only. Both need at least `lanes` features.
+  // The loops over groups of rows. They exist for floats only, and need at least `lanes` features.
   void (*run_groups)(const Operands&, const GroupTask&);
   void (*fold_chunk)(const Operands&, const RowTaps&, Scratch, int64_t to);
 };

@@ -1,4 +1,5 @@
-// What the kernels are asked to do, once handlers.cc has checked it.
+// The descriptions of the problems that the kernels solve. The handlers fill them in and check
+// them, so the kernels can trust every size and pointer. docs/native.md has a glossary.
 #pragma once
 
 #include <algorithm>
@@ -8,67 +9,87 @@
 namespace jaxpool {
 
 enum class Type { kF32, kF64, kBF16, kF16, kS8, kU8 };
+// The operation to run. kTotal is a sum or a mean, and kSpread is its gradient. kExtreme is a max
+// or a min, kExtremeAndWinner also records which element won, and kRoute is their gradient.
 enum class Step { kTotal, kSpread, kExtreme, kExtremeAndWinner, kRoute };
 enum class Mode { kMax, kMin, kSum, kMean, kSqrt, kFirst, kLast };
 constexpr bool Selects(Mode mode) { return mode == Mode::kMax || mode == Mode::kMin; }
 enum class Boundary { kNone, kWrap, kReflect, kSymmetric, kEdge };
 
-// Bytes or float32. Each serves `sharing` elements in a row: one, or at least a vector of them.
+// A mask (bytes) or weights (float32) for the input. Each entry applies to `sharing` consecutive
+// elements: either one, or all the channels of a pixel, which must fill at least a vector.
 struct Weights {
-  const void* data;  // or null
+  // This is null if there is no mask and there are no weights.
+  const void* data;
   bool is_mask;
   int64_t sharing;
-  uint64_t reciprocal;  // of that, times 2^64 and rounded up
+  // This is 2^64 / sharing, rounded up, so that a loop can multiply where it would divide.
+  uint64_t reciprocal;
 };
 
-// What a window's sum of float32 gives in its place.
+// Asks the window kernels for a weighted mean, a variance or a standard deviation of float32, in
+// place of a plain sum.
 //
-// A variance's gradient takes two jobs. The first writes each window's slopes. The second adds up
-// those of the windows over each element, to give the gradient by the element or by its weight.
+// A variance's gradient takes two jobs. The first (kSlopes) writes a few numbers for each window,
+// its `slopes`. The second (kOfSlopes) adds up those of all the windows that hold an element.
 struct Moment {
   enum Name { kNone, kMean, kVariance, kDeviation } name;
   enum Gradient { kNoGradient, kSlopes, kOfSlopes } gradient;
-  bool by_weights;  // a gradient is by those, and not by the elements
+  // Whether the gradient is taken with respect to the weights, and not the elements.
+  bool by_weights;
   const float* elements;
   Weights weights;
   double ddof, eps;
-  int64_t power;  // if not 0, a mean is the generalised one, of elements that are at least `eps`
-  // Planes of `results` numbers: the result's derivative by the sum of squares about the mean, the
-  // mean, and if it is centred the variance.
+  // If this is not 0, the mean is the generalised one: mean(max(x, eps)^power)^(1 / power).
+  int64_t power;
+  // What the gradient needs of each window, as two or three arrays of `results` numbers each: the
+  // derivative of the result with respect to the sum of squared deviations, the mean, and (if
+  // `is_centred`) the variance.
   const double* slopes;
   int64_t results;
 
-  // Whether a gradient's sums need a centre. Without weights they do not: unless a window's
-  // elements are equal, they differ by far more than a float64 rounds.
+  // Whether the gradient must add up differences from a nearby value, its centre, to keep its
+  // digits. Only uneven weights need that. Without them, a window's elements are either equal or
+  // differ by far more than float64's rounding error.
   bool is_centred() const { return weights.data && !weights.is_mask; }
   int64_t slope_planes() const { return 2 + is_centred(); }
-  int64_t target_planes() const {
-    return gradient == kSlopes ? slope_planes() : 1;
-  }
+  int64_t target_planes() const { return gradient == kSlopes ? slope_planes() : 1; }
 };
 
 struct Operands {
   Step step;
   Mode mode;
-  Type type;  // of `source`; also of `target`, except that bytes sum to int32
+  // The element type of `source`. `target` has it too, except that a sum of bytes is int32.
+  Type type;
   const void* source;
   void* target;
   void* winner;
-  int winner_bytes;  // 0 if there are none
-  bool streams;      // the target is too large to stay in cache, and its pixels are whole lines
+  // The size of one entry of `winner`, or 0 if the step has no winners.
+  int winner_bytes;
+  // Whether to write the target with stores that bypass the cache. That is done if it is too large
+  // to stay there, and each pixel covers whole cache lines.
+  bool streams;
   Moment moment;
-  Weights mask;  // of a max or min over windows: the elements that are present
+  // For a max or a min over windows, this says which elements are present.
+  Weights mask;
 
   bool backward() const { return step == Step::kSpread || step == Step::kRoute; }
 };
 
+// One pooled axis: `size` elements give `out` results. `low` positions of padding come before the
+// first element, and elements from `stop` on are cropped.
 struct Axis {
   int64_t size, out, window, stride, dilation, low, stop;
-  int64_t count_begin, count_end;  // the taps that a mean counts
-  int64_t shift, field;            // this axis's bits in a winner
-  bool adaptive;                   // bins from floor to ceil rather than windows
-  bool binomial;                   // the taps of a sum have binomial weights
-  Boundary boundary;               // if there is one, all the taps that count are elements
+  // A mean counts the taps whose positions lie in this range, which may include padding.
+  int64_t count_begin, count_end;
+  // A winner packs one tap number for each axis. This axis's is `(winner & field) >> shift`.
+  int64_t shift, field;
+  // Whether result i pools the bin from floor(i * size / out) to ceil((i + 1) * size / out).
+  bool adaptive;
+  // Whether a sum weighs its taps by binomial coefficients, as `blur_pool` does.
+  bool binomial;
+  // With a boundary, the positions beyond the ends hold copies of elements, and not padding.
+  Boundary boundary;
 
   int64_t extent() const { return (window - 1) * dilation + 1; }
   bool is_identity() const {
@@ -76,35 +97,43 @@ struct Axis {
   }
 };
 
-// [batch, depth, height, width, channels]
+// Pooling over windows of an array of shape [batch, depth, height, width, channels].
 struct Windows {
   int64_t batch, channels;
   Axis depth, height, width;
-  double divisor;         // 0: each window's count
+  // What a mean divides by. If it is 0, each window is divided by its own count of taps.
+  double divisor;
   std::string footprint;  // '1' for each tap that is read, in row-major order; if empty, all are
 };
 
-// The two elements of each window that a quantile lies between. A key is an integer that sorts as its element does.
+// Asks for the two elements of each window that a quantile lies between. Elements are given as
+// keys: integers that sort in the same order as the elements do.
 struct Quantiles {
   static constexpr int32_t kAbsent = INT32_MIN, kNaN = INT32_MAX;
 
-  static constexpr int64_t kScale = 10'000'000'000'000'000;  // as in _core/ranks.py
+  // A quantile is given as a fraction of this, which must equal SCALE in _core/ranks.py.
+  static constexpr int64_t kScale = 10'000'000'000'000'000;
 
-  int64_t quantile;  // from 0 to kScale
+  // The quantile times kScale, as an integer, so that positions in a window are found exactly.
+  int64_t quantile;
   const int32_t* keys;
   int32_t* middles[2];
-  int32_t* winners[2];  // the first taps that hold those keys, or -1; null if they are not wanted
+  // For each of the two `middles`, the first tap that holds its key, or -1 in an empty window. The
+  // pointers are null if winners are not wanted.
+  int32_t* winners[2];
 };
 
-// [batch, rows, features] to [batch, groups, features]
+// Pooling of groups of rows, from [batch, rows, features] to [batch, groups, features].
 struct Segments {
   int64_t batch, rows, groups, features;
   bool by_offsets;
-  bool zeroes_empty;  // if not, an empty group's max is -inf and its min is inf
+  // Whether an empty group's max or min is 0. Otherwise its max is -inf, and its min is inf.
+  bool zeroes_empty;
   const int32_t* ids_or_offsets;
 };
 
-// [batch, rows, features] to [batch, slots, features]
+// Unpooling, from [batch, rows, features] to [batch, slots, features]. Each value has an index,
+// which names the slot that it moves to.
 struct Placement {
   int64_t batch, rows, slots, features;
   const int32_t* indices;
@@ -115,10 +144,11 @@ struct Range {
   int64_t size() const { return std::max<int64_t>(end - begin, 0); }
 };
 
-// How far ahead to prefetch, at least.
+// The loops prefetch memory at least this far ahead of what they are reading.
 constexpr int64_t kAheadBytes = 4 << 10;
 
-// `b` is positive. Many x86 CPUs divide 32 bits several times faster than 64.
+// Divides by a positive `b`, rounding down. Small operands take a 32-bit division, which many x86
+// CPUs run several times faster.
 inline int64_t FloorDiv(int64_t a, int64_t b) {
   if (b == 1) return a;
   if ((a | b) >> 32 == 0) return static_cast<uint32_t>(a) / static_cast<uint32_t>(b);

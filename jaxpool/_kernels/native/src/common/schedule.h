@@ -26,7 +26,8 @@ inline ffi::Error OutOfMemory() {
   return {ffi::ErrorCode::kResourceExhausted, "jaxpool: no memory for a kernel's scratch space"};
 }
 
-// The allocator maps large results afresh each time, and 4 KiB page faults cost more than pooling.
+// Asks Linux to back a large result with huge pages. The allocator maps such a result afresh for
+// each call, and faulting it in 4 KiB at a time would cost more than the pooling.
 inline void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kPage = 2 << 20;
@@ -36,7 +37,8 @@ inline void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] size_t
 #endif
 }
 
-// The caller works too. The future waits for the tasks, not for helpers that wake late.
+// Shares a job's tasks between the calling thread and helpers from the pool. The future is ready
+// once all tasks are done, even if some helper has not woken yet.
 inline ffi::Future Schedule(ffi::ThreadPool& pool, Job job) {
   struct Shared {
     Job job;
@@ -48,7 +50,8 @@ inline ffi::Future Schedule(ffi::ThreadPool& pool, Job job) {
   ffi::Future future(shared->done);
   const int64_t workers = tasks > 2 ? std::clamp<int64_t>(pool.num_threads(), 1, tasks / 2) : 1;
   auto work = [shared, tasks, workers] {
-    // Long stretches first, which keep a thread's reads sequential; short ones even out the end.
+    // Each thread claims a fraction of the tasks that remain (guided self-scheduling). The early,
+    // long claims keep its reads sequential, and the late, short ones let all threads end together.
     for (int64_t first = shared->next.load(); first < tasks;) {
       const int64_t count = CeilDiv(tasks - first, 4 * workers);
       if (!shared->next.compare_exchange_weak(first, first + count)) continue;

@@ -7,7 +7,7 @@
 
 namespace jaxpool {
 
-// Aligned to cache lines, and not initialised.
+// Owns a piece of scratch memory, which starts at a cache line and is not initialised.
 class ScratchBuffer : public Scratch {
  public:
   ScratchBuffer() = default;

@@ -20,10 +20,9 @@ JAXPOOL_DECLARE(bytes32)
 JAXPOOL_DECLARE(bytes16)
 JAXPOOL_DECLARE(scalar)
 
-#define JAXPOOL_WIDTH_OF(w)                                                \
-  {w::MaxLoops,       w::SumLoops,       w::Transpose,    w::LinkLoopsFor, \
-   w::RegionLoopsFor, w::DirectLoopsFor, w::RingLoopsFor, w::FlatLoopsFor, \
-   w::AxisLoopsFor}
+#define JAXPOOL_WIDTH_OF(w)                                                                 \
+  {w::MaxLoops,       w::SumLoops,     w::Transpose,    w::LinkLoopsFor, w::RegionLoopsFor, \
+   w::DirectLoopsFor, w::RingLoopsFor, w::FlatLoopsFor, w::AxisLoopsFor}
 const Width kWidths[] = {
 #ifdef __AVX512F__
     JAXPOOL_WIDTH_OF(bytes64),

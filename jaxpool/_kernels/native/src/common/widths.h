@@ -1,4 +1,5 @@
-// The widths of vector that loops/ is compiled for, each into a namespace of its own.
+// The inner loops are compiled once for each width of vector. A `Width` gives access to all the
+// loops of one width, and `Widest` picks the width for a piece of work.
 #pragma once
 
 #include "problems.h"
@@ -15,8 +16,10 @@ struct FlatLoops;
 struct AxisLoops;
 
 struct Width {
-  const Loops& (*max_loops)(const Operands&);  // for the steps that find extremes
-  const Loops& (*sum_loops)(const Operands&);  // for the others
+  // The loops of the steps that find a max or a min.
+  const Loops& (*max_loops)(const Operands&);
+  // The loops of all other steps: sums, moments and every gradient.
+  const Loops& (*sum_loops)(const Operands&);
   void (*transpose)(const Lines&);
   const LinkLoops& (*link_loops)(Type);
   const RegionLoops& (*region_loops)(Type);

@@ -17,7 +17,8 @@ inline void Require(bool holds, const char* what) {
   if (!holds) Refuse(what);
 }
 
-// A missing attribute, one of another type and one that nothing reads are all errors.
+// The attributes of one call. It is an error if one is missing, has the wrong type, or is never
+// read.
 class Attributes {
  public:
   explicit Attributes(const XLA_FFI_Attrs* attributes) : all_(attributes) {}

@@ -1,4 +1,5 @@
-// The entry point for the statistics of a whole axis. Without weights, they and `sets` are empty.
+// The entry point for the statistics of a whole axis. A call without weights passes empty arrays as
+// `weights` and `sets`.
 #pragma once
 
 #include "../axes/statistics.h"

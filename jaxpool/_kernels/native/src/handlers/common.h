@@ -60,8 +60,8 @@ Type TypeOf(const Buffer& buffer) {
 
 bool IsByte(Type type) { return type == Type::kS8 || type == Type::kU8; }
 
-// Operands keep the caller's shapes, since XLA copies bfloat16 arrays to reshape them. Attributes
-// say how to view them.
+// Checks that an array has as many elements as the shape `view`. Python passes shapes as attributes
+// and does not reshape the arrays, since XLA would copy a bfloat16 array to do so.
 void RequireView(size_t elements, Shape view, const char* what) {
   int64_t count = 1;
   bool fits = true;
@@ -69,7 +69,7 @@ void RequireView(size_t elements, Shape view, const char* what) {
   Require(fits && static_cast<size_t>(count) == elements, what);
 }
 
-// The winners that a handler reads or writes, and the one step that does so.
+// A handler's array of winners, with the step that the handler must be called for.
 struct Winners {
   template <class AnyOrTyped>
   Winners(Step step, const AnyOrTyped& buffer)
@@ -89,7 +89,8 @@ struct Arrays {
   std::optional<Winners> winners = std::nullopt;
 };
 
-// Checks what all problems share. `pooled` is the winners' shape too.
+// Reads and checks the step, the mode and the arrays, which all problems have. `input` and `pooled`
+// are the shapes before and after pooling. Any winners have the shape `pooled`.
 Operands ReadOperands(Attributes& attributes, const Arrays& arrays, Shape input, Shape pooled) {
   const auto& [source, target, winners] = arrays;
   Operands o{};
@@ -109,14 +110,16 @@ Operands ReadOperands(Attributes& attributes, const Arrays& arrays, Shape input,
     Require(o.winner_bytes == 1 || o.winner_bytes == 2 || o.winner_bytes == 4,
             "unsupported winner type");
   }
-  // A large gradient, written while its cotangent and winners are read, evicts itself anyway.
+  // A large gradient would not stay in the cache anyway, so it is written with stores that bypass
+  // it. Those need every pixel to start at a cache line.
   const size_t pixel_bytes = input.end()[-1] * ffi::ByteWidth(target.element_type());
   o.streams = o.backward() && target.size_bytes() >= 8 << 20 &&
               (reinterpret_cast<uintptr_t>(o.target) | pixel_bytes) % 64 == 0;
   return o;
 }
 
-// `check` turns the attributes, the arrays and `more` into a job.
+// The body of every handler. It calls `check`, which validates the call and returns its job,
+// schedules that job, and turns any exception into an error for XLA.
 template <class Check, class... More>
 ffi::Future Run(ffi::ThreadPool& pool, Check check, Attributes& attributes, const Arrays& arrays,
                 const More&... more) {
@@ -136,7 +139,8 @@ ffi::Future Run(ffi::ThreadPool& pool, Check check, Attributes& attributes, cons
   }
 }
 
-// Every handler takes these first.
+// Binds the arguments that every handler starts with: the thread pool, the attributes and the
+// source.
 auto Bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attrs<Attributes>().Arg<Buffer>(); }
 
 }  // namespace

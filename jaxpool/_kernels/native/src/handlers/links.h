@@ -8,7 +8,8 @@
 namespace jaxpool {
 namespace {
 
-// From the table to the groups, without the arrays' own sizes checked.
+// Describes the links that lead from the input's rows to the groups. The caller must still check
+// the sizes of the source and the result, which depend on the step.
 Links ReadLinks(Attributes& attributes, const Buffer& source, const Int32s& grouping,
                 const Int32s& rows) {
   Links l{};
@@ -44,7 +45,7 @@ void RequireSource(const Links& l, const Buffer& source) {
               "the shapes do not match the input");
 }
 
-// The gradient of a variance, from the groups back to the table.
+// Checks the gradient of a variance, whose links lead from the groups back to the input's rows.
 Job CheckCentred(Links l, const Arrays& arrays, const Buffer& values, const Buffer& means) {
   Require(l.type == Type::kF32, "unsupported element type");
   for (const Buffer* table : {&values, &arrays.target}) {
@@ -56,8 +57,9 @@ Job CheckCentred(Links l, const Arrays& arrays, const Buffer& values, const Buff
   return FoldJob(l, arrays.target.untyped_data());
 }
 
-// `factor` holds the weights, or for "dot" a row for each group. For "centred_spread" it holds the
-// table, and `guards` holds the groups' means and then their scales.
+// Two operands change their meaning with the step. `factor` usually holds the links' weights. For
+// "dot" it holds one row for each group, and for "centred_spread" (a variance's gradient) the
+// forward input. For that step, `guards` holds the groups' means and then their scales.
 Job CheckLinks(Attributes& attributes, const Arrays& arrays, const Int32s& grouping,
                const Int32s& rows, const Buffer& factor, const Buffer& guards) {
   const std::string_view step = attributes.Text("step");
@@ -81,7 +83,8 @@ Job CheckLinks(Attributes& attributes, const Arrays& arrays, const Int32s& group
   return backward ? FoldJob(l, target) : WithNaNForStrays(FoldJob(l, target), l, target);
 }
 
-// A flag says whether each statistic is wanted. The results are those that are, in this order.
+// A summary has one flag among its attributes for each statistic, and one result for each flag that
+// is set. The results come in the order of the fields of `Summary`.
 Job CheckSummary(Attributes& attributes, const Arrays& arrays, const Int32s& grouping,
                  const Int32s& rows, const Buffer& weights, const ffi::RemainingRets& results) {
   Links l = ReadLinks(attributes, arrays.source, grouping, rows);
@@ -136,7 +139,8 @@ auto BindLinks() { return Bind().Arg<Int32s>().Arg<Int32s>(); }
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_links, RunLinks,
                               BindLinks().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_summary, Summarise, BindLinks().Arg<Buffer>().RemainingRets());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_summary, Summarise,
+                              BindLinks().Arg<Buffer>().RemainingRets());
 
 #pragma GCC visibility pop
 

@@ -7,7 +7,7 @@
 namespace jaxpool {
 namespace {
 
-// What every step takes besides its data.
+// The operands that describe the boxes. `Regions` gives their shapes.
 struct RegionTables {
   Buffer samples;
   Int32s counts, maps;
@@ -23,7 +23,8 @@ void ReadByAxis(Attributes attributes, int64_t least, int64_t most, T* to) {
   attributes.RequireAllRead();
 }
 
-// The first level is among `arrays`. The others are operands forward, and results backward.
+// Boxes may be pooled from several feature maps, the levels of a pyramid. The first level is in
+// `arrays`. The others are in `operands` going forward, and their gradients in `results`.
 Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTables& tables,
                  const ffi::RemainingArgs* operands, const ffi::RemainingRets* results) {
   Regions r{};

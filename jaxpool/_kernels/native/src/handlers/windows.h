@@ -6,14 +6,19 @@
 namespace jaxpool {
 namespace {
 
-// Each element near an end searches the boundary for its copies.
+// The most positions that a boundary may add at each end. The gradient searches them all for the
+// copies of each element near an end, so its cost grows with the square of this.
 constexpr int64_t kWidestBoundary = 64;
 constexpr int64_t kLongestFilter = 64;
-// Of a window's extent or stride, over all axes. Up to here, a patch's offsets fit 32 bits.
+// The limit on a quantile's window: the product, over the axes, of its extent or its stride,
+// whichever is larger. It keeps the offsets within a patch to 32 bits.
 constexpr int64_t kWidestQuantile = 1 << 20;
 
-constexpr int64_t kHighestPower = 7;   // of a float32, that a sum in float64 can hold
-constexpr int64_t kFewestSharing = 8;  // the float64s in the widest vector
+// The highest power of any float32 that can be added up in float64 without overflow.
+constexpr int64_t kHighestPower = 7;
+// One weight for each pixel needs at least this many channels, so that a vector of float64 never
+// spans more than two pixels.
+constexpr int64_t kFewestSharing = 8;
 
 using Floats = ffi::Buffer<ffi::F32>;
 using Bytes = ffi::Buffer<ffi::U8>;
@@ -76,7 +81,7 @@ Windows ReadWindows(Attributes& attributes) {
   return w;
 }
 
-// The result has `each` elements for each window.
+// Checks the sizes of the input, and of a result that has `each` elements for every window.
 void RequireViews(const Windows& w, size_t input, size_t result, int64_t each) {
   RequireView(input, {w.batch, w.depth.size, w.height.size, w.width.size, w.channels},
               "the shapes do not match the input");
@@ -111,8 +116,8 @@ Job CheckWindows(Attributes& attributes, const Arrays& arrays, const Mask* mask)
   return WindowJob(o, w);
 }
 
-// Operands that a call does not use are empty. Slopes travel as bytes, since JAX may have no
-// float64.
+// Checks a weighted mean, a variance or its gradient. Operands that a call does not use are empty.
+// The float64 `slopes` (see `Moment`) are passed as bytes, since JAX may have float64 off.
 Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Buffer& weights,
                  const Floats& elements, const Bytes& slopes) {
   const Windows w = ReadWindows(attributes);
@@ -158,7 +163,8 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Buffer& wei
   return WindowJob(o, w);
 }
 
-// The target stacks the two middle keys of each window, and then any winners.
+// The result stacks two arrays, the keys below and above each window's quantile. If winners are
+// wanted, two more follow with the taps that hold those keys.
 Job CheckQuantiles(Attributes& attributes, const Arrays& arrays) {
   const Windows w = ReadWindows(attributes);
   const int64_t stacked = attributes.Flag("winners") ? 4 : 2;
@@ -167,10 +173,10 @@ Job CheckQuantiles(Attributes& attributes, const Arrays& arrays) {
   RequireViews(w, arrays.source.element_count(), arrays.target.element_count(), stacked);
   double reach = 1;
   for (const Axis& a : {w.depth, w.height, w.width}) {
-    Require(!a.adaptive && a.boundary == Boundary::kNone, "a median takes no bins or boundary");
+    Require(!a.adaptive && a.boundary == Boundary::kNone, "a quantile takes no bins or boundary");
     reach *= std::max(a.extent(), a.stride);
   }
-  Require(reach <= kWidestQuantile, "the median's window is too large");
+  Require(reach <= kWidestQuantile, "the quantile's window is too large");
   int32_t* const target = static_cast<int32_t*>(arrays.target.untyped_data());
   const auto part = [&](int64_t number) {
     return number < stacked ? target + arrays.target.element_count() / stacked * number : nullptr;
@@ -187,7 +193,7 @@ ffi::Future FindMoments(ffi::ThreadPool pool, Attributes attributes, Buffer sour
 }
 
 ffi::Future FindQuantiles(ffi::ThreadPool pool, Attributes attributes, Buffer keys,
-                        Result<Buffer> target) {
+                          Result<Buffer> target) {
   return Run(pool, CheckQuantiles, attributes, {keys, *target});
 }
 

@@ -10,7 +10,7 @@
 
 namespace jaxpool {
 
-// Makes and owns a `GroupList`.
+// Builds a `GroupList` from offsets or ids, and owns its memory.
 class Groups {
  public:
   explicit Groups(const Segments& s) : per_batch_(s.groups + 1), bounds_(s.batch * per_batch_ + 1) {
@@ -21,7 +21,8 @@ class Groups {
   GroupList list() const {
     return {bounds_.data(), order_.get(), first_row_.empty() ? nullptr : first_row_.data()};
   }
-  // The first group with `work` before it, where a group and a row each count as 1.
+  // Finds where a task starts: the first group that has at least `work` units of work before it.
+  // Each group and each row counts as one unit.
   int64_t After(int64_t work) const {
     const auto before = [&](const int64_t& bound) {
       return bound + (&bound - bounds_.data()) < work;
@@ -30,7 +31,8 @@ class Groups {
   }
 
  private:
-  // Offsets that fall or leave the rows are clamped. Rows before the first wrap round to the end.
+  // Offsets that decrease or lie out of range are clamped. The rows before the first offset are
+  // listed as if they followed the last row, so that all unused rows form one group.
   void FromOffsets(const Segments& s) {
     for (int64_t batch = 0; batch < s.batch; ++batch) {
       const int32_t* offsets = s.ids_or_offsets + batch * per_batch_;
@@ -43,13 +45,13 @@ class Groups {
     bounds_.back() = s.batch * s.rows;
   }
 
-  // A stable counting sort.
+  // Lists the rows by group with a counting sort, which keeps each group's rows in their own order.
   void FromIds(const Segments& s) {
     const auto group = [&](int64_t batch, int64_t row) {
       const int64_t id = s.ids_or_offsets[batch * s.rows + row];
       return batch * per_batch_ + (id >= 0 && id < s.groups ? id : s.groups);
     };
-    // Ids that are in order already need only their ends noted.
+    // If the ids are sorted already, it is enough to note where each group ends.
     bool sorted = true;
     for (int64_t batch = 0, latest = 0; sorted && batch < s.batch; ++batch) {
       for (int64_t row = 0; sorted && row < s.rows; ++row) {

@@ -15,7 +15,7 @@ inline int64_t SourceBytes(Type type) {
 inline int64_t LaneBytes(Type type) { return type == Type::kF64 ? 8 : 4; }
 inline bool IsRow(int32_t id, int64_t rows) { return static_cast<uint32_t>(id) < rows; }
 
-// Keeps null as it is.
+// Moves a pointer on by `bytes`. A null pointer stays null.
 template <class T>
 T* Advanced(T* data, int64_t bytes) {
   return data ? reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(data) + bytes) : nullptr;
@@ -37,14 +37,15 @@ inline Links Example(Links links, int64_t at) {
   return links.batch = 1, links;
 }
 
-// Whether ids never fall, with all padding last.
+// Whether the links are sorted by their row at this end, with all those out of range last.
 inline bool InOrder(const End& end, int64_t count) {
   const auto key = [&](int32_t id) { return std::min<uint32_t>(id, end.rows); };
   const auto before = [&](int32_t a, int32_t b) { return key(a) < key(b); };
   return !end.marks || end.by_offsets || std::is_sorted(end.marks, end.marks + count, before);
 }
 
-// Turns an end's offsets into ids, which the result holds.
+// If `end` is given by offsets, rewrites it to have one id for each link. The returned pointer owns
+// those ids, so it must be kept for as long as `end` is used.
 inline std::shared_ptr<int32_t[]> UseIds(const Links& links, End& end) {
   if (!end.by_offsets) return nullptr;
   std::shared_ptr<int32_t[]> all(new int32_t[links.batch * links.count]);
@@ -61,7 +62,8 @@ inline std::shared_ptr<int32_t[]> UseIds(const Links& links, End& end) {
   return all;
 }
 
-// One example's `LinkList`. Its `from` end has no offsets.
+// Builds and owns the `LinkList` of one example. The links' `from` end must not be given by
+// offsets.
 class ListedLinks {
  public:
   explicit ListedLinks(const Links& links) : links_(links) {
@@ -74,7 +76,8 @@ class ListedLinks {
     if (bounds_.empty()) return {nullptr, nullptr, links_.from.marks, links_.count};
     return {bounds_.data(), sorted_.get(), links_.from.marks, bounds_.back()};
   }
-  // The first row with `work` before it, where a row and a link each count as 1.
+  // Finds where a task starts: the first row that has at least `work` units of work before it. Each
+  // row and each link counts as one unit.
   int64_t After(int64_t work) const {
     if (bounds_.empty()) return std::clamp<int64_t>(CeilDiv(work, 2), 0, links_.to.rows);
     const auto before = [&](const int32_t& bound) { return bound + (&bound - &bounds_[0]) < work; };
@@ -98,7 +101,7 @@ class ListedLinks {
     std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin(), later);
   }
 
-  // A stable counting sort, which drops the padding.
+  // Sorts the links by target row with a stable counting sort, and drops those out of range.
   void Sort() {
     constexpr int64_t kAhead = 24;
     const End to = links_.to;

@@ -1,4 +1,8 @@
-// Plans the folds, dot products and summaries of linked rows.
+// Plans the weighted sums, dot products and summaries of linked rows.
+//
+// A weighted sum of gathered rows is the product of a sparse matrix and a dense one. Gathering the
+// rows first would write and read a copy of one row for each link. Here the links are listed by
+// target row (compressed sparse rows), and each result is added up straight from the source.
 #include <mutex>
 #include <optional>
 
@@ -9,12 +13,13 @@
 namespace jaxpool {
 namespace {
 
-// Even a narrow row costs about as much as a cache line.
+// How many rows make a task. Reading even a narrow row costs about as much as a whole cache line.
 int64_t RowsPerTask(const Links& links) {
   return CeilDiv(kTaskBytes, std::max<int64_t>(links.features() * SourceBytes(links.type), 64));
 }
 
-// Cuts the batch's work, of which each example has `each`, into tasks.
+// Makes a job in which every example has `each` units of work. A task calls `visit(example, units)`
+// for each example that it has a share of.
 template <class Visit>
 Job InStretches(const Links& links, int64_t each, Visit visit) {
   const int64_t task = RowsPerTask(links), all = links.batch * each;
@@ -27,7 +32,8 @@ Job InStretches(const Links& links, int64_t each, Visit visit) {
   return {CeilDiv(all, task), run};
 }
 
-// Calls `visit` on stretches of the target's rows. The first task to reach an example lists it.
+// Makes a job that calls `visit` on ranges of the target's rows. The first task to reach an example
+// sorts its links, and the other tasks reuse that list.
 template <class Visit>
 Job ByTargetRow(const Links& links, Visit visit) {
   struct Lazy {

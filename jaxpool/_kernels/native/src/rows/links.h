@@ -8,24 +8,29 @@ namespace jaxpool {
 
 struct Job;
 
-// The row that each link has at one of its ends. One out of range makes the link padding.
+// Says which row each link touches at one of its two ends. A link whose row is out of range is
+// padding, and is skipped.
 struct End {
   int64_t rows;
-  const int32_t* marks;  // offsets, or an id for each link; if null, link i has row i
+  // With `by_offsets`, where each row's links start. Otherwise each link's row, or null if link i
+  // touches row i.
+  const int32_t* marks;
   bool by_offsets;
 };
 
-// From [batch, from.rows, heads, width] to [batch, to.rows, heads, width]. Everything but `source`
-// is float32, or float64 if that is.
+// `count` links in each example, from rows of shape [batch, from.rows, heads, width] to rows of
+// shape [batch, to.rows, heads, width]. All arrays but `source` are float32, or float64 if it is.
 struct Links {
   int64_t batch, count, heads, width;
   End from, to;
-  Type type;  // of `source`
+  // The element type of `source`.
+  Type type;
   const void* source;
-  // [batch, count, heads], or null. Where a guard is 0, huge values and NaN count as 0.
+  // Both have the shape [batch, count, heads], or are null. Where a link's guard is 0, any huge
+  // value or NaN in its row is read as 0, so that a weight of 0 really hides it.
   const void *weights, *guards;
-  // For a variance's gradient, or null: a link's weight is half of its target's row of `values`
-  // less its source's row of `means`, times its source's row of `scales`.
+  // These are null except in a variance's gradient. There a link's weight, for each feature, is
+  // (values[to] - means[from]) / 2 * scales[from].
   const void *values, *means, *scales;
 
   int64_t features() const { return heads * width; }
@@ -34,7 +39,8 @@ struct Links {
 // Where a summary's results go. Those that are not wanted are null.
 struct Summary {
   float *sum, *mean, *var, *std, *max, *min;
-  float* residual;  // what the rounding of the mean left out
+  // The exact mean minus its rounding to float32.
+  float* residual;
   int32_t *argmax, *argmin;
   double ddof, eps;
 };
@@ -45,7 +51,8 @@ Job FoldJob(const Links&, void* target);
 Job DotJob(const Links&, const void* pooled, void* dots);
 Job SummaryJob(const Links&, const Summary&);
 
-// Rows in no order go straight to their groups, where that is quicker than sorting them.
+// `ScatterJob` adds each row straight to its group, without sorting the links (scatter.cc).
+// `ShouldScatter` says whether that is the quicker way.
 bool ShouldScatter(const Links&);
 Job ScatterJob(const Links&, const Operands&, bool zeroes_empty = true);
 
@@ -63,35 +70,42 @@ struct LinkList {
     return bounds ? Range{bounds[row], bounds[row + 1]} : Range{row, row + 1};
   }
 
-  const int32_t* bounds;  // if null, each row has the link of its own number
-  const Link* sorted;     // if null, the links are in order already
+  // Where each target row's links start in the list. If it is null, row i has just link i.
+  const int32_t* bounds;
+  // The links, sorted by their target row. It is null if they were in that order already.
+  const Link* sorted;
   const int32_t* from;
   int64_t size;
 };
 
-// Rows that are read side by side, and how many links ahead they are prefetched.
+// The loops take a row's links in chunks of this many, and prefetch this many links ahead.
 constexpr int kChunkLinks = 16;
 
-// Sets aside a row's running total, in a wider type, so that its error stops growing.
+// `Spill` moves a row's running total into a wider type, so that its rounding error stops growing.
+// See spills.h.
 class Spills;
 void Spill(Spills&, int64_t row);
 
-// An example's arrays, for the loop that visits links in their own order.
+// One call of the scattering loop: the links that it adds, in their own order, and where to.
 struct Scatter {
   Range links;
   void* target;
-  int32_t *counts, *winners;  // either may be null; an extreme counts only up to 1
+  // Each group's number of rows, and its winners. Either may be null. A max or a min only needs to
+  // know which groups are empty, so it sets the count to 1.
+  int32_t *counts, *winners;
 };
-constexpr int kSpillAfter = 64;  // additions
+// A running total is spilled after about this many additions.
+constexpr int kSpillAfter = 64;
 
 // The inner loops, for one type. Each takes `Links` of one example.
 struct LinkLoops {
   int64_t lanes;
   void (*fold)(const Links&, const LinkList&, Range rows, void* target, Spills&);
   void (*dot)(const Links&, Range links, const void* pooled, void* dots);
-  // Not for float64. `state` has kSummaryBytes for each feature, and for 16 more.
+  // This is null for float64. `state` is scratch of kSummaryBytes * (features + 16) bytes.
   void (*summarise)(const Links&, const LinkList&, Range rows, const Summary&, void* state);
-  void (*scatter)(const Links&, Mode, const Scatter&);  // for float32 and float64
+  // This is null for the 16-bit types, which cannot hold a running total accurately.
+  void (*scatter)(const Links&, Mode, const Scatter&);
 };
 constexpr int kSummaryBytes = 96;
 

@@ -1,4 +1,8 @@
-// Unpooling: values go to the rows that their indices name, and the later of two stays.
+// Unpooling: each value goes to the slot that its index names, and all other slots are 0. If two
+// values name one slot, the later one stays.
+//
+// Zeroing the whole result first would send it through memory twice. Indices from a pooling mostly
+// rise, so the slots are zeroed just ahead of the values instead, while they are in the cache.
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -8,11 +12,13 @@
 namespace jaxpool {
 namespace {
 
-// Some features of one batch entry. Values are only moved, so T is any type of their size.
+// The part of one example that a task moves. Values are only copied, so T can be any type of their
+// size.
 template <class T>
 struct Strip {
   int64_t rows, slots, features;
-  int64_t width;  // how many of the features
+  // How many of each row's `features` belong to this strip.
+  int64_t width;
   const int32_t* indices;
   const T* source;
   T* target;
@@ -56,7 +62,8 @@ __attribute__((noinline)) void Scatter(const Strip<T>& strip) {
   Clear(target, {cleared, slots}, width, features);
 }
 
-// The transpose. Going backwards, the first value to name a slot is the one that stayed.
+// The gradient: each value takes the cotangent of its slot, unless a later value overwrote it. The
+// rows are walked backwards, so the first value to name a slot is the one that stayed.
 template <class T>
 __attribute__((noinline)) void Gather(const Strip<T>& strip, uint8_t* taken) {
   const auto [rows, slots, features, width, indices, source, target] = strip;
@@ -75,7 +82,8 @@ template <class T>
 Job MoveAs(const Operands& operands, const Placement& p) {
   const int64_t plane_bytes = (p.rows + p.slots) * p.features * sizeof(T);
   const int64_t batches = CeilDiv(kTaskBytes, plane_bytes);
-  // A small batch is split by features, in whole cache lines.
+  // If there are too few examples to keep the threads busy, each is split by features. The pieces
+  // are multiples of 32 features, so that threads seldom write to the same cache line.
   const int64_t pieces = std::clamp<int64_t>(plane_bytes / kTaskBytes, 1, CeilDiv(4, p.batch));
   const int64_t widest = std::min(RoundUp(CeilDiv(p.features, pieces), 32), p.features);
   const int64_t across = CeilDiv(p.features, widest);

@@ -1,4 +1,8 @@
 // Pools rows that come in no order by adding each to its group, with no sort.
+//
+// Sorting the rows by group (segments.cc) costs more than the pooling itself when they are narrow,
+// and makes the reads jump about. Here they are read in order, and only the results are visited at
+// random. Each thread adds into a copy of the result of its own, so no addition needs a lock.
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -20,14 +24,15 @@ int64_t TaskLinks(const Links& links) {
 
 int64_t PooledBytes(const Links& links) { return links.to.rows * RowBytes(links); }
 
-// Calls `visit` with `data` as the floats that it holds.
+// Calls `visit` with `data` cast to the type of the results: double* or float*.
 template <class Visit>
 void AsLanes(const Links& links, void* data, Visit visit) {
   links.type == Type::kF64 ? visit(static_cast<double*>(data)) : visit(static_cast<float*>(data));
 }
 
-// To count every addition would cost as much as to make it, so one link in kSampled stands for the
-// others. A hash picks it, so that ids which repeat cannot hide a group from the count.
+// A group's total should be spilled (spills.h) after about kSpillAfter additions, but counting them
+// all would cost as much as making them. So only one link in every kSampled is counted. A hash
+// picks which one, so that ids with a regular pattern cannot keep a group from being counted.
 constexpr uint32_t kSampled = 16, kTick = 256 * kSampled / kSpillAfter, kGolden = 2654435761;
 uint32_t Sample(uint32_t first) {
   return first + ((first * kGolden ^ first * kGolden >> 15) * kGolden >> 28);
@@ -35,9 +40,12 @@ uint32_t Sample(uint32_t first) {
 
 void Add(const Links& links, Mode mode, Scatter own) {
   const auto scatter = Widest(&Width::link_loops, links.type, links.width).scatter;
-  std::vector<uint8_t> ticks(Selects(mode) ? 0 : links.to.rows);  // they wrap when a spill is due
+  // Each sampled link adds kTick to its group's counter. When that wraps to 0, the group is
+  // spilled.
+  std::vector<uint8_t> ticks(Selects(mode) ? 0 : links.to.rows);
   Spills spills(links, own.target, {0, links.to.rows});
-  // The loop takes a few vectors of each row at a time, so wide rows go one by one.
+  // The loop goes over its links once for each few vectors of features. Wide rows are therefore
+  // passed one at a time, so that memory is still read in order.
   const int64_t together = RowBytes(links) > 4 * kLineBytes ? 1 : kSpillAfter;
   for (int64_t first = own.links.begin, last = own.links.end; first < last; first += kSpillAfter) {
     const int64_t end = std::min(first + kSpillAfter, last);
@@ -52,8 +60,9 @@ void Add(const Links& links, Mode mode, Scatter own) {
   spills.Settle();
 }
 
-// An example's links are pooled in parts, whose number follows from the sizes alone. Whichever
-// finishes last pools the others' results into the first's.
+// Cuts an example's links into parts, each pooled into its own copy of the result. The thread that
+// finishes last merges the copies. The number of parts depends on the sizes and not on the threads,
+// so the digits are the same everywhere.
 class Parts {
  public:
   void Resize(int64_t count) { parts_.resize(count), left_ = count; }
@@ -113,12 +122,13 @@ class Parts {
 Job ScatterJob(const Links& links, const Operands& o, bool zeroes_empty) {
   const bool counts = Selects(o.mode) ? zeroes_empty : o.mode != Mode::kSum;
   const int64_t task_links = TaskLinks(links);
-  // A part must be worth its own copy of the result.
+  // Each part must clear and merge a copy of the result, so it needs several links for each group.
   const int64_t worthwhile = links.count / std::max(4 * links.to.rows, 2 * task_links);
   const int64_t parts = o.winner ? 1 : std::clamp<int64_t>(worthwhile, 1, kMostParts);
   const std::shared_ptr<Parts[]> examples(new Parts[links.batch]);
   for (int64_t at = 0; at < links.batch; ++at) examples[at].Resize(parts);
-  // The scheduler judges a job by its number of tasks. A part belongs to the task where it starts.
+  // The scheduler chooses its number of threads from the number of tasks, so the job declares as
+  // many tasks as its size deserves. Each part is run by the task in which it starts.
   const int64_t size = CeilDiv(links.count + links.to.rows, parts), all = links.batch * parts;
   const auto run = [=](Range tasks) {
     const int64_t end = std::min(CeilDiv(tasks.end * task_links, size), all);
@@ -136,10 +146,12 @@ bool ShouldScatter(const Links& links) {
   if (links.heads > 1 || SourceBytes(links.type) < 4 || links.width == 0) return false;
   if (links.to.rows == 0 || links.from.rows == 0 || !links.to.marks || links.to.by_offsets)
     return false;
-  // Wide rows are better read out of order than written so, unless the results stay in cache.
+  // For wide rows, sorting and reading at random beats writing at random, unless all results fit in
+  // the cache.
   const bool is_wide = RowBytes(links) > 2 * kLineBytes;
   if (is_wide && PooledBytes(links) > kCachedBytes) return false;
-  // Even in order, such short rows or small groups cost less than a loop for each group does.
+  // For very short rows or small groups, scattering wins even if the ids are sorted, because it
+  // saves starting a loop for each group.
   const bool are_small = RowBytes(links) <= kLineBytes && links.count < 32 * links.to.rows;
   if (RowBytes(links) <= 16 || are_small) return true;
   for (int64_t at = 0; at < links.batch; ++at) {

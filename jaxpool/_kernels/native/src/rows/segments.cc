@@ -1,4 +1,9 @@
-// Pooling of groups of rows, and its gradients.
+// Pooling of groups of rows that are given by ids or offsets, and its gradients.
+//
+// The rows are listed by group (groups.h), and each group is folded by itself. One running total
+// would lose digits in a long group, so that is added up as a tree (pairwise summation, with 16
+// branches). Tasks get equal numbers of rows, not of groups, so that one huge group cannot leave
+// the other threads idle.
 #include <atomic>
 #include <map>
 
@@ -10,8 +15,8 @@
 
 namespace jaxpool {
 
-// The groups that are too long for one task. Each task folds its own piece of such a group, and
-// whichever finishes last folds the pieces.
+// The giants are the groups that are too long for one task. Each task folds its own piece of such a
+// group, and whichever finishes last folds the pieces' results.
 class Giants {
  public:
   struct Giant {
@@ -25,7 +30,8 @@ class Giants {
     for (int64_t group = 0; group < groups.size(); ++group) {
       const Range work{bounds[group] + group, bounds[group + 1] + group};
       if (work.size() <= 4 * task_work) continue;
-      if (group % (s.groups + 1) == s.groups) continue;  // which is the padding
+      // An example's last group holds its unused rows, and has no result.
+      if (group % (s.groups + 1) == s.groups) continue;
       Giant& giant = all_[group];
       giant.tasks = {work.begin / task_work, CeilDiv(work.end, task_work)};
       giant.pieces = ScratchBuffer(loops, giant.tasks.size() * s.features);
@@ -41,8 +47,9 @@ class Giants {
   std::map<int64_t, Giant> all_;
 };
 
-// Folds a group as a tree, so that the error of a sum grows with the logarithm of its length.
-// Each chunk of rows pushes a partial result on a stack, where kFanIn of one size merge into one.
+// Folds a group as a tree, so that the error of a sum grows with the logarithm of its length. Each
+// chunk of rows pushes its result on a stack. Whenever the top kFanIn results each cover the same
+// number of rows, they are merged into one.
 class LongGroups {
  public:
   LongGroups(const Dispatch& dispatch, const Segments& segments, Giants* giants, Range tasks,
@@ -80,12 +87,13 @@ class LongGroups {
     return rows * features_ >= block || rows == kChunkRows ? rows : Abreast(block, 2 * rows);
   }
 
-  // Returns the partial results that the rows leave on the stack.
+  // Folds `rows`, and returns the few partial results that remain on the stack, as taps.
   TapRange Stack(RowTaps rows) {
     if (stack_.empty()) Allocate();
     const auto one_by_one = [&] { return TapRange{stack_.data(), Push(rows, stack_.data())}; };
-    // The first of the rows that are read as one has a round number, so that the bits of a row's
-    // place among them complete its winner.
+    // Narrow rows are read `abreast_` at a time, as one wide row, to fill the vectors. Each wide
+    // row starts at a multiple of `abreast_`, a power of two. A winner's number is then the wide
+    // row's, with the position within it in the low bits.
     const Range all = rows.places;
     const int64_t first = RoundUp(all.begin + rows.shift, abreast_);
     const int64_t begin = first - rows.shift, count = (all.end - begin) / abreast_;
@@ -95,7 +103,8 @@ class LongGroups {
     Tap each[kChunkRows];
     for (int at = 0; at < abreast_; ++at) each[at] = {top->offset + at * features_, at, 0, 1, 1};
     Within({{each, each + abreast_}, 0, stack_[0].offset, features_});
-    // Of -0.0 and 0.0 the first must win, which only the rows' own order shows.
+    // In a tie of -0.0 and 0.0 the first must win, but wide rows lose that order. So an extreme of
+    // zero is found again, row by row.
     if (Selects(dispatch_.operands().mode) && HasZero(stack_[0].offset)) return one_by_one();
     rows.places = {all.begin, begin}, top = Push(rows, &stack_[1]);
     rows.places = {begin + count * abreast_, all.end};
@@ -131,7 +140,8 @@ class LongGroups {
     dispatch_.Run(kScratchToTarget, sweep);
   }
 
-  // Every size leaves fewer than kFanIn on the stack; two more are being made and merged into.
+  // Makes room for the stack. Each level of the tree leaves at most kFanIn - 1 results on it, and
+  // two more entries hold the result being made and the output of a merge.
   void Allocate() {
     int64_t slots = 2;
     for (int64_t size = kChunkRows; size < rows_; size *= kFanIn) slots += kFanIn - 1;
@@ -140,7 +150,8 @@ class LongGroups {
     for (int64_t at = 0; at < slots; ++at) stack_[at] = {at * abreast_ * features_, 0, 0, 1, 1};
   }
 
-  // A sweep cannot work in place, so it writes to the free slot, which then changes places.
+  // Merges the top kFanIn results into one. A sweep cannot work in place, so it writes to the free
+  // entry above them, which is then swapped with the lowest of them.
   Tap* Merge(Tap* top, int64_t length) {
     Tap* const first = top - kFanIn;
     Within({{first, top}, 0, top->offset, length});
@@ -152,7 +163,8 @@ class LongGroups {
   Giants* const giants_;
   const Range tasks_;
   const int64_t task_work_, rows_, features_;
-  const int64_t abreast_;  // how many rows in order are read as one
+  // How many consecutive narrow rows are read as one wide row.
+  const int64_t abreast_;
   ScratchBuffer partials_;
   std::vector<Tap> stack_;
 };
@@ -170,14 +182,17 @@ Job SegmentJob(const Operands& operands, const Segments& segments) {
   if (folds_all && ShouldScatter(links)) return ScatterJob(links, operands, segments.zeroes_empty);
   const Dispatch dispatch(operands);
   const auto groups = std::make_shared<const Groups>(segments);
-  // With fewer rows in a task, a giant's pieces would take as much memory as its rows.
+  // A task has at least kChunkRows rows. Each task keeps one partial result of a group that it
+  // shares, and with fewer rows those would take about as much memory as the input.
   const int64_t task_work =
       std::max(CeilDiv(kTaskBytes, segments.features * dispatch.widest().source_bytes), kChunkRows);
   const auto giants = std::make_shared<Giants>(dispatch.widest(), *groups, segments,
                                                folds_all ? task_work : INT32_MAX);
   const auto run = [=](Range tasks) {
     const Range work{tasks.begin * task_work, tasks.end * task_work};
-    // Backward, tasks share any group's rows. Forward, only a giant's.
+    // A task may start in the middle of a group. It takes its share of that group in a gradient,
+    // and going forward only if the group is one of the `Giants`. Otherwise an earlier task did all
+    // of it.
     Range own{groups->After(work.begin), groups->After(work.end)};
     if (own.begin > 0 && (operands.backward() || giants->Find(own.begin - 1))) --own.begin;
     LongGroups long_groups(dispatch, segments, giants.get(), tasks, task_work);

@@ -1,4 +1,9 @@
-// Keeps long sums accurate: a running total is moved into a wider type every so often.
+// Keeps long sums of rows accurate.
+//
+// Once a float32 total is large, each small term that is added to it loses most of its digits. To
+// add in float64 throughout would halve the numbers in each vector. So the loops add in the
+// result's own type, and now and then spill a row: its total moves into a wider type, and it starts
+// again from 0.
 #pragma once
 
 #include <utility>
@@ -10,7 +15,7 @@ namespace jaxpool {
 
 class Spills {
  public:
-  // For some `rows` of the target.
+  // Holds what is spilled from the given `rows` of `target`.
   Spills(const Links& links, void* target, Range rows)
       : is_double_(links.type == Type::kF64),
         features_(links.features()),
@@ -18,7 +23,7 @@ class Spills {
         rows_(rows) {}
 
   void Take(int64_t row) { is_double_ ? Take<double>(doubles_, row) : Take<float>(floats_, row); }
-  // Adds everything back.
+  // Adds all that was spilled back into the target. Call it once, after the last addition.
   void Settle() { is_double_ ? Settle<double>(doubles_) : Settle<float>(floats_); }
 
  private:
@@ -48,7 +53,9 @@ class Spills {
   int64_t features_;
   void* target_;
   Range rows_;
-  std::vector<int32_t> places_, taken_;  // each row's place among the totals, and the reverse
+  // `places_` gives each row's index among the spilled totals, or -1. `taken_` gives each index's
+  // row.
+  std::vector<int32_t> places_, taken_;
   std::vector<double> floats_;
   std::vector<long double> doubles_;
 };

@@ -26,7 +26,8 @@ inline bool HasStrays(const Links& links) {
   return *std::max_element(largest, largest + kAbreast) >= links.from.rows;
 }
 
-// Writes NaN into the groups that hold a stray, but for the heads in which its guard is 0.
+// Writes NaN into the sum of each group that holds a stray. Heads in which the stray's guard is 0
+// are left alone, since it does not count there.
 template <class A>
 void MarkStrays(Links links, A* target) {
   const auto ids = UseIds(links, links.to);
@@ -42,7 +43,8 @@ void MarkStrays(Links links, A* target) {
   }
 }
 
-// `sums` writes `target`. With strays it runs as one task, so that the marks can follow it.
+// Wraps the job `sums`, which writes `target`. If there are strays, all of it runs as one task, so
+// that the NaN is certain to be written after the sums.
 inline Job WithNaNForStrays(Job sums, const Links& links, void* target) {
   if (!HasStrays(links)) return sums;
   const auto run = [sums, links, target](Range) {

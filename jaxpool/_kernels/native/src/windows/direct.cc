@@ -1,4 +1,5 @@
-// Plans small windows for the direct driver: cuts each row of results into spans. See direct.h.
+// Plans the direct driver, which pools small windows by reading all their taps in registers. It
+// cuts each row of results into spans, so that the loops need no test for borders. See direct.h.
 #include "direct_rows.h"
 
 namespace jaxpool {
@@ -8,7 +9,8 @@ const DirectLoops& LoopsFor(const Operands& operands, const Windows& w) {
   return Widest(&Width::direct_loops, operands, w.channels);
 }
 
-// The loops and the steps for rows of results that are made alone, or in bands.
+// One way to make results, with its loops and its constants: either a row at a time, or a band of
+// three rows at a time (see kBandSide).
 struct Form {
   Form(const Windows& w, int results, SpanLoop quick, SpanLoop careful)
       : results(results), rows(w.height.window + results - 1), quick(quick), careful(careful) {
@@ -28,7 +30,8 @@ struct Form {
     steps.to_row = w.width.out * w.channels;
   }
 
-  int results, rows;  // the rows of results, and the rows of taps in each plane
+  // How many rows of results are made at once, and how many rows of each plane they read.
+  int results, rows;
   SpanLoop quick, careful;
   SpanSteps steps;
 };
@@ -75,7 +78,7 @@ class DirectPlan {
   }
 
  private:
-  // Spans of one form that wait for their loop.
+  // Spans that are planned but not yet run. They are run together, to share the cost of a call.
   struct Queue {
     const Form* form = nullptr;
     int count = 0;
@@ -85,7 +88,8 @@ class DirectPlan {
   // The rows of the source that a row of results reads, or a band of them.
   struct Row {
     int count = 0;
-    int64_t first_pixels[kMostDirectTaps];  // the number of each one's first pixel; -1 for padding
+    // The index of each source row's first pixel, or -1 if the row is padding.
+    int64_t first_pixels[kMostDirectTaps];
     bool has_padding = false;
     int64_t to;
     double divisors[kBandSide];
@@ -96,7 +100,8 @@ class DirectPlan {
            w_.width.window == kBandSide && w_.height.stride == 1 && w_.width.stride == 1;
   }
 
-  // What one column of a band reads afresh and writes, for each channel.
+  // The bytes that one column of a band moves for each channel: the elements that no earlier window
+  // has read, and the results.
   int64_t BytesOfABand() const {
     const auto fresh = [](const Axis& a) { return std::min(a.window, a.stride); };
     return band_rows_ * (fresh(w_.depth) * fresh(w_.height) * fresh(w_.width) + 1) * bytes_;
@@ -155,7 +160,8 @@ class DirectPlan {
     }
   }
 
-  // Returns a bit for each tap that is no padding.
+  // Points the span at the taps of the window at `column`, and at their masks. It returns one bit
+  // for each tap, which is set unless the tap is padding.
   uint32_t SetTaps(Span& span, const Row& row, int64_t column, int64_t channel) const {
     const int64_t start = column * w_.width.stride - w_.width.low;
     const int64_t side = w_.width.window, size = w_.width.size, channels = w_.channels;

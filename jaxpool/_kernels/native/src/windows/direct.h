@@ -1,9 +1,9 @@
 // The direct driver, for small windows: what its plans (direct.cc, direct_gradient.cc) hand to its
 // loops (loops/direct.cc).
 //
-// A plan cuts a row into spans, within which nothing changes but the address. It settles all the
-// borders, so a loop only runs down a few pointers. A tap that is absent, because it is padding or
-// a masked pixel, points at a constant row that changes no result.
+// A plan cuts a row of results into spans: runs of windows that differ only in their address. The
+// plan deals with all borders, so a loop just advances a few pointers. A tap that is absent,
+// because it is padding or a masked pixel, points at a constant row that changes no result.
 #pragma once
 
 #include "../common/widths.h"
@@ -17,19 +17,24 @@ constexpr int kMostDirectTaps = 27;
 constexpr int kBandSide = 3;
 constexpr int kBandTaps = (2 * kBandSide - 1) * kBandSide;
 
-// `pixels` stretches of `length` elements, which is at least a vector. Distances count elements.
+// The extent of a span: `pixels` stretches of `length` elements each. `length` is at least a
+// vector. All distances count elements.
 struct Stretches {
   int64_t pixels, length;
-  // The memory that is needed next lies `ahead` further on. From `turn` elements into the span
-  // that would pass the end of the row, and it lies `ahead_after_turn` further on.
+  // The loop prefetches `ahead` elements beyond what it reads. From `turn` elements into the span,
+  // that would pass the end of the row, so it uses `ahead_after_turn` to reach the next row it
+  // needs.
   int64_t ahead, turn, ahead_after_turn;
 };
 
 struct Span : Stretches {
-  const void* taps[kMostDirectTaps];      // in row-major order
-  const uint8_t* masks[kMostDirectTaps];  // if there is a mask: of each element, or of each pixel
+  // Where each tap of the span's first window lies, in row-major order.
+  const void* taps[kMostDirectTaps];
+  // Where each tap's entry in the mask lies, if there is a mask.
+  const uint8_t* masks[kMostDirectTaps];
   int64_t to;
-  // For each row of results: the code of the first tap that is no padding, or -1; a mean's divisor.
+  // For each row of results, the code of the first tap that is not padding (or -1 if all are), and
+  // what a mean divides by.
   int32_t first_codes[kBandSide];
   double divisors[kBandSide];
 };
@@ -37,10 +42,13 @@ struct Span : Stretches {
 // What all the spans of a problem share.
 struct SpanSteps {
   int taps;
-  int32_t codes[kMostDirectTaps];  // the winner that names each tap
+  // For each tap, the winner that a window gets if that tap wins.
+  int32_t codes[kMostDirectTaps];
   int64_t from_pixel, to_pixel, to_row;
-  int64_t stride;          // between windows, in a mask of pixels
-  const void* identities;  // what a masked pixel is read from
+  // The stride along the width, by which a mask with one entry for each pixel is stepped.
+  int64_t stride;
+  // A row of values that change no result, which is read in place of a masked pixel.
+  const void* identities;
 };
 
 // A gradient is made cell by cell. A cell is the elements within one stride along each axis, and it
@@ -51,12 +59,14 @@ constexpr int kMostCellWindows = 4;
 struct CellSpan : Stretches {
   const void* cotangents[kMostCellWindows];
   const uint8_t* winners[kMostCellWindows];
-  double weights[kMostCellWindows];  // for a sum or a mean
-  void* elements[kMostDirectTaps];   // those beyond the array point at scratch
+  // In the gradient of a sum or a mean, what each window's cotangent is multiplied by.
+  double weights[kMostCellWindows];
+  // Where each element's gradient is written. Elements beyond the array point at a dummy buffer.
+  void* elements[kMostDirectTaps];
 };
 
 struct CellSteps {
-  // The winner with which a window names an element of the cell.
+  // `codes[w][e]` is the winner that window w holds if it chose element e of the cell.
   int32_t codes[kMostCellWindows][kMostDirectTaps];
   int64_t from_pixel, to_pixel;
 };
@@ -78,8 +88,10 @@ struct DirectLoops {
   int64_t lanes;
   SpanLoop by_taps[1 + kMostDirectTaps], any_taps, careful;
   SpanLoop band, careful_band;
-  CellLoop disjoint[1 + kMostDirectTaps];  // by their number of elements
-  CellLoop overlapping[1 + 2];          // sides of 3 and strides of 2, by their number of axes
+  // The gradient of disjoint windows, indexed by the number of elements in a window.
+  CellLoop disjoint[1 + kMostDirectTaps];
+  // The gradient of sides of 3 with strides of 2, indexed by the number of such axes.
+  CellLoop overlapping[1 + 2];
 };
 
 }  // namespace jaxpool

@@ -1,5 +1,8 @@
-// Plans the gradient of disjoint windows, and of sides of 3 with strides of 2, for the direct driver: cuts
-// each row of cells into spans. See direct.h.
+// Plans the gradient of disjoint windows, and of sides of 3 with strides of 2, for the direct
+// driver: cuts each row of cells into spans. See direct.h.
+//
+// Each element gathers from the one to four windows that hold it, and is written once. To scatter
+// from the windows instead, the gradient would have to be zeroed first and then read again.
 #include <utility>
 
 #include "direct_rows.h"
@@ -35,7 +38,8 @@ struct CellAxis {
         cells(FloorDiv(axis.size - 1 + axis.low, axis.stride) + 1 - first),
         windows(Overlaps(axis) ? 2 : 1) {}
 
-  // The windows that reach a cell and its elements, each by its number there; -1 if there is none.
+  // The position along the axis of a cell's `number`-th window, and of its `number`-th element.
+  // Both are -1 where that lies outside the array.
   int64_t Window(int64_t cell, int number) const {
     const int64_t window = first + cell - (windows - 1) + number;
     return window >= 0 && window < axis.out ? window : -1;
@@ -44,7 +48,8 @@ struct CellAxis {
     const int64_t element = (first + cell) * axis.stride - axis.low + number;
     return element >= 0 && element < axis.size ? element : -1;
   }
-  // The cells whose windows and elements all exist, and count alike.
+  // The cells away from the borders: all their windows and elements exist, and their means all have
+  // the same divisor.
   Range inner() const {
     return {counts.regular().begin + windows - 1 - first, counts.regular().end - first};
   }
@@ -107,8 +112,8 @@ class GradientPlan {
   }
 
  private:
-  // The rows of windows and of elements in a row of cells, each by the number of its first pixel,
-  // or -1 if it does not exist.
+  // The rows of windows that a row of cells reads, and the rows of elements that it writes. Each is
+  // given by the index of its first pixel, or by -1 if it lies outside the array.
   struct Row {
     int window_rows = 0, element_rows = 0;
     int64_t windows[kMostCellWindows], elements[kMostDirectTaps];
@@ -116,7 +121,8 @@ class GradientPlan {
     bool has_padding = false;
   };
 
-  // The winner with which a window names an element. Both are numbered in row-major order.
+  // The winner that `window` holds if it chose `element`. Both are numbered within the cell, in
+  // row-major order.
   int32_t CodeOf(int64_t window, int64_t element) const {
     int64_t code = 0;
     for (const CellAxis* a : {&width_, &height_, &depth_}) {

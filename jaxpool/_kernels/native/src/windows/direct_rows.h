@@ -7,17 +7,19 @@
 
 namespace jaxpool {
 
-// How far ahead each row of taps is prefetched, counted along the rows that it goes on to.
+// How far ahead each tap is prefetched, counting only the rows that this tap will read.
 constexpr int64_t kDirectAheadBytes = 4 << 10;
-// A span with an absent tap reaches at most this far, which bounds the row of identities.
-constexpr int64_t kLongestPaddedSpan = 4096;  // elements
-// Wider pixels are cut into pieces.
-constexpr int64_t kWidestDirectPixel = 2048;  // elements
-// How many spans are planned before a loop runs them. A NaN makes it run them all again.
+// An absent tap reads a constant row in place of the input. Spans that have one are limited to this
+// many elements, so that the row can be short.
+constexpr int64_t kLongestPaddedSpan = 4096;
+// A pixel with more channels than this is cut into pieces.
+constexpr int64_t kWidestDirectPixel = 2048;
+// How many spans are planned before a loop runs them. If it meets a NaN, all of them are run again.
 constexpr int kSpansAtOnce = 16;
 
-// A grid of `rows` by `columns` results or cells, each of which moves `bytes` for each channel. A
-// piece is some columns and channels of one row, and a task is a run of pieces.
+// Cuts the direct driver's work into tasks. The work is a grid of `rows` by `columns` results or
+// cells, each of which moves `bytes` for each channel. A piece is some columns and channels of one
+// row, and a task is a few consecutive pieces.
 class DirectTasks {
  public:
   DirectTasks(int64_t rows, int64_t columns, int64_t channels, int64_t bytes)
@@ -52,13 +54,13 @@ inline int64_t PaddedSpanLength(const Windows& w) {
   return std::min(std::max(kLongestPaddedSpan, kWidestDirectPixel + 2 * kLineBytes), whole_row);
 }
 
-// The most pixels, `step` elements apart, that such a span may have.
+// The most pixels that a span with an absent tap may have, if they lie `step` elements apart.
 inline int64_t MostPaddedPixels(const Windows& w, int64_t step) {
   return std::max<int64_t>(PaddedSpanLength(w) / step, 1);
 }
 
-// Where a row of taps will be reading some time from now. After the end of a row of the array it
-// goes on `rows_per_step` further down, since other taps read the rows in between.
+// Works out the distances at which a span prefetches. When a tap reaches the end of a row, it goes
+// on `rows_per_step` rows further down, so the prefetch must skip the rows in between too.
 class Lookahead {
  public:
   Lookahead(int64_t row_length, int64_t rows_per_step, int64_t element_bytes) {
@@ -68,7 +70,8 @@ class Lookahead {
     turn_ = row_length - elements % row_length;
   }
 
-  // For a span whose leading tap starts `start` elements into its row.
+  // The extent and prefetch distances of a span whose last tap starts `start` elements into its
+  // row.
   Stretches For(int64_t pixels, int64_t length, int64_t start) const {
     return {pixels, length, ahead_, turn_ - start, ahead_ + skipped_};
   }

@@ -1,4 +1,5 @@
-// The three drivers of the join, and what their plans share. methods.cc chooses among them.
+// The three drivers, and what their plans share. A driver is a fast method for one kind of common
+// window: direct, ring or flat. All are built on loops/join.h, and methods.cc chooses among them.
 //
 // Each has a function that says whether it can do a problem at all, and one that makes the job.
 #pragma once
@@ -12,23 +13,28 @@
 
 namespace jaxpool {
 
-// Small windows with any stride, in registers. `is_tuned`: with a loop of the window's own.
+// The direct driver takes small windows with any stride. With `is_tuned`, it accepts only those for
+// whose number of taps an unrolled loop was compiled.
 bool DirectTakes(const Operands&, const Windows&, bool is_tuned);
 Job DirectJob(const Operands&, const Windows&);
 
-// The gradient of disjoint windows, and of sides of 3 with strides of 2.
+// The direct driver also takes the gradient of disjoint windows, and of sides of 3 with strides of
+// 2.
 bool DirectGradientTakes(const Operands&, const Windows&);
 Job DirectGradientJob(const Operands&, const Windows&);
 
-// Windows with a stride of 1 and their gradients, axis by axis.
+// The ring driver takes windows with a stride of 1, and their gradients. With `is_tuned`, it
+// declines on CPUs for which only its slow loops were compiled.
 bool RingTakes(const Operands&, const Windows&, bool is_tuned);
 Job RingJob(const Operands&, const Windows&);
 
-// 3x3 windows with a stride of 1 over few channels, and the gradient of their max or min.
+// The flat driver takes 3x3 windows with a stride of 1 over few channels, and the gradient of their
+// max or min.
 bool FlatTakes(const Operands&, const Windows&);
 Job FlatJob(const Operands&, const Windows&);
 
-// Sides of 2 and 3 with a stride of 2 over one channel, and their gradients.
+// The flat driver also takes sides of 2 and 3 with a stride of 2 over one channel, and their
+// gradients.
 bool HalvingTakes(const Operands&, const Windows&);
 Job HalvingJob(const Operands&, const Windows&);
 
@@ -42,7 +48,8 @@ inline int64_t ElementBytes(Type type) {
 
 inline int64_t Area(const Windows& w) { return w.depth.window * w.height.window * w.width.window; }
 
-// Whether windows are boxes of taps that count alike, with constant padding and nothing cropped.
+// Whether these are plain windows, the only kind that the drivers take: no bins, tap weights,
+// boundary, dilation, cropping or footprint, and no variance or weighted mean.
 inline bool ArePlain(const Operands& operands, const Windows& w) {
   for (const Axis* a : {&w.depth, &w.height, &w.width}) {
     if (a->adaptive || a->binomial || a->boundary != Boundary::kNone) return false;
@@ -59,7 +66,7 @@ inline AxisTaps CountsAlong(const Axis& axis, const Operands& operands, const Wi
   return {axis, /*backward=*/false, DividesByCount(operands, w)};
 }
 
-// What every window is divided by, unless those at a border count fewer taps.
+// The divisor of all windows, or nothing if those at a border count fewer taps than the others.
 inline std::optional<double> OneDivisor(const Operands& operands, const Windows& w) {
   if (!DividesByCount(operands, w)) return SharedDivisor(operands, w);
   double taps = 1;
@@ -96,7 +103,8 @@ class Pieces {
   int64_t total_ = 1, unit_ = 1, units_ = 1, count_ = 1;
 };
 
-// Takes the lowest digit off a number whose digits have different bases.
+// Returns `number % base`, and divides `number` by `base`. Repeated calls turn a flat index into
+// one index for each axis, last axis first.
 inline int64_t TakeDigit(int64_t& number, int64_t base) {
   const int64_t rest = FloorDiv(number, base), digit = number - rest * base;
   number = rest;
@@ -116,8 +124,8 @@ class LineBuffer {
   std::shared_ptr<char[]> memory_;
 };
 
-// The elements `read` of an array of `size`, where that range may reach beyond the array. If it
-// does, they are a copy with zeros around it.
+// Lets a loop read the range `read` of an array, even if that reaches beyond the array's ends. In
+// that case `data()` points to a copy with zeros around it, and otherwise into the array itself.
 class Readable {
  public:
   Readable(const void* array, int64_t size, int64_t element_bytes, Range read) {
@@ -164,7 +172,8 @@ inline LineBuffer IdentityRow(const Operands& operands, int64_t count) {
   return row;
 }
 
-// The mask, if it has one entry for each pixel; and if it has one for each element. Otherwise null.
+// These return the mask if it has one entry for each pixel, or one for each element, respectively.
+// Otherwise they return null.
 inline const uint8_t* MaskOfPixels(const Operands& o) {
   return o.mask.sharing > 1 ? static_cast<const uint8_t*>(o.mask.data) : nullptr;
 }

@@ -12,17 +12,21 @@
 namespace jaxpool {
 namespace {
 
-// Each call makes the table before any thread starts, which bounds the elements of a plane.
+// The table of borders is as large as a plane, and one thread builds it before the others can
+// start. So the flat driver takes only planes of up to this many elements.
 constexpr int64_t kLargestFlatPlane = 1 << 18;
-constexpr int64_t kFlatTask = 16 << 10;  // elements; a NaN makes all of them be pooled again
-constexpr int64_t kWidestVector = 64;    // lanes
+// A task has this many elements. It is kept small, since one NaN makes the whole task run again.
+constexpr int64_t kFlatTask = 16 << 10;
+// The most lanes that any vector has.
+constexpr int64_t kWidestVector = 64;
 
 bool KeepsItsSize(const Axis& a) {
   return a.window == kFlatSide && a.stride == 1 && a.low == 1 && a.out == a.size;
 }
 
-// A table with an entry for each element of a plane, which goes on for `length` entries in all.
-// `entry` gives the one for a row and a column. Only the first and the last of each differ.
+// Builds a table with one byte for each element of a plane, repeated until it is `length` long.
+// `entry(y, x)` gives a pixel's byte. It must be the same for all pixels that touch the same
+// borders.
 template <class Entry>
 LineBuffer PeriodicTable(const Windows& w, int64_t length, Entry entry) {
   const LineBuffer table(length);

@@ -10,33 +10,40 @@ constexpr int kFlatSide = 3;
 // An element's entry in the table of borders says on which sides its window reaches padding.
 enum Border : uint8_t { kLeftBorder = 1, kRightBorder = 2, kTopBorder = 4, kBottomBorder = 8 };
 
-// `length` consecutive elements of the array, which is at least a vector. The loop also reads one
-// row and one pixel before and after them.
+// One call of a flat loop: `length` consecutive elements of the array, which must fill a vector.
+// The loop also reads one row and one pixel before and after them.
 struct FlatStretch {
   const void* source;
-  const uint8_t* winners;  // for a gradient
+  // The forward pass's winners, which only the gradient of a max or a min reads.
+  const uint8_t* winners;
   const uint8_t* borders;
-  const uint8_t* counts;  // what a mean divides each element by; if null, all by `divisor`
+  // What a mean divides each result by. If this is null, all are divided by `divisor`.
+  const uint8_t* counts;
   double divisor;
   int64_t to, length, pixel, row;
-  int32_t row_code;  // what one row adds to a winner
+  // A winner grows by this much for each row that it lies further down its window.
+  int32_t row_code;
 };
 
 // Returns false if it may have met a NaN, and so the careful loop must make the stretch again.
 using FlatLoop = bool (*)(const Operands&, const FlatStretch&);
 
-// `count` rows of the target, from row `first` of a plane on. They may run on into later planes.
+// One call of a halving loop (halving.cc). It makes `count` rows of the target, starting at row
+// `first` of a plane, and may run on into later planes.
 struct HalvedRows {
   const void* source;
-  const uint8_t* winners;  // for a gradient
-  int64_t plane;           // where in those two the plane starts, which may be before them
+  // The forward pass's winners, which only the gradient of a max or a min reads.
+  const uint8_t* winners;
+  // The offset of that plane's start in `source` and `winners`. It is negative if they begin in the
+  // middle of the plane.
+  int64_t plane;
   int64_t first, count, to;
   Axis height, width;
   double divisor;
 };
 
-// The rows of a plane that a row of windows reads, and the rows of windows that read a row of the
-// plane. The stride is 1 or 2.
+// `LinesUnder` gives the rows of the input that a row of windows reads. `LinesOver` gives the rows
+// of windows that read a row of the input. The stride must be 1 or 2.
 inline Range LinesUnder(const Axis& height, int64_t row) {
   const int64_t top = row * height.stride - height.low;
   return {std::max<int64_t>(top, 0), std::min(top + height.window, height.size)};
@@ -57,7 +64,8 @@ struct HalvingLoops {
 struct FlatLoops {
   int64_t lanes;
   FlatLoop quick, careful;
-  HalvingLoops halving[1 + kFlatSide];  // by the side along the width
+  // These are indexed by the window's side along the width.
+  HalvingLoops halving[1 + kFlatSide];
 };
 
 }  // namespace jaxpool

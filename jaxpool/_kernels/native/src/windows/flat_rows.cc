@@ -1,7 +1,10 @@
 // Windows over few channels, as in the channels-first layout, with vectors that lie along the rows.
 //
-// The height folds into rows of scratch that have their padding written out, so that the width has
-// no borders. For a stride, the rows are then dealt out into one array for each phase.
+// The height is folded first, into rows of scratch that include their padding, so that the width
+// needs no code for borders. With a stride of s, each row is then split into s arrays, its phases:
+// phase p holds columns p, p + s, p + 2s... Each tap of neighbouring windows is then consecutive.
+//
+// The general tap loop runs its vectors across the channels, and would leave most lanes empty.
 #include <optional>
 
 #include "methods.h"
@@ -11,7 +14,8 @@
 namespace jaxpool {
 namespace {
 
-constexpr int64_t kScratchBytes = 12 << 10;  // of a patch's rows; they and their phases stay in L1
+// A patch's rows take this much scratch, so that they and their phases fit the first-level cache.
+constexpr int64_t kScratchBytes = 12 << 10;
 constexpr int64_t kLongestStride = 16;
 
 class FlatRows {
@@ -66,8 +70,8 @@ class FlatRows {
         for (Tap& tap : runs->taps) tap.offset *= source_row();
       }
       const Patch t{{plane, std::min(plane + together_, planes_)},
-                   rows,
-                   {strip * columns_, std::min((strip + 1) * columns_, width_.targets())}};
+                    rows,
+                    {strip * columns_, std::min((strip + 1) * columns_, width_.targets())}};
       FoldHeight(t, *runs, scratch);
       FoldWidth(t, phases, scratch);
     }
@@ -94,7 +98,8 @@ class FlatRows {
     dispatch_.Run(kScratchToScratch, sweep);
   }
 
-  // Forward, the taps of every target, in the dealt rows. Backward, those of each phase.
+  // Lists the taps along the width. Going forward there is one list, which points into the phases.
+  // A gradient has one list for each phase of the input's columns.
   std::vector<Taps> ListWidth(int64_t column) const {
     std::vector<Taps> phases(width_.target_step());
     for (int64_t tap = 0; tap < a_.window; ++tap) {
@@ -173,13 +178,17 @@ class FlatRows {
 
   Dispatch dispatch_;
   bool backward_;
-  Axis a_;  // the width
+  // The width axis.
+  Axis a_;
   int64_t channels_, planes_;
   AxisTaps height_, width_;
   double divisor_ = 1;
-  int64_t together_, rows_, columns_;  // of a patch: its planes, and their rows and columns
-  int64_t down_, across_;              // how many patches
-  int64_t pitch_, region_;             // of scratch: a row in pixels, and a patch in elements
+  // A patch has `together_` planes, each of `rows_` by `columns_` results.
+  int64_t together_, rows_, columns_;
+  // The number of patches along a plane's height, and along its width.
+  int64_t down_, across_;
+  // The length of a row of scratch in pixels, and the size of a patch's scratch in elements.
+  int64_t pitch_, region_;
 };
 
 }  // namespace
@@ -191,13 +200,14 @@ bool SuitsFlatRows(const Dispatch& dispatch, const Windows& w) {
   const bool deals = w.channels == 1 && a.stride <= kLongestStride && !(a.stride & (a.stride - 1));
   const int64_t reach = (a.out - 1) * a.stride - a.low + a.extent();
   const bool counts_alike = a.count_begin <= -a.low && reach <= a.count_end;
-  // A mean of bytes may round only once.
+  // A mean of 8-bit integers must be rounded only once, so it cannot be divided axis by axis.
   const bool divides_well = operands.mode != Mode::kMean || w.divisor != 0 ||
                             (counts_alike && (loops.target_bytes > 1 || w.height.is_identity()));
   const bool is_plain = !a.adaptive && !a.binomial && a.boundary == Boundary::kNone &&
                         w.footprint.empty() && w.depth.is_identity() && a.stop == a.size;
   const bool fills_vectors = 2 * a.out * w.channels >= loops.lanes && a.extent() <= a.size;
-  // Such rows are one stretch as they lie.
+  // A long row with a stride of 1 and no padding at its start fills vectors where it lies, so the
+  // general tap loop pools it without a copy.
   const bool has_borders = operands.backward() || a.low > 0;
   if (w.height.is_identity() && a.stride == 1 && !has_borders && a.out >= 64 * a.window)
     return false;

@@ -12,11 +12,13 @@
 namespace jaxpool {
 namespace {
 
-// The work for each row is not repaid by fewer results than this.
+// Rows with fewer results than this are left to other methods, since setting up each row would cost
+// too much.
 constexpr int64_t kFewestHalvedColumns = 8;
 // A task takes whole rows, so a longer one would not be shared among threads.
 constexpr int64_t kLongestHalvedRow = 4096;
-constexpr int64_t kHalvedTask = 32 << 10;  // elements of the input
+// A task covers about this many elements of the input.
+constexpr int64_t kHalvedTask = 32 << 10;
 // The loops read and write less than this far beyond a row: two of the widest vectors, and a tap.
 constexpr int64_t kOverrun = 34;
 

@@ -1,4 +1,5 @@
-// Chooses how windows are pooled.
+// Chooses how windows are pooled; start at `WindowJob`. The three drivers (drivers.h) are tried
+// first, since they are the fastest on common windows. The methods of methods.h take the rest.
 #include "methods.h"
 
 #include <optional>
@@ -14,7 +15,7 @@ namespace {
 // With fewer channels than this, a pixel is too short for the direct and the ring drivers to repay
 // their work for each one.
 constexpr int64_t kFewestChannels = 8;
-// Up to this many channels, the flat driver goes before them.
+// With up to this many channels, the flat driver is preferred to the direct and the ring drivers.
 constexpr int64_t kMostFlatChannels = 15;
 // Overlapping windows with more taps than these are pooled one axis at a time, by the ring if their
 // stride is 1.
@@ -51,11 +52,13 @@ bool TapLoopIsFaster(const Operands& operands, const Windows& w) {
   }
   // The direct driver would read each element many times. The tap loop can fold one axis first.
   if (!slides) return overlaps && Area(w) > kMostOverlappingDirectTaps;
-  // Short blocks save too few joins to repay the ring's traffic through its scratch.
+  // With short sides, van Herk's method saves too few joins to repay the ring driver's trips
+  // through scratch memory.
   if (pooled_axes == 3) return longest_side <= (operands.winner ? 7 : 5);
   if (pooled_axes != 2 || longest_side != 3) return false;
   if (operands.step == Step::kRoute) return true;
-  // The direct driver would widen each bfloat16 five times, which costs more than the sum.
+  // The direct driver would convert each bfloat16 to float32 five times, once for each tap that
+  // reads it, which costs more than the sum.
   return operands.step == Step::kTotal && operands.type == Type::kBF16;
 }
 
@@ -93,10 +96,12 @@ bool RowsFillVectors(const Dispatch& dispatch, const Windows& w) {
     if (FoldsAcross(dispatch.widest(), a, w.channels)) return a.window * w.channels >= 16 * lanes;
   }
   if (SuitsPasses(dispatch, w) && a.stride > 1) return false;
-  // The other axes fold first, with full vectors. Here they leave little for the width.
+  // The depth and the height are folded first, with full vectors. If they shrink the array this
+  // much, it hardly matters how fast the width is.
   const bool shrinks = w.depth.size * w.height.size >= 16 * w.depth.out * w.height.out;
   if (shrinks && !o.backward() && a.size * w.channels >= 32) return true;
-  // Flat rows compute their padding too, and for a variance that costs more than a copy.
+  // flat_rows.cc also computes on the padding. For a variance, that costs more than copying the
+  // examples side by side.
   return o.moment.name == Moment::kNone && row >= lanes && SuitsFlatRows(dispatch, w);
 }
 
@@ -112,7 +117,8 @@ bool SuitsSideBySide(const Dispatch& dispatch, const Windows& w) {
 
 Job WindowJob(const Operands& operands, const Windows& w) {
   if (std::optional<Job> job = DriverJob(operands, w)) return *std::move(job);
-  // The methods below read no mask, so for one the drivers take whatever they can.
+  // Only the ring and the direct drivers can read a mask, so they take masked windows even where
+  // they have no tuned loop.
   if (operands.mask.data) {
     if (RingTakes(operands, w, /*is_tuned=*/false)) return RingJob(operands, w);
     if (DirectTakes(operands, w, /*is_tuned=*/false)) return DirectJob(operands, w);

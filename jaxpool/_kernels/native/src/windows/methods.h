@@ -1,4 +1,4 @@
-// The ways to pool windows. methods.cc chooses among them.
+// The ways to pool the windows that no driver takes. methods.cc chooses among them.
 #pragma once
 
 #include "../common/dispatch.h"
@@ -14,6 +14,7 @@ Job AxisByAxisJob(const Dispatch&, const Windows&);
 bool SuitsFlatRows(const Dispatch&, const Windows&);
 Job FlatRowsJob(const Dispatch&, const Windows&);
 
-Job PatchesJob(const Dispatch&, const Windows&);  // which takes any windows
+// The general tap loop, which can pool any windows.
+Job PatchesJob(const Dispatch&, const Windows&);
 
 }  // namespace jaxpool

@@ -1,7 +1,9 @@
-// Sliding quantiles. A patch's elements are sorted once, and a window is then a set of their ranks.
+// Sliding quantiles, such as the median.
 //
-// Moving the window by one result changes only the ranks at its edges, and the wanted rank is found
-// by a few steps from the last one. So a result costs the window's side, and not its area.
+// To select within each window would cost its area for every result. Here a patch's elements are
+// sorted once and replaced by their ranks, and a window is a set of ranks, one bit for each. Moving
+// the window changes only the ranks at its edges, as in Huang's sliding histogram, and the wanted
+// rank is a few steps from the last one. So a result costs the window's side, and not its area.
 #include <array>
 #include <numeric>
 #include <vector>
@@ -11,7 +13,7 @@
 namespace jaxpool {
 namespace {
 
-// Along the depth, the height and the width.
+// One number for each of the depth, the height and the width.
 using Triple = std::array<int64_t, 3>;
 
 // The ranks that a window holds, one bit each, and a cursor that knows how many lie below it.
@@ -21,13 +23,13 @@ class RankSet {
   void Flip(int32_t rank, int sign) {
     words_[rank >> 6] ^= uint64_t{1} << (rank & 63), below_ += rank < cursor_ ? sign : 0;
   }
-  // The least member from `rank` on. There must be one.
+  // Returns the least rank in the set that is at least `rank`. There must be one.
   int32_t From(int32_t rank) const {
     uint64_t word = words_[rank >> 6] >> (rank & 63);
     while (!word) rank = (rank | 63) + 1, word = words_[rank >> 6];
     return rank + __builtin_ctzll(word);
   }
-  // The member that has `place` members below it.
+  // Returns the rank in the set that has `place` others below it, by stepping the cursor there.
   int32_t Select(int32_t place) {
     for (; below_ > place; --below_) cursor_ = UpTo(cursor_ - 1);
     for (cursor_ = From(cursor_); below_ < place; ++below_) cursor_ = From(cursor_ + 1);
@@ -45,9 +47,11 @@ class RankSet {
   int32_t cursor_, below_;
 };
 
-// What all patches share. A patch's elements lie in a box, and offsets count within that.
+// The geometry that all patches share. The elements that a patch reads form a box, and offsets are
+// row-major positions in that box.
 struct Layout {
-  // Counted from the window before the move, as offsets: the taps that it leaves and enters.
+  // The elements that a window loses and gains when it moves by one stride, as offsets from where
+  // it started.
   struct Move {
     std::vector<int32_t> left, entered;
   };
@@ -61,7 +65,8 @@ struct Layout {
   Layout(const Windows& w, int64_t quantile) : axes{w.depth, w.height, w.width} {
     for (int at = 0; at < 3; ++at) {
       const Axis& a = axes[at];
-      // Neighbouring patches both sort what they share, which must stay the smaller part.
+      // Two neighbouring patches both sort the elements that they share, so a patch is made large
+      // enough for those to be the smaller part.
       const int64_t least = at == 0 ? 1 : w.height.window > 1 ? 32 : at == 1 ? 1 : 1024;
       const int64_t wanted = at == 0 ? 1 : std::max(2 * (a.extent() - 1) / a.stride, least);
       patches[at] = CeilDiv(a.out, wanted), results[at] = CeilDiv(a.out, patches[at]);
@@ -74,7 +79,8 @@ struct Layout {
                              row % w.height.window * w.height.dilation,
                              number % w.width.window * w.width.dilation}));
     }
-    // One more element moves the quantile up by `quantile / kScale` of a place.
+    // The quantile of n elements lies at position (n - 1) * quantile / kScale. That is built up one
+    // element at a time, with a remainder, since the product could overflow.
     places.resize(taps.size() + 1);
     for (int64_t count = 2, rest = 0; count < static_cast<int64_t>(places.size()); ++count) {
       const bool moves_on = (rest += quantile) >= Quantiles::kScale;
@@ -109,7 +115,8 @@ struct Layout {
   std::array<Axis, 3> axes;
   Triple patches, results, box;
   std::vector<int32_t> taps;
-  std::vector<Place> places;  // by the number of elements
+  // Entry n is the quantile's place in a window that has n elements present.
+  std::vector<Place> places;
   Move across, down;
 };
 
@@ -118,7 +125,8 @@ class Patch {
   Patch(const Layout& layout, const Quantiles& quantiles, int64_t channels)
       : l_(layout), m_(quantiles), channels_(channels) {}
 
-  // Rows are walked in alternate directions, so that the window never starts afresh.
+  // Finds the quantiles of one channel of the patch whose first result is at `first`. The window
+  // snakes along the rows in alternate directions, so its set of ranks is built only once.
   void Run(int64_t sample, int64_t channel, Triple first) {
     const auto& [depth, height, width] = l_.axes;
     const int64_t rows = std::min(l_.results[1], height.out - first[1]);
@@ -166,7 +174,8 @@ class Patch {
     }
   }
 
-  // A radix sort. It is stable, so of equal elements the first has the lowest rank.
+  // Ranks the patch's elements with a radix sort. That is stable, so the first of several equal
+  // elements gets the lowest rank.
   void Rank() {
     const auto digit = [](Element e, int place) {
       return (e.key ^ 0x80000000u) >> 8 * place & 255;
@@ -224,10 +233,13 @@ class Patch {
   const Quantiles& m_;
   const int64_t channels_;
   std::vector<Element> sorted_, spare_;
-  std::vector<int32_t> ranks_;  // by offset
-  Range numbers_;               // the ranks between those of absent elements and those of NaN
+  // The rank of the element at each offset.
+  std::vector<int32_t> ranks_;
+  // The ranks of ordinary numbers. Absent elements rank below these, and NaN above.
+  Range numbers_;
   RankSet window_;
-  int32_t absent_, nans_;  // in the window
+  // How many of the current window's taps are absent, and how many are NaN.
+  int32_t absent_, nans_;
 };
 
 }  // namespace

@@ -2,10 +2,10 @@
 // Herk's blocks (loops/ring.cc).
 //
 // A whole pass for each axis would send the array through memory several times. So the work is cut
-// into patches of a few channels. Within a patch, each row is pooled along the width into a ring that
-// holds the last 2K - 1 rows, and whenever a block of the height has its rows it is pooled into the
-// target. With three axes, the height fills a ring of planes in the same way. The last axis goes
-// first, which makes the winner of a tie the first in row-major order.
+// into patches of a few channels. Within a patch, each row is pooled along the width into a ring
+// that holds the last 2K - 1 rows, and whenever a block of the height has its rows it is pooled
+// into the target. With three axes, the height fills a ring of planes in the same way. The last
+// axis goes first, which makes the winner of a tie the first in row-major order.
 //
 // The gradient of a max takes the axes in reverse, and needs no ring: one block of the height gives
 // K rows, each of which is then routed along the width.
@@ -19,12 +19,12 @@
 namespace jaxpool {
 namespace {
 
-// A patch has this many bytes of lanes for each pixel, or half as many if its scratch would be too
-// large or the patches too few. Narrower patches read and write in stretches too short for the hardware
-// to prefetch, so they are the last resort.
+// A patch takes enough channels to fill this many bytes of scratch for each pixel, or half as many
+// if its scratch would be too large or the patches too few. Narrower patches read and write in
+// stretches too short for the hardware to prefetch, so they are the last resort.
 constexpr int64_t kPatchPixelBytes = 2048;
-// A patch's scratch should stay in the cache. On a core with 512 KB of second-level cache, this much
-// was still faster than the narrower patches that would fit.
+// A patch's scratch should stay in the cache. On a core with 512 KB of second-level cache, this
+// much was still faster than the narrower patches that would fit.
 constexpr int64_t kRingBytes = 1 << 20;
 // How far along its rows a block of the first axis prefetches.
 constexpr int64_t kRingAheadBytes = 1024;
@@ -33,7 +33,8 @@ constexpr int64_t kRingAheadBytes = 1024;
 constexpr int64_t kTasksPerCore = 4;
 constexpr int64_t kFewestPatchBlocks = 3;
 
-// Patches start on whole blocks, so their number changes no digit of a result.
+// How many tasks to aim for, given the bytes that the problem moves. This may depend on the
+// machine: patches start on whole blocks, so their number changes no digit of a result.
 int64_t WantedTasks(int64_t traffic) {
   static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1u);
   return std::min(traffic / (2 * kTaskBytes), kTasksPerCore * cores);
@@ -50,7 +51,8 @@ std::vector<Axis> PooledAxes(const Windows& w) {
   return {w.width};
 }
 
-// One pooled axis, in the direction of the work. Backward, the sources are the windows.
+// One pooled axis. Its sources are what the step reads and its targets what it writes: elements and
+// windows going forward, and the other way round for a gradient.
 struct Level {
   Level(const Axis& axis, const Operands& operands, const Windows& w)
       : side(axis.window),
@@ -71,8 +73,10 @@ struct Level {
   int32_t code_step;
   AxisTaps counts;
   Pieces patches;
-  int64_t source_step, target_step;  // the pixels between neighbours
-  // A slot holds what the axes after this one have at one of its positions. In lanes of scratch:
+  // The distance in pixels between neighbours along this axis, in the source and in the target.
+  int64_t source_step, target_step;
+  // This axis's ring in scratch has `slots` entries. Each holds the row or plane at one position of
+  // the axis, already pooled along the later axes. The length and the offset count lanes.
   int64_t slots = 0, slot_length = 0, first_slot = 0;
 };
 
@@ -127,7 +131,7 @@ struct RingPlan {
     const int64_t wanted = WantedTasks(traffic);
     cut_channels(kPatchPixelBytes);
     if (scratch_bytes() > kRingBytes || patches() < wanted) cut_channels(kPatchPixelBytes / 2);
-    // Forward, a cut of the last axis repeats no work.
+    // Going forward, cutting the last axis repeats no work, so its patches may be shorter.
     const int64_t fewest_along_last = routes() ? kFewestPatchBlocks : 2;
     const auto halve_an_inner_axis = [&] {
       return last() > 0 && (halve(levels[last()], fewest_along_last) ||
@@ -152,7 +156,8 @@ struct RingPlan {
       length *= routes() ? std::min(next.patches.largest() + next.side - 1, next.sources)
                          : next.patches.largest();
       level.slots = routes() ? level.side : std::min<int64_t>(2 * level.side - 1, level.sources);
-      // An odd number of lines spreads the slots over the sets of the cache.
+      // A slot is an odd number of cache lines long. With a power of two, all slots would compete
+      // for the same few sets of the cache.
       level.slot_length = (CeilDiv(length, line) | 1) * line;
       level.first_slot = used;
       used += level.slots * level.slot_length;
@@ -169,12 +174,14 @@ struct RingPlan {
   std::vector<Level> levels;
   Pieces channel_patches;
   int64_t patches_in_a_task;
-  int64_t absent_slot, codes_at;  // in lanes of scratch
+  // Two offsets into scratch, in lanes: of the slot that stands for padding, and of the codes.
+  int64_t absent_slot, codes_at;
   LineBuffer identities, no_mask;
 };
 
-// One thread's work on patches. The functions take the number of a level, and `pixel` is where the
-// line, plane or volume at hand starts in the source (forward) or in the target (routing).
+// One thread's work on patches. In its functions, `at` is an index into the plan's `levels`.
+// `pixel` is where the current row, plane or volume starts: in the source going forward, and in the
+// target for the gradient of a max.
 class RingPatches {
  public:
   explicit RingPatches(const RingPlan& plan)
@@ -229,7 +236,8 @@ class RingPatches {
                                                                   : 1;
   }
 
-  // Sets what every kind of block has. Returns the source position of its first tap.
+  // Sets the fields that all blocks need, for the block whose first result is `first`. It returns
+  // the source position of that block's first tap.
   int64_t StartBlock(int at, int64_t first) {
     const Level& level = plan_.levels[at];
     block_.side = level.side;
@@ -252,7 +260,8 @@ class RingPatches {
     needs_care_ |= !chosen.between[from_source][to_target](operands_, block_);
   }
 
-  // How many blocks from `first` on are whole and have all their taps in `inner`; at least 1.
+  // How many blocks, from the result `first` on, can share one call of the loop because they are
+  // whole and have all their taps in `inner`. It is at least 1.
   int64_t BlocksAlike(int64_t first, Range inner) const {
     const Level& level = plan_.levels[last_];
     if (first - level.low < inner.begin) return 1;
@@ -260,7 +269,8 @@ class RingPatches {
     return std::max<int64_t>(FloorDiv(end - first, level.side), 1);
   }
 
-  // The distance to the same pixel of the next row, or with one axis to a pixel some way on.
+  // How far ahead to prefetch: to the same pixel of the next row, or a fixed distance along the row
+  // if only one axis is pooled.
   int64_t Ahead(int64_t row_pixels) const {
     const int64_t pixels = CeilDiv(kAheadBytes, channels_.size() * plan_.bytes) + block_.side;
     return (last_ > 0 ? row_pixels : pixels) * plan_.channels;
@@ -333,7 +343,8 @@ class RingPatches {
     const bool to_target = last_ == 0;
     const uint8_t* const of_pixels = MaskOfPixels(operands_);
     const uint8_t* const of_elements = MaskOfElements(operands_);
-    // Backward, windows at the borders may have weights of their own.
+    // In the gradient of a mean, windows at the borders may have counted fewer taps, and so need
+    // weights of their own.
     const bool has_weights = operands_.backward() && Divides();
     const Range inner = has_weights ? level.counts.regular() : Range{0, level.sources};
 
@@ -350,7 +361,8 @@ class RingPatches {
       for (int tap = 0; tap < taps(); ++tap) {
         const int64_t source = pixel + start + tap;
         const bool is_inside = level.Has(start + tap);
-        // A mask may be random, so it must not be branched on.
+        // The tap's address is picked by indexing, since a branch on a random mask would often be
+        // mispredicted.
         const bool is_present = is_inside && of_pixels ? of_pixels[source] != 0 : is_inside;
         const char* const choices[] = {plan_.identities.data(), InSource(is_inside ? source : 0)};
         block_.taps[tap] = choices[is_present];
@@ -374,8 +386,8 @@ class RingPatches {
     }
   }
 
-  // Routes the axes from `at` on, from the scratch at `from`, or for the first axis from the
-  // source.
+  // Sends the cotangents of a max or a min to their winners, along the axes from `at` on. The first
+  // axis reads them from the source, and the others from the scratch at `from`.
   void Route(int at, int64_t from, int64_t pixel) {
     if (at == last_) return RouteLine(from, pixel);
     const Level& level = plan_.levels[at];
@@ -449,7 +461,7 @@ class RingPatches {
   const LineBuffer scratch_;
   Block block_{};
 
-  // Of the patch at hand: its channels, its targets along each axis, and where its example starts.
+  // The current patch: its channels, its targets along each axis, and where its example starts.
   Range channels_, own_[3];
   int64_t source_pixel_, target_pixel_;
   std::vector<double> pixel_divisors_;

@@ -13,22 +13,27 @@ constexpr int kMostBlockTaps = 2 * kLongestRingSide - 1;
 // The code of a tap that is absent. It stays negative whatever the axes add to it.
 constexpr int32_t kAbsentCode = -(1 << 28);
 
-// Up to `side` neighbouring results along one axis, from the `side + results - 1` taps that they
-// read. It is repeated over `pixels` stretches of `length` elements, which is at least a vector.
-// Distances count elements.
+// One of van Herk's blocks: up to `side` neighbouring results along one axis, made from the `side +
+// results - 1` taps that they read. The loop repeats it over `pixels` stretches of `length`
+// elements, which must fill a vector. All distances count elements.
 struct Block {
   int side, results;
-  int32_t code_step;  // what one tap along this axis adds to a winner
+  // A winner grows by this much for each tap that it lies further along this axis.
+  int32_t code_step;
   int64_t pixels, length, from_pixel, to_pixel;
 
   const void* taps[kMostBlockTaps];
-  // Of taps in the source: each element's mask if there is one, or a gradient's winners.
+  // For taps that lie in the source: where their mask lies, or for a gradient their winners.
   const void* beside[kMostBlockTaps];
-  int32_t codes[kMostBlockTaps];   // added to what the tap holds
-  double weights[kMostBlockTaps];  // of a sum's taps
-  int64_t ahead;                   // how far on in the source lies the memory that is needed next
+  // Each tap's own code, which is added to the winner that it brings from earlier axes.
+  int32_t codes[kMostBlockTaps];
+  // What each tap of a sum is multiplied by.
+  double weights[kMostBlockTaps];
+  // How far ahead the loop prefetches the source.
+  int64_t ahead;
 
-  int64_t to, to_result;  // within the target or the scratch
+  // The offset of the first result, in the target or in scratch, and the distance between results.
+  int64_t to, to_result;
   int64_t to_ahead;
   // In the target, a mean is divided by one factor for each result and one for each pixel.
   double divisors[kLongestRingSide];
@@ -43,7 +48,9 @@ struct Block {
 using BlockLoop = bool (*)(const Operands&, const Block&);
 
 struct BlockLoops {
-  BlockLoop between[2][2];  // [reads the source][writes the target]
+  // The first index says whether the loop reads the source, and the second whether it writes the
+  // target. Otherwise it uses scratch.
+  BlockLoop between[2][2];
 };
 
 constexpr int kLongestCompiledSide = 7;
@@ -52,7 +59,9 @@ constexpr int kLongestCompiledSide = 7;
 struct RingLoops {
   int64_t lanes, lane_bytes;
   bool has_codes;
-  bool is_tuned;  // otherwise these loops only serve to read a mask
+  // Whether these loops are fast. If not, they are used only for masks, which the general tap loop
+  // cannot read.
+  bool is_tuned;
   BlockLoops by_side[1 + kLongestCompiledSide], any_side, careful;
   // Fills scratch with partial results that change nothing.
   void (*fill_absent)(void* values, int64_t codes_at, int64_t count);

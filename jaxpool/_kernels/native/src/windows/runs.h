@@ -1,4 +1,5 @@
-// A stretch of an axis's targets, as runs that each share their taps.
+// Groups the results along one axis into runs. The results of a run read the same taps, each
+// shifted by a constant step, so one list of taps and one call of a loop serve them all.
 #pragma once
 
 #include "taps.h"
@@ -12,7 +13,8 @@ struct Runs {
     double divisor;
   };
 
-  // If `packed`, the taps count positions in `sources` laid end to end; else from `first_source`.
+  // Lists the runs of `targets`. Their taps' offsets count from `first_source`. With `packed`, they
+  // also skip the gaps between the ranges in `sources`, as a copy of just those ranges does.
   Runs(const AxisTaps& axis, Range targets, bool packed) {
     const Range all = axis.regular();
     const Range regular{std::max(all.begin, targets.begin), std::min(all.end, targets.end)};
@@ -37,11 +39,14 @@ struct Runs {
 
   std::vector<Run> runs;
   Taps taps;
-  std::vector<Range> sources;  // all that the runs read, in order and apart
+  // The source positions that the runs read, as sorted ranges that do not touch.
+  std::vector<Range> sources;
   int64_t first_source = 0, source_count = 0;
 
  private:
-  static constexpr int64_t kLeastGap = 16;  // a narrower one costs more to skip than to read
+  // A gap between two ranges of sources is read anyway if it is narrower than this, since skipping
+  // it would cost more.
+  static constexpr int64_t kLeastGap = 16;
 
   void ListSources(int64_t step, bool with_gaps) {
     for (const Run& run : runs) {

@@ -1,7 +1,8 @@
 // Windows over many small examples that have too few channels to fill a vector.
 //
-// A task copies some examples side by side into the cache. There they are one example with many
-// channels, which the other methods pool at full speed.
+// Vectors run across the channels, so most lanes would be empty. A task therefore transposes some
+// examples into a buffer that fits the cache. There they are one example with many channels, which
+// the other methods pool at full speed, and the results are transposed back.
 #include <memory>
 #include <vector>
 
@@ -10,10 +11,11 @@
 namespace jaxpool {
 namespace {
 
-constexpr int64_t kCachedBytes = 320 << 10;  // of a task's copies
+// The size of a task's copies, chosen so that they stay in the second-level cache.
+constexpr int64_t kCachedBytes = 320 << 10;
 constexpr int64_t kEnoughTasks = 4;
 
-// An array of the operands, `[planes, batch, length]`.
+// The layout of one of a call's arrays: [planes, batch, length] elements of `bytes` each.
 struct Form {
   int64_t planes, length, bytes;
   bool is_written;
@@ -36,7 +38,8 @@ void ForEachArray(Operands& o, const Windows& w, const Loops& loops, Visit visit
   visit(o.moment.slopes, Form{o.moment.slope_planes(), pooled, 8, false});
 }
 
-// Lays the examples out as `sets` of `abreast`. Lanes that are left over repeat the last example.
+// Copies `examples` into `memory` in sets of `abreast`, pools them, and copies the results back. If
+// the last set is short, it is filled up with repeats of the last example.
 void Pool(Operands o, const Windows& w, const Loops& loops, Range examples, int64_t abreast,
           char* memory) {
   const int64_t sets = CeilDiv(examples.size(), abreast);
@@ -74,17 +77,20 @@ void Pool(Operands o, const Windows& w, const Loops& loops, Range examples, int6
 Job SideBySideJob(const Dispatch& dispatch, const Windows& w) {
   Operands operands = dispatch.operands();
   const Loops& loops = dispatch.widest();
-  int64_t bytes = 0;  // of an example
+  // The size of one example, over all the call's arrays.
+  int64_t bytes = 0;
   ForEachArray(operands, w, loops,
                [&](const void*, Form f) { bytes += f.planes * f.length * f.bytes; });
   const int64_t fewest = std::max<int64_t>(loops.lanes, kTransposedLines);
   const int64_t room = std::max(std::min(kCachedBytes / bytes, w.batch / kEnoughTasks), fewest);
-  // The loops take four vectors at a time. Further examples make a batch.
+  // Enough examples lie side by side to fill the four vectors that the loops take at a time. A
+  // task's further examples form more such sets, along the batch axis.
   const int64_t abreast =
       fewest * std::min(room / fewest, CeilDiv(4 * loops.lanes, fewest * w.channels));
   const int64_t each = room / abreast * abreast;
   const auto run = [=, &loops](Range tasks) {
-    const std::unique_ptr<char[]> memory(new char[each * bytes + 8 * 64]);  // with room to align
+    // The extra bytes let each array's copy start at a cache line.
+    const std::unique_ptr<char[]> memory(new char[each * bytes + 8 * 64]);
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
       Pool(operands, w, loops, {task * each, std::min((task + 1) * each, w.batch)}, abreast,
            memory.get());

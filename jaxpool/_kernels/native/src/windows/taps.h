@@ -1,4 +1,8 @@
 // Which source positions each target position reads along one axis, forward or backward.
+//
+// Targets are what a step writes, and sources are what it reads. Going forward they are windows and
+// elements. For a gradient they swap: each element gathers from the windows that hold it, so it is
+// written once and threads never add to the same place.
 #pragma once
 
 #include <cmath>
@@ -30,19 +34,23 @@ class AxisTaps {
     return std::min(backward_ ? std::min(a_.window, CeilDiv(extent(), a_.stride)) : a_.window,
                     sources());
   }
-  // Targets this far apart have taps `source_step` apart, where both are regular.
+  // Away from the borders the taps repeat: moving `target_step` targets on shifts them by
+  // `source_step` sources.
   int64_t target_step() const { return backward_ ? a_.stride : 1; }
   int64_t source_step() const { return backward_ ? 1 : a_.stride; }
 
-  // The targets that no border affects.
+  // The targets whose taps are not affected by either end of the axis.
   Range regular() const { return regular_; }
 
-  // Targets are of one kind if their taps differ only by a shift. Each target at a border has a
-  // kind to itself, and the regular ones take turns at `target_step` kinds.
+  // Two targets are of one kind if their taps differ only by a shift. Each target near a border has
+  // a kind of its own, and the regular ones cycle through `target_step` kinds.
   struct Kind {
-    int64_t number;  // below `kinds()`
-    int64_t first;   // the first target of this kind
-    int64_t shift;   // from the source positions that `first` reads
+    // The kind's index, from 0 to `kinds() - 1`.
+    int64_t number;
+    // The first target of this kind.
+    int64_t first;
+    // How much further on this target's sources lie than those of `first`.
+    int64_t shift;
   };
   int64_t kinds() const { return targets() - repeats(); }
   Kind KindOf(int64_t target) const {
@@ -53,10 +61,12 @@ class AxisTaps {
     return {first, first, steps * source_step()};
   }
 
-  // What the result at `target` is divided by. Backward, that is in the taps' weights.
+  // What the result at `target` is divided by. For a gradient this is 1, since the division is part
+  // of the taps' weights.
   double Divisor(int64_t target) const { return backward_ ? 1 : Count(target); }
 
-  // Forward: the numbers of the taps of `target` that are elements.
+  // The taps of the window `target` that lie on elements, and not on padding. It is for forward
+  // use.
   Range TapsInside(int64_t target) const {
     if (has_boundary())
       return {TapsBefore(target, a_.count_begin), TapsBefore(target, a_.count_end)};
@@ -87,7 +97,8 @@ class AxisTaps {
     }
     const auto add_windows_over = [&](int64_t position) {
       const Range windows = Covering(position);
-      // With dilation, there can be far more windows that span a position than taps.
+      // A dilated window spans many positions that it does not read. If more windows span this
+      // position than a window has taps, it is quicker to try each tap than each window.
       if (windows.size() > a_.window && !a_.adaptive) {
         for (int64_t tap = a_.window - 1; tap >= 0; --tap) {
           const int64_t at = FloorDiv(position + a_.low - tap * a_.dilation, a_.stride);
@@ -111,7 +122,7 @@ class AxisTaps {
 
  private:
   bool has_boundary() const { return a_.boundary != Boundary::kNone; }
-  // The element that a position holds.
+  // The element that a position reads. Beyond the ends of the axis, the boundary decides that.
   int64_t Source(int64_t position) const {
     if (position >= 0 && position < a_.size) return position;
     if (a_.boundary == Boundary::kEdge) return position < 0 ? 0 : a_.size - 1;

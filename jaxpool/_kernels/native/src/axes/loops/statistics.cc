@@ -1,6 +1,7 @@
 // The inner loops of a whole axis's variance and sum of exponentials.
 //
-// Each keeps one strip's totals in registers while it goes down a block's rows.
+// A strip is 16 neighbouring columns. Each loop goes down all the rows of a block for one strip at
+// a time, so that the strip's totals stay in registers.
 #include "../statistics.h"
 
 #include "../../common/loops/simd.h"
@@ -14,7 +15,8 @@ using Doubles = Vec<double, kLanes<double>>;
 #define EACH_VECTOR(count, ...) \
   UNROLL for (int k = 0; k < (count); ++k) { __VA_ARGS__; }
 
-// Calls `visit` with each strip's first column, and its place in the arrays of totals.
+// Calls `visit(column, place)` for each strip, with its first column in the rows and the index of
+// its first total in the arrays of totals.
 template <class Visit>
 INLINE void ForEachStrip(const RowBlock& block, Visit visit) {
   for (int64_t place = 0; place < block.columns; place += kStripColumns) {
@@ -58,7 +60,8 @@ void AddOffsets(const RowBlock& block, const double* centres, double* masses, do
   });
 }
 
-// This skips NaN, which the exponentials then pass on to the sum.
+// Raises each column's entry in `peaks` to its largest element in the block. NaN is skipped here,
+// but still reaches the result through the sum of exponentials.
 template <bool kEach>
 void RaisePeaks(const RowBlock& block, float* peaks) {
   constexpr int N = kLanes<float>, K = kStripColumns / N;
@@ -88,7 +91,8 @@ void RaisePeaks(const RowBlock& block, float* peaks) {
 INLINE Floats Exponential(Floats power) {
   using Bits = Vec<uint32_t, kLanes<float>>;
   constexpr float kLeast = -87.3f, kLog2E = 1.44269504f, kLn2 = 0.693147181f;
-  // Adding this leaves the nearest whole number in the low bits, with the exponent's bias.
+  // Adding this constant rounds a float to a whole number, which ends up in its low bits. The 127
+  // is the bias that a float's exponent needs.
   constexpr float kRounder = 0x1.8p23f + 127;
   const Floats bounded = Floats{} < power ? Floats{} : power;
   const Floats rounded = bounded * kLog2E + kRounder;
@@ -134,7 +138,8 @@ int64_t FindHeaviest(const float* weights, int64_t count) {
   for (; at < count; ++at) heaviest = std::max(heaviest, __builtin_fabsf(weights[at]));
   for (at = 0; at + N <= count; at += N) {
     const Floats weight = Load<float, N>(weights + at);
-    // HasNaN is the quickest test of all lanes that there is.
+    // A true comparison sets all of a lane's bits, which reads as NaN. So `HasNaN` tells quickly
+    // whether any lane holds the heaviest weight.
     if (HasNaN((Floats)(Larger(weight, -weight) == heaviest))) break;
   }
   while (at < count - 1 && __builtin_fabsf(weights[at]) != heaviest) ++at;

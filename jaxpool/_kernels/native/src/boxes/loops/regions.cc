@@ -16,8 +16,9 @@ struct BoxLoops {
   template <int kCount>
   using Vectors = std::integral_constant<int, kCount>;
 
-  // Calls visit(vectors, channel, slot) until all channels are done. The last vector may overlap
-  // the one before it, and so has a slot of its own in a patch's pixel.
+  // Calls `visit(vectors, channel, slot)` for a few vectors of channels at a time. The last vector
+  // is moved back to end with the pixel, and so may overlap the one before it. Gradients must not
+  // be added twice, so in a patch's sums each vector has a place of its own, which is `slot`.
   template <int kVectors = kBlock, class Visit>
   static INLINE void OverChannels(int64_t channels, Visit visit) {
     int64_t slot = 0;
@@ -33,7 +34,7 @@ struct BoxLoops {
 
   static INLINE int64_t Pitch(int64_t channels) { return (channels + N - 1) / N * N; }
 
-  // Calls visit(the number of the row's first pixel, the row's weight).
+  // Calls `visit(first_pixel, weight)` for each row of the map that a bin reads.
   template <class Visit>
   static INLINE void OverRows(const BinTaps& taps, Visit visit) {
     for (const AxisTap& z : taps.depth) {
@@ -58,7 +59,9 @@ struct BoxLoops {
     });
   }
 
-  // Without kSeesNaN, it returns false where there may be one, and has then written nothing.
+  // Writes a bin's max for kCount vectors of channels, and with kTracks its winners. Without
+  // kSeesNaN this is a quicker loop that gives up where there may be a NaN: it writes nothing and
+  // returns false.
   template <int kCount, bool kTracks, bool kSeesNaN>
   static bool MaxOf(const T* map, const BinTaps& taps, int64_t channels, T* to, int32_t* winners) {
     const int64_t first =
@@ -125,8 +128,8 @@ struct BoxLoops {
     });
   }
 
-  static void Route(const void* cotangent, const int32_t* winners, FlatPatch place, int64_t channels,
-                    void* patch) {
+  static void Route(const void* cotangent, const int32_t* winners, FlatPatch place,
+                    int64_t channels, void* patch) {
     using Words = Vec<uint32_t, N>;
     using Ints = Vec<int32_t, N>;
     const int32_t pitch = Pitch(channels), spare = place.height * place.width;
@@ -135,12 +138,14 @@ struct BoxLoops {
     OverChannels<1>(channels, [&](auto, int64_t channel, int64_t slot) INLINE_LAMBDA {
       const Words from_first = Read<Words>(winners + channel) - uint32_t(place.first);
       const Ints at = (Ints)(from_first < extent ? from_first : Splat<uint32_t, N>(extent));
-      // Exact, since a patch's extent is far below 2^24.
+      // This divides by the map's width in floats, since vectors have no integer division. It is
+      // exact, because the numbers are far below 2^24.
       const auto rows = (__builtin_convertvector(at, Vec<float, N>) + 0.5f) * per_row;
       const Ints y = __builtin_convertvector(rows, Ints), x = at - y * place.map_width;
       Ints pixel = x < place.width ? y * place.width + x : Splat<int32_t, N>(spare);
       pixel = from_first < extent ? pixel : Splat<int32_t, N>(spare);
-      // Through memory, from which single lanes are quicker to read.
+      // Each lane adds to a different pixel. The vectors are stored first, since single lanes are
+      // quicker to read from memory, and the empty `asm` stops the compiler from undoing that.
       int32_t offsets[N];
       A shares[N];
       Write(offsets, pixel * pitch);

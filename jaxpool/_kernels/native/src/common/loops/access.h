@@ -7,7 +7,9 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// Unrolled loops promise the compiler that any winners they read or write are bytes.
+// The defaults for a place that a fold reads or writes. `WillGet` and `WillPut` prefetch.
+// `HasWideWinners` says whether winners take more than a byte: the unrolled loops declare that
+// impossible, so that the compiler drops the code for it.
 struct Access {
   static constexpr bool kHasCodes = false;
   INLINE bool HasWideWinners() const { return false; }
@@ -35,7 +37,7 @@ struct InScratch : Access {
     Store<N>(values + at, state.value);
     if constexpr (Fold::kPlanes > 1) Store<N>(codes + at, state.code);
   }
-  // Four vectors that follow one another.
+  // Writes the four vectors in `states` to consecutive memory.
   INLINE void PutAll(int64_t at, const Slots<A>& states) const {
     EACH_SLOT(Put(at + slot * N, states[slot]));
   }
@@ -44,7 +46,7 @@ struct InScratch : Access {
   I* codes;
 };
 
-// Elements of T, as lanes of A.
+// Reads the input's elements, of type T, and converts them to the type A that is computed in.
 template <class T, class A>
 struct Source : Access {
   using Element = T;
@@ -61,7 +63,7 @@ struct Source : Access {
   const T* source;
 };
 
-// A cotangent, with its winners as codes.
+// Reads a cotangent together with the winners of the forward pass, for the gradient of a max.
 template <class T, class A>
 struct SourceWithWinners : Source<T, A> {
   using I = IntLike<A>;
@@ -82,7 +84,7 @@ struct SourceWithWinners : Source<T, A> {
   int winner_bytes;
 };
 
-// Sums, rounded or saturated to T.
+// Writes sums to the result. Floats are rounded to T, and bytes are clamped to T's range.
 template <class T, class A, bool kMayStream = kStreams<T, kLanes<A>>>
 struct SumTarget : Access {
   using Element = T;
@@ -123,8 +125,9 @@ struct SumTarget : Access {
   bool streams;
 };
 
-// Lets a max of signed lanes serve for min and for unsigned bytes, by flipping bits on the way in
-// and on the way out.
+// Lets one loop, a max of signed numbers, also compute a min and take unsigned bytes. Flipping a
+// float's sign, or all of an integer's bits, reverses the order, and flipping a byte's top bit maps
+// unsigned order to signed. Values are flipped when read, and flipped back when written.
 template <class A, bool kFlips>
 struct Flip {
   using I = IntLike<A>;
@@ -184,7 +187,7 @@ struct ExtremeTarget {
       }
     }
   }
-  // An empty group's result: zero, and no winner.
+  // Writes the result of an empty group: zero, with -1 as its winner.
   INLINE void PutEmpty(int64_t at) const { Put(at, {flip(Vec<A, N>{}), Splat<IntLike<A>, N>(-1)}); }
   INLINE void PutValue(int64_t at, const State<A>& state) const {
     Store<N, /*kExact=*/true>(target + at, flip(state.value));

@@ -1,8 +1,8 @@
-// The arithmetic of each step, on a few vectors at a time.
+// The arithmetic of a max, a sum and their gradients, on a few vectors at a time.
 //
-// A fold reduces the states at a list of taps to one state. States can rest in scratch memory,
-// which lets a window be reduced one axis at a time. Rare cases are functions of their own, shared
-// by all the loops that read the same way.
+// A fold reduces the partial results (states) at a list of taps to one. States can be kept in
+// scratch memory, which lets a window be reduced one axis at a time. Rare cases, such as NaN, are
+// handled by functions that are not inlined, so that the many compiled loops can share them.
 #pragma once
 
 #include <limits>
@@ -26,15 +26,18 @@ struct State {
   INLINE State(Value value, Code code = Code{}) : value(value), code(code) {}
 
   Value value;
-  Code code;  // winner bits
+  // For each lane, the winner so far: the number of the tap that its value came from.
+  Code code;
 };
 
-// This many vectors are in flight at once, to hide latency and to share each tap's cost.
+// A fold works on this many vectors at once, each in its own slot. Their instructions do not wait
+// for one another, and they share the cost of looking up each tap.
 constexpr int kSlots = 4;
 template <class A>
 using Slots = State<A>[kSlots];
 
-// Written out, since GCC leaves some loops in lambdas rolled, and their vectors in memory.
+// EACH_SLOT runs a statement once for each slot. It is a macro because GCC does not unroll some
+// loops inside lambdas, and then keeps their vectors in memory instead of registers.
 #define AT_SLOT(n, ...)     \
   {                         \
     constexpr int slot = n; \
@@ -46,7 +49,7 @@ using Slots = State<A>[kSlots];
     AT_SLOT(1, __VA_ARGS__) AT_SLOT(2, __VA_ARGS__) AT_SLOT(3, __VA_ARGS__) \
   } while (0)
 
-// A few taps, copied where the compiler can keep them in registers.
+// A local copy of a fixed number of taps, which the compiler can keep in registers.
 template <int kCount>
 struct FewTaps {
   INLINE explicit FewTaps(TapRange range) {
@@ -74,7 +77,7 @@ INLINE void ForRest(const RowTaps& taps, Visit visit) {
   for (int64_t at = taps.places.begin + 1; at < taps.places.end; ++at) visit(taps.At(at));
 }
 
-// Reads the slots at a tap. `lags` are their distances from `at`.
+// Reads one slot's vector at a tap. The vector of slot s starts `lags[s]` elements after `at`.
 template <class From>
 struct Reader {
   INLINE auto operator()(const Tap& tap, int slot) const {
@@ -83,7 +86,8 @@ struct Reader {
   INLINE void Ahead(const Tap& tap) const {
     if (From::N > 1 && tap.fresh) from.template WillGet<kSlots * From::N>(tap.offset + at + ahead);
   }
-  // For a function that is not inlined, which would otherwise keep this one out of registers.
+  // Pass this copy to a function that is not inlined. Passing the reader itself would take its
+  // address, which forces the compiler to keep it in memory in the hot loop too.
   INLINE Reader Copy() const { return {from, at, ahead, {lags[0], lags[1], lags[2], lags[3]}}; }
 
   From from;
@@ -91,7 +95,8 @@ struct Reader {
   int64_t lags[kSlots];
 };
 
-// The largest value and, with kWinner, the least code among the operands that equal it.
+// The fold of a max. With kWinner it also finds the winner: of the taps that hold the largest
+// value, the one with the least code, which is the first in row-major order.
 template <class A, bool kWinner>
 struct Max {
   using Lane = A;
@@ -105,13 +110,15 @@ struct Max {
     return {Splat<A, kLanes<A>>(lowest), Code{} - 1};
   }
 
-  // As if there were no NaN: adding the operands up finds one at little cost.
-  // `taps` and `list` are the same taps; the second is for functions that are not unrolled.
+  // Finds the max with the processor's own instruction, which drops NaN. It also adds the values
+  // up, and only if that sum is NaN does it start again with `ReduceWithNaN`. `taps` and `list`
+  // hold the same taps: the first may be unrolled, and the second is for that slower function.
   template <class Read, class Taps, class List>
   INLINE static void Reduce(Slots<A>& best, const Read& read, const Taps& taps, const List& list) {
     read.Ahead(taps[0]);
-    // Elements come in the order of their codes, so only a larger one takes the lead. Partial
-    // results do not, and are read again to find the least code.
+    // Elements of the input are read in the order of their codes, so the winner changes only at a
+    // strictly larger value. Partial results from scratch have codes in no such order, so they are
+    // read a second time to find the least code among those that equal the max.
     constexpr bool kInOrder = kWinner && !decltype(read.from)::kHasCodes;
     EACH_SLOT(best[slot] = {read(taps[0], slot).value,
                             Code{} + (kInOrder ? CodeOf(taps[0]) : IntLike<A>{-1})});
@@ -171,7 +178,8 @@ struct Max {
 
   INLINE static IntLike<A> CodeOf(const Tap& tap) { return static_cast<IntLike<A>>(tap.code); }
 
-  // `later` lies `by` further into the window than its code says. Nothing has a negative code.
+  // Joins the maxima of two neighbouring parts of a window. The code of `later` counts from its own
+  // part, which starts `by` further into the window. A negative code marks an empty part.
   INLINE static State<A> Join(State<A> earlier, State<A> later, IntLike<A> by) {
     if constexpr (kWinner) {
       const auto loses = (later.value <= earlier.value) | (earlier.value != earlier.value);
@@ -183,10 +191,10 @@ struct Max {
   }
 };
 
-// Weighted sums: sums and means, and their gradients.
+// The fold of a weighted sum, which serves sums, means and their gradients.
 //
-// With kRouted, the gradient of max and min: the sum of the cotangents whose winner is the tap.
-// Those all agree on the winner's other bits, which stay in the state for the next axis.
+// With kRouted it is the gradient of a max or a min: it adds only the cotangents whose winner names
+// the tap. Those winners agree about the other axes, so their code is kept for the next pass.
 template <class A, bool kRouted>
 struct Sum {
   using Lane = A;
@@ -194,7 +202,8 @@ struct Sum {
   using Code = typename State<A>::Code;
   using Divisor = std::conditional_t<sizeof(A) == 8, double, float>;
   using Divisors = Vec<Divisor, kLanes<A>>;
-  // A running total would have to be wider than a lane, which costs more than a tree of sums.
+  // Sums do not use van Herk's loop (kSlides). Its long running totals would need a wider type to
+  // stay accurate, which costs more than adding in a tree.
   static constexpr bool kDivides = !kRouted, kSlides = false;
   static constexpr int kPlanes = 1 + kRouted, kFewestUnrolledTaps = 1;
   static constexpr int64_t kBlockTaps = 64;
@@ -252,7 +261,8 @@ struct Sum {
     sum = {sum.value + term.value, sum.code | term.code};
   }
 
-  // One running total in float would round many small terms away.
+  // Adds a long list of taps in blocks, and the blocks' sums in float64. One running total in
+  // float32 would round many small terms away.
   template <class Read>
   NOINLINE static void AddInBlocks(Slots<A>& sum, const Read read, const TapRange taps) {
     using Wide = Vec<double, kLanes<A>>;

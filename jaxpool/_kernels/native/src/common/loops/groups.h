@@ -1,4 +1,7 @@
-// The loops over groups of rows, forward and backward.
+// The loops that pool groups of rows, and those of their gradients.
+//
+// Each row of a group is one tap of a fold, and vectors run along the features. So a result is made
+// in registers and written once, where adding row by row would read and write it for every row.
 #pragma once
 
 #include "access.h"
@@ -9,9 +12,12 @@ template <class A>
 struct Group {
   int64_t number;
   bool is_padding;
-  Range places;    // all its rows
-  RowTaps used;    // those that its result is made from
-  int64_t pooled;  // the offset of its result
+  // Where all the group's rows are in the `GroupList`.
+  Range places;
+  // The rows that the result is made from: all of them, or only the first or the last.
+  RowTaps used;
+  // Where the group's result starts in the pooled array.
+  int64_t pooled;
   A divisor;
 };
 
@@ -85,7 +91,8 @@ void FoldGroups(const Operands& operands, const GroupTask& task) {
   });
 }
 
-// Every row gets its group's cotangent as a term of the fold, or zeros if it was not used.
+// Writes the gradient of each row from its group's cotangent: a share of it for a sum or a mean,
+// and all of it where the row won a max. Rows that the result did not use get zeros.
 template <class Fold, class From, class To>
 void SpreadGroups(const Operands& operands, const GroupTask& task) {
   using A = typename Fold::Lane;
@@ -100,7 +107,7 @@ void SpreadGroups(const Operands& operands, const GroupTask& task) {
                     std::min(group.places.end, work.end - group.number)};
     const A weight = 1 / group.divisor;
     if (features <= 2 * N && own.size() > 0 && used.begin <= own.begin && own.end <= used.end) {
-      // Short rows: the cotangent stays in registers.
+      // A row of at most two vectors lets the group's cotangent stay in registers for all its rows.
       const State<A> head = from.Get(group.pooled), tail = from.Get(group.pooled + features - N);
       for (int64_t place = own.begin; place < own.end; ++place) {
         Tap tap = group.used.At(place);
@@ -113,7 +120,8 @@ void SpreadGroups(const Operands& operands, const GroupTask& task) {
     for (int64_t place = own.begin; place < own.end; ++place) {
       Tap tap = group.used.At(place);
       tap.SetWeight(weight);
-      // Rows before the first offset are listed after the last row.
+      // The rows before the first offset belong to no group. `Groups` lists them as if they
+      // followed the example's last row, so their addresses wrap round here.
       if (tap.offset >= group.used.start + batch_size) tap.offset -= batch_size;
       const bool is_used = used.begin <= place && place < used.end;
       for (int64_t next = 0; next < features; next += N) {

@@ -1,10 +1,14 @@
-// Turns lines of memory into lanes of vectors, and back.
+// Transposes lines of memory into the lanes of vectors, and back, so that arrays with few channels
+// can fill vectors. It transposes small squares in registers, since moving single elements would
+// cost more than the pooling that follows.
 #include "shuffles.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
 namespace {
 
-// Transposes the square of kSpan / kUnit vectors that lie kUnit apart, by perfect shuffles.
+// Transposes a square matrix whose entries are runs of kUnit lanes, and whose rows are every
+// kUnit-th of `vectors`. Interleaving the first half of the rows with the second, log2(rows) times,
+// does that.
 template <int kUnit, int kSpan, int N, class V>
 INLINE void Shuffle(V* vectors) {
   constexpr int kCount = kSpan / kUnit;
@@ -21,7 +25,8 @@ INLINE void Shuffle(V* vectors) {
   }
 }
 
-// Within 128-bit blocks first, where a zip is one instruction; then the blocks themselves.
+// Transposes a square of N by N elements. It first transposes within each 128-bit part of the
+// vectors, where a shuffle is one instruction, and then moves those parts as wholes.
 template <class T, int N, class From, class To>
 INLINE void Square(From from, To to) {
   constexpr int kBlock = std::min<int>(16 / sizeof(T), N);
@@ -37,7 +42,8 @@ void InSquares(const Lines lines) {
   if constexpr (N > 1) {
     if (lines.length < N) return InSquares<T, kWrites, N / 2>(lines);
   }
-  // A block's lanes stay in L1 while all the lines fill them.
+  // The lines are copied in blocks of this length, so that the block's part of the transposed
+  // buffer stays in the first-level cache until every line has filled it.
   constexpr int64_t kBlock = 128;
   for (int64_t block = 0; block < lines.length; block += kBlock) {
     const int64_t end = std::min(block + kBlock, lines.length);

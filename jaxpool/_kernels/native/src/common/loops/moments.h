@@ -1,7 +1,9 @@
 // The state of a mean and a variance, for windows and for groups of rows alike.
 //
-// Sums are of offsets from one of the elements, in float64. No square of a float32 overflows there,
-// equal elements give exactly 0, and the variance's cancellation is bounded by their number.
+// The textbook formula, mean(x^2) - mean(x)^2, loses all its digits when the mean is large. So the
+// sums here are of offsets from a centre, which is one of the elements (the shifted-data
+// algorithm), and are kept in float64. No square of a float32 overflows there, and equal elements
+// give exactly 0. `mass` is the total weight.
 #pragma once
 
 #include "simd.h"
@@ -11,7 +13,8 @@ namespace jaxpool::JAXPOOL_WIDTH {
 using Doubles = Vec<double, kLanes<double>>;
 
 struct Moments {
-  // An array whose constructor does anything is filled by a loop, and so stays out of registers.
+  // This constructor must do nothing. Otherwise the compiler would initialise an array of states
+  // with a loop, and then keep it in memory instead of registers.
   Moments() = default;
   INLINE Moments(Doubles mass, Doubles offsets, Doubles squares = Doubles{},
                  Doubles centre = Doubles{})
@@ -27,7 +30,8 @@ struct Moments {
     mass += weight, offsets += weighted, squares += weighted * offset;
   }
 
-  // Until something has been added, the centre is free to move.
+  // Adds the sums of `part`, after moving them to this state's centre. A state that is still empty
+  // adopts the centre of `part` instead.
   INLINE void Add(const Moments& part) {
     using Bits = Vec<int64_t, kLanes<double>>;
     centre = (Doubles)((Bits)mass | (Bits)offsets | (Bits)squares) == 0 ? part.centre : centre;
@@ -35,8 +39,9 @@ struct Moments {
     mass += moved.mass, offsets += moved.offsets, squares += moved.squares;
   }
 
-  // Of elements whose weights differ. A light outlier as the centre would cost the others their
-  // digits, so the centre follows the mean. It starts from the heavier part's, for the same reason.
+  // Adds the sums of `part` where weights differ. An outlier of little weight would be a bad
+  // centre, since offsets from it lose the other elements' digits. So the new centre is the
+  // weighted mean of the two centres, computed as a step from the heavier one.
   INLINE void AddUneven(const Moments& part) {
     const Doubles own = Larger(mass, -mass), other = Larger(part.mass, -part.mass);
     const Doubles step = (part.centre - centre) / Larger(own + other, Doubles{} + 0x1p-500);
@@ -53,7 +58,8 @@ struct Moments {
   // `share` is 1 / mass, and `freedom` is 1 / (mass - ddof).
   INLINE Doubles Variance(Doubles share, Doubles freedom) const {
     const Doubles spread = squares - offsets * offsets * share;
-    // Rounding can leave a little less than 0. More than that comes from negative weights.
+    // Rounding can make the sum of squares slightly negative, and that is corrected to 0. A clearly
+    // negative sum comes from negative weights, and is kept.
     return ((spread < 0) & (spread > squares * -0x1p-30) ? Doubles{} : spread) * freedom;
   }
 

@@ -1,4 +1,5 @@
-// Shuffles of lanes, and the loops that part a stride's phases and join them again.
+// Shuffles of lanes, and the loops that separate a row's even elements from its odd ones and
+// interleave them again. After that, windows with a stride of 2 can be read with whole vectors.
 #pragma once
 
 #include <utility>
@@ -7,7 +8,8 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// Interleaves runs of kUnit lanes from the low or high half of every kSpan lanes of a and b.
+// Interleaves `a` and `b`, kUnit lanes at a time. Each part of kSpan lanes is shuffled by itself,
+// from the low halves of that part of both vectors, or with kHigh from the high halves.
 template <int kUnit, int kSpan, int kHigh, class V, size_t... I>
 INLINE V Zip(V a, V b, std::index_sequence<I...>) {
 #define JAXPOOL_SOURCE_LANE                                                              \

@@ -14,7 +14,7 @@
 #include <arm_neon.h>
 #endif
 
-// Forced inlining makes an instrumented build take many minutes.
+// Inlining is not forced under the address sanitizer, where it makes a build take many minutes.
 #ifdef __SANITIZE_ADDRESS__
 #define INLINE_LAMBDA
 #else
@@ -41,8 +41,9 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// Whether common cases get loops of their own, and long conversions are inlined. That is not worth
-// its build time for what is too short for a vector, or for the few x86 CPUs without AVX2.
+// kSpecialised says whether common cases get loops of their own, and whether long conversions are
+// inlined. Both lengthen the build, so they are off for the one-lane loops, which only serve very
+// short stretches, and for the few x86 CPUs without AVX2.
 #if defined(JAXPOOL_SCALAR) || (defined(__x86_64__) && !defined(__AVX2__))
 constexpr bool kSpecialised = false;
 #define INLINE_IF_SPECIALISED NOINLINE
@@ -102,8 +103,8 @@ INLINE Vec<T, N> Splat(T value) {
   return value - Vec<T, N>{};
 }
 
-// The address may lie outside any buffer. A locality of 3 asks for the nearest cache, and 2 for the
-// next one.
+// Prefetches kBytes from `base + offset`, which may safely lie outside any buffer. A locality of 3
+// asks for the first-level cache, and 2 for the second.
 template <int kBytes, bool kWrite, int kLocality = 2>
 INLINE void Prefetch(const void* base, int64_t offset) {
   const uintptr_t start = reinterpret_cast<uintptr_t>(base) + offset;
@@ -111,7 +112,8 @@ INLINE void Prefetch(const void* base, int64_t offset) {
       __builtin_prefetch(reinterpret_cast<const void*>(start + at), kWrite, kLocality);
 }
 
-// `b` if either is NaN, or they are equal. GCC does not always find the instruction by itself.
+// The larger of each pair of lanes, or `b` if they are equal or either is NaN. That is exactly
+// x86's max instruction, which is named here because GCC does not always find it.
 template <class V>
 INLINE V Larger(V a, V b) {
 #ifdef __AVX512F__
@@ -125,7 +127,7 @@ INLINE V Larger(V a, V b) {
   return a > b ? a : b;
 }
 
-// Of doubles. GCC would take them lane by lane.
+// The square roots of a vector of doubles. Without the intrinsics, GCC takes them one by one.
 template <class V>
 INLINE V SquareRoot(V value) {
 #ifdef __AVX512F__
@@ -143,7 +145,8 @@ INLINE V SquareRoot(V value) {
   return value;
 }
 
-// Codes fit 31 bits, or are -1, which counts as the largest.
+// The smaller of two winners' codes in each lane. They are compared as unsigned numbers, so -1,
+// which means no winner, loses to any real code.
 template <class V>
 INLINE V LeastCode(V a, V b) {
   using Word = std::conditional_t<sizeof(a[0]) == 1, uint8_t, uint32_t>;
@@ -178,7 +181,8 @@ INLINE bool HasNaN(V value) {
   return any;
 }
 
-// Lanes of A from narrower numbers. GCC splits the portable form into scalar moves.
+// Loads N numbers and widens each to type A. The intrinsics are there because GCC compiles the
+// portable form, at the end, into one move for each lane.
 template <class A, int N, class T>
 INLINE Vec<A, N> Widen(const T* from) {
   using V = Vec<A, N>;
@@ -217,7 +221,7 @@ INLINE Vec<A, N> Widen(const T* from) {
   if constexpr (N > 1) return __builtin_convertvector(Read<Vec<T, N>>(from), V);
 }
 
-// Keeps the low bits of each lane.
+// Stores each lane as the narrower type T. Integers keep their low bits.
 template <int N, class T, class V>
 INLINE void Narrow(T* to, V lanes) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -267,7 +271,8 @@ INLINE_IF_SPECIALISED Vec<float, N> LoadHalf(const F16* from) {
   const U bits = Widen<uint32_t, N>(reinterpret_cast<const uint16_t*>(from));
   const U size = bits & 0x7FFF;
   const U normal = (size << 13) + (size >= 0x7C00 ? U{} + (224 << 23) : U{} + (112 << 23));
-  // Built without a subnormal float, which XLA's threads would flush to zero.
+  // A subnormal float16 is converted by a subtraction of normal floats, since XLA's threads would
+  // treat a subnormal float32 as zero.
   const U subnormal = (U)((F)(size | 0x3F000000) - 0.5f);
   return (F)((size < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
 }
@@ -304,7 +309,8 @@ INLINE Vec<A, N> Load(const T* from) {
   }
 }
 
-// kExact: T can hold the values as they are.
+// Stores a vector as N elements of T. kExact promises that T holds the values exactly, as it does a
+// max of elements of T, so that rounding can be skipped.
 template <int N, bool kExact = false, class T, class V>
 INLINE void Store(T* to, V value) {
   if constexpr (std::is_same_v<T, F16>) {
@@ -315,7 +321,8 @@ INLINE void Store(T* to, V value) {
     const U rounded = kExact ? bits : value != value ? bits | 0x400000 : nearest_even;
     Narrow<N>(reinterpret_cast<uint16_t*>(to), rounded >> 16);
   } else if constexpr (N * sizeof(T) == sizeof(V) && !kHasSpareLane) {
-    // Unlike memcpy, a store of this type tells the compiler that no tap or pointer changes.
+    // A memcpy could overwrite anything, as far as the compiler knows. A typed store tells it that
+    // no tap or pointer changes, so those can stay in registers.
     typedef T Lanes __attribute__((vector_size(sizeof(V)), aligned(1)));
     *reinterpret_cast<Lanes*>(to) = (Lanes)value;
   } else {
@@ -330,7 +337,7 @@ constexpr bool kStreams = std::is_floating_point_v<T> && N > 1 && N * sizeof(T) 
 template <class T, class V>
 INLINE void Stream(T* to, V value) {
 #ifdef __AVX512F__
-  // In halves, the vector would pass through the stack.
+  // A 64-byte vector is stored whole, since splitting it would copy it through the stack.
   if constexpr (sizeof value == 64) {
     if (reinterpret_cast<uintptr_t>(to) % 64 == 0) {
       return _mm512_stream_ps(reinterpret_cast<float*>(to), (__m512)value);

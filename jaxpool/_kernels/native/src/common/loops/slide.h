@@ -1,7 +1,9 @@
 // The loop for long windows, after van Herk, and Gil and Werman.
 //
-// Rows are cut into blocks as long as a window. Each window is then the end of one block and the
-// start of the next, and both grow by one row at a time. Nothing is ever subtracted.
+// Folding each window by itself would cost its length for every result. Here the rows are cut into
+// blocks as long as a window, so each window is a suffix of one block and a prefix of the next.
+// Both grow by one join for each row, which makes three joins for each result. Unlike a running
+// total, this never subtracts, so it works for a max and a NaN spoils only its own windows.
 #pragma once
 
 #include "access.h"

@@ -1,4 +1,4 @@
-// The loop that applies a fold to stretches of memory.
+// The loop that runs a `Sweep`: it applies a fold to stretches of memory, four vectors at a time.
 #pragma once
 
 #include "access.h"
@@ -20,13 +20,14 @@ INLINE auto DivisorsOf(const Sweep& sweep) {
   }
 }
 
-// Results depend on the source alone, so the last vector of a stretch, or of a sweep, may overlap
-// or repeat another. kTaps is their number, or 0 for any.
+// kTaps is the number of taps, or 0 for any number. There is no scalar loop for a remainder: the
+// last vector is moved back to overlap the one before it. That writes some results twice, which is
+// harmless because they depend on the source alone.
 template <class Fold, class From, class To, int kTaps>
 void RunSweep(const Operands& operands, const Sweep& sweep) {
   using A = typename Fold::Lane;
   constexpr int N = kLanes<A>, kBlock = kSlots * N;
-  // Copies, which the stores below cannot change.
+  // The loop works on local copies, which the compiler knows that no store can change.
   const From from(operands, sweep.from_scratch);
   const To to(operands, sweep.to_scratch);
   const int64_t length = sweep.length, count = sweep.count;
@@ -66,7 +67,8 @@ void RunSweep(const Operands& operands, const Sweep& sweep) {
     }
   }
 
-  // A stretch takes 1, 2 or all 4 slots, so short ones are folded together.
+  // A short stretch needs only one or two of the four slots, so several stretches are folded at
+  // once.
   const int shift = length <= N ? 0 : length <= 2 * N ? 1 : 2;
   const int64_t together = std::min<int64_t>(kSlots >> shift, count);
   int64_t from_lags[kSlots], to_lags[kSlots];

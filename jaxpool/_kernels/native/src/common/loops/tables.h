@@ -8,7 +8,8 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// Sets the loop for any number of taps, and one for each number up to kUnrolled.
+// Fills in one pass's loops: one for any number of taps, and an unrolled one for each number up to
+// kUnrolled.
 template <class Fold, class From, class To, int kUnrolled>
 constexpr void SetSweeps(Loops& loops, Pass pass) {
   if constexpr (kSpecialised && kUnrolled >= Fold::kFewestUnrolledTaps) {
@@ -19,7 +20,8 @@ constexpr void SetSweeps(Loops& loops, Pass pass) {
   }
 }
 
-// kUnrolls is for the commonest cases. It covers a window of 2x2, and sides of up to 3.
+// The table of loops for one fold. With kUnrolls, which only the commonest types set, it also has
+// unrolled loops: for up to 4 taps from source to target, and up to 3 in passes through scratch.
 template <class Fold, class From, class To, bool kUnrolls = false>
 constexpr Loops WindowLoops() {
   using A = typename Fold::Lane;

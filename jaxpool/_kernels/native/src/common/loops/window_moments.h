@@ -1,4 +1,8 @@
 // The weighted mean and the variance of windows of float32, as a fold with its sources and targets.
+//
+// The variance is found in one pass, from the sums in moments.h. Two partial sums can be joined, so
+// every method that pools a plain sum axis by axis pools a variance too. Subtracting each window's
+// mean from its elements would instead cost the window's whole area for every result.
 #pragma once
 
 #include "moments.h"
@@ -6,7 +10,8 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// The weights of some elements that follow one another.
+// The weights of the vector of elements that starts at `at`. If a pixel's channels share one
+// weight, the vector spans at most two pixels.
 INLINE Doubles WeightsAt(const Weights& weights, int64_t at) {
   constexpr int N = kLanes<double>;
   const auto* const mask = static_cast<const uint8_t*>(weights.data);
@@ -29,7 +34,7 @@ constexpr int kAnyPower = -1;
 template <bool kVariance, bool kWeighted, int kPower = 0>
 struct MomentSource;
 
-// A mean needs no centre, and so only the first two parts of the state.
+// The fold of a mean or a variance. A mean uses only the `mass` and the `offsets` of `Moments`.
 template <bool kVariance, bool kUneven = false>
 struct MomentFold {
   using Lane = double;
@@ -52,7 +57,7 @@ struct MomentFold {
       return AddUnweighted(states, read, taps);
     if constexpr (std::is_same_v<From, MomentSource<true, true>> && kUneven)
       return AddWeighted(states, read, taps);
-    // The registers hold only two states of a variance.
+    // Four states of a variance do not fit in the registers, so the slots are folded in two rounds.
     constexpr int kRounds = kVariance ? 2 : 1;
     UNROLL for (int round = 0; round < kRounds; ++round) {
       EACH_SLOT(if (slot * kRounds / kSlots == round) states[slot] = read(taps[0], slot));
@@ -64,7 +69,8 @@ struct MomentFold {
     }
   }
 
-  // The centre is the weighted mean rounded to float32, so equal elements all lie exactly on it.
+  // Folds weighted elements in two passes: one finds the centre, and one adds the offsets from it.
+  // The centre is the weighted mean rounded to float32, so that equal elements have offsets of 0.
   template <class Read>
   INLINE static void AddWeighted(Moments (&states)[kSlots], const Read& read, TapRange taps) {
     constexpr int N = kLanes<double>;
@@ -94,7 +100,7 @@ struct MomentFold {
   }
 };
 
-// What scratch and the target have in common. `Own` has `Put`.
+// Gives `PutAll` to a class `Own` that defines `Put`, as scratch and the targets below do.
 template <class Own>
 struct PutsMoments : Access {
   static constexpr int N = kLanes<double>;
@@ -131,7 +137,7 @@ struct MomentSource : Source<float, double> {
   INLINE MomentSource(const Operands& o, Scratch)
       : Source(o, {}), weights(o.moment.weights), any_power(o.moment.power), floor(o.moment.eps) {}
 
-  // An element of weight 0 may hold anything.
+  // Reads elements as partial results. One of weight 0 is replaced by 0, since it may be NaN.
   INLINE Moments Get(int64_t at) const {
     Doubles mass = Splat<double, N>(1), element = Load<double, N>(source + at);
     if (kWeighted && weights.data)
@@ -164,7 +170,8 @@ INLINE Doubles Root(Doubles value, int64_t power) {
   return (value > 0) & (value - value == 0) ? root : value;
 }
 
-// A window with no more mass than `ddof` gets a finite number, which the caller replaces.
+// Turns each window's sums into its result. A window whose total weight is at most `ddof` has no
+// variance. It gets some finite number, which the Python side replaces.
 template <bool kVariance>
 struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
   using Element = float;
@@ -182,7 +189,8 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
     Doubles freedom = share;
     if (wanted.ddof)
       freedom = state.mass > wanted.ddof ? 1 / (state.mass - wanted.ddof) : Doubles{};
-    // A single infinity or NaN shows in the centre alone.
+    // If a window's only element is infinite or NaN, that shows in the centre but not in the sums.
+    // Adding `centre * 0` makes the variance NaN there.
     const Doubles variance = state.Variance(share, freedom) + state.centre * 0;
     const bool root = wanted.name == Moment::kDeviation;
     const Doubles result = root ? SquareRoot(variance + wanted.eps) : variance + wanted.eps;
@@ -192,7 +200,8 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
     }
     double* const slopes = static_cast<double*>(target) + at;
     const Doubles slope = root ? (result == 0 ? Doubles{} : freedom / (2 * result)) : freedom;
-    // Equal elements must get a gradient of exactly 0, which sums with no centre would not give.
+    // A window of equal elements must give a gradient of exactly 0. Sums without a centre would
+    // leave a rounding error, so for them the slope itself is set to 0.
     Store<N>(slopes, wanted.is_centred() ? slope : variance == 0 ? Doubles{} : slope);
     Store<N>(slopes + wanted.results, state.centre + offset);
     if (wanted.is_centred()) Store<N>(slopes + 2 * wanted.results, variance);
@@ -202,8 +211,9 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
   Moment wanted;
 };
 
-// Backward, each window is an element at its mean, whose weight is its cotangent times its slope.
-// Sums about an element's own value are then its gradients.
+// The source of a variance's gradient. An element x gets the sum, over its windows, of cotangent *
+// slope * 2 * (x - mean). That is a weighted sum of offsets, so the forward fold can compute it:
+// each window is read as an element at its mean, with the weight cotangent * slope.
 template <bool kCentred>
 struct SlopeSource : Source<float, double> {
   INLINE SlopeSource(const Operands& o, Scratch)

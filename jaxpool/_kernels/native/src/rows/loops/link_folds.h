@@ -7,7 +7,8 @@ namespace jaxpool::JAXPOOL_WIDTH::linked {
 
 enum class Factor { kWeight, kDistanceFromMean };
 
-// Writes a chunk's sum to `to`, or adds it. K vectors of totals stay in registers.
+// Sums the weighted rows of one chunk of links, K vectors of features at a time in registers. It
+// writes the sum to `to`, or with `adds` adds it to what is there.
 template <class T, int K, Factor kFactor>
 INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const Lane<T>* values,
                       bool adds) {
@@ -17,7 +18,9 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
   for (int64_t head = 0; head < heads; ++head, to += width) {
     const T* const from = static_cast<const T*>(links.source) + head * width;
     for (int64_t begin = 0, end; begin < width; begin = end) {
-      // Vectors overlap within a block only, so the last block needs room for a whole one.
+      // The row is cut into blocks of K vectors. Two blocks must not overlap, or their shared
+      // features would be added twice, so a block stops early if that leaves the last one a whole
+      // vector.
       end = width - begin <= K * N ? width : std::min(begin + K * N, width - N);
       int64_t at[K];
       Lanes<A> totals[K];
@@ -31,8 +34,8 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
           const A* const scale = static_cast<const A*>(links.scales) + chunk.rows[link];
           WillRead<K * N>(static_cast<const A*>(links.scales) + begin, chunk.ahead[link]);
           UNROLL for (int k = 0; k < K; ++k) {
-            // The halves keep the difference from overflowing. It is scaled before it meets the
-            // cotangent, whose own product with the scale could underflow.
+            // The value and the mean are halved so that their difference cannot overflow. That is
+            // multiplied by the scale first, since the cotangent times the scale could underflow.
             const auto distance =
                 Load<A, N>(values + at[k]) * A{0.5} - Load<A, N>(mean + at[k]) * A{0.5};
             totals[k] += Load<A, N>(row + at[k]) * (distance * Load<A, N>(scale + at[k]));
@@ -93,7 +96,9 @@ NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T
     do {
       const int64_t stop = std::min(own.end, first + kChunkLinks);
       for (int64_t begin = 0, end; begin < features; begin = end) {
-        // Vectors overlap within a block only, so the last block needs room for a whole one.
+        // The row is cut into blocks of K vectors. Two blocks must not overlap, or their shared
+        // features would be added twice, so a block stops early if that leaves the last one a whole
+        // vector.
         end = features - begin <= K * N ? features : std::min(begin + K * N, features - N);
         Lanes<A> totals[K] = {};
         const T* const columns = table + begin;
@@ -101,7 +106,8 @@ NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T
           for (int64_t place = first; place < stop; ++place) {
             WillRead<K * N>(columns, row_at(std::min(place + kLookUpsAhead, last)) * features);
             const int64_t row = row_at(place);
-            if (UNLIKELY(row >= rows)) continue;  // padding
+            // A row out of range is padding, and adds nothing.
+            if (UNLIKELY(row >= rows)) continue;
             const T* const from = columns + row * features;
             EACH_OF(K, totals[k] += Load<A, N>(from + offset_of(k)));
           }
@@ -167,7 +173,7 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
   const auto row_of = [](const End& end, int64_t link) -> int64_t {
     return end.marks ? static_cast<uint32_t>(end.marks[link]) : link;
   };
-  // The last vector overlaps the one before it.
+  // The last vector of a head overlaps the one before it. This marks the lanes not yet counted.
   Vec<IntLike<A>, N> is_new;
   for (int lane = 0; lane < N; ++lane) is_new[lane] = -(lane >= N - width % N);
   for (int64_t link = own.begin; link < own.end; ++link) {
@@ -192,7 +198,8 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
       Lanes<A> total{};
       int64_t at = head * width;
       const int64_t last = at + width - N;
-      // A sequence's rows share one query, which stays in cache.
+      // This is a quicker loop for neighbouring links that lead to the same row, as in attention
+      // over a sequence. That row is in the cache already, so only the source is prefetched.
       if (kIsCommon<T> && !is_guarded && next_to == to) {
         for (; at + 3 * N <= last; at += 4 * N) {
           WillRead<4 * N>(source + at, next_from * features);

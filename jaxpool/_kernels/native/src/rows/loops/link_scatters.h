@@ -1,15 +1,18 @@
-// Adds rows to their groups in their own order, in blocks of K vectors that may overlap.
+// The loop that takes rows in the order in which they lie, and adds each to its group's result or
+// compares it with that. ../scatter.cc says when that is done, and why.
 #pragma once
 
 #include "linked_rows.h"
 
 namespace jaxpool::JAXPOOL_WIDTH::linked {
 
-constexpr int64_t kScatterAhead = 32;  // links
+// The loop prefetches the rows of the link that is this many links ahead.
+constexpr int64_t kScatterAhead = 32;
 
 enum class Update { kSum, kWeightedSum, kMax, kMin, kExtremeAndWinner };
 
-// What is held stays on a tie, and any NaN stays.
+// The larger or the smaller of a new value and the one held so far. A tie keeps the held one, and a
+// NaN in either gives NaN.
 template <bool kLargest, class V>
 INLINE V Extreme(V value, V held) {
   const V better = kLargest ? Larger(value, held) : value < held ? value : held;
@@ -19,7 +22,8 @@ INLINE V Extreme(V value, V held) {
 template <class A, int K, Update kUpdate, bool kGathers = false>
 NOINLINE void ScatterRows(const Links& links, Mode mode, const Scatter& s) {
   constexpr int N = kLanes<A>;
-  constexpr bool kFits = K == 1 || (N == 1 && K < 4);  // K vectors are exactly a row
+  // Whether a row is exactly K vectors long, so that its width is known when compiling.
+  constexpr bool kFits = K == 1 || (N == 1 && K < 4);
   const int64_t width = kFits ? K * N : links.width, groups = links.to.rows;
   const int32_t *const ids = links.to.marks, *const rows = links.from.marks;
   const A* const weights = static_cast<const A*>(links.weights);
@@ -27,7 +31,9 @@ NOINLINE void ScatterRows(const Links& links, Mode mode, const Scatter& s) {
   const A sign = mode == Mode::kMax ? 1 : -1;
   const int64_t ahead = std::min(kScatterAhead, links.count - s.links.end);
   for (int64_t begin = 0, end; begin < width; begin = end) {
-    // Vectors overlap within a block only, so the last block needs room for a whole one.
+    // The row is cut into blocks of K vectors. Two blocks must not overlap, or their shared
+    // features would be added twice, so a block stops early if that leaves the last one a whole
+    // vector.
     end = width - begin <= K * N ? width : std::min(begin + K * N, width - N);
     const A* const source = static_cast<const A*>(links.source) + begin;
     A* const target = static_cast<A*>(s.target) + begin;

@@ -1,4 +1,8 @@
 // The sum, mean, variance and extremes of each group, in one pass over its rows.
+//
+// Separate poolings would read every row once for each statistic, and twice for a variance. Here
+// each vector that is loaded updates them all. The variance uses shifted sums
+// (common/loops/moments.h).
 #pragma once
 
 #include "linked_rows.h"
@@ -50,7 +54,8 @@ struct Running {
 
   INLINE void Finish(const Summary& s, int64_t at, double count, double share, double freedom) {
     FinishMoments(s, at, count, share, freedom);
-    // Only a NaN among the values makes their squares NaN.
+    // The running max and min may have dropped a NaN. The sum of squares is NaN exactly if one of
+    // the values was, so it is used to put the NaN back.
     const Floats witness = __builtin_convertvector(moments.squares, Floats);
     if (s.max) Write(s.max + at, witness != witness ? witness : max);
     if (s.min) Write(s.min + at, witness != witness ? witness : min);
@@ -58,7 +63,8 @@ struct Running {
     if (s.argmin) Write(s.argmin + at, argmin);
   }
 
-  Moments moments;  // without their mass, which all lanes share
+  // Its `mass` is not used, since all features share one total weight, which the caller keeps.
+  Moments moments;
   Floats max, min;
   Numbers argmax, argmin;
 };
@@ -108,7 +114,7 @@ NOINLINE void SummariseRows(const Links links, const LinkList list, Range rows, 
   }
 }
 
-// What a group's weights say by themselves, for one head.
+// A group's total weight and its heaviest row, for one head. This reads only the weights.
 struct Weighing {
   INLINE Weighing(const Links& links, const LinkList& list, Range own, int64_t head) {
     const float* const weights = static_cast<const float*>(links.weights) + head;
@@ -118,16 +124,19 @@ struct Weighing {
       if (static_cast<uint32_t>(link.from) >= links.from.rows) continue;
       const float weight = weights[link.number * links.heads];
       mass += weight;
-      if (__builtin_fabsf(weight) > largest) largest = __builtin_fabsf(weight), heaviest = link.from;
+      if (__builtin_fabsf(weight) > largest)
+        largest = __builtin_fabsf(weight), heaviest = link.from;
     }
   }
 
   double mass = 0;
-  int64_t heaviest = -1;  // the row of the largest weight, unless all are 0
+  // The source row whose weight has the largest magnitude, or -1 if all weights are 0.
+  int64_t heaviest = -1;
 };
 
-// Offsets are taken from the heaviest element. A light one may be an outlier, and offsets from that
-// would lose the others' digits. Elements of weight 0 are skipped, whatever they hold.
+// The weighted mean and variance of each group, from sums of offsets from its heaviest row. A light
+// row may be an outlier, and offsets from that would lose the others' digits. Rows of weight 0 are
+// skipped, whatever they hold.
 template <class T>
 NOINLINE void SummariseWeightedRows(const Links links, const LinkList list, Range rows,
                                     const Summary s, char* state) {
@@ -151,7 +160,8 @@ NOINLINE void SummariseWeightedRows(const Links links, const LinkList list, Rang
         const Chunk chunk(links, list, place, own.end);
         double weights[kChunkLinks];
         for (int link = 0; link < chunk.size; ++link) {
-          weights[link] = static_cast<const float*>(links.weights)[chunk.numbers[link] * heads + head];
+          weights[link] =
+              static_cast<const float*>(links.weights)[chunk.numbers[link] * heads + head];
         }
         for (int64_t next = 0; next < width; next += 2 * N) {
           const int64_t at[] = {std::min(next, width - N), std::min(next + N, width - N)};

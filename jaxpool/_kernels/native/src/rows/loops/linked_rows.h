@@ -11,7 +11,7 @@ using Lane = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <class A>
 using Lanes = Vec<A, kLanes<A>>;
 
-// Whether several forms of a loop are worth their build time.
+// Whether T is used often enough to get extra, specialised loops, which lengthen the build.
 template <class T>
 constexpr bool kIsCommon = kSpecialised && std::is_same_v<T, float>;
 
@@ -26,7 +26,8 @@ INLINE void WithBlock(int64_t length, Run run) {
   run(std::integral_constant<int, 4>());
 }
 
-// What a guard of 0 lets through: values whose square is finite.
+// Replaces NaN, infinities and values whose square could overflow by 0. It is applied where a
+// link's guard is 0, so that multiplying by a weight of 0 gives 0 and not NaN.
 template <class V>
 INLINE V Guarded(V values) {
   using A = std::decay_t<decltype(values[0])>;
@@ -40,7 +41,8 @@ INLINE auto Beats(V challenger, V holder) {
   return ~(kLargest ? challenger <= holder : challenger >= holder) & (holder == holder);
 }
 
-// The next few links of a row, without their padding. Rows are offsets into the source.
+// Up to kChunkLinks links of one target row, with padding left out. `rows` holds the offset of each
+// one's row in the source, and `ahead` the offset of a later row to prefetch.
 struct Chunk {
   INLINE Chunk(const Links& links, const LinkList& list, int64_t begin, int64_t end) {
     const int64_t features = links.features(), last = list.size - 1;
@@ -65,7 +67,8 @@ struct Chunk {
   int64_t rows[kChunkLinks], ahead[kChunkLinks];
 };
 
-// Padding may name any row, so the address may lie anywhere.
+// Prefetches part of a row. A padding link may name any row, but a prefetch of a bad address is
+// safe.
 template <int kElements, class T>
 INLINE void WillRead(const T* from, int64_t offset) {
   Prefetch<kElements * sizeof(T), false>(from, static_cast<uint64_t>(offset) * sizeof(T));

@@ -1,4 +1,5 @@
-// Every choice here affects speed and the order of a sum's terms, and nothing else.
+// Chooses the general tap loop's method, and the size of its patches. These choices affect speed
+// and the order in which a sum's terms are added, and nothing else.
 #include "patching.h"
 
 #include "../../common/jobs.h"
@@ -7,10 +8,14 @@ namespace jaxpool {
 namespace {
 
 constexpr int64_t kMostDirectTaps = 64;
-constexpr int64_t kMostSourceRows = 9;         // of a row, before a scratch plane pays
-constexpr int64_t kCachedRowBytes = 64 << 10;  // of a patch's row; several stay in L2
-constexpr int64_t kMostListedTaps = 1 << 18;   // along a patch's width
-constexpr int64_t kEnoughPatches = 16;           // to keep the threads busy
+// If a target row reads more source rows than this, the depth is folded first, into scratch.
+constexpr int64_t kMostSourceRows = 9;
+// A row of a patch moves at most this many bytes, so that several fit the second-level cache.
+constexpr int64_t kCachedRowBytes = 64 << 10;
+// The most taps that are listed along the width of one patch, which bounds that list's memory.
+constexpr int64_t kMostListedTaps = 1 << 18;
+// A problem is cut into at least this many patches if it can be, to keep the threads busy.
+constexpr int64_t kEnoughPatches = 16;
 
 }  // namespace
 
@@ -46,7 +51,8 @@ Method Patching::ChooseMethod(const Loops& loops) const {
   if (channels < loops.lanes && !one_stretch && rows_fill_lanes) return Method::kTransposed;
   if (source_rows_per_row() == 1) return Method::kDirect;
 
-  // Costs are in taps for each target pixel. Winner bits in scratch cost about one more a pass.
+  // Each method's cost is estimated as the taps that it reads for one target pixel. Keeping winners
+  // in scratch costs about one more tap in each pass.
   const double codes = loops.planes > 1;
   const double first_pass = (source_rows_per_row() + codes) * source_columns_per_column();
   const double two_passes = first_pass + width.most_taps() + codes;
@@ -67,15 +73,16 @@ int64_t Patching::ChoosePatchColumns(const Loops& loops) const {
       rows_abreast(loops);
   const auto fitting =
       static_cast<int64_t>((read_once ? kTaskBytes : kCachedRowBytes) / column_bytes);
-  // Neighbouring patches both read the sources of this many columns, which must stay a small part.
+  // The sources of this many columns are read by two neighbouring patches. A patch is made at least
+  // eight times as wide, so that little work is repeated.
   const int64_t overlap = CeilDiv(width.most_taps(), width.source_step()) * width.target_step();
   const int64_t listable = std::max<int64_t>(kMostListedTaps / width.most_taps(), 1);
   const int64_t widest = std::min(std::max(fitting, 8 * overlap), listable);
-  // As few patches as that allows, of even widths.
+  // The row is cut into as few patches as that width allows, all about equally wide.
   return CeilDiv(width.targets(), CeilDiv(width.targets(), widest));
 }
 
-// The traffic of one row of a patch, with all its channels.
+// The bytes that are read and written for one row of a patch, with all its channels.
 double Patching::PatchRowBytes(const Loops& loops) const {
   const double source_rows = 1.0 * depth.sources() * height.sources() / rows_per_sample();
   const double element_bytes =
@@ -87,7 +94,8 @@ int64_t Patching::ChoosePatchRows(const Loops& loops) const {
   const auto worth_a_task = static_cast<int64_t>(kTaskBytes / PatchRowBytes(loops));
   // Rows that share source rows are best made together, while that leaves enough patches.
   const int64_t sharing = std::min(source_rows_per_row(), rows() / kEnoughPatches);
-  // A patch ends where both a scratch plane and a set of lanes do.
+  // A patch's height is a multiple of the rows that are made together: a whole plane if the depth
+  // is folded first, and one row for each lane in the transposed method.
   const int64_t unit = (by_plane ? height.targets() : 1) * rows_abreast(loops);
   return RoundUp(std::max<int64_t>({worth_a_task, sharing, 1}), unit);
 }
@@ -101,7 +109,8 @@ int64_t Patching::ChoosePatchChannels(const Loops& loops) const {
   return std::min(channels, RoundUp(CeilDiv(channels, pieces), 8 * loops.lanes));
 }
 
-// The same place some rows on; along a single row, just some way on.
+// How many elements ahead the loops prefetch. That is a whole number of rows, so that it reaches
+// the columns which this patch will need next. If there is only one row, it is a fixed distance.
 int64_t Patching::Ahead(int64_t row_step, int64_t element_bytes) const {
   const int64_t least = kAheadBytes / element_bytes;
   return height.targets() == 1 ? least : RoundUp(least, row_step);

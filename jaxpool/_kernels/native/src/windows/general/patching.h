@@ -1,18 +1,20 @@
-// How a window problem is cut into tasks, and which way its rows are made.
+// How the general tap loop (windows.cc) cuts a problem into tasks, and how it makes each row.
 #pragma once
 
 #include "../taps.h"
 
 namespace jaxpool {
 
-// A row is the width axis with its channels. Its depth and height taps name its source rows.
+// The ways to make one row of the target. A row is the width axis with its channels, and the source
+// rows that it reads are given by its taps along the depth and the height.
 enum class Method {
-  // Every pixel folds all its taps. For small windows.
+  // Each result is folded straight from all its taps. This suits small windows.
   kDirect,
-  // Source rows fold into scratch, and that folds along the width. A window costs the sum of its
-  // sides rather than their product.
+  // The source rows are folded into one row of scratch, which is then folded along the width. A
+  // window costs the sum of its sides rather than their product.
   kTwoPasses,
-  // As kTwoPasses, but with one row in each lane for the second. For few channels.
+  // Like kTwoPasses, but several rows are transposed before the second pass, so that each lane of a
+  // vector works on one row. This suits few channels.
   kTransposed,
 };
 
@@ -28,9 +30,10 @@ class Patching {
   int64_t tasks() const {
     return patches_down() * patches_across() * CeilDiv(channels, patch_channels_);
   }
-  // Removes from `tasks` the first ones that lie below one another, and returns what they cover.
+  // Takes from the front of `tasks` as many patches as lie directly below one another, and returns
+  // the part of the target that they cover.
   Piece Take(Range& tasks) const;
-  // Whether the footprint has a tap of all three axes.
+  // Whether the footprint includes `tap`, whose code must give its place along all three axes.
   bool Reads(const Tap& tap) const {
     if (footprint_.empty()) return true;
     const int64_t row = depth.TapIn(tap.code) * height.window() + height.TapIn(tap.code);
@@ -40,11 +43,15 @@ class Patching {
 
   AxisTaps depth, height, width;
   int64_t batch, channels;
-  double divisor = 1, weight = 1;  // a fixed divisor: forward as it is, backward as its reciprocal
+  // A mean's fixed divisor. Going forward, results are divided by `divisor`. In a gradient, the
+  // taps are multiplied by its reciprocal, `weight`.
+  double divisor = 1, weight = 1;
 
   Method method;
-  bool by_plane;                       // the depth folds first, into a plane of scratch
-  int64_t source_ahead, target_ahead;  // distances to prefetch at
+  // Whether the depth is folded first, into a whole plane of scratch.
+  bool by_plane;
+  // How many elements ahead the loops prefetch the source and the target.
+  int64_t source_ahead, target_ahead;
 
  private:
   int64_t rows_per_sample() const { return depth.targets() * height.targets(); }
@@ -57,7 +64,7 @@ class Patching {
     return method == Method::kTransposed ? loops.lanes : 1;
   }
 
-  // In the order that they are called: each may use the choices above it.
+  // The constructor calls these in this order, and each may use the choices made before it.
   Method ChooseMethod(const Loops&) const;
   bool ChooseByPlane() const;
   int64_t ChoosePatchColumns(const Loops&) const;

@@ -8,11 +8,13 @@
 
 namespace jaxpool {
 
-// A cursor over the target rows of a patch. Moving to the next row is cheap.
+// Walks the target rows of a patch, and lists the source rows that each one reads. Rows that differ
+// only by a shift share one list, so moving to the next row is cheap.
 class SourceRows {
  public:
   // `columns` lists the patch's taps along the width.
-  SourceRows(const Dispatch& dispatch, const Patching& patching, const Runs& columns, Range channels)
+  SourceRows(const Dispatch& dispatch, const Patching& patching, const Runs& columns,
+             Range channels)
       : dispatch_(dispatch),
         t_(patching),
         columns_(columns),
@@ -26,7 +28,7 @@ class SourceRows {
     if (t_.by_plane) plane_ = ScratchBuffer(dispatch.widest(), t_.height.sources() * line_);
   }
 
-  // Rows are numbered by sample, then depth, then height.
+  // Moves to a target row. Rows are numbered through the examples, the depth and the height.
   void Seek(int64_t row) {
     if (row < plane_rows_.begin || row >= plane_rows_.end) {
       EnterPlane(FloorDiv(row, t_.height.targets()));
@@ -37,11 +39,13 @@ class SourceRows {
     if (listing_->y != kind.first || listing_->z != z_) List(kind.first, *listing_);
   }
 
-  // The length of the source rows once folded: the patch's channels of the columns that it reads.
+  // The length of the line of scratch that `Fold` writes: the patch's channels, for each source
+  // column that it reads.
   int64_t line() const { return line_; }
   double divisor() const { return listing_->divisor; }
 
-  // For the direct method: all the taps of a run's pixels, and the offset that they count from.
+  // For Method::kDirect: the taps of a run of pixels along all three axes. Their offsets count from
+  // `start()`.
   TapRange TapsOf(const Runs::Run& run) const {
     const Tap* taps = listing_->taps.data();
     const size_t number = &run - columns_.runs.data();
@@ -60,11 +64,15 @@ class SourceRows {
  private:
   static constexpr int64_t kMostListings = 64;
 
-  // What the row at `z` and `y` reads. The other rows of its kind read the same, further on.
+  // The taps of the target row at depth `z` and height `y`. Other rows of the same `AxisTaps::Kind`
+  // use them too, with a shift.
   struct Listing {
     int64_t z = -1, y = -1;
-    Taps taps;  // its source rows; if direct, paired with the width's taps, run by run
-    std::vector<size_t> starts;  // of each run's pairs
+    // One tap for each source row. With Method::kDirect, one for each pair of a source row and a
+    // tap along the width, listed run by run.
+    Taps taps;
+    // With Method::kDirect, where each run's taps start in `taps`.
+    std::vector<size_t> starts;
     double divisor;
   };
 
@@ -129,17 +137,19 @@ class SourceRows {
   const Runs& columns_;
   const Range channels_;
   const int64_t line_, source_row_, source_plane_, source_sample_;
-  const int64_t row_step_;  // between the rows that the height's taps read
+  // The distance between neighbouring rows that the height's taps read.
+  const int64_t row_step_;
   std::vector<Listing> listings_;
-  Taps row_taps_;  // a member only to keep its memory
+  // This list is a member only so that its memory is reused from call to call.
+  Taps row_taps_;
 
-  // The current plane.
+  // These members describe the plane that the current row is in.
   Range plane_rows_{0, 0};
   int64_t z_ = -1, sample_start_ = 0;
   Taps depth_taps_;
   ScratchBuffer plane_;
 
-  // The current row.
+  // The current row's taps, and the shift that is added to their offsets.
   Listing* listing_ = nullptr;
   int64_t shift_ = 0;
 };

@@ -1,11 +1,16 @@
-// Window pooling and its gradients, as patches of target rows. patching.h describes the methods.
+// The general tap loop, which pools any windows and computes their gradients.
+//
+// Padding, dilation, boundaries, bins and footprints would each need their own branches in a plain
+// nested loop. Here they only shape a list of taps (../taps.h), and the inner loops fold whatever
+// is listed. The target is cut into patches that fit the cache, and patching.h describes the three
+// ways to make a patch's rows.
 #include "../methods.h"
 #include "source_rows.h"
 
 namespace jaxpool {
 namespace {
 
-// Some columns and channels of the target's rows.
+// Makes the results of a patch: a range of columns and of channels, in any rows of the target.
 class Patch {
  public:
   Patch(const Dispatch& dispatch, const Patching& patching, Range columns, Range channels)
@@ -53,7 +58,8 @@ class Patch {
     }
   }
 
-  // Reading a little of each of many wide pixels would fill the few cache sets that they share.
+  // Folds windows with many taps and wide pixels, a few taps at a time. Such pixels tend to map to
+  // the same few sets of the cache, so reading a little of each in turn would evict them all.
   void RunInChunks(const Sweep& whole) const {
     Taps chunks(CeilDiv(whole.taps.size(), kChunkTaps));
     const ScratchBuffer partials(dispatch_.widest(), chunks.size() * whole.length);
@@ -104,8 +110,10 @@ class Patch {
     const int64_t made = columns_.size() * t_.channels, pitch = std::max(source_.line(), made);
     ScratchBuffer lines(loops, lanes_ * pitch);          // [lane][column][channel]
     const ScratchBuffer vectors(loops, lanes_ * pitch);  // [column][channel][lane]
-    const ScratchBuffer pooled(loops, lanes_ * made);    // the same, of target columns
-    // Lanes that no row fills are computed and dropped: keep them defined.
+    // This has the layout of `vectors`, with the target's columns.
+    const ScratchBuffer pooled(loops, lanes_ * made);
+    // If there are fewer rows than lanes, the spare lanes are computed and thrown away. They are
+    // cleared so that no uninitialised memory is read.
     lines.Clear();
     int64_t starts[kMostLanes];
     for (int64_t lane = 0; lane < lanes_; ++lane) starts[lane] = lane * pitch;

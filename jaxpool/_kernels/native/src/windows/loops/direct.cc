@@ -18,7 +18,8 @@ constexpr bool IsPrefetched(int taps, int tap) {
   return true;
 }
 
-// What a mask has an entry for. A loop for kAny finds that out as it runs.
+// Whether a mask has an entry for each element or for each pixel, or there is none. A loop that is
+// compiled for kAny checks which as it runs.
 enum class Masked { kNothing, kElements, kPixels, kAny };
 
 inline Masked MaskedIn(const Operands& operands) {
@@ -26,7 +27,8 @@ inline Masked MaskedIn(const Operands& operands) {
   return HasMaskOfElements(operands) ? Masked::kElements : Masked::kPixels;
 }
 
-// kTaps is 0 for any number.
+// Pools `count` spans of windows with kTaps taps each, or with any number if kTaps is 0. Unless it
+// is kCareful, it returns false where it may have dropped a NaN (see join.h).
 template <class Pooling, int kTaps, bool kCareful, Masked kMasked>
 bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spans, int count) {
   using T = typename Pooling::Element;
@@ -41,7 +43,8 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
   constexpr bool kProbesMiddles =
       kIsBand && Pooling::kMayBeNaN && !kCareful && kMasked == Masked::kNothing;
 
-  // These are copies, since the compiler must assume that a store changes what a reference holds.
+  // The loop works on local copies of its arguments. Through a reference, the compiler would have
+  // to assume that each store changes them, and load them again.
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
   if (target.HasWideWinners()) __builtin_unreachable();
@@ -103,7 +106,9 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       }
 
       Code first_present = Code{} - 1;
-      typename Pooling::Value seen;  // a sum apart from the probe's, which need not wait for it
+      // The sum of this vector's taps, which shows any NaN. It is added to `probe` only once, so
+      // that the additions of different vectors need not wait for one another.
+      typename Pooling::Value seen;
       const auto read = [&](int tap, bool is_first = false) INLINE_LAMBDA {
         const T* const elements = kMaySkipPixels ? pixels[tap] + at : taps[tap] + from;
         State<A> state{pooling.Read(elements), codes[tap]};
@@ -119,8 +124,8 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       };
       const auto write = [&](int row, State<A> state) INLINE_LAMBDA {
         if constexpr (Pooling::kHasCodes) {
-          // An absent tap reads as the identity, so it can have won only where all taps tie with
-          // that. There the first one that is present should.
+          // An absent tap reads as the identity (-inf for a max), so it can have won only if all
+          // taps equal that. The winner is then the first tap that is present.
           if (row > 0) state.code -= codes[row * kBandSide];
           const Code first = has_masks ? first_present : first_codes[row];
           state.code = state.value == Pooling::Identity() ? first : state.code;
@@ -172,8 +177,8 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
   return probe.IsClear();
 }
 
-// The gradient of cells of kElements, each of which kWindows reach. With kRouted it is that of a
-// max or a min.
+// Writes the gradient of cells (see direct.h) that have kElements elements and are reached by
+// kWindows windows. With kRouted it is the gradient of a max or a min, and otherwise of a sum.
 //
 // Several windows reach a cell where sides are 3 and strides 2. Windows and elements are then
 // numbered with one bit for each axis. Along an axis the first element lies in both windows, and
@@ -250,8 +255,8 @@ void GatherCells(const Operands& operands, const CellSteps& steps, const CellSpa
   }
 }
 
-// Every loop that is named from here on is compiled for each type, which is what a build's time
-// goes to.
+// The rest of this file lists which loops exist. Each one named here is compiled for every element
+// type, so a longer list makes the build slower.
 
 template <class Pooling, Masked kMasked, int... kTaps>
 constexpr void SetTaps(DirectLoops& loops) {

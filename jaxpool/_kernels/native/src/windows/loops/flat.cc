@@ -16,7 +16,8 @@ bool PoolFlat(const Operands& operands, const FlatStretch& given) {
   using Code = typename Pooling::Code;
   constexpr int N = Pooling::N;
 
-  // These are copies, since the compiler must assume that a store changes what a reference holds.
+  // The loop works on local copies of its arguments. Through a reference, the compiler would have
+  // to assume that each store changes them, and load them again.
   const FlatStretch stretch = given;
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
@@ -32,7 +33,8 @@ bool PoolFlat(const Operands& operands, const FlatStretch& given) {
     PrefetchLine(source, at + stretch.row + kAheadBytes / sizeof(T));
     target.template WillPut<1>(stretch.to + at + kAheadBytes / sizeof(T));
     const Code borders = Load<I, N>(stretch.borders + at);
-    // The lanes at a border have read an element of another row or plane.
+    // Where a window crosses a border, its lane has read an element of another row or plane. This
+    // replaces that by the identity, as padding would be.
     const auto unless = [&](I border, const State<A>& state) INLINE_LAMBDA {
       const auto is_at_border = (borders & border) == border;
       return State<A>{is_at_border ? Pooling::Identity() : state.value, state.code};
@@ -49,8 +51,8 @@ bool PoolFlat(const Operands& operands, const FlatStretch& given) {
 
     if constexpr (Pooling::kMayBeNaN) probe.Add(pooling.Read(source + at));
     if constexpr (Pooling::kHasCodes) {
-      // Padding can have won only where all taps tie with the identity. There the first element of
-      // the window should.
+      // Padding reads as the identity (-inf for a max), so it can have won only if every element of
+      // the window equals that too. The winner is then the window's first real element.
       const Code first =
           ((borders & I{kTopBorder}) != 0 ? row_code : Code{}) + (borders & I{kLeftBorder});
       state.code = state.value == Pooling::Identity() ? first : state.code;
@@ -67,7 +69,8 @@ bool PoolFlat(const Operands& operands, const FlatStretch& given) {
     target.Put(stretch.to + at, state);
   });
 
-  // The probe has seen the stretch itself, but not yet what its windows read around it.
+  // So far only the stretch's own elements were checked for NaN. Its windows also read a margin on
+  // each side, which is checked here.
   if constexpr (Pooling::kMayBeNaN && !kCareful) {
     const int64_t margin = stretch.row + stretch.pixel;
     for (int64_t at = 0; at < margin; at += N) {
@@ -107,8 +110,8 @@ bool RouteFlat(const Operands& operands, const FlatStretch& given) {
   return true;
 }
 
-// Every loop that is named from here on is compiled for each type, which is what a build's time
-// goes to.
+// The rest of this file lists which loops exist. Each one named here is compiled for every element
+// type, so a longer list makes the build slower.
 
 template <class Pooling, int kSide>
 constexpr HalvingLoops kPoolHalved{PoolHalved<Pooling, kSide, false>,

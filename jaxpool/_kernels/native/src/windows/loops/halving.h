@@ -8,14 +8,15 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// The even or the odd lanes of two vectors, in an order that only `InOrder` undoes. AVX2 needs a
-// second, slow shuffle to cross the middle of a vector, and this way a window takes just one.
+// Picks the even or the odd lanes of two vectors, in a scrambled order that `InOrder` repairs. On
+// AVX2 the right order takes a second, slow shuffle. This way that is paid once for each vector of
+// results, and not for each tap.
 template <int kOdd, class V>
 INLINE V Dealt(V a, V b) {
 #if JAXPOOL_VECTOR_BYTES == 32
   return (V)_mm256_shuffle_ps((__m256)a, (__m256)b, kOdd ? 0xDD : 0x88);
 #else
-  return EverySecond<kOdd>(a, b, std::make_index_sequence<kLanes<float>>());
+  return EverySecond<kOdd>(a, b, std::make_index_sequence<kLanes<float> >());
 #endif
 }
 
@@ -40,7 +41,8 @@ bool PoolHalved(const Operands& operands, const HalvedRows& given) {
   using Code = typename Pooling::Code;
   constexpr int N = Pooling::N;
 
-  // These are copies, since the compiler must assume that a store changes what a reference holds.
+  // The loop works on local copies of its arguments. Through a reference, the compiler would have
+  // to assume that each store changes them, and load them again.
   const HalvedRows rows = given;
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
@@ -86,8 +88,8 @@ bool PoolHalved(const Operands& operands, const HalvedRows& given) {
         state = join(state, across(from += width.size, code += row_code));
       }
       if constexpr (Pooling::kHasCodes) {
-        // Padding can have won only where all taps tie with the identity. There the first element
-        // of the window should.
+        // Padding reads as the identity (-inf for a max), so it can have won only if every element
+        // of the window equals that too. The winner is then the window's first real element.
         const Code first = starts < 0 ? top_code + 1 : top_code;
         state.code = InOrder(state.value == Pooling::Identity() ? first : state.code);
       }
@@ -103,9 +105,9 @@ bool PoolHalved(const Operands& operands, const HalvedRows& given) {
   return probe.IsClear();
 }
 
-// The gradient; with kRouted, that of a max or a min. Each lane makes two neighbouring elements.
-// One is the second tap of a window. The other is the first tap of one window, and with a side of 3
-// also the last tap of the window before that.
+// Writes the gradient of a sum, or with kRouted of a max or a min. Each lane makes two neighbouring
+// elements. One is the second tap of a window. The other is the first tap of a window, and with a
+// side of 3 also the last tap of the window before that.
 template <class T, int kSide, bool kRouted>
 bool GatherHalved(const Operands& operands, const HalvedRows& given) {
   using Value = State<float>::Value;
@@ -121,14 +123,16 @@ bool GatherHalved(const Operands& operands, const HalvedRows& given) {
   const float weight = 1 / rows.divisor;
   const Unsigned last_window = (Unsigned)SplatCode<float>(width.out - 1);
   const Code line_code = SplatCode<float>(height.stride << height.shift);
-  // For each tap, how far its window lies from the lane's own.
+  // Lane i makes elements 2i and 2i + 1. The window that reads one of them as its tap t is window i
+  // + lags[t].
   const int32_t low = static_cast<int32_t>(width.low), lags[] = {low, 0, low - 1};
 
   int64_t row = rows.first, plane = rows.plane;
   for (int64_t to = rows.to, end = to + rows.count * width.size; to < end; to += width.size) {
     const Range lines = LinesOver(height, row);
     const int64_t top = plane + lines.begin * width.out;
-    // What the height adds to a winner that names this row, in the first row of windows over it.
+    // The height's part of a winner that names this row, for the first row of windows that reads
+    // it.
     const Code top_code =
         SplatCode<float>((row + height.low - lines.begin * height.stride) * (1 << height.shift));
     Code windows = LaneNumbers(kEachLane);

@@ -1,8 +1,9 @@
-// The join: how two partial results of a window become one. All three drivers are made of it.
+// The join, which makes one partial result of a window from two. The direct, ring and flat drivers
+// all build their results from it.
 //
 // A max has a quick join and a careful one. The quick one is the processor's own max, which drops
-// NaN; keeping it would take three times the instructions. So the quick loops add up what they read
-// on the side, which shows a NaN at almost no cost, and only then is the work done again with care.
+// NaN; keeping it would take three times the instructions. So the quick loops also add up what they
+// read, which shows a NaN at almost no cost, and only then is the work done again with care.
 #pragma once
 
 #include "../../common/loops/access.h"
@@ -70,8 +71,9 @@ struct Extremes {
   INLINE static Value Identity() { return Max<A, kWinners>::OfNoTaps().value; }
   INLINE Value Read(const T* from) const { return flip(Load<A, N>(from)); }
 
-  // `earlier` comes first in the window, so it keeps a tie. With care, a NaN beats any number, and
-  // whatever is present beats what has a negative code.
+  // Joins two partial results. `earlier` comes first in the window, so it wins a tie. In the
+  // careful join a NaN also beats any number, and an absent `earlier`, which has a negative code,
+  // always loses.
   template <bool kCareful>
   INLINE static State<A> Join(const State<A>& earlier, const State<A>& later) {
     if constexpr (kCareful && kWinners) {
@@ -127,7 +129,7 @@ struct Totals {
 template <class A>
 using DivisorOf = typename Sum<A, false>::Divisor;
 
-// All ones in the lanes whose mask is false.
+// Loads a mask, and returns a vector with all bits set in the lanes of absent elements.
 template <class A>
 INLINE typename State<A>::Code Absent(const uint8_t* mask) {
   return (typename State<A>::Code)(Load<IntLike<A>, kLanes<A>>(mask) == 0);
@@ -138,7 +140,7 @@ INLINE typename State<A>::Code SplatCode(int32_t code) {
   return typename State<A>::Code{} + static_cast<IntLike<A>>(code);
 }
 
-// Names a type as an argument.
+// Lets a type be passed to a generic lambda as an ordinary argument.
 template <class T>
 struct Tag {
   using type = T;

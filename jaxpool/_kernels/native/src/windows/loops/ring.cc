@@ -5,8 +5,8 @@
 // Herk, 1992; Gil and Werman, 1993). No state passes from one block to the next, and nothing is
 // ever subtracted, so a NaN or a huge value reaches only the windows that hold it.
 //
-// The usual short sides are compiled, and keep their suffixes in registers. One more loop takes any
-// side. It keeps them on the stack, where those of a long side would end up anyway.
+// The usual short sides have unrolled loops, which keep their suffixes in registers. One more loop
+// takes any side. It keeps them on the stack, where those of a long side would end up anyway.
 #include "../ring.h"
 
 #include "join.h"
@@ -25,7 +25,8 @@ struct Group {
   State<A> states[kCount];
 };
 
-// Runs a statement for each vector `v` of a group. It is written out, as `EACH_SLOT` is.
+// Runs a statement for each vector `v` of a group. Like `EACH_SLOT`, it is a macro so that it is
+// certain to be unrolled.
 #define EACH_IN_GROUP(...)       \
   do {                           \
     {                            \
@@ -38,7 +39,7 @@ struct Group {
     }                            \
   } while (0)
 
-// A group for each tap of a block. Codes that mean nothing are not kept.
+// Stores one group of vectors for each tap of a block. Codes are stored only with kHasCodes.
 template <class A, int kTaps, int kGroup, bool kHasCodes>
 struct Kept {
   INLINE Group<A, kGroup> Get(int tap) const {
@@ -73,14 +74,14 @@ INLINE void ForGroups(const Block& block, Visit visit) {
   }
 }
 
-// Whether the vector at `at` is the one of its cache line that prefetches. Unlike `StartsLine`,
-// this finds one in each line's worth of vectors wherever they start.
+// Whether to prefetch at this vector, which is true once for each cache line. Unlike `StartsLine`,
+// it also works if `at` is not a multiple of the vector's length.
 template <class T, int N>
 INLINE bool IsFirstOfLine(int64_t at) {
   return (at & (64 / sizeof(T) - 1)) < N;
 }
 
-// The partial results between two axes.
+// Reads and writes the scratch that holds one axis's results until the next axis pools them.
 template <class A, bool kHasCodes>
 struct Partials {
   using I = IntLike<A>;
@@ -103,8 +104,9 @@ struct Partials {
   int64_t codes_at;
 };
 
-// kSide is 0 for any. A compiled side takes only whole blocks. With kMasked, each element of the
-// source may have a mask of its own.
+// Pools one of van Herk's blocks along one axis. kSide is the window's side, or 0 for any; a loop
+// for a fixed side takes only whole blocks. With kMasked, each element of the source may have a
+// mask.
 template <class Pooling, int kSide, bool kFromSource, bool kToTarget, bool kCareful, bool kMasked,
           int kGroup = kSide || kCareful ? 1 : kVectorsAtOnce>
 bool PoolBlock(const Operands& operands, const Block& block) {
@@ -118,7 +120,8 @@ bool PoolBlock(const Operands& operands, const Block& block) {
   constexpr bool kWeighs = !Pooling::kSelects && std::is_floating_point_v<A>;
   using States = Group<A, kGroup>;
 
-  // These are copies, since the compiler must assume that a store changes what a reference holds.
+  // The loop works on local copies of its arguments. Through a reference, the compiler would have
+  // to assume that each store changes them, and load them again.
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
   if constexpr (kSide > 0 && Pooling::kHasCodes) {
@@ -138,90 +141,95 @@ bool PoolBlock(const Operands& operands, const Block& block) {
   Kept<A, kRoom, kGroup, Pooling::kHasCodes> suffixes;
   NaNProbe<A> probe;
   Code all_codes{};
-  ForGroups<N, kGroup>(block, [&](int64_t pixel, int64_t from, int64_t to,
-                                  int64_t lag) INLINE_LAMBDA {
-    const auto prefetch = [&](int result) INLINE_LAMBDA {
-      if constexpr (kFromSource) {
-        Prefetch<1, false>(block.taps[result + (results == side ? side / 2 : 0)],
-                           (from + ahead) * sizeof(T));
-      }
-      if constexpr (kToTarget) target.template WillPut<1>(to + result * to_result + to_ahead);
-    };
-    if (kSide > 0 && IsFirstOfLine<T, N>(from)) Repeat<kSide>(0, prefetch);
-
-    Value seen[kGroup] = {};  // sums apart from the probe's, which need not wait for it
-    const auto read = [&](int tap) INLINE_LAMBDA {
-      States states;
-      EACH_IN_GROUP({
-        State<A>& state = states[v];
-        const int64_t at = from + v * lag;
-        if constexpr (kFromSource) {
-          state = {pooling.Read(static_cast<const T*>(block.taps[tap]) + at)};
-        } else {
-          state = partials.Get(block.taps[tap], at);
-        }
-        if constexpr (Pooling::kHasCodes) state.code += SplatCode<A>(block.codes[tap]);
-        if constexpr (kWeighs) state.value *= weights[tap];
-        if constexpr (kMasked) {
-          if (has_masks) {
-            const Code absent = Absent<A>(static_cast<const uint8_t*>(block.beside[tap]) + at);
-            state.value = absent ? Pooling::Identity() : state.value;
-            if constexpr (Pooling::kHasCodes) state.code |= absent & kAbsentCode;
+  ForGroups<N, kGroup>(
+      block, [&](int64_t pixel, int64_t from, int64_t to, int64_t lag) INLINE_LAMBDA {
+        const auto prefetch = [&](int result) INLINE_LAMBDA {
+          if constexpr (kFromSource) {
+            Prefetch<1, false>(block.taps[result + (results == side ? side / 2 : 0)],
+                               (from + ahead) * sizeof(T));
           }
-        }
-        if constexpr (kProbes) seen[v] += state.value;
-      });
-      return states;
-    };
-    const auto join = [](const States& earlier, const States& later) INLINE_LAMBDA {
-      States states;
-      EACH_IN_GROUP(states[v] = Pooling::template Join<kCareful>(earlier[v], later[v]));
-      return states;
-    };
-    Code window_start{};  // codes count from the block's first tap, and winners from the window's
-    const auto write = [&](int result, States states) INLINE_LAMBDA {
-      const int64_t at = to + result * to_result;
-      if constexpr (kSide == 0) prefetch(result);
-      EACH_IN_GROUP({
-        State<A>& state = states[v];
-        if constexpr (Pooling::kHasCodes) state.code -= window_start;
-        if constexpr (kToTarget) {
-          if constexpr (Pooling::kHasCodes && kCareful) state.code |= (Code)(state.code < 0);
-          if constexpr (Pooling::kHasCodes && !kCareful) all_codes |= state.code;
-          if constexpr (!Pooling::kSelects) {
-            if (divides) {
-              const DivisorOf<A> of_pixel = pixel_divisors ? pixel_divisors[pixel] : 1;
-              Pooling::Divide(state, divisors[result] * of_pixel);
+          if constexpr (kToTarget) target.template WillPut<1>(to + result * to_result + to_ahead);
+        };
+        if (kSide > 0 && IsFirstOfLine<T, N>(from)) Repeat<kSide>(0, prefetch);
+
+        // The sums of this group's taps, which show any NaN. They are added to `probe` only once,
+        // so that the additions of different groups need not wait for one another.
+        Value seen[kGroup] = {};
+        const auto read = [&](int tap) INLINE_LAMBDA {
+          States states;
+          EACH_IN_GROUP({
+            State<A>& state = states[v];
+            const int64_t at = from + v * lag;
+            if constexpr (kFromSource) {
+              state = {pooling.Read(static_cast<const T*>(block.taps[tap]) + at)};
+            } else {
+              state = partials.Get(block.taps[tap], at);
             }
-          }
-          target.Put(at + v * lag, state);
-        } else {
-          partials.Put(at + v * lag, state);
+            if constexpr (Pooling::kHasCodes) state.code += SplatCode<A>(block.codes[tap]);
+            if constexpr (kWeighs) state.value *= weights[tap];
+            if constexpr (kMasked) {
+              if (has_masks) {
+                const Code absent = Absent<A>(static_cast<const uint8_t*>(block.beside[tap]) + at);
+                state.value = absent ? Pooling::Identity() : state.value;
+                if constexpr (Pooling::kHasCodes) state.code |= absent & kAbsentCode;
+              }
+            }
+            if constexpr (kProbes) seen[v] += state.value;
+          });
+          return states;
+        };
+        const auto join = [](const States& earlier, const States& later) INLINE_LAMBDA {
+          States states;
+          EACH_IN_GROUP(states[v] = Pooling::template Join<kCareful>(earlier[v], later[v]));
+          return states;
+        };
+        // Codes count from the block's first tap, but a winner must count from its window's. This
+        // is the difference, for the next result to be written.
+        Code window_start{};
+        const auto write = [&](int result, States states) INLINE_LAMBDA {
+          const int64_t at = to + result * to_result;
+          if constexpr (kSide == 0) prefetch(result);
+          EACH_IN_GROUP({
+            State<A>& state = states[v];
+            if constexpr (Pooling::kHasCodes) state.code -= window_start;
+            if constexpr (kToTarget) {
+              if constexpr (Pooling::kHasCodes && kCareful) state.code |= (Code)(state.code < 0);
+              if constexpr (Pooling::kHasCodes && !kCareful) all_codes |= state.code;
+              if constexpr (!Pooling::kSelects) {
+                if (divides) {
+                  const DivisorOf<A> of_pixel = pixel_divisors ? pixel_divisors[pixel] : 1;
+                  Pooling::Divide(state, divisors[result] * of_pixel);
+                }
+              }
+              target.Put(at + v * lag, state);
+            } else {
+              partials.Put(at + v * lag, state);
+            }
+          });
+          window_start += code_step;
+        };
+
+        States suffix = read(side - 1);
+        Repeat<std::max(kSide - 1, 0)>(side - 1, [&](int done) INLINE_LAMBDA {
+          const int tap = side - 1 - done;
+          suffixes.Put(tap, suffix);
+          suffix = join(read(tap - 1), suffix);
+        });
+        write(0, suffix);
+        if (results > 1) {
+          States prefix = read(side);
+          write(1, join(suffixes.Get(1), prefix));
+          Repeat<std::max(kSide - 2, 0)>(results - 2, [&](int done) INLINE_LAMBDA {
+            const int result = done + 2;
+            prefix = join(prefix, read(side + result - 1));
+            write(result, join(suffixes.Get(result), prefix));
+          });
         }
+        if constexpr (kProbes) EACH_IN_GROUP(probe.Add(seen[v]));
       });
-      window_start += code_step;
-    };
 
-    States suffix = read(side - 1);
-    Repeat<std::max(kSide - 1, 0)>(side - 1, [&](int done) INLINE_LAMBDA {
-      const int tap = side - 1 - done;
-      suffixes.Put(tap, suffix);
-      suffix = join(read(tap - 1), suffix);
-    });
-    write(0, suffix);
-    if (results > 1) {
-      States prefix = read(side);
-      write(1, join(suffixes.Get(1), prefix));
-      Repeat<std::max(kSide - 2, 0)>(results - 2, [&](int done) INLINE_LAMBDA {
-        const int result = done + 2;
-        prefix = join(prefix, read(side + result - 1));
-        write(result, join(suffixes.Get(result), prefix));
-      });
-    }
-    if constexpr (kProbes) EACH_IN_GROUP(probe.Add(seen[v]));
-  });
-
-  // An absent tap wins the quick join where all of a window ties with the identity.
+  // The quick join can let an absent tap win, if all of a window equals the identity (-inf for a
+  // max). That shows as a negative code, and the careful loop must then run.
   for (int lane = 0; Pooling::kHasCodes && kToTarget && lane < N; ++lane) {
     if (all_codes[lane] < 0) return false;
   }
@@ -253,17 +261,19 @@ bool RouteBlock(const Operands& operands, const Block& block) {
   const int side = kSide ? kSide : block.side, results = kSide ? kSide : block.results;
   const int64_t to_result = block.to_result, ahead = block.ahead, to_ahead = block.to_ahead;
   const bool has_wide_winners = kSide == 0 && operands.winner_bytes > 1;
-  // Along the last axis, a code is nothing but the place.
+  // `step` is what one tap along this axis adds to a code. On the last axis no other axis's digits
+  // remain, so it is 1.
   const Code step = SplatCode<A>(kToTarget ? 1 : block.code_step), none = SplatCode<A>(kAbsentCode);
-  const auto is_below = [](Code code, Code bound) INLINE_LAMBDA {  // and not negative
-    return (Unsigned)code <= (Unsigned)(bound - 1);
-  };
+  // Whether 0 <= code < bound, in one unsigned comparison.
+  const auto is_below = [](Code code, Code bound)
+                            INLINE_LAMBDA { return (Unsigned)code <= (Unsigned)(bound - 1); };
   const auto is_here = [&](Code code) INLINE_LAMBDA {
     if constexpr (kToTarget) return code == 0;
     if constexpr (!kToTarget) return is_below(code, step);
   };
 
-  Kept<A, kRoom, kGroup, !kToTarget> early;  // what the first walk puts down
+  // Each element's gradient from the first walk, over the windows that start before the block.
+  Kept<A, kRoom, kGroup, !kToTarget> early;
   ForGroups<N, kGroup>(block, [&](int64_t, int64_t from, int64_t to, int64_t lag) INLINE_LAMBDA {
     const auto prefetch = [&](int element) INLINE_LAMBDA {
       if constexpr (kFromSource) {
@@ -318,8 +328,8 @@ bool RouteBlock(const Operands& operands, const Block& block) {
         if (window >= kSide - 1) write(window - (kSide - 1), sums[window - (kSide - 1)]);
       }
     } else {
-      // What the walk carries: the cotangents that are not put down yet, and their winner's code,
-      // which counts from the element that the walk is at.
+      // The state of a walk: the sum of the cotangents whose winner it has not reached yet, and
+      // that winner's code, counted from the element that the walk is at.
       States pending;
       const auto take = [&](int v, auto counts, Value share, Code code) INLINE_LAMBDA {
         const Value sum = pending[v].value + (counts ? share : Value{});
@@ -332,9 +342,11 @@ bool RouteBlock(const Operands& operands, const Block& block) {
 
       EACH_IN_GROUP(pending[v] = {Value{}, none});
       early.Put(side - 1, pending);
-      Code outside = step;  // the taps of the window that lie before the block
+      // How many of the current window's taps lie before the block, times `step`.
+      Code outside = step;
       Repeat<std::max(kSide - 1, 0)>(side - 1, [&](int done) INLINE_LAMBDA {
-        const int element = side - 2 - done;  // at which this window ends
+        // This round reads the window that ends at `element`.
+        const int element = side - 2 - done;
         States shares = read(element);
         EACH_IN_GROUP({
           const auto counts = is_below(shares[v].code - outside, last_tap + step - outside);
@@ -346,8 +358,10 @@ bool RouteBlock(const Operands& operands, const Block& block) {
       });
 
       EACH_IN_GROUP(pending[v] = {Value{}, none});
-      Code inside = last_tap + step;  // the taps of the window that lie in the block
-      Repeat<kSide>(results, [&](int element) INLINE_LAMBDA {  // at which this window starts
+      // How many of the current window's taps lie in the block, times `step`.
+      Code inside = last_tap + step;
+      // Each round reads the window that starts at `element`.
+      Repeat<kSide>(results, [&](int element) INLINE_LAMBDA {
         States shares = read(side - 1 + element);
         const States before = early.Get(element);
         EACH_IN_GROUP({
@@ -356,7 +370,8 @@ bool RouteBlock(const Operands& operands, const Block& block) {
               take(v, is_below(shares[v].code, inside), shares[v].value, shares[v].code);
           shares[v].value = before[v].value + put.value;
           if constexpr (!kToTarget) {
-            // A code that does not name this element is negative or too large for the next axis.
+            // The element takes its code from whichever walk found it to be a winner. Any other
+            // code is negative or too large, so the right one is the smaller as an unsigned number.
             const Unsigned one = (Unsigned)before[v].code, other = (Unsigned)put.code;
             shares[v].code = (Code)(one < other ? one : other);
           }
@@ -378,10 +393,12 @@ void FillAbsent(void* values, int64_t codes_at, int64_t count) {
   }
 }
 
-// Every loop that is named from here on is compiled for each type, which is what a build's time
-// goes to.
+// The rest of this file lists which loops exist. Each one named here is compiled for every element
+// type, so a longer list makes the build slower.
 
 // Between scratch and scratch, neither the element's type nor the mode matters.
+// A pass from scratch to scratch does not depend on the element's type, or on max versus min. This
+// maps such poolings to one, so that they share their compiled loops.
 template <class Pooling>
 using OfLanes = std::conditional_t<
     Pooling::kSelects,
@@ -408,7 +425,8 @@ constexpr RingLoops kForwardLoops = [] {
   if constexpr (Pooling::kSelects) {
     loops.any_side = loops.careful = kPoolBlocks<Pooling, 0, true, true>;
   }
-  // Bytes often tie with the identity, so their winners would usually be found twice.
+  // Bytes with winners get no quick loop. They often equal the identity, so the careful loop would
+  // usually have to run as well.
   constexpr bool kHasQuick = Pooling::kMayBeNaN || !Pooling::kHasCodes;
   if constexpr (kSpecialised && kHasQuick && (!kMasked || kIsUsual<Pooling>)) {
     loops.any_side = kPoolBlocks<Pooling, 0, false, kMasked>;
@@ -448,7 +466,7 @@ const RingLoops& RingLoopsFor([[maybe_unused]] const Operands& operands) {
       return kRouteLoops<decltype(element)>;
     });
   }
-  // The gradient of a sum is a sum too, over windows that are turned around.
+  // This also serves the gradient of a sum, which is a sum of cotangents over mirrored windows.
   return ForPooling(operands, [&](auto tag) -> const RingLoops& {
     using Pooling = typename decltype(tag)::type;
     return HasMaskOfElements(operands) ? kForwardLoops<Pooling, Pooling::kSelects>

@@ -1,5 +1,8 @@
-// Long windows: one pass over the whole array for each axis, at no more than the logarithm of its
-// side.
+// Pools long windows with one pass over the whole array for each axis.
+//
+// Reading every tap costs a window's area for each result. But a max or a sum over a box is
+// separable: it can be taken along one axis after another. Each such pass costs at most the
+// logarithm of the window's side for each element (see axis_slide.cc).
 #include <atomic>
 #include <thread>
 
@@ -9,15 +12,16 @@
 namespace jaxpool {
 namespace {
 
-// What a pass costs for each element, in the taps of a patch.
+// The cost of a pass for each element, measured in taps of the general tap loop. The second figure
+// is for the gradient of a max or a min.
 constexpr double kTapsOfAPass = 15, kTapsOfAScatter = 28;
 
-// The passes, with what lies between them.
+// All the passes of a problem, and the buffers between them. Their tasks are numbered pass by pass.
 class Passes {
  public:
   Passes(const Dispatch& dispatch, const Windows& w) : dispatch_(dispatch) {
     const Operands& operands = dispatch_.operands();
-    // The last axis is pooled first, which keeps the row-major tie rule.
+    // The last axis is pooled first, so that a tie goes to the first element in row-major order.
     int64_t outer = w.batch * w.depth.size * w.height.size * w.width.size, inner = w.channels;
     for (const Axis* axis : {&w.width, &w.height, &w.depth}) {
       outer /= axis->size;
@@ -47,7 +51,8 @@ class Passes {
         const Range own{std::max<int64_t>(tasks.begin - first, 0),
                         std::min(tasks.end - first, pass.tasks())};
         if (own.size() > 0) {
-          // Other threads are running all the tasks that this waits for.
+          // A pass must wait for the one before it. That cannot deadlock: tasks start in order, so
+          // other threads are already running all the earlier ones.
           while (done_ < first && !failed_) std::this_thread::yield();
           if (failed_) return;
           RunAxisPass(pass, own);
@@ -76,20 +81,23 @@ bool SuitsPasses(const Dispatch& dispatch, const Windows& w) {
   const Operands& operands = dispatch.operands();
   int passes = 0;
   bool has_much_padding = false;
-  double taps = 0;  // that a patch would read for each element
+  // How many taps the general tap loop would read for each element.
+  double taps = 0;
   for (const Axis* a : {&w.width, &w.height, &w.depth}) {
     if (a->adaptive || a->binomial || a->boundary != Boundary::kNone) return false;
     if (a->is_identity()) continue;
     ++passes;
     has_much_padding |= IsMostlyPadding(*a);
-    // Where there are far more results than elements, a pass also costs that much for each result.
+    // A window that is mostly padding can give far more results than there are elements. The cost
+    // of a pass then follows the number of results.
     const int64_t positions = IsMostlyPadding(*a) ? std::max(a->size, a->out) : a->size;
     taps += 1.0 * std::min(a->window, CeilDiv(a->size, a->dilation)) * a->out / positions;
   }
-  // A mean of bytes may round only once.
+  // A mean of 8-bit integers must be rounded only once, so it cannot be divided axis by axis.
   const bool rounds = dispatch.widest().target_bytes == 1 && operands.mode == Mode::kMean;
   if (passes == 0 || !w.footprint.empty() || (rounds && passes > 1)) return false;
-  // Backward, a patch lists taps for each position within a stride. Only wide pixels repay that.
+  // For a gradient, the general tap loop makes a list of taps for each position within a stride.
+  // With a long stride that is slow, unless pixels have enough channels to share the cost.
   const bool is_wide = w.channels >= dispatch.widest().lanes;
   const bool has_many_phases = operands.backward() && w.width.stride >= 64;
   const bool is_single_and_long =

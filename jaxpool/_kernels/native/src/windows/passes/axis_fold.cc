@@ -1,4 +1,7 @@
-// A pass that folds each window by itself, with vectors that lie along it.
+// A pass for long windows that overlap little, over few channels.
+//
+// Vectors usually run across the channels, which would leave most lanes empty here. So they run
+// along the window instead, and their lanes are folded together at the end, as a tree.
 #include "axis_patch.h"
 
 namespace jaxpool {
@@ -31,8 +34,9 @@ class Folding : public AxisPatch {
   }
 
  private:
-  // Folds `times` batches of `count` windows. Each is cut into spans that fill vectors; the spans
-  // are folded onto one another, and then that span onto itself.
+  // Folds `times` batches of `count` windows that all have the same `taps`. A window is cut into
+  // spans of neighbouring taps, each long enough to fill vectors. The spans are folded into one,
+  // element by element, and that is then folded to a quarter of its length until one pixel is left.
   void FoldAlike(Range taps, Rows from, Rows to, int64_t count, int64_t times, double divisor) {
     const int64_t vectors = a_.window * width_ / loops_.lanes;
     const int64_t wanted =
@@ -45,7 +49,8 @@ class Folding : public AxisPatch {
     for (int64_t n = taps.begin; n < taps.end; n += n >= begin && n < end ? span : 1) {
       (n >= begin && n < end ? taps_ : rest_).push_back(p_.TapAt(n * width_, n));
     }
-    // A window's slot holds the taps that are left over, and then each ever shorter span.
+    // Each window has this much scratch: first for the fold of the taps that fill no whole span,
+    // then for the folded span, and then for each shorter version of it.
     const int64_t slot = (2 * span + 1) * width_;
     Reserve(count * slot);
     for (int64_t time = 0; time < times; ++time) {
@@ -84,7 +89,8 @@ class Folding : public AxisPatch {
     }
   }
 
-  Taps taps_, rest_;  // members only to keep their memory
+  // These lists are members only so that their memory is reused from call to call.
+  Taps taps_, rest_;
 };
 
 }  // namespace

@@ -1,4 +1,6 @@
-// One axis of a window problem, as a pass over [outer, axis, inner], and its patches.
+// A pass pools one axis of an array that is viewed as [outer, axis, inner]. This file describes a
+// pass, and cuts it into patches that fit the cache. A line is one index of `outer`, and a row is
+// the `inner` elements at one position of the axis.
 #pragma once
 
 #include "../../common/dispatch.h"
@@ -8,19 +10,22 @@
 
 namespace jaxpool {
 
-constexpr int64_t kLongestSpan = 16;  // vectors that lie along a window and are read as one tap
+// The most vectors in one span of axis_fold.cc, which reads a span of a window as a single tap.
+constexpr int64_t kLongestSpan = 16;
 
 // Whether each window is best folded by itself, with vectors that lie along it.
 inline bool FoldsAcross(const Loops& loops, const Axis& a, int64_t inner) {
   const bool overlaps_little = a.out == 1 || (a.stride > 1 && a.window <= 8 * a.stride);
-  // Long ones fill four vectors at once. Very long ones also save listing a tap for each row.
+  // A long window gains because it fills four vectors at once. A very long one gains even with
+  // wider rows, since it saves listing a tap for each row.
   const int64_t widest = (a.window >= 512 ? kLongestSpan : 2) * loops.lanes;
   const bool is_long = a.window * inner >= 64 * loops.lanes && inner <= widest;
   const bool is_narrow = inner < loops.lanes && a.window * inner >= 2 * loops.lanes;
   return (is_narrow || is_long) && a.dilation == 1 && overlaps_little && loops.lanes > 1;
 }
 
-// Whether to write the padding out would cost far more than the elements do.
+// Whether the windows cover so much padding that copying it into scratch would cost far more than
+// the elements do.
 inline bool IsMostlyPadding(const Axis& a) {
   return a.extent() + (a.out - 1) * a.stride > 8 * a.size;
 }
@@ -35,14 +40,15 @@ class AxisPass {
       : dispatch(&dispatch), a(axis), windows(axis, false, counted), outer(outer), inner(inner) {
     const Loops& loops = dispatch.widest();
     if (IsMostlyPadding(a) && !folds_across()) {
-      // Every patch reads the whole axis, so it makes all the targets too.
+      // Such windows may each read the whole axis, so one patch makes all of a line's results.
       const int64_t room = kPatchBytes / loops.lane_bytes / (3 * a.size + a.out);
       patch_inner_ = RoundUp(std::max<int64_t>(room, 1), loops.lanes);
       patch_targets_ = targets();
       patch_lines_ = std::max<int64_t>(room / inner, 1);
       return;
     }
-    // Rows for each target, and those that neighbouring patches share, which must stay a small part.
+    // A patch reads `step` new rows for each result, and `shared` more that its neighbour also
+    // reads. It is made long enough for the shared rows to be a small part.
     const int64_t step = backward() ? 1 : a.stride, shared = folds_across() ? 0 : a.extent();
     const int64_t rows = std::min(8 * shared, targets() * step) + a.extent();
     const int64_t room = (folds_across() ? 8 : 1) * kPatchBytes / loops.lane_bytes;
@@ -71,7 +77,8 @@ class AxisPass {
             cover(task % abreast(), patch_inner_, inner)};
   }
 
-  // `sweep` reads the pass's source and writes `scratch`, or reads that and writes its target.
+  // `Load` runs a sweep from the pass's input into `scratch`, `Store` from there to the pass's
+  // output, and `Within` from `scratch` to itself.
   void Load(Sweep sweep, Scratch scratch) const {
     sweep.from_scratch = from, sweep.to_scratch = scratch;
     dispatch->Run(from.values ? kScratchToScratch : kSourceToScratch, sweep);
@@ -90,10 +97,14 @@ class AxisPass {
 
   const Dispatch* dispatch;
   Axis a;
-  AxisTaps windows;  // forward, whatever the step
+  // The taps and counts of the forward windows, even when this pass computes a gradient.
+  AxisTaps windows;
   int64_t outer, inner;
-  double divisor = 1;  // besides the windows' counts
-  Scratch from, to;    // if empty, the step's own source and target
+  // Results are divided by this, as well as by any count of their window's taps.
+  double divisor = 1;
+  // The buffers that this pass reads and writes. The first pass has no `from` and reads the call's
+  // source, and the last has no `to` and writes its target.
+  Scratch from, to;
 
  private:
   static constexpr int64_t kPatchBytes = 32 << 10;

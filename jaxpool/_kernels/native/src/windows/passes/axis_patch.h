@@ -1,4 +1,5 @@
-// What the ways to make a patch of a pass share: moving its rows to and from scratch.
+// The base of the three kinds of pass (fold, slide and scatter). It moves the rows of one patch
+// between the arrays and scratch.
 #pragma once
 
 #include "axis_pass.h"
@@ -10,7 +11,7 @@ class AxisPatch {
   explicit AxisPatch(const AxisPass& pass)
       : p_(pass), a_(pass.a), loops_(pass.dispatch->widest()), copy_{pass.TapAt(0, 0)} {}
 
-  // Calls `make` at each task's patch.
+  // For each task, makes its patch the current one and calls `make`.
   template <class Make>
   void ForEachPatch(Range tasks, Make make) {
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
@@ -22,7 +23,8 @@ class AxisPatch {
  protected:
   static constexpr int64_t kRadix = 4;
 
-  // Where some of a patch's rows lie, on either side of a sweep.
+  // The layout of a patch's rows in an array or in scratch: the offset of the first, and the
+  // distances between rows and between lines.
   struct Rows {
     int64_t first, row_step, line_step;
   };
@@ -62,7 +64,8 @@ class AxisPatch {
     Cover({}, rows, rows, count, 1, [&](const Sweep& s) { p_.Within(s, scratch_); });
   }
 
-  // Cuts `windows` into stretches that `same` tells apart. All the regular ones are alike.
+  // Cuts `windows` into ranges that `same` finds alike, and calls `visit(range, divisor)` on each.
+  // The windows that touch no border are all alike, so they are not compared one by one.
   template <class Same, class Visit>
   void ForEachKind(Range windows, Same same, Visit visit) const {
     const Range regular = p_.windows.regular();

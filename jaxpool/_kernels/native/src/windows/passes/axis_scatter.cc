@@ -1,4 +1,8 @@
-// The gradient of a pass of max or min.
+// The gradient of a pass of a max or a min.
+//
+// Each window adds its cotangent to the element that won it, which is one addition for each window.
+// The general tap loop has each element ask all the windows that hold it, which costs a window's
+// length for each element.
 #include <cstring>
 #include <numeric>
 
@@ -23,11 +27,12 @@ class Scattering : public AxisPatch {
   }
 
  private:
-  // Among windows that share elements, the winner never moves back. So each element's windows
-  // follow one another, and their total can stay in a register, where it is wider than a float.
-  // They agree on the other axes' taps, which go on to the next pass. What no window chose in
-  // the last pass is zero and has the code 0. It is skipped, since it would break a run of windows,
-  // and each break rounds the total to a float.
+  // Adds each cotangent at its winner. As a window slides on, its winner never moves back, so the
+  // windows that one element has won are consecutive. Their total is kept in a float64 until the
+  // winner changes. Their codes agree about the other axes, and are handed on to the next pass.
+  //
+  // Zero cotangents are skipped. The previous pass leaves a zero with the code 0 wherever nothing
+  // won, and that would seem to change the winner, and round the total to float32 each time.
   template <class Lane, class Code>
   void AddAtWinners(Range windows, int64_t all) const {
     Lane* const values = scratch_.Plane<Lane>(0);

@@ -1,4 +1,10 @@
-// A pass whose windows overlap much: by levels that each fold four taps, and by van Herk's blocks.
+// A pass for windows that overlap much, where folding each by itself would repeat most of the work.
+//
+// A max, a min or a variance uses the blocks of van Herk, and Gil and Werman
+// (common/loops/slide.h). A sum is built in levels: each level adds four results of the level
+// below, so it covers 4, 16, 64... taps, and a window is a few of those. A difference of prefix
+// sums would be cheaper, but loses digits and spreads a NaN to all later windows. Rows too narrow
+// for van Herk's loop start with levels too.
 #include "axis_patch.h"
 
 namespace jaxpool {
@@ -12,8 +18,9 @@ class Sliding : public AxisPatch {
                                     : a_.window),
         extent_((window_ - 1) * a_.dilation + 1) {}
 
-  // Writes the lines out with their padding, and folds the window that starts at every row. The
-  // gradient of a sum is a sum too: of the cotangents, with zeros between them.
+  // Copies the patch's lines into scratch with their padding, and folds the window that starts at
+  // every row. The gradient of a sum takes the same path: it is a sliding sum of the cotangents,
+  // placed a stride apart with zeros between them.
   void SlideAlong() {
     if (IsMostlyPadding(a_)) return p_.backward() ? SpreadShortened() : PoolShortened();
     const int64_t step = p_.backward() ? 1 : a_.stride;
@@ -44,9 +51,11 @@ class Sliding : public AxisPatch {
   }
 
  private:
-  static constexpr int64_t kMostTaps = 7;  // that are quicker read as they are
+  // Up to this many taps are folded directly, which is quicker than building another level.
+  static constexpr int64_t kMostTaps = 7;
 
-  // Each level has a region of scratch, with room for a slide to read whole rows.
+  // The number of levels that are built. Each needs a region of scratch (see `RegionFor`), with
+  // extra room because van Herk's loop reads whole rows.
   int64_t levels() const {
     int64_t count = 0;
     for (int64_t span = 1; Widens(span); span *= kRadix) ++count;
@@ -58,8 +67,9 @@ class Sliding : public AxisPatch {
            (loops_.slide ? std::min(a_.dilation, rows) * width_ << 2 * levels() : 0);
   }
 
-  // Of a window that is longer than the axis, only `window_` taps can be elements. So it equals a
-  // shortened window that skips some of its first taps, and that one needs little padding.
+  // If a window is longer than the axis, at most `window_` of its taps are elements. It then equals
+  // a shortened window that skips its first `skipped` taps and begins at `start`, and that needs
+  // far less padding.
   struct Shortened {
     int64_t skipped, start;
   };
@@ -67,7 +77,7 @@ class Sliding : public AxisPatch {
     const int64_t start = window * a_.stride - a_.low;
     const int64_t skipped =
         std::clamp<int64_t>(CeilDiv(-start, a_.dilation), 0, a_.window - window_);
-    // Windows that lie wholly in the padding are all alike.
+    // All windows that lie wholly in the padding give the same result, so their start is clamped.
     return {skipped, std::clamp(start + skipped * a_.dilation, -extent_, a_.size)};
   }
 
@@ -104,7 +114,8 @@ class Sliding : public AxisPatch {
     }
   }
 
-  // The reverse: each row adds up the cotangents of the targets that picked it.
+  // The gradient of `PoolShortened`. Each row first adds up the cotangents of the windows that were
+  // shortened to start there, and a sliding sum then spreads them over the elements.
   void SpreadShortened() {
     const int64_t rows = a_.size + extent_ - 1, line = rows * width_, region = RegionFor(rows);
     const int64_t loaded = regions() * region, loaded_line = a_.out * width_;
@@ -128,14 +139,16 @@ class Sliding : public AxisPatch {
     Cover(taps, from, to, 1, 1, [&](const Sweep& sweep) { p_.Within(sweep, scratch_); });
   }
 
-  // Whether taps that each stand for `span` are still too many, and cannot slide: the fold has no
-  // such loop, or they lie too close for a vector between them.
+  // Whether another level is needed above the one whose results each cover `span` taps. It is if a
+  // window still takes too many of them, and van Herk's loop cannot be used: either the fold has
+  // none, or they lie less than a vector apart.
   bool Widens(int64_t span) const {
     const bool slides = loops_.slide && span * a_.dilation * width_ >= loops_.lanes;
     return !slides && window_ / span > kMostTaps;
   }
 
-  // Returns a few taps that together make the window at any row. Results go to the next region.
+  // Builds the levels in scratch, each in the next `region`. It returns a few taps into them, whose
+  // fold at any row is the result of the window that starts there.
   const Taps& FoldAtEveryRow(int64_t length, int64_t region) {
     int64_t span = 1, at = 0;
     const auto tap = [&](int64_t number) {
@@ -162,8 +175,10 @@ class Sliding : public AxisPatch {
     return taps_;
   }
 
-  const int64_t window_, extent_;  // of the windows that slide, which may be shortened
-  Taps taps_;                      // a member only to keep its memory
+  // The number of taps and the extent of the windows, after any shortening.
+  const int64_t window_, extent_;
+  // This list is a member only so that its memory is reused from call to call.
+  Taps taps_;
 };
 
 }  // namespace
