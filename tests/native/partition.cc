@@ -69,7 +69,7 @@ const Width kWidths[] = {{CountingLoops, CountingLoops, Transpose, nullptr, null
                           CountingDirectLoops, CountingRingLoops, CountingFlatLoops},
                          {NoLoops, NoLoops}};
 bool ShouldScatter(const Links&) { return false; }
-Job ScatterJob(const Links&, const Operands&) { return {}; }
+Job ScatterJob(const Links&, const Operands&, bool) { return {}; }
 
 Axis Along(int64_t size, int64_t window = 1, int64_t stride = 1) {
   return {size, (size - window) / stride + 1, window, stride, 1, 0, size, 0, size};
