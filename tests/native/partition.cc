@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "common/jobs.h"
-#include "rows/links.h"
 #include "common/loops/tables.h"
+#include "rows/links.h"
 #include "windows/direct.h"
 #include "windows/flat.h"
 #include "windows/ring.h"
@@ -103,5 +103,7 @@ int main() {
   const Axis padded{28, 28, 3, 1, 1, /*low=*/1, 28, 0, 28};
   Print("flat", WindowJob(sums, {1 << 14, 1, none, padded, padded}));
   const int32_t giant[] = {0, 5, kElements / 64 - 3, kElements / 64};
-  Print("giant", SegmentJob(sums, {1, kElements / 64, 3, 64, true, giant}));
+  const Segments segments{1, kElements / 64, 3, 64, /*by_offsets=*/true, /*zeroes_empty=*/true,
+                          giant};
+  Print("giant", SegmentJob(sums, segments));
 }
