@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
@@ -65,6 +66,33 @@ def is_kept(x: Array, weights: Array) -> Array:
     return jnp.where(is_moderate, 1, weights) != 0
 
 
+@jax.custom_jvp
+def _passes_changes(x: Array, weights: Array) -> Array:
+    """Whether each weight lets the changes of its elements through.
+
+    The answer has the weights' shape, so a backward pass keeps nothing of the size of `x`.
+    """
+    return weights != 0
+
+
+@_passes_changes.defjvp
+def _passes_changes_jvp(primals: Sequence[Array], _: Sequence[Array]) -> tuple[Array, np.ndarray]:
+    # A gradient is itself being differentiated by the weights, as in learning to reweight
+    # examples. A weight of 0 then has an effect, unless it hides nothing but padding.
+    x, weights = primals
+    kept = is_kept(x, weights)
+    added = kept.ndim - weights.ndim
+    shared = [axis for axis in range(kept.ndim) if axis < added or weights.shape[axis - added] == 1]
+    passes = kept.any(shared).reshape(weights.shape)
+    return passes, np.zeros(weights.shape, jax.dtypes.float0)
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _where_passed(passes: Array, changes: Array) -> Array:
+    # The checkpoint makes the backward pass keep `passes`, and not its broadcast.
+    return jnp.where(passes, changes, 0)
+
+
 @jax2onnx.exported_as(lambda x, weights: jnp.where(weights == 0, 0, x) * weights)
 def times_weights(x: Array, weights: Array) -> Array:
     """Returns `guarded(x, weights) * weights`. The value itself needs only a test for weights of 0,
@@ -75,9 +103,11 @@ def times_weights(x: Array, weights: Array) -> Array:
     def tangent(primals: Sequence[Array], changes: Sequence[Array]) -> tuple[Array, Array]:
         (x, weights), (of_x, of_weights) = primals, changes
         terms = []
+        weights_vary = not isinstance(of_weights, SymbolicZero)
         if not isinstance(of_x, SymbolicZero):
-            terms.append(jnp.where(is_kept(x, weights), of_x, 0) * weights)
-        if not isinstance(of_weights, SymbolicZero):
+            test = is_kept if weights_vary else _passes_changes
+            terms.append(_where_passed(test(lax.stop_gradient(x), weights), of_x) * weights)
+        if weights_vary:
             terms.append(guarded(x, weights) * of_weights)
         return product(x, weights), functools.reduce(jnp.add, terms)
 

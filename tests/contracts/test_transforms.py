@@ -204,3 +204,18 @@ def test_reference_works_in_reverse_mode_under_vmap_and_shard_map():
     pool = jax.vmap(jaxpool.PoolSpec("max", (3, 3), 2, "SAME", implementation="reference"))
     mapped = jax.shard_map(pool, mesh=mesh, in_specs=split, out_specs=split)
     assert_all_close(jax.jit(value_and_gradient(mapped))(X), value_and_gradient(POOLS["max"])(X))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_a_gradient_has_a_derivative_by_a_weight_of_zero(wrap):
+    """Learning to reweight examples starts from weights that are all 0."""
+    x = jnp.arange(24.0).reshape(2, 4, 3)
+
+    def response(pool, weights):
+        return (jax.grad(lambda x: wrap(pool)(x * x, weights).sum())(x) * x).sum()
+
+    def ours(x, weights):
+        return jaxpool.global_pool(x, "sum", axes=1, weights=weights)
+
+    found = jax.grad(lambda weights: response(ours, weights))(jnp.zeros((2, 4, 1)))
+    np.testing.assert_allclose(found, (2 * np.asarray(x) ** 2).sum(-1, keepdims=True))
