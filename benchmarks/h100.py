@@ -49,7 +49,10 @@ def launches(program: str, name: str) -> collections.Counter:
             last = r"(?:true_computation=|branch_computations={[^}]*, )(%[\w.-]+)"
             found += launches(program, re.findall(last, rest)[0])
         elif operation not in _NO_KERNEL:
-            arrays = {result, *re.findall(r"%[\w.-]+", rest.partition(")")[0])}
+            arrays = [*{result, *re.findall(r"%[\w.-]+", rest.partition(")")[0])}]
+            if result.startswith("%wrapped_slice"):
+                # A kernel that only slices reads no more of its operand than it writes.
+                arrays = [result, result]
             found.update({"kernels": 1, "moved MB": sum(_megabytes(types[one]) for one in arrays)})
     return found
 

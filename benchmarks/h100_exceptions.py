@@ -16,6 +16,11 @@ EXCEPTIONS: dict[str, tuple[dict[str, float], str]] = {
     "GCN": ({"moved MB": 1980, "temporary MB": 112}, _GATHERED),
     "GAT": ({"kernels": 41, "moved MB": 3330, "temporary MB": 238}, _GATHERED),
     "ECAPA": ({"temporary MB": 8.3}, "It keeps each group's centre and scale, beside 200 MB."),
+    "Regions": (
+        {"kernels": 51, "moved MB": 5120, "temporary MB": 84},
+        f"{_HUBS} It also finds each group's extremes, so that no square overflows.",
+    ),
+    "Mesh": ({"moved MB": 1290, "temporary MB": 71}, f"{_HUBS} Here ids are a third of the bytes."),
     "Denoising": ({"compile s": 30}, "The sorting network of 49 taps is one very long kernel."),
     "Rolling median": ({"kernels": 9500}, _LARGE_MEDIAN),
     "Photograph in bytes": ({"kernels": 8900}, _LARGE_MEDIAN),

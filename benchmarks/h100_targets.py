@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+from jaxpool.check.jobs import family
 from jaxpool.check.jobs.base import Case
 from jaxpool.check.jobs.groups import one_for, ragged, segments
 from jaxpool.check.jobs.windows import windows
@@ -28,7 +29,15 @@ _PHOTOGRAPHS = 8, 640, 480, 3
 _PHOTOGRAPHS_MB = 29.5
 _MEDIAN = dataclasses.replace(windows("median", (7, 7), 1, "SAME"), plain=None)
 
+_HEAD, _HEAD_MB = (512, 14, 14, 1024), 411
+
 TARGETS = [
+    # A tenth of one read is spare, for the results and their centres.
+    Target(
+        Case("Global std, read twice", family.whole_axes("std"), _HEAD),
+        "forward",
+        lambda _: {"moved MB": 2.1 * _HEAD_MB},
+    ),
     Target(Case("A graph's messages", _MESSAGES, (320_000, 64)), "forward", _near_the_plain_way),
     Target(Case("Bags", _BAGS, (1_600_000, 64)), "forward", _near_the_plain_way),
     *(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._core import merging, scaling
+from jaxpool._core import axiswise, merging, scaling
 from jaxpool._core.groups import Groups, Reduction, guarded
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
@@ -181,6 +181,20 @@ class _WholeAxes(Groups):
 
     def expand(self, pooled: Array) -> Array:
         return pooled
+
+    def framed(self, merge: merging.Merge, x: Array) -> tuple[merging.Frame, merging.Sums]:
+        """Finds a variance's frame with two reductions, which a GPU takes in one read of `x`.
+
+        The usual frame needs three, to keep the mean between the least and the largest element.
+        Here the mean is taken about the first element, which it equals if all elements do.
+        """
+        first = fixed = lax.stop_gradient(x)
+        for position in self.problem.sizes:
+            first = axiswise.every(first, position, 0, 1)
+        mean = first + self.sum(fixed - first) / self.count().astype(x.dtype)
+        centre = jnp.where(jnp.isfinite(mean), mean, jnp.where(jnp.isfinite(first), first, 0))
+        frame = merging.Frame(size=self.max(jnp.abs(fixed)), centre=centre)
+        return frame, merge.terms(x, merge.reference(frame))
 
 
 def portable(run: Run, problem: WindowMoments, x: Array, *weights: Array) -> list[Array]:
