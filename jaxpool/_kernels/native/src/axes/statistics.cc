@@ -1,9 +1,10 @@
 // The variance and the sum of exponentials of a whole axis, in one pass over memory.
 //
-// The obvious way reads the input once for the mean or the peak, and again for the sums. Here a
-// long axis is cut into pieces that fit in the cache, which also lets threads share it. Each piece
-// adds up offsets from a centre or a peak of its own. The pieces' sums are then moved to a common
-// one and added, as in the pairwise variance of Chan, Golub and LeVeque, and in the online softmax.
+// The obvious way reads the input once for the mean or the largest element (the peak), and again
+// for the sums. Here a long axis is cut into pieces that fit in the cache, which also lets threads
+// share it. Each piece makes its sums relative to a centre or a peak of its own. The pieces' sums
+// are then converted to a common centre or peak and added, as in the pairwise variance of Chan,
+// Golub and LeVeque, and in the online softmax.
 #include <atomic>
 #include <cfloat>
 #include <memory>
@@ -17,13 +18,16 @@ constexpr int64_t kPieceElements = 32 << 10;
 // A piece has at least this many rows, so that its sums take far less memory than its elements.
 constexpr int64_t kFewestPieceRows = 256;
 
-// Weighted sums of offsets from a centre. No square of a float32 overflows in float64. The centre
-// is the heaviest element, so equal elements give exactly 0, and a light outlier costs no digits.
+// The sums that give a variance: the total weight (`mass`), and the weighted sums of the elements'
+// offsets from a centre and of their squares. They are float64, where no square of a float32
+// overflows. The centre is the element of the largest weight, so equal elements give exactly 0, and
+// an outlier of little weight costs no digits.
 class Variance {
  public:
   struct Sums {
     double centre, mass, offsets, squares;
 
+    // Adds another piece's sums, keeping the centre of whichever side has the larger mass.
     void Add(const Sums& other) {
       Sums lighter = other;
       if (std::fabs(other.mass) > std::fabs(mass)) std::swap(*this, lighter);
@@ -34,6 +38,7 @@ class Variance {
     }
   };
 
+  // Writes the piece's sums to `found`, one entry for each feature.
   void Measure(const Piece& piece, Sums* found) {
     const size_t places = piece.features().size();
     piece.ForEachHeaviest([&](int64_t feature, float value) { found[feature] = {value, 0, 0, 0}; });
@@ -56,9 +61,11 @@ class Variance {
   std::vector<double> totals_;
 };
 
-// An infinite peak would turn the other elements' offsets from it into NaN.
+// Clamps a peak before it is subtracted. An element that equals an infinite peak would otherwise
+// give inf - inf, which is NaN.
 float Finite(float peak) { return std::clamp(peak, -FLT_MAX, FLT_MAX); }
 
+// The sums that give a logsumexp: the peak, and the weighted total of exp(element - peak).
 class Exponentials {
  public:
   struct Sums {
@@ -72,6 +79,8 @@ class Exponentials {
     }
   };
 
+  // Writes the piece's sums to `found`, one entry for each feature. It reads the piece twice, for
+  // the peaks and then for the totals.
   void Measure(const Piece& piece, Sums* found) {
     const std::vector<int32_t>& features = piece.features();
     peaks_.assign(features.size(), -INFINITY);
@@ -84,8 +93,8 @@ class Exponentials {
       found[features[at]].peak = std::max(found[features[at]].peak, peaks_[at]);
     }
     for (size_t at = 0; at < features.size(); ++at) peaks_[at] = Finite(found[features[at]].peak);
-    // Each block's few rows are added in float32, and the blocks in float64, so long sums stay
-    // accurate.
+    // Each block's few rows are added in float32, and the blocks' sums in float64, so long sums
+    // stay accurate.
     piece.ForEachBlock([&](const RowBlock& block, const AxisLoops& loops) {
       loops.sum_exponentials(block, peaks_.data(), sums_.data());
       for (const int32_t at : piece.counted()) found[features[at]].total += sums_[at];
@@ -96,7 +105,9 @@ class Exponentials {
   std::vector<float> peaks_, sums_;
 };
 
-// Measures every piece, and calls `write(place, sums)` for each feature of each example.
+// Makes a job that cuts each example into pieces, finds each piece's sums with `Statistic`, and
+// adds those up. It calls `write(index, sums)` for each feature of each example, with its index in
+// an array of shape [examples, features].
 template <class Statistic, class Write>
 Job InPieces(const WholeAxis& axis, Write write) {
   using Sums = typename Statistic::Sums;
@@ -105,7 +116,10 @@ Job InPieces(const WholeAxis& axis, Write write) {
       RoundUp(std::max(kPieceElements / features, kFewestPieceRows), kStripColumns);
   const int64_t pieces = CeilDiv(axis.rows, piece_rows), all = axis.examples * pieces;
   const int64_t per_task = CeilDiv(kPieceElements, std::min(axis.rows, piece_rows) * features);
-  // Whichever thread measures an example's last piece adds them all up, always in their order.
+  // If an example has several pieces, `kept` holds the sums of each, and `measured` counts those
+  // that are done. The thread that brings the count to `pieces` adds up all the example's sums. It
+  // goes from the first piece to the last, so the digits do not depend on which thread finished
+  // when.
   const std::shared_ptr<Sums[]> kept(new Sums[pieces > 1 ? all * features : 0]);
   const std::shared_ptr<std::atomic<int64_t>[]> measured(
       new std::atomic<int64_t>[pieces > 1 ? axis.examples : 0]());
@@ -136,8 +150,9 @@ Job VarianceJob(const WholeAxis& axis, bool takes_root, double ddof, double eps,
   return InPieces<Variance>(axis, [=](int64_t at, const Variance::Sums& sums) {
     const double offset = sums.mass == 0 ? 0 : sums.offsets / sums.mass;
     double spread = sums.squares - sums.offsets * offset;
-    // Rounding can make the sum of squares slightly negative, and that is corrected to 0. A clearly
-    // negative sum comes from negative weights, and is kept.
+    // `spread` is the sum of squared deviations from the mean. Rounding can make it slightly
+    // negative, and that is corrected to 0. A clearly negative one comes from negative weights, and
+    // is kept.
     if (spread < 0 && spread > sums.squares * -0x1p-30) spread = 0;
     // A group whose total weight is too small to have a variance gets some finite number, which the
     // Python side replaces.

@@ -20,16 +20,19 @@ struct WholeAxis {
 // Writes four arrays of shape [examples, features]: the variance or its root, the mean, the error
 // of rounding that mean to float32, and the total weight.
 Job VarianceJob(const WholeAxis&, bool takes_root, double ddof, double eps, float* target);
-// Writes two planes: the largest element, and the weighted sum of exp(element - largest).
+// Writes two arrays of shape [examples, features]: the largest element, and the weighted sum of
+// exp(element - largest).
 Job ExponentialsJob(const WholeAxis&, float* target);
 
-// The loops take this many neighbouring columns at a time, which is one cache line.
+// The loops take this many neighbouring columns at a time, called a strip. That is one cache line
+// of float32.
 constexpr int64_t kStripColumns = 16;
 constexpr int kMostBlockRows = 64;
 
-// Some rows that the loops read together, one strip of columns after another. The last strip is
-// moved back to end with the row, and so may overlap the one before it. The loops keep separate
-// totals for each strip, so nothing is counted twice in one total.
+// `count` rows of `columns` elements that the loops read together, one strip of columns after
+// another. The last strip is moved back to end with the row, and so may overlap the one before it.
+// Each strip has totals of its own, so a shared column goes into two totals, of which the caller
+// uses one.
 struct RowBlock {
   int count;
   int64_t columns;
@@ -40,11 +43,13 @@ struct RowBlock {
 };
 
 struct AxisLoops {
-  // Adds up the weights, the weighted offsets from `centres`, and their weighted squares.
+  // For each column of each strip, adds the block's weights to `masses`, its weighted offsets from
+  // `centres` to `offsets`, and the weighted squares of those offsets to `squares`.
   void (*add_offsets)(const RowBlock&, const double* centres, double* masses, double* offsets,
                       double* squares);
+  // Raises each column's entry in `peaks` to the column's largest element, if that is larger.
   void (*raise_peaks)(const RowBlock&, float* peaks);
-  // Writes the block's own weighted sums of exp(element - shift).
+  // Overwrites each column's entry in `sums` with its weighted sum of exp(element - shift).
   void (*sum_exponentials)(const RowBlock&, const float* shifts, float* sums);
   // Returns the index of the first of `count` weights that has the largest magnitude.
   int64_t (*find_heaviest)(const float* weights, int64_t count);

@@ -1,4 +1,5 @@
-// Cuts the maps into patches that fit a core's cache, and lists each patch's bins.
+// Cuts the feature maps into patches that fit a core's cache, and lists the bins of boxes that fall
+// in each patch. A bin is the part of a box that gives one pixel of the result.
 #pragma once
 
 #include <array>
@@ -13,6 +14,7 @@ using Point = std::array<int64_t, kRegionAxes>;
 
 inline int64_t Volume(const int64_t* size) { return size[0] * size[1] * size[2]; }
 
+// The depth, height and width of the position whose flat index is `number`, in a grid of `size`.
 inline Point Unravel(int64_t number, const int64_t* size) {
   const int64_t row = FloorDiv(number, size[2]), plane = FloorDiv(row, size[1]);
   return {plane, row - plane * size[1], number - row * size[2]};
@@ -30,9 +32,9 @@ class RegionPatches {
     Range pixels[kRegionAxes];
   };
 
-  // Going forward, each bin is listed once, in the patch where it starts, so that bins that read
-  // the same pixels run together. The bins of padding boxes come after the last patch. For a
-  // gradient, a bin is listed in every patch that it touches.
+  // For the forward pass, each bin is listed once, in the patch where it starts, so that bins that
+  // read the same pixels run together. The bins of padding boxes, which read no map, come after the
+  // last patch. For a gradient, a bin is listed in every patch that it touches.
   RegionPatches(const Operands& operands, const Regions& regions)
       : regions_(regions), is_double_(operands.type == Type::kF64) {
     for (int level = 0; level < regions.level_count; ++level) {
@@ -46,7 +48,9 @@ class RegionPatches {
     for (int64_t box = 0; box < regions.batch * regions.boxes; ++box) {
       List(box, operands.backward(), scratch, entries);
     }
-    // A counting sort keeps each patch's bins in order, and so the order of its sums.
+    // A counting sort by patch keeps each patch's bins in their original order, which is the order
+    // in which a gradient adds them. `ends_` has two extra entries: one for the padding boxes, and
+    // one because each count is stored one place later to turn it into a start.
     ends_.resize(count_ + 2), bins_.resize(entries.size());
     for (const Entry& entry : entries) ++ends_[entry.patch + 1];
     std::partial_sum(ends_.begin(), ends_.end(), ends_.begin());
@@ -60,10 +64,12 @@ class RegionPatches {
   // About how many samples the bins have in all.
   double samples() const { return samples_; }
 
+  // The map that a box reads, or nothing for a padding box. `box` counts through all examples.
   std::optional<Map> MapOf(int64_t box) const {
     const int64_t map = regions_.maps[box];
     if (map < 0 || map >= regions_.level_count * regions_.images) return std::nullopt;
     const int level = FloorDiv(map, regions_.images);
+    // `map` is `level * images + image`, so this number is `example * images + image`.
     return Map{level, (FloorDiv(box, regions_.boxes) - level) * regions_.images + map};
   }
 
@@ -90,8 +96,12 @@ class RegionPatches {
 
  private:
   static constexpr int64_t kPatchElements = 64 << 10;
+  // The most pixels of the map that the rows of a `FlatPatch` should span. It keeps the float32
+  // division in `Route` (loops/regions.cc) exact.
   static constexpr int64_t kMostFlatExtent = 1 << 20;
 
+  // How one level's maps are cut: a patch's size and the number of patches along each axis, and the
+  // number of the level's first patch.
   struct Grid {
     Point side, patches;
     int64_t first;
@@ -99,15 +109,17 @@ class RegionPatches {
   struct Entry {
     int64_t patch, bin;
   };
-  // For each of a box's bins along one axis, this lists the patches along that axis that it is in.
+  // For each of a box's bins along one axis, this lists the patches along that axis that the bin is
+  // in. `Of(bin)` is the bin's range in `patches`, and `taps` is scratch.
   struct AxisPatches {
     std::vector<int64_t> patches, ends;
     std::vector<AxisTap> taps;
     Range Of(int64_t bin) const { return {bin ? ends[bin - 1] : 0, ends[bin]}; }
   };
 
-  // Chooses the shape of a map's patches, as near to a cube as the map allows. With `flat`, which
-  // the gradient of a max needs, they are one pixel deep and small enough for a `FlatPatch`.
+  // Chooses the shape of a map's patches, as near to a cube as the map allows. It doubles the sides
+  // in turn, for as long as a patch stays within kPatchElements. With `flat`, which the gradient of
+  // a max needs, patches are one pixel deep and their height is limited by kMostFlatExtent.
   Grid Cut(const int64_t* size, bool flat) const {
     const int64_t most[] = {flat ? 1 : size[0],
                             flat ? std::min(size[1], kMostFlatExtent / size[2]) : size[1], size[2]};
@@ -128,6 +140,8 @@ class RegionPatches {
   }
 
   // Fills `found` for one axis of a box, and returns the box's number of samples along that axis.
+  // With `every_patch` a bin gets all the patches that it touches, and otherwise the one where it
+  // starts.
   int64_t ListAxis(int64_t box, int level, int axis, bool every_patch, AxisPatches& found) const {
     const int64_t side = grids_[level].side[axis], size = regions_.levels[level].size[axis];
     int64_t samples = 0;
@@ -150,6 +164,8 @@ class RegionPatches {
     return samples;
   }
 
+  // Appends to `entries` a pair of patch and bin for each patch that each of the box's bins is
+  // listed in.
   void List(int64_t box, bool backward, AxisPatches* axes, std::vector<Entry>& entries) {
     const int64_t bins = Volume(regions_.bins);
     const std::optional<Map> map = MapOf(box);

@@ -7,8 +7,9 @@
 
 namespace jaxpool {
 
-// Lists the pixels that one bin reads along one axis. The samples need no checking, since one that
-// is off the map or NaN reads no pixel.
+// Lists the pixels that one bin reads along one axis of `size` pixels. A sample between -1 and
+// `size` is clamped to the map. One further out, or a NaN, reads no pixel, so the caller need not
+// check the samples.
 class AxisSampler {
  public:
   // `entry` is the index of this bin and axis in `regions.samples` and `regions.counts`.
@@ -27,7 +28,7 @@ class AxisSampler {
 
   int64_t count() const { return count_; }
 
-  // The pixel nearest to the first sample.
+  // The pixel at or just before the first sample, clamped to the map.
   int64_t Start() const { return samples_.first > 0 ? Clamped(samples_.first) : 0; }
 
   // Lists the bin's taps that lie within `pixels`, each once and in rising order. A tap's offset is
@@ -37,6 +38,8 @@ class AxisSampler {
     const auto add = [&](int64_t pixel, double weight) {
       if (weight == 0 || pixel < pixels.begin || pixel >= pixels.end) return;
       const int64_t offset = (pixel - pixels.begin) * stride;
+      // Samples come in rising order and each touches two neighbouring pixels, so a pixel that is
+      // listed already is one of the last two.
       for (size_t back = 1; back <= std::min<size_t>(taps.size(), 2); ++back) {
         if (AxisTap& tap = taps[taps.size() - back]; tap.offset == offset) {
           tap.weight += weight;
@@ -68,12 +71,14 @@ class AxisSampler {
   // swapped, the spacing is negative and the order is reversed.
   int64_t Index(int64_t rank) const { return samples_.spacing < 0 ? count_ - 1 - rank : rank; }
 
+  // Where the `rank`-th lowest sample lies, rounded to the type that the samples were given in.
   double Position(int64_t rank) const {
     const double at = samples_.first + Index(rank) * samples_.spacing;
     return is_double_ ? at : static_cast<float>(at);
   }
 
-  // Finds by bisection a rank before which no sample touches `pixel` or any later pixel.
+  // Finds by bisection where a search for `pixel` can start: the samples of lower rank than the one
+  // returned touch only earlier pixels.
   int64_t FirstReaching(int64_t pixel) const {
     Range ranks{0, count_};
     while (ranks.size() > 2) {

@@ -1,7 +1,8 @@
 // Pooling over boxes (RoI Pool, and the RoI Align of He et al.), and its gradients.
 //
-// Bilinear samples are separable, so a bin is a weighted sum with one short list of pixels for each
-// axis. That reads each pixel once, where sampling point by point would read it several times.
+// A bilinear sample's weights are a product of one factor for each axis, and a bin's samples form a
+// grid. So a bin is a weighted sum with one short list of pixels for each axis. That reads each
+// pixel once, where sampling point by point would read it several times.
 //
 // Boxes overlap, so threads that shared out the boxes would race to add to the same gradient. They
 // share out patches of the map instead. Each patch adds up its own bins in a fixed order, which
@@ -14,8 +15,9 @@
 namespace jaxpool {
 namespace {
 
-// One thread's work on bins or patches. In position-sensitive pooling each bin reads its own group
-// of channels, and the loops are given each such group as if it were a pixel.
+// One thread's work: pooling bins, or filling patches of a gradient. In position-sensitive pooling
+// each bin reads its own group of channels, and the loops are given each such group as if it were a
+// pixel.
 class RegionWorker {
  public:
   RegionWorker(const Operands& operands, const Regions& regions, const RegionPatches& patches)
@@ -26,6 +28,7 @@ class RegionWorker {
         bins_(Volume(regions.bins)),
         pixel_bytes_(regions.channels * loops_.element_bytes) {}
 
+  // Writes one bin's result. A bin that reads no pixel gets 0, and -1 as its winners.
   void Pool(int64_t bin) {
     void* const to = static_cast<char*>(operands_.target) + bin * pixel_bytes_;
     int32_t* const winners = Winners(bin);
@@ -41,13 +44,17 @@ class RegionWorker {
     if (winners) std::fill_n(winners, regions_.channels, -1);
   }
 
+  // Writes one patch of the gradient. It adds up the patch's bins in a buffer, and then copies that
+  // to the map.
   void FillPatch(int64_t number) {
     const RegionPatches::Patch patch = patches_.PatchAt(number);
     const auto& [planes, rows, columns] = patch.pixels;
     const Range listed = patches_.BinsOf(number);
+    // The bytes that one pixel takes in the buffer, where its channels are padded to whole vectors.
     const int64_t pitch = RoundUp(regions_.channels, loops_.lanes) * loops_.lane_bytes;
     const int64_t row = columns.size() * regions_.groups;
     const int64_t pixels = planes.size() * rows.size() * row;
+    // The extra pixel is where `route` adds the cotangents whose winners lie outside the patch.
     char* const sums = listed.size() ? Zeros((pixels + 1) * pitch) : nullptr;
     for (int64_t at = listed.begin; at < listed.end; ++at) {
       if (at + 1 < listed.end) PrefetchBin(patches_.bins()[at + 1]);
@@ -75,6 +82,8 @@ class RegionWorker {
     return (z * size[1] + y) * size[2] + x;
   }
 
+  // The group of channels that a bin reads. In position-sensitive pooling that is the bin's number
+  // within its box.
   int64_t Group(int64_t bin) const { return regions_.groups == 1 ? 0 : bin % bins_; }
 
   char* Pixel(RegionPatches::Map map, int64_t number) const {
@@ -131,6 +140,7 @@ class RegionWorker {
     }
   }
 
+  // Returns `bytes` of zeros that start at a cache line. Each call reuses the memory of the last.
   char* Zeros(size_t bytes) {
     size_t room = bytes + kLine;
     if (room > sums_.size()) sums_.resize(room);
@@ -152,6 +162,7 @@ class RegionWorker {
 Job RegionJob(const Operands& operands, const Regions& regions) {
   const auto patches = std::make_shared<const RegionPatches>(operands, regions);
   const int64_t items = operands.backward() ? patches->count() : patches->bins().size();
+  // `pixels` estimates how many pixels the job reads and writes, which decides the number of tasks.
   double pixels = patches->samples() + patches->bins().size();
   for (int level = 0; level < regions.level_count && operands.backward(); ++level) {
     pixels += regions.batch * regions.images * Volume(regions.levels[level].size) * regions.groups;

@@ -9,8 +9,8 @@ namespace jaxpool {
 constexpr int kRegionAxes = 3;
 constexpr int kMostLevels = 16;
 
-// One bin's samples along one axis. Sample i lies at first + i * spacing, and weighs
-// weight + i * weight_step.
+// One bin's samples along one axis. Sample i lies at the position `first + i * spacing`, and its
+// weight is `weight + i * weight_step`.
 template <class Real>
 struct Samples {
   Real first, spacing, weight, weight_step;
@@ -34,12 +34,13 @@ struct Regions {
   bool slopes[kRegionAxes];
   int level_count;
   Level levels[kMostLevels];
-  // The `Samples` of each bin along each axis, and how many there are. Both have the shape [batch,
-  // boxes, depth bins + height bins + width bins]. They are doubles only if the maps are.
+  // The `Samples` of each bin along each axis, and how many samples each stands for. Both have the
+  // shape [batch, boxes, depth bins + height bins + width bins]. The `Samples` hold doubles if the
+  // maps are float64, and otherwise floats.
   const void* samples;
   const int32_t* counts;
-  // For each box, the map that it reads, as `level * images + image`. Any other value marks
-  // padding.
+  // For each box, the map that it reads, as `level * images + image`. A value out of range marks a
+  // padding box, which reads nothing.
   const int32_t* maps;
 };
 
@@ -67,16 +68,18 @@ struct FlatPatch {
   int32_t first, height, width, map_width;
 };
 
-// The inner loops for boxes. Each call handles all the channels of one bin, which must be at least
-// `lanes`. Gradients are added up in a buffer for one patch, which `write` then copies to the map.
+// The inner loops for boxes. Each call but `write` handles one bin, with all its channels, of which
+// there must be at least `lanes`. Gradients are added up in a buffer for one patch, which `write`
+// then copies to the map.
 struct RegionLoops {
   int lanes, element_bytes, lane_bytes;
   void (*mean)(const void* map, const BinTaps&, int64_t channels, void* pooled);
   // The bin must have at least one tap along every axis. `winners` may be null.
   void (*max)(const void* map, const BinTaps&, int64_t channels, void* pooled, int32_t* winners);
+  // The gradient of `mean`: adds a bin's cotangent, times each tap's weight, to the patch's buffer.
   void (*spread)(const void* cotangent, const BinTaps&, int64_t channels, void* patch);
-  // Adds a bin's cotangent at its winners. To avoid a branch, winners outside the patch are added
-  // to a spare pixel after its end.
+  // The gradient of `max`: adds a bin's cotangent at its winners. To avoid a branch, a cotangent
+  // whose winner is outside the patch is added to a spare pixel after the patch's end.
   void (*route)(const void* cotangent, const int32_t* winners, FlatPatch, int64_t channels,
                 void* patch);
   void (*write)(const void* patch, int64_t pixels, int64_t channels, void* map);

@@ -13,6 +13,7 @@ class Dispatch {
   explicit Dispatch(const Operands& operands) : operands_(operands) {
     const bool selects =
         operands.step == Step::kExtreme || operands.step == Step::kExtremeAndWinner;
+    // Collects this step's loops for every width of vector, from the widest down to one lane.
     for (int at = 0; at == 0 || loops_[at - 1]->lanes > 1; ++at) {
       loops_[at] = &(selects ? kWidths[at].max_loops : kWidths[at].sum_loops)(operands);
     }
@@ -20,7 +21,7 @@ class Dispatch {
 
   const Operands& operands() const { return operands_; }
   const Loops& widest() const { return *loops_[0]; }
-  // The widest loops whose vectors fit in `length` elements, of which there is at least one.
+  // The widest loops whose vectors fit in `length` elements. `length` must be at least 1.
   const Loops& ForLength(int64_t length) const {
     int at = 0;
     while (loops_[at]->lanes > length) ++at;

@@ -8,8 +8,8 @@
 namespace jaxpool {
 
 // A kernel's work, cut into numbered tasks. `run` does any range of them, and the results do not
-// depend on how they are shared among threads. Tasks start in order, so one may wait for an earlier
-// one.
+// depend on how they are shared among threads. Threads claim the tasks in rising order, so a task
+// can wait for an earlier one without a deadlock.
 struct Job {
   int64_t tasks;
   std::function<void(Range)> run;

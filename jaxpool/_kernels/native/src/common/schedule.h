@@ -15,6 +15,7 @@ namespace jaxpool {
 
 namespace ffi = xla::ffi;
 
+// A future that is ready at once, with `error` or with success as its outcome.
 inline ffi::Future Finished(ffi::Error error) {
   ffi::Promise promise;
   ffi::Future future(promise);
@@ -26,12 +27,13 @@ inline ffi::Error OutOfMemory() {
   return {ffi::ErrorCode::kResourceExhausted, "jaxpool: no memory for a kernel's scratch space"};
 }
 
-// Asks Linux to back a large result with huge pages. The allocator maps such a result afresh for
-// each call, and faulting it in 4 KiB at a time would cost more than the pooling.
+// Asks Linux to back a large result with huge pages. The allocator gets fresh memory for such a
+// result on each call, and a page fault for every 4 KiB of it would cost more than the pooling.
 inline void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kPage = 2 << 20;
   const uintptr_t start = reinterpret_cast<uintptr_t>(data);
+  // The advice covers only the huge pages that lie wholly within the result.
   const uintptr_t begin = (start + kPage - 1) & -kPage, end = (start + bytes) & -kPage;
   if (bytes >= 2 * kPage) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
@@ -48,6 +50,8 @@ inline ffi::Future Schedule(ffi::ThreadPool& pool, Job job) {
   const int64_t tasks = job.tasks;
   std::shared_ptr<Shared> shared(new Shared{std::move(job), ffi::CountDownPromise(tasks)});
   ffi::Future future(shared->done);
+  // There are at most half as many threads as tasks, so that each has enough work to be worth
+  // waking.
   const int64_t workers = tasks > 2 ? std::clamp<int64_t>(pool.num_threads(), 1, tasks / 2) : 1;
   auto work = [shared, tasks, workers] {
     // Each thread claims a fraction of the tasks that remain (guided self-scheduling). The early,

@@ -32,8 +32,8 @@ struct Width {
 extern const Width kWidths[];
 constexpr int kMostWidths = 4;
 
-// The widest loops of a `kind` whose vectors fit in `length` elements. `key` is what that kind is
-// looked up by: a type, or the operands.
+// The widest loops of one `kind`, such as `&Width::link_loops`, whose vectors fit in `length`
+// elements. `key` is the argument of the function that `kind` names: a type, or the operands.
 template <class Kind, class Key>
 const auto& Widest(Kind Width::* kind, const Key& key, int64_t length) {
   const Width* width = kWidths;

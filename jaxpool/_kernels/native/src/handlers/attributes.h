@@ -1,4 +1,5 @@
-// Reads a call's attributes by name, so that no order or number is shared with the Python side.
+// Reads a call's attributes by name, so that C++ and Python need not agree on their order or on any
+// numbering.
 #pragma once
 
 #include <stdexcept>
@@ -38,8 +39,9 @@ class Attributes {
   void RequireAllRead() const { Require(read_ == all_->size, "there is an unknown attribute"); }
 
  private:
-  // XLA sorts attributes by name. The search starts after the last one read, so reading them in
-  // that order is quickest.
+  // The index of the attribute `name`, or the number of attributes if there is none. XLA sorts
+  // attributes by name, and the search starts after the one that was read last. So reading them in
+  // alphabetical order is quickest.
   int64_t IndexOf(std::string_view name) const {
     for (int64_t tried = 0, index = next_; tried < all_->size; ++tried, ++index) {
       if (index == all_->size) index = 0;

@@ -40,6 +40,7 @@ Job CheckWholeAxis(Attributes& attributes, const Arrays& arrays, const Buffer& w
   const std::string_view name = attributes.Text("statistic");
   const bool is_variance = name == "var" || name == "std";
   if (!is_variance && name != "exponentials") Refuse("unknown statistic: ", name);
+  // `VarianceJob` writes four arrays, and `ExponentialsJob` two.
   RequireView(arrays.target.element_count(), {is_variance ? 4 : 2, axis.examples, axis.features},
               "the shapes do not match the result");
   float* const target = static_cast<float*>(arrays.target.untyped_data());

@@ -20,6 +20,8 @@ constexpr int64_t kMaxIndex = INT32_MAX;
 template <class Enum>
 using Names = std::initializer_list<std::pair<std::string_view, Enum>>;
 
+// The value that `names` pairs with `name`. An unknown name is refused with the message
+// `otherwise`.
 template <class Enum>
 Enum Named(std::string_view name, const char* otherwise, Names<Enum> names) {
   for (const auto& [known, value] : names) {
@@ -69,7 +71,7 @@ void RequireView(size_t elements, Shape view, const char* what) {
   Require(fits && static_cast<size_t>(count) == elements, what);
 }
 
-// A handler's array of winners, with the step that the handler must be called for.
+// A handler's array of winners. `step` is the only step that this handler may be asked to run.
 struct Winners {
   template <class AnyOrTyped>
   Winners(Step step, const AnyOrTyped& buffer)
@@ -110,15 +112,16 @@ Operands ReadOperands(Attributes& attributes, const Arrays& arrays, Shape input,
     Require(o.winner_bytes == 1 || o.winner_bytes == 2 || o.winner_bytes == 4,
             "unsupported winner type");
   }
-  // A large gradient would not stay in the cache anyway, so it is written with stores that bypass
-  // it. Those need every pixel to start at a cache line.
+  // A gradient of 8 MiB or more would not stay in the cache anyway, so it is written with stores
+  // that bypass it. Those need every pixel to start at a cache line. A pixel is the input's last
+  // axis.
   const size_t pixel_bytes = input.end()[-1] * ffi::ByteWidth(target.element_type());
   o.streams = o.backward() && target.size_bytes() >= 8 << 20 &&
               (reinterpret_cast<uintptr_t>(o.target) | pixel_bytes) % 64 == 0;
   return o;
 }
 
-// The body of every handler. It calls `check`, which validates the call and returns its job,
+// The body of every handler. It calls `check`, which validates the call and returns a job. It then
 // schedules that job, and turns any exception into an error for XLA.
 template <class Check, class... More>
 ffi::Future Run(ffi::ThreadPool& pool, Check check, Attributes& attributes, const Arrays& arrays,

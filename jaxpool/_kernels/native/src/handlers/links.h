@@ -34,6 +34,8 @@ Links ReadLinks(Attributes& attributes, const Buffer& source, const Int32s& grou
   return l;
 }
 
+// Checks that `buffer` has the given shape, and the type that the links are computed in: float64
+// for a float64 source, and otherwise float32.
 void RequireLanes(const Links& links, const Buffer& buffer, Shape shape, const char* what) {
   Require(buffer.element_type() == (links.type == Type::kF64 ? ffi::F64 : ffi::F32),
           "an array has the wrong type");
@@ -57,9 +59,11 @@ Job CheckCentred(Links l, const Arrays& arrays, const Buffer& values, const Buff
   return FoldJob(l, arrays.target.untyped_data());
 }
 
-// Two operands change their meaning with the step. `factor` usually holds the links' weights. For
-// "dot" it holds one row for each group, and for "centred_spread" (a variance's gradient) the
-// forward input. For that step, `guards` holds the groups' means and then their scales.
+// The step is "total" (each group's weighted sum), "spread" (its gradient by the rows), "dot" (its
+// gradient by the weights) or "centred_spread" (a variance's gradient). Two operands change their
+// meaning with it. `factor` usually holds the links' weights, but for "dot" it holds one row for
+// each group, and for "centred_spread" the input of the forward pass. For "centred_spread" too,
+// `guards` holds two arrays in place of guards: `Links::means` and then `Links::scales`.
 Job CheckLinks(Attributes& attributes, const Arrays& arrays, const Int32s& grouping,
                const Int32s& rows, const Buffer& factor, const Buffer& guards) {
   const std::string_view step = attributes.Text("step");
@@ -95,6 +99,7 @@ Job CheckSummary(Attributes& attributes, const Arrays& arrays, const Int32s& gro
                "the weights have the wrong shape");
   if (weighted) l.weights = l.guards = weights.untyped_data();
   int64_t taken = 0;
+  // Takes the next result's buffer if the flag `name` is set, and otherwise returns null.
   const auto next = [&](const char* name, ffi::DataType type) -> void* {
     if (!attributes.Flag(name)) return nullptr;
     auto result = results.get<Buffer>(taken++);

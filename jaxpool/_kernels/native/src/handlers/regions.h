@@ -13,6 +13,7 @@ struct RegionTables {
   Int32s counts, maps;
 };
 
+// Reads the integers "depth", "height" and "width" into `to`, and checks that each is in range.
 template <class T>
 void ReadByAxis(Attributes attributes, int64_t least, int64_t most, T* to) {
   for (const char* name : {"depth", "height", "width"}) {
@@ -23,8 +24,9 @@ void ReadByAxis(Attributes attributes, int64_t least, int64_t most, T* to) {
   attributes.RequireAllRead();
 }
 
-// Boxes may be pooled from several feature maps, the levels of a pyramid. The first level is in
-// `arrays`. The others are in `operands` going forward, and their gradients in `results`.
+// Boxes may be pooled from several feature maps, the levels of a pyramid. The first level, or its
+// gradient, is in `arrays`. A forward step reads the other levels from `operands`, and a backward
+// step writes their gradients to `results`.
 Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTables& tables,
                  const ffi::RemainingArgs* operands, const ffi::RemainingRets* results) {
   Regions r{};
@@ -79,6 +81,7 @@ Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTable
   const int64_t entries = r.bins[0] + r.bins[1] + r.bins[2];
   Require(tables.samples.element_type() == (o.type == Type::kF64 ? ffi::F64 : ffi::F32),
           "the samples have the wrong type");
+  // Each entry is a `Samples`, which is four numbers.
   RequireView(tables.samples.element_count(), {r.batch, r.boxes, entries, 4},
               "the samples have the wrong shape");
   RequireView(tables.counts.element_count(), {r.batch, r.boxes, entries},

@@ -38,6 +38,7 @@ Job CheckPlacement(Attributes& attributes, const Arrays& arrays, const Int32s& i
   p.features = attributes.Integer("features");
   p.indices = indices.typed_data();
   const Operands o = ReadRowOperands(attributes, arrays, p.batch, p.rows, p.slots, p.features);
+  // Unpooling has only the mode "last": of several values that name one slot, the last stays.
   Require(o.mode == Mode::kLast, "unsupported mode");
   RequireView(indices.element_count(), {p.batch, p.rows, p.features},
               "there must be one index per value");

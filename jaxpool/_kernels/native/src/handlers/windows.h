@@ -6,18 +6,22 @@
 namespace jaxpool {
 namespace {
 
-// The most positions that a boundary may add at each end. The gradient searches them all for the
-// copies of each element near an end, so its cost grows with the square of this.
+// The most positions that a boundary may add at each end of an axis. For each element near an end,
+// the gradient searches all those positions for copies of it, so its cost grows with the square of
+// this.
 constexpr int64_t kWidestBoundary = 64;
+// The most taps that a binomial filter (`blur_pool`) may have along one axis.
 constexpr int64_t kLongestFilter = 64;
-// The limit on a quantile's window: the product, over the axes, of its extent or its stride,
-// whichever is larger. It keeps the offsets within a patch to 32 bits.
+// The limit on the size of a quantile's window, which is measured as the product over the axes of
+// its extent or its stride, whichever is larger. The limit lets offsets within a patch fit in 32
+// bits.
 constexpr int64_t kWidestQuantile = 1 << 20;
 
-// The highest power of any float32 that can be added up in float64 without overflow.
+// The highest power to which any float32 can be raised, and the results added up, without overflow
+// in float64.
 constexpr int64_t kHighestPower = 7;
-// One weight for each pixel needs at least this many channels, so that a vector of float64 never
-// spans more than two pixels.
+// If a pixel's channels share one weight, there must be at least this many of them, so that a
+// vector of float64 never spans more than two pixels.
 constexpr int64_t kFewestSharing = 8;
 
 using Floats = ffi::Buffer<ffi::F32>;
@@ -150,6 +154,7 @@ Job CheckMoments(Attributes& attributes, const Arrays& arrays, const Buffer& wei
     m.weights = {weights.untyped_data(), is_mask, sharing, UINT64_MAX / sharing + 1};
   }
   Require(!m.by_weights || m.is_centred(), "there are no weights to take a gradient by");
+  // Slopes are passed as bytes, so each float64 counts as 8 elements.
   const int64_t each = m.target_planes() * (to_slopes ? 8 : 1);
   RequireViews(w, input.element_count(), pooled.element_count(), each);
   m.results = pooled.element_count() / each;

@@ -47,11 +47,14 @@ class Groups {
 
   // Lists the rows by group with a counting sort, which keeps each group's rows in their own order.
   void FromIds(const Segments& s) {
+    // A row's group, numbered through all examples. An id out of range means the example's extra
+    // group.
     const auto group = [&](int64_t batch, int64_t row) {
       const int64_t id = s.ids_or_offsets[batch * s.rows + row];
       return batch * per_batch_ + (id >= 0 && id < s.groups ? id : s.groups);
     };
-    // If the ids are sorted already, it is enough to note where each group ends.
+    // If the ids are sorted already, it is enough to note where each group ends. A running max then
+    // gives each empty group the end of the group before it.
     bool sorted = true;
     for (int64_t batch = 0, latest = 0; sorted && batch < s.batch; ++batch) {
       for (int64_t row = 0; sorted && row < s.rows; ++row) {
@@ -69,11 +72,14 @@ class Groups {
     }
     std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin());
     order_.reset(new int32_t[s.batch * s.rows]);
+    // Each bound is now the end of its group. Placing the rows from last to first moves it down to
+    // the group's start.
     for (int64_t batch = 0; batch < s.batch; ++batch) {
       for (int64_t row = s.rows; row-- > 0;) order_[--bounds_[group(batch, row)]] = row;
     }
   }
 
+  // The groups in one example, with the extra one that holds the rows that belong to none.
   int64_t per_batch_;
   std::vector<int64_t> bounds_, first_row_;
   std::unique_ptr<int32_t[]> order_;

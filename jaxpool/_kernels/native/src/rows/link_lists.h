@@ -13,6 +13,7 @@ inline int64_t SourceBytes(Type type) {
   return type == Type::kF64 ? 8 : type == Type::kF32 ? 4 : 2;
 }
 inline int64_t LaneBytes(Type type) { return type == Type::kF64 ? 8 : 4; }
+// Whether 0 <= id < rows. The cast turns a negative id into one that is too large.
 inline bool IsRow(int32_t id, int64_t rows) { return static_cast<uint32_t>(id) < rows; }
 
 // Moves a pointer on by `bytes`. A null pointer stays null.
@@ -21,6 +22,7 @@ T* Advanced(T* data, int64_t bytes) {
   return data ? reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(data) + bytes) : nullptr;
 }
 
+// The links of example number `at` alone, as a batch of one.
 inline Links Example(Links links, int64_t at) {
   for (End* end : {&links.from, &links.to}) {
     end->marks = Advanced(end->marks, 4 * at * (end->by_offsets ? end->rows + 1 : links.count));
@@ -50,6 +52,8 @@ inline std::shared_ptr<int32_t[]> UseIds(const Links& links, End& end) {
   if (!end.by_offsets) return nullptr;
   std::shared_ptr<int32_t[]> all(new int32_t[links.batch * links.count]);
   for (int64_t example = 0; example < links.batch; ++example) {
+    // The links before offset number `row` that have no id yet belong to row `row - 1`. Those
+    // before the first offset, or after the last, get -1 and so are padding.
     int32_t* const ids = all.get() + example * links.count;
     int64_t done = 0;
     for (int64_t row = 0; row <= end.rows; ++row) {
@@ -76,8 +80,9 @@ class ListedLinks {
     if (bounds_.empty()) return {nullptr, nullptr, links_.from.marks, links_.count};
     return {bounds_.data(), sorted_.get(), links_.from.marks, bounds_.back()};
   }
-  // Finds where a task starts: the first row that has at least `work` units of work before it. Each
-  // row and each link counts as one unit.
+  // Finds where a task starts: the first target row that has at least `work` units of work before
+  // it. Each target row and each link counts as one unit, so without `bounds_` a row and its one
+  // link are two.
   int64_t After(int64_t work) const {
     if (bounds_.empty()) return std::clamp<int64_t>(CeilDiv(work, 2), 0, links_.to.rows);
     const auto before = [&](const int32_t& bound) { return bound + (&bound - &bounds_[0]) < work; };
@@ -85,6 +90,7 @@ class ListedLinks {
   }
 
  private:
+  // Takes the bounds from offsets. Those that decrease or lie out of range are clamped.
   void Clamp() {
     int64_t offset = 0;
     for (size_t row = 0; row < bounds_.size(); ++row) {
@@ -92,6 +98,8 @@ class ListedLinks {
     }
   }
 
+  // Finds the bounds from ids that are sorted already. It notes where each row's links end, and a
+  // running max then gives each row without links the end of the row before it.
   void FindRuns() {
     const End to = links_.to;
     for (int64_t link = 0; link < links_.count && IsRow(to.marks[link], to.rows); ++link) {
@@ -113,6 +121,8 @@ class ListedLinks {
     std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin());
     sorted_.reset(new Link[bounds_.back()]);
     Link* const sorted = sorted_.get();
+    // Each bound is now the end of its row's links. Placing the links from last to first moves it
+    // down to their start. The 8 in the prefetch is the size of a `Link`.
     for (int32_t link = links_.count; link-- > 0;) {
       const int32_t id = to.marks[link], soon = to.marks[std::max<int64_t>(link - kAhead, 0)];
       if (IsRow(soon, to.rows)) __builtin_prefetch(Advanced(sorted, 8 * (bounds[soon] - 1LL)), 1);

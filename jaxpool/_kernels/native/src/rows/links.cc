@@ -1,4 +1,4 @@
-// Plans the weighted sums, dot products and summaries of linked rows.
+// The plans for linked rows: they cut weighted sums, dot products and summaries into tasks.
 //
 // A weighted sum of gathered rows is the product of a sparse matrix and a dense one. Gathering the
 // rows first would write and read a copy of one row for each link. Here the links are listed by
@@ -18,8 +18,9 @@ int64_t RowsPerTask(const Links& links) {
   return CeilDiv(kTaskBytes, std::max<int64_t>(links.features() * SourceBytes(links.type), 64));
 }
 
-// Makes a job in which every example has `each` units of work. A task calls `visit(example, units)`
-// for each example that it has a share of.
+// Makes a job in which every example has `each` units of work, and a unit costs about as much as
+// reading one row. A task calls `visit(example, units)` for each example that it has a share of,
+// with the range of that example's units that are its own.
 template <class Visit>
 Job InStretches(const Links& links, int64_t each, Visit visit) {
   const int64_t task = RowsPerTask(links), all = links.batch * each;
@@ -32,8 +33,9 @@ Job InStretches(const Links& links, int64_t each, Visit visit) {
   return {CeilDiv(all, task), run};
 }
 
-// Makes a job that calls `visit` on ranges of the target's rows. The first task to reach an example
-// sorts its links, and the other tasks reuse that list.
+// Makes a job that calls `visit(index, example, list, rows)` on ranges of each example's target
+// rows. The first task to reach an example lists its links by target row, and the other tasks reuse
+// that list.
 template <class Visit>
 Job ByTargetRow(const Links& links, Visit visit) {
   struct Lazy {
@@ -60,6 +62,7 @@ Job FoldJob(const Links& given, void* target) {
     Operands operands{};
     operands.step = Step::kTotal, operands.mode = Mode::kSum, operands.target = target;
     const Job job = ScatterJob(links, operands);
+    // `links` points into `ids`, so the job captures `ids` to keep that memory alive.
     return {job.tasks, [job, ids](Range tasks) { job.run(tasks); }};
   }
   const auto fold = Widest(&Width::link_loops, links.type, links.width).fold;
@@ -87,6 +90,7 @@ Job SummaryJob(const Links& links, const Summary& all) {
   const auto summarise = Widest(&Width::link_loops, links.type, links.features()).summarise;
   return ByTargetRow(links, [=](int64_t at, const Links& example, LinkList list, Range rows) {
     Summary own = all;
+    // Every result is float32 or int32, so each has 4 bytes for an element.
     const int64_t bytes = 4 * at * example.to.rows * example.features();
     for (float** result :
          {&own.sum, &own.mean, &own.var, &own.std, &own.max, &own.min, &own.residual}) {

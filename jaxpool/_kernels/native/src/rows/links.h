@@ -8,8 +8,8 @@ namespace jaxpool {
 
 struct Job;
 
-// Says which row each link touches at one of its two ends. A link whose row is out of range is
-// padding, and is skipped.
+// Says which row each link touches at one of its two ends, in an array of `rows` rows. The loops
+// skip a link whose row is out of range, and call it padding.
 struct End {
   int64_t rows;
   // With `by_offsets`, where each row's links start. Otherwise each link's row, or null if link i
@@ -19,18 +19,20 @@ struct End {
 };
 
 // `count` links in each example, from rows of shape [batch, from.rows, heads, width] to rows of
-// shape [batch, to.rows, heads, width]. All arrays but `source` are float32, or float64 if it is.
+// shape [batch, to.rows, heads, width]. The weights, results and other float arrays are float32
+// whatever the type of `source`, except that they are float64 if `source` is.
 struct Links {
   int64_t batch, count, heads, width;
   End from, to;
   // The element type of `source`.
   Type type;
   const void* source;
-  // Both have the shape [batch, count, heads], or are null. Where a link's guard is 0, any huge
-  // value or NaN in its row is read as 0, so that a weight of 0 really hides it.
+  // Each of these has the shape [batch, count, heads], or is null. Where a link's guard is 0, any
+  // huge value or NaN in its row is read as 0, so that a weight of 0 gives 0 and not NaN.
   const void *weights, *guards;
-  // These are null except in a variance's gradient. There a link's weight, for each feature, is
-  // (values[to] - means[from]) / 2 * scales[from].
+  // These are null except in a variance's gradient, whose links lead from the groups to the input's
+  // rows. `values` is that input, and `means` and `scales` have one row for each group. A link's
+  // weight, for each feature, is then (values[to] - means[from]) / 2 * scales[from].
   const void *values, *means, *scales;
 
   int64_t features() const { return heads * width; }
@@ -47,7 +49,8 @@ struct Summary {
 
 // Sums the weighted rows that are linked to each row of `target`.
 Job FoldJob(const Links&, void* target);
-// For each link and head, the dot product of its two rows.
+// For each link and head, the dot product of the link's two rows: one in the source, and one in
+// `pooled`.
 Job DotJob(const Links&, const void* pooled, void* dots);
 Job SummaryJob(const Links&, const Summary&);
 
@@ -56,6 +59,7 @@ Job SummaryJob(const Links&, const Summary&);
 bool ShouldScatter(const Links&);
 Job ScatterJob(const Links&, const Operands&, bool zeroes_empty = true);
 
+// One link: its index among its example's links, and the source row that it reads.
 struct Link {
   int32_t number, from;
 };
@@ -74,11 +78,12 @@ struct LinkList {
   const int32_t* bounds;
   // The links, sorted by their target row. It is null if they were in that order already.
   const Link* sorted;
+  // Each link's source row, for when `sorted` is null. If this is null too, link i reads row i.
   const int32_t* from;
   int64_t size;
 };
 
-// The loops take a row's links in chunks of this many, and prefetch this many links ahead.
+// The loops take a target row's links in chunks of this many, and prefetch this many links ahead.
 constexpr int kChunkLinks = 16;
 
 // `Spill` moves a row's running total into a wider type, so that its rounding error stops growing.
@@ -86,7 +91,8 @@ constexpr int kChunkLinks = 16;
 class Spills;
 void Spill(Spills&, int64_t row);
 
-// One call of the scattering loop: the links that it adds, in their own order, and where to.
+// One call of the scattering loop: the range of links that it adds, unsorted, and the arrays that
+// it adds them to.
 struct Scatter {
   Range links;
   void* target;
@@ -102,11 +108,13 @@ struct LinkLoops {
   int64_t lanes;
   void (*fold)(const Links&, const LinkList&, Range rows, void* target, Spills&);
   void (*dot)(const Links&, Range links, const void* pooled, void* dots);
-  // This is null for float64. `state` is scratch of kSummaryBytes * (features + 16) bytes.
+  // This is null for float64. `state` is scratch of kSummaryBytes * (features + 16) bytes. The 16
+  // spare features leave room for the last vectors, which may reach past a row's end.
   void (*summarise)(const Links&, const LinkList&, Range rows, const Summary&, void* state);
   // This is null for the 16-bit types, which cannot hold a running total accurately.
   void (*scatter)(const Links&, Mode, const Scatter&);
 };
+// The scratch that a summary needs for each feature, to carry its state from one chunk to the next.
 constexpr int kSummaryBytes = 96;
 
 }  // namespace jaxpool

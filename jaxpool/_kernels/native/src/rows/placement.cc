@@ -2,7 +2,8 @@
 // values name one slot, the later one stays.
 //
 // Zeroing the whole result first would send it through memory twice. Indices from a pooling mostly
-// rise, so the slots are zeroed just ahead of the values instead, while they are in the cache.
+// rise from row to row, so each slot is instead zeroed shortly before the values reach it, and is
+// still in the cache when they do.
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -24,6 +25,7 @@ struct Strip {
   T* target;
 };
 
+// Whether 0 <= slot < limit. The cast turns a negative slot into one that is too large.
 bool Below(int64_t slot, int64_t limit) {
   return static_cast<uint64_t>(slot) < static_cast<uint64_t>(limit);
 }
@@ -39,7 +41,8 @@ __attribute__((noinline)) void Clear(T* target, Range slots, int64_t width, int6
   }
 }
 
-// Slots are cleared just ahead of the values that land in them, while they are in cache.
+// Moves a strip's values to their slots. The slots below `cleared` have been zeroed. When a value
+// names a later one, all slots up to that one are zeroed, and about 1,024 elements more.
 template <class T>
 __attribute__((noinline)) void Scatter(const Strip<T>& strip) {
   const auto [rows, slots, features, width, indices, source, target] = strip;
@@ -63,7 +66,8 @@ __attribute__((noinline)) void Scatter(const Strip<T>& strip) {
 }
 
 // The gradient: each value takes the cotangent of its slot, unless a later value overwrote it. The
-// rows are walked backwards, so the first value to name a slot is the one that stayed.
+// rows are walked backwards, so the first value found to name a slot is the one that stayed.
+// `taken` marks the slots that have been named, and must start as zeros.
 template <class T>
 __attribute__((noinline)) void Gather(const Strip<T>& strip, uint8_t* taken) {
   const auto [rows, slots, features, width, indices, source, target] = strip;
@@ -80,10 +84,12 @@ __attribute__((noinline)) void Gather(const Strip<T>& strip, uint8_t* taken) {
 
 template <class T>
 Job MoveAs(const Operands& operands, const Placement& p) {
+  // The bytes that one example reads and writes, and how many examples make a task.
   const int64_t plane_bytes = (p.rows + p.slots) * p.features * sizeof(T);
   const int64_t batches = CeilDiv(kTaskBytes, plane_bytes);
-  // If there are too few examples to keep the threads busy, each is split by features. The pieces
-  // are multiples of 32 features, so that threads seldom write to the same cache line.
+  // Large examples are split by features if there are fewer than four, so that several threads have
+  // work. The pieces are multiples of 32 features, so that threads seldom write to the same cache
+  // line.
   const int64_t pieces = std::clamp<int64_t>(plane_bytes / kTaskBytes, 1, CeilDiv(4, p.batch));
   const int64_t widest = std::min(RoundUp(CeilDiv(p.features, pieces), 32), p.features);
   const int64_t across = CeilDiv(p.features, widest);

@@ -28,6 +28,7 @@ class Spills {
 
  private:
   template <class A, class Wide>
+  // Moves the row's running total from the target into `totals`, and sets it to 0 in the target.
   void Take(std::vector<Wide>& totals, int64_t row) {
     places_.resize(rows_.size(), -1);
     int32_t& place = places_[row - rows_.begin];
@@ -56,6 +57,7 @@ class Spills {
   // `places_` gives each row's index among the spilled totals, or -1. `taken_` gives each index's
   // row.
   std::vector<int32_t> places_, taken_;
+  // The spilled totals: `floats_` for a float32 target, and `doubles_` for a float64 one.
   std::vector<double> floats_;
   std::vector<long double> doubles_;
 };

@@ -1,6 +1,7 @@
-// A stray is a link whose row lies past the end of its table. Its group's sum must be NaN, as it is
-// with `jnp.take`. The inner loops just skip such links, and the NaN is written afterwards. So the
-// usual call, which has none, pays only for one look at its row numbers.
+// A stray is a link whose source row lies past the end of the table that rows are gathered from.
+// Its group's sum must be NaN, as it is with `jnp.take`. The inner loops just skip such links, and
+// the NaN is written afterwards. So the usual call, which has no strays, pays only for one pass
+// over its row numbers.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +14,8 @@ namespace jaxpool {
 
 inline bool HasStrays(const Links& links) {
   if (!links.from.marks) return false;
-  // Several maxima at a time let the compiler use vectors.
+  // This finds the largest row number. Keeping several running maxima lets the compiler use
+  // vectors.
   constexpr int kAbreast = 16;
   const int32_t* const rows = links.from.marks;
   const int64_t count = links.batch * links.count;

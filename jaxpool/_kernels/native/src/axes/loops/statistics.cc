@@ -1,7 +1,10 @@
 // The inner loops of a whole axis's variance and sum of exponentials.
 //
-// A strip is 16 neighbouring columns. Each loop goes down all the rows of a block for one strip at
-// a time, so that the strip's totals stay in registers.
+// A strip is 16 neighbouring columns, which is K vectors. Each loop goes down all the rows of a
+// block for one strip at a time, so that the strip's totals stay in registers.
+//
+// kEach is the block's `weighs_each_column`: with it every element has its own weight, and without
+// it every row has one.
 #include "../statistics.h"
 
 #include "../../common/loops/simd.h"
@@ -24,12 +27,16 @@ INLINE void ForEachStrip(const RowBlock& block, Visit visit) {
   }
 }
 
-// A block is read down its columns, an order that the processor's own prefetching cannot follow.
+// The address of a row's strip. It also prefetches the memory one block further on, since a block
+// is read down its columns, an order that the processor's own prefetching cannot follow.
 INLINE const float* RowAt(const RowBlock& block, int row, int64_t column) {
   Prefetch<64, false>(block.rows[row] + column, block.count * block.columns * sizeof(float));
   return block.rows[row] + column;
 }
 
+// For each column, adds the block's weights to `masses`, its weighted offsets from `centres` to
+// `offsets`, and the weighted squares of those offsets to `squares`. An element of weight 0 adds
+// nothing, even if it is NaN.
 template <bool kEach>
 void AddOffsets(const RowBlock& block, const double* centres, double* masses, double* offsets,
                 double* squares) {
@@ -60,8 +67,8 @@ void AddOffsets(const RowBlock& block, const double* centres, double* masses, do
   });
 }
 
-// Raises each column's entry in `peaks` to its largest element in the block. NaN is skipped here,
-// but still reaches the result through the sum of exponentials.
+// Raises each column's entry in `peaks` to its largest element in the block, leaving out elements
+// of weight 0. NaN is skipped here, but still reaches the result through the sum of exponentials.
 template <bool kEach>
 void RaisePeaks(const RowBlock& block, float* peaks) {
   constexpr int N = kLanes<float>, K = kStripColumns / N;
@@ -83,11 +90,14 @@ void RaisePeaks(const RowBlock& block, float* peaks) {
   });
 }
 
-// exp(power) for powers of at most 0, about as accurate as the power itself is. Results too small
-// for a normal float are 0, NaN stays NaN, and an infinite power gives 1.
+// exp(power) for powers of at most 0, with an error about as large as rounding the power to float32
+// causes. A result too small for a normal float is 0, as for a power of -inf, and NaN stays NaN. A
+// positive power is taken as 0 and gives 1. The only one that occurs is +inf, from an element of
+// +inf.
 //
-// This is 2^(whole + rest). A Taylor polynomial takes the rest, which is at most a half, and the
-// whole part goes straight into a float's exponent.
+// The result is 2^(power * log2(e)), and that exponent is split into the nearest integer and a
+// `rest` between -0.5 and 0.5. A Taylor polynomial gives 2^rest, and the integer is shifted
+// straight into a float's exponent bits.
 INLINE Floats Exponential(Floats power) {
   using Bits = Vec<uint32_t, kLanes<float>>;
   constexpr float kLeast = -87.3f, kLog2E = 1.44269504f, kLn2 = 0.693147181f;
@@ -104,6 +114,8 @@ INLINE Floats Exponential(Floats power) {
   return power < kLeast ? Floats{} : series * (Floats)((Bits)rounded << 23);
 }
 
+// Overwrites each column's entry in `sums` with the block's weighted sum of exp(element - shift).
+// An element of weight 0 adds nothing, even if it is NaN.
 template <bool kEach>
 void SumExponentials(const RowBlock& block, const float* shifts, float* sums) {
   constexpr int N = kLanes<float>, K = kStripColumns / N;
@@ -125,6 +137,8 @@ void SumExponentials(const RowBlock& block, const float* shifts, float* sums) {
   });
 }
 
+// The index of the first weight that has the largest magnitude. One pass finds that magnitude, and
+// a second finds where it is.
 int64_t FindHeaviest(const float* weights, int64_t count) {
   constexpr int N = kLanes<float>;
   Floats largest{};

@@ -16,9 +16,10 @@ struct BoxLoops {
   template <int kCount>
   using Vectors = std::integral_constant<int, kCount>;
 
-  // Calls `visit(vectors, channel, slot)` for a few vectors of channels at a time. The last vector
-  // is moved back to end with the pixel, and so may overlap the one before it. Gradients must not
-  // be added twice, so in a patch's sums each vector has a place of its own, which is `slot`.
+  // Calls `visit(vectors, channel, slot)` for a few vectors of channels at a time, with their
+  // number and their first channel. The last vector is moved back to end with the pixel, and so may
+  // overlap the one before it. Gradients must not be added twice, so in a patch's buffer the
+  // vectors do not overlap: there they start at `slot`, which is never moved back.
   template <int kVectors = kBlock, class Visit>
   static INLINE void OverChannels(int64_t channels, Visit visit) {
     int64_t slot = 0;
@@ -32,6 +33,8 @@ struct BoxLoops {
     }
   }
 
+  // The elements that one pixel takes in a patch's buffer: its channels, rounded up to whole
+  // vectors.
   static INLINE int64_t Pitch(int64_t channels) { return (channels + N - 1) / N * N; }
 
   // Calls `visit(first_pixel, weight)` for each row of the map that a bin reads.
@@ -60,8 +63,8 @@ struct BoxLoops {
   }
 
   // Writes a bin's max for kCount vectors of channels, and with kTracks its winners. Without
-  // kSeesNaN this is a quicker loop that gives up where there may be a NaN: it writes nothing and
-  // returns false.
+  // kSeesNaN this is a quicker loop that drops NaN, and adds the values up to notice one. If that
+  // sum is NaN, it writes nothing and returns false.
   template <int kCount, bool kTracks, bool kSeesNaN>
   static bool MaxOf(const T* map, const BinTaps& taps, int64_t channels, T* to, int32_t* winners) {
     const int64_t first =
@@ -133,19 +136,24 @@ struct BoxLoops {
     using Words = Vec<uint32_t, N>;
     using Ints = Vec<int32_t, N>;
     const int32_t pitch = Pitch(channels), spare = place.height * place.width;
+    // A winner is a flat index in the map. One that lies in the patch is less than `extent` past
+    // the patch's first pixel, and its column `x`, counted from that pixel, is less than the
+    // patch's width.
     const uint32_t extent = (place.height - 1) * place.map_width + place.width;
     const float per_row = 1.0f / place.map_width;
     OverChannels<1>(channels, [&](auto, int64_t channel, int64_t slot) INLINE_LAMBDA {
       const Words from_first = Read<Words>(winners + channel) - uint32_t(place.first);
       const Ints at = (Ints)(from_first < extent ? from_first : Splat<uint32_t, N>(extent));
-      // This divides by the map's width in floats, since vectors have no integer division. It is
-      // exact, because the numbers are far below 2^24.
+      // This divides by the map's width in floats, since vectors have no integer division. Adding
+      // 0.5 keeps the quotient away from a whole number, by more than float32's rounding error for
+      // numbers as small as these (see kMostFlatExtent). So truncating it gives the exact row.
       const auto rows = (__builtin_convertvector(at, Vec<float, N>) + 0.5f) * per_row;
       const Ints y = __builtin_convertvector(rows, Ints), x = at - y * place.map_width;
       Ints pixel = x < place.width ? y * place.width + x : Splat<int32_t, N>(spare);
       pixel = from_first < extent ? pixel : Splat<int32_t, N>(spare);
-      // Each lane adds to a different pixel. The vectors are stored first, since single lanes are
-      // quicker to read from memory, and the empty `asm` stops the compiler from undoing that.
+      // Each lane may add to a different pixel, so they are added one by one. The vectors are
+      // stored first, since single lanes are quicker to read from memory, and the empty `asm` stops
+      // the compiler from undoing that.
       int32_t offsets[N];
       A shares[N];
       Write(offsets, pixel * pitch);

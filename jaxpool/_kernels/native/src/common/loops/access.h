@@ -7,8 +7,9 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// The defaults for a place that a fold reads or writes. `WillGet` and `WillPut` prefetch.
-// `HasWideWinners` says whether winners take more than a byte: the unrolled loops declare that
+// The defaults for a class through which a fold reads or writes memory. `WillGet` and `WillPut`
+// prefetch. kHasCodes says whether `Get` returns partial results with the codes of their winners so
+// far. `HasWideWinners` says whether winners take more than a byte: the unrolled loops declare that
 // impossible, so that the compiler drops the code for it.
 struct Access {
   static constexpr bool kHasCodes = false;
@@ -19,6 +20,7 @@ struct Access {
   INLINE void WillPut(int64_t) const {}
 };
 
+// Reads and writes a fold's states in scratch: the values in one plane, and any codes in a second.
 template <class Fold>
 struct InScratch : Access {
   using A = typename Fold::Lane;
@@ -127,7 +129,8 @@ struct SumTarget : Access {
 
 // Lets one loop, a max of signed numbers, also compute a min and take unsigned bytes. Flipping a
 // float's sign, or all of an integer's bits, reverses the order, and flipping a byte's top bit maps
-// unsigned order to signed. Values are flipped when read, and flipped back when written.
+// unsigned order to signed. Values are flipped when read, and flipped back when written. Without
+// kFlips nothing is flipped, which saves a plain max the instruction.
 template <class A, bool kFlips>
 struct Flip {
   using I = IntLike<A>;
@@ -153,6 +156,7 @@ struct ExtremeSource : Source<T, A> {
   Flip<A, kFlips> flip;
 };
 
+// Writes the result of a max or a min, and with kWinner its winners.
 template <class T, class A, bool kFlips, bool kWinner>
 struct ExtremeTarget {
   using Element = T;

@@ -3,6 +3,10 @@
 // A fold reduces the partial results (states) at a list of taps to one. States can be kept in
 // scratch memory, which lets a window be reduced one axis at a time. Rare cases, such as NaN, are
 // handled by functions that are not inlined, so that the many compiled loops can share them.
+//
+// Each fold describes itself with four constants. kDivides says whether it has a `Divide`, and
+// kSlides whether it runs in van Herk's loop (slide.h). kPlanes is how many planes of scratch its
+// state takes, and kFewestUnrolledTaps is the least number of taps that gets an unrolled loop.
 #pragma once
 
 #include <limits>
@@ -83,6 +87,8 @@ struct Reader {
   INLINE auto operator()(const Tap& tap, int slot) const {
     return from.Get(tap.offset + at + lags[slot]);
   }
+  // Prefetches the memory `ahead` elements past the tap, unless an earlier result has read that
+  // tap's memory.
   INLINE void Ahead(const Tap& tap) const {
     if (From::N > 1 && tap.fresh) from.template WillGet<kSlots * From::N>(tap.offset + at + ahead);
   }
@@ -110,9 +116,10 @@ struct Max {
     return {Splat<A, kLanes<A>>(lowest), Code{} - 1};
   }
 
-  // Finds the max with the processor's own instruction, which drops NaN. It also adds the values
-  // up, and only if that sum is NaN does it start again with `ReduceWithNaN`. `taps` and `list`
-  // hold the same taps: the first may be unrolled, and the second is for that slower function.
+  // Finds the max with the processor's own instruction, which drops NaN. To notice a NaN it also
+  // adds the values up in `probe`, and only if that sum is NaN does it start again with
+  // `ReduceWithNaN`. `taps` and `list` hold the same taps: `taps` may be a `FewTaps`, for an
+  // unrolled loop, and `list` is what `ReduceWithNaN` is given.
   template <class Read, class Taps, class List>
   INLINE static void Reduce(Slots<A>& best, const Read& read, const Taps& taps, const List& list) {
     read.Ahead(taps[0]);
@@ -157,7 +164,7 @@ struct Max {
     }
   }
 
-  // A NaN beats every number, and ties with another NaN.
+  // The careful form of `Reduce`, in which a NaN beats every number and ties with another NaN.
   template <class Read, class List>
   NOINLINE static void ReduceWithNaN(Slots<A>& best, const Read read, const List taps) {
     for (int slot = 0; slot < kSlots; ++slot) {
@@ -169,6 +176,7 @@ struct Max {
       Code code = Code{} - 1;
       for (int64_t index = 0; kWinner && index < taps.size(); ++index) {
         const State<A> next = read(taps[index], slot);
+        // `loses` is -1 in the lanes that do not hold the max, and `LeastCode` never prefers -1.
         const Code loses = (Code)(next.value != value) & (Code)(next.value == next.value);
         code = LeastCode(code, loses | next.code | CodeOf(taps[index]));
       }
@@ -178,8 +186,9 @@ struct Max {
 
   INLINE static IntLike<A> CodeOf(const Tap& tap) { return static_cast<IntLike<A>>(tap.code); }
 
-  // Joins the maxima of two neighbouring parts of a window. The code of `later` counts from its own
-  // part, which starts `by` further into the window. A negative code marks an empty part.
+  // Joins the maxima of two neighbouring parts of a window. Each part's code counts from the start
+  // of that part, so if `later` wins, `by` is added to make its code count from the start of
+  // `earlier`. A negative code marks an empty part.
   INLINE static State<A> Join(State<A> earlier, State<A> later, IntLike<A> by) {
     if constexpr (kWinner) {
       const auto loses = (later.value <= earlier.value) | (earlier.value != earlier.value);
@@ -194,7 +203,9 @@ struct Max {
 // The fold of a weighted sum, which serves sums, means and their gradients.
 //
 // With kRouted it is the gradient of a max or a min: it adds only the cotangents whose winner names
-// the tap. Those winners agree about the other axes, so their code is kept for the next pass.
+// the tap. If that is done one axis at a time, later passes need the winner's taps along the other
+// axes. The windows that are added here cover the same positions along those axes, and won in the
+// same slice across them, so they chose the same element. One code therefore serves them all.
 template <class A, bool kRouted>
 struct Sum {
   using Lane = A;
@@ -210,6 +221,8 @@ struct Sum {
 
   INLINE static State<A> OfNoTaps() { return {Value{}}; }
 
+  // What one tap adds to the sum: its value times its weight, or with kRouted its value in the
+  // lanes whose winner names the tap and 0 in the others. Integers are not weighted.
   INLINE static State<A> Term(State<A> state, const Tap& tap) {
     if constexpr (kRouted) {
       const auto hit = (Code)((state.code & IntLike<A>{tap.field}) == IntLike<A>{tap.code});
@@ -283,7 +296,9 @@ struct Sum {
     if constexpr (std::is_floating_point_v<A>) {
       sum.value /= divisors;
     } else {
-      // Adding 1.5 * 2^23 leaves the integer nearest to a float, halves to even, in its low bits.
+      // This rounds the mean to the nearest integer, halves to even. Adding 1.5 * 2^23 leaves that
+      // integer in the float's low bits, and subtracting the constant's own bits (0x4B400000)
+      // extracts it.
       const Divisors mean = __builtin_convertvector(sum.value, Divisors) / divisors;
       sum.value = (Value)(mean + 12582912.0f) - 0x4B400000;
     }

@@ -11,6 +11,8 @@ namespace jaxpool::JAXPOOL_WIDTH {
 template <class A>
 struct Group {
   int64_t number;
+  // Whether this is an example's extra group, which holds the rows that belong to none and has no
+  // result.
   bool is_padding;
   // Where all the group's rows are in the `GroupList`.
   Range places;
@@ -21,6 +23,7 @@ struct Group {
   A divisor;
 };
 
+// Calls `visit` with a `Group` for each of the task's groups.
 template <class A, class Visit>
 INLINE void ForEachGroup(const GroupTask& task, Mode mode, Visit visit) {
   const Segments s = task.segments;
@@ -36,6 +39,8 @@ INLINE void ForEachGroup(const GroupTask& task, Mode mode, Visit visit) {
     A divisor = 1;
     if (mode == Mode::kMean || mode == Mode::kSqrt) divisor = std::max<int64_t>(used.size(), 1);
     if (mode == Mode::kSqrt) divisor = __builtin_sqrt(divisor);
+    // Places count through all examples. If the rows need no `order`, adding `shift` to a place
+    // gives the row's number within its example.
     const int64_t shift = (list.first_rows ? list.first_rows[batch] : 0) - batch * s.rows;
     const RowTaps taps{used, list.order, shift, batch * s.rows * s.features, s.features};
     visit(Group<A>{group, is_padding, places, taps, (batch * s.groups + id) * s.features, divisor});
@@ -43,6 +48,8 @@ INLINE void ForEachGroup(const GroupTask& task, Mode mode, Visit visit) {
   }
 }
 
+// Folds one or more `rows` into one row of results, four vectors of features at a time, and writes
+// it at `target`. Vectors that would pass the end of the row are moved back to end with it.
 template <class Fold, class From, class To>
 INLINE void FoldRows(const From& from, const RowTaps& rows, const To& to, int64_t target,
                      [[maybe_unused]] typename Fold::Lane divisor) {
@@ -103,11 +110,14 @@ void SpreadGroups(const Operands& operands, const GroupTask& task) {
   const int64_t features = task.segments.features, batch_size = task.segments.rows * features;
   ForEachGroup<A>(task, operands.mode, [&](const Group<A>& group) INLINE_LAMBDA {
     const Range used = group.used.places;
+    // The group's rows that are this task's to write. The row at place p is unit `p + group.number`
+    // of the work.
     const Range own{std::max(group.places.begin, work.begin - group.number),
                     std::min(group.places.end, work.end - group.number)};
     const A weight = 1 / group.divisor;
     if (features <= 2 * N && own.size() > 0 && used.begin <= own.begin && own.end <= used.end) {
-      // A row of at most two vectors lets the group's cotangent stay in registers for all its rows.
+      // If a row is at most two vectors long, the group's cotangent stays in registers for all its
+      // rows.
       const State<A> head = from.Get(group.pooled), tail = from.Get(group.pooled + features - N);
       for (int64_t place = own.begin; place < own.end; ++place) {
         Tap tap = group.used.At(place);
@@ -120,8 +130,9 @@ void SpreadGroups(const Operands& operands, const GroupTask& task) {
     for (int64_t place = own.begin; place < own.end; ++place) {
       Tap tap = group.used.At(place);
       tap.SetWeight(weight);
-      // The rows before the first offset belong to no group. `Groups` lists them as if they
-      // followed the example's last row, so their addresses wrap round here.
+      // Where groups are given by offsets, the rows before the first offset belong to no group.
+      // `Groups` (rows/groups.h) lists them as if they followed the example's last row, so their
+      // addresses are moved back by one example here.
       if (tap.offset >= group.used.start + batch_size) tap.offset -= batch_size;
       const bool is_used = used.begin <= place && place < used.end;
       for (int64_t next = 0; next < features; next += N) {

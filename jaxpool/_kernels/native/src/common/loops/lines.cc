@@ -6,9 +6,10 @@
 namespace jaxpool::JAXPOOL_WIDTH {
 namespace {
 
-// Transposes a square matrix whose entries are runs of kUnit lanes, and whose rows are every
-// kUnit-th of `vectors`. Interleaving the first half of the rows with the second, log2(rows) times,
-// does that.
+// Transposes a square matrix that is held in vectors. Its entries are runs of kUnit lanes, and its
+// rows are `vectors[0]`, `vectors[kUnit]`, `vectors[2 * kUnit]` and so on. Each kSpan lanes of
+// those vectors are a separate matrix. The method is to interleave the first half of the rows with
+// the second half, log2(rows) times.
 template <int kUnit, int kSpan, int N, class V>
 INLINE void Shuffle(V* vectors) {
   constexpr int kCount = kSpan / kUnit;
@@ -25,8 +26,9 @@ INLINE void Shuffle(V* vectors) {
   }
 }
 
-// Transposes a square of N by N elements. It first transposes within each 128-bit part of the
-// vectors, where a shuffle is one instruction, and then moves those parts as wholes.
+// Transposes a square of N by N elements, reading row i at `from(i)` and writing it at `to(i)`. It
+// first transposes within each 128-bit part of the vectors, where a shuffle is one instruction, and
+// then swaps whole parts between the vectors.
 template <class T, int N, class From, class To>
 INLINE void Square(From from, To to) {
   constexpr int kBlock = std::min<int>(16 / sizeof(T), N);
@@ -37,13 +39,15 @@ INLINE void Square(From from, To to) {
   UNROLL for (int i = 0; i < N; ++i) Write(to(i), vectors[i]);
 }
 
+// Copies the lines in squares of N by N elements, or in smaller squares if the lines are shorter
+// than N. kWrites is `lines.are_written`.
 template <class T, bool kWrites, int N = std::clamp<int>(kLanes<T>, 1, kTransposedLines)>
 void InSquares(const Lines lines) {
   if constexpr (N > 1) {
     if (lines.length < N) return InSquares<T, kWrites, N / 2>(lines);
   }
-  // The lines are copied in blocks of this length, so that the block's part of the transposed
-  // buffer stays in the first-level cache until every line has filled it.
+  // The lines are copied this many elements at a time, so that the part of the buffer that those
+  // elements use stays in the first-level cache until all lines have been through it.
   constexpr int64_t kBlock = 128;
   for (int64_t block = 0; block < lines.length; block += kBlock) {
     const int64_t end = std::min(block + kBlock, lines.length);

@@ -8,8 +8,9 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// Interleaves `a` and `b`, kUnit lanes at a time. Each part of kSpan lanes is shuffled by itself,
-// from the low halves of that part of both vectors, or with kHigh from the high halves.
+// Interleaves half of `a` with half of `b`, taking kUnit lanes from each in turn. The vectors are
+// treated as separate parts of kSpan lanes. Each part of the result comes from the low halves of
+// that part of `a` and `b`, or with kHigh from the high halves.
 template <int kUnit, int kSpan, int kHigh, class V, size_t... I>
 INLINE V Zip(V a, V b, std::index_sequence<I...>) {
 #define JAXPOOL_SOURCE_LANE                                                              \
@@ -22,6 +23,7 @@ INLINE V Zip(V a, V b, std::index_sequence<I...>) {
 #endif
 }
 
+// The even lanes of `a` and then those of `b`, or with kOdd their odd lanes.
 template <int kOdd, class V, size_t... I>
 INLINE V EverySecond(V a, V b, std::index_sequence<I...>) {
 #ifdef __clang__

@@ -1,4 +1,5 @@
-// Vectors of the target's width, and conversions between stored types and lane types.
+// SIMD vectors as wide as the instruction set being compiled for allows, and conversions between
+// the types that arrays are stored in and the types that lanes compute in.
 #pragma once
 
 #include <cstdint>
@@ -63,8 +64,9 @@ const auto& ForFloat(Type type, Choose choose) {
   return type == Type::kF16 ? choose(F16{}) : choose(float{});
 }
 
-// GCC keeps a vector of one float in memory, not in a register. So in the loops of one lane, all
-// vectors but those of bytes get a spare lane, which is never loaded or stored.
+// GCC keeps a vector of one float in memory, not in a register. So where the loops are compiled for
+// one lane, every vector gets a second, spare lane, which is never loaded or stored. Vectors of
+// bytes are the exception, and keep one lane.
 constexpr bool kHasSpareLane = JAXPOOL_VECTOR_BYTES == 0;
 
 template <class T, int N>
@@ -78,11 +80,13 @@ using Vec = typename VecOf<T, N>::type;
 template <class T>
 constexpr int kLanes = JAXPOOL_VECTOR_BYTES ? JAXPOOL_VECTOR_BYTES / sizeof(T) : 1;
 
-// The integer as wide as T: what comparing lanes of T gives.
+// The integer type as wide as T. Comparing two vectors of T gives a vector of these.
 template <class T>
 using IntLike = std::conditional_t<sizeof(T) == 8, int64_t,
                                    std::conditional_t<sizeof(T) == 4, int32_t, int8_t>>;
 
+// `Read` and `Write` copy a value from and to memory that need not be aligned. They leave out any
+// spare lane.
 template <class V>
 INLINE V Read(const void* from) {
   if constexpr (kHasSpareLane && !std::is_class_v<V> && !std::is_scalar_v<V>) {
@@ -98,6 +102,8 @@ INLINE void Write(void* to, V value) {
     return Write(to, value[0]);
   std::memcpy(to, &value, sizeof value);
 }
+// A vector with `value` in every lane. Subtracting zeros keeps the sign of -0.0, as adding would
+// not.
 template <class T, int N>
 INLINE Vec<T, N> Splat(T value) {
   return value - Vec<T, N>{};
@@ -113,7 +119,8 @@ INLINE void Prefetch(const void* base, int64_t offset) {
 }
 
 // The larger of each pair of lanes, or `b` if they are equal or either is NaN. That is exactly
-// x86's max instruction, which is named here because GCC does not always find it.
+// x86's max instruction. Its intrinsic is used because GCC does not always compile the last line
+// into it.
 template <class V>
 INLINE V Larger(V a, V b) {
 #ifdef __AVX512F__
@@ -244,6 +251,7 @@ INLINE void Narrow(T* to, V lanes) {
   if constexpr (N > 1) Write(to, __builtin_convertvector(lanes, Vec<T, N>));
 }
 
+// Stores the low byte of each lane of four vectors, one vector after another.
 template <int N, class V>
 INLINE void NarrowFour(uint8_t* to, V a, V b, V c, V d) {
 #ifdef __AVX2__
@@ -270,9 +278,12 @@ INLINE_IF_SPECIALISED Vec<float, N> LoadHalf(const F16* from) {
 #endif
   const U bits = Widen<uint32_t, N>(reinterpret_cast<const uint16_t*>(from));
   const U size = bits & 0x7FFF;
+  // float16 has 13 fewer bits of fraction than float32, and its exponent's bias is 112 less. For
+  // infinity and NaN, adding 224 instead raises the exponent from 31 to 255.
   const U normal = (size << 13) + (size >= 0x7C00 ? U{} + (224 << 23) : U{} + (112 << 23));
-  // A subnormal float16 is converted by a subtraction of normal floats, since XLA's threads would
-  // treat a subnormal float32 as zero.
+  // A subnormal float16 is `size` times 2^-24, and 2^-24 is the last bit of 0.5f (0x3F000000). So
+  // putting `size` into the low bits of 0.5f and subtracting 0.5f converts it. No step makes a
+  // subnormal float32, which XLA's threads would treat as zero.
   const U subnormal = (U)((F)(size | 0x3F000000) - 0.5f);
   return (F)((size < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
 }
@@ -289,6 +300,9 @@ INLINE_IF_SPECIALISED void StoreHalf(F16* to, Vec<float, N> value) {
   if constexpr (N == 8) return Write(to, _mm256_cvtps_ph((__m256)value, _MM_FROUND_TO_NEAREST_INT));
 #endif
   const U size = (U)value & 0x7FFFFFFF;
+  // The next four lines handle these cases in turn: a normal number, whose exponent loses 112 of
+  // its bias and whose 13 lowest bits are rounded off, ties to even; a subnormal, which adding 0.5f
+  // rounds to a multiple of 2^-24; an overflow to infinity; and NaN.
   U half = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
   half = size < (113 << 23) ? (U)((F)size + 0.5f) & 0x7FF : half;
   half = size >= (143 << 23) ? U{} + 0x7C00 : half;
@@ -296,6 +310,7 @@ INLINE_IF_SPECIALISED void StoreHalf(F16* to, Vec<float, N> value) {
   Narrow<N>(reinterpret_cast<uint16_t*>(to), half | ((U)value >> 16 & 0x8000));
 }
 
+// Loads N elements of T as a vector of A.
 template <class A, int N, class T>
 INLINE Vec<A, N> Load(const T* from) {
   if constexpr (std::is_same_v<T, F16>) {
@@ -309,14 +324,16 @@ INLINE Vec<A, N> Load(const T* from) {
   }
 }
 
-// Stores a vector as N elements of T. kExact promises that T holds the values exactly, as it does a
-// max of elements of T, so that rounding can be skipped.
+// Stores a vector as N elements of T. kExact promises that T can hold the values exactly, so that
+// rounding can be skipped. That is true of a max of elements of T, for example.
 template <int N, bool kExact = false, class T, class V>
 INLINE void Store(T* to, V value) {
   if constexpr (std::is_same_v<T, F16>) {
     StoreHalf<N>(to, value);
   } else if constexpr (std::is_same_v<T, BF16>) {
     using U = Vec<uint32_t, N>;
+    // A bfloat16 is the top half of a float32. A NaN is not rounded, which could turn it into a
+    // number, but gets a bit (0x400000) that keeps its top half a NaN.
     const U bits = (U)value, nearest_even = bits + 0x7FFF + (bits >> 16 & 1);
     const U rounded = kExact ? bits : value != value ? bits | 0x400000 : nearest_even;
     Narrow<N>(reinterpret_cast<uint16_t*>(to), rounded >> 16);
@@ -330,7 +347,8 @@ INLINE void Store(T* to, V value) {
   }
 }
 
-// Stores that bypass the cache, and so need not read the line first. They must be aligned.
+// `Stream` stores a vector past the cache, which saves reading the cache line first. Its address
+// must be aligned. kStreams says whether it exists for vectors of N lanes of T.
 #ifdef __AVX2__
 template <class T, int N>
 constexpr bool kStreams = std::is_floating_point_v<T> && N > 1 && N * sizeof(T) % 32 == 0;

@@ -5,6 +5,7 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
+// The vector that the sweep's results are divided by, or an unused 1 if the fold does not divide.
 template <class Fold>
 INLINE auto DivisorsOf(const Sweep& sweep) {
   constexpr int N = kLanes<typename Fold::Lane>;
@@ -67,8 +68,8 @@ void RunSweep(const Operands& operands, const Sweep& sweep) {
     }
   }
 
-  // A short stretch needs only one or two of the four slots, so several stretches are folded at
-  // once.
+  // A short stretch may need only one or two of the four slots, so several stretches are folded at
+  // once. Each takes 2^shift slots. A slot that is left over repeats the work of another.
   const int shift = length <= N ? 0 : length <= 2 * N ? 1 : 2;
   const int64_t together = std::min<int64_t>(kSlots >> shift, count);
   int64_t from_lags[kSlots], to_lags[kSlots];
@@ -78,6 +79,7 @@ void RunSweep(const Operands& operands, const Sweep& sweep) {
     from_lags[slot] = stretch * from_step + at;
     to_lags[slot] = stretch * to_step + at;
   });
+  // Without kSpecialised, long stretches come here too, and are walked in blocks of four vectors.
   const int64_t last_block = kSpecialised ? 0 : std::max<int64_t>(length - kBlock, 0);
   for (int64_t next = 0; next < count; next += together) {
     const int64_t i = std::min(next, count - together);

@@ -44,6 +44,7 @@ constexpr Loops WindowLoops() {
   return loops;
 }
 
+// These two add the loops over groups of rows to a table: for pooling, and for its gradient.
 template <class Fold, class From, class To>
 constexpr Loops WithForwardGroups(Loops loops) {
   loops.run_groups = FoldGroups<Fold, From, To>;

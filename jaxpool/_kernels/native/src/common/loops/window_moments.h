@@ -11,7 +11,7 @@
 namespace jaxpool::JAXPOOL_WIDTH {
 
 // The weights of the vector of elements that starts at `at`. If a pixel's channels share one
-// weight, the vector spans at most two pixels.
+// weight, the handler has checked that they fill a vector, so the vector spans at most two pixels.
 INLINE Doubles WeightsAt(const Weights& weights, int64_t at) {
   constexpr int N = kLanes<double>;
   const auto* const mask = static_cast<const uint8_t*>(weights.data);
@@ -23,6 +23,7 @@ INLINE Doubles WeightsAt(const Weights& weights, int64_t at) {
   const auto of = [&](int64_t pixel) {
     return Splat<double, N>(weights.is_mask ? mask[pixel] : floats[pixel]);
   };
+  // `pixel` is `at / sharing`, and `left` is how many of its channels lie at or after `at`.
   const auto pixel = static_cast<int64_t>(static_cast<__uint128_t>(at) * weights.reciprocal >> 64);
   const int64_t left = (pixel + 1) * weights.sharing - at;
   if (left >= N) return of(pixel);
@@ -30,11 +31,13 @@ INLINE Doubles WeightsAt(const Weights& weights, int64_t at) {
   return Read<Vec<int64_t, N>>(kNumbers) < left ? of(pixel) : of(pixel + 1);
 }
 
+// kPower is the power of a generalised mean: 0 for none, or kAnyPower to read it at run time.
 constexpr int kAnyPower = -1;
 template <bool kVariance, bool kWeighted, int kPower = 0>
 struct MomentSource;
 
-// The fold of a mean or a variance. A mean uses only the `mass` and the `offsets` of `Moments`.
+// The fold of a mean or a variance. A mean uses only the `mass` and the `offsets` of `Moments`,
+// with a centre of 0. kUneven is for weights that may differ, unlike those that a mask gives.
 template <bool kVariance, bool kUneven = false>
 struct MomentFold {
   using Lane = double;
@@ -70,7 +73,9 @@ struct MomentFold {
   }
 
   // Folds weighted elements in two passes: one finds the centre, and one adds the offsets from it.
-  // The centre is the weighted mean rounded to float32, so that equal elements have offsets of 0.
+  // The centre is the mean, weighted by the weights' magnitudes. It is rounded to float32, so that
+  // if all elements are equal it equals them, and their offsets are exactly 0. `read` gives an
+  // element as a state whose `centre` is its value and whose `mass` is its weight.
   template <class Read>
   INLINE static void AddWeighted(Moments (&states)[kSlots], const Read& read, TapRange taps) {
     constexpr int N = kLanes<double>;
@@ -89,6 +94,7 @@ struct MomentFold {
     }
   }
 
+  // Folds elements without weights. The first one is the centre.
   template <class Read>
   INLINE static void AddUnweighted(Moments (&states)[kSlots], const Read& read, TapRange taps) {
     EACH_SLOT(states[slot] = read(taps[0], slot));
@@ -137,7 +143,8 @@ struct MomentSource : Source<float, double> {
   INLINE MomentSource(const Operands& o, Scratch)
       : Source(o, {}), weights(o.moment.weights), any_power(o.moment.power), floor(o.moment.eps) {}
 
-  // Reads elements as partial results. One of weight 0 is replaced by 0, since it may be NaN.
+  // Reads each element as a partial result of its own. An element of weight 0 is replaced by 0,
+  // since it may be NaN.
   INLINE Moments Get(int64_t at) const {
     Doubles mass = Splat<double, N>(1), element = Load<double, N>(source + at);
     if (kWeighted && weights.data)
@@ -145,6 +152,7 @@ struct MomentSource : Source<float, double> {
     if constexpr (kPower != 0) {
       const int64_t power = kPower == kAnyPower ? any_power : kPower;
       const Doubles base = Larger(Doubles{} + floor, element), square = base * base;
+      // The power is at most 7, so its three bits pick the factors base, base^2 and base^4.
       element = power & 1 ? base : Doubles{} + 1;
       if (power & 2) element *= square;
       if (power & 4) element *= square * square;
@@ -157,7 +165,10 @@ struct MomentSource : Source<float, double> {
   double floor;
 };
 
-// `value^(1/power)` by Newton's method. The first guess divides the exponent's bits by `power`.
+// `value^(1/power)` by Newton's method, for a `power` of at least 2. A float's bits, less those of
+// 1.0, are roughly proportional to its logarithm, so the first guess divides them by `power`. It
+// does so by a shift and a product, since vectors have no integer division. A value that is not
+// positive and finite is returned as it is.
 INLINE Doubles Root(Doubles value, int64_t power) {
   using Bits = Vec<int64_t, kLanes<double>>;
   const auto one = (Bits)(Doubles{} + 1);
@@ -198,10 +209,13 @@ struct MomentTarget : PutsMoments<MomentTarget<kVariance>> {
     if (wanted.gradient != Moment::kSlopes) {
       return Store<N>(static_cast<float*>(target) + at, result);
     }
+    // The first job of a gradient writes each window's `slopes` (see `Moment`) in place of its
+    // result.
     double* const slopes = static_cast<double*>(target) + at;
     const Doubles slope = root ? (result == 0 ? Doubles{} : freedom / (2 * result)) : freedom;
-    // A window of equal elements must give a gradient of exactly 0. Sums without a centre would
-    // leave a rounding error, so for them the slope itself is set to 0.
+    // A window of equal elements must give a gradient of exactly 0. Unless `is_centred`, the second
+    // job (`SlopeSource`) adds up the windows' means themselves, which would leave a rounding
+    // error. So the slope of such a window is set to 0 here.
     Store<N>(slopes, wanted.is_centred() ? slope : variance == 0 ? Doubles{} : slope);
     Store<N>(slopes + wanted.results, state.centre + offset);
     if (wanted.is_centred()) Store<N>(slopes + 2 * wanted.results, variance);
@@ -223,6 +237,7 @@ struct SlopeSource : Source<float, double> {
     const auto plane = [&](int number) { return Load<double, N>(slopes + number * results + at); };
     const Doubles mass = Load<double, N>(source + at) * plane(0);
     if constexpr (!kCentred) return {mass, mass * plane(1)};
+    // `squares` starts at minus the weighted variance, which the gradient by weights subtracts.
     return {mass, Doubles{}, -mass * plane(2), plane(1)};
   }
 
@@ -230,6 +245,9 @@ struct SlopeSource : Source<float, double> {
   int64_t results;
 };
 
+// Writes a variance's gradient, from the sums over each element's windows that `SlopeSource`
+// starts. With m for a window's cotangent * slope, an element x gets 2 * weight * sum(m * (x -
+// mean)), and its weight gets sum(m * ((x - mean)^2 - variance)).
 struct GradientTarget : PutsMoments<GradientTarget> {
   using Element = float;
 
@@ -238,6 +256,7 @@ struct GradientTarget : PutsMoments<GradientTarget> {
 
   INLINE void Put(int64_t at, const Moments& windows) const {
     const Doubles distance = Load<double, N>(wanted.elements + at) - windows.centre;
+    // This is sum(m * (x - mean)).
     const Doubles first = distance * windows.mass - windows.offsets;
     if (wanted.by_weights) {
       return Store<N>(target + at, windows.squares + distance * (first - windows.offsets));
@@ -261,6 +280,7 @@ inline const Loops& MomentLoops(const Operands& o) {
   if (o.backward() && m.is_centred()) return kLoopsOf<Uneven, SlopeSource<true>, GradientTarget>;
   if (o.backward()) return kLoopsOf<Mean, SlopeSource<false>, GradientTarget>;
   if constexpr (kSpecialised) {
+    // A power of 3 is the usual one in `gem_pool`, and so has loops of its own.
     const bool is_usual = m.power == 3 && !m.weights.data;
     if (is_usual) return kLoopsOf<Mean, MomentSource<false, false, 3>, MomentTarget<false>>;
   }

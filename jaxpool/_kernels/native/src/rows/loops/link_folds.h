@@ -5,6 +5,8 @@
 
 namespace jaxpool::JAXPOOL_WIDTH::linked {
 
+// What a link's row is multiplied by: its weight, or in a variance's gradient the scaled distance
+// of the target row's value from its group's mean (see `Links::values`).
 enum class Factor { kWeight, kDistanceFromMean };
 
 // Sums the weighted rows of one chunk of links, K vectors of features at a time in registers. It
@@ -18,9 +20,9 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
   for (int64_t head = 0; head < heads; ++head, to += width) {
     const T* const from = static_cast<const T*>(links.source) + head * width;
     for (int64_t begin = 0, end; begin < width; begin = end) {
-      // The row is cut into blocks of K vectors. Two blocks must not overlap, or their shared
-      // features would be added twice, so a block stops early if that leaves the last one a whole
-      // vector.
+      // A head's features are cut into blocks of up to K vectors. Blocks must not overlap, or their
+      // shared features would be added twice. The last block must also be at least one vector long,
+      // so the one before it ends early if need be.
       end = width - begin <= K * N ? width : std::min(begin + K * N, width - N);
       int64_t at[K];
       Lanes<A> totals[K];
@@ -34,8 +36,9 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
           const A* const scale = static_cast<const A*>(links.scales) + chunk.rows[link];
           WillRead<K * N>(static_cast<const A*>(links.scales) + begin, chunk.ahead[link]);
           UNROLL for (int k = 0; k < K; ++k) {
-            // The value and the mean are halved so that their difference cannot overflow. That is
-            // multiplied by the scale first, since the cotangent times the scale could underflow.
+            // The value and the mean are halved so that their difference cannot overflow. The scale
+            // multiplies that difference, and not the cotangent in `row`, since the cotangent times
+            // the scale could underflow.
             const auto distance =
                 Load<A, N>(values + at[k]) * A{0.5} - Load<A, N>(mean + at[k]) * A{0.5};
             totals[k] += Load<A, N>(row + at[k]) * (distance * Load<A, N>(scale + at[k]));
@@ -56,6 +59,8 @@ INLINE void FoldChunk(const Links& links, const Chunk& chunk, Lane<T>* to, const
   }
 }
 
+// Writes the weighted sum for each of the target's `rows`, chunk by chunk. A row without links gets
+// one empty chunk, which writes zeros.
 template <class T, int K, Factor kFactor>
 NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<T>* target,
                        Spills& spills) {
@@ -73,13 +78,15 @@ NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<
   }
 }
 
-// How many look-ups ahead a bag's rows are prefetched. The rows of a large table each miss the
-// cache, so the speed depends on how many of those misses are under way at once.
+// `SumBags` prefetches the source row of the link that is this many links ahead. The rows of a
+// large table each miss the cache, so the speed depends on how many of those misses are under way
+// at once.
 constexpr int64_t kLookUpsAhead = 64;
 
-// Sums rows without weights, as for embedding bags. Unlike `FoldRows` it makes no list of a chunk's
-// rows first: no prefetch is issued while such a list is made, and the memory would stand idle.
-// It adds in the same chunks, so the digits are the same.
+// Sums rows without weights, as for embedding bags. A bag is the links of one target row. Unlike
+// `FoldRows`, this builds no `Chunk` first, because no row is prefetched while one is built and the
+// memory would stand idle. It still adds kChunkLinks rows at a time, so it rounds as `FoldRows`
+// does.
 template <class T, int K>
 NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T>* target,
                       Spills& spills) {
@@ -96,12 +103,14 @@ NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T
     do {
       const int64_t stop = std::min(own.end, first + kChunkLinks);
       for (int64_t begin = 0, end; begin < features; begin = end) {
-        // The row is cut into blocks of K vectors. Two blocks must not overlap, or their shared
-        // features would be added twice, so a block stops early if that leaves the last one a whole
-        // vector.
+        // A row's features are cut into blocks of up to K vectors. Blocks must not overlap, or
+        // their shared features would be added twice. The last block must also be at least one
+        // vector long, so the one before it ends early if need be.
         end = features - begin <= K * N ? features : std::min(begin + K * N, features - N);
         Lanes<A> totals[K] = {};
         const T* const columns = table + begin;
+        // `row_at` gives the source row at a place in the list, and `offset_of` gives where vector
+        // k starts within the block.
         const auto add_chunk = [&](auto row_at, auto offset_of) INLINE_LAMBDA {
           for (int64_t place = first; place < stop; ++place) {
             WillRead<K * N>(columns, row_at(std::min(place + kLookUpsAhead, last)) * features);
@@ -114,8 +123,9 @@ NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T
           if (chunks > 0) EACH_OF(K, totals[k] += Load<A, N>(to + begin + offset_of(k)));
           EACH_OF(K, Store<N>(to + begin + offset_of(k), totals[k]));
         };
-        // The fewer instructions a look-up takes, the more of them the processor has under way. So
-        // the usual case, whole blocks of rows that are listed in order, has a loop of its own.
+        // The fewer instructions it takes to add a row, the more reads of rows the processor has
+        // under way at once. So the usual case has a simpler loop of its own: the links needed no
+        // sorting, and this block of features is a full K vectors long.
         if (kIsCommon<T> && in_order && end - begin == K * N) {
           add_chunk([&](int64_t place) INLINE_LAMBDA -> uint32_t { return in_order[place]; },
                     [](int k) INLINE_LAMBDA { return k * N; });
@@ -129,6 +139,7 @@ NOINLINE void SumBags(const Links links, const LinkList list, Range bags, Lane<T
   }
 }
 
+// Chooses the loop for a sum, and how many vectors of features it holds in registers.
 template <class T>
 void Fold(const Links& links, const LinkList& list, Range rows, void* target, Spills& spills) {
   if constexpr (kIsCommon<T>) {
@@ -161,6 +172,8 @@ INLINE A SumOfLanes(Vec<A, N> lanes) {
   }
 }
 
+// For each link in `own` and each head, writes the dot product of the link's row in the source and
+// its row in `pooled`. A padding link gets 0.
 template <class T>
 void Dot(const Links& given, Range own, const void* pooled, void* results) {
   using A = Lane<T>;
@@ -173,7 +186,8 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
   const auto row_of = [](const End& end, int64_t link) -> int64_t {
     return end.marks ? static_cast<uint32_t>(end.marks[link]) : link;
   };
-  // The last vector of a head overlaps the one before it. This marks the lanes not yet counted.
+  // If `width` is not a multiple of N, a head's last vector overlaps the one before it. This marks
+  // the lanes of that last vector that are not in the overlap.
   Vec<IntLike<A>, N> is_new;
   for (int lane = 0; lane < N; ++lane) is_new[lane] = -(lane >= N - width % N);
   for (int64_t link = own.begin; link < own.end; ++link) {
@@ -198,8 +212,9 @@ void Dot(const Links& given, Range own, const void* pooled, void* results) {
       Lanes<A> total{};
       int64_t at = head * width;
       const int64_t last = at + width - N;
-      // This is a quicker loop for neighbouring links that lead to the same row, as in attention
-      // over a sequence. That row is in the cache already, so only the source is prefetched.
+      // This is a quicker loop for when the link being prefetched leads to the same row of `pooled`
+      // as this one, as in attention over a sequence. That row is in the cache already, so only the
+      // source is prefetched.
       if (kIsCommon<T> && !is_guarded && next_to == to) {
         for (; at + 3 * N <= last; at += 4 * N) {
           WillRead<4 * N>(source + at, next_from * features);

@@ -1,5 +1,6 @@
-// The loop that takes rows in the order in which they lie, and adds each to its group's result or
-// compares it with that. ../scatter.cc says when that is done, and why.
+// The loop that takes rows in the order in which they lie in memory. It adds each to its group's
+// result, or for a max or a min compares it with that result. ../scatter.cc says when this loop is
+// used, and why.
 #pragma once
 
 #include "linked_rows.h"
@@ -19,6 +20,8 @@ INLINE V Extreme(V value, V held) {
   return value != value ? value : better;
 }
 
+// Updates the results with the links in `s`, K vectors of features at a time. With kGathers each
+// link names its source row, and without it link i reads row i.
 template <class A, int K, Update kUpdate, bool kGathers = false>
 NOINLINE void ScatterRows(const Links& links, Mode mode, const Scatter& s) {
   constexpr int N = kLanes<A>;
@@ -29,11 +32,13 @@ NOINLINE void ScatterRows(const Links& links, Mode mode, const Scatter& s) {
   const A* const weights = static_cast<const A*>(links.weights);
   const A* const guards = static_cast<const A*>(links.guards);
   const A sign = mode == Mode::kMax ? 1 : -1;
+  // The look-ahead is shortened near the last link, so that no id is read past the end of its
+  // array.
   const int64_t ahead = std::min(kScatterAhead, links.count - s.links.end);
   for (int64_t begin = 0, end; begin < width; begin = end) {
-    // The row is cut into blocks of K vectors. Two blocks must not overlap, or their shared
-    // features would be added twice, so a block stops early if that leaves the last one a whole
-    // vector.
+    // A row's features are cut into blocks of up to K vectors. Blocks must not overlap, or their
+    // shared features would be added twice. The last block must also be at least one vector long,
+    // so the one before it ends early if need be.
     end = width - begin <= K * N ? width : std::min(begin + K * N, width - N);
     const A* const source = static_cast<const A*>(links.source) + begin;
     A* const target = static_cast<A*>(s.target) + begin;
@@ -58,6 +63,8 @@ NOINLINE void ScatterRows(const Links& links, Mode mode, const Scatter& s) {
       } else if constexpr (kUpdate == Update::kExtremeAndWinner) {
         using Numbers = Vec<int32_t, N>;
         int32_t* const winners = s.winners + to * width + begin;
+        // Winners start at -1, so this is all ones for a group's first row, which must win even if
+        // it equals the starting value of -inf or inf.
         const IntLike<A> is_first = winners[0] >> 31;
         UNROLL for (int k = 0; k < K; ++k) {
           const auto wins = Beats<true>(sign * values[k], sign * held[k]) | is_first;

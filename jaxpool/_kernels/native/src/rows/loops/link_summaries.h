@@ -1,8 +1,8 @@
 // The sum, mean, variance and extremes of each group, in one pass over its rows.
 //
 // Separate poolings would read every row once for each statistic, and twice for a variance. Here
-// each vector that is loaded updates them all. The variance uses shifted sums
-// (common/loops/moments.h).
+// each vector that is loaded updates all the statistics. The variance comes from sums of offsets
+// from a centre (common/loops/moments.h).
 #pragma once
 
 #include "linked_rows.h"
@@ -18,7 +18,10 @@ INLINE Doubles ToDoubles(Floats values) {
   return Load<double, kSummaryLanes>(reinterpret_cast<const float*>(&values));
 }
 
+// One group's statistics so far, for one vector of features.
 struct Running {
+  // Starts from the row `first`, whose link has this `number`, but does not add it to the sums. The
+  // row is also the centre, except that 0 is used where it is infinite or NaN.
   INLINE void Start(Floats first, int32_t number) {
     moments = {Doubles{}, Doubles{}, Doubles{}, ToDoubles(first - first == 0 ? first : Floats{})};
     max = min = first, argmax = argmin = Numbers{} + number;
@@ -36,7 +39,8 @@ struct Running {
     }
   }
 
-  // `share` is 1 / count, and `freedom` 1 / (count - ddof), or 0 where there is no result.
+  // Writes the wanted sum, mean, residual, var and std at index `at`. `share` is 1 / count, and
+  // `freedom` is 1 / (count - ddof). Each is 0 if the group is too small for it.
   INLINE void FinishMoments(const Summary& s, int64_t at, double count, double share,
                             double freedom) {
     const auto put = [at](float* to, Doubles values)
@@ -63,13 +67,15 @@ struct Running {
     if (s.argmin) Write(s.argmin + at, argmin);
   }
 
-  // Its `mass` is not used, since all features share one total weight, which the caller keeps.
+  // `moments.mass` is not used, since all features share one total weight, which the caller keeps.
   Moments moments;
   Floats max, min;
   Numbers argmax, argmin;
 };
 static_assert(sizeof(Running) <= kSummaryBytes * kSummaryLanes);
 
+// Summarises each group in `rows`, without weights. It takes a chunk of links at a time, and within
+// that two vectors of features, `a` and `b`. Between chunks their `Running`s wait in `state`.
 template <class T, bool kWinners>
 NOINLINE void SummariseRows(const Links links, const LinkList list, Range rows, const Summary s,
                             char* state) {
@@ -134,9 +140,9 @@ struct Weighing {
   int64_t heaviest = -1;
 };
 
-// The weighted mean and variance of each group, from sums of offsets from its heaviest row. A light
-// row may be an outlier, and offsets from that would lose the others' digits. Rows of weight 0 are
-// skipped, whatever they hold.
+// The weighted mean and variance of each group, from sums of offsets from its row of the largest
+// weight. A row of little weight would be a bad centre: it may be an outlier, and offsets from it
+// would lose the other rows' digits. Rows of weight 0 are skipped, whatever they hold.
 template <class T>
 NOINLINE void SummariseWeightedRows(const Links links, const LinkList list, Range rows,
                                     const Summary s, char* state) {

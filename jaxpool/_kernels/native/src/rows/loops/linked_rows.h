@@ -18,7 +18,8 @@ constexpr bool kIsCommon = kSpecialised && std::is_same_v<T, float>;
 #define EACH_OF(count, ...) \
   UNROLL for (int k = 0; k < (count); ++k) { __VA_ARGS__; }
 
-// Calls `run` with how many vectors of N lanes to take at a time from rows of `length`.
+// Chooses how many vectors of N lanes to take at a time from rows of `length` elements: 1, 2 or 4.
+// It calls `run` with that number as a compile-time constant.
 template <int N, class Run>
 INLINE void WithBlock(int64_t length, Run run) {
   if (length <= N) return run(std::integral_constant<int, 1>());
@@ -35,14 +36,16 @@ INLINE V Guarded(V values) {
   return (values < kModerate) & (values > -kModerate) ? values : V{};
 }
 
-// Whether a later value takes the lead: NaN beats any number, and ties do not.
+// Whether a later value, `challenger`, replaces `holder` as the max, or without kLargest as the
+// min. NaN beats any number, and in a tie, even of two NaNs, the holder stays.
 template <bool kLargest, class V>
 INLINE auto Beats(V challenger, V holder) {
   return ~(kLargest ? challenger <= holder : challenger >= holder) & (holder == holder);
 }
 
-// Up to kChunkLinks links of one target row, with padding left out. `rows` holds the offset of each
-// one's row in the source, and `ahead` the offset of a later row to prefetch.
+// Up to kChunkLinks links of one target row, with padding left out. For each link, `numbers` holds
+// its index, `rows` the offset of its row in the source, and `ahead` the offset of a later link's
+// row, to prefetch.
 struct Chunk {
   INLINE Chunk(const Links& links, const LinkList& list, int64_t begin, int64_t end) {
     const int64_t features = links.features(), last = list.size - 1;
@@ -54,6 +57,7 @@ struct Chunk {
       rows[count] = static_cast<uint32_t>(link.from) * features;
       ahead[count] = static_cast<uint32_t>(soon.from) * features;
       if (list.sorted && links.weights) {
+        // Sorted links read their weights out of order, so those are prefetched too.
         const int64_t bytes = soon.number * links.heads * (links.type == Type::kF64 ? 8 : 4);
         Prefetch<1, false>(links.weights, bytes), Prefetch<1, false>(links.guards, bytes);
       }
