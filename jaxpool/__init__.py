@@ -53,7 +53,7 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from jaxpool import linen as linen
     from jaxpool import nnx as nnx
-else:  # hidden from type checkers, to which it would make every name exist
+else:  # Type checkers skip this: given a `__getattr__`, they would accept any name.
 
     def __getattr__(name: str) -> object:
         """The layers load on first use, since they import Flax."""

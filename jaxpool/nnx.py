@@ -250,7 +250,7 @@ class GeM(layers.GeM, nnx.Module):
 
     # `p` is a number in the constructor and an `nnx.Param` afterwards, so its type is `Any`.
     p: Any = dataclasses.field(default=3.0, kw_only=False)
-    # It is accepted as in other layers, but unused, since `p` does not start at random.
+    # `rngs` is accepted as in other layers, but unused, since `p` does not start at random.
     rngs: InitVar[nnx.Rngs | None] = None
 
     def __post_init__(self, rngs: nnx.Rngs | None) -> None:

@@ -20,6 +20,7 @@ MAX_WINDOW = 2**28  # the most elements in one window
 MAX_INDEX = 2**31 - 1
 
 MEAN_ALIASES = {"avg": "mean", "average": "mean"}
+# The arguments in which a negative entry marks padding.
 _NEGATIVE_IS_PADDING = ("segment_ids", "rows", "indices", "batch_indices")
 _SHORT = reprlib.Repr()
 _SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 3, 80, 80

@@ -16,8 +16,9 @@ Inconclusive: type[Exception] = (
 )
 
 _JAXLIB = tuple(int(number) for number in jaxlib.version.__version__.split(".")[:3])
-# On a CPU, XLA hands large reductions to a library that fuses them with what comes before. Without
-# it they are up to ten times slower, and its early versions lose NaN in a max or a min.
+# On a CPU, newer versions of XLA hand large reductions to a library, which fuses them with the
+# operations before them. Without that library reductions are up to ten times slower. Its early
+# versions lose NaN in a max or a min.
 CPU_SUMS_ARE_FAST = _JAXLIB >= (0, 10, 0)
 CPU_EXTREMES_ARE_FAST_AND_KEEP_NAN = _JAXLIB >= (0, 12, 1)
 

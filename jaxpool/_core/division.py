@@ -12,8 +12,9 @@ from jax import Array, lax
 
 # The number of bits in a float32's fraction, and the greatest exponent field of a finite one.
 _FRACTION_BITS, _GREATEST_EXPONENT = 23, 254
-# A remainder has 24 bits, so int32 has room to shift it up by 7, which gives 7 bits of the quotient
-# at a time. Four such digits are enough to round correctly.
+# The long division's remainder has 24 bits, so int32 has room to shift it up by 7. Each round
+# therefore gives a digit of 7 bits. Four digits hold the quotient's 24 bits, and enough further
+# ones to round correctly.
 _DIGIT_BITS, _DIGITS = 7, 4
 
 
@@ -40,8 +41,8 @@ def _long_division(numerator: Array, denominator: Array) -> Array:
         remainder <<= _DIGIT_BITS
         digit = lax.div(remainder, divisor)
         digits, remainder = (digits << _DIGIT_BITS) + digit, remainder - digit * divisor
-    # The last bit is set if a remainder is left, so that the conversion to float32 cannot mistake a
-    # quotient just above a tie for an exact tie.
+    # The lowest bit of `digits` is set if a remainder is left. Otherwise a quotient just above the
+    # midpoint of two floats could look like the midpoint itself, and be rounded down.
     rounded = _bits((digits | jnp.minimum(remainder, 1)).astype(jnp.float32))
     shift = above - below - _DIGITS * _DIGIT_BITS
     exponent = (rounded >> _FRACTION_BITS) + shift
@@ -59,7 +60,8 @@ def _exactly(numerator: Array, denominator: Array) -> Array:
         # Devices that have float64 round its division correctly. The barrier stops XLA from
         # replacing the division by a constant with a product by its reciprocal.
         return numerator / lax.optimization_barrier(denominator)
-    # Without the barrier, a kernel that reads a quotient many times may divide each time.
+    # Without the barrier, XLA may fuse the long division into the code that uses the quotient, and
+    # repeat it for every use.
     return lax.optimization_barrier(_long_division(numerator, denominator))
 
 
@@ -85,6 +87,8 @@ def to_nearest(numerator: Array, denominator: Array) -> Array:
     # The first guess for a large quotient may be off by several. This correction by the remainder
     # leaves it off by at most one.
     near = guess + jnp.round((numerator - guess * denominator) / denominator)
+    # Twice the remainder is compared with the denominator, to tell whether the quotient is more
+    # than a half away from `near`. At exactly a half, only an odd `near` moves.
     excess = 2 * (numerator - near * denominator)
     is_odd = near != 2 * jnp.floor(near * 0.5)
     moves = jnp.where(is_odd, jnp.abs(excess) >= denominator, jnp.abs(excess) > denominator)

@@ -162,8 +162,8 @@ def fill_value(empty: Scalar, dtype: DTypeLike, name: str = "empty") -> np.ndarr
         raise ValueError(_needs_a_float(name, "NaN", dtype))
     low, high = (int(identity(dtype, largest)) for largest in (True, False))
     if abs(value) >= float(np.finfo(np.float32).max):
-        # An infinity becomes the integer type's limit, so that one `PoolSpec` serves floats and
-        # integers.
+        # An infinity, or a number as large as float32's largest, becomes the integer type's limit.
+        # So one `PoolSpec` serves floats and integers.
         value = low if value < 0 else high
     if not (low <= value <= high and value == int(value)):
         raise ValueError(
@@ -186,8 +186,8 @@ def cast(values: jax.Array, dtype: DTypeLike) -> jax.Array:
         return values.astype(dtype)
     limits = jnp.iinfo(dtype)
     if is_inexact(values.dtype):
-        # XLA's conversion from floats to integers saturates, so there is no clamp here. One in
-        # floats could not be exact, since the integer limits may not be floats.
+        # XLA's conversion from floats to integers saturates, so no clamp is needed. Clamping the
+        # floats first would be inexact, since a float cannot always hold an integer type's limit.
         return jnp.round(values).astype(dtype)
     own = jnp.iinfo(values.dtype)
     low, high = max(own.min, limits.min), min(own.max, limits.max)

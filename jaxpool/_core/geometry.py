@@ -17,7 +17,9 @@ Position = TypeVar("Position", int, np.ndarray, Array)
 AxisPadding: TypeAlias = str | tuple[int, int]
 Footprint: TypeAlias = tuple[int, ...]  # the row-major numbers of the taps that a window reads
 
-# Up to this many bins, the product of two bin numbers fits int32.
+# The most adaptive bins along an axis whose edges are computed on the device. That takes the
+# product of two numbers as large as the count of bins, which must fit int32. The edges of more bins
+# are looked up in a table.
 MAX_COMPUTED_BINS = 46340
 
 
@@ -102,7 +104,8 @@ class Axis:
         if first >= stop:
             return self
         low = self.low - first * self.dilation
-        # `high` must not become negative, which would crop elements that are only left unread.
+        # The padding at the end shrinks by the taps that were dropped there. It stops at 0, or at
+        # the cropping that was asked for, since a negative `high` would crop elements off the axis.
         high = max(self.high - (self.window - stop) * self.dilation, min(self.high, 0))
         return dataclasses.replace(self, window=stop - first, low=low, high=high)
 

@@ -25,7 +25,7 @@ class Reduction(enum.StrEnum):
     MIN = "min"
     SUM = "sum"
     MEAN = "mean"
-    SQRT = "sqrt"  # the sum, over the root of the count
+    SQRT = "sqrt"  # the sum, divided by the square root of the count
     FIRST = "first"
     LAST = "last"
     DRAWN = "drawn"  # one element, which the caller chose, as in stochastic pooling
@@ -60,6 +60,8 @@ def is_kept(x: Array, weights: Array) -> Array:
     moderate if its square is finite.
     """
     limits = jnp.finfo(dtypes.working(x.dtype))
+    # Halving the largest exponent gives the square root of the largest float, and the `- 1` leaves
+    # a margin of a factor of 2.
     is_moderate = jnp.abs(x) < 2.0 ** (limits.maxexp // 2 - 1)
     # The plainer `is_moderate | (weights != 0)` would make XLA store the second comparison as an
     # array, and read that as well as the weights.
@@ -77,8 +79,12 @@ def _passes_changes(x: Array, weights: Array) -> Array:
 
 @_passes_changes.defjvp
 def _passes_changes_jvp(primals: Sequence[Array], _: Sequence[Array]) -> tuple[Array, np.ndarray]:
-    # A gradient is itself being differentiated by the weights, as in learning to reweight
-    # examples. A weight of 0 then has an effect, unless it hides nothing but padding.
+    # `_passes_changes` is called only inside the tangent rule of `times_weights`, with `x` held
+    # constant. So this rule runs only when that first derivative is differentiated again, by the
+    # weights, as in learning to reweight examples. The tangents of `x` must then pass even where a
+    # weight is 0, since the derivative of `tangent * weight` by the weight is the tangent. A weight
+    # of 0 still blocks them if every element that it multiplies is NaN or huge, as the filler in a
+    # padded batch may be.
     x, weights = primals
     kept = is_kept(x, weights)
     added = kept.ndim - weights.ndim
@@ -89,7 +95,8 @@ def _passes_changes_jvp(primals: Sequence[Array], _: Sequence[Array]) -> tuple[A
 
 @functools.partial(jax.checkpoint, prevent_cse=False)
 def _where_passed(passes: Array, changes: Array) -> Array:
-    # The checkpoint makes the backward pass keep `passes`, and not its broadcast.
+    # With the checkpoint, the backward pass saves `passes` in its own shape, and not a copy that is
+    # broadcast to the shape of `changes`.
     return jnp.where(passes, changes, 0)
 
 

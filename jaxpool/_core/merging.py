@@ -61,8 +61,8 @@ class Merge:
         trial = self.terms(lax.stop_gradient(x), reference)
         is_finite = functools.reduce(jnp.logical_and, map(jnp.isfinite, trial))
         is_skipped = (weights == 0) & (~is_finite | (x == 0))
-        # The input is replaced as well as the term. Otherwise the gradient would hold 0 times an
-        # infinite derivative, which is NaN.
+        # A skipped element is replaced by 1 before its term is computed. If only the term were
+        # replaced, the gradient would hold 0 times the term's infinite derivative, which is NaN.
         safe = self.terms(jnp.where(is_skipped, 1, x), reference)
         return tuple(
             jnp.where(is_skipped, jnp.where(jnp.isfinite(own), own, 0), term)

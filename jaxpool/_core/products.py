@@ -16,9 +16,12 @@ from jax import Array, lax
 from jaxpool._core import axiswise, scaling
 from jaxpool._core.sizes import ceil_div, is_symbolic
 
-MOST_FACTORS = 32  # The product of this many mantissas fits, as does the sum of their exponents.
+# The most numbers that are multiplied at once. Each mantissa is below 4, so their product fits
+# float32. Each exponent is clamped to `_MOST_EXPONENT`, so their sum fits int32.
+MOST_FACTORS = 32
 _MOST_EXPONENT = 2**24
-# This many rounds are enough for 2^31 factors, which is the most that a symbolic size can be.
+# Each round of multiplying leaves one number for every `MOST_FACTORS`. This many rounds are enough
+# for 2^31 factors, which is the most that a symbolic size can stand for.
 _MOST_LEVELS = 7
 
 
@@ -44,7 +47,8 @@ def value_of(number: Scaled) -> Array:
     """Returns the float that `number` stands for."""
     value, limits = number.mantissa, jnp.finfo(number.mantissa.dtype)
     exponent = number.exponent.clip(2 * limits.minexp, 2 * limits.maxexp - 2)
-    # The power of two may not fit where the value does, so it is applied in two halves.
+    # `2^exponent` may be out of the float's range although `mantissa * 2^exponent` is not. So the
+    # value is multiplied by two powers of two, each with half of the exponent.
     for half in (exponent >> 1, exponent - (exponent >> 1)):
         bits = (half + 1 - limits.minexp).astype(f"int{limits.bits}") << limits.nmant
         value *= lax.bitcast_convert_type(bits, value.dtype)

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-_BASE = 10**4  # `q` is multiplied out in digits of this base, since the product of two fits int32.
+# A quantile's rank is `q * (count - 1)`. It is computed exactly, with `q` written in digits of this
+# base, since the product of two such digits fits int32.
+_BASE = 10**4
 _DIGITS = 4
 # `q` is rounded to multiples of 1 / SCALE. The C++ for quantiles uses the same constant.
 SCALE = _BASE**_DIGITS
@@ -25,7 +27,7 @@ class Ranks(NamedTuple):
 
     lower: Any
     upper: Any  # `lower` again if the quantile is one of the elements, and else the next rank
-    share: Any  # the weight of the upper element
+    share: Any  # the upper element's weight in the interpolation, from 0 to 1
 
 
 def scaled(q: float) -> int:
@@ -41,7 +43,8 @@ def of_quantile(q: float, count: Array | int, dtype: DTypeLike) -> Ranks:
         whole, rest = divmod(scaled(q) * max(count - 1, 0), SCALE)
         return Ranks(whole, whole + (rest != 0), rest / SCALE)
 
-    # This is long multiplication, from the last digit of `q` to its first.
+    # This is the long multiplication of `count - 1` by `q`, from the last digit of `q` to its
+    # first. `carry` ends as the product's whole part, and `share` as its fraction.
     high, low = jnp.divmod(jnp.maximum(count.astype(jnp.int32) - 1, 0), _BASE)
     carry, share = jnp.zeros_like(low), jnp.zeros_like(low, dtype)
     is_between = jnp.zeros_like(low, bool)
@@ -69,6 +72,7 @@ def interpolated(lower: Array, upper: Array, share: Array | float) -> Array:
     an infinite one.
     """
     is_equal = lower == upper
-    # Even where it is not used, an infinity times a share of 0 would raise under `checkify`.
+    # Equal neighbours are replaced by 0 in the formula, although its result is not used for them.
+    # An infinity times a share of 0 would be NaN, at which `checkify` raises.
     low, high = (jnp.where(is_equal, 0, value) for value in (lower, upper))
     return jnp.where(is_equal, lower, low * (1 - share) + high * share)

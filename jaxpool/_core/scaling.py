@@ -87,8 +87,10 @@ def unit_for_squares(size: Array) -> Array:
     It is as near to 1 as it can be, since it scales the cotangents too.
     """
     size, margin = binade(size), 2.0**30
-    # This multiplies by `1 / margin`, since XLA would merge a division with the caller's, and the
-    # product of the two divisors could overflow.
+    # The result is 1 if `size` is within a factor of `margin` of 1. Otherwise it is the power of
+    # two that brings `size` just within that range. `size / margin` is written as a product, since
+    # XLA would merge that division with the caller's division by the result, and the product of the
+    # two divisors could overflow.
     return jnp.maximum(size * (1 / margin), jnp.minimum(size * margin, 1))
 
 

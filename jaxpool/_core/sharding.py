@@ -67,8 +67,9 @@ def automatically(
         splits = [result] * len(found) if isinstance(result, tuple) else result
         return jax.tree.unflatten(tree, list(map(placed, found, splits)))
 
-    # Inside `shard_map`, JAX cannot save values that were computed on another kind of mesh, so the
-    # backward pass computes them again.
+    # `run` works on a copy of the mesh whose axes are automatic. Inside `shard_map`, where some
+    # axes are manual, JAX cannot save values from that other mesh for the backward pass. The
+    # checkpoint has them computed again instead.
     return (jax.checkpoint(run) if mesh.manual_axes else run)(*arrays)
 
 

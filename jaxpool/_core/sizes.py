@@ -44,7 +44,7 @@ def smaller(left: Integers, right: Integers | int) -> Integers:
 
 def ceil_div(numerator: Integers, denominator: int) -> Integers:
     if is_symbolic(numerator):
-        # JAX finds tighter bounds on a symbolic size for this form. Arrays use the other form,
-        # since this one could overflow int32.
+        # JAX finds tighter bounds on a symbolic size for this form. Numbers and arrays use the
+        # negations below, since this form's addition could overflow int32.
         return (numerator + denominator - 1) // denominator
     return -(-numerator // denominator)

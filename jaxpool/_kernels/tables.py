@@ -58,7 +58,9 @@ class Kernels:
 
     implementation: Implementation
     target: Target
-    inner: Run | None = None  # runs the steps that a kernel is made of; by default this object does
+    # Some kernels call other steps, and this runs those. If it is None, this object runs them
+    # itself.
+    inner: Run | None = None
 
     def choose(self, step: Step, problem: Problem, shapes: Sequence[Shape]) -> Choice:
         request = Request(

@@ -61,8 +61,8 @@ class EmbeddingBag(Layer):
         weights: Values | None,
         scores: Values | None,
     ) -> Array:
-        # The mode is passed as a tuple of one, so that any mode takes a `dtype`. That casts the
-        # result, and never the whole table.
+        # The mode is passed as a tuple of one, since with a tuple the pooling functions accept a
+        # `dtype` for every mode. They cast only the result to it, and never the whole table.
         mode = (self.mode,)
         common = Common(
             rows=rows,

@@ -53,8 +53,9 @@ class WindowPool(AnyModeLayer, Generic[WithIndices]):
 
     def _check(self) -> None:
         chosen = self._options(Over.WINDOWS, dtype=None)
-        # A tuple of modes is checked as a mean, as in `window_pool`, since a mean takes every
-        # argument of the windows that any mode does.
+        # The `PoolSpec` is built only to check the arguments. It takes one mode, so "mean" stands
+        # in for a tuple of modes, as in `window_pool`: a mean accepts every argument about the
+        # windows that any other mode does.
         several: dict[str, Any] = {"mode": "mean", **vars(DEFAULTS)} if chosen.is_tuple else {}
         PoolSpec(**self._arguments(PoolSpec) | several)
 

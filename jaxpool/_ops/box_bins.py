@@ -24,8 +24,9 @@ _ALIGN_MODES: dict[str, tuple[Reduction, Sampling]] = {
     "max": (Reduction.MAX, "corners"),
     "max_sample": (Reduction.MAX, "points"),
 }
-# A level's threshold is lowered by this many octaves, so that rounding cannot move a box of exactly
-# the canonical size to a finer level.
+# In a pyramid, a box goes to the coarsest level whose least size it reaches. Those sizes are
+# lowered by this many octaves (factors of 2), so that rounding cannot send a box of exactly
+# `canonical_size` to a finer level.
 _LEVEL_SLACK = 1e-6
 
 
@@ -114,7 +115,9 @@ def _level_numbers(levels: Sequence[Level], lows: list[Array], highs: list[Array
 
 def _span(binning: Binning, begin: Array, end: Array, bins: int) -> tuple[Array, Array]:
     """Where the first bin starts along one axis, and the bins' width."""
-    # The edges are rounded and divided in float32, as Fast R-CNN does it.
+    # For `roi_pool`, the box's edges are rounded to whole pixels, and its length is divided by the
+    # number of bins in float32, as in Fast R-CNN. Both end pixels belong to the box, hence the
+    # `+ 1`.
     if binning.sampling == "pixels":
         first, last = (lax.round(edge).astype(jnp.float32) for edge in (begin, end))
         width = division.exactly(jnp.maximum(last - first + 1, 1), bins)

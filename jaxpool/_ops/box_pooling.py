@@ -48,7 +48,9 @@ def _pool_on_levels(
     if 0 in x.shape or 0 in shape:
         return jnp.zeros(shape, dtype)
     levels = [level.astype(dtypes.for_kernels(dtype)) for level in levels]
-    if boxes.ndim == 3:  # With boxes for each image, every image becomes an example of its own.
+    # Boxes of rank 3 come as a list for each image. The images' axis is then a batch axis for the
+    # kernel, and each entry of that batch has a single image.
+    if boxes.ndim == 3:
         levels = [level[:, None] for level in levels]
     is_stray = None if images is None else images >= x.shape[0]
     images = jnp.zeros(boxes.shape[:-1], jnp.int32) if images is None else images

@@ -75,7 +75,8 @@ def _along(dense: Plan, axis: Axis, starts: Array, x: Array, load: Array) -> tup
 
 
 def _search(dense: Plan, x: Array, starts: Sequence[Array], load: Array) -> tuple[Array, Array]:
-    # With the last axis first, the first of tied elements in row-major order wins.
+    # The last axis is searched first, so that of several tied elements the first in row-major order
+    # wins.
     for axis, at in zip(dense.axes[::-1], starts[::-1], strict=True):
         x, load = _along(dense, axis, at, x, load)
     return x, load
@@ -106,6 +107,7 @@ def _at_the_winners(
     dense: Plan, primals: tuple[Array, Sequence[Array]], tangents: Sequence[Array]
 ) -> tuple[Array, Array]:
     x, starts = primals
-    # Several windows may share a winner, whose gradient is then a sum. So the tangent is widened.
+    # Several windows may share a winner, whose gradient is then the sum of their cotangents. The
+    # tangent is widened, so that its transpose takes that sum in the wider dtype.
     best, change = _search(dense, x, starts, tangents[0].astype(dtypes.accumulator(x.dtype)))
     return best, change.astype(x.dtype)

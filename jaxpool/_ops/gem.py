@@ -18,7 +18,7 @@ from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._window import limits
 
-_MAX_PRODUCT = 16  # whole exponents up to this are multiplied out
+_MAX_PRODUCT = 16  # a whole `p` up to this is computed by repeated multiplication
 
 
 def _exponent(p: Scalar) -> float | Array:

@@ -81,8 +81,9 @@ def pyramid_pool(
     make_axis = caffe_axis if bins == "caffe" else geometry.adaptive_axis
     plans = tuple(plan_bins(mode, x.shape, level, implementation, make_axis) for level in sizes)
     present = masks.for_axes(mask, x.shape, positions)
-    # A traced integer mask is passed on as it came, so that each level can check it for the
-    # negative entries of an additive mask.
+    # A traced integer mask might be an additive one, as attention uses, with negative entries for
+    # absent elements. It is passed on as it came, and not as booleans, so that each level can check
+    # for such entries.
     return _pyramid(x, mask if masks.may_be_additive(mask) else present, levels=plans)
 
 

@@ -20,7 +20,7 @@ from jaxpool._primitives.steps import Runner
 from jaxpool._window import limits
 from jaxpool._window.spec import PoolSpec, resolve
 
-_MAX_AREA = 2**23  # the most bytes in a window whose sum surely fits int32
+_MAX_AREA = 2**23  # the most 8-bit values in a window for which their sum surely fits int32
 
 
 def _mean(

@@ -50,8 +50,8 @@ def _draw(problem: Windows, weights: Array, threshold: Array) -> Array:
 def _sampled(windows: WindowGroups, x: Array, key: Array, indices: bool) -> Array | WithIndices:
     """Draws one element of each window, with a probability in proportion to its value."""
     wide = lax.stop_gradient(x).astype(dtypes.working(x.dtype))
-    # Subnormal numbers count as 0. Only some devices flush them, and all must draw the same
-    # element.
+    # Subnormal numbers count as 0, as negative ones do. Only some devices flush subnormals to 0 by
+    # themselves, and every device must draw the same element.
     smallest = jnp.finfo(wide.dtype).tiny
     weights = windows.zeroed(jnp.where(wide < smallest, 0, wide))
     total = windows.sum(weights)

@@ -89,8 +89,9 @@ def _split_alike(first: "Value", second: "Value", call: Call) -> None:
     """
     if not jax.config.values.get("jax_use_shardy_partitioner", True):
         return
-    # The group's number is a checksum, and not Python's `hash`, so that it is the same in every
-    # process and the compilation cache can hit.
+    # XLA shards values alike if they are in the same numbered sharding group. The number is a
+    # checksum, and not Python's `hash`, so that it is the same in every process and the compilation
+    # cache can hit.
     number = zlib.crc32(f"{call.problem} {first.type}".encode())
     with contextlib.suppress(ImportError, AttributeError, TypeError):
         from jaxlib.mlir import ir

@@ -51,7 +51,8 @@ def _abstract(step: Step, *operands: "ShapedArray", call: Call) -> list["ShapedA
     """
     results = call.problem.results(step, [operand.shape for operand in call.split(operands)[0]])
     like = operands[0]
-    # A constant is on no mesh. Its result must be on the others' mesh for `vmap` to split it.
+    # If the first operand is a constant, its type has no mesh. The results then take the mesh of
+    # another operand, since `vmap` can split them across devices only if they have one.
     meshes_in_use = [own.sharding.mesh for own in operands if not own.sharding.mesh.empty]
     if like.sharding.mesh.empty and meshes_in_use:
         like = like.update(sharding=like.sharding.update(mesh=meshes_in_use[0]))
@@ -74,8 +75,9 @@ def _compiled(step: Step, call: Call, *operands: Array) -> list[Array]:
 
 
 def _eager(step: Step, *operands: Array, call: Call) -> list[Array]:
-    # On meeting a NaN, `jit` runs its function again without compiling, to find the operation at
-    # fault. That would lead back here for ever, so this function makes the check itself.
+    # Under `jax_debug_nans`, a `jit` that meets a NaN runs its function again without compiling, to
+    # find the operation at fault. That would call this function again, for ever. So JAX's checks
+    # are turned off here, and the results are checked below.
     with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
         results = _compiled(step, call, *operands)
         floats = [result for result in results if dtypes.is_inexact(result.dtype)]
@@ -99,7 +101,8 @@ def _primitives() -> dict[Step, "Primitive"]:
         primitive.multiple_results = True
         primitive.def_impl(functools.partial(_eager, step))
         primitive.def_abstract_eval(functools.partial(_abstract, step))
-        # Any other accelerator gets the GPU's kernels.
+        # None registers the default lowering. So GPUs, and all platforms but CPUs and TPUs, get the
+        # GPU's kernels.
         for platform in (None, "cpu", "tpu"):
             lower = functools.partial(_lower, step, platform or "gpu")
             mlir.register_lowering(primitive, lower, platform)

@@ -28,7 +28,8 @@ class TracedCall(NamedTuple):
     operands: Sequence["ShapedArray"]
     results: Sequence["ShapedArray"]
     steps: Sequence[TracedStep]
-    # whether it ran the reference, whose steps are not primitives and cannot be listed
+    # whether it ran the "reference" implementation, whose steps are not primitives and so are
+    # missing from `steps`
     uses_reference: bool
 
 

@@ -48,7 +48,8 @@ class Runner:
             return custom_vjp.run(step, problem, *operands)
         if problem.is_plain(step):
             return tables.Kernels(self.implementation, Target(None), self)(step, problem, *operands)
-        # If no platform could run the C++ for this step, raise now and not when it is lowered.
+        # The C++ runs only on CPUs. If it could not run this step even there, `choose` raises now,
+        # and not later when the step is lowered.
         if self.implementation == "native":
             self.choose(step, problem, [operand.shape for operand in operands], "cpu")
         return primitives.bind(self.implementation, (), step, problem, *operands)

@@ -45,8 +45,8 @@ def _attend(
     def attend(x: Array, query: Array, grouping: Grouping) -> Array:
         if 0 in x.shape:
             return jnp.zeros(shape, dtype)
-        # The gradient through the scores may nearly cancel the one through the values, so both are
-        # computed in at least float32.
+        # `x` gives both the attention's scores and the values that they weigh, so its gradient has
+        # two parts. Those may nearly cancel, so both are computed in at least float32.
         wide = dtypes.working(dtype)
         heads = x.astype(wide).reshape(*x.shape[:-1], *query.shape)
         groups = RowGroups.of(Runner(how), heads, grouping)

@@ -23,8 +23,9 @@ def running_total(lengths: Array) -> Array:
     one, is the largest int32.
     """
     sums = scans.running_sum(lengths.clip(0))
-    # Each length fits int32, so the first sum that overflows is negative. The running max of the
-    # complements marks that sum and all after it.
+    # Each length fits int32, so the first sum that overflows wraps round to a negative number.
+    # `~sums` is at least 0 exactly where a sum is negative, so its running max is at least 0 from
+    # that sum on.
     wrapped = scans.running_max(~sums) >= 0
     return axiswise.pad(jnp.where(wrapped, checks.MAX_INDEX, sums), -1, 1, 0, 0)
 

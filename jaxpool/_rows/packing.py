@@ -94,8 +94,9 @@ def pack(
     checks.growth("total", x.shape, (size, *x.shape[2:]))
     values, offsets = _pack(x, sizes, present, size=size)
     if masks.may_be_additive(mask):
-        # The packed sequences share one axis, so a negative entry in any one's mask makes all of
-        # them NaN.
+        # A negative entry suggests an additive mask, as attention uses, which is a mistake here. A
+        # traced mask cannot raise, so the values become NaN. All of them do, and not only that
+        # sequence's, since the packed sequences share one axis.
         values = masks.spoiled((checks.array("mask", mask) < 0).any(), values)
     return values, offsets
 

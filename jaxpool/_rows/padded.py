@@ -117,8 +117,9 @@ def _look_up(
             found[1::2] = (jnp.where(at < 0, -1, at - first) for at in found[1::2])
         return jax.tree.unflatten(tree, [y.reshape(*batch, *sequences, *features) for y in found])
 
-    # Each axis of the result is split as it is in the rows, or else as in the table. A mesh axis
-    # can split only one axis, so one that is taken is skipped.
+    # Each axis of the result is split across devices as the matching axis of `rows` is, or else as
+    # that of `table`. A mesh axis can split only one array axis, so the table's split is skipped if
+    # its mesh axis is already in use.
     own, split = sharding.entries(table), list(sharding.entries(rows)[:-1]) + [None] * len(features)
     for at, entry in (*enumerate(own[:axis]), *enumerate(own[axis + 1 :], last)):
         taken = {name for used in split for name in sharding.mesh_axes(used)}

@@ -66,8 +66,9 @@ def _pool_segments(
     if name == "mean":
         return ours()
     is_float = jnp.issubdtype(x.dtype, jnp.floating)
-    # Integers are exact and have no derivative, and one element for each segment has no sum to
-    # round and no tie to settle. For those, one scatter is all that there is to do.
+    # `jax.ops` itself is used where jaxpool would add nothing. Integers are added exactly and have
+    # no derivative. With unique ids a segment has at most one element, so there is no sum to round
+    # and no tie to settle.
     if are_unique or not (is_float or (name == "sum" and jnp.iscomplexobj(x))):
         return theirs(x)
     if name != "prod":

@@ -25,9 +25,10 @@ from jaxpool._statistics import options
 from jaxpool._statistics.mode import Over
 from jaxpool._statistics.options import Modes, Options
 
-# A span is joined from two blocks on each of about log(n) levels, and a statistic stores a few
-# numbers for each block and feature. Spans are pooled in batches once there would be more such
-# entries than this.
+# A span's result is joined from partial results, called blocks: up to two for each of about
+# log2(spans) sizes (see `_kernels/spans/stages.py`). A statistic stores a few numbers for each
+# span, block and feature. If there would be more such entries than this, the spans are pooled in
+# batches.
 _MOST_ENTRIES = 2**22
 # These reductions have kernels that store little for each span, and so need no batches.
 _HAVE_KERNELS = (Reduction.MAX, Reduction.MIN, *SUMS)

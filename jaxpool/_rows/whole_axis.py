@@ -59,7 +59,8 @@ def pool_masked_axis(
     if lengths is not None:
         ends = axiswise.with_trailing_axes(jnp.expand_dims(lengths, axis), x.ndim)
         given = given._replace(mask=axiswise.positions(x.shape[axis], position, x.ndim) < ends)
-    # The plan's own mode plays no part, since each of the chosen ones is applied to the groups.
+    # A `Plan` must have a mode, but this "sum" is never computed. The plan only describes the
+    # groups, to which each mode in `chosen` is then applied.
     plan = Plan(table.named("sum", Over.AXES), (whole_axis(position, x.shape[axis]),))
 
     def arrange(run: Run, x: Array, _: None, rows: None, mask: Array | None) -> WindowGroups:

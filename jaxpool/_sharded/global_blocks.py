@@ -79,8 +79,8 @@ class SplitAxes(WindowGroups):
             return self.select(problem.mode, x.astype(problem.dtype))[0]
         if dtypes.is_inexact(problem.dtype):
             problem = dataclasses.replace(problem, dtype=dtypes.accumulator(problem.dtype))
-        # `psum` needs an operand that is marked as varying across devices. The count of a mask that
-        # the devices share is not, so `vary_over` marks it.
+        # `psum` needs an operand whose type is marked as varying across devices. A count that comes
+        # from a mask which all devices share lacks that mark, so `vary_over` adds it.
         return lax.psum(vary_over(super().pooled(problem, x), self.names), self.names)
 
     def shortcuts(

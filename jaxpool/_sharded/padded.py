@@ -130,7 +130,9 @@ class PaddedArray(Operators):
         arrays = [_aligned(x, lead, safe=False) for x in (self, *others)]
         if not padded:
             return _rewrapped(function(*arrays), lead, how.padded_shape)
-        # Inside `jit`, XLA keeps uneven sizes split over automatic mesh axes by itself.
+        # If `function` treats each position by itself, it runs on the padded data. That is not
+        # needed inside `jit` on a mesh of automatic axes, where XLA keeps even the unpadded arrays
+        # split.
         if mesh.explicit_axes or not positionwise.is_under_jit():
             data = positionwise.call(function, arrays, padded)
             if data is not None:

@@ -106,8 +106,8 @@ def filled(x: Array, split: Split) -> Array:
         if (inside := real(split, [at])) is not None:
             constant = lax.stop_gradient(x)
             first = axiswise.stretch(constant, at, 0, 1)
-            # The last block holds only padding, so the element to copy must come from another
-            # device.
+            # If the last device's block holds only padding, it has no true element to copy. Every
+            # device then copies the first element of the whole axis.
             if not owned(split.shape[at], split.shards[at])[-1]:
                 first = everywhere(constant, split, at, range(1))
             x = jnp.where(inside, x, first)

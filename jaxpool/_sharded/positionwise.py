@@ -16,8 +16,8 @@ from jax.typing import ArrayLike
 
 from jaxpool._core import checks
 
-# For each padded axis, the axis of one array that it has become. An entry is None if the array does
-# not vary along that axis.
+# Where the input's padded axes lie in one array of the trace: for each padded axis, the array's
+# axis that corresponds to it, or None if the array does not vary along it.
 Places: TypeAlias = tuple[int | None, ...]
 
 _ELEMENTWISE = """
@@ -95,7 +95,8 @@ def _moved(equation: Any, operand: int, at: int) -> int:
             return (len(after) - len(free) if operand else len(batch)) + free.index(at)
         case "conv_general_dilated" if operand == 0 and given["batch_group_count"] == 1:
             source, kernel, target = given["dimension_numbers"]
-            # 0 is the batch, 1 the channels, and the rest are spatial axes.
+            # `source` lists the operand's axes by role: the batch at 0, the channels at 1, and then
+            # the spatial axes. `kernel` and `target` list their spatial axes in the same places.
             role = source.index(at)
             if role > 1:
                 _require(equation.invars[1].aval.shape[kernel[role]] == 1)
@@ -156,8 +157,8 @@ def call(
     try:
         trace = jax.make_jaxpr(of_arrays)(*arrays.values())
         (places,) = _followed(trace, inputs)
-    # A layer that changes its own state cannot be traced, so any error here means "no". The caller
-    # then runs `function` itself, which raises a real error again.
+    # A layer that changes its own state cannot be traced, so any error here gives None. The caller
+    # then runs `function` itself, so an error that was not due to tracing is raised there.
     except Exception:
         return None
     if any(found not in (at, None) for at, found in zip(axes, places, strict=True)):

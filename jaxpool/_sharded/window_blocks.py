@@ -28,11 +28,12 @@ Pooled: TypeAlias = Array | WithIndices
 # Pools a tile, given the input, the mask and the weights on it.
 Pool: TypeAlias = Callable[[Tile, Array, Array | None, Array | None], Pooled]
 
-# A block may compute windows whose results are dropped. With these reductions, such a window adds
-# nothing to the gradient even if it holds NaN, so its elements need no mask.
+# All blocks of the result have one size, so a device may compute spare windows, whose results are
+# dropped. With these reductions, such a window adds nothing to the gradient even if it holds NaN,
+# so its elements need no mask.
 _SELF_CONTAINED = (Reduction.MAX, Reduction.MIN, Reduction.SUM, Reduction.MEAN)
-# If the borders read more than this share of a block, one copy of the whole tile is cheaper than
-# pooling the borders twice.
+# A block's borders are the outputs whose windows reach into a halo. If they read more than this
+# share of the block, one copy of the whole tile is cheaper than computing them a second time.
 _MAX_BORDER_SHARE = 0.5
 
 

@@ -21,8 +21,9 @@ def _shift(frame: Frame) -> Array:
 
 
 def _terms(x: Array, shift: Array) -> Sums:
-    # An element of weight 0 can lie above the peak. The exponent is capped, since an infinite term
-    # would make its gradient NaN.
+    # `shift` is the group's peak, which leaves out elements of weight 0, so such an element can lie
+    # far above it. The exponent is capped at 80, whose exponential still fits float32, since an
+    # infinite term would make the gradient NaN.
     return (jnp.exp(jnp.minimum(x - shift, 80)),)
 
 

@@ -40,7 +40,7 @@ class Mode:
     takes_weights: bool = False
     takes_complex: bool = False
     counts: bool = False  # the result is int32, whatever the elements are
-    # What the error advises someone who gives weights to a mode that takes none.
+    # The advice in the error that is raised when weights are given to a mode that takes none.
     instead_of_weights: str = "To skip the elements of weight 0, pass `mask=weights != 0`."
 
     @property

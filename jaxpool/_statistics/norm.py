@@ -25,8 +25,9 @@ def _moved_squares(sums: Sums, _: Array, own: Array, scale: Array) -> Sums:
     return (sums[0] * ratio * ratio,)
 
 
-# For `p=2` the scale can be a power of two, which turns each element's division into an exact
-# product.
+# Elements are divided by a scale near their group's largest magnitude, so that their powers stay in
+# range. For `p=2` that scale can be a power of two, so the division becomes an exact product with
+# its reciprocal.
 _SQUARES = Merge(
     ("size",),
     lambda x, scale: ((x * scale) ** 2,),

@@ -35,8 +35,8 @@ class Pooler:
         real, names = jnp.finfo(dtypes.working(x.dtype)).dtype, [mode.name for mode in modes]
         weights, scores = (None if a is None else a.astype(real) for a in (weights, scores))
         is_weighted = weights is not None or scores is not None
-        # Weights of both signs can add up to 0. Such a group must be filled as an empty one is,
-        # though a reduction would not do that by itself.
+        # Positive and negative weights can cancel, and leave a group a total weight of 0. Such a
+        # group must get the `empty` value, though a reduction would not give it that by itself.
         self.may_cancel = weights is not None
         self.counted = groups
         if is_weighted:
@@ -79,9 +79,9 @@ class Pooler:
         """Casts a mode's values, and fills the groups that have too few elements."""
         values, is_sum = dtypes.cast(values, dtype), mode.method is Reduction.SUM
 
-        # An `empty` that the dtype cannot hold raises even if no group is empty. NaN is let
-        # through, so that a spec made for floats can pool integers as long as `empty` is not
-        # needed.
+        # `fill_value` is called here only to raise for an `empty` that the dtype cannot hold, even
+        # if no group is empty. NaN is exempt, so that a spec made for floats can pool integers as
+        # long as `empty` is not needed.
         if isinstance(empty, Constant) and not math.isnan(empty.value):
             dtypes.fill_value(empty, dtype)
 
@@ -89,7 +89,8 @@ class Pooler:
             fill = dtypes.fill_value(or_default(mode, empty), dtype)
             return only_where(has_result, values, fill)
 
-        # A sum is valid even if the weights add up to 0, so it is empty only if it has no elements.
+        # A weighted sum is valid even if the weights cancel. So a sum's group is empty only if it
+        # has no elements, and another mode's if its total weight is 0.
         counted = self.groups if is_sum else self.counted
         is_own = isinstance(mode.method, Reduction) and (is_sum or not self.may_cancel)
         if "ddof" in mode.parameters and self.settings.ddof:

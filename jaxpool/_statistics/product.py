@@ -23,7 +23,8 @@ class Factors(NamedTuple):
 
     mantissa: Array
     exponent: Array
-    # 1, or an infinity or NaN, which is kept apart so that it spoils no other window's gradient
+    # The product of the factors that are infinite or NaN, or 1 if there is none. It is kept apart
+    # from the mantissa, so that such a factor puts no NaN into the gradient of other windows.
     endless: Array
 
 

@@ -36,8 +36,9 @@ def keys_at(
     bits = jnp.iinfo(least.dtype).bits
 
     def with_bit(number: Array, found: Array) -> Array:
-        # The search starts at the least integer, so adding the top bit wraps round to 0, as
-        # intended.
+        # The key is found bit by bit, from the highest. `found` starts as the least signed integer,
+        # which has only its top bit set. Adding the top bit to it wraps round to 0, the middle of
+        # the range, which is the right first trial.
         trial = found + (jnp.ones((), least.dtype) << jnp.asarray(bits - 1 - number, least.dtype))
         return jnp.where(count_below(trial) <= wanted.lower, trial, found)
 

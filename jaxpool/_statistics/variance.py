@@ -42,8 +42,9 @@ def _offset(x: Array, origin: _Origin) -> Array:
 
 def _terms(x: Array, origin: _Origin) -> Sums:
     offset = _offset(x, origin)
-    # An offset whose square would overflow is set to 0. Only an element of weight 0 or an infinity
-    # can lie so far out, and `finished` turns the latter into NaN.
+    # An offset from the centre whose square would overflow is set to 0. The scale keeps every
+    # finite element that counts in range. So this affects only an element of weight 0, which adds
+    # nothing anyway, or an infinity, whose group `finished` turns into NaN.
     offset = jnp.where(jnp.abs(offset) > float(jnp.finfo(x.dtype).max) ** 0.5, 0, offset)
     return offset, offset * offset
 
@@ -83,7 +84,8 @@ def finished(totals: Totals, root: bool, ddof: float, eps: float) -> Array:
     scaled = jnp.where((scaled < 0) & (scaled > -1e-3 * square), 0, scaled)
     scaled *= jnp.where(jnp.isfinite(totals.frame.size), 1, jnp.nan)
     if ddof:
-        # `ddof` is converted to the unit of the mass, since the total weight itself may overflow.
+        # `totals.mass` is the total weight divided by `totals.unit`. `ddof` is divided likewise,
+        # since multiplying the mass back could overflow.
         freedom = totals.mass - ddof / totals.unit
         scaled *= totals.mass / jnp.where(freedom > 0, freedom, 1)
     if not root:

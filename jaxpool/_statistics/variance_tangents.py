@@ -86,6 +86,8 @@ def tangents(
     """
     mass = found.count
     ddof: Array | float = found.ddof
+    # Both sides are halved, so that their difference cannot overflow. The residual is halved below
+    # to match, and `Found.changes` makes up for the factor.
     halves = (x if weights is None else guarded(x, weights)) / 2 - groups.expand(found.centre) / 2
     scaled = halves * groups.expand(found.scale)
     if weights is not None:

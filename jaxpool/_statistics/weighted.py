@@ -75,8 +75,9 @@ class Weighted(Groups):
         frame, terms = self.framed(merge, x)
         if self.is_softmax:
             return Totals(frame, tuple(map(self._sum, terms)), self.count())
-        # The weights are scaled to add up to less than 1. A weighted sum is then no larger than the
-        # mean, and so overflows only if the mean does.
+        # Each group's weights are scaled so that their total is below 1: dividing by `unit` brings
+        # it below 2, and the 0.5 does the rest. A weighted sum is then no larger than the mean, and
+        # so overflows only if the mean does.
         unit = scaling.unit_of_weights(self.count())
         shares = self.weights * self.expand(scaling.reciprocal_of_binade(unit)) * 0.5
         sums = tuple(self.groups.weighted_sum(term, shares) for term in terms)
@@ -86,8 +87,9 @@ class Weighted(Groups):
         return merge.terms_of(x, reference, self.weights)
 
     def zeroed(self, x: Array) -> Array:
-        # The guard is an integer copy of `weights != 0`. Given the weights themselves, XLA would
-        # store that test as an array, to share it with the weighted sum.
+        # `guarded` gets an integer copy of `weights != 0` in place of the weights. Given the
+        # weights themselves, it would make the same comparison as the weighted sum does, and XLA
+        # would store the result as an array in order to share it.
         return self.groups.zeroed(guarded(x, self.is_counted.astype(jnp.int32)))
 
     def expand(self, pooled: Array) -> Array:

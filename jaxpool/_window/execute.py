@@ -33,7 +33,8 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
             windows = WindowGroups(Runner(plan.implementation), plan, x.ndim, mask)
             return pool_groups(windows, x, empty, indices, weights)
 
-        # Only a formula over whole axes needs a checkpoint here. Reductions have their own
+        # `saving_only_pooled` is a checkpoint, which keeps the backward pass from saving arrays of
+        # the input's size. Only a formula over whole axes needs it. Reductions have their own
         # derivatives, and the stages of overlapping windows have their own checkpoints.
         if isinstance(plan.mode.method, Reduction) or not plan.is_whole:
             return formula(x)
@@ -54,8 +55,9 @@ def _program(plan: Plan, indices: bool) -> Callable[..., Array | WithIndices]:
         if lengths is not None and 0 not in x.shape:
             each_alone = functools.partial(sequences.pool_each_sequence, plan, indices)
             return sharding.automatically(each_alone, *arrays, lengths, result=split)
-        # Explicit mesh axes refuse slices, so they stay explicit only for a kernel or a formula
-        # over whole axes. Everything else runs with them made automatic.
+        # JAX refuses to slice an array along an axis that an explicit mesh axis splits. A single
+        # kernel and a formula over whole axes take no such slices, so for them the mesh axes stay
+        # explicit. Everything else runs with the mesh axes made automatic.
         is_kernel = isinstance(plan.mode.method, Reduction) and weights is None
         if is_kernel or (plan.is_whole and not plan.is_quantile):
             return sharding.pooling(run, *arrays, pooled=plan.positions, result=split)

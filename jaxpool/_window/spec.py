@@ -315,8 +315,9 @@ class PoolSpec:
                 f"The stored PoolSpec has unknown keys {sorted(unknown)}. Remove them."
             )
         spec = cls(**fields)
-        # Versions 1 and 2 wrote True for the default. Where that changes no result, it becomes
-        # today's default, so that the spec equals one that is built with the same arguments.
+        # Versions 1 and 2 of the format stored the default `count_include_pad` as True, and today's
+        # is None. Where the difference changes no result, True becomes None, so that the spec
+        # equals one that is built today with the same arguments.
         has_no_effect = spec.mode != "mean" or spec.padding == "VALID"
         if version < 3 and spec.count_include_pad is True and has_no_effect:
             return dataclasses.replace(spec, count_include_pad=None)

@@ -32,8 +32,9 @@ def pool_groups(
     fill = default_empty(plan) if empty is None else empty
     if 0 in x.shape:
         return pooling.pool_nothing(pooled_shape(x.shape, groups.axes), dtype, fill, indices)
-    # Kernels leave their own dtype's default in an empty window, so `empty` can usually stay None.
-    # It must be spelled out for a `min_count`, or if the kernel's dtype is not the result's.
+    # A kernel already gives an empty window the default for the dtype that it works in, such as
+    # -inf for a max, so `empty` can usually stay None. The value must be given explicitly if
+    # `min_count` rejects further windows, or if the kernel's dtype is not the result's.
     if plan.settings.min_count > 1 or (mode.selects and dtypes.for_kernels(x.dtype) != dtype):
         empty = fill
     x = x.astype(plan.operand_dtype(x.dtype, weights is not None))

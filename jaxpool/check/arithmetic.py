@@ -17,9 +17,12 @@ _NEEDED = {
     "softmax": ("divide", "exp"),
     "logsumexp": ("divide", "exp", "log"),
 }
-# A gradient passes through a function once on the way forward, and once on the way back.
+# A function's error counts twice in a gradient: once in the forward pass, and once in the backward
+# pass.
 _USES = 2
-# Twice the worst that JAX's manual lists for any device. A function that is further off is broken.
+# The most relative error that is allowed for one of the device's functions, such as `exp`. It is
+# twice the worst that JAX's manual lists for any device, so a function that is further off is
+# broken.
 _MOST_ERROR = 1e-3
 
 

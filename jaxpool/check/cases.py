@@ -123,8 +123,8 @@ def real_sizes() -> list[Case]:
     return [
         Case("7 bins on every width, roi_pool", every_width("pool"), strip),
         on_samples("7 bins on every width, roi_align", adaptive_samples, strip),
-        # Each of these numbers of channels lies between one vector and two, for vectors of 16, 8
-        # and 4 floats.
+        # 27, 13 and 7 channels each fill one SIMD vector and part of a second, for vectors of 16, 8
+        # and 4 floats respectively.
         long_windows("mean", 27),
         long_windows("mean", 13),
         long_windows("mean", 7),

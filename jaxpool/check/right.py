@@ -28,7 +28,8 @@ def _inputs(case: Case) -> Iterator[tuple[str, np.ndarray]]:
     yield "ordinary values", x
     yield "ties", random.integers(-1, 2, case.shape) / 2
     if case.job.takes_nan:
-        # NaN and infinities go only into the first half, so that some large groups stay finite.
+        # NaN and infinities go only into the first half of `x`, so that some large groups stay
+        # finite.
         special = [np.nan] * 16 + [np.inf, -np.inf, -np.inf] * 4 * case.job.has_winners
         x = x.copy()
         x.flat[random.choice(x.size // 2, len(special), replace=False)] = special
@@ -50,8 +51,8 @@ def _fault(part: str, found: np.ndarray, expected: Any, dtype: str, allowed: flo
         return f"are {found.dtype}{list(found.shape)}"
     tolerance, finite = TOLERANCES[dtype] * (part != "indices"), np.isfinite(expected)
     typical = np.abs(expected[finite]).sum() / max(np.count_nonzero(expected[finite]), 1)
-    # The device's `allowed` error is scaled by the largest result, since a small result may be the
-    # difference of large terms.
+    # `allowed` is the relative error that the device's own arithmetic may cause. It is taken
+    # relative to the largest result, since a small result may be the difference of large terms.
     largest = np.abs(expected[finite]).max(initial=0) * (part != "indices")
     margin = tolerance * typical + allowed * largest
     agrees = np.isclose(found.astype(float), expected, tolerance, margin, equal_nan=True)

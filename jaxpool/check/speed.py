@@ -43,7 +43,7 @@ def _distance(x: Array, found: Sequence[Array], expected: Sequence[Array]) -> Ar
     pairs = zip(map(wide, found), map(wide, expected), strict=True)
     errors = [jnp.where(ours == theirs, 0, ours - theirs) for ours, theirs in pairs]
     peak = jnp.abs(jnp.nan_to_num(wide(expected[0]), posinf=0, neginf=0)).max()
-    # NaN becomes an infinity first, since a max can drop a NaN.
+    # A NaN among the errors is made infinite first, since XLA's max can drop a NaN.
     distance = jnp.nan_to_num(jnp.abs(errors[0]), nan=jnp.inf).max() / peak
     if len(errors) == 1:
         return distance

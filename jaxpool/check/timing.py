@@ -12,8 +12,8 @@ Run = Callable[[], Any]
 _TURNS, _TURN_SECONDS = 5, 0.02
 # A contender that has run for this many seconds in all is left out of the remaining turns.
 _MOST_SECONDS = 0.3
-# Waiting for the device takes tens of microseconds, so calls are queued until there is this much
-# work for each wait.
+# Waiting for the device takes tens of microseconds. So several calls are queued before each wait:
+# enough to take the first number's seconds, but no more calls than the second number.
 _SECONDS_FOR_A_WAIT, _MOST_CALLS_FOR_A_WAIT = 0.004, 256
 
 

@@ -82,8 +82,9 @@ def pooling_in_code(layer: object, method: str) -> Unreadable | None:
         elif inspect.isfunction(function):
             scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
             pending += _mentions(function.__code__, scope | {"self": layer})
-            # A module that the function imports in its own body is in no scope yet, so its calls
-            # can be recognised only by name.
+            # A module that the function imports in its own body is not among its globals or its
+            # closure. So calls into that module cannot be resolved, and are recognised by their
+            # names alone.
             if _imports_a_framework(function.__code__):
                 own = dir(layer)
                 names.update(name for name in function.__code__.co_names if name not in own)

@@ -8,7 +8,8 @@ from jaxpool.interop._calls import pooling_in_code
 from jaxpool.interop._fields import lookup, repeated
 from jaxpool.interop._models import Unreadable, is_pooling
 
-# The rank at the end is optional, since a call of `keras.ops` has none in its name.
+# The name of a pooling, such as "MaxPooling2D". Its "2D" is optional, since the operations of
+# `keras.ops` have no rank in their names.
 NAME = re.compile(r"(Global|Adaptive|)(Max|Average|Avg)Pool(?:ing)?(?:([123])D)?", re.IGNORECASE)
 _OWN_MODULE = re.compile(r"(keras|tf_keras|tensorflow)(\.|$)")
 # Older files do not say where a class comes from, so only its name tells Keras's own from others.
@@ -71,7 +72,8 @@ def inner_layers(layer: Any) -> list[object]:
         for entry in repeated(value)
         if isinstance(entry, Mapping)
         and lookup(entry, "class_name")
-        # Initializers and dtype policies are stored like layers, but are not `trainable`.
+        # Initializers and dtype policies have a `class_name` too. So an entry counts as a layer
+        # only if its key says so, or if its config has a `trainable` field, which theirs lack.
         and (re.search("(layer|cell)s?$", key, re.IGNORECASE) or "trainable" in _config(entry))
     ]
 

@@ -59,7 +59,7 @@ def _sizes(fields: Fields, key: str, vectors: bool, rank: int, low: int) -> tupl
     own, other = (key, f"{key}_i") if vectors else (f"{key}_i", key)
     if own in fields:
         return fields.integers(own, rank, low=low)
-    # Protobuf writes 0 for a number that was never set.
+    # Protobuf writes 0 for a number that was never set, so a 0 is raised to the default, `low`.
     return tuple(max(size, low) for size in fields.integers(other, rank, low, low=0))
 
 

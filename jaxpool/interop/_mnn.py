@@ -118,7 +118,7 @@ def _pooling(
     geometry = [
         _Axis(
             fields.integer(f"kernel{axis}"),
-            # The converter writes 0 where the source left the stride out.
+            # MNN's converter writes 0 where the original model gave no stride.
             fields.integer(f"stride{axis}", 1, low=0) or 1,
             low,
             total - low,
@@ -128,7 +128,8 @@ def _pooling(
         for axis, low, total in zip("YX", lows, totals, strict=True)
     ]
     fields.finish("dataType")
-    # A pooling of [N, C, length] is written with a width of 1.
+    # MNN stores a 1-D pooling as a 2-D one whose second axis has a window and a stride of 1, and no
+    # padding. That axis is dropped, unless `axes` names two.
     is_flat = dataclasses.astuple(geometry[1])[:4] == (1, 1, 0, 0)
     if is_flat and len(checks.axes(axes) or ()) < 2:
         geometry.pop()
@@ -152,7 +153,7 @@ def _pooling_3d(fields: Fields, mode: str, axes: Ints | None) -> PoolSpec:
     named = fields.choice("padType", _PADDINGS, "CAFFE")
     padding = named or fields.integers("pads", 3, 0, low=0)
     fields.finish("pads")
-    counted = (False, not named, not named)  # MNN never counts the padding of the depth in a mean.
+    counted = (False, not named, not named)  # MNN's mean never counts padding along the depth.
     axes = spatial_axes(3, axes)
     return PoolSpec(mode, window, strides, padding, count_include_pad=counted, axes=axes)
 

@@ -123,8 +123,8 @@ def _working_dtype(mode: str, dtype: np.dtype, result: np.dtype) -> np.dtype:
             f"ONNX has no {mode} pooling that gives {result}. Export it with a float `dtype`: "
             f"{', '.join(_FLOATS)}."
         )
-    # A max or a min runs in the result's dtype. Casting first does not change which element wins,
-    # and the value of an empty window must fit.
+    # A max or a min runs in the result's dtype. Casting the input to it beforehand gives the same
+    # result as casting afterwards, and the value for an empty window is sure to fit that dtype.
     return result if selects else max(dtypes.of_mean(dtype), result, key=lambda d: d.itemsize)
 
 
@@ -190,8 +190,8 @@ def to_onnx(
     after = [out[axis] if axis in pooled else size for axis, size in enumerate(before)]
     working, chain, metadata = _working_dtype(mode, dtype, result), Chain(), {}
     is_gathered = mode not in windows.OPS or getattr(spec, "footprint", None) is not None
-    # Gathered windows use at least float32: squares need its range, and runtimes lack 16-bit
-    # kernels.
+    # A pooling that ONNX has no node for gathers each window's taps and reduces them. That runs in
+    # at least float32: squares need its range, and runtimes lack 16-bit kernels.
     if is_gathered and working.itemsize < 4:
         working = np.dtype(np.float32)
 

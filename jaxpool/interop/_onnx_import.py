@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _WINDOWS = {"MaxPool": "max", "AveragePool": "mean", "LpPool": "lp"}
 _PADDINGS = {"NOTSET": None, "VALID": "VALID", "SAME_UPPER": "SAME", "SAME_LOWER": "SAME_LOWER"}
 _VALUE_FIELDS = {1: "f", 2: "i", 3: "s", 6: "floats", 7: "ints"}  # by AttributeProto.type
-# The opset that brought each late attribute.
+# For each operator, the attributes that were added to it later, with the first opset that has each.
 _SINCE = {
     "MaxPool": {"storage_order": 8, "dilations": 10, "ceil_mode": 10},
     "AveragePool": {"count_include_pad": 7, "ceil_mode": 10, "dilations": 19},
@@ -122,8 +122,10 @@ def _window(op: str, fields: Fields, outputs: int, full_kernel_divisor: bool) ->
     )
     column_major = op == "MaxPool" and fields.flag("storage_order")
     tilings = [((k - 1) * d + 1, s) for k, d, s in zip(window, dilation, strides, strict=True)]
-    # `auto_pad` crops the most from an axis whose size is a multiple of the stride, so that size
-    # tells whether it ever crops the start. If so, the spec depends on the input's size.
+    # ONNX's `auto_pad` gives negative padding, which crops, where the windows need less than the
+    # whole axis. It crops the most from an axis whose size is a multiple of the stride. So trying
+    # that size tells whether it ever crops the axis's start. If so, no fixed spec will do, and one
+    # is made for each input's size.
     crops = named in ("SAME", "SAME_LOWER") and any(
         _same_pads(str(named), stride, extent, stride)[0] < 0 for extent, stride in tilings
     )

@@ -76,7 +76,8 @@ def _add_pooling(
     fill = dtypes.identity(dtype, True) if mode == "max" else np.zeros((), dtype)
     _pad_to_full_windows(chain, axes, fill)
     chain.add(OPS[mode], **attributes)
-    # The node divided by the full window's area, so any other divisor needs a correction.
+    # `AveragePool` has divided each window's sum by the full window's area. A sum, or a mean with
+    # another divisor, must correct that.
     if mode == "sum" or spec.divisor:
         area = math.prod(axis.window for axis in axes)
         chain.add("Mul", np.array(area / (spec.divisor or 1), dtype))
@@ -114,7 +115,8 @@ def add_boundaries(chain: Chain, axes: Sequence[Axis]) -> list[Axis]:
             and 0 <= pads.min() <= pads.max() < axis.size
         ):
             chain.add("Pad", pads.ravel(), mode=axis.boundary)
-        # `Pad` has no "symmetric" mode, and runtimes do not repeat an axis, so a gather is used.
+        # `Pad` has no "symmetric" mode, and runtimes do not take padding so wide that the axis
+        # repeats within it. A gather handles those cases, and cropping too.
         elif axis.boundary:
             sources = axis.source(np.arange(-axis.low, axis.size + axis.high))
             chain.add("Gather", sources, axis=2 + n)

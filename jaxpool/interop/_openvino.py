@@ -135,7 +135,8 @@ def _window(layer: object, axes: Ints | None, dtype: DTypeLike | None) -> PoolSp
 def _adaptive(
     layer: Element, axes: Ints | None, dtype: DTypeLike | None
 ) -> PoolSpec | Callable[[ArrayLike], Array]:
-    # The sizes are an input, whose values lie in the .bin file. The output port repeats them.
+    # The output sizes are an input of the layer, whose values lie in the .bin file, which is not
+    # read. They are taken from the shape that the XML records for the layer's output.
     mode, sizes = _ADAPTIVE[layer.attrib["type"]], _port_shape(layer, "output")[2:]
     if not sizes or 0 in sizes:
         raise ValueError(

@@ -18,7 +18,7 @@ Level = Sequence[int] | np.ndarray | Array
 Pooled = tuple[Array, list[Level], Array | None]
 
 _MODES = ("average", "sum", "sqrt", "max", "first", "last")
-# What Paddle and its passes write on every operator.
+# Attributes that Paddle and its graph optimisers write on every operator. They are ignored.
 _UNUSED = (
     "is_test",
     "op_role",

@@ -20,8 +20,8 @@ from jaxpool.interop._fields import Fields, lookup, repeated
 from jaxpool.interop._models import Unreadable
 from jaxpool.interop._sources import Description, from_json, is_path
 
-# For each mode: its flag in older files, and jaxpool's mode for it. Results of modes that are set
-# by flags are joined in this order.
+# For each of sentence-transformers' modes: the flag that turns it on in older config files, and
+# jaxpool's mode for it. If several flags are set, their results are concatenated in this order.
 _MODES = {
     "cls": ("pooling_mode_cls_token", "first"),
     "max": ("pooling_mode_max_tokens", "max"),
@@ -52,7 +52,8 @@ class LiveModel(Protocol):
 
 @compiled
 def _pool_sentences(x: Array, mask: Array, skipped: Array, *, modes: tuple[str, ...]) -> Array:
-    # A token's number starts at 1, after any padding on the left.
+    # Tokens are numbered from 1, starting at each sentence's first real token. The inner sum is 0
+    # until that token, so any padding on the left gets the number 0.
     numbers = jnp.cumsum(jnp.cumsum(mask, -1, jnp.int32) > 0, -1, jnp.int32)
     present = mask & (numbers > jnp.broadcast_to(skipped, mask.shape[:-1])[..., None])
     parts = [
@@ -201,7 +202,8 @@ def _settings(source: object) -> tuple[tuple[str, ...], bool]:
             "`config` has no `pooling_mode`, and no flag such as `pooling_mode_mean_tokens`. "
             "Pass the model's `1_Pooling/config.json`."
         )
-    # As in the package, `pooling_mode` overrides the flags, and no flag at all means the mean.
+    # As in sentence-transformers, `pooling_mode` overrides the flags. With neither, the mode is
+    # "mean".
     flagged = [mode for mode, (flag, _) in _MODES.items() if fields.flag(flag)]
     modes = fields.choices("pooling_mode", {mode: mode for mode in _MODES}, flagged or "mean")
     include_prompt = fields.flag("include_prompt", True)

@@ -23,7 +23,8 @@ _BOUNDARIES: dict[str, Boundary | None] = {
 
 
 def _max_same(module: Any, axes: Shape) -> PoolSpec:
-    # `ceil_mode` changes nothing here: PyTorch drops a window that starts past the padded input.
+    # The module's `ceil_mode` is ignored. After "SAME" padding, any window that it would add starts
+    # past the padded input, and PyTorch drops such a window.
     return PoolSpec(
         "max", module.kernel_size, module.stride, "SAME", dilation=module.dilation, axes=axes
     )
@@ -31,7 +32,8 @@ def _max_same(module: Any, axes: Shape) -> PoolSpec:
 
 def _avg_same(module: Any, axes: Shape) -> PoolSpec:
     # Older versions of timm count their padding whatever `count_include_pad` says. Pooling a single
-    # 1 shows what the installed version does.
+    # 1 shows what the installed version does: the mean is 1 if the padding is left out, and at most
+    # 0.5 if any is counted.
     one = importlib.import_module("torch").ones(1, 1, 1, 1)
     counted = bool(module.count_include_pad) or module.forward(one).item() < 0.75
     return PoolSpec(

@@ -16,7 +16,8 @@ from jaxpool._ops.global_pool import global_pool
 Pool = Callable[..., Any]
 
 SELECTOR = "SelectAdaptivePool2d"
-# timm's `pool_type` for each class. The fast ones reduce whole axes, in a layout of their own.
+# timm's `pool_type` for each class. The classes named "Fast" reduce whole axes, and have their own
+# setting for which axes those are.
 _POOL_TYPES = {
     "FastAdaptiveAvgPool": "avg",
     "FastAdaptiveMaxPool": "max",

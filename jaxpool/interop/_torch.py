@@ -45,7 +45,9 @@ def find_layers(model: object) -> dict[str, object]:
             "exported program or a traced function, pass the module that it was made from."
         )
     found: dict[str, object] = {}
-    reported: tuple[str, ...] = ()  # TorchScript modules, whose errors cover their submodules
+    # The name prefixes of the TorchScript modules that were found to pool. Their submodules are
+    # skipped, since the error for such a module covers them.
+    reported: tuple[str, ...] = ()
     for name, module in model.named_modules(remove_duplicate=False):
         if name.startswith(reported):
             continue

@@ -39,8 +39,10 @@ def _in_fx(graph: Any) -> Iterator[str]:
         if node.op not in ("call_function", "call_method"):
             continue
         name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
-        # `symbolic_trace` keeps PyTorch's own modules, and notes which other one a call came from.
-        # In its graphs a reduction is therefore a suspect only if that module was a pooling.
+        # In a graph of low-level operators, as `torch.export` makes, any reduction may be a
+        # pooling. `symbolic_trace` does not lower PyTorch's own modules, and records which module
+        # each remaining call came from. So in its graphs a reduction is a suspect only if that
+        # module's class is named like a pooling.
         lowered = type(node.target).__module__ == "torch._ops"
         origins = [kind for _, kind in node.meta.get("nn_module_stack", {}).values()]
         if lowered or is_pooling(name) or any(map(is_pooling, origins[-1:])):
@@ -59,7 +61,8 @@ def pooling_in_graph(module: Any) -> Unreadable | None:
     if is_script(module):
         found.update(_in_script(module))
     else:
-        # `unflatten` gives a module that is called several times one graph for each call.
+        # If a module is called several times, `torch.export.unflatten` makes a graph for each call,
+        # and puts them all behind one dispatcher.
         dispatches = type(module).__name__ == "InterpreterModuleDispatcher"
         for part in module.call_modules() if dispatches else [module]:
             graph = getattr(part, "graph", None)

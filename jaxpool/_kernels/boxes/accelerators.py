@@ -1,8 +1,9 @@
 """Kernels that pool the bins of boxes on a GPU or a TPU, without loops.
 
 The reference kernels loop over chunks of boxes and over their samples, and an accelerator pays for
-a launch in each trip. So a mean of a few points in each bin gathers every sample of every box at
-once. A max on a small map masks the pixels outside each bin, and reduces one axis at a time.
+a launch in each trip. So if each bin has only a few sample points, the kernel for a mean gathers
+every sample of every box at once. On a small feature map, the kernel for a max masks the pixels
+outside each bin, and reduces one axis at a time.
 """
 
 import dataclasses
@@ -24,9 +25,12 @@ from jaxpool._kernels.boxes.samples import Term, weighed
 from jaxpool._kernels.common.extremes import extreme_over, first_extreme_over
 from jaxpool._kernels.common.problem import Kernel, Step
 
-_MOST_POINTS = 2  # per bin and axis; to gather more at once would take too much memory
-# A masked max reads a whole axis of the map for each bin, so it pays only on small maps. These
-# limit the length of that axis: in all, and for each bin along it.
+# The most sample points per bin and axis that are gathered at once. More would take too much
+# memory.
+_MOST_POINTS = 2
+# A masked max reads a whole axis of the map for each bin, so it pays only on small maps. The first
+# number limits that axis's length, and the second its length divided by the number of bins along
+# it.
 _LONGEST_MASK, _MOST_PIXELS_PER_BIN = 128, 16
 
 

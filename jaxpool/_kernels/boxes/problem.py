@@ -1,8 +1,9 @@
 """The problem of pooling the bins of boxes, as RoI pooling and RoIAlign do, and its derivatives.
 
-JAX cannot differentiate the C++ or a loop of unknown length in reverse, so the derivatives are
-stated here. The result is linear in the feature maps. Its derivative by a box's start or width is
-the same kind of weighted sum, with the interpolation weights replaced by their derivatives.
+JAX cannot differentiate the C++, nor take the gradient of a loop of unknown length, so the
+derivatives are stated here. The result is linear in the feature maps. Its derivative by a box's
+start or width is the same kind of weighted sum, with the interpolation weights replaced by their
+derivatives.
 """
 
 import dataclasses
@@ -40,8 +41,11 @@ class Regions(Problem):
     bins: Shape
     sampling: Sampling
     ratio: int = 0  # the points per bin and axis, or 0 for about one per pixel
-    position_sensitive: bool = False  # bin `b` of `n` reads the input's channels `b::n`
-    # If this is not empty, the problem computes a derivative by these columns of the spans.
+    # Whether each bin has channels of its own: bin `b` of a box's `n` bins reads the channels
+    # `b::n`.
+    position_sensitive: bool = False
+    # If this is not empty, the result is not the pooled values but their derivative by these
+    # columns of the spans, that is by a box's start or its bins' width.
     slopes: tuple[int, ...] = ()
 
     @property

@@ -5,8 +5,8 @@ adaptive sampling their number is not static. So an outer loop takes a chunk of 
 an inner loop reads one sample of every bin in the chunk.
 
 With sampling by pixels, a winner is a pixel's number within its map, or -1. With interpolated
-points it is a sample's number within its bin, followed by a bit for each axis that names the
-corner.
+points its high bits are a sample's number within its bin. Its low bits, one for each axis, say
+which of the pixels around that sample won.
 """
 
 import dataclasses
@@ -116,8 +116,10 @@ class RegionsInChunks:
     the chunks' size.
     """
 
-    chunk_elements: int  # about how many results a chunk of boxes has
-    samples_per_trip: int  # samples past the last one of a bin get the weight 0
+    chunk_elements: int  # a chunk takes as many boxes as give about this many output elements
+    # How many samples one trip of the inner loop reads, if their number is not static. The last
+    # trip may run past a bin's last sample, and those extra samples get the weight 0.
+    samples_per_trip: int
     # If this is False, the channels may be split across devices, so no scatter may index them.
     is_local: bool
 
@@ -153,10 +155,14 @@ class RegionsInChunks:
         size = size if is_symbolic(problem.boxes) else min(size, problem.boxes)
         *outer, inner = (samples.number.max(1) for samples in located[0])
         # A chunk loops as long as its largest box needs, so boxes are sorted by their numbers of
-        # samples. The order changes no result, so it does not matter how a device rounds this root.
+        # samples along each axis. For all axes but the last, the sort key is the number's square
+        # root, rounded down. Boxes with similar numbers then tie, and the last axis orders them.
+        # Any order gives the right result, so a device's inexact square root does no harm.
         coarse = [jnp.sqrt(count.astype(jnp.float32)).astype(jnp.int32) for count in outer]
         order = jnp.lexsort((inner, *coarse))
         count = ceil_div(problem.boxes, size)
+        # The last chunk is filled up with a box number that is out of range, whose results are
+        # dropped.
         spare = [(count * size - problem.boxes, 0, 0)]
         chunks = lax.pad(order.astype(jnp.int32), jnp.int32(problem.boxes), spare)
 

@@ -58,8 +58,9 @@ def _point_samples(problem: Regions, axis: int, start: Array, width: Array, size
         # The division must be exact, since the last bit of the spacing decides whether a sample at
         # the map's very edge is inside.
         spacing = division.exactly(width, jnp.maximum(grid, 1))
-        # Samples outside the map add 0, so all but the nearest are skipped. That bounds the work
-        # even for a box that is far larger than the map.
+        # Samples outside the map add 0. So those before and after it are skipped, except for about
+        # one at each end, which is kept as a margin. That bounds the work even for a box that is
+        # far larger than the map.
         distances = jnp.stack([-1 - starts, size.astype(width.dtype) - starts])
         to_first, to_last = division.exactly(distances, jnp.where(grid > 1, spacing, 1)[None])
         skipped = jnp.clip(jnp.floor(to_first - 1), 0, jnp.maximum(grid - 1, 0))

@@ -17,8 +17,9 @@ from jaxpool._kernels.common.choice import (
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.native.calls import FLOATS, Native
 
-# Each pair is the number of results in a chunk of boxes, and the samples read in one trip of its
-# loop. A CPU's chunk fits its cache, and an accelerator's is large enough to keep it busy.
+# The portable kernels loop over chunks of boxes. Each pair holds the number of output elements in a
+# chunk, and the number of samples per bin that one trip of the inner loop reads. A CPU's chunk fits
+# its cache, and an accelerator's is large enough to keep it busy.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = (2**16, 1), (2**23, 4)
 
 BOXES: Table = (

@@ -13,8 +13,9 @@ def blended(mask: Array, x: Array, fill: ArrayLike) -> Array:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return jnp.where(mask, x, fill)
     bits = jnp.dtype(f"int{8 * x.dtype.itemsize}")
-    # The barrier hides from the compiler that each of these words is all ones or all zeros.
-    # Otherwise it would turn the bitwise operations back into a branch.
+    # Negating a mask's 1 sets all its bits, so each entry of `kept` is all ones or all zeros. The
+    # barrier hides that from the compiler, which would otherwise turn the bitwise operations back
+    # into a branch.
     kept = lax.optimization_barrier(-mask.astype(jnp.int8)).astype(bits)
     own, other = (lax.bitcast_convert_type(jnp.asarray(a, x.dtype), bits) for a in (x, fill))
     return lax.bitcast_convert_type(own & kept | other & ~kept, x.dtype)

@@ -25,8 +25,9 @@ class Target:
     """Where a kernel will run."""
 
     platform: str | None  # one of PLATFORMS; "onnx" under jax2onnx; or None if it is not known yet
-    is_local: bool = True  # whether the kernel gets one device's arrays, and is not exported
-    # if it is not local: the mesh that XLA splits it over, if known
+    # Whether the kernel gets one device's own arrays, in a program that is not being exported.
+    is_local: bool = True
+    # The mesh over which XLA splits the kernel's arrays, if it does so and the mesh is known.
     mesh: AbstractMesh | None = None
 
     @property

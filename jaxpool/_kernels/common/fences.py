@@ -1,4 +1,4 @@
-"""Stops XLA from fusing one pass into the next, where it would be repeated for every tap."""
+"""Stops XLA from fusing one pass into the next, which would repeat the first for every tap."""
 
 import functools
 from collections.abc import Callable

@@ -4,8 +4,9 @@ A scatter keeps one running total for each group, and its error grows with its l
 rows near 300 in one group would average 274. So a large group, such as a graph's hub, gets spare
 totals among which its rows are spread, and those are added to it afterwards.
 
-To count every group's rows would take another scatter. Instead one row is sampled from every
-`_PART`, and its group gets a spare total. So a group has about one for every `_PART` of its rows.
+To count every group's rows would take another scatter. Instead one row in every `_PART` rows is
+sampled, and its group gets a spare total. So a group has about one spare total for every `_PART` of
+its rows.
 """
 
 import jax
@@ -17,8 +18,9 @@ from jaxpool._core.sizes import is_symbolic, surely_at_most
 
 SHORT = 1024  # A running total of this many terms is still accurate.
 _PART = 256  # A large group gets one spare total for about this many rows.
-_BLOCK = 64  # This many spare totals of one group are joined at a time, by a plain reduction.
-# Knuth's hash multiplier, so that no regular pattern in the ids can bias the samples.
+_BLOCK = 64  # This many spare totals of one group are added at a time, by a plain reduction.
+# Knuth's hash multiplier. A hash chooses the sampled rows, so that no regular pattern in the ids
+# can bias the choice.
 _GOLDEN = 2654435761
 
 
@@ -80,9 +82,11 @@ def _scattered(
     values: Array, ids: Array, spare: Array, groups: int, room: int
 ) -> tuple[Array, Array]:
     """Adds each row to its spare total or else to its group, and returns both sets of totals."""
-    # The barriers keep XLA from working out a row's slot again for each of its features.
+    # The barriers keep XLA from working out which total a row goes to again for each of its
+    # features.
     if not surely_at_most(4 * groups, ids.shape[0]):
-        # With so many groups, a second scatter costs less than slicing one large result in two.
+        # There are fewer than four rows for each group, so the totals are a large array. A second
+        # scatter for the spare totals then costs less than slicing one joint result in two.
         own, spare = lax.optimization_barrier((jnp.where(spare < 0, ids, -1), spare))
         return jax.ops.segment_sum(values, own, groups), jax.ops.segment_sum(values, spare, room)
     slots = lax.optimization_barrier(jnp.where(spare < 0, ids, groups + spare))
@@ -98,7 +102,8 @@ def _with_spares_added(totals: Array, owners: Array, spares: Array) -> Array:
     """Adds each spare total to its group. If there are very many, those of one group are first
     summed in blocks, so that this scatter's running totals stay short too.
     """
-    # Two rounds of blocks are enough for 2^31 rows.
+    # Each round leaves one sum for every `_BLOCK` spare totals. Even 2^31 rows have only 2^23 spare
+    # totals, which two rounds bring down to about 2,000.
     for _ in range(2):
         if surely_at_most(owners.shape[0], SHORT):
             break

@@ -31,7 +31,7 @@ class Step(enum.StrEnum):
     PICK = "pick"  # (tangent, winner, *grouping): reads a tangent at the winners
     ROUTE = "route"  # (cotangent, winner, *grouping): its transpose
     DOT = "dot"  # (x, *grouping, cotangent, guards): the transpose of `total` for its weights
-    SOFTMAX = "softmax"  # (x, *grouping): each group's softmax, and its sum, 1 or 0
+    SOFTMAX = "softmax"  # (x, *grouping): the softmax in each group, and each group's sum of it
     SUMMARY = "summary"  # (x, ...): statistics that have a kernel of their own
     CENTRED_TOTAL = "centred_total"  # (tangent, *grouping, x, ...): the tangent of a variance
     CENTRED_SPREAD = "centred_spread"  # (cotangent, *grouping, x, ...): its transpose

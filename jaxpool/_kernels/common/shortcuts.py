@@ -27,7 +27,7 @@ class Wanted(NamedTuple):
 class Shortcut(NamedTuple):
     problem: type[Problem]
     step: Step
-    # It is called with the groups and what is wanted, as `compute` is.
+    # Whether the shortcut can be taken. Both this and `compute` are called with `(groups, wanted)`.
     applies: Callable[[Any, Wanted], object]
     reason: str
     compute: Callable[[Any, Wanted], dict[str, Array]]

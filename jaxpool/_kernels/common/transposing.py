@@ -1,4 +1,4 @@
-"""A backward step as JAX's own transpose of a forward one."""
+"""Makes a backward step by letting JAX transpose the linear forward step."""
 
 from collections.abc import Callable
 

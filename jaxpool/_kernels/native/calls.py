@@ -15,7 +15,8 @@ from jaxpool._kernels.native import library
 
 Attributes: TypeAlias = dict[str, Any]
 
-# Steps that write or read winners have other operands, and so handlers of their own.
+# What each step adds to the name of its C++ handler. Steps that write or read winners have other
+# operands, and so handlers of their own.
 _HANDLER_SUFFIXES = {
     Step.TOTAL: "",
     Step.SPREAD: "",

@@ -44,7 +44,9 @@ _lock = threading.Lock()
 class Library:
     instruction_set: str | None = None
     failure: str | None = None  # why no library could be loaded, if none was
-    digest: str = ""  # a hash of its sources; it refuses calls that were traced for another
+    # A hash of the library's sources. Each call carries it, and the C++ refuses a call that was
+    # traced for a library with another hash.
+    digest: str = ""
 
     def target(self, handler: str) -> str:
         return _target(handler, str(self.instruction_set))

@@ -1,7 +1,8 @@
 """Unpooling: puts each value at its index, and of several at one index keeps the last.
 
-With one plain scatter, which of them stays would depend on the device. So each slot first learns
-which row it keeps, by a max of row numbers, and only those rows are then scattered.
+With one plain scatter, which of them stays would depend on the device. So a first scatter finds,
+for each position of the result, the highest position in the input that points to it. Only the
+values at those positions are then scattered.
 """
 
 import jax.numpy as jnp

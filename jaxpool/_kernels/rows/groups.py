@@ -215,8 +215,9 @@ class RowGroups(Groups):
         (at_end,) = self.run(Step.PICK, self._problem(Reduction.MAX, x.dtype), x, end, marks)
         if not is_extreme:
             return at_end, end
-        # Masked elements hold the identity, so one can win only if the whole group equals that. The
-        # first present element should then win instead.
+        # Masked elements are replaced by the identity, such as -inf. So one can win only if every
+        # element of its group equals the identity. The group's first present element, `end`, should
+        # then win instead.
         best, found = self.unmasked.select(reduction, jnp.where(self.mask, x, problem.identity))
         is_tie = best == problem.identity
         return jnp.where(is_tie, at_end, best), jnp.where(is_tie, end, found)

@@ -1,8 +1,9 @@
 """Looking rows up in a table, in a way whose gradient keeps its digits.
 
 The gradient of a gather is a scatter-add, and JAX's own keeps one running total for each row of the
-table. A row that is read two million times would get 197024.8 in place of 200000. So a look-up is
-written here as the transpose of a sum by ids, whose kernels add in parts.
+table. Its rounding errors pile up: a row that is read two million times can get a gradient of
+197024.8 in place of 200000. So a look-up is written here as the transpose of a sum by ids, whose
+kernels keep their running totals short.
 """
 
 import math
@@ -69,8 +70,9 @@ def added_at(run: Run, problem: RowProblem, values: Array, at: Array) -> Array:
             return jnp.where(is_row, picked, 0)
 
         return transposed(problem, read, values)
-    # Very many values may meet in one place. So each number of the result becomes a group of a sum
-    # by ids, whose kernels add in parts.
+    # Very many values may be added to one element of the result, and one running total would lose
+    # digits. So each element of the result is made a group of its own, with the id
+    # `row * features + feature`. The kernels that sum by ids keep their running totals short.
     feature = lax.iota(jnp.int32, features).reshape((1,) * (rank + 1) + values.shape[rank + 1 :])
     ids = lax.collapse(jnp.where(is_row, at * features + feature, -1), rank)
     wide = lax.collapse(values.astype(dtypes.accumulator(problem.dtype)), rank)

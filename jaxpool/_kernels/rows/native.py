@@ -91,8 +91,9 @@ def linked(step: Step, problem: Rows, data: Array, grouping: Array, *rest: Array
 
 def summary(step: Step, problem: RowSummary, x: Array, grouping: Array, *rest: Array) -> Results:
     rows, (*weights, _) = problem.split(rest)
-    # The C++ has no separate centre. It computes the mean in float64, so the mean serves as that
-    # too.
+    # The "centre" is the value from which a variance measures its deviations. The C++ has no
+    # separate result for it. It computes the mean in float64, where the sum cannot overflow, so its
+    # mean serves as the centre too.
     own_names = ["mean" if name == "centre" else name for name in problem.wanted]
     own = dataclasses.replace(problem, wanted=tuple(n for n in RESULTS if n in own_names))
     results = [jax.ShapeDtypeStruct(*result) for result in own.results(step, [x.shape])]
@@ -126,7 +127,8 @@ def softmax(_: Step, problem: Rows, x: Array, ids: Array) -> tuple[Array, Array]
     skipped if all the logits are in a range where their exponentials are safe.
     """
 
-    # The arrays are flattened, since XLA does not vectorise along a short last axis.
+    # This gives each row its group's value. Its result and the logits are flattened, since XLA does
+    # not vectorise along a short last axis.
     def of_rows(pooled: Array) -> Array:
         return cast(Array, ReferenceRows().kernel(Step.SPREAD)(problem, pooled, ids)).ravel()
 

@@ -17,8 +17,8 @@ from jaxpool._kernels.common.problem import Changes, Jvp, Problem, Run, Step
 
 Operand = TypeVar("Operand")
 
-# The three steps of a weighted sum relate the input (x), the weights (w) and the pooled array (p).
-# Each string names a step's first operand, its other factor, and its result.
+# Each step computes one of the three from the other two. Its string names its first operand, then
+# the operand that this is multiplied by, and then its result.
 _ROLES = {Step.TOTAL: "xwp", Step.SPREAD: "pwx", Step.DOT: "xpw"}
 
 
@@ -63,12 +63,14 @@ class Rows(RowProblem):
     half keeps the difference from overflowing, and the scale, a constant, brings it near 1.
     """
 
-    elements: int  # how many there are: as many as the rows, unless it gathers
+    elements: int  # the number of elements, which equals `rows` unless the problem `gathers`
     by_offsets: bool
-    is_sorted: bool = False  # whether the ids never fall, apart from padding
+    is_sorted: bool = False  # whether the ids never decrease, apart from those of padding
     gathers: bool = False
     is_weighted: bool = False
-    widens: bool = False  # whether even a plain sum is returned in the dtype that it was added in
+    # Whether a sum that neither gathers nor has weights is also returned in the dtype that it was
+    # added in, such as float32 for bfloat16.
+    widens: bool = False
     zeroes_empty: bool = True  # if not, `extreme` gives an empty group the identity
     is_one_of_several: bool = False  # its gradient will be added to those of other statistics
 
@@ -131,6 +133,8 @@ class Rows(RowProblem):
             return self._softmax_tangent(run, primals, changes[0])
         if not (self.is_weighted or step in (Step.CENTRED_TOTAL, Step.CENTRED_SPREAD)):
             return super().tangent(step, run, linear, primals, changes)
+        # The step is linear in its first operand, and in the weights (for `dot`, the pooled array),
+        # which are the last operand but one. Each of those that changes adds a term.
         terms = [
             linear(step, self, *primals[:at], changes[at], *primals[at + 1 :])[0]
             for at in ((0, len(primals) - 2) if self.is_weighted else (0,))

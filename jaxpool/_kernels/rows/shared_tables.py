@@ -67,8 +67,9 @@ def joined(
     grouping, rows, examples = batched(1), batched(2), axiswise.positions(size, -2, 2)
     is_present = membership.present(problem, grouping)
     if problem.by_offsets:
-        # The elements between one example's last group and the next one's first become part of that
-        # last group. Their rows are set to -1, so that they count as padding.
+        # Offsets cannot leave a gap between groups. So once the examples are joined, the elements
+        # between one example's last group and the next example's first fall into that last group.
+        # Their rows are set to -1, so that they still count as padding.
         starts = membership.clamped(grouping, problem.elements)[:, :-1]
         starts += examples * problem.elements
         grouping = axiswise.pad(starts.ravel(), -1, 0, 1, size * problem.elements)

@@ -36,8 +36,8 @@ def _is_single_group(r: Request[Rows]) -> bool:
 def _is_a_look_up(r: Request[Rows]) -> bool:
     """Whether this is a gradient in which each row only reads a value of its group, by its id."""
     problem = r.problem
-    # With offsets, XLA must first make ids. That pays only for a single group, or if the gradients
-    # of several statistics then share one pass.
+    # With offsets, XLA must first compute each row's id from them. That is worth its cost only for
+    # a single group, or if the gradients of several statistics can then share one pass.
     has_ids = not problem.by_offsets or _is_single_group(r) or problem.is_one_of_several
     return r.step.is_backward and has_ids and not problem.gathers
 

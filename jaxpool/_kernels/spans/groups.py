@@ -1,4 +1,4 @@
-"""Spans of rows, which may overlap, as `Groups`.
+"""The `Groups` interface for spans of rows, which may overlap.
 
 Each statistic goes through three stages of groups that do not overlap, which `stages.py` describes.
 So spans reuse the kernels of rows.
@@ -67,8 +67,9 @@ class SpanGroups(Groups):
         self.covered = self.stages[0].expand(is_used) != 0
         self.counted = self.stages[0].count().astype(dtypes.for_counting(size))
         for stage in layout[1:]:
-            # Empty pieces and blocks are masked, since the 0 that they hold could win a max or a
-            # min.
+            # The later stages join pieces of the axis into blocks, and blocks into spans. A piece
+            # or a block with no present element is masked, since the 0 that it holds could win a
+            # max or a min.
             every = RowGroups.of(run, self.counted, *stage)
             self.stages.append(
                 RowGroups.of(run, self.counted, *stage, every.values(self.counted) != 0)
@@ -154,7 +155,8 @@ class SpanGroups(Groups):
         for number, stage in enumerate(self.stages):
             if number:
                 parts = jax.tree.map(lambda a, own=stage: own.zeroed(own.values(a)), parts)
-            # An absent part is all zeros, which a merge leaves out by itself.
+            # The stage's mask is not needed here. An absent part was set to all zeros above, and a
+            # merge leaves such a part out.
             parts = merging.joined(merge, _GroupedParts(stage.unmasked, parts), number == 0)
         return parts
 

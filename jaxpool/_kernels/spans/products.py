@@ -37,7 +37,8 @@ def _row_by_row(problem: Spans, inside: Array, x: Array, like: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class SpansByProducts:
-    on_cpu: bool  # XLA lacks some products of 16-bit floats on a CPU, so they are widened there
+    # On a CPU the operands are widened first, since XLA lacks some products of 16-bit floats there.
+    on_cpu: bool
 
     description = "a matrix product, or masked sums if that meets NaN or an infinity"
 

@@ -1,7 +1,9 @@
 """Spans, which may overlap, as three stages of groups that do not.
 
-The spans' ends cut the elements into pieces. Aligned runs of 1, 2, 4, ... pieces are blocks, and a
-span is at most two blocks of each size. So each element is read once, and nothing is subtracted.
+The spans' starts and ends cut the axis into pieces. A block is a run of 1, 2, 4, ... pieces that
+starts at a multiple of its length, and a span is made of at most two blocks of each length. The
+stages pool elements into pieces, pieces into blocks, and blocks into spans. So each element is read
+once, and no running sums are subtracted, which would lose digits.
 """
 
 import dataclasses
@@ -54,9 +56,10 @@ def _blocks_of_spans(first: Array, stop: Array, levels: Sequence[int]) -> Array:
     """
     level = axiswise.positions(len(levels), -1, first.ndim + 1)
     before = axiswise.along(np.cumsum([0, *levels[:-1]], dtype=np.int32), -1, level.ndim)
-    # On each level, `first` to `stop` are the blocks that lie wholly in the span. Pairs of them
-    # make up blocks of the next level, so the span takes only one that is left unpaired at either
-    # end.
+    # A block on level `k` has `2^k` pieces. After the next line, `first` to `stop` are the blocks
+    # of each level that lie wholly in the span. Blocks `2n` and `2n + 1` together make a block of
+    # the next level, which covers them. So the span takes only a block whose partner is outside it:
+    # its first if `first` is odd, and its last if `stop` is odd.
     first, stop = -(-first[..., None] >> level), stop[..., None] >> level
     rising = jnp.where((first % 2 == 1) & (first < stop), before + first, -1)
     falling = jnp.where((stop % 2 == 1) & (first < stop), before + stop - 1, -1)

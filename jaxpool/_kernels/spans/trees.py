@@ -1,7 +1,8 @@
-"""Spans from a tree of aligned blocks, with no sort and no scatter forward.
+"""Pools spans from a tree of blocks of rows. The forward pass needs no sort and no scatter.
 
-Each level folds `_RADIX` neighbours of the level below. A span takes the blocks that lie wholly in
-it, and in no larger such block: fewer than `_RADIX` at each of its ends, on each level.
+The lowest level holds the rows. Each block of a higher level is the reduction of `_RADIX`
+neighbouring blocks of the level below. A span takes the blocks that lie wholly in it, and in no
+larger such block: fewer than `_RADIX` at each of its ends, on each level.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,8 +20,8 @@ from jaxpool._kernels.common.transposing import transposed
 from jaxpool._kernels.spans.problem import Spans
 
 _RADIX = 8
-# A function `(state, present) -> state` that reduces axis 1 of a tree of arrays. `present` marks
-# the slots that hold something, or is None if all do.
+# A function `(state, present) -> state` that reduces axis 1 of each array in the pytree `state`.
+# `present` marks the entries along that axis that count, or is None if all do.
 Reduce = Callable[[Any, Array | None], Any]
 
 

@@ -50,7 +50,9 @@ class WindowGroups(Groups):
         self, run: Run, plan: Plan, ndim: int, mask: Array | None, tile: Tile | None = None
     ) -> None:
         self.run, self.plan, self.mask, self.is_tile = run, plan, mask, tile is not None
-        # Winners are numbered by the windows over the whole array, even in a tile.
+        # `array_axes` are the windows over the whole array, and `axes` those over what is pooled
+        # here, which may be a tile. Winners are turned into indices with the former, even in a
+        # tile.
         self.array_axes = plan.axes
         if not (tile or plan.footprint or plan.binomial):
             self.array_axes = tuple(axis.trimmed for axis in plan.axes)
@@ -134,8 +136,8 @@ class WindowGroups(Groups):
     def count(self) -> Array:
         if self.mask is None or self.present is None:
             return self._taps()
-        # Windows count in bytes, which have native kernels. Whole axes count in int32, which XLA's
-        # own loops add.
+        # The count is the sum of the mask. For windows the mask is passed as uint8, for which the
+        # C++ has kernels. For whole axes it is passed as int32, which XLA adds in its own loops.
         problem = self.problem(Reduction.SUM, np.dtype(np.uint8 if self.overlap else np.int32))
         problem = dataclasses.replace(problem, is_incidental=True)
         return self.pooled(problem, spanning(self.present, problem))
@@ -182,8 +184,9 @@ class WindowGroups(Groups):
         arrays, layout = jax.tree.flatten(elements._replace(mass=mass, weight_unit=weight_unit))
         problem = self._summary(WindowFold, arrays[0], merge=merge, layout=layout)
         found = self.run(Step.SUMMARY, problem, *arrays)
-        # Each element came with one array in `sums`, its value, but a window may have several sums.
-        # The number of results tells how many.
+        # The results have the operands' structure, except in `sums`. There an element has one
+        # array, its value, and a window has one for each of the statistic's sums. So the number of
+        # sums is 1 more than the number of extra results.
         count = len(found) - len(arrays) + 1
         return jax.tree.unflatten(
             jax.tree.structure(elements._replace(sums=elements.sums * count)), found

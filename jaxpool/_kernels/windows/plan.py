@@ -15,7 +15,8 @@ from jaxpool._kernels.windows.problem import Windows
 from jaxpool._statistics import options, quantile
 from jaxpool._statistics.mode import Mode
 
-# Up to this divisor, dividing a sum of bytes in float32 rounds as exact arithmetic does.
+# Up to this divisor, a mean of 8-bit integers can be divided in float32, and still rounds to the
+# same integer as the exact quotient does.
 _EXACT_BYTE_DIVISOR = 2**14
 
 
@@ -31,8 +32,8 @@ class Plan:
     implementation: Implementation = None
     footprint: Footprint | None = None
     binomial: bool = False  # a sum's taps have binomial weights
-    # How the windows of a single axis are laid out, so that they can be laid out again for each of
-    # `lengths`. It is None for bins.
+    # The window, stride and padding of a single pooled axis, before they were fitted to its size.
+    # With `lengths`, they are fitted again to each sequence's own length. It is None for bins.
     sliding: Sliding | None = None
     boundary: Boundary | None = None
 
@@ -81,8 +82,8 @@ class Plan:
             return dtype
         if dtypes.is_inexact(result) or self.mode.method is not Reduction.SUM or weighted:
             return dtype if self.dtype is None else dtypes.widened(dtype, dtypes.working(result))
-        # Narrow integers are not widened if int32 holds their sums, since bytes have native
-        # kernels.
+        # Narrow integers are not widened if int32 holds their sums, since the C++ has kernels that
+        # sum 8-bit integers as they are.
         is_narrow = not dtypes.is_inexact(dtype) and self._fits_int32(dtype)
         return dtype if is_narrow else dtypes.widened(dtype, result)
 

@@ -42,16 +42,17 @@ from jaxpool._kernels.windows.portable.tpu import TpuWindows
 from jaxpool._kernels.windows.portable.whole_axes import WholeAxes
 from jaxpool._kernels.windows.problem import Windows
 
-# The C++ takes no larger footprint, since it lists every tap for each pixel at a border.
+# The C++ takes no footprint larger than this, since it lists every tap for each pixel at a border.
 _LARGEST_FOOTPRINT = 1024
 # The C++ reads a boundary of up to this width in place. For a wider one a padded copy is cheaper,
 # since the C++ can then use its kernels for sliding windows.
 _WIDEST_BOUNDARY = 12
-# A gradient of more elements than this may get fresh memory in each call. The C++ then spends far
-# less time on page faults than XLA does, since it asks for huge pages.
+# For a gradient of more elements than this, the allocator may map new memory in each call, whose
+# first use causes page faults. The C++ asks for huge pages, and so spends far less time on those
+# faults than XLA does.
 _LARGE_GRADIENT = 3_000_000
-# Up to this many elements, a masked copy costs less than the extra kernels that a reduction in
-# blocks needs.
+# Up to this many elements, writing a masked copy of the input costs less than the extra kernels
+# with which `portable/blocks.py` avoids that copy.
 _CHEAP_COPY = 2**14
 
 

@@ -15,7 +15,8 @@ Shape = tuple[int, ...]
 Function = Callable[..., Any]
 # Values, indices (or None) and gradient. Where the expected gradient is NaN, any value is accepted.
 Expected = tuple[Any, Any, Any]
-# Channels that fill two of the widest vectors, of 16 floats, and leave a remainder.
+# A number of channels that fills two of the widest SIMD vectors, of 16 floats each, and leaves a
+# remainder.
 WIDE = 35
 
 

@@ -79,8 +79,10 @@ def boxes(
     quarter of the one before. Flat boxes come in one list, with `batch_indices`.
     """
     scales = [0.5**level for level in range(levels)]
-    # The further levels are scaled down. Each level's gradient is rounded separately, so if two
-    # large ones cancelled in the sum, only their rounding errors would be left.
+    # The values of every level but the first are multiplied by a small gain. All levels are cut
+    # from `x`, so the gradient of `x` is the sum of theirs, each of which is rounded separately.
+    # Without the gain, two large gradients could cancel in that sum and leave only their rounding
+    # errors, which would fail the comparison.
     gains = [1] + [1 / 32] * (levels - 1)
     pyramid: dict[str, Any] = {"canonical_size": 2 * sides[0], "canonical_level": 1}
 

@@ -135,8 +135,8 @@ def segments(
         return _scattered(modes, x, segment_ids, count(x.shape), order == "sorted", **more)
 
     def in_torch(torch: Any, segment_ids: Any, rows: Any = None, weights: Any = None) -> Function:
-        # Gathered rows become a product with a sparse matrix, which is sorted before the clock
-        # starts.
+        # In PyTorch, a weighted sum of gathered rows is a product with a sparse matrix. The matrix
+        # is built and sorted here, so that this work is not timed.
         if rows is not None:
             size = (len(rows) // reads,) * 2
             matrix = torch.sparse_coo_tensor(torch.stack([segment_ids, rows]), weights, size)
@@ -193,7 +193,8 @@ def ragged(modes: str, count: Count, *, given: Names = (), reads: int = 1) -> Jo
     def others(shape: Shape) -> dict[str, Array]:
         is_batch, groups = len(shape) == 4, count(shape)
         batch, total = shape[:is_batch], reads * shape[is_batch]
-        # Each offset strays by up to one group from an even split, so some groups are empty.
+        # Each offset is moved at random from an even split, by up to one group's length, so some
+        # groups are empty.
         numbers = jax.lax.broadcasted_iota(jnp.float32, (*batch, groups + 1), len(batch))
         shares = (numbers + noise(numbers.shape, 4)) / (groups + 1)
         offsets = (shares * wide(jnp.asarray(total))).astype(jnp.int32)

@@ -1,6 +1,7 @@
-"""Gathered and weighted rows, as a gather and a product around the steps of plain rows.
+"""Pools rows that are looked up in a table, or weighted, with the kernels for plain rows.
 
-XLA fuses the gather and the product into a scatter that follows, so the elements are not stored.
+The look-up is a gather, and the weighting is a product. XLA fuses both into the scatter that sums
+the groups, so the elements are not stored.
 """
 
 import dataclasses

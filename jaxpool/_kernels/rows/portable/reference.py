@@ -1,7 +1,8 @@
 """Groups of rows by JAX's own scatters, as `jax.ops` pools them.
 
-It differs where that would break a rule: long sums are added in parts, and the first of tied rows
-is found by a second scatter, of row numbers. Backward, each row looks its group up.
+These kernels differ from `jax.ops` in two ways. Long sums are added in parts, so that they stay
+accurate. And a second scatter, of row numbers, finds the first of tied rows, which must win. In the
+backward pass, each row reads its group's cotangent.
 """
 
 import jax

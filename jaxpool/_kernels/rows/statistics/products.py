@@ -1,8 +1,8 @@
 """Products of groups of rows: their problem, and their portable kernel.
 
-One scatter would keep a running product for each group, which can overflow. So the rows are put in
-the order of their groups, and multiplied in short runs. The runs' products are again in order, and
-so go through the same step until each group is one run.
+One scatter would keep a running product for each group, which can overflow. So the rows are sorted
+by group, and short runs of one group's rows are multiplied. The runs' products are still sorted by
+group, so the same is done to them, until each group has one product.
 """
 
 import dataclasses
@@ -51,8 +51,9 @@ def in_runs(problem: RowProducts, mantissa: Array, grouping: Array, exponent: Ar
         ids, order = lax.sort((ids, lax.iota(jnp.int32, problem.rows)), num_keys=1)
         factors = Scaled(*(jnp.take(array, order, 0, mode="clip") for array in factors))
     for _ in range(rounds - 1):
-        # A run ends where the group or the block of rows changes. Both numbers only grow, so their
-        # sum gives each run a number of its own.
+        # The rows are cut into blocks of `MOST_FACTORS`, and a run is the rows of one group within
+        # one block. From row to row, neither the group's id nor the block's number decreases, and
+        # one of them grows where a run ends. So their sum gives each run a number of its own.
         blocks = lax.iota(jnp.int32, ids.shape[0]) // MOST_FACTORS
         runs = jnp.where(ids < 0, -1, ids + blocks)
         count = problem.groups + ids.shape[0] // MOST_FACTORS

@@ -1,8 +1,8 @@
 """Several statistics of groups of rows as one problem, and their derivatives.
 
-By their formulas, a mean, a `std`, a max and a min would read the rows six times, and store any
-that are gathered. The C++ reads them once. JAX cannot differentiate that kernel, so the tangents
-are written out here.
+By their formulas, a mean, a `std`, a max and a min would read the rows six times, and would store a
+copy of rows that are looked up in a table. The C++ reads them once. JAX cannot differentiate that
+kernel, so the tangents are written out here.
 """
 
 import dataclasses
@@ -21,9 +21,9 @@ from jaxpool._kernels.rows.problem import Rows
 from jaxpool._statistics import variance_tangents
 
 STATISTICS = ("sum", "mean", "var", "std", "max", "min")
-# All that a summary can give, in the order of its results. The centre is the mean that a variance
-# was taken about, which is finite even where the sum is not. The residual is what rounding the
-# centre to a float left out.
+# All that a summary can give, in the order of its results. The centre is the mean from which a
+# variance measures its deviations, and is finite even where the sum overflows. The residual is the
+# exact mean less the centre, which is rounded to a float.
 RESULTS = (*STATISTICS, "centre", "residual", "argmax", "argmin")
 
 
@@ -31,9 +31,9 @@ RESULTS = (*STATISTICS, "centre", "residual", "argmax", "argmin")
 class RowSummary(Rows):
     """The problem of several statistics at once, computed in float32 from floats of up to 32 bits.
 
-    After the grouping and any rows come any weights, and then each group's size or total weight.
-    With weights, only "var" and "std" can be wanted, and "mean" beside them. An empty group gives 0
-    and the winner -1.
+    The operands are, in order: `x`; the grouping; if the problem `gathers`, each element's row; if
+    it is weighted, the weights; and each group's size or total weight. With weights, only "var" and
+    "std" can be wanted, and "mean" beside them. An empty group gives 0 and the winner -1.
     """
 
     mode: Reduction = Reduction.SUM
@@ -79,7 +79,8 @@ class RowSummary(Rows):
         """
         (x, *marks, count), change = primals, changes[0]
         sums = Rows(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Rows)})
-        # Without a table, the steps of the plain problem are used, since their kernels are faster.
+        # If the rows are not looked up in a table, the tangents use `sums.plain()`, a problem of
+        # ordinary unweighted rows, since its kernels are faster.
         plain = sums if self.gathers else sums.plain()
         own = change if self.gathers else change.astype(plain.dtype)
         picking = plain if self.gathers else sums.plain(Reduction.MAX)
@@ -96,6 +97,9 @@ class RowSummary(Rows):
             (centred,) = run(
                 Step.CENTRED_TOTAL, sums, change, *marks, x, spread.centre, spread.scale
             )
+            # `centred` is the sum of `change * (x - centre) / 2 * scale`, where the half keeps the
+            # difference from overflowing. The exact mean is `centre + residual`, so the residual's
+            # part is taken off, halved and scaled in the same way.
             centred -= spread.residual / 2 * spread.scale * total
             tangents |= spread.changes(centred, count, self.ddof)
         return tangents

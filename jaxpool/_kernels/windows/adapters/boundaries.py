@@ -22,8 +22,9 @@ from jaxpool._kernels.windows.problem import Windows
 def _extend_along(x: Array, axis: Axis) -> Array:
     if axis.boundary is None:
         return x
-    # A gather serves for a boundary as wide as the axis, where `jnp.pad` would make one slice for
-    # each repetition.
+    # A gather is used if the size is symbolic, or if the padding is at least as wide as the axis.
+    # The axis then repeats within the padding, and `jnp.pad` would make one slice for each
+    # repetition.
     if axis.is_symbolic or (max(axis.low, axis.high) >= axis.size and axis.boundary != "edge"):
         at = axis.source(lax.iota(jnp.int32, axis.extended.size) - axis.low)
         return jnp.take(x, at, axis.position, mode="clip")

@@ -1,7 +1,8 @@
 """Describes whole axes to the C++ kernels, as one flat axis.
 
-A variance and a logsumexp have a kernel of their own. Sums and extremes are windows to the C++, and
-a single window would keep one thread busy, so a long axis is pooled in pieces that XLA then joins.
+A variance and a logsumexp have a kernel of their own. For a sum or an extreme, the C++ treats the
+axis as a window. A single window would occupy only one thread, so a long axis is pooled in pieces
+that XLA then joins.
 """
 
 import dataclasses
@@ -31,8 +32,10 @@ from jaxpool._kernels.windows.statistics.power_sums import PowerSums
 
 Own = TypeVar("Own", bound=Windows)
 
-_PIECE = 2**16  # the number of elements in a piece of a long axis
-_FEWEST_ROWS = 256  # in a piece, so that the array of the pieces' results stays small
+_PIECE = 2**16  # about how many numbers a piece of a long axis holds, over all its channels
+# The fewest positions of the axis in one piece, so that the array of the pieces' results stays
+# small.
+_FEWEST_ROWS = 256
 
 
 def applies(problem: Windows) -> bool:

@@ -23,9 +23,12 @@ from jaxpool._kernels.windows.problem import Windows
 from jaxpool._kernels.windows.statistics.moments import VarianceSlopes, WindowMoments
 from jaxpool._kernels.windows.statistics.quantiles import WindowQuantiles
 
-_FEWEST_SHARING = 8  # as in src/handlers/windows.h
-_MOST_DIRECT_TAPS = 27  # as in src/windows/direct.h
-_LONGEST_RING_SIDE = 64  # as in src/windows/ring.h
+# These three must equal the C++ constants of the same names, in src/handlers/windows.h,
+# src/windows/direct.h and src/windows/ring.h.
+# The fewest channels for which the C++ reads one weight or mask entry for a whole pixel.
+_FEWEST_SHARING = 8
+_MOST_DIRECT_TAPS = 27  # the most taps in a window that the direct driver takes
+_LONGEST_RING_SIDE = 64  # the longest side of a window that the ring driver takes
 
 
 def call(step: Step, problem: Windows, data: Array, *rest: Array) -> Any:

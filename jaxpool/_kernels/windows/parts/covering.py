@@ -1,11 +1,14 @@
 """The gradient of windows, as a sum that each input element collects from the windows over it.
 
 The obvious way scatters each window's cotangent to its elements. A scatter is slow on a CPU, and on
-a GPU it adds in an order that varies. So each function here turns the loop round, and only reads.
+a GPU it adds in an order that varies. So each function here loops over the input's elements
+instead, and each element reads from the windows that cover it.
 
 All of them sum `share(taps, *pooled)` over an element's windows. `taps` has the element's tap
-number along each axis, and `pooled` are arrays of the result's shape, read at that window. `share`
-gives a tuple of arrays. Those of integers are not added, and must agree wherever they are not 0.
+number along each axis, and `pooled` are arrays of the result's shape, read at that window. The
+caller's `share` returns a tuple of arrays: what that window gives the element. Integer arrays among
+them are passed on and not added, so all the windows that give an element an integer other than 0
+must give it the same one.
 """
 
 import functools
@@ -46,7 +49,8 @@ def _covering(axis: Axis, visit: int | Array) -> tuple[Array, Array, Array]:
     """Returns, for each element, the window that visit number `visit` tries, the element's tap in
     that window, and whether the window really reads the element.
     """
-    # For a short axis NumPy computes these indices, which spares a GPU the kernels for them.
+    # For a short axis NumPy computes these indices while tracing, so that a GPU launches no kernels
+    # to compute them.
     is_listed = isinstance(visit, int) and surely_at_most(axis.size, 1024)
     element: Any = (
         np.arange(axis.size, dtype=np.int32) if is_listed else lax.iota(jnp.int32, axis.size)

@@ -16,13 +16,16 @@ def exact_mean(
 
     `total` is linear, and neither it nor `divisor` counts more than `bound` elements.
     """
+    # `x` is summed in digits of `digit_bits` bits. The sum of `bound` such digits is below 2^30,
+    # and so is a remainder that is shifted up by one digit. So the two together fit int32.
     bits, digit_bits = 8 * x.dtype.itemsize, 30 - bound.bit_length()
     divisor = divisor.astype(jnp.int32)
     if bits <= digit_bits:
         totals = total(x)
         return dtypes.cast(dtypes.round_quotient(*jnp.divmod(totals, divisor), divisor), dtype)
 
-    # Long division, on digits so narrow that their sums and the remainders fit in int32.
+    # This is long division, from the highest digit of `x` to the lowest. `estimate` is the same
+    # quotient in floats, which cannot wrap round.
     x = x.astype(dtypes.accumulator(x.dtype))
     real = jnp.float64 if bits == 64 else jnp.float32
     quotient, remainder, estimate = (jnp.zeros((), kind) for kind in (dtype, jnp.int32, real))

@@ -20,7 +20,9 @@ from jaxpool._kernels.windows.problem import Windows
 
 State = TypeVar("State")
 
+# Up to this many taps are all written out in the program.
 _UNROLLED = 64
+# A window with more goes through a loop, which reads this many taps in each trip.
 _IN_A_LOOP = 8
 
 
@@ -56,6 +58,8 @@ def in_batches(
     joins states. Any boundary must have been written out.
     """
     wanted = numbers(problem)
+    # The first batch is read before any loop. It takes at least one tap, and leaves a multiple of
+    # `_IN_A_LOOP`.
     first = len(wanted) if len(wanted) <= _UNROLLED else (len(wanted) - 1) % _IN_A_LOOP + 1
     start = of_taps([read(problem, arrays, fills, n) for n in wanted[:first].tolist()])
     if first == len(wanted):

@@ -1,12 +1,12 @@
-"""Folds windows in stages of a few slices each, so that a long side costs its logarithm.
+"""Folds windows in stages of a few slices each, at a cost that grows as the log of a side.
 
 One slice for each tap would make a window of 1,000 cost 1,000 passes. Instead a stage joins four
 neighbouring taps at every position, the next joins four of those, and so on. Overlapping windows
 share these partial results. Nothing is subtracted, as it would be with running sums, so a NaN or a
 huge value spoils only the windows that hold it.
 
-It is plain JAX, and has all derivatives. A state, which is what a part of a window has come to, is
-any tree of arrays.
+It is plain JAX, and has all derivatives. A state is the partial result for some of a window's taps,
+and may be any pytree of arrays.
 """
 
 import dataclasses
@@ -28,7 +28,9 @@ from jaxpool._kernels.windows.problem import Windows
 
 State: TypeAlias = Any
 
+# How many taps each stage of a long window joins.
 _RADIX = 4
+# Up to this many taps are joined in a single stage.
 _LONGEST_STAGE = 9
 
 
@@ -137,8 +139,8 @@ def folded(problem: Windows, fold: Fold, elements: State) -> State:
     if problem.footprint:
         return jax.checkpoint(functools.partial(_tap_by_tap, problem, fold))(state)
     if problem.area <= _LONGEST_STAGE:
-        # A very small window needs no fence: to repeat the work that made its input costs less than
-        # to store that input.
+        # A window of up to `_RADIX` taps gets no fence. XLA then repeats the work that made its
+        # input for each tap, but for so few taps that costs less than storing the input.
         return _stage(fold, problem.axes, state, True, is_fenced=problem.area > _RADIX)
     for number, axis in enumerate(a for a in reversed(problem.axes) if not a.is_identity):
         state = along(fold, axis, state, number == 0)

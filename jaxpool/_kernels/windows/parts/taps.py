@@ -98,8 +98,8 @@ def reduce_window(
         at = axis.position
         window[at], strides[at], dilation[at] = axis.window, axis.stride, axis.dilation
         crops = larger(axis.low, 0) != axis.low or axis.stop != axis.size
-        # `reduce_window` is given no cropping, nor padding around a single window, on which XLA's
-        # partitioner can abort. In both cases the array is padded first.
+        # XLA's partitioner can abort on a `reduce_window` that has negative padding, or padding
+        # around a single window. In both cases the array is padded or cropped beforehand instead.
         if crops or axis.out == 1:
             operands = jax.tree.map(lambda x, fill, a=axis: padded(x, a, fill), operands, fills)
         else:

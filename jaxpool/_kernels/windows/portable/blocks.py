@@ -1,12 +1,12 @@
-"""Whole axes on a CPU, reduced a few elements at a time, so that nothing is stored for each.
+"""Whole axes on a CPU, reduced a few elements at a time, with no temporary copy of the input.
 
-XLA's CPU compiler hands a plain reduction to a library. That library can take a product or a relu
-along, but no `where`, so a masked input would first be written out whole. XLA's own loops fuse with
-anything, but are vectorised only if the reduced axis is short enough to unroll.
+XLA's CPU compiler hands a plain reduction to a library. That library can fuse a product or a relu
+into the reduction, but no `where`, so a masked input would first be written out whole. XLA's own
+loops fuse with anything, but are vectorised only if the reduced axis is short enough to unroll.
 
-So the first step joins blocks of 13 elements, with a join that XLA does not recognise as the
-library's. The mask, the weights, a statistic's terms and whatever made the input all fuse into that
-loop. Its results are small, and a plain reduction finishes them.
+So the first step joins blocks of 13 elements, by an operation that is written so that XLA does not
+hand it to the library. The mask, the weights, a statistic's terms and whatever made the input all
+fuse into that loop. Its results are small, and a plain reduction finishes them.
 """
 
 import dataclasses
@@ -27,10 +27,11 @@ from jaxpool._kernels.windows.problem import Windows
 Join = Callable[[Array, Array], Array]
 
 LONGEST_BLOCK = 16  # LLVM unrolls no loop that is longer than this.
-# The number of rows in a block. With more, their weights no longer fit in the registers. With
-# fewer, the blocks' results and the weights together take over a tenth of the input's memory.
+# The number of positions along the reduced axis in one block. With more, the block's weights no
+# longer fit in the registers. With fewer, the blocks' results and the weights together take more
+# than a tenth of the input's memory.
 _BLOCK = 13
-_RUN = 64  # A vectorised loop pays once it runs over this many neighbours in memory.
+_RUN = 64  # The fewest consecutive elements for which a vectorised loop pays.
 
 
 def _plus(left: Array, right: Array) -> Array:
@@ -41,8 +42,9 @@ def _plus(left: Array, right: Array) -> Array:
 def _blocks_along(x: Array, axis: int, length: int, join: Join, start: np.ndarray) -> Array:
     """Joins `length` elements at a time along `axis`, whose size it divides."""
     count, inner = x.shape[axis] // length, math.prod(x.shape[axis + 1 :])
-    # Each lane of a vector works on another block. If rows are short, the blocks are interleaved,
-    # with their rows `apart` from each other, so that enough lanes lie side by side in memory.
+    # The loop is vectorised over the numbers that lie between two positions of a block. There are
+    # `inner` of them, which may be fewer than `_RUN`. So `apart` blocks are interleaved: each takes
+    # every `apart`-th position, which leaves `apart * inner` consecutive numbers to vectorise over.
     apart = min(n for n in _divisors(count) if n * inner >= _RUN or n == count)
     blocks = x.reshape(*x.shape[:axis], count // apart, length, apart, *x.shape[axis + 1 :])
     return lax.collapse(lax.reduce(blocks, start, join, [axis + 1]), axis, axis + 2)

@@ -77,7 +77,8 @@ def _sample_by_sample(kernel: Kernel, problem: Windows, data: Array, *rest: Arra
 
 @dataclasses.dataclass(frozen=True)
 class CpuWindows(WindowsInPasses):
-    # Only a local batch is looped over. XLA would gather one that is split across devices.
+    # Whether the arrays are on one device. Only then is a large batch pooled in a loop over its
+    # pieces. For such a loop, XLA would first gather a batch that is split across devices.
     is_local: bool
 
     description = "shifted slices, axis by axis"

@@ -29,8 +29,8 @@ from jaxpool._kernels.windows.portable.passes import (
 from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
 
-# A few very long windows would leave most of the device idle. So up to `_FEW` of them are first
-# reduced in pieces of `_PIECE` taps.
+# A few very long windows would leave most of the device idle. So if an axis has at most `_FEW` of
+# them, each is first reduced in pieces of `_PIECE` taps.
 _PIECE, _FEW = 128, 32
 
 
@@ -48,8 +48,8 @@ def _are_long_blocks(axes: Pass) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class GpuWindows(WindowsInPasses):
-    # The gradient gathers only on a local array, since XLA cannot split a gather along a pooled
-    # axis.
+    # Whether the arrays are on one device. Only then may the gradient use a gather operation, since
+    # XLA cannot split one across devices along a pooled axis.
     is_local: bool
 
     description = "one fused kernel for windows that are small or do not overlap, else passes"

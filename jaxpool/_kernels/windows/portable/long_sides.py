@@ -1,9 +1,10 @@
 """Finds the winners of a long window from those of a few shorter windows, called its parts.
 
 To compare every tap would take time in proportion to the window. With the parts split again in
-turn, it takes the logarithm. The parts may overlap, and each lies wholly within the window. So all
-windows whose winner is in a part agree on it, and their gradients can be added before they go on to
-that part's elements. Nothing is scattered.
+turn, it takes the logarithm. The parts may overlap, and each lies wholly within the window. So if a
+window's winner lies in a part, it is that part's own winner too. The cotangents of all such windows
+can therefore be added up for the part, and then passed on to its winner together. Nothing is
+scattered.
 """
 
 import dataclasses
@@ -65,8 +66,9 @@ def split(axis: Axis) -> Split | None:
     """Splits the windows of `axis` into parts, or returns None if too few overlap for that to
     pay.
     """
-    # A part must start where some other window does, so parts start a multiple of `unit` taps
-    # apart.
+    # The shorter windows are computed only at the positions where a whole window starts, which are
+    # a stride apart. Taps are a dilation apart, so every `unit`-th tap lies on such a position, and
+    # a part can start only at one of those.
     unit = axis.stride // math.gcd(axis.stride, axis.dilation)
     units, rest = divmod(axis.window, unit)
     if axis.adaptive or axis.out == 1 or units <= UNROLL_LIMIT:

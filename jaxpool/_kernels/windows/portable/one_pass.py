@@ -1,9 +1,9 @@
 """The winners of small overlapping windows, and their gradient, each in one loop on a CPU.
 
 A reduction of values together with their places would be the obvious way, but XLA does not
-vectorise one. So the max comes first, and its winner is the first tap that equals it. Backward, the
-elements that lie alike in the strides are covered by the same taps, so each such phase is a sum of
-a few slices.
+vectorise one. So the max comes first, and its winner is the first tap that equals it. In the
+backward pass, the elements of one phase (position modulo the stride) lie under the same taps. So
+the gradient of each phase is a sum of a few slices of the cotangent.
 """
 
 import itertools

@@ -1,4 +1,11 @@
-"""Windows for jax2onnx, from the few operations that it exports with a symbolic batch."""
+"""Windows for jax2onnx, from the few operations that it exports with a symbolic batch.
+
+A sum or an extreme takes one axis at a time, and combines one array for each tap along it. The
+other steps, such as finding winners, are inherited unchanged from the reference kernels.
+
+`../table.py` sends only windows of static size here, and no whole axes. Those with a footprint or a
+binomial filter go to `runs.py` or `listed_taps.py`, as they do outside jax2onnx.
+"""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -1,7 +1,8 @@
 """Windows in passes over groups of axes, from shifted slices.
 
-A pass for each axis costs the sum of the window's sides, not their product. One pass over all axes
-writes no intermediate array. The last axis goes first, which keeps the row-major tie rule.
+A pass for each axis costs the sum of the window's sides, not their product. A single pass over all
+axes, on the other hand, writes no intermediate array. With several passes the last axis goes first,
+so that the first of tied elements in row-major order still wins.
 """
 
 import abc
@@ -74,7 +75,7 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
 
     may_drop_nan: bool  # whether XLA's own max can lose a NaN on this platform
 
-    single_pass_area: ClassVar[int]  # larger windows take a pass for each axis
+    single_pass_area: ClassVar[int]  # windows with more taps than this take a pass for each axis
     shares_parts: ClassVar[bool] = True  # whether long windows share partial results, in stages
     # up to this many bins along an axis are sliced one by one, and more are gathered
     sliced_bins: ClassVar[int] = 0
@@ -189,8 +190,9 @@ class WindowsInPasses(ReferenceWindows, abc.ABC):
     def route(self, problem: Windows, cotangent: Array, winner: Array) -> Array:
         passes = self.passes(problem)
         if problem.mode is Reduction.DRAWN:
-            # Drawn winners cannot be routed one axis at a time. Unlike those of a max, two windows
-            # that choose the same row need not choose the same element of it.
+            # Randomly drawn winners cannot be routed one axis at a time. That works for a max,
+            # since two windows that choose the same row, over the same columns, also choose the
+            # same element of it. Two draws need not.
             if math.prod(axis.depth for axis in problem.axes) > UNROLL_LIMIT:
                 return self.scattered(problem, cotangent, winner)
             passes = [problem.axes]

@@ -1,6 +1,8 @@
-"""Windows as one `lax.reduce_window`; gradients as a visit to each window over an element.
+"""Pools windows by one `lax.reduce_window`.
 
-These take any geometry, symbolic sizes too. The tuned kernels inherit what they do not improve.
+For a gradient, each element visits the windows that cover it, and collects its share from each.
+These kernels take any geometry, symbolic sizes too. The tuned kernels inherit what they do not
+improve.
 """
 
 import functools
@@ -59,7 +61,8 @@ class ReferenceWindows:
         at = divisors.output_positions(problem.axes, winner.ndim)
         indices = winners.flat_indices(problem, winner, problem.axes, at)
         pooled, last = list(problem.sizes), range(-len(problem.axes), 0)
-        # Where JAX transposes this gather itself, it adds in the gather's dtype.
+        # The tangent is widened, since JAX may transpose this gather into a scatter-add, which adds
+        # in the gather's dtype.
         wide = tangent.astype(dtypes.accumulator(tangent.dtype))
         wide, indices = (jnp.moveaxis(array, pooled, last) for array in (wide, indices))
         flat = [lax.collapse(array, array.ndim - len(pooled)) for array in (wide, indices)]

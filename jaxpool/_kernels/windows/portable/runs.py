@@ -1,7 +1,8 @@
-"""A large footprint as its runs of neighbouring taps along the last axis.
+"""Pools a large footprint by cutting it into runs of neighbouring taps along the last axis.
 
-Stretches of 1, 2, 4, ... elements are folded once, at every position. A run is then a few of them:
-two that overlap for a max or a min, and one for each bit of its length for a sum.
+Stretches of 1, 2, 4, ... elements are reduced once, at every position. A run's result is then
+joined from a few stretches. A max or a min takes two, which may overlap. A sum takes one for each
+bit that is set in the run's length.
 """
 
 import dataclasses
@@ -24,9 +25,10 @@ from jaxpool._kernels.windows.parts import taps
 from jaxpool._kernels.windows.portable.reference import ReferenceWindows
 from jaxpool._kernels.windows.problem import Windows
 
-_MOST_RUNS = 256  # the limit, since each run adds a few slices to the program
-# A function that joins states, which come in row-major order. Each is paired with the number to add
-# to its winners, which says where it lies in the window.
+# The most runs that a footprint may have here, since each adds a few slices to the program.
+_MOST_RUNS = 256
+# A function that joins the partial results of some parts of a window, which come in row-major
+# order. Each is paired with its part's offset in the window, as the number to add to its winners.
 Join = Callable[[Sequence[tuple[Any, int]]], Any]
 
 

@@ -1,7 +1,8 @@
 """Windows on a TPU, by `reduce_window` and select-and-scatter, as Flax pools them.
 
 A TPU has both in hardware, and must copy an array to slice it, so the slices that suit a CPU or a
-GPU would lose. What this adds are the rules on ties, NaN and masks.
+GPU would be slower. Beyond what Flax does, these kernels keep jaxpool's rules on ties, NaN and
+masks.
 """
 
 import dataclasses
@@ -35,7 +36,8 @@ def _select_and_scatter(x: Array, cotangent: Array, axes: Pass, select: Select) 
     for axis in axes:
         at = axis.position
         window[at], strides[at], padding[at] = axis.window, axis.period, taps.padding_of(axis)
-        # XLA also makes any windows that fit after the last one, so they get cotangents of 0.
+        # Select-and-scatter takes every window that fits in the padded array, which may be more
+        # than `axis.out`. The extra windows get cotangents of 0.
         count = (axis.size + sum(padding[at]) - axis.window) // axis.period + 1
         cotangent = axiswise.resize(cotangent, at, count)
     scalar = jax.ShapeDtypeStruct((), x.dtype)
@@ -103,7 +105,7 @@ class TpuWindows(WindowsInPasses):
     on_tpu: bool
 
     description = "`reduce_window` and select-and-scatter"
-    single_pass_area = 64  # for larger windows, compile time grows steeply
+    single_pass_area = 64  # for windows with more taps, one pass takes far longer to compile
     # Long windows stay one `reduce_window`, as in Flax, since stages are not known to be faster.
     shares_parts = False
     sliced_bins = UNROLL_LIMIT
@@ -157,9 +159,10 @@ class TpuWindows(WindowsInPasses):
         select: Select = functools.partial(_holds, problem.largest)
         ordering, passes = problem, self.passes(problem)
         if mask is not None or self.mesh is not None:
-            # XLA splits a select-and-scatter only if it selects by one comparison, and gathers the
-            # arrays for any other. So NaN and the mask are folded into ranks first. The barrier
-            # keeps the ranks from being written in a wider dtype.
+            # XLA splits a select-and-scatter across devices only if `select` is a single
+            # comparison. Otherwise it gathers the arrays on each device. So `_ranks` first turns
+            # `x`, its NaN and the mask into floats that `>=` alone orders rightly. The barrier
+            # keeps XLA from storing those floats in a wider dtype.
             x, select = lax.optimization_barrier(_ranks(problem, x, mask)), lax.ge
             ordering = dataclasses.replace(problem, mode=Reduction.MAX)
         if not self.on_tpu and any(axis.is_padded for axis in problem.axes):

@@ -1,7 +1,7 @@
 """One window over whole axes, by plain reductions.
 
-XLA adds those as a tree and can split them across devices. A `reduce_window` of the same size would
-keep one running total, on one thread.
+XLA adds the terms of such a reduction as a tree, and can split it across devices. A `reduce_window`
+of the same size would keep one running total, on one thread.
 """
 
 import dataclasses

@@ -118,8 +118,9 @@ class WindowMoments(WindowSummary):
             return scaling.quotient(total, scaling.nonzero(mass))
 
         def with_huge_weights() -> Array:
-            # A window's total weight can overflow, though each weight fits. One large unit would
-            # turn another window's tiny weights into 0, so each window picks one of two units.
+            # A window's total weight can overflow, though each weight fits. Dividing all weights by
+            # `_HUGE_WEIGHT` prevents that, but turns another window's tiny weights into 0. So the
+            # sums are taken both with and without that division, and each window picks one.
             (total, mass), (heavy_total, heavy_mass) = change(1.0), change(_HUGE_WEIGHT)
             is_heavy = jnp.abs(heavy_mass) > 1
             mass = scaling.nonzero(jnp.where(is_heavy, heavy_mass, mass))

@@ -40,8 +40,10 @@ def _by_products(x: Array, ones: Array, p: int, axes: Sequence[int]) -> Partial:
         high, low = lax.max(left[0], right[0]), lax.min(left[0], right[0])
         return high, _merged(right[0] > left[0], (low / high) ** p, left[1], right[1])
 
-    # A device may divide by multiplying with the reciprocal. So the values are quartered and
-    # clamped, which keeps their reciprocals from being flushed to 0.
+    # A device may compute `low / high` by multiplying with the reciprocal of `high`. For the
+    # largest floats that reciprocal is subnormal, and is flushed to 0. So the values are divided by
+    # 4, and clamped to the range in which both they and their reciprocals are normal. The peak is
+    # multiplied by 4 again at the end.
     tiny = np.array(jnp.finfo(x.dtype).tiny, x.dtype)
     quarters = lax.clamp(tiny, x / 4, np.reciprocal(tiny))
     peak, total = lax.reduce((quarters, ones), (tiny, np.zeros_like(tiny)), combine, axes)
@@ -61,7 +63,8 @@ def _by_logarithms(x: Array, ones: Array, p: float | Array, axes: Sequence[int])
         return lax.max(left[0], right[0]), _merged(right[0] > left[0], decay, left[1], right[1])
 
     largest, p = jnp.finfo(x.dtype).max, jnp.minimum(p, _AS_MAX)
-    # This stands for infinity, so that the difference of two levels is never NaN.
+    # An element's level is `p * log(x)`. Levels are clamped to `far`, which stands for infinity, so
+    # that the difference of two is neither NaN nor an overflow.
     far = np.array(largest / 2, x.dtype)
     levels, nothing = (p * jnp.log(x)).clip(-far, far), (np.negative(far), np.zeros_like(far))
     level, total = (
@@ -98,7 +101,8 @@ class PowerSums(WindowSummary):
         holds.
         """
         x = jnp.where(x < self.floor, self.floor, x)
-        # With a mask of one entry, all elements are present, or else the caller drops the result.
+        # A mask of one entry need not be applied. Either all elements are present, or none is, and
+        # the caller then discards the result.
         if mask.size == 1:
             return _powers(x, self.p or p[0], scale)
         x = jnp.where(mask, x, scale)
@@ -123,8 +127,9 @@ class PowerSums(WindowSummary):
             x, mask, *p = (varying.get(at, array) for at, array in enumerate(primals))
             return self.terms(x, mask, scale, *p).sum(tuple(self.sizes), keepdims=True)
 
-        # Unless `p` is whole, the peak is found by a pass of its own. The one-pass kernel recovers
-        # it from a logarithm, and a large `p` would magnify that rounding.
+        # Unless `p` is a static integer, the peak is found by a pass of its own. The one-pass
+        # kernel would recover the peak from its logarithm, with a rounding error that a large `p`
+        # magnifies when the powers are taken again.
         scale, total = (
             run(step, self, *primals) if self.p else from_the_peak(run, self, x, mask, *p)
         )

@@ -2,7 +2,7 @@
 
 To stack the taps and sort them would take a copy of the input for each tap. Small windows go
 through a sorting network instead (Batcher's odd-even merge sort), which XLA fuses into one loop.
-Larger ones find the value bit by bit, by counting their taps below a trial value.
+For larger windows the quantile is found bit by bit, by counting the taps below a trial value.
 """
 
 import dataclasses
@@ -131,8 +131,8 @@ def _by_network(problem: WindowQuantiles, x: Array, wanted: Ranks) -> list[Array
     for low, high in _comparisons(len(values)):
         pair = values[low], values[high]
         values[low], values[high] = lax.min(*pair), lax.max(*pair)
-    # No window needs a higher rank than a full one does. XLA drops the comparisons that only the
-    # higher ranks depend on.
+    # A window with absent elements wants a rank no higher than a full window does, so the sorted
+    # values above that rank are dropped. XLA then drops the comparisons that only they depend on.
     candidates = values[: problem.ranks().upper + 1]
     return [_at_rank(candidates, wanted.lower), _at_rank(candidates, wanted.upper)]
 
@@ -147,7 +147,7 @@ def _by_counting(problem: WindowQuantiles, x: Array, wanted: Ranks) -> list[Arra
     """
     keys = ordering.keys(x)
     limits = jnp.iinfo(keys.dtype)
-    beyond = limits.max - 1  # above every number's key, and below that of NaN
+    beyond = limits.max - 1  # the padding's key: above every number's, and below that of NaN
 
     def count_below(trial: Array) -> Array:
         return listed.total(
@@ -189,7 +189,8 @@ def _first_equal(problem: Windows, x: Array, present: Array, value: Array) -> Ar
     each tap, XLA's GPU compiler stores all their results.
     """
     nobody = np.int32(np.iinfo(np.int32).max)
-    # -0.0 ties with 0.0, and no float has the least key.
+    # -0.0 is made 0.0, so that the two have the same key. Absent elements get the least integer,
+    # which is no float's key, so that they never match.
     keys, wanted = (ordering.keys(jnp.where(own == 0, 0, own)) for own in (x, value))
     absent = jnp.iinfo(keys.dtype).min
     keys, wanted = lax.optimization_barrier((jnp.where(present, keys, absent), wanted))
@@ -238,8 +239,8 @@ def portable(
         # tap between them. So the upper neighbour is found by counting.
         lower, x = lax.optimization_barrier((values[0], x))
         values = [lower, _upper_neighbour(inside, x, wanted, lower)]
-    # The barrier keeps the work on the winners from fusing into the network, which would give it
-    # more results.
+    # The barrier keeps the search for the winners from fusing into the sorting network. The network
+    # would then have several results, and a GPU's compiler would cut it into several kernels.
     values = lax.optimization_barrier(values)
     chosen = (_first_equal(inside, x, present, value) for value in values)
     return [problem.value(values, counts), *chosen]

@@ -33,7 +33,9 @@ from jaxpool._kernels.windows.table import (
     on_a_padded_copy,
 )
 
-_WIDEST_MEDIAN = 2**20  # as in src/handlers/windows.h
+# The most elements that a window of the C++ quantile may span: `kWidestQuantile` in
+# src/handlers/windows.h.
+_WIDEST_MEDIAN = 2**20
 _STAGES = "shifted slices, joined in stages"
 _FLOAT32_IN_CPP = (
     choice.NEEDS_A_CPU,
