@@ -1,5 +1,6 @@
-// Plans the direct driver, which pools small windows by reading all their taps in registers. It
-// cuts each row of results into spans, so that the loops need no test for borders. See direct.h.
+// The forward plan of the direct driver, which makes each result of a small window in registers,
+// from all its taps. The plan cuts each row of results into spans, so that the loops need no test
+// for borders. See direct.h.
 #include "direct_rows.h"
 
 namespace jaxpool {
@@ -30,7 +31,7 @@ struct Form {
     steps.to_row = w.width.out * w.channels;
   }
 
-  // How many rows of results are made at once, and how many rows of each plane they read.
+  // `results` rows of results are made at once, and they read `rows` rows of each source plane.
   int results, rows;
   SpanLoop quick, careful;
   SpanSteps steps;
@@ -85,12 +86,13 @@ class DirectPlan {
     Span spans[kSpansAtOnce];
   };
 
-  // The rows of the source that a row of results reads, or a band of them.
+  // The `count` rows of the source that are read by one row of results, or by one band.
   struct Row {
     int count = 0;
     // The index of each source row's first pixel, or -1 if the row is padding.
     int64_t first_pixels[kMostDirectTaps];
     bool has_padding = false;
+    // The offset of the first row of results in the target.
     int64_t to;
     double divisors[kBandSide];
   };
@@ -100,8 +102,8 @@ class DirectPlan {
            w_.width.window == kBandSide && w_.height.stride == 1 && w_.width.stride == 1;
   }
 
-  // The bytes that one column of a band moves for each channel: the elements that no earlier window
-  // has read, and the results.
+  // The bytes that one column of a band reads and writes, for each channel. Each of its windows
+  // reads the elements that no earlier window has read, and writes 1 result.
   int64_t BytesOfABand() const {
     const auto fresh = [](const Axis& a) { return std::min(a.window, a.stride); };
     return band_rows_ * (fresh(w_.depth) * fresh(w_.height) * fresh(w_.width) + 1) * bytes_;
@@ -126,6 +128,8 @@ class DirectPlan {
     return row;
   }
 
+  // Cuts `columns` of a row into spans, and queues them. A window that reaches the left or the
+  // right border is a span by itself.
   void PlanRow(const Form& form, const Row& row, Range columns, Range channels,
                Queue& queue) const {
     if (queue.form != &form) Flush(queue);
@@ -138,7 +142,9 @@ class DirectPlan {
       int64_t pixels = is_inner ? std::min(inner.end, columns.end) - column : 1;
       if (row.has_padding) pixels = std::min(pixels, padded_pixels_);
 
-      // With a stride of 1 the pixels follow one another, and are one stretch.
+      // If the stride is 1 and this piece has all the channels, the span's pixels are consecutive
+      // in memory, and form one stretch. A mask of pixels prevents that, since it is read pixel by
+      // pixel.
       const bool is_one_stretch =
           form.steps.from_pixel == channels.size() && !MaskOfPixels(operands_);
       const int64_t leading_tap = column * w_.width.stride - w_.width.low + w_.width.window - 1;
@@ -183,6 +189,7 @@ class DirectPlan {
     return present;
   }
 
+  // Runs the queued spans, and runs them again with the careful loop if they may hold a NaN.
   void Flush(Queue& queue) const {
     if (queue.count == 0) return;
     const Form& form = *queue.form;

@@ -12,8 +12,8 @@ namespace jaxpool {
 
 constexpr int kMostDirectTaps = 27;
 
-// Windows of 3x3 with strides of 1 are made three rows at a time. Such a band reads five rows
-// of three taps, where three windows apart would read nine.
+// With 3x3 windows and strides of 1, three rows of results are made together, as a band. One column
+// of a band reads five rows of three taps, where its three windows made separately would read nine.
 constexpr int kBandSide = 3;
 constexpr int kBandTaps = (2 * kBandSide - 1) * kBandSide;
 
@@ -21,9 +21,9 @@ constexpr int kBandTaps = (2 * kBandSide - 1) * kBandSide;
 // vector. All distances count elements.
 struct Stretches {
   int64_t pixels, length;
-  // The loop prefetches `ahead` elements beyond what it reads. From `turn` elements into the span,
-  // that would pass the end of the row, so it uses `ahead_after_turn` to reach the next row it
-  // needs.
+  // The loop prefetches `ahead` elements beyond what it reads. Once it is `turn` elements into the
+  // span, that address would lie past the end of a row. It then uses `ahead_after_turn`, which
+  // skips to the next row that it will read.
   int64_t ahead, turn, ahead_after_turn;
 };
 
@@ -32,9 +32,10 @@ struct Span : Stretches {
   const void* taps[kMostDirectTaps];
   // Where each tap's entry in the mask lies, if there is a mask.
   const uint8_t* masks[kMostDirectTaps];
+  // The offset of the span's first result in the target.
   int64_t to;
-  // For each row of results, the code of the first tap that is not padding (or -1 if all are), and
-  // what a mean divides by.
+  // These have one entry for each row of results: three in a band, and otherwise one. They are the
+  // code of the first tap that is not padding (or -1 if all taps are), and what a mean divides by.
   int32_t first_codes[kBandSide];
   double divisors[kBandSide];
 };
@@ -44,18 +45,22 @@ struct SpanSteps {
   int taps;
   // For each tap, the winner that a window gets if that tap wins.
   int32_t codes[kMostDirectTaps];
+  // The distances, in elements, between neighbouring windows in the source, between their results,
+  // and between rows of results.
   int64_t from_pixel, to_pixel, to_row;
-  // The stride along the width, by which a mask with one entry for each pixel is stepped.
+  // The stride along the width. A mask that has one entry for each pixel advances by this much from
+  // one window to the next.
   int64_t stride;
   // A row of values that change no result, which is read in place of a masked pixel.
   const void* identities;
 };
 
-// A gradient is made cell by cell. A cell is the elements within one stride along each axis, and it
-// gathers from the few windows that reach it. Each element is written once, so none is zeroed
-// first.
+// A gradient is made cell by cell. A cell is a box of elements, one stride long along each axis,
+// and it gathers from the windows that reach it, of which there are at most this many. Each element
+// is written exactly once, so the gradient need not be zeroed first.
 constexpr int kMostCellWindows = 4;
 
+// A run of cells in one row that differ only in their address. The pointers are the first cell's.
 struct CellSpan : Stretches {
   const void* cotangents[kMostCellWindows];
   const uint8_t* winners[kMostCellWindows];
@@ -71,8 +76,9 @@ struct CellSteps {
   int64_t from_pixel, to_pixel;
 };
 
-// The code of the first tap that is present in one row of results, or -1. `present` has a bit for
-// each of the span's taps.
+// The code of the first tap that is present in a window, or -1 if none is. `present` has a bit for
+// each of the span's taps. In a band, `row` picks one of the three windows, whose nine bits start
+// at bit `3 * row`.
 inline int32_t FirstCode(const SpanSteps& steps, uint32_t present, int row, bool is_band) {
   constexpr uint32_t kOneWindow = (1u << kBandSide * kBandSide) - 1;
   const uint32_t own = is_band ? present >> row * kBandSide & kOneWindow : present;
@@ -90,7 +96,8 @@ struct DirectLoops {
   SpanLoop band, careful_band;
   // The gradient of disjoint windows, indexed by the number of elements in a window.
   CellLoop disjoint[1 + kMostDirectTaps];
-  // The gradient of sides of 3 with strides of 2, indexed by the number of such axes.
+  // The gradient of windows with a side of 3 and a stride of 2 along one or two axes, indexed by
+  // the number of those axes.
   CellLoop overlapping[1 + 2];
 };
 

@@ -1,5 +1,6 @@
-// Plans the gradient of disjoint windows, and of sides of 3 with strides of 2, for the direct
-// driver: cuts each row of cells into spans. See direct.h.
+// The direct driver's plan for a gradient. Along each axis, the windows are either disjoint, or
+// have a side of 3 and a stride of 2. The plan cuts each row of cells into spans; direct.h defines
+// both.
 //
 // Each element gathers from the one to four windows that hold it, and is written once. To scatter
 // from the windows instead, the gradient would have to be zeroed first and then read again.
@@ -23,13 +24,17 @@ CellLoop LoopFor(const Operands& operands, const Windows& w) {
   }
   const DirectLoops& loops = Widest(&Width::direct_loops, operands, w.channels);
   if (overlapping > 0) {
+    // A cell has 2 elements along each overlapping axis. The loops allow only 1 along any other.
     const bool has_loop = elements == 1 << overlapping && elements <= kMostCellWindows;
     return has_loop ? loops.overlapping[overlapping] : nullptr;
   }
   return elements <= kMostDirectTaps ? loops.disjoint[elements] : nullptr;
 }
 
-// The cells along one axis. Cell n starts where window n does.
+// The cells along one axis. Each starts where a window starts, or would if the windows went on, and
+// is one stride long. Cells that hold only padding are left out, so cell n starts at window
+// `first + n`. Each cell is reached by `windows` windows: its own, and the one before if they
+// overlap.
 struct CellAxis {
   CellAxis(const Axis& axis, const Operands& operands, const Windows& w)
       : axis(axis),
@@ -88,6 +93,7 @@ class GradientPlan {
   int64_t tasks() const { return tasks_.count(); }
 
   void Run(Range tasks) const {
+    // The gradients of a cell's elements that lie outside the array are written here.
     const LineBuffer discarded(PaddedSpanLength(w_) * bytes_);
     CellSpan spans[kSpansAtOnce];
     int count = 0;
@@ -99,6 +105,7 @@ class GradientPlan {
         int64_t pixels = is_inner ? std::min(inner.end, cells.end) - cell : 1;
         if (row.has_padding) pixels = std::min(pixels, padded_pixels_);
         CellSpan& span = spans[count];
+        // The column of the cell's last element, from which the prefetch distances are measured.
         const int64_t start = (width_.first + cell + 1) * w_.width.stride - w_.width.low - 1;
         static_cast<Stretches&>(span) =
             lookahead_.For(pixels, channels.size(), start * w_.channels + channels.begin);
@@ -121,8 +128,8 @@ class GradientPlan {
     bool has_padding = false;
   };
 
-  // The winner that `window` holds if it chose `element`. Both are numbered within the cell, in
-  // row-major order.
+  // The winner that `window` holds if it chose `element`. `window` is numbered among the windows
+  // that reach a cell, and `element` among the cell's elements, both in row-major order.
   int32_t CodeOf(int64_t window, int64_t element) const {
     int64_t code = 0;
     for (const CellAxis* a : {&width_, &height_, &depth_}) {
@@ -159,7 +166,9 @@ class GradientPlan {
     return row;
   }
 
-  // A window that does not exist has a cotangent of zero, so its winner may be anything.
+  // Points the span at the cotangents of the windows that reach `cell`, and at their winners or
+  // weights. A window that does not exist reads zeros for both. Its cotangent is then 0, so it does
+  // not matter which element its winner names.
   void SetWindows(CellSpan& span, const Row& row, int64_t cell, int64_t channel) const {
     const char* const cotangents = static_cast<const char*>(operands_.source);
     const uint8_t* const winners = static_cast<const uint8_t*>(operands_.winner);

@@ -7,19 +7,21 @@
 
 namespace jaxpool {
 
-// How far ahead each tap is prefetched, counting only the rows that this tap will read.
+// How far ahead each tap is prefetched. Rows that the tap skips, as with a stride along the height,
+// do not count towards this distance.
 constexpr int64_t kDirectAheadBytes = 4 << 10;
 // An absent tap reads a constant row in place of the input. Spans that have one are limited to this
 // many elements, so that the row can be short.
 constexpr int64_t kLongestPaddedSpan = 4096;
 // A pixel with more channels than this is cut into pieces.
 constexpr int64_t kWidestDirectPixel = 2048;
-// How many spans are planned before a loop runs them. If it meets a NaN, all of them are run again.
+// How many spans are planned before one call of a loop runs them. If the loop meets a NaN, all of
+// them are run again with the careful join.
 constexpr int kSpansAtOnce = 16;
 
 // Cuts the direct driver's work into tasks. The work is a grid of `rows` by `columns` results or
-// cells, each of which moves `bytes` for each channel. A piece is some columns and channels of one
-// row, and a task is a few consecutive pieces.
+// cells, and making one of them reads and writes `bytes` bytes for each channel. A piece is some
+// columns and channels of one row, and a task is a few consecutive pieces.
 class DirectTasks {
  public:
   DirectTasks(int64_t rows, int64_t columns, int64_t channels, int64_t bytes)
@@ -48,7 +50,9 @@ class DirectTasks {
   int64_t pieces_, in_a_task_;
 };
 
-// The length of a constant row that covers any span with an absent tap.
+// The length, in elements, of the constant row that absent taps read. It covers any span that has
+// such a tap. That includes one piece of a pixel's channels, which rounding can make up to
+// `2 * kLineBytes` elements longer than kWidestDirectPixel.
 inline int64_t PaddedSpanLength(const Windows& w) {
   const int64_t whole_row = (w.width.size + w.width.stride) * w.channels;
   return std::min(std::max(kLongestPaddedSpan, kWidestDirectPixel + 2 * kLineBytes), whole_row);
@@ -59,8 +63,9 @@ inline int64_t MostPaddedPixels(const Windows& w, int64_t step) {
   return std::max<int64_t>(PaddedSpanLength(w) / step, 1);
 }
 
-// Works out the distances at which a span prefetches. When a tap reaches the end of a row, it goes
-// on `rows_per_step` rows further down, so the prefetch must skip the rows in between too.
+// Works out the distances at which a span prefetches (see `Stretches` in direct.h). After it has
+// read one row, a tap next reads the row `rows_per_step` further down. So a prefetch that passes
+// the end of a row must skip the rows in between.
 class Lookahead {
  public:
   Lookahead(int64_t row_length, int64_t rows_per_step, int64_t element_bytes) {

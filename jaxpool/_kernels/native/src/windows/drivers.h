@@ -1,7 +1,9 @@
 // The three drivers, and what their plans share. A driver is a fast method for one kind of common
-// window: direct, ring or flat. All are built on loops/join.h, and methods.cc chooses among them.
+// window: direct, ring or flat. The inner loops of all three use the join of loops/join.h, and
+// methods.cc chooses among the drivers.
 //
-// Each has a function that says whether it can do a problem at all, and one that makes the job.
+// Each driver has a `Takes` function, which says whether it can do a problem at all, and a `Job`
+// function, which makes the job.
 #pragma once
 
 #include <cstring>
@@ -13,13 +15,13 @@
 
 namespace jaxpool {
 
-// The direct driver takes small windows with any stride. With `is_tuned`, it accepts only those for
-// whose number of taps an unrolled loop was compiled.
+// The direct driver takes small windows with any stride. With `is_tuned`, it accepts them only if
+// an unrolled loop was compiled for their number of taps.
 bool DirectTakes(const Operands&, const Windows&, bool is_tuned);
 Job DirectJob(const Operands&, const Windows&);
 
-// The direct driver also takes the gradient of disjoint windows, and of sides of 3 with strides of
-// 2.
+// The direct driver also takes the gradient of windows that along each axis are either disjoint, or
+// have a side of 3 and a stride of 2.
 bool DirectGradientTakes(const Operands&, const Windows&);
 Job DirectGradientJob(const Operands&, const Windows&);
 
@@ -33,11 +35,12 @@ Job RingJob(const Operands&, const Windows&);
 bool FlatTakes(const Operands&, const Windows&);
 Job FlatJob(const Operands&, const Windows&);
 
-// The flat driver also takes sides of 2 and 3 with a stride of 2 over one channel, and their
-// gradients.
+// The flat driver also takes windows over one channel whose width is 2 or 3 with a stride of 2, and
+// their gradients. Such windows halve each row, which gives these functions their name.
 bool HalvingTakes(const Operands&, const Windows&);
 Job HalvingJob(const Operands&, const Windows&);
 
+// The size of a cache line.
 constexpr int64_t kLineBytes = 64;
 
 inline int64_t ElementBytes(Type type) {
@@ -46,6 +49,7 @@ inline int64_t ElementBytes(Type type) {
   return type == Type::kS8 || type == Type::kU8 ? 1 : 2;
 }
 
+// The number of taps in a window.
 inline int64_t Area(const Windows& w) { return w.depth.window * w.height.window * w.width.window; }
 
 // Whether these are plain windows, the only kind that the drivers take: no bins, tap weights,
@@ -58,7 +62,9 @@ inline bool ArePlain(const Operands& operands, const Windows& w) {
   return w.footprint.empty() && operands.moment.name == Moment::kNone;
 }
 
-// What a mean divides by: a factor that all windows share, times one for each axis.
+// A mean's divisor is `SharedDivisor` times one factor for each axis, which is the `Divisor` of
+// `CountsAlong` that axis. If the caller fixed a divisor, it is the shared one and the axes give 1.
+// Otherwise the shared one is 1, and each axis gives the number of taps that count along it.
 inline double SharedDivisor(const Operands& operands, const Windows& w) {
   return operands.mode == Mode::kMean && w.divisor != 0 ? w.divisor : 1;
 }
@@ -71,6 +77,7 @@ inline std::optional<double> OneDivisor(const Operands& operands, const Windows&
   if (!DividesByCount(operands, w)) return SharedDivisor(operands, w);
   double taps = 1;
   for (const Axis* a : {&w.depth, &w.height, &w.width}) {
+    // The position just after the last window. The first window starts at `-low`.
     const int64_t reach = (a->out - 1) * a->stride - a->low + a->extent();
     if (a->count_begin > -a->low || a->count_end < reach) return std::nullopt;
     taps *= a->window;
@@ -78,7 +85,8 @@ inline std::optional<double> OneDivisor(const Operands& operands, const Windows&
   return taps;
 }
 
-// Cuts `total` into pieces of about the same size, each of which starts at a multiple of `unit`.
+// Cuts the range from 0 to `total` into pieces of about `wanted_size`, each of which starts at a
+// multiple of `unit`.
 class Pieces {
  public:
   Pieces() = default;
@@ -89,6 +97,7 @@ class Pieces {
         count_(std::min(CeilDiv(total, std::max<int64_t>(wanted_size, 1)), units_)) {}
 
   int64_t count() const { return count_; }
+  // No piece is longer than this.
   int64_t largest() const {
     return std::min(CeilDiv(units_, count_) * unit_ + total_ % unit_, total_);
   }
@@ -111,7 +120,7 @@ inline int64_t TakeDigit(int64_t& number, int64_t base) {
   return digit;
 }
 
-// Memory that starts at a cache line. It is not initialised, and its copies share it.
+// Uninitialised memory that starts at a cache line. Copies of a `LineBuffer` share the same memory.
 class LineBuffer {
  public:
   explicit LineBuffer(int64_t bytes = 0) : memory_(new char[bytes + kLineBytes]) {}
@@ -124,8 +133,9 @@ class LineBuffer {
   std::shared_ptr<char[]> memory_;
 };
 
-// Lets a loop read the range `read` of an array, even if that reaches beyond the array's ends. In
-// that case `data()` points to a copy with zeros around it, and otherwise into the array itself.
+// Lets a loop read the elements `read` of an array of `size` elements, even if that range reaches
+// beyond the array's ends. `data()` points at element `read.begin`: in the array itself if the
+// whole range lies inside it, and otherwise in a copy that has zeros for the elements outside.
 class Readable {
  public:
   Readable(const void* array, int64_t size, int64_t element_bytes, Range read) {
@@ -156,13 +166,15 @@ inline LineBuffer IdentityRow(const Operands& operands, int64_t count) {
     using Bits = decltype(for_max);
     const bool is_zero = !Selects(operands.mode) || operands.backward();
     const Bits bits = is_zero ? 0 : operands.mode == Mode::kMax ? for_max : for_min;
-    // Doubling what is filled is as fast as memcpy, whether or not the compiler vectorises.
+    // One element is written, and the filled part is then copied after itself until the row is
+    // full. That runs at the speed of memcpy, whether or not the compiler vectorises loops.
     std::memcpy(row.data(), &bits, sizeof bits);
     for (int64_t done = 1; done < count; done *= 2) {
       std::memcpy(row.data() + done * sizeof bits, row.data(),
                   std::min(done, count - done) * sizeof bits);
     }
   };
+  // These are the bits of -inf and inf in each float type, and of the extremes of each byte type.
   if (operands.type == Type::kF64) fill(uint64_t{0xFFF0} << 48, uint64_t{0x7FF0} << 48);
   if (operands.type == Type::kF32) fill(uint32_t{0xFF800000}, uint32_t{0x7F800000});
   if (operands.type == Type::kBF16) fill(uint16_t{0xFF80}, uint16_t{0x7F80});
@@ -172,8 +184,8 @@ inline LineBuffer IdentityRow(const Operands& operands, int64_t count) {
   return row;
 }
 
-// These return the mask if it has one entry for each pixel, or one for each element, respectively.
-// Otherwise they return null.
+// `MaskOfPixels` returns the mask if it has one entry for each pixel, and `MaskOfElements` if it
+// has one for each element. Otherwise they return null.
 inline const uint8_t* MaskOfPixels(const Operands& o) {
   return o.mask.sharing > 1 ? static_cast<const uint8_t*>(o.mask.data) : nullptr;
 }

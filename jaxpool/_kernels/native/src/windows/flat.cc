@@ -1,10 +1,11 @@
-// Plans 3x3 windows with a stride of 1 for the flat driver, which serves few channels and the
-// planes of the channels-first layout.
+// The flat driver's plan for 3x3 windows with a stride of 1. It serves arrays with few channels,
+// such as the channels-first layout, in which each plane has one.
 //
 // A row of a small plane fills a vector badly, and has two borders. But where the result has the
 // shape of the input, each tap lies a constant distance from its result all through the array. So
-// the array is taken as one flat stretch, and a table says which lanes have reached across a
-// border. The table repeats from plane to plane, so it is only one plane and one task long.
+// the array is taken as one flat stretch, and a table of borders says which windows have taps that
+// should be padding, and lie in another row or plane. The table repeats from plane to plane. A task
+// may start anywhere in a plane, so the table is as long as one plane plus one task.
 #include "flat.h"
 
 #include "drivers.h"
@@ -33,6 +34,7 @@ LineBuffer PeriodicTable(const Windows& w, int64_t length, Entry entry) {
   const int64_t row = w.width.size * w.channels, plane = w.height.size * row;
   for (int64_t y = 0; y < w.height.size; ++y) {
     char* const own = table.data() + y * row;
+    // The rows between the top and the bottom one are all alike, so those after row 1 are copies.
     if (y >= 2 && y + 1 < w.height.size) {
       std::memcpy(own, own - row, row);
       continue;
@@ -61,6 +63,7 @@ class FlatPlan {
         row_code_(static_cast<int32_t>(int64_t{1} << w.height.shift)),
         divisor_(SharedDivisor(operands, w)),
         has_counts_(DividesByCount(operands, w)) {
+    // The gradient needs no tables (see `RouteFlat` in loops/flat.cc).
     if (operands.step == Step::kRoute) return;
     const int64_t length = std::min(plane_ + pieces_.largest(), total_);
     borders_ = PeriodicTable(w, length, [&](int64_t y, int64_t x) {
@@ -79,6 +82,8 @@ class FlatPlan {
 
   void Run(Range own) const {
     FlatStretch stretch{};
+    // A window's corners lie one row and one pixel from its middle. At the ends of the array that
+    // is outside it, and `Readable` then supplies a padded copy.
     const int64_t margin = row_ + pixel_;
     const Range read{own.begin - margin, own.end + margin};
     const Readable source(operands_.source, total_, bytes_, read);

@@ -10,16 +10,20 @@ constexpr int kFlatSide = 3;
 // An element's entry in the table of borders says on which sides its window reaches padding.
 enum Border : uint8_t { kLeftBorder = 1, kRightBorder = 2, kTopBorder = 4, kBottomBorder = 8 };
 
-// One call of a flat loop: `length` consecutive elements of the array, which must fill a vector.
-// The loop also reads one row and one pixel before and after them.
+// One call of a flat loop, which makes `length` consecutive elements of the target. They must fill
+// a vector. The loop reads the same elements of the source, and a margin of one row plus one pixel
+// on each side of them.
 struct FlatStretch {
   const void* source;
   // The forward pass's winners, which only the gradient of a max or a min reads.
   const uint8_t* winners;
+  // The `Border` bits of each element.
   const uint8_t* borders;
   // What a mean divides each result by. If this is null, all are divided by `divisor`.
   const uint8_t* counts;
   double divisor;
+  // `to` is the stretch's offset in the target. `pixel` and `row` are the numbers of elements in
+  // one pixel and in one row.
   int64_t to, length, pixel, row;
   // A winner grows by this much for each row that it lies further down its window.
   int32_t row_code;
@@ -34,16 +38,17 @@ struct HalvedRows {
   const void* source;
   // The forward pass's winners, which only the gradient of a max or a min reads.
   const uint8_t* winners;
-  // The offset of that plane's start in `source` and `winners`. It is negative if they begin in the
-  // middle of the plane.
+  // The offset from `source` and `winners` to the start of the plane that holds row `first`. It is
+  // negative if they point into the middle of that plane.
   int64_t plane;
   int64_t first, count, to;
   Axis height, width;
   double divisor;
 };
 
-// `LinesUnder` gives the rows of the input that a row of windows reads. `LinesOver` gives the rows
-// of windows that read a row of the input. The stride must be 1 or 2.
+// `LinesUnder` gives the rows of the input that row `row` of the windows reads. `LinesOver` gives
+// the rows of windows that read row `row` of the input. The stride must be 1 or 2, since
+// `LinesOver` divides by it with a shift of `stride - 1` bits.
 inline Range LinesUnder(const Axis& height, int64_t row) {
   const int64_t top = row * height.stride - height.low;
   return {std::max<int64_t>(top, 0), std::min(top + height.window, height.size)};
@@ -60,7 +65,7 @@ struct HalvingLoops {
   bool (*careful)(const Operands&, const HalvedRows&);
 };
 
-// The loops for one step and type, or null.
+// The loops for one step and type. Those that are not compiled are null.
 struct FlatLoops {
   int64_t lanes;
   FlatLoop quick, careful;

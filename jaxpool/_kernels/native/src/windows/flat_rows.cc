@@ -2,7 +2,8 @@
 //
 // The height is folded first, into rows of scratch that include their padding, so that the width
 // needs no code for borders. With a stride of s, each row is then split into s arrays, its phases:
-// phase p holds columns p, p + s, p + 2s... Each tap of neighbouring windows is then consecutive.
+// phase p holds columns p, p + s, p + 2s... The elements that neighbouring windows read for any one
+// tap are then consecutive, so one vector can load them.
 //
 // The general tap loop runs its vectors across the channels, and would leave most lanes empty.
 #include <optional>
@@ -30,6 +31,9 @@ class FlatRows {
         width_(w.width, backward_, false) {
     if (dispatch.operands().mode == Mode::kMean) divisor_ = w.divisor ? w.divisor : a_.window;
     const Loops& loops = dispatch.widest();
+    // `room` is the pixels that fit in scratch. A patch is as wide as that allows, but may always
+    // span eight windows' extents, so that the columns it shares with its neighbour are a small
+    // part. What room is left goes to more rows, and then to more planes.
     const int64_t room = kScratchBytes / loops.lane_bytes / channels_;
     const int64_t step = width_.source_step(), phases = width_.target_step();
     const int64_t widest = std::max(room, 8 * a_.extent()) / step;
@@ -49,17 +53,25 @@ class FlatRows {
   int64_t tasks() const { return CeilDiv(patches(), kPatchesInATask); }
 
   void Run(Range tasks) const {
+    // The first region takes the rows whose height is folded. The other two take turns as those
+    // rows are split into phases, or for a gradient merged from them.
     ScratchBuffer scratch(dispatch_.widest(), 3 * region_);
     scratch.Clear();
+    // The taps along the height, kept for reuse by patches that cover the same rows of other
+    // planes.
     std::vector<std::optional<Runs>> heights(std::min(down_, kMostListings));
     std::vector<Taps> phases;
     const int64_t sets = CeilDiv(planes_, together_);
+    // A strip is the patches that cover the same columns, and a band those that cover the same
+    // rows.
     int64_t strip = -1;
     for (int64_t patch = tasks.begin * kPatchesInATask;
          patch < std::min(tasks.end * kPatchesInATask, patches()); ++patch) {
       const int64_t band = patch % down_, plane = patch / down_ % sets * together_;
       if (strip != patch / down_ / sets) {
         strip = patch / down_ / sets;
+        // A fold of no taps fills the region with the identity. The columns of padding keep it,
+        // since `FoldHeight` never writes them.
         Within({{}, 0, 0, region_}, scratch);
         phases = ListWidth(strip * columns_);
       }
@@ -88,18 +100,21 @@ class FlatRows {
   int64_t patches() const { return CeilDiv(planes_, together_) * down_ * across_; }
   int64_t source_row() const { return width_.sources() * channels_; }
   int64_t target_row() const { return width_.targets() * channels_; }
-  // The source column at the start of a row of scratch.
+  // The source column at the start of a row of scratch, in a patch whose first target column is
+  // `column`. It is negative if the row starts with padding.
   int64_t Origin(int64_t column) const {
     if (!backward_) return column * a_.stride - a_.low;
     return FloorDiv(column + a_.low - a_.extent() + 1, a_.stride);
   }
+  // Runs a sweep that both reads and writes `scratch`.
   void Within(Sweep sweep, Scratch scratch) const {
     sweep.from_scratch = sweep.to_scratch = scratch;
     dispatch_.Run(kScratchToScratch, sweep);
   }
 
-  // Lists the taps along the width. Going forward there is one list, which points into the phases.
-  // A gradient has one list for each phase of the input's columns.
+  // Lists the taps along the width, for a patch whose first target column is `column`. Going
+  // forward there is one list, whose offsets point into the phases. In a gradient, the elements of
+  // each phase lie under different taps, so there is one list for each phase.
   std::vector<Taps> ListWidth(int64_t column) const {
     std::vector<Taps> phases(width_.target_step());
     for (int64_t tap = 0; tap < a_.window; ++tap) {
@@ -117,6 +132,7 @@ class FlatRows {
     return phases;
   }
 
+  // Folds the source rows that the patch `t` reads into rows of scratch.
   void FoldHeight(const Patch& t, const Runs& runs, Scratch scratch) const {
     const int64_t origin = Origin(t.columns.begin), line = pitch_ * channels_;
     const Range read{std::max<int64_t>(origin, 0),
@@ -134,6 +150,8 @@ class FlatRows {
       sweep.count = run.count;
       sweep.from_step = height_.source_step() * source_row(),
       sweep.to_step = height_.target_step() * line;
+      // One sweep can step through either the run's rows or the patch's planes, and the loop below
+      // does the other. The sweep gets the more numerous, so that there are fewer calls.
       if (run.count < times) {
         std::swap(sweep.count, times), std::swap(sweep.from_step, from_next),
             std::swap(sweep.to_step, to_next);
@@ -145,6 +163,9 @@ class FlatRows {
     }
   }
 
+  // Folds the rows of scratch along the width, into the target. Going forward they are split into
+  // phases and then folded. In a gradient each phase is folded first, and the phases are then
+  // merged.
   void FoldWidth(const Patch& t, const std::vector<Taps>& phases, Scratch scratch) const {
     const Loops& loops = dispatch_.widest();
     const Tap copy{0, 0, 0, 1, 1, false};
@@ -168,6 +189,8 @@ class FlatRows {
       }
       sweep.taps = {&copy, &copy + 1}, sweep.from = region_;
     }
+    // Each round separates even from odd positions, which doubles the number of phases. For a
+    // gradient, each round undoes that.
     for (int64_t dealt = 1; dealt < a_.stride; dealt *= 2) {
       const int64_t next = sweep.from == region_ ? 2 * region_ : region_;
       (backward_ ? loops.interleave : loops.deal)(scratch, sweep.from, next, region_);
@@ -187,7 +210,8 @@ class FlatRows {
   int64_t together_, rows_, columns_;
   // The number of patches along a plane's height, and along its width.
   int64_t down_, across_;
-  // The length of a row of scratch in pixels, and the size of a patch's scratch in elements.
+  // `pitch_` is the length of a row of scratch, in pixels. `region_` is the size of one of the
+  // three regions of scratch, in elements, and is enough for all the rows of a patch.
   int64_t pitch_, region_;
 };
 
@@ -197,7 +221,10 @@ bool SuitsFlatRows(const Dispatch& dispatch, const Windows& w) {
   const Operands& operands = dispatch.operands();
   const Loops& loops = dispatch.widest();
   const Axis& a = w.width;
+  // Rows are split into phases by halving them repeatedly, element by element. That needs one
+  // channel, and a stride that is a power of two.
   const bool deals = w.channels == 1 && a.stride <= kLongestStride && !(a.stride & (a.stride - 1));
+  // `counts_alike` says whether a mean counts the same number of taps in every window of a row.
   const int64_t reach = (a.out - 1) * a.stride - a.low + a.extent();
   const bool counts_alike = a.count_begin <= -a.low && reach <= a.count_end;
   // A mean of 8-bit integers must be rounded only once, so it cannot be divided axis by axis.
@@ -206,8 +233,8 @@ bool SuitsFlatRows(const Dispatch& dispatch, const Windows& w) {
   const bool is_plain = !a.adaptive && !a.binomial && a.boundary == Boundary::kNone &&
                         w.footprint.empty() && w.depth.is_identity() && a.stop == a.size;
   const bool fills_vectors = 2 * a.out * w.channels >= loops.lanes && a.extent() <= a.size;
-  // A long row with a stride of 1 and no padding at its start fills vectors where it lies, so the
-  // general tap loop pools it without a copy.
+  // With a stride of 1 and no padding at its start, a long row is one stretch that fills vectors.
+  // The general tap loop can read it straight from the source, which saves the copy into scratch.
   const bool has_borders = operands.backward() || a.low > 0;
   if (w.height.is_identity() && a.stride == 1 && !has_borders && a.out >= 64 * a.window)
     return false;

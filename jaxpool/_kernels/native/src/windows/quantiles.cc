@@ -2,8 +2,9 @@
 //
 // To select within each window would cost its area for every result. Here a patch's elements are
 // sorted once and replaced by their ranks, and a window is a set of ranks, one bit for each. Moving
-// the window changes only the ranks at its edges, as in Huang's sliding histogram, and the wanted
-// rank is a few steps from the last one. So a result costs the window's side, and not its area.
+// the window changes only the ranks at its edges, as in Huang's sliding histogram, and the new
+// quantile lies a few members of the set away from the previous one. So a result costs the window's
+// side, and not its area.
 #include <array>
 #include <numeric>
 #include <vector>
@@ -16,10 +17,12 @@ namespace {
 // One number for each of the depth, the height and the width.
 using Triple = std::array<int64_t, 3>;
 
-// The ranks that a window holds, one bit each, and a cursor that knows how many lie below it.
+// The ranks that a window holds, one bit each. `cursor_` is the rank that was last selected, and
+// `below_` counts the ranks in the set that are less than it.
 class RankSet {
  public:
   void Reset(int64_t ranks) { words_.assign(ranks / 64 + 1, 0), cursor_ = below_ = 0; }
+  // Adds a rank to the set if `sign` is 1, and removes it if `sign` is -1.
   void Flip(int32_t rank, int sign) {
     words_[rank >> 6] ^= uint64_t{1} << (rank & 63), below_ += rank < cursor_ ? sign : 0;
   }
@@ -37,6 +40,7 @@ class RankSet {
   }
 
  private:
+  // Returns the greatest rank in the set that is at most `rank`. There must be one.
   int32_t UpTo(int32_t rank) const {
     uint64_t word = words_[rank >> 6] << (63 - (rank & 63));
     while (!word) rank = (rank & ~63) - 1, word = words_[rank >> 6];
@@ -56,7 +60,8 @@ struct Layout {
     std::vector<int32_t> left, entered;
   };
 
-  // How many of a window's elements lie below its quantile, and whether that lies between two.
+  // Where the quantile lies among a window's sorted elements: at index `below`, or if `is_between`,
+  // between that element and the next.
   struct Place {
     int32_t below;
     bool is_between;
@@ -65,8 +70,9 @@ struct Layout {
   Layout(const Windows& w, int64_t quantile) : axes{w.depth, w.height, w.width} {
     for (int at = 0; at < 3; ++at) {
       const Axis& a = axes[at];
-      // Two neighbouring patches both sort the elements that they share, so a patch is made large
-      // enough for those to be the smaller part.
+      // Two neighbouring patches both sort the elements that they share, so a patch spans at least
+      // twice that overlap. It also aims for at least 1,024 results: 32 by 32, or 1 by 1,024 if
+      // windows are one row high. Along the depth it always has one result.
       const int64_t least = at == 0 ? 1 : w.height.window > 1 ? 32 : at == 1 ? 1 : 1024;
       const int64_t wanted = at == 0 ? 1 : std::max(2 * (a.extent() - 1) / a.stride, least);
       patches[at] = CeilDiv(a.out, wanted), results[at] = CeilDiv(a.out, patches[at]);
@@ -93,6 +99,7 @@ struct Layout {
 
   int64_t Offset(Triple at) const { return (at[0] * box[1] + at[1]) * box[2] + at[2]; }
 
+  // The `Move` of a window whose start advances by `step` offsets in the box.
   Move MoveBy(int32_t step) const {
     Move move;
     for (const int32_t tap : taps) {
@@ -113,7 +120,10 @@ struct Layout {
   }
 
   std::array<Axis, 3> axes;
+  // Along each axis: the number of patches, the results in a patch, and the positions that it
+  // reads.
   Triple patches, results, box;
+  // The offsets of a window's taps from its start, in increasing order.
   std::vector<int32_t> taps;
   // Entry n is the quantile's place in a window that has n elements present.
   std::vector<Place> places;
@@ -141,6 +151,7 @@ class Patch {
       for (int64_t done = 1;; ++done, x += way) {
         Write((row * width.out + first[2] + x) * channels_ + channel, at);
         if (done == columns) break;
+        // A move to the left undoes the move to the right that starts one stride further left.
         const int64_t from = way > 0 ? at : at - width.stride;
         Flip(l_.across.left, from, -way), Flip(l_.across.entered, from, way);
         at += way * width.stride;
@@ -156,6 +167,8 @@ class Patch {
     int32_t key, offset;
   };
 
+  // Fills `sorted_`, not yet in order, with the key and the offset of each position in the patch's
+  // box. Padding gets the key kAbsent.
   void Load(const int32_t* keys, Triple first) {
     const auto source = [&](int at, int64_t step) {
       const int64_t position = first[at] * l_.axes[at].stride - l_.axes[at].low + step;
@@ -177,6 +190,7 @@ class Patch {
   // Ranks the patch's elements with a radix sort. That is stable, so the first of several equal
   // elements gets the lowest rank.
   void Rank() {
+    // One byte of a key. Flipping the sign bit makes signed keys sort as unsigned ones.
     const auto digit = [](Element e, int place) {
       return (e.key ^ 0x80000000u) >> 8 * place & 255;
     };
@@ -188,6 +202,7 @@ class Patch {
     spare_.resize(size), ranks_.resize(size);
     for (int place = 0; place < 4; ++place) {
       int32_t* const next = starts[place];
+      // If all keys have the same byte here, this round would move nothing.
       if (next[digit(sorted_[0], place)] == size) continue;
       std::exclusive_scan(next, next + 256, next, 0);
       for (const Element e : sorted_) spare_[next[digit(e, place)]++] = e;
@@ -198,11 +213,14 @@ class Patch {
     window_.Reset(size), absent_ = nans_ = 0;
   }
 
+  // The lowest rank whose key is at least `key`.
   int32_t FirstWith(int32_t key) const {
     const auto is_less = [key](Element e) { return e.key < key; };
     return std::partition_point(sorted_.begin(), sorted_.end(), is_less) - sorted_.begin();
   }
 
+  // Adds the elements at `taps` from the offset `at` to the window if `sign` is 1, and removes them
+  // if it is -1.
   void Flip(const std::vector<int32_t>& taps, int64_t at, int sign) {
     const int32_t* const ranks = ranks_.data() + at;
     for (const int32_t tap : taps) window_.Flip(ranks[tap], sign);
@@ -214,15 +232,19 @@ class Patch {
     absent_ += sign * absent, nans_ += sign * nans;
   }
 
+  // Writes the two keys that the quantile lies between, and their winners, for the window that
+  // starts at the offset `at` in the box. If the window holds a NaN, both are that NaN.
   void Write(int64_t to, int32_t at) {
     const int32_t count = l_.taps.size() - absent_;
     int32_t rank = 0;
     const Layout::Place place = l_.places[count];
+    // Absent elements are in the set too, below all others, so the selection skips them.
     if (count) rank = nans_ ? window_.From(numbers_.end) : window_.Select(absent_ + place.below);
     for (int half = 0; half < 2; ++half) {
       if (half && place.is_between && !nans_) rank = window_.From(rank + 1);
       const int32_t key = m_.middles[half][to] = count ? sorted_[rank].key : 0;
       if (!m_.winners[half]) continue;
+      // Among equal elements the winner is the window's first, which has the lowest rank.
       const bool may_tie = count && rank > 0 && sorted_[rank - 1].key == key;
       const int32_t first = may_tie ? window_.From(FirstWith(key)) : rank;
       m_.winners[half][to] = count ? l_.Winner(sorted_[first].offset - at) : -1;

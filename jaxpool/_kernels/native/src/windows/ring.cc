@@ -1,14 +1,16 @@
-// Plans windows with a stride of 1 for the ring driver, which pools one axis at a time by van
-// Herk's blocks (loops/ring.cc).
+// The plan of the ring driver, which takes windows with a stride of 1. It pools one axis at a time,
+// by van Herk's blocks (loops/ring.cc). With a window side of K, a block is K neighbouring results
+// along one axis, and it reads 2K - 1 positions.
 //
 // A whole pass for each axis would send the array through memory several times. So the work is cut
 // into patches of a few channels. Within a patch, each row is pooled along the width into a ring
-// that holds the last 2K - 1 rows, and whenever a block of the height has its rows it is pooled
-// into the target. With three axes, the height fills a ring of planes in the same way. The last
-// axis goes first, which makes the winner of a tie the first in row-major order.
+// buffer that holds the last 2K - 1 rows. Whenever the ring holds all the rows that a block along
+// the height reads, that block is pooled into the target. With three axes, those blocks go into a
+// second ring, of planes, which is pooled along the depth. The width is pooled first, which makes
+// the winner of a tie the first in row-major order.
 //
-// The gradient of a max takes the axes in reverse, and needs no ring: one block of the height gives
-// K rows, each of which is then routed along the width.
+// The gradient of a max takes the axes in reverse, and needs no ring. One block along the height
+// gives K rows of cotangents, and each row is then sent to its winners along the width.
 #include "ring.h"
 
 #include <thread>
@@ -23,18 +25,20 @@ namespace {
 // if its scratch would be too large or the patches too few. Narrower patches read and write in
 // stretches too short for the hardware to prefetch, so they are the last resort.
 constexpr int64_t kPatchPixelBytes = 2048;
-// A patch's scratch should stay in the cache. On a core with 512 KB of second-level cache, this
-// much was still faster than the narrower patches that would fit.
+// The most scratch that a patch should use, so that it stays in the cache. On a core with 512 KB of
+// second-level cache, this limit was still faster than patches narrow enough to fit in 512 KB.
 constexpr int64_t kRingBytes = 1 << 20;
-// How far along its rows a block of the first axis prefetches.
+// How far ahead, along a row, the blocks of the outermost pooled axis prefetch.
 constexpr int64_t kRingAheadBytes = 1024;
-// Patches are cut to make up to this many tasks for each core, but keep this many blocks along each
-// axis, since neighbouring patches both work on the K - 1 rows between them.
+// Patches are made smaller until there are kTasksPerCore for each core. But a patch keeps at least
+// kFewestPatchBlocks blocks along an axis, since two neighbouring patches both pool the K - 1 rows
+// that their windows share, and in short patches that repeated work would dominate.
 constexpr int64_t kTasksPerCore = 4;
 constexpr int64_t kFewestPatchBlocks = 3;
 
-// How many tasks to aim for, given the bytes that the problem moves. This may depend on the
-// machine: patches start on whole blocks, so their number changes no digit of a result.
+// How many tasks to aim for, given the bytes that the problem reads and writes. It is safe for this
+// to depend on the machine. Patches start at multiples of the block's length, so however many there
+// are, the blocks are the same and add their taps in the same order.
 int64_t WantedTasks(int64_t traffic) {
   static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1u);
   return std::min(traffic / (2 * kTaskBytes), kTasksPerCore * cores);
@@ -44,7 +48,7 @@ const RingLoops& LoopsFor(const Operands& operands, const Windows& w) {
   return Widest(&Width::ring_loops, operands, w.channels);
 }
 
-// The axes that are pooled, from the outermost. Those before them are part of the batch.
+// The axes from the outermost pooled one to the width. Any axes before them act as batch axes.
 std::vector<Axis> PooledAxes(const Windows& w) {
   if (!w.depth.is_identity()) return {w.depth, w.height, w.width};
   if (!w.height.is_identity()) return {w.height, w.width};
@@ -62,8 +66,9 @@ struct Level {
         code_step(1 << axis.shift),
         counts(CountsAlong(axis, operands, w)) {}
 
+  // Whether a source position lies in the array, and not in its padding.
   bool Has(int64_t source) const { return source >= 0 && source < sources; }
-  // The sources that some targets read.
+  // The source positions that the targets `own` read, without the padding.
   Range SourcesOf(Range own) const {
     return {std::max<int64_t>(own.begin - low, 0), std::min(own.end - low + side - 1, sources)};
   }
@@ -72,14 +77,17 @@ struct Level {
   int64_t sources, targets, low;
   int32_t code_step;
   AxisTaps counts;
+  // How this axis's targets are cut into patches.
   Pieces patches;
   // The distance in pixels between neighbours along this axis, in the source and in the target.
   int64_t source_step, target_step;
   // This axis's ring in scratch has `slots` entries. Each holds the row or plane at one position of
-  // the axis, already pooled along the later axes. The length and the offset count lanes.
+  // the axis, already pooled along the later axes. `slot_length` is an entry's length and
+  // `first_slot` the ring's offset in scratch, both in lanes. The last axis has no ring.
   int64_t slots = 0, slot_length = 0, first_slot = 0;
 };
 
+// What all threads share: the pooled axes, their patches, and the layout of a thread's scratch.
 struct RingPlan {
   RingPlan(const Operands& operands, const Windows& w)
       : operands(operands),
@@ -105,6 +113,7 @@ struct RingPlan {
     }
   }
 
+  // Whether this is the gradient of a max or a min.
   bool routes() const { return operands.step == Step::kRoute; }
   int last() const { return static_cast<int>(levels.size()) - 1; }
   int64_t scratch_bytes() const { return codes_at * (1 + loops.has_codes) * loops.lane_bytes; }
@@ -114,15 +123,20 @@ struct RingPlan {
     return count;
   }
 
+  // Starts from patches that span every axis, and shrinks them: first until their scratch fits the
+  // cache, and then until there are enough for the threads. `traffic` is the bytes read and
+  // written.
   void ChoosePatches(int64_t traffic) {
     const auto cut_channels = [&](int64_t pixel_bytes) {
       channel_patches = Pieces(channels, pixel_bytes / loops.lane_bytes, kLineBytes / bytes);
       LayOutScratch();
     };
-    // Halves the patches along an axis, unless they would get too short.
+    // Halves the patches along an axis and returns true, unless that would leave them shorter than
+    // `fewest_blocks` blocks.
     const auto halve = [&](Level& level, int64_t fewest_blocks) {
       const int64_t size = level.targets / level.patches.count() / 2;
       if (size < fewest_blocks * level.side) return false;
+      // `size` was rounded down, so without the 1 the remainder could become an extra patch.
       level.patches = Pieces(level.targets, size + 1, level.side);
       LayOutScratch();
       return true;
@@ -131,7 +145,8 @@ struct RingPlan {
     const int64_t wanted = WantedTasks(traffic);
     cut_channels(kPatchPixelBytes);
     if (scratch_bytes() > kRingBytes || patches() < wanted) cut_channels(kPatchPixelBytes / 2);
-    // Going forward, cutting the last axis repeats no work, so its patches may be shorter.
+    // Going forward, the last axis is pooled straight from the source, so patches that meet along
+    // it have no partial results that both must make. They may therefore be shorter.
     const int64_t fewest_along_last = routes() ? kFewestPatchBlocks : 2;
     const auto halve_an_inner_axis = [&] {
       return last() > 0 && (halve(levels[last()], fewest_along_last) ||
@@ -147,6 +162,8 @@ struct RingPlan {
     patches_in_a_task = std::max<int64_t>(kTaskBytes / CeilDiv(traffic, patches()), 1);
   }
 
+  // Places the rings in scratch for the current size of patch. Going forward, one slot of
+  // identities follows them, which is read in place of a row or plane of padding.
   void LayOutScratch() {
     const int64_t line = kLineBytes / loops.lane_bytes;
     int64_t length = channel_patches.largest(), used = 0;
@@ -156,8 +173,9 @@ struct RingPlan {
       length *= routes() ? std::min(next.patches.largest() + next.side - 1, next.sources)
                          : next.patches.largest();
       level.slots = routes() ? level.side : std::min<int64_t>(2 * level.side - 1, level.sources);
-      // A slot is an odd number of cache lines long. With a power of two, all slots would compete
-      // for the same few sets of the cache.
+      // A slot is made an odd number of cache lines long. If its length were a power of two, the
+      // same place in every slot would fall in the same few sets of the cache, and they would evict
+      // each other.
       level.slot_length = (CeilDiv(length, line) | 1) * line;
       level.first_slot = used;
       used += level.slots * level.slot_length;
@@ -174,8 +192,10 @@ struct RingPlan {
   std::vector<Level> levels;
   Pieces channel_patches;
   int64_t patches_in_a_task;
-  // Two offsets into scratch, in lanes: of the slot that stands for padding, and of the codes.
+  // Two offsets into scratch, in lanes. `absent_slot` is the slot of identities that is read in
+  // place of padding. `codes_at` is where the values end and their codes begin.
   int64_t absent_slot, codes_at;
+  // What a tap on padding reads along the last axis: one pixel of identities, and a mask of zeros.
   LineBuffer identities, no_mask;
 };
 
@@ -201,6 +221,7 @@ class RingPatches {
       own_[at] = patches[TakeDigit(patch, patches.count())];
     }
     const Level& first = plan_.levels[0];
+    // `TakeDigit` has removed the channels and the axes from `patch`, which leaves the example.
     source_pixel_ = patch * first.sources * first.source_step;
     target_pixel_ = patch * first.targets * first.target_step;
     if (plan_.routes()) return Route(0, 0, target_pixel_);
@@ -211,6 +232,8 @@ class RingPatches {
         pixel_divisors_.push_back(CountAt(last_, x));
       }
     }
+    // The patch is pooled with the quick join, and again with the careful one if a loop asks for
+    // it.
     is_careful_ = false, needs_care_ = false;
     Pool(0, source_pixel_, 0);
     if (!needs_care_) return;
@@ -225,7 +248,9 @@ class RingPatches {
     return static_cast<const char*>(operands_.source) + Element(pixel) * plan_.bytes;
   }
 
-  // A mean's counts divide its results forward, and weigh its cotangents backward.
+  // A mean divides by each window's count of taps. Going forward, `CountAt` gives that count along
+  // one axis, to divide a result by. In a gradient, `WeightAt` gives its reciprocal, to multiply a
+  // cotangent by. Each gives 1 in the other direction.
   bool Divides() const { return operands_.mode == Mode::kMean; }
   double CountAt(int at, int64_t target) const {
     return operands_.backward() ? 1 : plan_.levels[at].counts.Divisor(target);
@@ -260,8 +285,9 @@ class RingPatches {
     needs_care_ |= !chosen.between[from_source][to_target](operands_, block_);
   }
 
-  // How many blocks, from the result `first` on, can share one call of the loop because they are
-  // whole and have all their taps in `inner`. It is at least 1.
+  // How many consecutive blocks along the last axis, from the result `first` on, can share one call
+  // of the loop. To share it, a block must have all its `side` results, and all its taps must lie
+  // in the source positions `inner`. The answer is at least 1, since any block can run alone.
   int64_t BlocksAlike(int64_t first, Range inner) const {
     const Level& level = plan_.levels[last_];
     if (first - level.low < inner.begin) return 1;
@@ -276,7 +302,8 @@ class RingPatches {
     return (last_ > 0 ? row_pixels : pixels) * plan_.channels;
   }
 
-  // Pools the axes from `at` on, into the scratch at `to`, or for the first axis into the target.
+  // Pools the axes from `at` on. The results go to the target if `at` is 0, and otherwise to the
+  // offset `to` in scratch.
   void Pool(int at, int64_t pixel, int64_t to) {
     if (at == last_) return PoolLine(pixel, to);
     const Level& level = plan_.levels[at];
@@ -287,6 +314,7 @@ class RingPatches {
     int64_t length = channels_.size();
     for (int inner = at + 1; inner <= last_; ++inner) length *= own_[inner].size();
 
+    // The first source position along this axis that has not yet been pooled into the ring.
     int64_t made = level.SourcesOf(own_[at]).begin;
     for (int64_t first = own_[at].begin; first < own_[at].end && !needs_care_;
          first += level.side) {
@@ -310,7 +338,9 @@ class RingPatches {
     }
   }
 
-  // Runs a block of the first axis, whose taps are set, over each row of the patch.
+  // Runs the block of the outermost axis that starts at the result `first`, and writes the target.
+  // The caller has pointed its taps at the ring. With three axes, it runs once for each row of the
+  // patch.
   void PoolIntoTarget(int64_t first) {
     const Level& level = plan_.levels[0];
     const Range rows = last_ == 2 ? own_[1] : Range{0, 1}, columns = own_[last_];
@@ -338,6 +368,8 @@ class RingPatches {
     }
   }
 
+  // Pools one row of the source along the last axis, into the scratch at `to`. If that is the only
+  // pooled axis, it writes the target instead.
   void PoolLine(int64_t pixel, int64_t to) {
     const Level& level = plan_.levels[last_];
     const bool to_target = last_ == 0;
@@ -352,6 +384,8 @@ class RingPatches {
          first += block_.pixels * level.side) {
       const int64_t start = StartBlock(last_, first);
       block_.pixels = BlocksAlike(first, inner);
+      // A masked pixel needs its tap pointed at the identities, so blocks share a call only up to
+      // the first such pixel. n blocks read `(n + 1) * side - 1` pixels.
       if (of_pixels && block_.pixels > 1) {
         const uint8_t* const mask = of_pixels + pixel + start;
         const int64_t present =
@@ -417,6 +451,7 @@ class RingPatches {
     }
   }
 
+  // `Route` for the last axis, which writes one row of the target.
   void RouteLine(int64_t from, int64_t pixel) {
     const Level& level = plan_.levels[last_];
     for (int64_t first = own_[last_].begin; first < own_[last_].end;
@@ -433,11 +468,14 @@ class RingPatches {
     }
   }
 
+  // In a gradient, the windows along an axis that reach the patch's elements.
   Range WindowsOf(int at) const { return plan_.levels[at].SourcesOf(own_[at]); }
 
-  // Points a block's taps at the windows from `start` on. For the first axis they lie in the
-  // source, `inner_pixel` into their row or plane, and for the others `step` apart in the scratch
-  // at `from`. One that does not exist reads a neighbour, and gets a code that names no element.
+  // For the gradient of a max, points a block's taps at the cotangents of the windows from `start`
+  // on. For the outermost axis they lie in the source, `inner_pixel` pixels into their row or
+  // plane. For the other axes they lie `step` apart in the scratch at `from`. The tap of a window
+  // that does not exist is pointed at the nearest one that does, and gets kAbsentCode so that it
+  // adds nothing.
   void SetWindows(int at, int64_t start, int64_t from, int64_t step, int64_t inner_pixel) {
     const Level& level = plan_.levels[at];
     const Range windows = WindowsOf(at);
@@ -473,6 +511,7 @@ class RingPatches {
 bool RingTakes(const Operands& operands, const Windows& w, bool is_tuned) {
   if (!ArePlain(operands, w) || operands.winner_bytes > 2) return false;
   for (const Axis& a : PooledAxes(w)) {
+    // The padding after the last element, as `low` is the padding before the first.
     const int64_t high = a.out + a.window - 1 - a.size - a.low;
     if (a.stride != 1 || a.window < 2 || a.window > kLongestRingSide || a.shift > 15) return false;
     if (a.low < 0 || a.low >= a.window || high < 0 || high >= a.window) return false;

@@ -8,18 +8,23 @@ namespace jaxpool {
 
 struct Runs {
   struct Run {
+    // The run has `count` results. The first is `target`, and they lie `target_step()` apart.
     int64_t target, count;
+    // The range of `taps` that the first result reads.
     size_t first_tap, last_tap;
     double divisor;
   };
 
-  // Lists the runs of `targets`. Their taps' offsets count from `first_source`. With `packed`, they
-  // also skip the gaps between the ranges in `sources`, as a copy of just those ranges does.
+  // Lists the runs that make the results `targets`. A tap's offset is its source position minus
+  // `first_source`. Pass `packed` if the taps will read a copy that holds only the ranges in
+  // `sources`, end to end. The offsets are then positions in that copy.
   Runs(const AxisTaps& axis, Range targets, bool packed) {
     const Range all = axis.regular();
     const Range regular{std::max(all.begin, targets.begin), std::min(all.end, targets.end)};
     for (int64_t at = targets.begin; at < targets.end; ++at) {
       const bool repeats = regular.begin <= at && at < regular.end;
+      // The first `target_step()` regular results each start a run, and those runs hold all the
+      // rest.
       if (repeats && at == regular.begin + axis.target_step()) {
         at = regular.end - 1;
         continue;
@@ -48,6 +53,8 @@ struct Runs {
   // it would cost more.
   static constexpr int64_t kLeastGap = 16;
 
+  // Fills `sources`, `first_source` and `source_count`. Without `with_gaps`, `sources` is a single
+  // range that covers everything read.
   void ListSources(int64_t step, bool with_gaps) {
     for (const Run& run : runs) {
       for (size_t tap = run.first_tap; tap < run.last_tap; ++tap) {
@@ -69,6 +76,7 @@ struct Runs {
     for (const Range read : sources) source_count += read.size();
   }
 
+  // Where a source position lies once the ranges in `sources` are put end to end.
   int64_t Packed(int64_t position) const {
     int64_t before = 0;
     for (const Range read : sources) {

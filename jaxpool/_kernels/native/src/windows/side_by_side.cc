@@ -11,8 +11,9 @@
 namespace jaxpool {
 namespace {
 
-// The size of a task's copies, chosen so that they stay in the second-level cache.
+// The most bytes that a task's transposed copies should take, to stay in the second-level cache.
 constexpr int64_t kCachedBytes = 320 << 10;
+// The batch is cut into at least this many tasks if it can be, to keep the threads busy.
 constexpr int64_t kEnoughTasks = 4;
 
 // The layout of one of a call's arrays: [planes, batch, length] elements of `bytes` each.
@@ -21,7 +22,9 @@ struct Form {
   bool is_written;
 };
 
-// Calls `visit` with each of the operands' pointers to an array, and that array's form.
+// Calls `visit` with each of the operands' pointers to an array, and that array's form. The sizes
+// given as numbers are those of a mask (1 byte), of float32 (4), and of a variance's float64 slopes
+// (8), which `Moment` in problems.h describes.
 template <class Visit>
 void ForEachArray(Operands& o, const Windows& w, const Loops& loops, Visit visit) {
   const int64_t input = w.depth.size * w.height.size * w.width.size * w.channels;
@@ -38,8 +41,9 @@ void ForEachArray(Operands& o, const Windows& w, const Loops& loops, Visit visit
   visit(o.moment.slopes, Form{o.moment.slope_planes(), pooled, 8, false});
 }
 
-// Copies `examples` into `memory` in sets of `abreast`, pools them, and copies the results back. If
-// the last set is short, it is filled up with repeats of the last example.
+// Copies `examples` into `memory`, pools them, and copies the results back. Each set of `abreast`
+// examples becomes one example with `abreast` times the channels. If the last set is short, it is
+// filled up with repeats of the last example.
 void Pool(Operands o, const Windows& w, const Loops& loops, Range examples, int64_t abreast,
           char* memory) {
   const int64_t sets = CeilDiv(examples.size(), abreast);
@@ -58,6 +62,7 @@ void Pool(Operands o, const Windows& w, const Loops& loops, Range examples, int6
   std::vector<std::function<void()>> afterwards;
   ForEachArray(o, w, loops, [&](auto*& pointer, Form form) {
     void* const array = const_cast<void*>(static_cast<const void*>(pointer));
+    // Each copy starts at the next cache line.
     memory += -reinterpret_cast<uintptr_t>(memory) % 64;
     if (form.is_written) afterwards.push_back([=] { transpose(array, memory, form); });
     if (!form.is_written) transpose(array, memory, form);
@@ -81,10 +86,13 @@ Job SideBySideJob(const Dispatch& dispatch, const Windows& w) {
   int64_t bytes = 0;
   ForEachArray(operands, w, loops,
                [&](const void*, Form f) { bytes += f.planes * f.length * f.bytes; });
+  // A task has `room` for as many examples as fit the cache, but at least for the `fewest` that
+  // fill a vector and that the transposing loop can take.
   const int64_t fewest = std::max<int64_t>(loops.lanes, kTransposedLines);
   const int64_t room = std::max(std::min(kCachedBytes / bytes, w.batch / kEnoughTasks), fewest);
-  // Enough examples lie side by side to fill the four vectors that the loops take at a time. A
-  // task's further examples form more such sets, along the batch axis.
+  // A set of `abreast` examples lies side by side. If there is room, that is enough for their
+  // channels to fill the four vectors that the loops take at a time. A task has `each` examples,
+  // which is a whole number of sets.
   const int64_t abreast =
       fewest * std::min(room / fewest, CeilDiv(4 * loops.lanes, fewest * w.channels));
   const int64_t each = room / abreast * abreast;

@@ -7,10 +7,12 @@
 namespace jaxpool {
 namespace {
 
+// Where two passes are possible, windows with more taps than this never use Method::kDirect.
 constexpr int64_t kMostDirectTaps = 64;
 // If a target row reads more source rows than this, the depth is folded first, into scratch.
 constexpr int64_t kMostSourceRows = 9;
-// A row of a patch moves at most this many bytes, so that several fit the second-level cache.
+// One row of a patch should read and write at most this many bytes, so that several rows fit the
+// second-level cache.
 constexpr int64_t kCachedRowBytes = 64 << 10;
 // The most taps that are listed along the width of one patch, which bounds that list's memory.
 constexpr int64_t kMostListedTaps = 1 << 18;
@@ -51,8 +53,9 @@ Method Patching::ChooseMethod(const Loops& loops) const {
   if (channels < loops.lanes && !one_stretch && rows_fill_lanes) return Method::kTransposed;
   if (source_rows_per_row() == 1) return Method::kDirect;
 
-  // Each method's cost is estimated as the taps that it reads for one target pixel. Keeping winners
-  // in scratch costs about one more tap in each pass.
+  // Each method's cost is estimated as the taps that it reads for one target pixel. If a partial
+  // result has more than a value, such as a winner, keeping that in scratch costs about one more
+  // tap in each pass.
   const double codes = loops.planes > 1;
   const double first_pass = (source_rows_per_row() + codes) * source_columns_per_column();
   const double two_passes = first_pass + width.most_taps() + codes;
@@ -66,15 +69,16 @@ bool Patching::ChooseByPlane() const {
 }
 
 int64_t Patching::ChoosePatchColumns(const Loops& loops) const {
-  // A row that is read only once need not stay in cache.
+  // A source row that is read only once need not stay in the cache, so a row of the patch may then
+  // be as large as a whole task.
   const bool read_once = method == Method::kDirect && source_rows_per_row() == 1;
   const double column_bytes =
       (source_columns_per_column() * loops.source_bytes + loops.target_bytes) * channels *
       rows_abreast(loops);
   const auto fitting =
       static_cast<int64_t>((read_once ? kTaskBytes : kCachedRowBytes) / column_bytes);
-  // The sources of this many columns are read by two neighbouring patches. A patch is made at least
-  // eight times as wide, so that little work is repeated.
+  // About `overlap` target columns at a patch's edge read sources that the next patch reads too. A
+  // patch may always be eight times that wide, so that little work is repeated.
   const int64_t overlap = CeilDiv(width.most_taps(), width.source_step()) * width.target_step();
   const int64_t listable = std::max<int64_t>(kMostListedTaps / width.most_taps(), 1);
   const int64_t widest = std::min(std::max(fitting, 8 * overlap), listable);
@@ -92,7 +96,8 @@ double Patching::PatchRowBytes(const Loops& loops) const {
 
 int64_t Patching::ChoosePatchRows(const Loops& loops) const {
   const auto worth_a_task = static_cast<int64_t>(kTaskBytes / PatchRowBytes(loops));
-  // Rows that share source rows are best made together, while that leaves enough patches.
+  // Neighbouring target rows often read the same source rows, which stay in the cache within a
+  // patch. So a patch gets as many rows as one of them reads, if that leaves enough patches.
   const int64_t sharing = std::min(source_rows_per_row(), rows() / kEnoughPatches);
   // A patch's height is a multiple of the rows that are made together: a whole plane if the depth
   // is folded first, and one row for each lane in the transposed method.
@@ -109,8 +114,9 @@ int64_t Patching::ChoosePatchChannels(const Loops& loops) const {
   return std::min(channels, RoundUp(CeilDiv(channels, pieces), 8 * loops.lanes));
 }
 
-// How many elements ahead the loops prefetch. That is a whole number of rows, so that it reaches
-// the columns which this patch will need next. If there is only one row, it is a fixed distance.
+// How many elements ahead the loops prefetch. It is a multiple of `row_step`, the distance from one
+// row of a patch to the next, so that it lands in this patch's own columns. If there is only one
+// row, it is a fixed distance.
 int64_t Patching::Ahead(int64_t row_step, int64_t element_bytes) const {
   const int64_t least = kAheadBytes / element_bytes;
   return height.targets() == 1 ? least : RoundUp(least, row_step);
@@ -118,6 +124,7 @@ int64_t Patching::Ahead(int64_t row_step, int64_t element_bytes) const {
 
 Patching::Piece Patching::Take(Range& tasks) const {
   const int64_t down = patches_down(), across = patches_across();
+  // Tasks are numbered down each strip: the patches that have the same columns and channels.
   const int64_t strip = FloorDiv(tasks.begin, down), first = tasks.begin - strip * down;
   const int64_t count = std::min(tasks.size(), down - first);
   tasks.begin += count;

@@ -18,7 +18,8 @@ enum class Method {
   kTransposed,
 };
 
-// A task is a patch of the target: some channels of some columns of consecutive rows.
+// Chooses the method and the size of the patches. Each task is one patch of the target: some
+// channels of some columns of consecutive rows.
 class Patching {
  public:
   struct Piece {
@@ -60,6 +61,7 @@ class Patching {
   int64_t patches_across() const { return CeilDiv(width.targets(), patch_columns_); }
   int64_t source_rows_per_row() const { return depth.most_taps() * height.most_taps(); }
   double source_columns_per_column() const { return 1.0 * width.sources() / width.targets(); }
+  // How many rows are made at once: one in each lane in the transposed method, and otherwise one.
   int64_t rows_abreast(const Loops& loops) const {
     return method == Method::kTransposed ? loops.lanes : 1;
   }

@@ -1,4 +1,5 @@
-// The depth and height of a window problem: which source rows a target row is made from.
+// The part of the general tap loop that deals with the depth and the height. It finds the source
+// rows that each target row is made from, and can fold them into one.
 #pragma once
 
 #include "../../common/dispatch.h"
@@ -28,7 +29,8 @@ class SourceRows {
     if (t_.by_plane) plane_ = ScratchBuffer(dispatch.widest(), t_.height.sources() * line_);
   }
 
-  // Moves to a target row. Rows are numbered through the examples, the depth and the height.
+  // Makes `row` the current target row. Rows are numbered in row-major order over the examples, the
+  // depth and the height.
   void Seek(int64_t row) {
     if (row < plane_rows_.begin || row >= plane_rows_.end) {
       EnterPlane(FloorDiv(row, t_.height.targets()));
@@ -44,8 +46,8 @@ class SourceRows {
   int64_t line() const { return line_; }
   double divisor() const { return listing_->divisor; }
 
-  // For Method::kDirect: the taps of a run of pixels along all three axes. Their offsets count from
-  // `start()`.
+  // For Method::kDirect: the taps, along all three axes, of the first pixel of `run` in the current
+  // row. Their offsets count from `start()`.
   TapRange TapsOf(const Runs::Run& run) const {
     const Tap* taps = listing_->taps.data();
     const size_t number = &run - columns_.runs.data();
@@ -53,7 +55,7 @@ class SourceRows {
   }
   int64_t start() const { return sample_start_ + shift_; }
 
-  // Folds the source rows into one line of scratch.
+  // Folds the source rows that the current row reads into one line, at the offset `to` in `into`.
   void Fold(Scratch into, int64_t to) const {
     if (!t_.by_plane) return FoldSource(listing_->taps, start(), into, to);
     Sweep sweep{AllOf(listing_->taps), shift_, to, line_};
@@ -62,6 +64,8 @@ class SourceRows {
   }
 
  private:
+  // The most listings that are kept. Rows whose listings fall on the same entry replace each
+  // other's.
   static constexpr int64_t kMostListings = 64;
 
   // The taps of the target row at depth `z` and height `y`. Other rows of the same `AxisTaps::Kind`
@@ -76,6 +80,7 @@ class SourceRows {
     double divisor;
   };
 
+  // Moves to a plane of the target. With `by_plane`, it folds the depth into `plane_`.
   void EnterPlane(int64_t plane) {
     plane_rows_ = {plane * t_.height.targets(), (plane + 1) * t_.height.targets()};
     const int64_t sample = FloorDiv(plane, t_.depth.targets());
@@ -98,6 +103,7 @@ class SourceRows {
     }
   }
 
+  // Fills `listing` for the target row at height `y` of the current plane.
   void List(int64_t y, Listing& listing) {
     listing.z = z_, listing.y = y;
     listing.divisor = t_.divisor * t_.depth.Divisor(z_) * t_.height.Divisor(y);
@@ -120,6 +126,8 @@ class SourceRows {
     }
   }
 
+  // Folds `taps` of the source into a line of scratch. It takes only the source columns that the
+  // patch reads, and puts them end to end.
   void FoldSource(const Taps& taps, int64_t from, Scratch into, int64_t to) const {
     for (const Range read : columns_.sources) {
       const int64_t skipped = (read.begin - columns_.first_source) * t_.channels;
@@ -133,11 +141,13 @@ class SourceRows {
   }
 
   const Dispatch& dispatch_;
+  // The problem's taps along each axis, and the chosen method.
   const Patching& t_;
   const Runs& columns_;
   const Range channels_;
   const int64_t line_, source_row_, source_plane_, source_sample_;
-  // The distance between neighbouring rows that the height's taps read.
+  // The distance between neighbouring rows in what the height's taps read: `plane_` if the depth is
+  // folded first, and otherwise the source.
   const int64_t row_step_;
   std::vector<Listing> listings_;
   // This list is a member only so that its memory is reused from call to call.

@@ -38,9 +38,11 @@ class Patch {
   }
 
  private:
+  // `RunInChunks` folds kChunkTaps taps at a time, for pixels of at least kWidePixel channels.
   static constexpr int64_t kChunkTaps = 32, kWidePixel = 512;
 
-  // The distance between the pixels that the width's taps read.
+  // The distance, in elements, between neighbouring pixels in what the width's taps read: the
+  // source for Method::kDirect, and otherwise scratch.
   int64_t PixelStep() const {
     if (t_.method == Method::kDirect) return t_.channels;
     return channels_.size() * (t_.method == Method::kTransposed ? lanes_ : 1);
@@ -58,8 +60,10 @@ class Patch {
     }
   }
 
-  // Folds windows with many taps and wide pixels, a few taps at a time. Such pixels tend to map to
-  // the same few sets of the cache, so reading a little of each in turn would evict them all.
+  // Folds windows that have many taps and many channels, kChunkTaps taps at a time, and then folds
+  // those partial results. Wide pixels often lie a large power of two apart, and so share a few
+  // sets of the cache. Reading a little of every tap in turn would evict each before it was used
+  // up.
   void RunInChunks(const Sweep& whole) const {
     Taps chunks(CeilDiv(whole.taps.size(), kChunkTaps));
     const ScratchBuffer partials(dispatch_.widest(), chunks.size() * whole.length);
@@ -93,6 +97,7 @@ class Patch {
     }
   }
 
+  // The sweep that folds `taps`, from the offset `from`, into one run of results in a target row.
   Sweep IntoTarget(int64_t row, const Runs::Run& run, TapRange taps, int64_t from) const {
     const int64_t to = row * target_row_ + run.target * t_.channels + channels_.begin;
     Sweep sweep{taps, from, to, channels_.size()};
@@ -104,7 +109,10 @@ class Patch {
     return sweep;
   }
 
-  // A transposed patch has all the channels, since there are fewer of them than lanes.
+  // Makes one row in each lane. It folds the depth and the height of each row into `lines`,
+  // transposes those into `vectors`, folds the width into `pooled`, and transposes that back. Such
+  // a patch always has all the channels, since this method is chosen only where they are fewer than
+  // the lanes.
   void RunTransposed(Range rows) {
     const Loops& loops = dispatch_.widest();
     const int64_t made = columns_.size() * t_.channels, pitch = std::max(source_.line(), made);
@@ -156,6 +164,7 @@ class Patch {
   }
 
   const Dispatch& dispatch_;
+  // The problem's taps along each axis, and the chosen method.
   const Patching& t_;
   const Range columns_, channels_;
   const int64_t lanes_, pixel_, target_row_;

@@ -1,8 +1,9 @@
 // The loops of the direct driver: each vector of results is made in registers, from all its taps.
 //
 // The number of taps is a template parameter, so the pointers stay in registers and the loop reads,
-// joins and writes in one pass. Folding one axis into scratch first would take fewer joins, but the
-// memory would stand idle during the second pass, and small windows are bound by the memory.
+// joins and writes in one pass. Folding one axis into scratch first would take fewer joins. But
+// small windows are limited by the speed of main memory, and none of the input would be fetched
+// while the second pass worked on the scratch.
 #include "../direct.h"
 
 #include "join.h"
@@ -10,8 +11,10 @@
 namespace jaxpool::JAXPOOL_WIDTH {
 namespace {
 
-// Whether a tap is prefetched. Of windows that usually overlap, only the taps that no earlier
-// window has read are: the last two along each side of 3, or in a band the last one.
+// Whether tap number `tap` of `taps` is prefetched. Windows of 9 or 27 taps usually have sides of 3
+// and strides of 2, so an earlier window has already read the first tap along each side, and only
+// the other two are prefetched. A band has strides of 1, so only the right-hand taps of its last
+// three rows are new.
 constexpr bool IsPrefetched(int taps, int tap) {
   if (taps == kBandTaps) return tap % 3 == 2 && tap / 3 >= 2;
   if (taps == 9 || taps == 27) return tap % 3 > 0 && tap / 3 % 3 > 0 && (taps == 9 || tap >= 9);
@@ -38,8 +41,8 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
   constexpr bool kIsBand = kTaps == kBandTaps;
   constexpr bool kMaySkipPixels = kMasked == Masked::kPixels || kMasked == Masked::kAny;
   constexpr int kResults = kIsBand ? kBandSide : 1;
-  // In a band, each left or right tap is also the middle tap of a neighbour, except at the two ends
-  // of a span. So only the middle taps and those ends are searched for NaN.
+  // In a band, each left or right tap is also the middle tap of the neighbouring window, except at
+  // the two ends of a span. So only the middle taps and those two ends need be checked for NaN.
   constexpr bool kProbesMiddles =
       kIsBand && Pooling::kMayBeNaN && !kCareful && kMasked == Masked::kNothing;
 
@@ -47,6 +50,7 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
   // to assume that each store changes them, and load them again.
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
+  // `DirectTakes` allows only one-byte winners, so the compiler may drop the branch for wider ones.
   if (target.HasWideWinners()) __builtin_unreachable();
   const int64_t from_pixel = steps.from_pixel, to_pixel = steps.to_pixel, to_row = steps.to_row;
   const int tap_count = steps.taps;
@@ -77,8 +81,9 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       if constexpr (!Pooling::kSelects) divisors[row] = span->divisors[row];
     }
 
-    // A mask of pixels is applied to the pointers, once for all of a pixel's channels. It may be
-    // random, so it must not be branched on.
+    // With a mask of pixels, `find_pixels` points each masked tap at the identities, once for all
+    // of a pixel's channels. It picks the address by arithmetic, since a branch on a random mask
+    // would often be mispredicted.
     const T* pixels[kRoom];
     const auto find_pixels = [&](int64_t pixel, int64_t from) INLINE_LAMBDA {
       uint32_t present = 0;
@@ -105,9 +110,12 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
         }
       }
 
+      // With a mask of elements, each lane's code of the first tap that is present, or -1 if none
+      // is.
       Code first_present = Code{} - 1;
-      // The sum of this vector's taps, which shows any NaN. It is added to `probe` only once, so
-      // that the additions of different vectors need not wait for one another.
+      // The sum of this vector's taps, which is NaN if any tap is. It goes into `probe` once, at
+      // the end. Adding each tap to `probe` itself would make every addition wait for the one
+      // before.
       typename Pooling::Value seen;
       const auto read = [&](int tap, bool is_first = false) INLINE_LAMBDA {
         const T* const elements = kMaySkipPixels ? pixels[tap] + at : taps[tap] + from;
@@ -124,8 +132,9 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       };
       const auto write = [&](int row, State<A> state) INLINE_LAMBDA {
         if constexpr (Pooling::kHasCodes) {
-          // An absent tap reads as the identity (-inf for a max), so it can have won only if all
-          // taps equal that. The winner is then the first tap that is present.
+          // A band's codes count from its top row, so they are first made to count from this
+          // window's. An absent tap reads as the identity (-inf for a max), so it can have won only
+          // if all taps equal that. The winner is then the first tap that is present.
           if (row > 0) state.code -= codes[row * kBandSide];
           const Code first = has_masks ? first_present : first_codes[row];
           state.code = state.value == Pooling::Identity() ? first : state.code;
@@ -137,6 +146,8 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       };
 
       if constexpr (kIsBand) {
+        // Joins the three taps of one of the band's five rows. Row 1's middle tap is read first of
+        // all, and so starts `seen`.
         const auto across = [&](int row) INLINE_LAMBDA {
           const State<A> middle = read(3 * row + 1, row == 1), left = read(3 * row);
           return join(join(left, middle), read(3 * row + 2));
@@ -162,6 +173,8 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
       ForVectors<N>(stretches.length,
                     [&](int64_t at) INLINE_LAMBDA { pool_vector(from + at, to + at, at); });
     }
+    // The left taps of the span's first window and the right taps of its last were no window's
+    // middle taps, so they are checked for NaN here.
     if constexpr (kProbesMiddles) {
       const int64_t channels = std::min(stretches.length, from_pixel);
       const int64_t last_pixel = (stretches.pixels - 1) * from_pixel + stretches.length - channels;
@@ -180,9 +193,10 @@ bool PoolSpans(const Operands& operands, const SpanSteps& steps, const Span* spa
 // Writes the gradient of cells (see direct.h) that have kElements elements and are reached by
 // kWindows windows. With kRouted it is the gradient of a max or a min, and otherwise of a sum.
 //
-// Several windows reach a cell where sides are 3 and strides 2. Windows and elements are then
-// numbered with one bit for each axis. Along an axis the first element lies in both windows, and
-// the second only in the later one.
+// Several windows reach a cell where sides are 3 and strides 2. Along each such axis, a cell has
+// two elements and two windows, so both are numbered with one bit for each axis. Element 0 lies in
+// both windows, and element 1 only in window 1. A window therefore reaches an element if it has
+// every bit that the element has.
 template <class T, int kWindows, int kElements, bool kRouted>
 void GatherCells(const Operands& operands, const CellSteps& steps, const CellSpan* spans,
                  int count) {

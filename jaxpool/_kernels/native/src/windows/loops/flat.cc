@@ -8,6 +8,7 @@
 namespace jaxpool::JAXPOOL_WIDTH {
 namespace {
 
+// Pools one stretch. Unless it is kCareful, it returns false if it may have dropped a NaN.
 template <class Pooling, bool kCareful>
 bool PoolFlat(const Operands& operands, const FlatStretch& given) {
   using T = typename Pooling::Element;
@@ -21,6 +22,7 @@ bool PoolFlat(const Operands& operands, const FlatStretch& given) {
   const FlatStretch stretch = given;
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
+  // `FlatTakes` allows only one-byte winners, so the compiler may drop the branch for wider ones.
   if (target.HasWideWinners()) __builtin_unreachable();
   const T* const source = static_cast<const T*>(stretch.source);
   const Code row_code = SplatCode<A>(stretch.row_code);
@@ -52,7 +54,9 @@ bool PoolFlat(const Operands& operands, const FlatStretch& given) {
     if constexpr (Pooling::kMayBeNaN) probe.Add(pooling.Read(source + at));
     if constexpr (Pooling::kHasCodes) {
       // Padding reads as the identity (-inf for a max), so it can have won only if every element of
-      // the window equals that too. The winner is then the window's first real element.
+      // the window equals that too. The winner is then the window's first real element, which is
+      // one row down at the top border and one column on at the left. kLeftBorder is 1, so its bit
+      // is that column's code.
       const Code first =
           ((borders & I{kTopBorder}) != 0 ? row_code : Code{}) + (borders & I{kLeftBorder});
       state.code = state.value == Pooling::Identity() ? first : state.code;
@@ -81,8 +85,10 @@ bool PoolFlat(const Operands& operands, const FlatStretch& given) {
   return kCareful || probe.IsClear();
 }
 
-// The gradient of a max or a min. It needs no table of borders: a window of another row or plane
-// would have to name its padding as the winner, which it never does.
+// The gradient of a max or a min: each element adds the cotangents of those of its nine
+// neighbouring windows that it won. At a border, some of those neighbours in memory belong to
+// another row or plane. Yet no table of borders is needed. For such a window, the tap that is
+// tested is padding, and padding is never a winner.
 template <class T>
 bool RouteFlat(const Operands& operands, const FlatStretch& given) {
   using A = LaneOf<T>;

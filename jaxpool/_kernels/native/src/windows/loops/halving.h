@@ -1,5 +1,5 @@
-// The flat driver's loops for planes whose width a stride of 2 halves. halving.cc describes the
-// method.
+// The flat driver's loops for windows with a stride of 2 along the width, over one channel.
+// halving.cc describes the method.
 #pragma once
 
 #include "../../common/loops/shuffles.h"
@@ -8,9 +8,9 @@
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// Picks the even or the odd lanes of two vectors, in a scrambled order that `InOrder` repairs. On
-// AVX2 the right order takes a second, slow shuffle. This way that is paid once for each vector of
-// results, and not for each tap.
+// Picks the even lanes of two vectors, or with kOdd the odd ones. On AVX2 they come out in a
+// scrambled order, which takes a second, slow shuffle to repair. All taps are scrambled alike, so
+// the loop joins them as they are, and calls `InOrder` only once for each vector of results.
 template <int kOdd, class V>
 INLINE V Dealt(V a, V b) {
 #if JAXPOOL_VECTOR_BYTES == 32
@@ -29,11 +29,14 @@ INLINE V InOrder(V dealt) {
 #endif
 }
 
+// The vector 0, 1, 2...
 template <size_t... kLane>
 INLINE State<float>::Code LaneNumbers(std::index_sequence<kLane...>) {
   return State<float>::Code{kLane...};
 }
 
+// Pools rows of windows that are kSide wide. Unless it is kCareful, it returns false if it may have
+// dropped a NaN.
 template <class Pooling, int kSide, bool kCareful>
 bool PoolHalved(const Operands& operands, const HalvedRows& given) {
   using T = typename Pooling::Element;
@@ -46,12 +49,16 @@ bool PoolHalved(const Operands& operands, const HalvedRows& given) {
   const HalvedRows rows = given;
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
+  // `HalvingTakes` allows only one-byte winners, so the compiler may drop the branch for wider
+  // ones.
   if (target.HasWideWinners()) __builtin_unreachable();
   const Axis &height = rows.height, &width = rows.width;
   const T* const source = static_cast<const T*>(rows.source);
   const bool divides = operands.mode == Mode::kMean;
   const Code row_code = SplatCode<float>(1 << height.shift);
   const Code lanes = LaneNumbers(std::make_index_sequence<N>());
+  // The columns at which a row's first windows start, in the order that `Dealt` gives its lanes. A
+  // window that starts after `last_whole_start` has its last tap on padding.
   const Code first_starts = Dealt<0>(lanes, lanes + N) - static_cast<int32_t>(width.low);
   const Code last_whole_start = SplatCode<float>(width.size - kSide);
   const auto join = [](const State<float>& earlier, const State<float>& later)
@@ -62,9 +69,11 @@ bool PoolHalved(const Operands& operands, const HalvedRows& given) {
   for (int64_t to = rows.to, end = to + rows.count * width.out; to < end; to += width.out) {
     const Range lines = LinesUnder(height, row);
     const T* const top = source + (plane + lines.begin * width.size - width.low);
+    // If the windows' top row is padding, the first row that is read is their second.
     const Code top_code = lines.begin > row * height.stride - height.low ? row_code : Code{};
     Code starts = first_starts;  // the column at which each lane's window starts
     for (int64_t column = 0; column < width.out; column += N, starts += 2 * N) {
+      // Joins the windows' taps in one row of the input. `code` is that of the leftmost tap.
       const auto across = [&](const T* from, Code code) INLINE_LAMBDA {
         Prefetch<2 * N * sizeof(T), false, /*kLocality=*/3>(from, kAheadBytes);
         const Value a = pooling.Read(from), b = pooling.Read(from + N);
@@ -105,9 +114,10 @@ bool PoolHalved(const Operands& operands, const HalvedRows& given) {
   return probe.IsClear();
 }
 
-// Writes the gradient of a sum, or with kRouted of a max or a min. Each lane makes two neighbouring
-// elements. One is the second tap of a window. The other is the first tap of a window, and with a
-// side of 3 also the last tap of the window before that.
+// Writes the gradient of a sum, or with kRouted of a max or a min. Each lane makes the gradients of
+// two neighbouring elements. One of them, `second` below, is the second tap of a window. The other,
+// `outer`, is the first tap of a window, and with a side of 3 also the last tap of the window
+// before.
 template <class T, int kSide, bool kRouted>
 bool GatherHalved(const Operands& operands, const HalvedRows& given) {
   using Value = State<float>::Value;
@@ -123,16 +133,17 @@ bool GatherHalved(const Operands& operands, const HalvedRows& given) {
   const float weight = 1 / rows.divisor;
   const Unsigned last_window = (Unsigned)SplatCode<float>(width.out - 1);
   const Code line_code = SplatCode<float>(height.stride << height.shift);
-  // Lane i makes elements 2i and 2i + 1. The window that reads one of them as its tap t is window i
-  // + lags[t].
+  // Lane i makes elements 2i and 2i + 1. The window that reads one of them as its tap t is window
+  // `i + lags[t]`, since tap t of window w is element `2 * w - low + t`.
   const int32_t low = static_cast<int32_t>(width.low), lags[] = {low, 0, low - 1};
 
   int64_t row = rows.first, plane = rows.plane;
   for (int64_t to = rows.to, end = to + rows.count * width.size; to < end; to += width.size) {
     const Range lines = LinesOver(height, row);
     const int64_t top = plane + lines.begin * width.out;
-    // The height's part of a winner that names this row, for the first row of windows that reads
-    // it.
+    // The code that a window's leftmost tap in this row has, for the first row of windows that
+    // reads the row. Each later row of windows starts a stride lower, so its code is `line_code`
+    // less.
     const Code top_code =
         SplatCode<float>((row + height.low - lines.begin * height.stride) * (1 << height.shift));
     Code windows = LaneNumbers(kEachLane);
@@ -151,7 +162,8 @@ bool GatherHalved(const Operands& operands, const HalvedRows& given) {
           sums[tap] += share;
         }
       }
-      // The lanes beyond either end of the row have read the windows of another row.
+      // A lane whose window lies beyond either end of the row has read another row's, so it is
+      // zeroed. As an unsigned number, a window of -1 also exceeds `last_window`.
       UNROLL for (int tap = 0; tap < kSide; ++tap) {
         sums[tap] = (Unsigned)(windows + lags[tap]) <= last_window ? sums[tap] : Value{};
       }

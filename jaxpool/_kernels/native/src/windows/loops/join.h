@@ -1,16 +1,18 @@
 // The join, which makes one partial result of a window from two. The direct, ring and flat drivers
 // all build their results from it.
 //
-// A max has a quick join and a careful one. The quick one is the processor's own max, which drops
-// NaN; keeping it would take three times the instructions. So the quick loops also add up what they
-// read, which shows a NaN at almost no cost, and only then is the work done again with care.
+// A max has a quick join and a careful one. The quick one is the processor's own max, which can
+// drop a NaN. The careful one keeps NaN, but takes three times the instructions. So the quick loops
+// also add up what they read, which costs almost nothing. Only if that sum is NaN is the work done
+// again with the careful join.
 #pragma once
 
 #include "../../common/loops/access.h"
 
 namespace jaxpool::JAXPOOL_WIDTH {
 
-// Calls `visit` on 0, 1, ...: written out if kCount is given, and otherwise up to `count`.
+// Calls `visit` on 0, 1, ... If kCount is positive, there are kCount calls and they are unrolled.
+// Otherwise an ordinary loop makes `count` calls.
 template <int kCount, class Visit>
 INLINE void Repeat([[maybe_unused]] int count, Visit visit) {
   if constexpr (kCount > 0) {
@@ -20,15 +22,17 @@ INLINE void Repeat([[maybe_unused]] int count, Visit visit) {
   }
 }
 
-// Calls `visit` on the start of each vector in `length` elements. The last one may overlap the one
-// before it, which is harmless since results depend on the source alone.
+// Calls `visit` on the start of each vector in `length` elements. The last vector is moved back to
+// end at `length`, so it may overlap the one before. That is harmless, since the loops never read
+// what they write, and so just write the same results twice.
 template <int kWidth, class Visit>
 INLINE void ForVectors(int64_t length, Visit visit) {
   const int64_t last = length - kWidth;
   for (int64_t next = 0; next < length; next += kWidth) visit(std::min(next, last));
 }
 
-// Whether a loop that is `at` elements of T into a stretch has just reached another cache line.
+// Whether a loop that is `at` elements of T into a stretch has gone a whole number of 64-byte cache
+// lines. The loops prefetch only then, so as to ask for each line once.
 template <class T, int N>
 INLINE bool StartsLine(int64_t at) {
   return N * sizeof(T) >= 64 || at % static_cast<int64_t>(64 / sizeof(T)) == 0;
@@ -39,8 +43,8 @@ INLINE void PrefetchLine(const T* base, int64_t elements) {
   Prefetch<1, false, /*kLocality=*/3>(base, elements * static_cast<int64_t>(sizeof(T)));
 }
 
-// Notices whether any of the values that it is shown was NaN. Infinities of both signs also set it
-// off, which only costs time.
+// Notices whether any value passed to `Add` was NaN, by summing them. inf plus -inf is NaN too, but
+// such a false alarm only makes the careful loop run.
 template <class A>
 struct NaNProbe {
   INLINE void Add([[maybe_unused]] Vec<A, kLanes<A>> value) {
@@ -54,7 +58,9 @@ struct NaNProbe {
   Vec<A, kLanes<A>> sum{};
 };
 
-// A max or a min of elements of T, with its winners if kWinners. Without kFlips it is a max.
+// A max or a min of elements of T, computed in lanes of A, with its winners if kWinners. The join
+// always takes a max. With kFlips, values go through `Flip` (access.h), which reverses their order
+// if a min is wanted. Without kFlips, only a max can be computed.
 template <class T, class A, bool kWinners, bool kFlips>
 struct Extremes {
   using Element = T;
@@ -93,8 +99,9 @@ struct Extremes {
   Flip<A, kFlips> flip;
 };
 
-// The drivers use no streaming stores. They write several rows at once, and on an AMD Zen 3 that
-// made streaming up to twice as slow as prefetched stores, and no faster at 150 MB.
+// The drivers use no streaming stores, which bypass the cache. They write several rows at once, and
+// on an AMD Zen 3 streaming was then up to twice as slow as ordinary stores with a prefetch. Even
+// at 150 MB it was no faster.
 template <class T, class A>
 using CachedSumTarget = SumTarget<T, A, /*kMayStream=*/false>;
 
@@ -153,9 +160,11 @@ constexpr bool kIsUsual =
                      std::is_same_v<Pooling, Extremes<float, float, false, false>> ||
                      std::is_same_v<Pooling, Extremes<float, float, true, false>>);
 
+// `ForPooling` (below) for a max or a min.
 template <bool kWinners, class Choose>
 const auto& ForExtremes(const Operands& operands, Choose choose) {
   if (operands.type == Type::kS8 || operands.type == Type::kU8) {
+    // A value's lane must be as wide as its code's, so bytes with winners are widened.
     using A = std::conditional_t<kWinners, int32_t, int8_t>;
     return choose(Tag<Extremes<int8_t, A, kWinners, true>>{});
   }
@@ -170,7 +179,8 @@ const auto& ForExtremes(const Operands& operands, Choose choose) {
   });
 }
 
-// Calls `choose` with the `Tag` of the `Extremes` or `Totals` that do a forward step.
+// Finds the `Extremes` or `Totals` type that suits the operands' step and element type, and returns
+// what `choose` returns for its `Tag`.
 template <class Choose>
 const auto& ForPooling(const Operands& operands, Choose choose) {
   if (operands.step == Step::kExtreme) return ForExtremes<false>(operands, choose);

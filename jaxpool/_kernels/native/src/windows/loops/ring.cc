@@ -1,12 +1,14 @@
 // The loops of the ring driver: van Herk's block along one axis, and its reverse for a gradient.
 //
-// A window of side K that starts within a block of K taps is a suffix of that block and a prefix of
-// the next. So K results take 2K - 1 taps and fewer than 3K joins, however long the side is (van
-// Herk, 1992; Gil and Werman, 1993). No state passes from one block to the next, and nothing is
-// ever subtracted, so a NaN or a huge value reaches only the windows that hold it.
+// The axis is cut into blocks of K positions, where K is the window's side. A window is then a
+// suffix of one block followed by a prefix of the next. Each suffix or prefix is one join more than
+// the last, so K results take 2K - 1 taps and fewer than 3K joins, however large K is (van Herk,
+// 1992; Gil and Werman, 1993). No state passes from one block to the next, and nothing is ever
+// subtracted, so a NaN or a huge value reaches only the windows that hold it.
 //
 // The usual short sides have unrolled loops, which keep their suffixes in registers. One more loop
-// takes any side. It keeps them on the stack, where those of a long side would end up anyway.
+// takes any side, and keeps its suffixes on the stack. Those of a long side would not fit in the
+// registers even if it were unrolled.
 #include "../ring.h"
 
 #include "join.h"
@@ -14,9 +16,11 @@
 namespace jaxpool::JAXPOOL_WIDTH {
 namespace {
 
-// The vectors that a loop for any side works on at once. They share the cost of finding each tap.
+// How many vectors the loop for any side works on at once. They share the cost of loading each
+// tap's address.
 constexpr int kVectorsAtOnce = 2;
 
+// The partial results of the kCount vectors that a loop works on at once.
 template <class A, int kCount>
 struct Group {
   INLINE State<A>& operator[](int at) { return states[at]; }
@@ -57,8 +61,10 @@ struct Kept {
   typename State<A>::Code codes[kHasCodes ? kTaps : 1][kGroup];
 };
 
-// Calls `visit(pixel, from, to, lag)` for each group of a block. `lag` is the distance between the
-// group's vectors, which overlap if the stretch is too short for them.
+// Calls `visit(pixel, from, to, lag)` for each group of kGroup vectors, of N lanes each, in a
+// block's stretches. `pixel` numbers the stretch, and `from` and `to` are the offsets at which the
+// group reads and writes. `lag` is the distance between the group's two vectors, which overlap if
+// the stretch is shorter than both together.
 template <int N, int kGroup, class Visit>
 INLINE void ForGroups(const Block& block, Visit visit) {
   static_assert(kGroup <= 2);
@@ -74,8 +80,9 @@ INLINE void ForGroups(const Block& block, Visit visit) {
   }
 }
 
-// Whether to prefetch at this vector, which is true once for each cache line. Unlike `StartsLine`,
-// it also works if `at` is not a multiple of the vector's length.
+// Whether to prefetch at the vector that starts `at` elements of T into a stretch. It is true once
+// in every 64 bytes, a cache line. Unlike `StartsLine` in join.h, it also works if `at` is not a
+// multiple of the vector's length.
 template <class T, int N>
 INLINE bool IsFirstOfLine(int64_t at) {
   return (at & (64 / sizeof(T) - 1)) < N;
@@ -104,9 +111,9 @@ struct Partials {
   int64_t codes_at;
 };
 
-// Pools one of van Herk's blocks along one axis. kSide is the window's side, or 0 for any; a loop
-// for a fixed side takes only whole blocks. With kMasked, each element of the source may have a
-// mask.
+// Pools one of van Herk's blocks along one axis. kSide is the window's side, or 0 for any side. A
+// loop for a fixed side takes only blocks that have all kSide results. With kMasked, the loop can
+// read a mask that has an entry for each element of the source.
 template <class Pooling, int kSide, bool kFromSource, bool kToTarget, bool kCareful, bool kMasked,
           int kGroup = kSide || kCareful ? 1 : kVectorsAtOnce>
 bool PoolBlock(const Operands& operands, const Block& block) {
@@ -124,6 +131,8 @@ bool PoolBlock(const Operands& operands, const Block& block) {
   // to assume that each store changes them, and load them again.
   const Pooling pooling(operands);
   const typename Pooling::Target target(operands, {});
+  // The plan gives the unrolled loops only one-byte winners, so the compiler may drop the
+  // instructions for wider ones.
   if constexpr (kSide > 0 && Pooling::kHasCodes) {
     if (target.HasWideWinners()) __builtin_unreachable();
   }
@@ -140,6 +149,7 @@ bool PoolBlock(const Operands& operands, const Block& block) {
 
   Kept<A, kRoom, kGroup, Pooling::kHasCodes> suffixes;
   NaNProbe<A> probe;
+  // The bitwise OR of all winners written, which is negative if any of them is.
   Code all_codes{};
   ForGroups<N, kGroup>(
       block, [&](int64_t pixel, int64_t from, int64_t to, int64_t lag) INLINE_LAMBDA {
@@ -152,8 +162,9 @@ bool PoolBlock(const Operands& operands, const Block& block) {
         };
         if (kSide > 0 && IsFirstOfLine<T, N>(from)) Repeat<kSide>(0, prefetch);
 
-        // The sums of this group's taps, which show any NaN. They are added to `probe` only once,
-        // so that the additions of different groups need not wait for one another.
+        // The sums of this group's taps, which are NaN if any tap is. They go into `probe` once, at
+        // the end. Adding each tap to `probe` itself would make every addition wait for the one
+        // before.
         Value seen[kGroup] = {};
         const auto read = [&](int tap) INLINE_LAMBDA {
           States states;
@@ -183,8 +194,8 @@ bool PoolBlock(const Operands& operands, const Block& block) {
           EACH_IN_GROUP(states[v] = Pooling::template Join<kCareful>(earlier[v], later[v]));
           return states;
         };
-        // Codes count from the block's first tap, but a winner must count from its window's. This
-        // is the difference, for the next result to be written.
+        // Codes count from the block's first tap, but a winner must count from its own window's
+        // first tap. `window_start` is the code of that tap, for the next result to be written.
         Code window_start{};
         const auto write = [&](int result, States states) INLINE_LAMBDA {
           const int64_t at = to + result * to_result;
@@ -193,6 +204,7 @@ bool PoolBlock(const Operands& operands, const Block& block) {
             State<A>& state = states[v];
             if constexpr (Pooling::kHasCodes) state.code -= window_start;
             if constexpr (kToTarget) {
+              // Any negative code becomes -1, the winner of a window with no element.
               if constexpr (Pooling::kHasCodes && kCareful) state.code |= (Code)(state.code < 0);
               if constexpr (Pooling::kHasCodes && !kCareful) all_codes |= state.code;
               if constexpr (!Pooling::kSelects) {
@@ -209,6 +221,9 @@ bool PoolBlock(const Operands& operands, const Block& block) {
           window_start += code_step;
         };
 
+        // The suffixes grow backward from the tap `side - 1`, and the longest is the first window.
+        // Each later window is a suffix joined with a prefix, which grows forward from the tap
+        // `side`.
         States suffix = read(side - 1);
         Repeat<std::max(kSide - 1, 0)>(side - 1, [&](int done) INLINE_LAMBDA {
           const int tap = side - 1 - done;
@@ -236,14 +251,16 @@ bool PoolBlock(const Operands& operands, const Block& block) {
   return probe.IsClear();
 }
 
-// The gradient of a max or a min along one axis. The taps are now the 2K - 1 windows that reach a
-// block of K elements. A tap's code is its winner's place in the window, followed by the digits of
-// the axes that are still to come. A window that does not exist gets an absent code.
+// The gradient of a max or a min along one axis, for a window side of K. The taps are now the
+// 2K - 1 windows that reach a block of K elements, and each holds a cotangent and a code. The
+// code's high bits are the winner's place in the window along this axis. Its low bits are the
+// places along the axes that are still to come. A window that does not exist gets an absent code.
 //
-// As a window slides on, its winner never moves back. So the windows that one element has won are
-// neighbours, and one walk over the windows can add up their cotangents and put the sum down when
-// it passes the element. One walk takes the windows that start before the block, backward, and a
-// second takes the others, forward. For a side of 3 it is cheaper to compare every pair.
+// As a window slides on, its winner never moves back along the axis. So the windows that one
+// element has won are consecutive, and a walk over the windows needs only one running sum of
+// cotangents, which it hands to that element on reaching it. One walk takes the windows that start
+// before the block, from last to first. A second takes the others, from first to last. For a side
+// of 3 it is cheaper to test each element against each window that holds it.
 template <class T, int kSide, bool kFromSource, bool kToTarget,
           int kGroup = kSide ? 1 : kVectorsAtOnce>
 bool RouteBlock(const Operands& operands, const Block& block) {
@@ -261,12 +278,13 @@ bool RouteBlock(const Operands& operands, const Block& block) {
   const int side = kSide ? kSide : block.side, results = kSide ? kSide : block.results;
   const int64_t to_result = block.to_result, ahead = block.ahead, to_ahead = block.to_ahead;
   const bool has_wide_winners = kSide == 0 && operands.winner_bytes > 1;
-  // `step` is what one tap along this axis adds to a code. On the last axis no other axis's digits
-  // remain, so it is 1.
+  // `step` is what one tap along this axis adds to a code. The last axis, which writes the target,
+  // has the code's lowest bits, so there it is 1.
   const Code step = SplatCode<A>(kToTarget ? 1 : block.code_step), none = SplatCode<A>(kAbsentCode);
   // Whether 0 <= code < bound, in one unsigned comparison.
   const auto is_below = [](Code code, Code bound)
                             INLINE_LAMBDA { return (Unsigned)code <= (Unsigned)(bound - 1); };
+  // Whether a code's place along this axis is 0, whatever its bits for the later axes.
   const auto is_here = [&](Code code) INLINE_LAMBDA {
     if constexpr (kToTarget) return code == 0;
     if constexpr (!kToTarget) return is_below(code, step);
@@ -310,6 +328,8 @@ bool RouteBlock(const Operands& operands, const Block& block) {
 
     if constexpr (kSide == 3) {
       States sums[kSide];
+      // Window w holds the block's elements w - 2 to w. So it is the first to add to element w, and
+      // the last to add to element w - 2, which can then be written.
       UNROLL for (int window = 0; window < 2 * kSide - 1; ++window) {
         const State<A> share = read(window)[0];
         const Code lower_digits = share.code & (step - 1);
@@ -328,9 +348,13 @@ bool RouteBlock(const Operands& operands, const Block& block) {
         if (window >= kSide - 1) write(window - (kSide - 1), sums[window - (kSide - 1)]);
       }
     } else {
-      // The state of a walk: the sum of the cotangents whose winner it has not reached yet, and
-      // that winner's code, counted from the element that the walk is at.
+      // The state of a walk. Its value is the sum of the cotangents whose winner the walk has not
+      // reached yet. Its code is that winner's, counted from the element that the walk is at.
       States pending;
+      // One round of a walk, for vector `v`. In the lanes where `counts` says that a window's
+      // winner lies in the block, it adds the window's cotangent, `share`, to the pending sum. It
+      // returns the current element's gradient: that sum if the element is its winner, and
+      // otherwise 0.
       const auto take = [&](int v, auto counts, Value share, Code code) INLINE_LAMBDA {
         const Value sum = pending[v].value + (counts ? share : Value{});
         const Code winner = counts ? code : pending[v].code;
@@ -370,8 +394,9 @@ bool RouteBlock(const Operands& operands, const Block& block) {
               take(v, is_below(shares[v].code, inside), shares[v].value, shares[v].code);
           shares[v].value = before[v].value + put.value;
           if constexpr (!kToTarget) {
-            // The element takes its code from whichever walk found it to be a winner. Any other
-            // code is negative or too large, so the right one is the smaller as an unsigned number.
+            // The next axis needs the code's low bits, from whichever walk found this element to be
+            // a winner. That walk's code lies from 0 to `step - 1`. Any other is negative or
+            // larger, so the right one is the smaller as an unsigned number.
             const Unsigned one = (Unsigned)before[v].code, other = (Unsigned)put.code;
             shares[v].code = (Code)(one < other ? one : other);
           }
@@ -396,9 +421,9 @@ void FillAbsent(void* values, int64_t codes_at, int64_t count) {
 // The rest of this file lists which loops exist. Each one named here is compiled for every element
 // type, so a longer list makes the build slower.
 
-// Between scratch and scratch, neither the element's type nor the mode matters.
-// A pass from scratch to scratch does not depend on the element's type, or on max versus min. This
-// maps such poolings to one, so that they share their compiled loops.
+// A pass from scratch to scratch sees only lanes: elements are already converted, and a min's are
+// already flipped into a max's. `OfLanes` maps all poolings with the same lanes and the same join
+// to one, so that they share the compiled loops of that pass.
 template <class Pooling>
 using OfLanes = std::conditional_t<
     Pooling::kSelects,
@@ -425,8 +450,9 @@ constexpr RingLoops kForwardLoops = [] {
   if constexpr (Pooling::kSelects) {
     loops.any_side = loops.careful = kPoolBlocks<Pooling, 0, true, true>;
   }
-  // Bytes with winners get no quick loop. They often equal the identity, so the careful loop would
-  // usually have to run as well.
+  // A max or a min of 8-bit integers with winners gets no quick loop. Whole windows of such
+  // integers often equal the identity, as zeros of uint8 do in a max. Padding can then win the
+  // quick join, and the careful loop would have to run as well.
   constexpr bool kHasQuick = Pooling::kMayBeNaN || !Pooling::kHasCodes;
   if constexpr (kSpecialised && kHasQuick && (!kMasked || kIsUsual<Pooling>)) {
     loops.any_side = kPoolBlocks<Pooling, 0, false, kMasked>;
@@ -466,7 +492,8 @@ const RingLoops& RingLoopsFor([[maybe_unused]] const Operands& operands) {
       return kRouteLoops<decltype(element)>;
     });
   }
-  // This also serves the gradient of a sum, which is a sum of cotangents over mirrored windows.
+  // The forward loops also serve the gradient of a sum or a mean, since each element's gradient is
+  // a sliding sum over the cotangents of the windows that hold it.
   return ForPooling(operands, [&](auto tag) -> const RingLoops& {
     using Pooling = typename decltype(tag)::type;
     return HasMaskOfElements(operands) ? kForwardLoops<Pooling, Pooling::kSelects>

@@ -12,8 +12,8 @@
 namespace jaxpool {
 namespace {
 
-// The cost of a pass for each element, measured in taps of the general tap loop. The second figure
-// is for the gradient of a max or a min.
+// What a pass costs for each element, as the number of taps that the general tap loop reads in the
+// same time. The second figure is for the gradient of a max or a min.
 constexpr double kTapsOfAPass = 15, kTapsOfAScatter = 28;
 
 // All the passes of a problem, and the buffers between them. Their tasks are numbered pass by pass.
@@ -51,8 +51,9 @@ class Passes {
         const Range own{std::max<int64_t>(tasks.begin - first, 0),
                         std::min(tasks.end - first, pass.tasks())};
         if (own.size() > 0) {
-          // A pass must wait for the one before it. That cannot deadlock: tasks start in order, so
-          // other threads are already running all the earlier ones.
+          // A pass must wait until all `first` tasks of the earlier passes are done. That cannot
+          // deadlock: tasks are handed out in order, so each of those is done or with a running
+          // thread.
           while (done_ < first && !failed_) std::this_thread::yield();
           if (failed_) return;
           RunAxisPass(pass, own);
@@ -88,8 +89,8 @@ bool SuitsPasses(const Dispatch& dispatch, const Windows& w) {
     if (a->is_identity()) continue;
     ++passes;
     has_much_padding |= IsMostlyPadding(*a);
-    // A window that is mostly padding can give far more results than there are elements. The cost
-    // of a pass then follows the number of results.
+    // Windows that are mostly padding can give far more results than there are elements. A pass
+    // then costs in proportion to its results, so the taps are counted for each result instead.
     const int64_t positions = IsMostlyPadding(*a) ? std::max(a->size, a->out) : a->size;
     taps += 1.0 * std::min(a->window, CeilDiv(a->size, a->dilation)) * a->out / positions;
   }

@@ -1,6 +1,6 @@
 // A pass pools one axis of an array that is viewed as [outer, axis, inner]. This file describes a
-// pass, and cuts it into patches that fit the cache. A line is one index of `outer`, and a row is
-// the `inner` elements at one position of the axis.
+// pass, and cuts it into patches that fit the cache. In this folder, a line is everything at one
+// index of `outer`, and a row is the `inner` elements of a line at one position of the axis.
 #pragma once
 
 #include "../../common/dispatch.h"
@@ -10,14 +10,17 @@
 
 namespace jaxpool {
 
-// The most vectors in one span of axis_fold.cc, which reads a span of a window as a single tap.
+// axis_fold.cc cuts a window into spans of neighbouring rows, and reads each span as one wide tap.
+// It aims for spans of at most this many vectors.
 constexpr int64_t kLongestSpan = 16;
 
-// Whether each window is best folded by itself, with vectors that lie along it.
+// Whether each window is best folded by itself, with vectors that run across its rows, as
+// axis_fold.cc does. `inner` is the length of a row.
 inline bool FoldsAcross(const Loops& loops, const Axis& a, int64_t inner) {
   const bool overlaps_little = a.out == 1 || (a.stride > 1 && a.window <= 8 * a.stride);
-  // A long window gains because it fills four vectors at once. A very long one gains even with
-  // wider rows, since it saves listing a tap for each row.
+  // Even if a row fills a vector or two, a long window gains, since its rows together fill the four
+  // vectors that the loops take at once. A very long one gains with still wider rows, since it then
+  // needs a tap only for each span, and not for each row.
   const int64_t widest = (a.window >= 512 ? kLongestSpan : 2) * loops.lanes;
   const bool is_long = a.window * inner >= 64 * loops.lanes && inner <= widest;
   const bool is_narrow = inner < loops.lanes && a.window * inner >= 2 * loops.lanes;
@@ -32,6 +35,7 @@ inline bool IsMostlyPadding(const Axis& a) {
 
 class AxisPass {
  public:
+  // Ranges along `outer`, along the axis in the pass's output, and along `inner`.
   struct Patch {
     Range lines, targets, inner;
   };
@@ -40,15 +44,18 @@ class AxisPass {
       : dispatch(&dispatch), a(axis), windows(axis, false, counted), outer(outer), inner(inner) {
     const Loops& loops = dispatch.widest();
     if (IsMostlyPadding(a) && !folds_across()) {
-      // Such windows may each read the whole axis, so one patch makes all of a line's results.
+      // Such windows may each read the whole axis, so one patch makes all of a line's results. A
+      // line's scratch holds the axis, up to its length in padding on each side, and the results
+      // (see `PoolShortened` in axis_slide.cc).
       const int64_t room = kPatchBytes / loops.lane_bytes / (3 * a.size + a.out);
       patch_inner_ = RoundUp(std::max<int64_t>(room, 1), loops.lanes);
       patch_targets_ = targets();
       patch_lines_ = std::max<int64_t>(room / inner, 1);
       return;
     }
-    // A patch reads `step` new rows for each result, and `shared` more that its neighbour also
-    // reads. It is made long enough for the shared rows to be a small part.
+    // A patch reads `step` new rows for each result, and `shared` more that the next patch also
+    // reads. It is allowed eight times as many new rows as shared ones, so that little is read
+    // twice.
     const int64_t step = backward() ? 1 : a.stride, shared = folds_across() ? 0 : a.extent();
     const int64_t rows = std::min(8 * shared, targets() * step) + a.extent();
     const int64_t room = (folds_across() ? 8 : 1) * kPatchBytes / loops.lane_bytes;
@@ -91,6 +98,7 @@ class AxisPass {
     sweep.from_scratch = sweep.to_scratch = scratch;
     dispatch->Run(kScratchToScratch, sweep);
   }
+  // A tap that reads at `offset`, and whose winner names the window's tap `number` along this axis.
   Tap TapAt(int64_t offset, int64_t number) const {
     return {offset, static_cast<int32_t>(number << a.shift), 0, 1, 1, true};
   }
@@ -115,6 +123,7 @@ class AxisPass {
   int64_t patch_lines_, patch_targets_, patch_inner_;
 };
 
+// The three kinds of pass, which are in axis_slide.cc, axis_fold.cc and axis_scatter.cc.
 void SlideAlong(const AxisPass&, Range tasks);
 void FoldAcross(const AxisPass&, Range tasks);
 void ScatterToWinners(const AxisPass&, Range tasks);
