@@ -8,7 +8,7 @@ import pytest
 from support import filter_oracle
 from support.conformance import assert_same, random_values
 
-from jaxpool import gem_pool, global_pool, sequence_pool, window_pool
+from jaxpool import gem_pool, global_pool, segment_pool, sequence_pool, window_pool
 
 pytestmark = pytest.mark.usefixtures("native")
 sliding = np.lib.stride_tricks.sliding_window_view
@@ -148,3 +148,16 @@ def test_an_outlier_that_weighs_next_to_nothing(grouping, growth, length, featur
     x[0], weights = 1e9, np.float32(growth ** np.arange(1.0 - length, 1))
     variances = [np.cov(np.float64(one), aweights=np.float64(weights), ddof=0) for one in x.T]
     np.testing.assert_allclose(LIGHT_OUTLIERS[grouping](x, weights), np.sqrt(variances), 1e-6)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 5, 9, 17])
+def test_a_weighted_variance_of_heads_narrower_than_a_vector(width):
+    random = np.random.default_rng(width)
+    x = random.standard_normal((600, 8, width), np.float32)
+    weights = random.random((600, 8, 1), np.float32)
+    ids = np.arange(600) % 6
+    found = segment_pool(x, ids, 6, "var", weights=weights, implementation="native")
+    values = x.reshape(100, 6, 8, width).astype(np.float64)
+    shares = np.broadcast_to(weights.reshape(100, 6, 8, 1), values.shape)
+    mean = np.average(values, 0, shares)
+    np.testing.assert_allclose(found, np.average((values - mean) ** 2, 0, shares), rtol=1e-5)

@@ -87,7 +87,9 @@ Job DotJob(const Links& given, const void* pooled, void* dots) {
 }
 
 Job SummaryJob(const Links& links, const Summary& all) {
-  const auto summarise = Widest(&Width::link_loops, links.type, links.features()).summarise;
+  // With weights the loop takes one head at a time, so a vector must fit within a head.
+  const int64_t length = links.weights ? links.width : links.features();
+  const auto summarise = Widest(&Width::link_loops, links.type, length).summarise;
   return ByTargetRow(links, [=](int64_t at, const Links& example, LinkList list, Range rows) {
     Summary own = all;
     // Every result is float32 or int32, so each has 4 bytes for an element.
