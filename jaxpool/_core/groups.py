@@ -4,6 +4,7 @@ import abc
 import enum
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +79,7 @@ def _passes_changes(x: Array, weights: Array) -> Array:
 
 
 @_passes_changes.defjvp
-def _passes_changes_jvp(primals: Sequence[Array], _: Sequence[Array]) -> tuple[Array, np.ndarray]:
+def _passes_changes_jvp(primals: Sequence[Array], _: Sequence[Array]) -> tuple[Array, Any]:
     # `_passes_changes` is called only inside the tangent rule of `times_weights`, with `x` held
     # constant. So this rule runs only when that first derivative is differentiated again, by the
     # weights, as in learning to reweight examples. The tangents of `x` must then pass even where a

@@ -35,7 +35,7 @@ from jaxpool._kernels.windows.table import (
 
 # The most elements that a window of the C++ quantile may span: `kWidestQuantile` in
 # src/handlers/windows.h.
-_WIDEST_MEDIAN = 2**20
+_WIDEST_QUANTILE = 2**20
 _STAGES = "shifted slices, joined in stages"
 _FLOAT32_IN_CPP = (
     choice.NEEDS_A_CPU,
@@ -91,8 +91,8 @@ SLOPES: Table = (
 QUANTILES: Table = (
     *_FLOAT32_IN_CPP,
     cannot(
-        lambda r: math.prod(max(a.extent, a.period) for a in r.problem.axes) > _WIDEST_MEDIAN,
-        f"the native quantile takes windows that span up to {_WIDEST_MEDIAN} elements",
+        lambda r: math.prod(max(a.extent, a.period) for a in r.problem.axes) > _WIDEST_QUANTILE,
+        f"the native quantile takes windows that span up to {_WIDEST_QUANTILE} elements",
     ),
     slower(
         lambda r: r.problem.tap_count <= 32,

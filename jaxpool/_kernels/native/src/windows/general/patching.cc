@@ -8,7 +8,7 @@ namespace jaxpool {
 namespace {
 
 // Where two passes are possible, windows with more taps than this never use Method::kDirect.
-constexpr int64_t kMostDirectTaps = 64;
+constexpr int64_t kMostTapsInOnePass = 64;
 // If a target row reads more source rows than this, the depth is folded first, into scratch.
 constexpr int64_t kMostSourceRows = 9;
 // One row of a patch should read and write at most this many bytes, so that several rows fit the
@@ -60,7 +60,7 @@ Method Patching::ChooseMethod(const Loops& loops) const {
   const double first_pass = (source_rows_per_row() + codes) * source_columns_per_column();
   const double two_passes = first_pass + width.most_taps() + codes;
   const double direct = 1.0 * source_rows_per_row() * width.most_taps();
-  return direct <= kMostDirectTaps && direct <= two_passes ? Method::kDirect : Method::kTwoPasses;
+  return direct <= kMostTapsInOnePass && direct <= two_passes ? Method::kDirect : Method::kTwoPasses;
 }
 
 bool Patching::ChooseByPlane() const {
