@@ -279,7 +279,8 @@ def window_axis(
         raise ValueError(
             f"`padding` {(low, high)} crops all {size} elements of axis {position}. Crop less."
         )
-    # A causal window ends at each element, so an axis with no element has no window.
+    # Causal padding is exempt from this error. It gives no window only on an axis with no
+    # element, and an empty result is then right.
     if sliding.fixed_padding and sliding.padding != "CAUSAL" and surely_less(out, 1):
         dilated = f" (dilated to {sliding.extent})" if sliding.dilation > 1 else ""
         raise ValueError(

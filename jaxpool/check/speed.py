@@ -66,7 +66,8 @@ def _compiled(
         if memory := program.memory_analysis():
             facts["temporary_mb"] = memory.temp_size_in_bytes / 1e6
         run = Queued(lambda: program(*arguments), jax.block_until_ready)
-        # A CPU might run several queued calls at once, so there each one is waited for.
+        # A CPU might run several queued calls at once, so there each one is waited for. The
+        # lambda hides that `run` is `Queued`, so the timer treats it as an ordinary call.
         is_cpu = jax.default_backend() == "cpu"
         programs[text] = _Contender((lambda: run()) if is_cpu else run, facts)
     return programs[text]

@@ -55,7 +55,8 @@ def ids(problem: Rows, grouping: Array) -> Array:
 
     def of_offsets(offsets: Array) -> Array:
         # A row's group is the number of offsets at or before it, less 1. For a few groups each row
-        # is compared with every offset. For more, the offsets are marked and the marks are summed.
+        # is compared with every offset. For more, this counts the offsets that fall on each row,
+        # and takes the running sum of those counts.
         if surely_at_most(problem.groups, 4):
             passed = offsets[:, None] <= lax.iota(jnp.int32, problem.elements)[None]
             return passed.sum(0, dtype=jnp.int32) - 1

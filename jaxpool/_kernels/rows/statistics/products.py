@@ -28,6 +28,7 @@ class RowProducts(Rows):
     exponents, and its results are each group's mantissa and exponent.
     """
 
+    # `Rows` needs a reduction. A product has none of its own, and its exponents are summed.
     mode: Reduction = Reduction.SUM
 
     @property
@@ -54,6 +55,7 @@ def in_runs(problem: RowProducts, mantissa: Array, grouping: Array, exponent: Ar
         # The rows are cut into blocks of `MOST_FACTORS`, and a run is the rows of one group within
         # one block. From row to row, neither the group's id nor the block's number decreases, and
         # one of them grows where a run ends. So their sum gives each run a number of its own.
+        # Padding and unused runs have negative ids, and stay out of every run.
         blocks = lax.iota(jnp.int32, ids.shape[0]) // MOST_FACTORS
         runs = jnp.where(ids < 0, -1, ids + blocks)
         count = problem.groups + ids.shape[0] // MOST_FACTORS

@@ -47,7 +47,8 @@ struct AxisLoops {
   // `centres` to `offsets`, and the weighted squares of those offsets to `squares`.
   void (*add_offsets)(const RowBlock&, const double* centres, double* masses, double* offsets,
                       double* squares);
-  // Raises each column's entry in `peaks` to the column's largest element, if that is larger.
+  // Raises each column's entry in `peaks` to the column's largest element, if that is larger. NaN
+  // and elements of weight 0 are skipped.
   void (*raise_peaks)(const RowBlock&, float* peaks);
   // Overwrites each column's entry in `sums` with its weighted sum of exp(element - shift).
   void (*sum_exponentials)(const RowBlock&, const float* shifts, float* sums);

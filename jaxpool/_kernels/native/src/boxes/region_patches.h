@@ -164,8 +164,8 @@ class RegionPatches {
     return samples;
   }
 
-  // Appends to `entries` a pair of patch and bin for each patch that each of the box's bins is
-  // listed in.
+  // Appends pairs of patch and bin for this box to `entries`. Forward, a bin is paired with the
+  // patch where it starts; backward, with every patch that it touches.
   void List(int64_t box, bool backward, AxisPatches* axes, std::vector<Entry>& entries) {
     const int64_t bins = Volume(regions_.bins);
     const std::optional<Map> map = MapOf(box);

@@ -9,7 +9,8 @@ namespace {
 
 // Where two passes are possible, windows with more taps than this never use Method::kDirect.
 constexpr int64_t kMostTapsInOnePass = 64;
-// If a target row reads more source rows than this, the depth is folded first, into scratch.
+// Where windows span both depth and height and take two passes, the depth is folded first, into
+// scratch, if a target row reads more source rows than this.
 constexpr int64_t kMostSourceRows = 9;
 // One row of a patch should read and write at most this many bytes, so that several rows fit the
 // second-level cache.
