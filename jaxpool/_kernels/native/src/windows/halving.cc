@@ -80,7 +80,8 @@ class HalvingPlan {
   // all the planes. `LinesUnder` (flat.h) gives the input's rows that a row of windows reads, and
   // `LinesOver`, for a gradient, the rows of windows that read a row of the input.
   Range ReadBy(int64_t row) const {
-    const int64_t in_plane = row % Targets(height_), plane = row / Targets(height_);
+    int64_t plane = row;
+    const int64_t in_plane = TakeDigit(plane, Targets(height_));
     const Range lines = (operands_.backward() ? LinesOver : LinesUnder)(height_, in_plane);
     return {(plane * Sources(height_) + lines.begin) * Sources(width_),
             (plane * Sources(height_) + lines.end) * Sources(width_)};
