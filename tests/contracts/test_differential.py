@@ -15,7 +15,9 @@ from support import drawn_groupings, pair_oracle
 from support.conformance import pick
 from support.versions import enable_x64
 
-SEEDS = range(*map(int, os.environ.get("JAXPOOL_SEEDS", "0:150").split(":")))
+SEEDS = [*range(70), *(pytest.param(seed, marks=pytest.mark.extended) for seed in range(70, 150))]
+if "JAXPOOL_SEEDS" in os.environ:
+    SEEDS = range(*map(int, os.environ["JAXPOOL_SEEDS"].split(":")))
 CHOOSING = ("max", "min", "first", "last")
 WEIGHTED = ("mean", "sum", "sqrt", "std", "var", "logsumexp")
 ORDERED = ("median", "quantile")
@@ -59,6 +61,8 @@ def _shape_for_each_element(rng, grouping):
     """Mostly one entry for each row or pixel; else for each element, or shared in any way."""
     shape, pooled = grouping.shape, grouping.pooled
     form = pick(rng, ["rows", "rows", "rows", "full", "any"])
+    if form == "full" and len(shape) > pooled[-1] + 2:
+        return (*shape[:-1], 1)  # one for each head; the form "any" still gives full ones
     if form == "any":
         return tuple(pick(rng, [1, size, size]) for size in shape)
     has_own = [form == "full" or at in pooled or at == 0 for at in range(len(shape))]
