@@ -11,6 +11,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from support import matrix_oracle
 from support.conformance import FUNCTIONS, assert_close, assert_same, random_values
+from support.versions import enable_x64
 
 import jaxpool
 
@@ -221,7 +222,7 @@ def test_either_side_of_a_threshold(native, name):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "float16", "int8", "uint8"])
 def test_every_type_on_every_instruction_set(instruction_set, dtype):
     means = [{"count_include_pad": False}, {"divisor": 4}, {}]
-    with jax.enable_x64(dtype == "float64"):
+    with enable_x64(dtype == "float64"):
         # The options take turns, starting at another one for each type.
         for turn, geometry in enumerate(USUAL.values(), len(dtype)):
             check_extremes(geometry, ["max", "min"][turn % 2], dtype, MASKS[turn % 3])
