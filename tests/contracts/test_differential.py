@@ -165,13 +165,13 @@ def _run(call, cotangents, direction):
 def _require_close(found, wanted, size, what, is_open=False, roundings=1):
     name = str(found.dtype)
     with np.errstate(all="ignore"):
-        rounded = np.float64(np.asarray(wanted).astype(found.dtype))
+        rounded = np.asarray(wanted).astype(found.dtype).astype(np.float64)
         allowed = ROUNDING.get(name, ROUNDING["other"]) * size
         allowed = (
             allowed + LAST_PLACE.get(name, 0) * (size if roundings > 1 else abs(wanted)) * roundings
         )
         allowed = allowed + (2**-24 * roundings if name == "float16" else 1e-37)
-        found = np.float64(found)
+        found = np.asarray(found).astype(np.float64)
         agrees = (abs(found - wanted) <= allowed) | (found == rounded) | is_open
     agrees |= np.isnan(found) & np.isnan(wanted)
     assert found.shape == wanted.shape, what
@@ -203,7 +203,7 @@ class Oracle:
         ]
 
     def flat(self, array):
-        return self.grouping.flat(np.broadcast_to(np.float64(array), self.grouping.shape))
+        return self.grouping.flat(np.broadcast_to(np.asarray(array).astype(np.float64), self.grouping.shape))
 
     def gathered(self, table):
         return self.flat(table if self.rows is None else table.take(self.rows.clip(0), self.axis))
@@ -225,7 +225,7 @@ class Oracle:
         pairs, terms = self.grouping.pairs, 0
         for own, cotangent in zip(self.modes, cotangents, strict=True):
             is_open = ~np.isfinite(own.values) & ~own.is_empty & (own.winner is None)
-            shares = np.where(is_open, np.nan, self.grouping.flat(np.float64(cotangent)))
+            shares = np.where(is_open, np.nan, self.grouping.flat(cotangent.astype(np.float64)))
             with np.errstate(invalid="ignore"):
                 terms = terms + getattr(own, field) * shares[pairs.group]
         elements = np.prod([self.grouping.shape[at] for at in self.grouping.grouped])

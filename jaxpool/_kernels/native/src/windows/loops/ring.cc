@@ -195,7 +195,7 @@ bool PoolBlock(const Operands& operands, const Block& block) {
           return states;
         };
         // Codes count from the block's first tap, but a winner must count from its own window's
-        // first tap. `window_start` is the code of that tap, for the next result to be written.
+        // first tap. `window_start` is the code of that tap, for the result being written.
         Code window_start{};
         const auto write = [&](int result, States states) INLINE_LAMBDA {
           const int64_t at = to + result * to_result;
@@ -218,7 +218,11 @@ bool PoolBlock(const Operands& operands, const Block& block) {
               partials.Put(at + v * lag, state);
             }
           });
-          window_start += code_step;
+        };
+        // The step comes before a result, since one after the last could overflow the code's type.
+        const auto write_next = [&](int result, States states) INLINE_LAMBDA {
+          if constexpr (Pooling::kHasCodes) window_start += code_step;
+          write(result, states);
         };
 
         // The suffixes grow backward from the tap `side - 1`, and the longest is the first window.
@@ -233,11 +237,11 @@ bool PoolBlock(const Operands& operands, const Block& block) {
         write(0, suffix);
         if (results > 1) {
           States prefix = read(side);
-          write(1, join(suffixes.Get(1), prefix));
+          write_next(1, join(suffixes.Get(1), prefix));
           Repeat<std::max(kSide - 2, 0)>(results - 2, [&](int done) INLINE_LAMBDA {
             const int result = done + 2;
             prefix = join(prefix, read(side + result - 1));
-            write(result, join(suffixes.Get(result), prefix));
+            write_next(result, join(suffixes.Get(result), prefix));
           });
         }
         if constexpr (kProbes) EACH_IN_GROUP(probe.Add(seen[v]));
