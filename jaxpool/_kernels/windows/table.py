@@ -91,7 +91,9 @@ def _suits_blocks(r: Request[Windows]) -> bool:
     is_short, has_mask = problem.area <= LONGEST_BLOCK, len(r.shapes) == 2
     is_large = math.prod(r.shapes[0]) > _CHEAP_COPY and problem.dtype.itemsize >= 4
     if r.step is Step.EXTREME_AND_WINNER:
-        return is_large and has_mask
+        # The C++ finds winners faster, but reads a mask without a copy only along a short axis of
+        # many channels.
+        return is_large and has_mask and (problem.area > 64 or _inner(r) < 8)
     is_computed = has_mask or problem.pools_terms
     return r.step in (Step.TOTAL, Step.EXTREME) and (is_short or (is_large and is_computed))
 
