@@ -203,7 +203,9 @@ class Oracle:
         ]
 
     def flat(self, array):
-        return self.grouping.flat(np.broadcast_to(np.asarray(array).astype(np.float64), self.grouping.shape))
+        return self.grouping.flat(
+            np.broadcast_to(np.asarray(array).astype(np.float64), self.grouping.shape)
+        )
 
     def gathered(self, table):
         return self.flat(table if self.rows is None else table.take(self.rows.clip(0), self.axis))

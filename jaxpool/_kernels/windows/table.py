@@ -25,7 +25,11 @@ from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
 from jaxpool._kernels.windows.adapters.boundaries import Extending, extended_shapes
 from jaxpool._kernels.windows.native import whole_axes as cpp_whole
 from jaxpool._kernels.windows.native import windows as cpp
-from jaxpool._kernels.windows.portable.blocks import LONGEST_BLOCK, AxesInBlocks
+from jaxpool._kernels.windows.portable.blocks import (
+    FEWEST_TO_VECTORISE,
+    LONGEST_BLOCK,
+    AxesInBlocks,
+)
 from jaxpool._kernels.windows.portable.cpu import (
     MOST_SLICES,
     CpuWindows,
@@ -56,7 +60,7 @@ _LARGE_GRADIENT = 3_000_000
 _CHEAP_COPY = 2**14
 
 
-def _inner(r: Request[Windows]) -> int:
+def channels_of(r: Request[Windows]) -> int:
     """How many elements lie side by side after the pooled axes."""
     shape = r.shapes[0]
     return math.prod(shape[len(shape) + r.problem.axes[-1].position + 1 :])
@@ -79,7 +83,9 @@ def _has_few_channels(r: Request[Windows]) -> bool:
 
     Even a single one counts: after a bias, XLA can take twenty times as long as the C++.
     """
-    return r.problem.axes[-1].position != -1 and _inner(r) <= (16 if r.problem.area >= 64 else 8)
+    return r.problem.axes[-1].position != -1 and channels_of(r) <= (
+        16 if r.problem.area >= 64 else 8
+    )
 
 
 def _suits_blocks(r: Request[Windows]) -> bool:
@@ -90,10 +96,14 @@ def _suits_blocks(r: Request[Windows]) -> bool:
         return False
     is_short, has_mask = problem.area <= LONGEST_BLOCK, len(r.shapes) == 2
     is_large = math.prod(r.shapes[0]) > _CHEAP_COPY and problem.dtype.itemsize >= 4
+    # With few channels, the blocks of an example must together be enough to fill a vectorised loop.
+    is_large = is_large and (
+        channels_of(r) >= 8 or problem.area * channels_of(r) >= FEWEST_TO_VECTORISE
+    )
     if r.step is Step.EXTREME_AND_WINNER:
         # The C++ finds winners faster, but reads a mask without a copy only along a short axis of
         # many channels.
-        return is_large and has_mask and (problem.area > 64 or _inner(r) < 8)
+        return is_large and has_mask and (problem.area > 64 or channels_of(r) < 8)
     is_computed = has_mask or problem.pools_terms
     return r.step in (Step.TOTAL, Step.EXTREME) and (is_short or (is_large and is_computed))
 
@@ -101,7 +111,7 @@ def _suits_blocks(r: Request[Windows]) -> bool:
 def _is_small_problem(r: Request[Windows]) -> bool:
     """Whether each example has too few elements to pay for a native loop."""
     most = 256 if r.problem.axes[-1].position == -1 else 16
-    is_small = r.problem.is_whole and r.problem.area * _inner(r) <= most
+    is_small = r.problem.is_whole and r.problem.area * channels_of(r) <= most
     return is_small and (r.step is not Step.EXTREME_AND_WINNER or r.problem.area <= MOST_SLICES)
 
 
@@ -120,7 +130,7 @@ def _xla_routes_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
     if r.step is Step.SPREAD:
         return are_disjoint(r.problem)
     is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
-    return are_small_and_disjoint(r.problem) and not is_cropped and _inner(r) >= 8
+    return are_small_and_disjoint(r.problem) and not is_cropped and channels_of(r) >= 8
 
 
 def _xla_pools_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
@@ -131,7 +141,7 @@ def _xla_pools_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
     is_sum = r.step is Step.TOTAL and size <= 4 and (size > 1 or r.problem.mode is Reduction.SUM)
     # With few channels the C++ must transpose the input, which does not pay for a few taps. So XLA
     # gets those windows even if they overlap.
-    suits = are_few_strided_taps if _inner(r) < 8 and size == 4 else are_small_and_disjoint
+    suits = are_few_strided_taps if channels_of(r) < 8 and size == 4 else are_small_and_disjoint
     return (is_extreme or is_sum) and suits(r.problem)
 
 

@@ -32,6 +32,7 @@ LONGEST_BLOCK = 16  # LLVM unrolls no loop that is longer than this.
 # than a tenth of the input's memory.
 _BLOCK = 13
 _RUN = 64  # The fewest consecutive elements for which a vectorised loop pays.
+FEWEST_TO_VECTORISE = _BLOCK * _RUN
 
 
 def _plus(left: Array, right: Array) -> Array:

@@ -19,6 +19,7 @@ from jaxpool._kernels.common.problem import OneKernel
 from jaxpool._kernels.native.calls import Native
 from jaxpool._kernels.windows.native import whole_axes as cpp_whole
 from jaxpool._kernels.windows.native import windows as cpp
+from jaxpool._kernels.windows.portable.blocks import LONGEST_BLOCK
 from jaxpool._kernels.windows.statistics import (
     exponentials,
     moments,
@@ -29,6 +30,7 @@ from jaxpool._kernels.windows.statistics import (
 from jaxpool._kernels.windows.table import (
     FOOTPRINT_IN_CPP,
     GEOMETRY_IN_CPP,
+    channels_of,
     has_wide_boundary,
     on_a_padded_copy,
 )
@@ -45,6 +47,19 @@ _FLOAT32_IN_CPP = (
     choice.NEEDS_ONE_DEVICE,
 )
 
+
+def _has_short_axes(r: choice.Request) -> bool:
+    # With a mask or weights XLA takes more passes, and then wins only on a few channels.
+    is_light = len(r.shapes) == 1 or channels_of(r) < 8
+    return r.problem.is_whole and r.problem.area <= LONGEST_BLOCK and is_light
+
+
+_SHORT_AXES = slower(
+    _has_short_axes,
+    "XLA unrolls short whole axes, where the C++ would pay to set up each example",
+    shown_by="std of short rows",
+)
+
 FOLDS: Table = (
     cannot(always, "there is no native kernel for this statistic"),
     reference(always, lambda _: OneKernel(_STAGES, summary.in_stages)),
@@ -54,6 +69,7 @@ MOMENTS: Table = (
     on_a_padded_copy(has_wide_boundary),
     *_FLOAT32_IN_CPP,
     FOOTPRINT_IN_CPP,
+    _SHORT_AXES,
     native(lambda r: cpp_whole.applies(r.problem), lambda _: Native(cpp_whole.moments)),
     left_to_xla(lambda r: r.problem.is_whole, "its sums choose their own kernels"),
     native(always, lambda _: Native(cpp.moments)),
@@ -69,6 +85,7 @@ MOMENTS: Table = (
 EXPONENTIALS: Table = (
     *_FLOAT32_IN_CPP,
     left_to_xla(lambda r: not cpp_whole.applies(r.problem), "its passes choose their own kernels"),
+    _SHORT_AXES,
     native(always, lambda _: Native(cpp_whole.exponentials)),
     reference(
         always,
@@ -123,6 +140,7 @@ POWER_SUMS: Table = (
     left_to_xla(lambda r: not _has_native_power(r), "its passes choose their own kernels"),
     choice.NEEDS_THE_LIBRARY,
     choice.NEEDS_ONE_DEVICE,
+    _SHORT_AXES,
     native(always, lambda r: Native(functools.partial(cpp_whole.power_sums, r.run))),
     xla(
         lambda r: r.tuned_for in ("gpu", "tpu"),
