@@ -23,6 +23,7 @@ from jaxpool._kernels.common.choice import (
 from jaxpool._kernels.common.problem import Step
 from jaxpool._kernels.native.calls import BYTES, FLOATS, Native
 from jaxpool._kernels.windows.adapters.boundaries import Extending, extended_shapes
+from jaxpool._kernels.windows.native import masked_rows
 from jaxpool._kernels.windows.native import whole_axes as cpp_whole
 from jaxpool._kernels.windows.native import windows as cpp
 from jaxpool._kernels.windows.portable.blocks import (
@@ -195,6 +196,10 @@ WINDOWS: Table = (
     left_to_xla(
         lambda r: _is_flattened(r) and r.step.is_backward,
         "XLA fuses a broadcast into whatever reads it",
+    ),
+    native(
+        lambda r: masked_rows.applies(r.step, r.problem, r.shapes) and channels_of(r) >= 8,
+        lambda _: Native(masked_rows.extreme_and_winner),
     ),
     slower(
         _suits_blocks,
