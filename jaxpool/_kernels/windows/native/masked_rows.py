@@ -5,6 +5,7 @@ winners. The C++ for rows does it in one pass with no copy: the rows that are pr
 group, and the others are padding.
 """
 
+from collections.abc import Sequence
 from typing import cast
 
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jaxpool._kernels.rows.problem import Rows
 from jaxpool._kernels.windows.problem import Windows
 
 
-def applies(step: Step, problem: Windows, shapes: tuple[Shape, ...]) -> bool:
+def applies(step: Step, problem: Windows, shapes: Sequence[Shape]) -> bool:
     has_mask = step is Step.EXTREME_AND_WINNER and len(shapes) == 2
     if not (has_mask and problem.is_whole and len(problem.axes) == 1):
         return False
