@@ -170,6 +170,13 @@ class Groups(abc.ABC):
             "Write the statistic with `merged`."
         )
 
+    def read_by(self, chosen: Array, x: Array) -> Array:
+        """Whether any of the groups that `chosen` marks reads each element of `x`.
+
+        `chosen` has the shape of a count, and the answer broadcasts against `x`.
+        """
+        return self.expand(chosen)
+
     def in_stages(self, merge: Merge, elements: Partial) -> Partial:
         """Computes the sums of `merge` for groups that overlap. It joins elements into parts that
         several groups share, and then those parts into the groups.

@@ -79,22 +79,25 @@ def _pool_in_each_mode(
     chosen: Options,
     results: list[np.dtype],
 ) -> list[Pooled]:
-    """Returns a result for each of the chosen modes. Modes that read `x` in the same dtype share
-    one `Pooler`, and so its passes.
+    """Returns a result for each of the chosen modes. Modes that read `x` in the same dtype, and
+    agree on which groups are empty, share one `Pooler`, and so its passes.
     """
     pairs = list(zip(chosen.modes, results, strict=True))
-    operands = [_operand(mode, x.dtype, result, given) for mode, result in pairs]
+    kinds = [
+        (_operand(mode, x.dtype, result, given), pooling.loses_freedom(mode, chosen.settings))
+        for mode, result in pairs
+    ]
     poolers = {
-        dtype: pooling.Pooler(
+        kind: pooling.Pooler(
             groups,
-            x.astype(dtype),
-            [mode for mode, own in zip(chosen.modes, operands, strict=True) if own == dtype],
+            x.astype(kind[0]),
+            [mode for mode, own in zip(chosen.modes, kinds, strict=True) if own == kind],
             chosen.settings,
             chosen.indices,
             given.weights,
             given.scores,
         )
-        for dtype in dict.fromkeys(operands)
+        for kind in dict.fromkeys(kinds)
     }
 
     def fill(mode: Mode) -> Scalar | None:
@@ -106,7 +109,7 @@ def _pool_in_each_mode(
 
     return [
         poolers[own].pool(mode, result, fill(mode))
-        for own, (mode, result) in zip(operands, pairs, strict=True)
+        for own, (mode, result) in zip(kinds, pairs, strict=True)
     ]
 
 

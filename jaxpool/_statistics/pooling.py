@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpool._core import division, dtypes
+from jaxpool._core import division, dtypes, jax2onnx
 from jaxpool._core.compiling import Constant, Scalar
-from jaxpool._core.groups import Groups, Reduction, only_where
+from jaxpool._core.groups import Groups, Reduction, only_where, with_derivative_where
 from jaxpool._core.settings import Settings
 from jaxpool._core.types import Pooled
 from jaxpool._statistics.mode import Mode
@@ -19,7 +19,10 @@ from jaxpool._statistics.weighted import weighted
 
 
 class Pooler:
-    """Pools `x` in any of `modes`, which share their weights, their values and their kernels."""
+    """Pools `x` in any of `modes`, which share their weights, their values and their kernels.
+
+    The modes must agree on `loses_freedom`, since that decides which elements count.
+    """
 
     def __init__(
         self,
@@ -42,6 +45,8 @@ class Pooler:
         if is_weighted:
             self.counted = counted = weighted(groups, weights, scores)
             weights = counted.weights
+        if is_weighted or not all(isinstance(mode.method, Reduction) for mode in modes):
+            self.x = x = self._without_short_groups(x, modes[0])
         # Shortcuts take one weight for each element. Where groups overlap, the softmax of the
         # scores gives an element a different weight in each group, so no shortcut applies.
         has_weights_alone = scores is None or not groups.overlap
@@ -93,9 +98,8 @@ class Pooler:
         # has no elements, and another mode's if its total weight is 0.
         counted = self.groups if is_sum else self.counted
         is_own = isinstance(mode.method, Reduction) and (is_sum or not self.may_cancel)
-        if "ddof" in mode.parameters and self.settings.ddof:
-            count = counted.count()
-            values = filled(count.astype(dtypes.working(count.dtype)) > self.settings.ddof, values)
+        if loses_freedom(mode, self.settings):
+            values = filled(self._has_freedom(), values)
         elif counted.may_be_empty() and not (is_own and empty is None):
             values = filled(counted.count() != 0, values)
         return values if self.settings.min_count == 1 else filled(self._has_enough(), values)
@@ -121,11 +125,39 @@ class Pooler:
     def _has_enough(self) -> Array:
         return self.groups.count() >= self.settings.min_count
 
+    def _has_freedom(self) -> Array:
+        count = self.counted.count()
+        return count.astype(dtypes.working(count.dtype)) > self.settings.ddof
+
+    @jax2onnx.exported_as(lambda _, x, __: x)  # jax2onnx exports no derivatives
+    def _without_short_groups(self, x: Array, mode: Mode) -> Array:
+        """Returns `x` with no derivative at the elements that lie only in groups which `min_count`
+        or `ddof` leaves empty.
+
+        Such a group's result is replaced, so its cotangent is 0. But a formula's backward pass
+        multiplies that 0 by the group's elements, and a NaN among them would give NaN.
+        """
+        tests = [self._has_enough()] if self.settings.min_count > 1 else []
+        if loses_freedom(mode, self.settings):
+            tests.append(self._has_freedom())
+        if not tests or not dtypes.is_inexact(x.dtype):
+            return x
+        is_read = self.groups.read_by(functools.reduce(jnp.logical_and, tests), x)
+        if self.counted is self.groups:
+            return with_derivative_where(x, is_read)
+        # The derivative by a weight reads the element too, so here the value itself must go.
+        return only_where(is_read, x, jnp.zeros((), x.dtype))
+
     @functools.cached_property
     def _values(self) -> Array:
         """The elements as a formula gets them: wide floats, with 0 for absent ones."""
         x = self.groups.values(self.x)
         return self.counted.elements().zeroed(x.astype(dtypes.working(x.dtype)))
+
+
+def loses_freedom(mode: Mode, settings: Settings) -> bool:
+    """Whether the mode divides by its count less `ddof`, and so needs a count above that."""
+    return "ddof" in mode.parameters and bool(settings.ddof)
 
 
 def or_default(mode: Mode, empty: Scalar | None) -> Scalar:

@@ -35,18 +35,29 @@ class Found:
     """What the kernel found for each group.
 
     Attributes:
-        spreads: "var", "std" or both, by name.
+        bare: "var", "std" or both, by name, without `eps`. The derivative by the weights needs the
+            variance alone, and taking `eps` off again would lose the digits of a small one.
         centre: The mean as a float.
         residual: What the rounding of `centre` left out, which matters far from zero.
         count: The number of elements, or their total weight, which may have overflowed.
     """
 
-    spreads: Mapping[str, Array]
+    bare: Mapping[str, Array]
     centre: Array
     residual: Array
     count: Array
     ddof: float
     eps: float
+
+    @functools.cached_property
+    def spreads(self) -> Mapping[str, Array]:
+        """The same statistics with `eps` added to the variance, which are the caller's results."""
+        if not self.eps:
+            return self.bare
+        return {
+            name: bare + self.eps if name == "var" else _root_with(self.eps, bare)
+            for name, bare in self.bare.items()
+        }
 
     @functools.cached_property
     def scale(self) -> Array:
@@ -115,7 +126,12 @@ def tangents(
 
 def _scaled_variance(found: Found) -> Array:
     """The variance without `eps`, times the scale."""
-    if "std" in found.spreads:
-        std = found.spreads["std"]
-        return std * (std * found.scale) - found.eps * found.scale
-    return found.spreads["var"] - found.eps
+    if "std" in found.bare:
+        return found.bare["std"] * (found.bare["std"] * found.scale)
+    return found.bare["var"]
+
+
+def _root_with(eps: float, std: Array) -> Array:
+    """Returns `sqrt(std^2 + eps)`, also where the square would overflow."""
+    scale = jnp.minimum(scaling.inverse_binade(std), 1)
+    return jnp.sqrt((std * scale) ** 2 + eps * scale * scale) * scaling.reciprocal_of_binade(scale)

@@ -45,5 +45,5 @@ def pool_groups(
         x = groups.only_read(x)
     pooler = pooling.Pooler(groups, x, [mode], plan.settings, indices, weights)
     if weights is not None and plan.divisor and mode.method is Reduction.MEAN:
-        return pooler.finish(mode, pooler.counted.sum(x) / plan.divisor, dtype, empty)
+        return pooler.finish(mode, pooler.counted.sum(pooler.x) / plan.divisor, dtype, empty)
     return pooler.pool(mode, dtype, empty)

@@ -222,3 +222,53 @@ def test_integers_that_would_wrap_are_refused(wide):
 def test_the_advice_on_weights_suits_the_mode(mode, advice):
     with pytest.raises(ValueError, match=advice):
         jp.global_pool(jnp.ones(2), mode, axes=0, weights=jnp.ones(2))
+
+
+@pytest.mark.parametrize("how", [None, "reference"])
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("std", {"ddof": 2}),
+        ("std", {"min_count": 3}),
+        ("lp", {"min_count": 3}),
+        ("prod", {"min_count": 3}),
+        ("logsumexp", {"min_count": 3}),
+    ],
+)
+def test_a_nan_in_a_group_with_too_few_elements_reaches_no_gradient(mode, options, how):
+    def total(x):
+        return sum(y.sum() for y in one_group(x, mode, implementation=how, **options))
+
+    x = jnp.float32([[np.nan, np.inf], [2, 2]])
+    assert_same(jax.jit(jax.grad(total))(x), np.zeros((2, 2)))
+
+
+def test_a_nan_in_a_group_with_too_few_elements_reaches_no_weight():
+    def total(weights):
+        x = jnp.float32([[np.nan], [2]])
+        return sum(y.sum() for y in one_group(x, "mean", weights=weights, min_count=3))
+
+    assert_same(jax.jit(jax.grad(total))(jnp.ones(2)), np.zeros(2))
+
+
+def test_ddof_empties_the_deviation_of_one_row_and_not_its_mean():
+    def total(table):
+        rows, offsets = np.array([0, 1, 2]), np.array([0, 1, 3])
+        mean, var = jp.ragged_pool(table, offsets, ("mean", "var"), rows=rows, ddof=1)
+        return mean.sum() + var.sum()
+
+    # The variance of 1 and 5 is 8, with the slopes -4 and 4. Their mean adds a half to each.
+    assert_near(jax.grad(total)(jnp.float32([[np.nan], [1], [5]])), [[1], [-3.5], [4.5]])
+
+
+@pytest.mark.parametrize("how", [None, "reference"])
+def test_eps_does_not_drown_the_derivative_of_a_small_variance_by_its_weights(how):
+    x, eps = np.float32([[0], [0], [3 * 2.0**-20]]), 0.01
+    squares = (x[:, 0] - 2.0**-20).astype(np.float64) ** 2
+    wanted = (squares - squares.mean()) / 3 / (2 * np.sqrt(squares.mean() + eps))
+
+    def each(weights):
+        return [y.sum() for y in one_group(x, "std", weights=weights, eps=eps, implementation=how)]
+
+    for found in jax.jit(jax.jacrev(each))(jnp.ones(3)):
+        assert_near(found, wanted)

@@ -134,14 +134,15 @@ def _weighted(mode, g, w, ddof, eps):
         sums = g.sum(np.where(w == 0, 0, w * terms))
         values, shares = np.log(sums) + peak, terms / g.each(sums)
         size = 1 + abs(values) + abs(peak)
-        return Expected(values, size, mass == 0, None, w * shares, w * shares, shares, shares)
+        slopes = np.where(w == 0, 0, w * shares)
+        return Expected(values, size, mass == 0, None, slopes, slopes, shares, shares)
     centred = x - g.each(g.at(g.first(w != 0)))
     centred = centred - g.each(g.sum(np.where(w == 0, 0, w * centred)) / mass)
     freedom = g.each(mass - ddof)
     variance = g.sum(np.where(w == 0, 0, w * centred**2)) / (mass - ddof)
     slopes = [
-        2 * w * centred / freedom,
-        2 * w * (abs(centred) + g.each(np.sqrt(variance))) / freedom,
+        np.where(w == 0, 0, 2 * w * centred / freedom),
+        np.where(w == 0, 0, 2 * w * (abs(centred) + g.each(np.sqrt(variance))) / freedom),
         (centred**2 - g.each(variance)) / freedom,
         (centred**2 + g.each(variance)) / freedom,
     ]

@@ -264,6 +264,15 @@ class RowGroups(Groups):
         problem = self._problem(Reduction.SUM, pooled.dtype, is_incidental=True)
         return self.run(Step.SPREAD, problem, pooled, self.grouping.array)[0]
 
+    def read_by(self, chosen: Array, x: Array) -> Array:
+        readers = self.expand(chosen.astype(jnp.float32))
+        if self.rows is not None:
+            table = look_ups.sums_by_row(
+                x.shape[self.position], self.rows, readers.dtype, self.position
+            )
+            readers = table.pool(self.run, self.zeroed(readers), self.rows)
+        return readers > 0
+
     def zeroed(self, x: Array) -> Array:
         present = membership.present(self.grouping.problem(self.size), self.grouping.array)
         present = present if self.rows is None else present & (self.rows >= 0)

@@ -166,6 +166,14 @@ class SpanGroups(Groups):
         lengths = (self.bounds[1] - self.bounds[0]).astype(self.counted.dtype)
         return axiswise.with_trailing_axes(lengths, self.counted.ndim)
 
+    def read_by(self, chosen: Array, x: Array) -> Array:
+        # This walks back through the stages. Each reads the results of the one before it, which
+        # have the length of that stage's count.
+        inputs = [x, *(stage.count() for stage in self.stages[:-1])]
+        for stage, own in zip(self.stages[::-1], inputs[::-1], strict=True):
+            chosen = stage.read_by(chosen, own)
+        return chosen
+
     def zeroed(self, x: Array) -> Array:
         return self.stages[0].zeroed(jnp.where(self.covered, x, 0))
 

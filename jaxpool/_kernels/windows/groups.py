@@ -163,10 +163,18 @@ class WindowGroups(Groups):
             self.plan.footprint is None and all(axis.reads_all for axis in self.axes)
         ):
             return x
+        return with_derivative_where(x, self._in_windows(jnp.ones((), bool), x.ndim))
+
+    def read_by(self, chosen: Array, x: Array) -> Array:
+        return self._in_windows(chosen, x.ndim) if self.overlap else chosen
+
+    def _in_windows(self, chosen: Array, ndim: int) -> Array:
+        """Whether each element lies in any of the windows that `chosen` marks."""
         problem = self.problem(Reduction.SUM, np.dtype(np.float32))
         problem = dataclasses.replace(problem, is_incidental=True)
-        ones = jnp.ones(problem.pooled_shape((1,) * x.ndim), problem.dtype)
-        return with_derivative_where(x, self.run(Step.SPREAD, problem, ones)[0] > 0)
+        marks = lax.broadcast_to_rank(chosen, ndim).astype(problem.dtype)
+        marks = jnp.broadcast_to(marks, problem.pooled_shape(marks.shape))
+        return self.run(Step.SPREAD, problem, marks)[0] > 0
 
     @property
     def overlap(self) -> bool:

@@ -58,17 +58,19 @@ class RowSummary(Rows):
         if needed & {"var", "std"}:
             needed |= {"centre", "residual"}
         needed |= {f"arg{name}" for name in ("max", "min") if name in needed}
-        more = dataclasses.replace(self, wanted=tuple(n for n in RESULTS if n in needed))
+        more = dataclasses.replace(self, wanted=tuple(n for n in RESULTS if n in needed), eps=0)
         found = dict(zip(more.wanted, run(step, more, *primals), strict=True))
         of_step = self._weighted_tangents if self.is_weighted else self._tangents
         tangents = of_step(linear, found, primals, changes)
         tangents["centre"] = tangents.get("mean")
+        if "centre" in found:
+            found |= self._deviations(found, primals[-1]).spreads
         return [found[name] for name in self.wanted], [tangents.get(n) for n in self.wanted]
 
     def _deviations(self, found: dict[str, Array], count: Array) -> variance_tangents.Found:
-        spreads: dict[str, Array] = {name: found[name] for name in ("var", "std") if name in found}
+        bare: dict[str, Array] = {name: found[name] for name in ("var", "std") if name in found}
         return variance_tangents.Found(
-            spreads, found["centre"], found["residual"], count, self.ddof, self.eps
+            bare, found["centre"], found["residual"], count, self.ddof, self.eps
         )
 
     def _tangents(

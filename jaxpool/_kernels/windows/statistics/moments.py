@@ -50,17 +50,18 @@ class WindowMoments(WindowSummary):
         self, step: Step, run: Run, linear: Run, primals: Sequence[Array], changes: Changes
     ) -> Jvp:
         if self.is_whole:
-            found = run(step, self, *primals)
-            return found, self._changes_of_whole_axes(linear, found, primals, changes)
+            bare = run(step, dataclasses.replace(self, eps=0), *primals)
+            return self._with_changes_of_whole_axes(linear, bare, primals, changes)
         if self.name == "mean":
             (mean,) = run(step, self, *primals)
             return [mean], [self._change_of_mean(run, mean, *primals, *changes)]
         return run(step, self, *primals), [self._change_of_variance(run, primals, changes)]
 
-    def _changes_of_whole_axes(
-        self, run: Run, found: Sequence[Array], primals: Sequence[Array], changes: Changes
-    ) -> Changes:
-        (result, centre, residual, mass), (x, *given) = found, primals
+    def _with_changes_of_whole_axes(
+        self, run: Run, bare: Sequence[Array], primals: Sequence[Array], changes: Changes
+    ) -> Jvp:
+        """Returns the results and their tangents, given the results for an `eps` of 0."""
+        (result, centre, residual, mass), (x, *given) = bare, primals
         weights = given[0].astype(x.dtype) if given else None
         of_weights = changes[1] if given else None
         # Without weights the count is a constant, so the backward pass need not save one for each
@@ -74,7 +75,8 @@ class WindowMoments(WindowSummary):
         of_mass = None
         if of_weights is not None:
             of_mass = jnp.broadcast_to(self.sum(run, of_weights), mass.shape)
-        return [tangents[self.name], tangents["mean"], None, of_mass]
+        found = [spread.spreads[self.name], centre, residual, mass]
+        return found, [tangents[self.name], tangents["mean"], None, of_mass]
 
     def _change_of_variance(self, run: Run, primals: Sequence[Array], changes: Changes) -> Array:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
