@@ -97,8 +97,7 @@ class WindowGroups(Groups):
         # The weights are 0 for what is masked, so the sum need not apply the mask again.
         unmasked = copy.copy(self)
         unmasked.present = None
-        x = x if self.present is None else with_derivative_where(x, self.present)
-        return Groups.weighted_sum(unmasked, x, weights)
+        return Groups.weighted_sum(unmasked, self._without_absent_changes(x), weights)
 
     def select(self, reduction: Reduction, x: Array) -> WithIndices:
         problem = self.problem(reduction, x.dtype)
@@ -237,8 +236,8 @@ class WindowGroups(Groups):
 
     def _logsumexp(self, wanted: Wanted) -> dict[str, Array]:
         problem = self._summary(ExponentialSums, wanted.x)
-        counted = self._counted(problem, wanted.weights)
-        return {"logsumexp": logsumexp_of(self.run, problem, wanted.x, *counted)}
+        x, counted = self._without_absent_changes(wanted.x), self._counted(problem, wanted.weights)
+        return {"logsumexp": logsumexp_of(self.run, problem, x, *counted)}
 
     def _suits_moments(self, wanted: Wanted) -> bool:
         (name,), is_weighted = wanted.names, wanted.weights is not None
@@ -247,9 +246,14 @@ class WindowGroups(Groups):
     def _moments(self, wanted: Wanted) -> dict[str, Array]:
         (name,), x, settings = wanted.names, wanted.x, wanted.settings
         problem = self._summary(WindowMoments, x, name=name, ddof=settings.ddof, eps=settings.eps)
-        if self.present is not None and not self.overlap:
-            x = with_derivative_where(x, self.present)
+        x = x if self.overlap else self._without_absent_changes(x)
         return {name: problem.pool(self.run, x, *self._counted(problem, wanted.weights))}
+
+    def _without_absent_changes(self, x: Array) -> Array:
+        """Returns `x` with no derivative at absent elements, for a kernel that gets them as weights
+        of 0. Their gradient would be 0 times their group's, which is NaN if that one is.
+        """
+        return x if self.present is None else with_derivative_where(x, self.present)
 
     def _counted(self, problem: Windows, weights: Array | None) -> list[Array]:
         """Returns the weights or the mask as a list of one operand, or an empty list if there is
