@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "../common/jobs.h"
+#include "../common/line_buffer.h"
 #include "taps.h"
 
 namespace jaxpool {
@@ -39,9 +40,6 @@ Job FlatJob(const Operands&, const Windows&);
 // their gradients. Such windows halve each row, which gives these functions their name.
 bool HalvingTakes(const Operands&, const Windows&);
 Job HalvingJob(const Operands&, const Windows&);
-
-// The size of a cache line.
-constexpr int64_t kLineBytes = 64;
 
 inline int64_t ElementBytes(Type type) {
   if (type == Type::kF64) return 8;
@@ -119,19 +117,6 @@ inline int64_t TakeDigit(int64_t& number, int64_t base) {
   number = rest;
   return digit;
 }
-
-// Uninitialised memory that starts at a cache line. Copies of a `LineBuffer` share the same memory.
-class LineBuffer {
- public:
-  explicit LineBuffer(int64_t bytes = 0) : memory_(new char[bytes + kLineBytes]) {}
-
-  char* data() const {
-    return memory_.get() + (-reinterpret_cast<uintptr_t>(memory_.get()) & (kLineBytes - 1));
-  }
-
- private:
-  std::shared_ptr<char[]> memory_;
-};
 
 // Lets a loop read the elements `read` of an array of `size` elements, even if that range reaches
 // beyond the array's ends. `data()` points at element `read.begin`: in the array itself if the
