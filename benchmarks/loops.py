@@ -54,7 +54,6 @@ def _groups() -> dict[str, list[Any]]:
         Case("std of short rows", family.whole_axes("std", (1,)), (50_000, 5, 4)),
         Case("median k3", square("median", 3), (4, 160, 160, 3)),
         Case("sum by ids", groups.segments("sum", groups.one_for(10)), (200_000, 8)),
-        Case("max of tiny segments", groups.segments("max", groups.one_for(1)), (200_000, 2)),
     ]
     return {
         "layers": layers,

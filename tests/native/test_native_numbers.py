@@ -44,7 +44,7 @@ def test_a_long_group_of_scattered_rows():
     assert_accurate(means, [x[0::2].mean(0, np.float64), x[1::2].mean(0, np.float64)])
 
 
-@pytest.mark.parametrize("period", [16, 17, 16 * 89])
+@pytest.mark.parametrize("period", [16, 17, 32, 16 * 89])
 def test_scattered_ids_that_repeat(period):
     """Only a sample of the rows is counted, and no period may hide a group from it."""
     ids = np.arange(4 * 10**6, dtype=np.int32) % period

@@ -78,6 +78,38 @@ def test_narrow_shuffled_rows_in_several_parts(mode, width):
         assert_close(found, expected)
 
 
+@pytest.mark.parametrize("holds_identity", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "shape", "dtype"),
+    [
+        ("max", (40_000, 3), "float32"),
+        ("min", (5_000, 70), "float32"),
+        extended("max", (70_000, 5), "float64"),
+        extended("min", (70_000, 1), "float64"),
+        extended("max", (300, 13), "float32"),
+    ],
+)
+def test_extremes_of_shuffled_rows_keep_their_first_winner(mode, shape, dtype, holds_identity):
+    """Ties cross the parts. A group may be empty, lie in the last part alone, or be all -inf."""
+    rng = np.random.default_rng(0)
+    ids, x = rng.integers(3, 30, shape[0]), rng.integers(-3, 4, shape).astype(dtype)
+    ids[[-2, -1]], ids[[5, -5]] = 1, 2
+    x[[9, -9], -1], ids[[9, -9]] = np.nan, 7
+    if holds_identity:
+        x[ids == 2] = -np.inf if mode == "max" else np.inf
+    with enable_x64(dtype == "float64"):
+        alone = segment_pool(x, ids, 31, mode)
+        found, indices = segment_pool(x, ids, 31, mode, return_indices=True)
+    values, winners = np.zeros((31, shape[1])), np.full((31, shape[1]), -1)
+    for group in range(1, 30):
+        own = np.flatnonzero(ids == group)
+        values[group] = getattr(x[own], mode)(0)
+        winners[group] = own[getattr(x[own], f"arg{mode}")(0)]
+    assert_same(alone, values)
+    assert_same(found, values)
+    assert_same(indices, winners)
+
+
 @pytest.mark.parametrize("width", [1, 20])
 def test_a_million_look_ups_of_one_row_sum_accurately(width):
     rows, table = np.zeros(10**6, np.int32), jnp.full((2, width), 0.1)

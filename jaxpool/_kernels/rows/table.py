@@ -42,11 +42,6 @@ def _is_a_look_up(r: Request[Rows]) -> bool:
     return r.step.is_backward and has_ids and not problem.gathers
 
 
-def _has_tiny_groups(r: Request[Rows]) -> bool:
-    is_narrow_extreme = r.step is Step.EXTREME and r.problem.features(r.shapes[0]) <= 4
-    return is_narrow_extreme and not r.problem.by_offsets and r.problem.rows < 2 * r.problem.groups
-
-
 ROWS: Table = (
     choice.NEEDS_A_CPU,
     choice.takes_only(*FLOATS),
@@ -68,11 +63,6 @@ ROWS: Table = (
         _is_a_look_up,
         "XLA fuses each row's look-up of its group into whatever reads it",
         shown_by="sum by ids",
-    ),
-    slower(
-        _has_tiny_groups,
-        "the groups are too small to pay for the native kernels' counts",
-        shown_by="max of tiny segments",
     ),
     native(lambda r: r.step is Step.SUMMARY, lambda _: Native(cpp.summary)),
     native(lambda r: r.step is Step.SOFTMAX, lambda _: Native(cpp.softmax)),

@@ -96,12 +96,11 @@ void Spill(Spills&, int64_t row);
 struct Scatter {
   Range links;
   void* target;
-  // Each group's number of rows, and its winners. Either may be null. A max or a min only needs to
-  // know which groups are empty, so it sets the count to 1.
+  // Each group's number of rows, for a mean, and its winners. Either may be null.
   int32_t *counts, *winners;
 };
 // A running total is spilled after about this many additions.
-constexpr int kSpillAfter = 64;
+constexpr int kSpillAfter = 128;
 
 // The inner loops, for one type. Each takes `Links` of one example.
 struct LinkLoops {
@@ -111,8 +110,13 @@ struct LinkLoops {
   // This is null for float64. `state` is scratch of kSummaryBytes * (features + 16) bytes. The 16
   // spare features leave room for the last vectors, which may reach past a row's end.
   void (*summarise)(const Links&, const LinkList&, Range rows, const Summary&, void* state);
-  // This is null for the 16-bit types, which cannot hold a running total accurately.
-  void (*scatter)(const Links&, Mode, const Scatter&);
+
+  // The rest are the steps of scatter.cc, and loops/link_scatters.h describes each. They are null
+  // for the 16-bit types, which cannot hold a running total accurately.
+  bool (*scatter)(const Links&, Mode, const Scatter&);
+  void (*merge)(Mode, const Scatter& into, const Scatter& later, int64_t results);
+  void (*divide)(const Links&, Mode, const Scatter&);
+  void (*zero_identities)(Mode, const Scatter&, int64_t results);
 };
 // The scratch that a summary needs for each feature, to carry its state from one chunk to the next.
 constexpr int kSummaryBytes = 96;

@@ -8,25 +8,40 @@
 #include <cmath>
 #include <cstring>
 
-#include "spills.h"
 #include "../common/jobs.h"
+#include "../common/line_buffer.h"
 #include "link_lists.h"
+#include "spills.h"
 
 namespace jaxpool {
 namespace {
 
 constexpr int64_t kMostParts = 8;
-// The size of a cache line, and the largest result that is expected to stay in a core's cache.
-constexpr int64_t kLineBytes = 64, kCachedBytes = 768 << 10;
+// The largest result that is expected to stay in a core's own cache, and in the cache that the
+// cores share, beside a second copy of it.
+constexpr int64_t kCachedBytes = 768 << 10, kSharedCacheBytes = 8 << 20;
 
 int64_t RowBytes(const Links& links) { return links.features() * LaneBytes(links.type); }
-// How many links make a task: as many as have 6,144 cache lines of rows, a narrow row counting as
-// one line.
+// How many links make a task: as many as have a task's bytes of rows. A narrow row counts as half a
+// cache line, for the work of finding its group.
 int64_t TaskLinks(const Links& links) {
-  return CeilDiv(6 << 10, CeilDiv(RowBytes(links), kLineBytes));
+  return CeilDiv(kTaskBytes, std::max(RowBytes(links), kLineBytes / 2));
 }
 
 int64_t PooledBytes(const Links& links) { return links.to.rows * RowBytes(links); }
+
+// How many parts an example's links are cut into. Each part must clear and merge a copy of the
+// result, which pays only if the part has several links for each group. The second part gains the
+// most, and so needs the fewest. The number is a power of two, which most machines share evenly.
+int64_t CountParts(const Links& links) {
+  int64_t parts = 1;
+  const auto pays = [&](int64_t more) {
+    const int64_t links_for_a_group = more == 2 ? 2 : 16;
+    return links.count / more >= std::max(links_for_a_group * links.to.rows, 2 * TaskLinks(links));
+  };
+  while (parts < kMostParts && pays(2 * parts)) parts *= 2;
+  return parts;
+}
 
 // Calls `visit` with `data` cast to the type of the results: double* or float*.
 template <class Visit>
@@ -38,33 +53,53 @@ void AsLanes(const Links& links, void* data, Visit visit) {
 // all would cost as much as making them. So only one link in every kSampled is counted. A hash
 // picks which one, so that ids with a regular pattern cannot keep a group from being counted. kTick
 // is such that a one-byte counter wraps after kSpillAfter / kSampled counted links.
-constexpr uint32_t kSampled = 16, kTick = 256 * kSampled / kSpillAfter, kGolden = 2654435761;
-// Picks one of the kSampled links from `first` on, by the top four bits of a multiplicative hash.
+constexpr uint32_t kSampleBits = 5, kSampled = 1 << kSampleBits;
+constexpr uint32_t kTick = 256 * kSampled / kSpillAfter, kGolden = 2654435761;
+// Picks one of the kSampled links from `first` on, by the top bits of a multiplicative hash.
 uint32_t Sample(uint32_t first) {
-  return first + ((first * kGolden ^ first * kGolden >> 15) * kGolden >> 28);
+  return first + ((first * kGolden ^ first * kGolden >> 15) * kGolden >> (32 - kSampleBits));
 }
 
-// Adds the rows of the links in `own` to their groups, or compares them for a max or a min.
+// Adds the rows of the links in `own` to their groups.
 void Add(const Links& links, Mode mode, Scatter own) {
   const auto scatter = Widest(&Width::link_loops, links.type, links.width).scatter;
   // Each sampled link adds kTick to its group's counter. When that wraps to 0, the group is
   // spilled.
-  std::vector<uint8_t> ticks(Selects(mode) ? 0 : links.to.rows);
+  std::vector<uint8_t> ticks(links.to.rows);
   Spills spills(links, own.target, {0, links.to.rows});
-  // `scatter` goes over all the links that it is given once for each few vectors of features. So it
-  // is given wide rows one at a time, and then still reads each row from start to end.
-  const int64_t together = RowBytes(links) > 4 * kLineBytes ? 1 : kSpillAfter;
   for (int64_t first = own.links.begin, last = own.links.end; first < last; first += kSpillAfter) {
-    const int64_t end = std::min(first + kSpillAfter, last);
-    for (int64_t at = first; at < end; at += together) {
-      own.links = {at, std::min(at + together, end)}, scatter(links, mode, own);
-    }
-    for (int64_t at = first; !Selects(mode) && at + kSampled <= end; at += kSampled) {
+    own.links = {first, std::min(first + kSpillAfter, last)};
+    scatter(links, mode, own);
+    for (int64_t at = first; at + kSampled <= own.links.end; at += kSampled) {
       const int32_t id = links.to.marks[Sample(at)];
       if (IsRow(id, links.to.rows) && !(ticks[id] += kTick)) spills.Take(id);
     }
   }
   spills.Settle();
+}
+
+// Fills `count` numbers by copying the filled part after itself, which runs at the speed of memcpy
+// whether or not the compiler vectorises loops.
+template <class A>
+void Fill(A* numbers, int64_t count, A value) {
+  constexpr int64_t kCached = 4096;
+  numbers[0] = value;
+  for (int64_t done = 1, more; done < count; done += more) {
+    more = std::min({done, count - done, kCached});
+    std::memcpy(numbers + done, numbers, more * sizeof(A));
+  }
+}
+
+// Sets the results of the groups that no link leads to to 0, by a pass over the ids.
+void ZeroEmptyGroups(const Links& links, void* target) {
+  std::vector<bool> has_rows(links.to.rows);
+  for (int64_t link = 0; link < links.count; ++link) {
+    if (IsRow(links.to.marks[link], links.to.rows)) has_rows[links.to.marks[link]] = true;
+  }
+  for (int64_t group = 0; group < links.to.rows; ++group) {
+    if (!has_rows[group])
+      std::memset(Advanced(target, group * RowBytes(links)), 0, RowBytes(links));
+  }
 }
 
 // Cuts an example's links into parts, each pooled into its own copy of the result. The thread that
@@ -74,69 +109,72 @@ class Parts {
  public:
   void Resize(int64_t count) { parts_.resize(count), left_ = count; }
 
-  // Pools part number `at`. Part 0 uses `target` itself as its copy. With `counts` it also counts
-  // each group's rows.
-  void Run(const Links& links, Mode mode, bool counts, int64_t at, void* target, int32_t* winners) {
-    Part& part = parts_[at];
-    if (at > 0) part.values.reset(new char[PooledBytes(links)]);
-    void* const own = at > 0 ? part.values.get() : target;
+  // Pools part number `at`. Part 0 uses `target` and `winners` themselves as its copy.
+  void Run(const Links& links, Mode mode, bool zeroes_empty, int64_t at, void* target,
+           int32_t* winners) {
     const int64_t results = links.to.rows * links.features(), count = parts_.size();
-    AsLanes(links, own, [&](auto* values) {
-      if (Selects(mode)) std::fill_n(values, results, mode == Mode::kMax ? -INFINITY : INFINITY);
-      if (!Selects(mode)) std::memset(values, 0, PooledBytes(links));
+    Part& part = parts_[at];
+    Scatter& own = part.scatter;
+    own = {{links.count * at / count, links.count * (at + 1) / count}, target, nullptr, winners};
+    if (at > 0) {
+      part.copy = LineBuffer(PooledBytes(links) + (winners ? results * sizeof *winners : 0));
+      own.target = part.copy.data();
+      if (winners) own.winners = reinterpret_cast<int32_t*>(part.copy.data() + PooledBytes(links));
+    }
+    AsLanes(links, own.target, [&](auto* values) {
+      using A = std::decay_t<decltype(*values)>;
+      Fill<A>(values, results, !Selects(mode) ? 0 : mode == Mode::kMax ? -INFINITY : INFINITY);
     });
-    if (winners) std::fill_n(winners, results, -1);
-    if (counts) part.counts.resize(links.to.rows);
-    const Range share{links.count * at / count, links.count * (at + 1) / count};
-    Add(links, mode, {share, own, counts ? part.counts.data() : nullptr, winners});
+    if (winners) Fill(own.winners, results, -1);
+    if (Divides(mode)) part.counts.resize(links.to.rows), own.counts = part.counts.data();
+    if (Selects(mode)) {
+      const auto scatter = Widest(&Width::link_loops, links.type, links.width).scatter;
+      if (scatter(links, mode, own)) met_identity_ = true;
+    } else {
+      Add(links, mode, own);
+    }
     if (--left_ > 0) return;
-    AsLanes(links, target, [&](auto* values) { Merge(links, mode, values); });
+    Finish(links, mode, zeroes_empty);
     parts_.clear();
   }
 
  private:
   struct Part {
-    std::unique_ptr<char[]> values;
+    Scatter scatter;
+    LineBuffer copy;
     std::vector<int32_t> counts;
   };
 
-  // Merges the other parts into `target`. If rows were counted, it then divides the sums, or sets
-  // an empty group's max or min to 0.
-  template <class A>
-  void Merge(const Links& links, Mode mode, A* target) {
-    const int64_t features = links.features(), results = links.to.rows * features;
+  static bool Divides(Mode mode) { return mode == Mode::kMean || mode == Mode::kSqrt; }
+
+  // Merges the other parts into the first. It then divides the sums, or sets an empty group's max
+  // or min to 0.
+  void Finish(const Links& links, Mode mode, bool zeroes_empty) {
+    const int64_t results = links.to.rows * links.features();
+    const LinkLoops& loops = Widest(&Width::link_loops, links.type, results);
+    const Scatter& all = parts_[0].scatter;
     std::vector<int32_t>& counts = parts_[0].counts;
     for (size_t part = 1; part < parts_.size(); ++part) {
-      const A* const more = reinterpret_cast<A*>(parts_[part].values.get());
-      for (int64_t at = 0; !Selects(mode) && at < results; ++at) target[at] += more[at];
-      for (int64_t at = 0; Selects(mode) && at < results; ++at) {
-        const A better =
-            mode == Mode::kMax ? std::max(target[at], more[at]) : std::min(target[at], more[at]);
-        target[at] = std::isnan(more[at]) ? more[at] : better;
-      }
+      loops.merge(mode, all, parts_[part].scatter, results);
       for (size_t row = 0; row < counts.size(); ++row) counts[row] += parts_[part].counts[row];
     }
-    for (const int32_t count : counts) {
-      const A size = std::max(count, 1), divisor = mode == Mode::kSqrt ? std::sqrt(size) : size;
-      if (Selects(mode) && count == 0) std::fill_n(target, features, 0);
-      for (int64_t at = 0; !Selects(mode) && at < features; ++at) target[at] /= divisor;
-      target += features;
-    }
+    if (Divides(mode)) loops.divide(links, mode, all);
+    if (!Selects(mode) || !zeroes_empty) return;
+    // An empty group's results are still the identity that they started from. If no row held that
+    // value, those are the only such results, and the rows of each group need not be counted.
+    met_identity_ ? ZeroEmptyGroups(links, all.target) : loops.zero_identities(mode, all, results);
   }
 
   std::vector<Part> parts_;
   std::atomic<int64_t> left_;
+  std::atomic<bool> met_identity_{false};
 };
 
 }  // namespace
 
 Job ScatterJob(const Links& links, const Operands& o, bool zeroes_empty) {
-  const bool counts = Selects(o.mode) ? zeroes_empty : o.mode != Mode::kSum;
   const int64_t task_links = TaskLinks(links);
-  // Each part must clear and merge a copy of the result, which pays only if the part has several
-  // links for each group. `Merge` does not handle winners, so with those there is one part.
-  const int64_t worthwhile = links.count / std::max(4 * links.to.rows, 2 * task_links);
-  const int64_t parts = o.winner ? 1 : std::clamp<int64_t>(worthwhile, 1, kMostParts);
+  const int64_t parts = CountParts(links);
   const std::shared_ptr<Parts[]> examples(new Parts[links.batch]);
   for (int64_t at = 0; at < links.batch; ++at) examples[at].Resize(parts);
   // The scheduler chooses its number of threads from the number of tasks. So the job declares one
@@ -148,7 +186,7 @@ Job ScatterJob(const Links& links, const Operands& o, bool zeroes_empty) {
     const int64_t end = std::min(CeilDiv(tasks.end * task_links, size), all);
     for (int64_t part = CeilDiv(tasks.begin * task_links, size); part < end; ++part) {
       const int64_t at = part / parts, results = at * links.to.rows * links.features();
-      examples[at].Run(Example(links, at), o.mode, counts, part % parts,
+      examples[at].Run(Example(links, at), o.mode, zeroes_empty, part % parts,
                        Advanced(o.target, at * PooledBytes(links)),
                        Advanced(static_cast<int32_t*>(o.winner), 4 * results));
     }
@@ -160,10 +198,12 @@ bool ShouldScatter(const Links& links) {
   if (links.heads > 1 || SourceBytes(links.type) < 4 || links.width == 0) return false;
   if (links.to.rows == 0 || links.from.rows == 0 || !links.to.marks || links.to.by_offsets)
     return false;
-  // For wide rows, sorting and reading at random beats writing at random, unless all results fit in
-  // the cache.
+  // For wide rows, sorting and reading at random beats writing at random, unless the results stay
+  // in a cache. The shared cache will do only if two threads can work, and if the rows are read in
+  // order: gathered rows are read at random either way.
   const bool is_wide = RowBytes(links) > 2 * kLineBytes;
-  if (is_wide && PooledBytes(links) > kCachedBytes) return false;
+  const bool streams = !links.from.marks && CountParts(links) > 1;
+  if (is_wide && PooledBytes(links) > (streams ? kSharedCacheBytes : kCachedBytes)) return false;
   // For very short rows or small groups, scattering wins even if the ids are sorted, because it
   // saves starting a loop for each group.
   const bool are_small = RowBytes(links) <= kLineBytes && links.count < 32 * links.to.rows;

@@ -14,18 +14,20 @@ namespace jaxpool {
 
 inline bool HasStrays(const Links& links) {
   if (!links.from.marks) return false;
-  // This finds the largest row number. Keeping several running maxima lets the compiler use
-  // vectors.
-  constexpr int kAbreast = 16;
+  // The comparisons are written with vectors, since the compiler would not use them by itself. This
+  // runs before any other thread can start.
+  typedef int32_t Four __attribute__((vector_size(16), aligned(4)));
   const int32_t* const rows = links.from.marks;
+  const int32_t last_row = links.from.rows - 1;
   const int64_t count = links.batch * links.count;
-  int32_t largest[kAbreast] = {};
+  Four are_past{};
   int64_t at = 0;
-  for (; at + kAbreast <= count; at += kAbreast) {
-    for (int k = 0; k < kAbreast; ++k) largest[k] = std::max(largest[k], rows[at + k]);
+  for (; at + 8 <= count; at += 8) {
+    const Four* const eight = reinterpret_cast<const Four*>(rows + at);
+    are_past |= (eight[0] > last_row) | (eight[1] > last_row);
   }
-  for (; at < count; ++at) largest[0] = std::max(largest[0], rows[at]);
-  return *std::max_element(largest, largest + kAbreast) >= links.from.rows;
+  for (; at < count; ++at) are_past[0] |= rows[at] > last_row;
+  return are_past[0] | are_past[1] | are_past[2] | are_past[3];
 }
 
 // Writes NaN into the sum of each group that holds a stray. Heads in which the stray's guard is 0

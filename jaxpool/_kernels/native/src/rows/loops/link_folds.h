@@ -81,7 +81,7 @@ NOINLINE void FoldRows(const Links links, const LinkList list, Range rows, Lane<
 // `SumBags` prefetches the source row of the link that is this many links ahead. The rows of a
 // large table each miss the cache, so the speed depends on how many of those misses are under way
 // at once.
-constexpr int64_t kLookUpsAhead = 64;
+constexpr int64_t kLookUpsAhead = 24;
 
 // Sums rows without weights, as for embedding bags. A bag is the links of one target row. Unlike
 // `FoldRows`, this builds no `Chunk` first, because no row is prefetched while one is built and the

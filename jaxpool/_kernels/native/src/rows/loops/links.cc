@@ -7,9 +7,14 @@ namespace jaxpool::JAXPOOL_WIDTH {
 
 template <class T>
 constexpr LinkLoops kLinkLoops = [] {
-  LinkLoops loops{kLanes<linked::Lane<T>>, linked::Fold<T>, linked::Dot<T>, nullptr, nullptr};
+  LinkLoops loops{kLanes<linked::Lane<T>>, linked::Fold<T>, linked::Dot<T>};
   if constexpr (sizeof(T) <= 4) loops.summarise = linked::Summarise<T>;
-  if constexpr (sizeof(T) >= 4) loops.scatter = linked::ScatterAll<T>;
+  if constexpr (sizeof(T) >= 4) {
+    loops.scatter = linked::ScatterAll<T>;
+    loops.merge = linked::MergeScatters<T>;
+    loops.divide = linked::DivideByCounts<T>;
+    loops.zero_identities = linked::ZeroIdentities<T>;
+  }
   return loops;
 }();
 
