@@ -49,7 +49,7 @@ def with_derivative_where(x: Array, is_read: Array) -> Array:
     # This `where` changes no value, and XLA removes it. It is there so that under `vmap` the result
     # gets the batch axis of `is_read`, as its tangent does.
     same = jax.custom_jvp(lambda x, is_read: jnp.where(is_read, x, x))
-    same.defjvps(lambda change, _, x, is_read: jnp.where(is_read, change, 0), None)
+    same.defjvps(lambda change, _, x, is_read: only_where(is_read, change, 0), None)
     return same(x, is_read)
 
 

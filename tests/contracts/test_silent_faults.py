@@ -272,3 +272,19 @@ def test_eps_does_not_drown_the_derivative_of_a_small_variance_by_its_weights(ho
 
     for found in jax.jit(jax.jacrev(each))(jnp.ones(3)):
         assert_near(found, wanted)
+
+
+@pytest.mark.parametrize("how", [None, "reference"])
+def test_huge_weights_in_one_window_spare_the_gradient_of_tiny_ones_in_another(how):
+    weights = np.float32([3e38, 3e38, 1e19, 0, 0, 1e-30, 3e-30, 2e-30])
+    x = np.float32([1, 2, 3, np.nan, 5, 6, 7, 8])
+
+    def total(x, weights):
+        return jp.window_pool(x, "mean", 3, 1, axes=0, weights=weights, implementation=how).sum()
+
+    by_x, by_weights = jax.jit(jax.grad(total, (0, 1)))(x, weights)
+    holds = np.float64([np.roll([1, 1, 1, 0, 0, 0, 0, 0], shift) for shift in range(6)])
+    mass, x = holds @ weights, np.nan_to_num(x)
+    means = holds @ (np.float64(weights) * x) / mass
+    assert_near(by_x, weights * (1 / mass @ holds))
+    assert_near(by_weights[5:], ((x - means[:, None]) * holds / mass[:, None]).sum(0)[5:])

@@ -20,10 +20,8 @@ from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Changes, Jvp, Run, Step
 from jaxpool._kernels.windows.parts import stages
 from jaxpool._kernels.windows.statistics.summary import WindowSummary
-from jaxpool._statistics import variance, variance_tangents
+from jaxpool._statistics import mean_tangents, variance, variance_tangents
 from jaxpool._statistics.weighted import Weighted
-
-_HUGE_WEIGHT = 2.0**64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,7 +52,8 @@ class WindowMoments(WindowSummary):
             return self._with_changes_of_whole_axes(linear, bare, primals, changes)
         if self.name == "mean":
             (mean,) = run(step, self, *primals)
-            return [mean], [self._change_of_mean(run, mean, *primals, *changes)]
+            window_sum = functools.partial(self.sum, run)
+            return [mean], [mean_tangents.tangent(window_sum, mean, *primals, *changes)]
         return run(step, self, *primals), [self._change_of_variance(run, primals, changes)]
 
     def _with_changes_of_whole_axes(
@@ -91,44 +90,6 @@ class WindowMoments(WindowSummary):
             if change is not None
         )
         return functools.reduce(jnp.add, terms)
-
-    def _change_of_mean(
-        self,
-        run: Run,
-        mean: Array,
-        x: Array,
-        weights: Array,
-        of_x: Array | None,
-        of_weights: Array | None,
-    ) -> Array:
-        """Returns the tangent of a weighted mean: `sum(w * dx + dw * (x - mean)) / sum(w)`."""
-        weights = scaling.flushed(weights)
-        counted = jnp.zeros_like(x) if of_x is None else jnp.where(weights == 0, 0, of_x)
-
-        def change(unit: float) -> tuple[Array, Array]:
-            """The mean's change, and the total weight, with the weights in multiples of `unit`."""
-            shares = weights * (1 / unit)
-            terms = [] if of_x is None else [self.sum(run, counted * shares)]
-            if of_weights is not None:
-                of_shares = of_weights * (1 / unit)
-                terms += [self.sum(run, of_shares * guarded(x, weights))]
-                terms += [-mean * self.sum(run, of_shares)]
-            return functools.reduce(jnp.add, terms), self.sum(run, shares)
-
-        def usually() -> Array:
-            total, mass = change(1.0)
-            return scaling.quotient(total, scaling.nonzero(mass))
-
-        def with_huge_weights() -> Array:
-            # A window's total weight can overflow, though each weight fits. Dividing all weights by
-            # `_HUGE_WEIGHT` prevents that, but turns another window's tiny weights into 0. So the
-            # sums are taken both with and without that division, and each window picks one.
-            (total, mass), (heavy_total, heavy_mass) = change(1.0), change(_HUGE_WEIGHT)
-            is_heavy = jnp.abs(heavy_mass) > 1
-            mass = scaling.nonzero(jnp.where(is_heavy, heavy_mass, mass))
-            return scaling.quotient(jnp.where(is_heavy, heavy_total, total), mass)
-
-        return lax.cond((jnp.abs(weights) > _HUGE_WEIGHT).any(), with_huge_weights, usually)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
