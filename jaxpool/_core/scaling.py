@@ -1,5 +1,7 @@
 """Powers and quotients that stay in range wherever their results do."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -72,12 +74,18 @@ def unit_of_weights(total: Array) -> Array:
     return binade(jnp.minimum(jnp.abs(total), jnp.finfo(total.dtype).max / 4))
 
 
-def as_shares(weights: Array, total: Array) -> tuple[Array, Array]:
-    """Scales the weights of whole axes by a power of two, so that they add up to less than 1. It
-    returns them, and the unit that they are now measured in.
+def as_shares(
+    weights: Array, total: Array, expand: Callable[[Array], Array] = lambda same: same
+) -> tuple[Array, Array]:
+    """Scales each group's weights by a power of two, so that they add up to less than 1. A weighted
+    sum is then no larger than the mean, and so overflows only if the mean does.
+
+    It returns the scaled weights, and the unit that they are now measured in. `expand` gives each
+    element its group's value, if broadcasting does not.
     """
+    # Dividing by this brings the total below 2, and the 0.5 does the rest.
     unit = unit_of_weights(total)
-    return weights * reciprocal_of_binade(unit) * 0.5, 2 * unit
+    return weights * expand(reciprocal_of_binade(unit)) * 0.5, 2 * unit
 
 
 def unit_for_squares(size: Array) -> Array:

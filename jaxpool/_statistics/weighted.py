@@ -75,13 +75,9 @@ class Weighted(Groups):
         frame, terms = self.framed(merge, x)
         if self.is_softmax:
             return Totals(frame, tuple(map(self._sum, terms)), self.count())
-        # Each group's weights are scaled so that their total is below 1: dividing by `unit` brings
-        # it below 2, and the 0.5 does the rest. A weighted sum is then no larger than the mean, and
-        # so overflows only if the mean does.
-        unit = scaling.unit_of_weights(self.count())
-        shares = self.weights * self.expand(scaling.reciprocal_of_binade(unit)) * 0.5
+        shares, unit = scaling.as_shares(self.weights, self.count(), self.expand)
         sums = tuple(self.groups.weighted_sum(term, shares) for term in terms)
-        return Totals(frame, sums, self.groups.elements().sum(shares), 2 * unit)
+        return Totals(frame, sums, self.groups.elements().sum(shares), unit)
 
     def terms(self, merge: Merge, x: Array, reference: object) -> merging.Sums:
         return merge.terms_of(x, reference, self.weights)

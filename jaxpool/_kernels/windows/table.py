@@ -59,12 +59,21 @@ _LARGE_GRADIENT = 3_000_000
 # Up to this many elements, writing a masked copy of the input costs less than the extra kernels
 # with which `portable/blocks.py` avoids that copy.
 _CHEAP_COPY = 2**14
+# Up to this many positions, the C++ finds winners in a masked copy several times as fast as the two
+# passes of `portable/blocks.py` do without one.
+_LONGEST_COPIED_AXIS = 64
+# The float32 numbers in an AVX2 vector. Fewer channels cannot fill one, so loops over them are slow.
+_CHANNELS_OF_A_VECTOR = 8
 
 
 def channels_of(r: Request[Windows]) -> int:
     """How many elements lie side by side after the pooled axes."""
     shape = r.shapes[0]
     return math.prod(shape[len(shape) + r.problem.axes[-1].position + 1 :])
+
+
+def fills_vectors(r: Request[Windows]) -> bool:
+    return channels_of(r) >= _CHANNELS_OF_A_VECTOR
 
 
 def _is_flattened(r: Request[Windows]) -> bool:
@@ -99,14 +108,17 @@ def _suits_blocks(r: Request[Windows]) -> bool:
     is_large = math.prod(r.shapes[0]) > _CHEAP_COPY and problem.dtype.itemsize >= 4
     # With few channels, the blocks of an example must together be enough to fill a vectorised loop.
     is_large = is_large and (
-        channels_of(r) >= 8 or problem.area * channels_of(r) >= FEWEST_TO_VECTORISE
+        fills_vectors(r) or problem.area * channels_of(r) >= FEWEST_TO_VECTORISE
     )
     if r.step is Step.EXTREME_AND_WINNER:
-        # The C++ finds winners faster, but reads a mask without a copy only along a short axis of
-        # many channels.
-        return is_large and has_mask and (problem.area > 64 or channels_of(r) < 8)
+        return has_mask and (is_short or (is_large and problem.area > _LONGEST_COPIED_AXIS))
     is_computed = has_mask or problem.pools_terms
     return r.step in (Step.TOTAL, Step.EXTREME) and (is_short or (is_large and is_computed))
+
+
+def _suits_masked_rows(r: Request[Windows]) -> bool:
+    is_long = r.problem.is_whole and r.problem.area > LONGEST_BLOCK
+    return is_long and fills_vectors(r) and masked_rows.applies(r.step, r.problem, r.shapes)
 
 
 def _is_small_problem(r: Request[Windows]) -> bool:
@@ -131,7 +143,7 @@ def _xla_routes_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
     if r.step is Step.SPREAD:
         return are_disjoint(r.problem)
     is_cropped = any(axis.out * axis.window != axis.size for axis in r.problem.axes)
-    return are_small_and_disjoint(r.problem) and not is_cropped and channels_of(r) >= 8
+    return are_small_and_disjoint(r.problem) and not is_cropped and fills_vectors(r)
 
 
 def _xla_pools_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
@@ -142,7 +154,7 @@ def _xla_pools_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
     is_sum = r.step is Step.TOTAL and size <= 4 and (size > 1 or r.problem.mode is Reduction.SUM)
     # With few channels the C++ must transpose the input, which does not pay for a few taps. So XLA
     # gets those windows even if they overlap.
-    suits = are_few_strided_taps if channels_of(r) < 8 and size == 4 else are_small_and_disjoint
+    suits = are_small_and_disjoint if fills_vectors(r) or size != 4 else are_few_strided_taps
     return (is_extreme or is_sum) and suits(r.problem)
 
 
@@ -197,10 +209,7 @@ WINDOWS: Table = (
         lambda r: _is_flattened(r) and r.step.is_backward,
         "XLA fuses a broadcast into whatever reads it",
     ),
-    native(
-        lambda r: masked_rows.applies(r.step, r.problem, r.shapes) and channels_of(r) >= 8,
-        lambda _: Native(masked_rows.extreme_and_winner),
-    ),
+    native(_suits_masked_rows, lambda _: Native(masked_rows.extreme_and_winner)),
     slower(
         _suits_blocks,
         "XLA fuses blocks of whole axes with their mask, weights and input",

@@ -30,7 +30,7 @@ from jaxpool._kernels.windows.statistics import (
 from jaxpool._kernels.windows.table import (
     FOOTPRINT_IN_CPP,
     GEOMETRY_IN_CPP,
-    channels_of,
+    fills_vectors,
     has_wide_boundary,
     on_a_padded_copy,
 )
@@ -50,7 +50,7 @@ _FLOAT32_IN_CPP = (
 
 def _has_short_axes(r: choice.Request) -> bool:
     # With a mask or weights XLA takes more passes, and then wins only on a few channels.
-    is_light = len(r.shapes) == 1 or channels_of(r) < 8
+    is_light = len(r.shapes) == 1 or not fills_vectors(r)
     return r.problem.is_whole and r.problem.area <= LONGEST_BLOCK and is_light
 
 
