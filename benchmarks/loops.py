@@ -47,6 +47,7 @@ def _groups() -> dict[str, list[Any]]:
         Case("masked mean of an axis", groups.padded("mean", "mask"), (64, 1024, 64)),
         Case("mean of an axis", family.whole_axes("mean", (1,)), (64, 1024, 64)),
         Case("mean k2 s2", square("mean", 2, 2), (8, 56, 56, 64)),
+        Case("max k6 s6, dilation 2", windows("max", (6, 6), 6, dilation=2), (2, 188, 188, 32)),
         dataclasses.replace(
             models["Morphology: max over a disk of radius 15"], name="max over a disk"
         ),

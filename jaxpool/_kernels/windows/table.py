@@ -158,6 +158,23 @@ def _xla_pools_disjoint_windows_as_fast(r: Request[Windows]) -> bool:
     return (is_extreme or is_sum) and suits(r.problem)
 
 
+def _skips_most_elements(r: Request[Windows]) -> bool:
+    """Whether a forward step reads at most half of its input, in no more taps than that has
+    elements.
+    """
+    # 16-bit floats are left to the C++, since XLA converts them back and forth at each tap.
+    if r.step not in (Step.TOTAL, Step.EXTREME) or r.problem.dtype.itemsize == 2:
+        return False
+    axes = r.problem.axes
+    if not r.problem.is_uniform or any(axis.is_padded or axis.adaptive for axis in axes):
+        return False
+    elements = math.prod(axis.size for axis in axes)
+    taps = math.prod(axis.out * axis.window for axis in axes)
+    # Every tap lies at a multiple of the stride plus a multiple of the dilation.
+    spacing = math.prod(math.gcd(axis.stride, axis.dilation) for axis in axes)
+    return taps <= (elements if spacing > 1 else elements // 2)
+
+
 def _tuned(platform: str) -> choice.Condition:
     """Returns the condition for the kernels that are tuned for `platform`. They take only windows
     of static size, without a footprint or a filter.
@@ -224,6 +241,11 @@ WINDOWS: Table = (
         lambda r: _xla_pools_disjoint_windows_as_fast(r) or _xla_routes_disjoint_windows_as_fast(r),
         "XLA is as fast on small windows that do not overlap, and fuses that with nearby work",
         shown_by="mean k2 s2",
+    ),
+    slower(
+        _skips_most_elements,
+        "XLA computes only those elements of its input that the windows read",
+        shown_by="max k6 s6, dilation 2",
     ),
     slower(
         lambda r: pays(r.problem),

@@ -46,7 +46,9 @@ def extreme_and_winner(step: Step, problem: Windows, x: Array, mask: Array) -> R
     ids = jnp.where(mask.reshape(mask.shape[: last + 1]), jnp.int32(0), jnp.int32(-1))
     ids = lax.collapse(jnp.broadcast_to(ids, x.shape[: last + 1]), first)
     found = rows.plain(step, one_group, lax.collapse(x, first, last + 1), ids)
-    best, row = (array.reshape(problem.pooled_shape(x.shape)) for array in cast(tuple[Array, ...], found))
+    best, row = (
+        array.reshape(problem.pooled_shape(x.shape)) for array in cast(tuple[Array, ...], found)
+    )
     taps = jnp.unravel_index(row, [axis.size for axis in problem.axes])
     winner = jnp.where(row < 0, problem.no_winner, winners.pack(problem, taps))
     return jnp.where(row < 0, problem.identity, best), winner
