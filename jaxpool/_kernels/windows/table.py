@@ -62,7 +62,7 @@ _CHEAP_COPY = 2**14
 # Up to this many positions, the C++ finds winners in a masked copy several times as fast as the two
 # passes of `portable/blocks.py` do without one.
 _LONGEST_COPIED_AXIS = 64
-# The float32 numbers in an AVX2 vector. Fewer channels cannot fill one, so loops over them are slow.
+# The float32 numbers in an AVX2 vector. Loops over fewer channels cannot fill one, and are slow.
 _CHANNELS_OF_A_VECTOR = 8
 
 
