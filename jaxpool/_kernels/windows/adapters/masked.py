@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxpool._core.geometry import resized
@@ -34,9 +34,16 @@ def with_mask(step: Step, kernel: Kernel, where: Callable[..., Array] = jnp.wher
         # Masked elements hold the identity, so one can win only if the whole window equals that.
         # The first present element should then win instead.
         values, winner = result
-        presence = dataclasses.replace(problem, mode=Reduction.MAX, dtype=np.dtype(np.uint8))
-        present, first = kernel(presence, spanning(mask, problem))
-        first = jnp.where(present > 0, first, problem.no_winner)
-        return values, jnp.where(values == problem.identity, first, winner)
+
+        def mended() -> Array:
+            presence = dataclasses.replace(problem, mode=Reduction.MAX, dtype=np.dtype(np.uint8))
+            present, first = kernel(presence, spanning(mask, problem))
+            first = jnp.where(present > 0, first, problem.no_winner)
+            return jnp.where(values == problem.identity, first, winner)
+
+        if not problem.is_whole:
+            return values, mended()
+        # Whole axes have so few results that testing them costs less than pooling the mask.
+        return values, lax.cond((values == problem.identity).any(), mended, lambda: winner)
 
     return masked if step in (Step.EXTREME, Step.EXTREME_AND_WINNER) else kernel
