@@ -33,7 +33,7 @@ GCC_LOOP_FLAGS = [
     f"-fno-{name}"
     for name in ("tree-vectorize", "tree-vrp", "tree-pta", "ipa-modref", "gcse", "schedule-insns2")
 ]
-# src/identity.cc asks the CPU for each of these features.
+# src/library_facts.cc asks the CPU for each of these features.
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # Tuned for no CPU in particular, GCC parks a loop's pointers in the 16 extra vector registers, and
@@ -134,7 +134,7 @@ def build(
     sets = compiler.sets
     names = list(sets)[: list(sets).index(widest) + 1] if widest in sets else list(sets)
     loop_sources = sorted(SOURCES.rglob("loops/*.cc"), reverse=True)
-    identity, widths = SOURCES / "identity.cc", SOURCES / "common/widths.cc"
+    facts, widths = SOURCES / "library_facts.cc", SOURCES / "common/widths.cc"
     source_digest = digest([*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cc")])
 
     with ThreadPoolExecutor(min(usable_cores(), MOST_COMPILERS)) as pool:
@@ -146,8 +146,8 @@ def build(
         tuning = compiler.loop_flags
         loops = {name: start(loop_sources, *tuning, *sets[name]) for name in reversed(names)}
         objects = start(loop_sources, *tuning, "-DJAXPOOL_SCALAR")
-        objects += start(sorted(set(SOURCES.rglob("*.cc")) - {*loop_sources, identity, widths}))
-        objects += start([identity], f'-DJAXPOOL_SOURCE_DIGEST="{source_digest}"')
+        objects += start(sorted(set(SOURCES.rglob("*.cc")) - {*loop_sources, facts, widths}))
+        objects += start([facts], f'-DJAXPOOL_SOURCE_DIGEST="{source_digest}"')
         own = {name: start([widths], *sets[name]) for name in names}
 
     libraries = [into / f"libjaxpool_{name}.so" for name in names]

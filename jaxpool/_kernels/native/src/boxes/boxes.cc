@@ -10,7 +10,7 @@
 #include <cstring>
 #include <memory>
 
-#include "region_patches.h"
+#include "gradient_patches.h"
 
 namespace jaxpool {
 namespace {

@@ -1,7 +1,7 @@
 // The entry points for boxes.
 #pragma once
 
-#include "../boxes/regions.h"
+#include "../boxes/boxes.h"
 #include "common.h"
 
 namespace jaxpool {

@@ -1,5 +1,5 @@
 // The loops of pooling over boxes. Vectors run along the channels.
-#include "../regions.h"
+#include "../boxes.h"
 
 #include "../../common/loops/simd.h"
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "regions.h"
+#include "boxes.h"
 
 namespace jaxpool {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <optional>
 
-#include "region_taps.h"
+#include "bin_taps.h"
 
 namespace jaxpool {
 
@@ -97,7 +97,7 @@ class RegionPatches {
  private:
   static constexpr int64_t kPatchElements = 64 << 10;
   // The most pixels of the map that the rows of a `FlatPatch` should span. It keeps the float32
-  // division in `Route` (loops/regions.cc) exact.
+  // division in `Route` (loops/boxes.cc) exact.
   static constexpr int64_t kMostFlatExtent = 1 << 20;
 
   // How one level's maps are cut: a patch's size and the number of patches along each axis, and the
