@@ -23,7 +23,7 @@ emulated_tests() {
     -m pytest --quiet -o addopts= -p no:cacheprovider "$@"
 }
 emulated_tests tests/windows/test_window_conformance.py tests/boxes/test_box_conformance.py \
-  -k native &
+  tests/native/test_{window_drivers,whole_axes}.py -k "native and not avx" &
 windows=$!
 emulated_tests tests/native/test_{native_statistics,real_sizes,sequence_native}.py \
   -k "not avx and not xla and not reference"

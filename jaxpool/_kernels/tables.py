@@ -10,7 +10,7 @@ import jax
 from jax import Array
 
 from jaxpool._core.types import Implementation, Shape
-from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.boxes.problem import Boxes
 from jaxpool._kernels.boxes.table import BOXES
 from jaxpool._kernels.common import choice
 from jaxpool._kernels.common.choice import Choice, Request, Table, Target
@@ -47,7 +47,7 @@ TABLES: dict[type[Problem], Table] = {
     RowSummary: ROWS,
     RowProducts: PRODUCTS,
     Spans: SPANS,
-    Regions: BOXES,
+    Boxes: BOXES,
     Placement: PLACEMENT,
 }
 

@@ -128,7 +128,7 @@ def _span(binning: Binning, begin: Array, end: Array, bins: int) -> tuple[Array,
 
 
 def place(binning: Binning, boxes: Array, images: Array, count: int) -> tuple[Array, Array]:
-    """Returns the two arrays that describe boxes to a `Regions` problem with `count` images: where
+    """Returns the two arrays that describe boxes to a `Boxes` problem with `count` images: where
     each box's bins start and how wide they are, and which map it lies on.
     """
     rank = len(binning.bins)

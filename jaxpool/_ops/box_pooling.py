@@ -13,7 +13,7 @@ from jaxpool._core.compiling import compiled
 from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._core.types import Implementation
-from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.boxes.problem import Boxes
 from jaxpool._ops import box_bins
 from jaxpool._ops.box_bins import Binning
 from jaxpool._primitives.steps import Runner
@@ -56,7 +56,7 @@ def _pool_on_levels(
     images = jnp.zeros(boxes.shape[:-1], jnp.int32) if images is None else images
     corners = boxes.astype(dtypes.working(dtype))
     spans, maps = box_bins.place(binning, corners, images, levels[0].shape[-2 - rank])
-    problem = Regions(
+    problem = Boxes(
         mode=binning.mode,
         dtype=levels[0].dtype,
         images=levels[0].shape[-2 - rank],

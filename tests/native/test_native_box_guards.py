@@ -24,8 +24,8 @@ SAMPLES = np.float32([[0, 1, 1, 0], [0, 1, 1, 0], [0, 1, 0.5, 0], [2, 1, 0.5, 0]
 COUNTS, MAPS, WHOLE = np.int32([1, 1, 2, 2]), np.int32([0]), (4, "float32")
 
 
-def regions(
-    handler="regions",
+def boxes(
+    handler="boxes",
     data=(X,),
     samples=SAMPLES,
     counts=COUNTS,
@@ -38,8 +38,8 @@ def regions(
 
 
 def test_the_call_that_the_others_spoil_is_good():
-    assert_same(regions(), [0.5, 2.5])
-    assert_same(regions(levels=[-X], level1=ATTRIBUTES["level0"], maps=MAPS + 1), [-0.5, -2.5])
+    assert_same(boxes(), [0.5, 2.5])
+    assert_same(boxes(levels=[-X], level1=ATTRIBUTES["level0"], maps=MAPS + 1), [-0.5, -2.5])
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_the_call_that_the_others_spoil_is_good():
 )
 def test_a_call(change, message):
     with pytest.raises(Exception, match=f"jaxpool: .*{message}"):
-        regions(**change)
+        boxes(**change)
 
 
 @pytest.mark.parametrize(
@@ -80,12 +80,12 @@ def test_a_call(change, message):
     ],
 )
 def test_samples_that_are_on_no_map_give_zeros(change):
-    assert_same(regions(**change), [0, 0])
-    assert_same(regions(step="extreme", mode="max", **change), [0, 0])
-    assert_same(regions(step="spread", data=[X[2:]], results=[WHOLE], **change), [0] * 4)
+    assert_same(boxes(**change), [0, 0])
+    assert_same(boxes(step="extreme", mode="max", **change), [0, 0])
+    assert_same(boxes(step="spread", data=[X[2:]], results=[WHOLE], **change), [0] * 4)
 
 
 def test_winners_that_are_on_no_map_get_nothing():
     data = X[2:], np.int32([2**31 - 1, -(2**31)])
-    found = regions("regions_route", data, results=[WHOLE], step="route", mode="max")
+    found = boxes("boxes_route", data, results=[WHOLE], step="route", mode="max")
     assert_same(found, [0] * 4)

@@ -19,8 +19,8 @@ from jaxpool._core.groups import Reduction
 from jaxpool._core.sizes import surely_at_most
 from jaxpool._kernels.boxes import pixels as table
 from jaxpool._kernels.boxes import samples as sampling
-from jaxpool._kernels.boxes.problem import Regions
-from jaxpool._kernels.boxes.reference import RegionsInChunks
+from jaxpool._kernels.boxes.problem import Boxes
+from jaxpool._kernels.boxes.reference import BoxesInChunks
 from jaxpool._kernels.boxes.samples import Term, weighed
 from jaxpool._kernels.common.extremes import extreme_over, first_extreme_over
 from jaxpool._kernels.common.problem import Kernel, Step
@@ -34,7 +34,7 @@ _MOST_POINTS = 2
 _LONGEST_MASK, _MOST_PIXELS_PER_BIN = 128, 16
 
 
-def _corners(problem: Regions, spans: Array, maps: Array) -> list[Term]:
+def _corners(problem: Boxes, spans: Array, maps: Array) -> list[Term]:
     """Returns the pixels and interpolation weights for each corner of the samples. The weights have
     the shape `[boxes, bins, samples, bins, samples, ..., 1]`.
     """
@@ -52,17 +52,17 @@ def _corners(problem: Regions, spans: Array, maps: Array) -> list[Term]:
     ]
 
 
-def _sample_axes(problem: Regions) -> range:
+def _sample_axes(problem: Boxes) -> range:
     return range(2, 2 * problem.rank + 1, 2)
 
 
-def _by_group(problem: Regions, pixels: Array) -> Array:
+def _by_group(problem: Boxes, pixels: Array) -> Array:
     if not problem.position_sensitive:
         return pixels
     return pixels.reshape(pixels.shape[0], -1, problem.channel_groups)
 
 
-def _index(problem: Regions, at: Array) -> Array | tuple[Array, slice, Array]:
+def _index(problem: Boxes, at: Array) -> Array | tuple[Array, slice, Array]:
     """Returns the index into the result of `_by_group` that reads the pixels `at`. With
     position-sensitive pooling, each bin reads only its own channels.
     """
@@ -71,26 +71,26 @@ def _index(problem: Regions, at: Array) -> Array | tuple[Array, slice, Array]:
     return at, slice(None), table.bin_numbers(problem, (0, *_sample_axes(problem)))
 
 
-class RegionsAtOnce:
+class BoxesAtOnce:
     """Kernels for a mean of a few points in each bin, which gather all the samples at once."""
 
     description = "a gather for each corner"
 
     @staticmethod
-    def suits(problem: Regions) -> bool:
+    def suits(problem: Boxes) -> bool:
         return problem.mode is Reduction.MEAN and 0 < problem.ratio <= _MOST_POINTS
 
     def kernel(self, step: Step) -> Kernel:
         return table.over_pixels(step, getattr(self, step))
 
-    def total(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
+    def total(self, problem: Boxes, pixels: Array, *grouping: Array) -> Array:
         terms = [
             weighed(_by_group(problem, pixels).at[_index(problem, at)].get(mode="clip"), weight)
             for at, weight in _corners(problem, *grouping)
         ]
         return jax.tree.reduce(jnp.add, terms).sum(_sample_axes(problem)).astype(pixels.dtype)
 
-    def spread(self, problem: Regions, cotangent: Array, *grouping: Array) -> Array:
+    def spread(self, problem: Boxes, cotangent: Array, *grouping: Array) -> Array:
         shape = table.level_rows(problem)[-1], cotangent.shape[-1] * problem.channel_groups
         pixels = _by_group(problem, jnp.zeros(shape, dtypes.accumulator(problem.dtype)))
         share = jnp.expand_dims(cotangent, _sample_axes(problem))
@@ -99,7 +99,7 @@ class RegionsAtOnce:
         return pixels.reshape(shape)
 
 
-def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
+def _masks(problem: Boxes, *grouping: Array) -> list[tuple[int, Array]]:
     """Returns a mask of each bin's pixels along each axis, together with that axis's position
     counted from the end. The last axis comes first.
 
@@ -115,7 +115,7 @@ def _masks(problem: Regions, *grouping: Array) -> list[tuple[int, Array]]:
     return found[::-1]
 
 
-def _map_of_each_box(problem: Regions, pixels: Array, maps: Array) -> Array:
+def _map_of_each_box(problem: Boxes, pixels: Array, maps: Array) -> Array:
     """Returns the feature map that each box lies on. No map is copied: a single one is broadcast,
     and XLA fuses the gather of several into the reduction that reads it.
     """
@@ -124,7 +124,7 @@ def _map_of_each_box(problem: Regions, pixels: Array, maps: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class RegionsByMasks(RegionsInChunks):
+class BoxesByMasks(BoxesInChunks):
     """Kernels for a max on small maps, which mask the pixels outside each bin and reduce the
     rest.
     """
@@ -134,12 +134,12 @@ class RegionsByMasks(RegionsInChunks):
     description = "a masked reduction along each axis"
 
     @staticmethod
-    def suits(problem: Regions) -> bool:
+    def suits(problem: Boxes) -> bool:
         limits = (min(_MOST_PIXELS_PER_BIN * bins, _LONGEST_MASK) for bins in problem.bins)
         is_small = all(map(surely_at_most, problem.levels[0], limits))
         return problem.sampling == "pixels" and is_small
 
-    def extreme(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
+    def extreme(self, problem: Boxes, pixels: Array, *grouping: Array) -> Array:
         best, filled = _map_of_each_box(problem, pixels, grouping[1]), jnp.array(True)
         for at, mask in _masks(problem, *grouping):
             masked = jnp.where(mask, jnp.expand_dims(best, at - 1), problem.identity)
@@ -148,7 +148,7 @@ class RegionsByMasks(RegionsInChunks):
         return jnp.where(filled, best, jnp.zeros((), best.dtype))
 
     def extreme_and_winner(
-        self, problem: Regions, pixels: Array, *grouping: Array
+        self, problem: Boxes, pixels: Array, *grouping: Array
     ) -> tuple[Array, Array]:
         best = _map_of_each_box(problem, pixels, grouping[1])
         winner = lax.iota(jnp.int32, math.prod(problem.levels[0])).reshape(1, *problem.levels[0], 1)
@@ -158,7 +158,7 @@ class RegionsByMasks(RegionsInChunks):
             best, winner = (array.squeeze(at) for array in found)
         return jnp.where(winner >= 0, best, jnp.zeros((), best.dtype)), winner
 
-    def route(self, problem: Regions, cotangent: Array, winner: Array, *grouping: Array) -> Array:
+    def route(self, problem: Boxes, cotangent: Array, winner: Array, *grouping: Array) -> Array:
         wide = dtypes.accumulator(cotangent.dtype)
         blank = jnp.zeros((table.level_rows(problem)[-1], cotangent.shape[-1]), wide)
         at = axiswise.with_trailing_axes(table.origins(problem, grouping[1]), winner.ndim)

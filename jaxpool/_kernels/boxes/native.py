@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxpool._kernels.boxes import pixels as table
 from jaxpool._kernels.boxes import samples as sampling
-from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.boxes.problem import Boxes
 from jaxpool._kernels.boxes.samples import Samples
 from jaxpool._kernels.common.problem import Results, Step
 from jaxpool._kernels.native import calls
@@ -37,7 +37,7 @@ def _fields(samples: Samples) -> Array:
     return jnp.stack([samples.first, samples.spacing, *weights], -1)
 
 
-def _tables(problem: Regions, spans: Array, maps: Array) -> tuple[Array, Array]:
+def _tables(problem: Boxes, spans: Array, maps: Array) -> tuple[Array, Array]:
     """Returns the two tables that the C++ reads: where each bin's samples lie, and their number. A
     box's row lists its bins along the depth, then the height, then the width.
     """
@@ -49,7 +49,7 @@ def _tables(problem: Regions, spans: Array, maps: Array) -> tuple[Array, Array]:
     return fields.astype(spans.dtype), jnp.concatenate(counts, 1)
 
 
-def _attributes(problem: Regions, batch: int, channels: int) -> Attributes:
+def _attributes(problem: Boxes, batch: int, channels: int) -> Attributes:
     sloped = {column % problem.rank for column in problem.slopes}
     return {
         **integers(batch=batch, images=problem.images, boxes=problem.boxes, channels=channels),
@@ -60,13 +60,13 @@ def _attributes(problem: Regions, batch: int, channels: int) -> Attributes:
     }
 
 
-def call(step: Step, problem: Regions, *operands: Array) -> Results:
+def call(step: Step, problem: Boxes, *operands: Array) -> Results:
     *data, spans, maps = operands
     grouping, batch = (*_tables(problem, spans, maps), maps), math.prod(maps.shape[:-1])
     if step.is_backward:
         attributes = _attributes(problem, batch, data[0].shape[-1])
-        gradients = calls.call("regions", attributes, step, problem, *data, *grouping)
+        gradients = calls.call("boxes", attributes, step, problem, *data, *grouping)
         return jax.tree.map(functools.partial(table.ungroup, problem), gradients)
     first, *others = (table.group_by_bin(problem, level) for level in data)
     attributes = _attributes(problem, batch, first.shape[-1] // problem.channel_groups)
-    return calls.call("regions", attributes, step, problem, first, *grouping, *others)
+    return calls.call("boxes", attributes, step, problem, first, *grouping, *others)

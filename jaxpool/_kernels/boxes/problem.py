@@ -24,7 +24,7 @@ Sampling: TypeAlias = Literal["pixels", "points", "corners"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Regions(Problem):
+class Boxes(Problem):
     """Max or mean in the bins of boxes: `[..., images, *level, C]` to `[..., boxes, *bins, C]`.
 
     A forward step takes an array for each level, and a backward step gives one for each.
@@ -76,7 +76,7 @@ class Regions(Problem):
         """
         return self.ratio or 2 * functools.reduce(larger, (size[axis] for size in self.levels)) + 8
 
-    def derivatives(self) -> dict[int, "Regions"]:
+    def derivatives(self) -> dict[int, "Boxes"]:
         """For each column of the spans, the problem whose linear steps are the derivatives by it.
 
         Weights are piecewise linear along each axis, so no axis has a second derivative.

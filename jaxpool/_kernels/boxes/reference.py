@@ -26,7 +26,7 @@ from jaxpool._core.sizes import ceil_div, is_symbolic
 from jaxpool._core.types import Shape
 from jaxpool._kernels.boxes import pixels as table
 from jaxpool._kernels.boxes import samples as sampling
-from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.boxes.problem import Boxes
 from jaxpool._kernels.boxes.samples import Samples, Term, weighed
 from jaxpool._kernels.common.extremes import beats
 from jaxpool._kernels.common.problem import Kernel, Results, Step
@@ -47,7 +47,7 @@ class _Boxes:
     """The samples of some boxes, shaped to broadcast against `[boxes, *bins, channels]`."""
 
     def __init__(
-        self, problem: Regions, samples_per_trip: int, axes: Sequence[Samples], origins: Array
+        self, problem: Boxes, samples_per_trip: int, axes: Sequence[Samples], origins: Array
     ) -> None:
         others, self.samples_per_trip = range(1, problem.rank + 2), samples_per_trip
         self.problem, self.origins = problem, jnp.expand_dims(origins, others)
@@ -111,7 +111,7 @@ def _read(pixels: Array, term: Term) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class RegionsInChunks:
+class BoxesInChunks:
     """The kernels for boxes that loop over chunks of them. The CPU and accelerators differ only in
     the chunks' size.
     """
@@ -128,11 +128,11 @@ class RegionsInChunks:
     def kernel(self, step: Step) -> Kernel:
         kernel = getattr(self, step)
 
-        def forward(problem: Regions, pixels: Array, *rest: Array) -> Results:
+        def forward(problem: Boxes, pixels: Array, *rest: Array) -> Results:
             channels = pixels.shape[-1] // problem.channel_groups
             return kernel(problem, table.group_by_bin(problem, pixels).reshape(-1, channels), *rest)
 
-        def backward(problem: Regions, cotangent: Array, *rest: Array) -> Array:
+        def backward(problem: Boxes, cotangent: Array, *rest: Array) -> Array:
             channels = cotangent.shape[-1] * problem.channel_groups
             return table.ungroup(problem, kernel(problem, cotangent, *rest).reshape(-1, channels))
 
@@ -140,7 +140,7 @@ class RegionsInChunks:
 
     def _scan(
         self,
-        problem: Regions,
+        problem: Boxes,
         channels: int,
         grouping: Sequence[Array],
         visit: Callable[[State, _Boxes, Array], State],
@@ -174,7 +174,7 @@ class RegionsInChunks:
 
     def _forward(
         self,
-        problem: Regions,
+        problem: Boxes,
         channels: int,
         grouping: Sequence[Array],
         pool_chunk: Callable[[_Boxes, Shape, Array], list[Array]],
@@ -193,7 +193,7 @@ class RegionsInChunks:
 
     def _backward(
         self,
-        problem: Regions,
+        problem: Boxes,
         cotangent: Array,
         grouping: Sequence[Array],
         add: Callable[..., Array],
@@ -207,7 +207,7 @@ class RegionsInChunks:
         blank = jnp.zeros((table.level_rows(problem)[-1] * problem.channel_groups, channels), wide)
         return self._scan(problem, channels, grouping, visit, blank)
 
-    def total(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
+    def total(self, problem: Boxes, pixels: Array, *grouping: Array) -> Array:
         def pool_chunk(boxes: _Boxes, shape: Shape, _: Array) -> list[Array]:
             def visit(indices: list[Array], total: Array) -> Array:
                 return sum((_read(pixels, term) for term in boxes.terms(indices)), total)
@@ -216,7 +216,7 @@ class RegionsInChunks:
 
         return self._forward(problem, pixels.shape[-1], grouping, pool_chunk, pixels.dtype)[0]
 
-    def spread(self, problem: Regions, cotangent: Array, *grouping: Array) -> Array:
+    def spread(self, problem: Boxes, cotangent: Array, *grouping: Array) -> Array:
         def add(boxes: _Boxes, pixels: Array, share: Array, _: Array) -> Array:
             def visit(indices: list[Array], pixels: Array) -> Array:
                 for at, weight in boxes.terms(indices):
@@ -227,18 +227,18 @@ class RegionsInChunks:
 
         return self._backward(problem, cotangent, grouping, add)
 
-    def extreme(self, problem: Regions, pixels: Array, *grouping: Array) -> Array:
+    def extreme(self, problem: Boxes, pixels: Array, *grouping: Array) -> Array:
         pool_chunk = functools.partial(_best, pixels, track=False)
         return self._forward(problem, pixels.shape[-1], grouping, pool_chunk, pixels.dtype)[0]
 
     def extreme_and_winner(
-        self, problem: Regions, pixels: Array, *grouping: Array
+        self, problem: Boxes, pixels: Array, *grouping: Array
     ) -> tuple[Array, Array]:
         pool_chunk, types = functools.partial(_best, pixels, track=True), (pixels.dtype, jnp.int32)
         values, winner = self._forward(problem, pixels.shape[-1], grouping, pool_chunk, *types)
         return values, winner
 
-    def pick(self, problem: Regions, pixels: Array, winner: Array, *grouping: Array) -> Array:
+    def pick(self, problem: Boxes, pixels: Array, winner: Array, *grouping: Array) -> Array:
         def pool_chunk(boxes: _Boxes, shape: Shape, numbers: Array) -> list[Array]:
             terms = boxes.winning_terms(jnp.take(winner, numbers, 0, mode="clip"))
             channel = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
@@ -246,7 +246,7 @@ class RegionsInChunks:
 
         return self._forward(problem, pixels.shape[-1], grouping, pool_chunk, pixels.dtype)[0]
 
-    def route(self, problem: Regions, cotangent: Array, winner: Array, *grouping: Array) -> Array:
+    def route(self, problem: Boxes, cotangent: Array, winner: Array, *grouping: Array) -> Array:
         def add(boxes: _Boxes, pixels: Array, share: Array, numbers: Array) -> Array:
             for term in boxes.winning_terms(jnp.take(winner, numbers, 0, mode="clip")):
                 pixels = self._add_by_channel(pixels, share, term)

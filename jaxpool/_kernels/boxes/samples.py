@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpool._core import division
-from jaxpool._kernels.boxes.problem import Regions
+from jaxpool._kernels.boxes.problem import Boxes
 
 Term: TypeAlias = tuple[Array, Array]  # the numbers of some pixels, and the weight of each
 
@@ -43,7 +43,7 @@ def _pixel_samples(start: Array, width: Array, size: Array, bins: int) -> Sample
     return Samples(first, one, number.astype(jnp.int32), one, last)
 
 
-def _point_samples(problem: Regions, axis: int, start: Array, width: Array, size: Array) -> Samples:
+def _point_samples(problem: Boxes, axis: int, start: Array, width: Array, size: Array) -> Samples:
     """Returns the evenly spaced points of RoIAlign in each bin along one axis.
 
     A bin has `problem.ratio` points, or if that is 0 as many as its width, rounded up.
@@ -76,7 +76,7 @@ def _point_samples(problem: Regions, axis: int, start: Array, width: Array, size
     return Samples(first, spacing, number.astype(jnp.int32), weight, last, rates)
 
 
-def of_level(problem: Regions, maps: Array, values: Sequence[int]) -> Array:
+def of_level(problem: Boxes, maps: Array, values: Sequence[int]) -> Array:
     """Each box's entry of `values`, which has one for each level."""
     found = jnp.full_like(maps, values[0])
     for level, value in enumerate(values[1:], 1):
@@ -84,7 +84,7 @@ def of_level(problem: Regions, maps: Array, values: Sequence[int]) -> Array:
     return found
 
 
-def locate(problem: Regions, spans: Array, maps: Array) -> list[Samples]:
+def locate(problem: Boxes, spans: Array, maps: Array) -> list[Samples]:
     """Returns the `Samples` of every box along each axis. A box that is padding has none."""
     columns, found = jnp.split(spans, 2 * problem.rank, axis=1), []
     for axis, sizes in enumerate(zip(*problem.levels, strict=True)):
@@ -97,7 +97,7 @@ def locate(problem: Regions, spans: Array, maps: Array) -> list[Samples]:
     return found
 
 
-def _taps(problem: Regions, samples: Samples, index: Array) -> list[Term]:
+def _taps(problem: Boxes, samples: Samples, index: Array) -> list[Term]:
     """Returns the pixel coordinates and the weights that make up sample `index` along one axis. A
     sample outside the map has the weight 0.
     """
@@ -117,7 +117,7 @@ def _taps(problem: Regions, samples: Samples, index: Array) -> list[Term]:
     return [(low, -rate), (high, rate)]
 
 
-def terms(problem: Regions, axes: Sequence[Samples], indices: Sequence[Array]) -> list[Term]:
+def terms(problem: Boxes, axes: Sequence[Samples], indices: Sequence[Array]) -> list[Term]:
     """Returns the pixels at the corners of one sample, in row-major order. Each comes as its number
     within the map and its interpolation weight.
     """

@@ -2,8 +2,8 @@
 
 from jaxpool._core.groups import Reduction
 from jaxpool._kernels.boxes import native as cpp
-from jaxpool._kernels.boxes.accelerators import RegionsAtOnce, RegionsByMasks
-from jaxpool._kernels.boxes.reference import RegionsInChunks
+from jaxpool._kernels.boxes.accelerators import BoxesAtOnce, BoxesByMasks
+from jaxpool._kernels.boxes.reference import BoxesInChunks
 from jaxpool._kernels.common import choice
 from jaxpool._kernels.common.choice import (
     Table,
@@ -34,16 +34,16 @@ BOXES: Table = (
     left_to_xla(lambda r: r.step is Step.PICK, "only forward mode reads at the winners"),
     native(always, lambda _: Native(cpp.call)),
     xla(
-        lambda r: r.tuned_for != "cpu" and RegionsByMasks.suits(r.problem),
-        lambda r: RegionsByMasks(*_ACCELERATOR_CHUNK, r.target.is_local, r.target.may_drop_nan),
+        lambda r: r.tuned_for != "cpu" and BoxesByMasks.suits(r.problem),
+        lambda r: BoxesByMasks(*_ACCELERATOR_CHUNK, r.target.is_local, r.target.may_drop_nan),
     ),
     xla(
-        lambda r: r.tuned_for != "cpu" and RegionsAtOnce.suits(r.problem),
-        lambda _: RegionsAtOnce(),
+        lambda r: r.tuned_for != "cpu" and BoxesAtOnce.suits(r.problem),
+        lambda _: BoxesAtOnce(),
     ),
     xla(
         lambda r: r.tuned_for != "cpu",
-        lambda r: RegionsInChunks(*_ACCELERATOR_CHUNK, r.target.is_local),
+        lambda r: BoxesInChunks(*_ACCELERATOR_CHUNK, r.target.is_local),
     ),
-    reference(always, lambda r: RegionsInChunks(*_CPU_CHUNK, r.target.is_local)),
+    reference(always, lambda r: BoxesInChunks(*_CPU_CHUNK, r.target.is_local)),
 )

@@ -26,9 +26,9 @@ _HANDLERS = (
     "segments_winners",
     "segments_route",
     "placement",
-    "regions",
-    "regions_winners",
-    "regions_route",
+    "boxes",
+    "boxes_winners",
+    "boxes_route",
     "links",
     "summary",
 )

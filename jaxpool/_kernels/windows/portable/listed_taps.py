@@ -24,10 +24,12 @@ from jaxpool._kernels.windows.problem import Windows
 
 
 def binomial_weights(window: int, dtype: np.dtype) -> np.ndarray:
+    """A row of Pascal's triangle, scaled to add up to 1."""
     return np.array([math.comb(window - 1, n) / 2 ** (window - 1) for n in range(window)], dtype)
 
 
 def _winner_of(problem: Windows, tap: Tap) -> Array:
+    """The winner that a window has if `tap` wins it."""
     return winners.pack(problem, [jnp.asarray(digit, jnp.int32) for digit in tap.digits])
 
 
@@ -38,6 +40,10 @@ class ListedTaps:
         return with_mask(step, getattr(self, step))
 
     def wide_total(self, problem: Windows, x: Array) -> Array:
+        """Sums the windows in the dtype of `x`, which the caller has widened. A filter's weight for
+        a tap is the product of one binomial weight for each axis.
+        """
+
         def term(tap: Tap) -> Array:
             if not problem.binomial:
                 return tap.values[0]
@@ -60,6 +66,13 @@ class ListedTaps:
         return listed.fold(problem, [x], [problem.identity], lambda tap: tap.values[0], better)
 
     def extreme_and_winner(self, problem: Windows, x: Array) -> tuple[Array, Array]:
+        """Walks the taps in row-major order, keeping the best value so far and its winner.
+
+        Padding reads as the identity, such as -inf, which a real element may equal. So an array of
+        True, padded with False, is sliced beside `x`. It tells the two apart, and the first real
+        element then replaces any padding before it.
+        """
+
         def lift(tap: Tap) -> tuple[Array, Array]:
             value, is_element = tap.values
             winner = jnp.where(is_element, _winner_of(problem, tap), problem.no_winner)
@@ -77,6 +90,8 @@ class ListedTaps:
         return listed.fold(problem, arrays, [problem.identity, False], lift, combine)
 
     def pick(self, problem: Windows, tangent: Array, winner: Array) -> Array:
+        """Reads `tangent` at the winners, as a sum in which every other tap adds 0."""
+
         def term(tap: Tap) -> Array:
             return jnp.where(winner == _winner_of(problem, tap), tap.values[0], 0)
 

@@ -12,16 +12,16 @@ namespace jaxpool {
 // check the samples.
 class AxisSampler {
  public:
-  // `entry` is the index of this bin and axis in `regions.samples` and `regions.counts`.
-  AxisSampler(const Regions& regions, bool is_double, int64_t entry, int axis, int64_t size)
+  // `entry` is the index of this bin and axis in `boxes.samples` and `boxes.counts`.
+  AxisSampler(const Boxes& boxes, bool is_double, int64_t entry, int axis, int64_t size)
       : size_(size),
-        count_(std::max(regions.counts[entry], 0)),
+        count_(std::max(boxes.counts[entry], 0)),
         is_double_(is_double),
-        is_slope_(regions.slopes[axis]) {
+        is_slope_(boxes.slopes[axis]) {
     if (is_double) {
-      samples_ = static_cast<const Samples<double>*>(regions.samples)[entry];
+      samples_ = static_cast<const Samples<double>*>(boxes.samples)[entry];
     } else {
-      const auto& narrow = static_cast<const Samples<float>*>(regions.samples)[entry];
+      const auto& narrow = static_cast<const Samples<float>*>(boxes.samples)[entry];
       samples_ = {narrow.first, narrow.spacing, narrow.weight, narrow.weight_step};
     }
   }
@@ -33,7 +33,7 @@ class AxisSampler {
 
   // Lists the bin's taps that lie within `pixels`, each once and in rising order. A tap's offset is
   // `(pixel - pixels.begin) * stride`. Pixels of weight 0 are left out, since they may hold NaN.
-  AxisTaps Taps(Range pixels, int64_t stride, std::vector<AxisTap>& taps) const {
+  SideTaps Taps(Range pixels, int64_t stride, std::vector<SideTap>& taps) const {
     taps.clear();
     const auto add = [&](int64_t pixel, double weight) {
       if (weight == 0 || pixel < pixels.begin || pixel >= pixels.end) return;
@@ -41,7 +41,7 @@ class AxisSampler {
       // Samples come in rising order and each touches two neighbouring pixels, so a pixel that is
       // listed already is one of the last two.
       for (size_t back = 1; back <= std::min<size_t>(taps.size(), 2); ++back) {
-        if (AxisTap& tap = taps[taps.size() - back]; tap.offset == offset) {
+        if (SideTap& tap = taps[taps.size() - back]; tap.offset == offset) {
           tap.weight += weight;
           return;
         }

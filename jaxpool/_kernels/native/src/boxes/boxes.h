@@ -6,7 +6,7 @@
 
 namespace jaxpool {
 
-constexpr int kRegionAxes = 3;
+constexpr int kBoxAxes = 3;
 constexpr int kMostLevels = 16;
 
 // One bin's samples along one axis. Sample i lies at the position `first + i * spacing`, and its
@@ -18,20 +18,21 @@ struct Samples {
 
 // Pooling of boxes from one or more levels of feature maps, each of shape [batch, images, depth,
 // height, width, groups, channels], to [batch, boxes, *bins, channels].
-struct Regions {
+struct Boxes {
   struct Level {
-    int64_t size[kRegionAxes];
+    int64_t size[kBoxAxes];
     void* data;
   };
 
-  int64_t batch, images, boxes, channels;
-  int64_t bins[kRegionAxes];
+  // `count` is the number of boxes in each example.
+  int64_t batch, images, count, channels;
+  int64_t bins[kBoxAxes];
   // The number of groups of channels: 1, or in position-sensitive pooling one for each bin of a
   // box.
   int64_t groups;
   // Along an axis where this is set, a sample is the difference of its two pixels, and not their
   // blend. That gives the derivative with respect to the sample's position.
-  bool slopes[kRegionAxes];
+  bool slopes[kBoxAxes];
   int level_count;
   Level levels[kMostLevels];
   // The `Samples` of each bin along each axis, and how many samples each stands for. Both have the
@@ -44,23 +45,23 @@ struct Regions {
   const int32_t* maps;
 };
 
-Job RegionJob(const Operands&, const Regions&);
+Job BoxJob(const Operands&, const Boxes&);
 
 // A position that a bin reads along one axis. Adding the offsets of a depth, a height and a width
 // tap gives the index of a pixel.
-struct AxisTap {
+struct SideTap {
   int64_t offset;
   double weight;
 };
 
-struct AxisTaps {
-  const AxisTap *first, *last;
-  const AxisTap* begin() const { return first; }
-  const AxisTap* end() const { return last; }
+struct SideTaps {
+  const SideTap *first, *last;
+  const SideTap* begin() const { return first; }
+  const SideTap* end() const { return last; }
 };
 
 struct BinTaps {
-  AxisTaps depth, height, width;
+  SideTaps depth, height, width;
 };
 
 // A patch that is one pixel deep. `first` is the flat index of its first pixel in the map.
@@ -71,7 +72,7 @@ struct FlatPatch {
 // The inner loops for boxes. Each call but `write` handles one bin, with all its channels, of which
 // there must be at least `lanes`. Gradients are added up in a buffer for one patch, which `write`
 // then copies to the map.
-struct RegionLoops {
+struct BoxLoops {
   int lanes, element_bytes, lane_bytes;
   void (*mean)(const void* map, const BinTaps&, int64_t channels, void* pooled);
   // The bin must have at least one tap along every axis. `winners` may be null.

@@ -10,7 +10,7 @@
 
 namespace jaxpool {
 
-using Point = std::array<int64_t, kRegionAxes>;
+using Point = std::array<int64_t, kBoxAxes>;
 
 inline int64_t Volume(const int64_t* size) { return size[0] * size[1] * size[2]; }
 
@@ -20,7 +20,7 @@ inline Point Unravel(int64_t number, const int64_t* size) {
   return {plane, row - plane * size[1], number - row * size[2]};
 }
 
-class RegionPatches {
+class BoxPatches {
  public:
   struct Map {
     int level;
@@ -29,23 +29,23 @@ class RegionPatches {
   };
   struct Patch {
     Map map;
-    Range pixels[kRegionAxes];
+    Range pixels[kBoxAxes];
   };
 
   // For the forward pass, each bin is listed once, in the patch where it starts, so that bins that
   // read the same pixels run together. The bins of padding boxes, which read no map, come after the
   // last patch. For a gradient, a bin is listed in every patch that it touches.
-  RegionPatches(const Operands& operands, const Regions& regions)
-      : regions_(regions), is_double_(operands.type == Type::kF64) {
-    for (int level = 0; level < regions.level_count; ++level) {
-      grids_[level] = Cut(regions.levels[level].size, operands.step == Step::kRoute);
+  BoxPatches(const Operands& operands, const Boxes& boxes)
+      : boxes_(boxes), is_double_(operands.type == Type::kF64) {
+    for (int level = 0; level < boxes.level_count; ++level) {
+      grids_[level] = Cut(boxes.levels[level].size, operands.step == Step::kRoute);
       grids_[level].first = count_;
-      count_ += regions.batch * regions.images * Volume(grids_[level].patches.data());
+      count_ += boxes.batch * boxes.images * Volume(grids_[level].patches.data());
     }
     std::vector<Entry> entries;
-    entries.reserve(regions.batch * regions.boxes * Volume(regions.bins));
-    AxisPatches scratch[kRegionAxes];
-    for (int64_t box = 0; box < regions.batch * regions.boxes; ++box) {
+    entries.reserve(boxes.batch * boxes.count * Volume(boxes.bins));
+    AxisPatches scratch[kBoxAxes];
+    for (int64_t box = 0; box < boxes.batch * boxes.count; ++box) {
       List(box, operands.backward(), scratch, entries);
     }
     // A counting sort by patch keeps each patch's bins in their original order, which is the order
@@ -66,32 +66,32 @@ class RegionPatches {
 
   // The map that a box reads, or nothing for a padding box. `box` counts through all examples.
   std::optional<Map> MapOf(int64_t box) const {
-    const int64_t map = regions_.maps[box];
-    if (map < 0 || map >= regions_.level_count * regions_.images) return std::nullopt;
-    const int level = FloorDiv(map, regions_.images);
+    const int64_t map = boxes_.maps[box];
+    if (map < 0 || map >= boxes_.level_count * boxes_.images) return std::nullopt;
+    const int level = FloorDiv(map, boxes_.images);
     // `map` is `level * images + image`, so this number is `example * images + image`.
-    return Map{level, (FloorDiv(box, regions_.boxes) - level) * regions_.images + map};
+    return Map{level, (FloorDiv(box, boxes_.count) - level) * boxes_.images + map};
   }
 
   Patch PatchAt(int64_t number) const {
-    int level = regions_.level_count - 1;
+    int level = boxes_.level_count - 1;
     while (number < grids_[level].first) --level;
     const Grid& grid = grids_[level];
     const int64_t per_map = Volume(grid.patches.data()), own = number - grid.first;
     const Point at = Unravel(own % per_map, grid.patches.data());
     Patch patch{{level, own / per_map}, {}};
-    for (int axis = 0; axis < kRegionAxes; ++axis) {
-      const int64_t begin = at[axis] * grid.side[axis], size = regions_.levels[level].size[axis];
+    for (int axis = 0; axis < kBoxAxes; ++axis) {
+      const int64_t begin = at[axis] * grid.side[axis], size = boxes_.levels[level].size[axis];
       patch.pixels[axis] = {begin, std::min(begin + grid.side[axis], size)};
     }
     return patch;
   }
 
   AxisSampler Sampler(int64_t box, int level, int axis, int64_t bin) const {
-    const int64_t* bins = regions_.bins;
+    const int64_t* bins = boxes_.bins;
     const int64_t before[] = {0, bins[0], bins[0] + bins[1], bins[0] + bins[1] + bins[2]};
-    const int64_t entry = box * before[kRegionAxes] + before[axis] + bin;
-    return {regions_, is_double_, entry, axis, regions_.levels[level].size[axis]};
+    const int64_t entry = box * before[kBoxAxes] + before[axis] + bin;
+    return {boxes_, is_double_, entry, axis, boxes_.levels[level].size[axis]};
   }
 
  private:
@@ -113,7 +113,7 @@ class RegionPatches {
   // in. `Of(bin)` is the bin's range in `patches`, and `taps` is scratch.
   struct AxisPatches {
     std::vector<int64_t> patches, ends;
-    std::vector<AxisTap> taps;
+    std::vector<SideTap> taps;
     Range Of(int64_t bin) const { return {bin ? ends[bin - 1] : 0, ends[bin]}; }
   };
 
@@ -126,14 +126,14 @@ class RegionPatches {
     Grid grid{{1, 1, 1}, {}, 0};
     for (int64_t before = 0; before != Volume(grid.side.data());) {
       before = Volume(grid.side.data());
-      for (int axis = kRegionAxes - 1; axis >= 0; --axis) {
-        if (Volume(grid.side.data()) * regions_.groups * regions_.channels > kPatchElements / 2) {
+      for (int axis = kBoxAxes - 1; axis >= 0; --axis) {
+        if (Volume(grid.side.data()) * boxes_.groups * boxes_.channels > kPatchElements / 2) {
           break;
         }
         if (grid.side[axis] < most[axis]) grid.side[axis] *= 2;
       }
     }
-    for (int axis = 0; axis < kRegionAxes; ++axis) {
+    for (int axis = 0; axis < kBoxAxes; ++axis) {
       grid.patches[axis] = CeilDiv(size[axis], grid.side[axis]);
     }
     return grid;
@@ -143,15 +143,15 @@ class RegionPatches {
   // With `every_patch` a bin gets all the patches that it touches, and otherwise the one where it
   // starts.
   int64_t ListAxis(int64_t box, int level, int axis, bool every_patch, AxisPatches& found) const {
-    const int64_t side = grids_[level].side[axis], size = regions_.levels[level].size[axis];
+    const int64_t side = grids_[level].side[axis], size = boxes_.levels[level].size[axis];
     int64_t samples = 0;
     found.patches.clear(), found.ends.clear();
-    for (int64_t bin = 0; bin < regions_.bins[axis]; ++bin) {
+    for (int64_t bin = 0; bin < boxes_.bins[axis]; ++bin) {
       const AxisSampler sampler = Sampler(box, level, axis, bin);
       samples += sampler.count();
       if (every_patch) {
         int64_t listed_until = 0;
-        for (const AxisTap& tap : sampler.Taps({0, size}, 1, found.taps)) {
+        for (const SideTap& tap : sampler.Taps({0, size}, 1, found.taps)) {
           if (tap.offset < listed_until) continue;
           found.patches.push_back(FloorDiv(tap.offset, side));
           listed_until = (found.patches.back() + 1) * side;
@@ -167,7 +167,7 @@ class RegionPatches {
   // Appends pairs of patch and bin for this box to `entries`. Forward, a bin is paired with the
   // patch where it starts; backward, with every patch that it touches.
   void List(int64_t box, bool backward, AxisPatches* axes, std::vector<Entry>& entries) {
-    const int64_t bins = Volume(regions_.bins);
+    const int64_t bins = Volume(boxes_.bins);
     const std::optional<Map> map = MapOf(box);
     if (!map) {
       for (int64_t bin = 0; bin < bins && !backward; ++bin) {
@@ -176,14 +176,14 @@ class RegionPatches {
       return;
     }
     double samples = 1;
-    for (int axis = 0; axis < kRegionAxes; ++axis) {
+    for (int axis = 0; axis < kBoxAxes; ++axis) {
       samples *= ListAxis(box, map->level, axis, backward, axes[axis]);
     }
     samples_ += samples;
     const Grid& grid = grids_[map->level];
     const int64_t first = grid.first + map->number * Volume(grid.patches.data());
     for (int64_t bin = 0; bin < bins; ++bin) {
-      const Point at = Unravel(bin, regions_.bins);
+      const Point at = Unravel(bin, boxes_.bins);
       const Range planes = axes[0].Of(at[0]), rows = axes[1].Of(at[1]), columns = axes[2].Of(at[2]);
       for (int64_t z = planes.begin; z < planes.end; ++z) {
         for (int64_t y = rows.begin; y < rows.end; ++y) {
@@ -197,7 +197,7 @@ class RegionPatches {
     }
   }
 
-  const Regions regions_;
+  const Boxes boxes_;
   const bool is_double_;
   Grid grids_[kMostLevels];
   int64_t count_ = 0;

@@ -9,7 +9,7 @@ namespace jaxpool {
   const Loops& SumLoops(const Operands&);             \
   void Transpose(const Lines&);                       \
   const LinkLoops& LinkLoopsFor(Type);                \
-  const RegionLoops& RegionLoopsFor(Type);            \
+  const BoxLoops& BoxLoopsFor(Type);                  \
   const DirectLoops& DirectLoopsFor(const Operands&); \
   const RingLoops& RingLoopsFor(const Operands&);     \
   const FlatLoops& FlatLoopsFor(const Operands&);     \
@@ -20,8 +20,8 @@ JAXPOOL_DECLARE(bytes32)
 JAXPOOL_DECLARE(bytes16)
 JAXPOOL_DECLARE(scalar)
 
-#define JAXPOOL_WIDTH_OF(w)                                                                 \
-  {w::MaxLoops,       w::SumLoops,     w::Transpose,    w::LinkLoopsFor, w::RegionLoopsFor, \
+#define JAXPOOL_WIDTH_OF(w)                                                              \
+  {w::MaxLoops,       w::SumLoops,     w::Transpose,    w::LinkLoopsFor, w::BoxLoopsFor, \
    w::DirectLoopsFor, w::RingLoopsFor, w::FlatLoopsFor, w::AxisLoopsFor}
 const Width kWidths[] = {
 #ifdef __AVX512F__

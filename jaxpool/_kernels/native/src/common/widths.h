@@ -8,7 +8,7 @@ namespace jaxpool {
 
 struct Loops;
 struct LinkLoops;
-struct RegionLoops;
+struct BoxLoops;
 struct Lines;
 struct DirectLoops;
 struct RingLoops;
@@ -22,7 +22,7 @@ struct Width {
   const Loops& (*sum_loops)(const Operands&);
   void (*transpose)(const Lines&);
   const LinkLoops& (*link_loops)(Type);
-  const RegionLoops& (*region_loops)(Type);
+  const BoxLoops& (*box_loops)(Type);
   const DirectLoops& (*direct_loops)(const Operands&);
   const RingLoops& (*ring_loops)(const Operands&);
   const FlatLoops& (*flat_loops)(const Operands&);

@@ -7,8 +7,8 @@
 namespace jaxpool {
 namespace {
 
-// The operands that describe the boxes. `Regions` gives their shapes.
-struct RegionTables {
+// The operands that describe the boxes. `Boxes` gives their shapes.
+struct BoxTables {
   Buffer samples;
   Int32s counts, maps;
 };
@@ -27,12 +27,12 @@ void ReadByAxis(Attributes attributes, int64_t least, int64_t most, T* to) {
 // Boxes may be pooled from several feature maps, the levels of a pyramid. The first level, or its
 // gradient, is in `arrays`. A forward step reads the other levels from `operands`, and a backward
 // step writes their gradients to `results`.
-Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTables& tables,
-                 const ffi::RemainingArgs* operands, const ffi::RemainingRets* results) {
-  Regions r{};
+Job CheckBoxes(Attributes& attributes, const Arrays& arrays, const BoxTables& tables,
+               const ffi::RemainingArgs* operands, const ffi::RemainingRets* results) {
+  Boxes r{};
   r.batch = attributes.Integer("batch");
   r.images = attributes.Integer("images");
-  r.boxes = attributes.Integer("boxes");
+  r.count = attributes.Integer("boxes");
   r.channels = attributes.Integer("channels");
   Require(r.images <= kMaxIndex && r.channels >= 0 && r.channels <= kMaxIndex - 64,
           "more than an index can hold");
@@ -58,7 +58,7 @@ Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTable
   const int64_t channels = r.groups * r.channels;
   const Operands o =
       ReadOperands(attributes, arrays, {r.batch, r.images, size[0], size[1], size[2], channels},
-                   {r.batch, r.boxes, r.bins[0], r.bins[1], r.bins[2], r.channels});
+                   {r.batch, r.count, r.bins[0], r.bins[1], r.bins[2], r.channels});
   Require(!IsByte(o.type), "unsupported element type");
   Require(o.mode == Mode::kMean || (o.mode == Mode::kMax && r.groups == 1), "unsupported mode");
   Require((o.backward() ? more_operands : more_results) == 0, "the step does not fit the operands");
@@ -82,35 +82,35 @@ Job CheckRegions(Attributes& attributes, const Arrays& arrays, const RegionTable
   Require(tables.samples.element_type() == (o.type == Type::kF64 ? ffi::F64 : ffi::F32),
           "the samples have the wrong type");
   // Each entry is a `Samples`, which is four numbers.
-  RequireView(tables.samples.element_count(), {r.batch, r.boxes, entries, 4},
+  RequireView(tables.samples.element_count(), {r.batch, r.count, entries, 4},
               "the samples have the wrong shape");
-  RequireView(tables.counts.element_count(), {r.batch, r.boxes, entries},
+  RequireView(tables.counts.element_count(), {r.batch, r.count, entries},
               "the counts have the wrong shape");
-  RequireView(tables.maps.element_count(), {r.batch, r.boxes}, "there must be one map per box");
+  RequireView(tables.maps.element_count(), {r.batch, r.count}, "there must be one map per box");
   r.samples = tables.samples.untyped_data();
   r.counts = tables.counts.typed_data(), r.maps = tables.maps.typed_data();
-  return RegionJob(o, r);
+  return BoxJob(o, r);
 }
 
-ffi::Future PoolRegions(ffi::ThreadPool pool, Attributes attributes, Buffer source, Buffer samples,
-                        Int32s counts, Int32s maps, ffi::RemainingArgs operands,
-                        Result<Buffer> target, ffi::RemainingRets results) {
-  return Run(pool, CheckRegions, attributes, {source, *target}, RegionTables{samples, counts, maps},
+ffi::Future PoolBoxes(ffi::ThreadPool pool, Attributes attributes, Buffer source, Buffer samples,
+                      Int32s counts, Int32s maps, ffi::RemainingArgs operands,
+                      Result<Buffer> target, ffi::RemainingRets results) {
+  return Run(pool, CheckBoxes, attributes, {source, *target}, BoxTables{samples, counts, maps},
              &operands, &results);
 }
 
-ffi::Future FindRegionWinners(ffi::ThreadPool pool, Attributes attributes, Buffer source,
-                              Buffer samples, Int32s counts, Int32s maps, Result<Buffer> target,
-                              Result<Int32s> winners) {
-  return Run(pool, CheckRegions, attributes,
+ffi::Future FindBoxWinners(ffi::ThreadPool pool, Attributes attributes, Buffer source,
+                           Buffer samples, Int32s counts, Int32s maps, Result<Buffer> target,
+                           Result<Int32s> winners) {
+  return Run(pool, CheckBoxes, attributes,
              {source, *target, Winners(Step::kExtremeAndWinner, *winners)},
-             RegionTables{samples, counts, maps}, nullptr, nullptr);
+             BoxTables{samples, counts, maps}, nullptr, nullptr);
 }
 
-ffi::Future RouteRegions(ffi::ThreadPool pool, Attributes attributes, Buffer source, Int32s winners,
-                         Buffer samples, Int32s counts, Int32s maps, Result<Buffer> target) {
-  return Run(pool, CheckRegions, attributes, {source, *target, Winners(Step::kRoute, winners)},
-             RegionTables{samples, counts, maps}, nullptr, nullptr);
+ffi::Future RouteBoxes(ffi::ThreadPool pool, Attributes attributes, Buffer source, Int32s winners,
+                       Buffer samples, Int32s counts, Int32s maps, Result<Buffer> target) {
+  return Run(pool, CheckBoxes, attributes, {source, *target, Winners(Step::kRoute, winners)},
+             BoxTables{samples, counts, maps}, nullptr, nullptr);
 }
 
 template <class Binding>
@@ -122,11 +122,11 @@ auto WithTables(Binding binding) {
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_regions, PoolRegions,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_boxes, PoolBoxes,
                               WithTables(Bind()).RemainingArgs().Ret<Buffer>().RemainingRets());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_regions_winners, FindRegionWinners,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_boxes_winners, FindBoxWinners,
                               WithTables(Bind()).Ret<Buffer>().Ret<Int32s>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_regions_route, RouteRegions,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpool_boxes_route, RouteBoxes,
                               WithTables(Bind().Arg<Int32s>()).Ret<Buffer>());
 
 #pragma GCC visibility pop

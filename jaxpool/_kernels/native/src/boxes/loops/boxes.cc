@@ -7,7 +7,7 @@ namespace jaxpool::JAXPOOL_WIDTH {
 namespace {
 
 template <class T>
-struct BoxLoops {
+struct LoopsOfType {
   using A = std::conditional_t<std::is_same_v<T, double>, double, float>;
   static constexpr int N = kLanes<A>;
   static constexpr int kBlock = kSpecialised ? 4 : 1;
@@ -40,8 +40,8 @@ struct BoxLoops {
   // Calls `visit(first_pixel, weight)` for each row of the map that a bin reads.
   template <class Visit>
   static INLINE void OverRows(const BinTaps& taps, Visit visit) {
-    for (const AxisTap& z : taps.depth) {
-      for (const AxisTap& y : taps.height) visit(z.offset + y.offset, A(z.weight * y.weight));
+    for (const SideTap& z : taps.depth) {
+      for (const SideTap& y : taps.height) visit(z.offset + y.offset, A(z.weight * y.weight));
     }
   }
 
@@ -51,7 +51,7 @@ struct BoxLoops {
       V total[kCount] = {};
       OverRows(taps, [&](int64_t row, A row_weight) INLINE_LAMBDA {
         V part[kCount] = {};
-        for (const AxisTap& x : taps.width) {
+        for (const SideTap& x : taps.width) {
           const T* from = static_cast<const T*>(map) + (row + x.offset) * channels + channel;
           UNROLL for (int v = 0; v < kCount; ++v) part[v] += A(x.weight) * Load<A, N>(from + v * N);
         }
@@ -75,7 +75,7 @@ struct BoxLoops {
       best[v] = Splat<A, N>(-__builtin_inf()), winner[v] = Splat<IntLike<A>, N>(first);
     }
     OverRows(taps, [&](int64_t row, A) INLINE_LAMBDA {
-      for (const AxisTap& x : taps.width) {
+      for (const SideTap& x : taps.width) {
         const T* from = map + (row + x.offset) * channels;
         const Numbers pixel = Splat<IntLike<A>, N>(row + x.offset);
         UNROLL for (int v = 0; v < kCount; ++v) {
@@ -120,7 +120,7 @@ struct BoxLoops {
       V share[kCount];
       UNROLL for (int v = 0; v < kCount; ++v) share[v] = Load<A, N>(from + v * N);
       OverRows(taps, [&](int64_t row, A row_weight) INLINE_LAMBDA {
-        for (const AxisTap& x : taps.width) {
+        for (const SideTap& x : taps.width) {
           A* to = static_cast<A*>(patch) + (row + x.offset) * pitch + slot;
           const A weight = row_weight * A(x.weight);
           UNROLL for (int v = 0; v < kCount; ++v) {
@@ -174,15 +174,14 @@ struct BoxLoops {
     }
   }
 
-  static constexpr RegionLoops kTable{N,   sizeof(T), sizeof(A), Mean,
-                                      Max, Spread,    Route,     WritePixels};
+  static constexpr BoxLoops kTable{N, sizeof(T), sizeof(A), Mean, Max, Spread, Route, WritePixels};
 };
 
 }  // namespace
 
-const RegionLoops& RegionLoopsFor(Type type) {
+const BoxLoops& BoxLoopsFor(Type type) {
   return ForFloat(
-      type, [](auto element) -> const RegionLoops& { return BoxLoops<decltype(element)>::kTable; });
+      type, [](auto element) -> const BoxLoops& { return LoopsOfType<decltype(element)>::kTable; });
 }
 
 }  // namespace jaxpool::JAXPOOL_WIDTH

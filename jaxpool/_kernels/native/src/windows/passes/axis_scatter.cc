@@ -53,15 +53,14 @@ class Scattering : public AxisPatch {
     for (int64_t line = 0; line < t_.lines.size(); ++line) {
       const int64_t from = all + line * size;
       for (int64_t first = 0; first < apart; ++first) {
-        // `lane` is one element of a row here, since this loop uses no vectors.
-        for (int64_t lane = 0; lane < width; ++lane) {
+        for (int64_t column = 0; column < width; ++column) {
           // `start` is the row of the patch at which the current window starts. `latest` is the row
           // that `total` belongs to, or `rows` while there is none.
           int64_t start = (windows.begin + first) * a_.stride - a_.low - t_.targets.begin;
           uint64_t latest = rows;
           double total = 0;
-          const int64_t to = line * rows * width + lane;
-          for (int64_t at = from + first * width + lane; at < from + size;
+          const int64_t to = line * rows * width + column;
+          for (int64_t at = from + first * width + column; at < from + size;
                at += apart * width, start += step) {
             if (values[at] == 0) continue;
             const uint64_t tap = (codes[at] & field) >> shift, row = start + tap * dilation;

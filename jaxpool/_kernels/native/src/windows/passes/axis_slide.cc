@@ -118,8 +118,8 @@ class Sliding : public AxisPatch {
   void CountSkippedTaps(Rows row, int64_t skipped) const {
     for (int64_t line = 0; line < t_.lines.size(); ++line) {
       Code* const codes = scratch_.Plane<Code>(1) + row.first + line * row.line_step;
-      for (int64_t lane = 0; lane < width_; ++lane) {
-        if (codes[lane] >= 0) codes[lane] += skipped << a_.shift;
+      for (int64_t column = 0; column < width_; ++column) {
+        if (codes[column] >= 0) codes[column] += skipped << a_.shift;
       }
     }
   }
