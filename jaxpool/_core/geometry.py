@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from jax import Array
@@ -205,6 +205,16 @@ def are_whole(axes: Sequence[Axis]) -> bool:
     return all(axis.is_whole for axis in axes)
 
 
+def boundary_period(boundary: Boundary, size: Any) -> Any:
+    """After how many positions an axis repeats, if its boundary wraps around or mirrors it.
+
+    `size` is one size, or an array of the lengths of sequences.
+    """
+    if boundary == "wrap":
+        return size
+    return 2 * size if boundary == "symmetric" else larger(2 * (size - 1), 1)
+
+
 def source(boundary: Boundary | None, positions: Positions, size: Positions | int) -> Positions:
     """Returns the element that each position holds on an axis of `size` with this `boundary`."""
     match boundary:
@@ -214,7 +224,7 @@ def source(boundary: Boundary | None, positions: Positions, size: Positions | in
             return smaller(larger(positions, 0), size - 1)
         case "reflect" | "symmetric":
             repeats_ends = int(boundary == "symmetric")
-            period = larger(cast(Positions, 2 * (size - 1 + repeats_ends)), 1)
+            period = boundary_period(boundary, size)
             return smaller(positions % period, period - repeats_ends - positions % period)
     return positions
 

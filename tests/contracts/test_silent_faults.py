@@ -53,6 +53,37 @@ def test_a_row_that_is_read_millions_of_times(mode, how):
     assert_near(jax.jit(jax.grad(loss))(jnp.ones((2, 1)), *marks), [[count / 10], [0]])
 
 
+@pytest.mark.parametrize("how", [None, "reference", "xla:gpu"])
+@pytest.mark.parametrize("count", [1024, 1025, 100_003])
+@pytest.mark.parametrize("pool", ["roi_align", "roi_pool"])
+def test_a_pixel_that_lies_in_very_many_boxes(pool, count, how):
+    """Each box covers one pixel. In the second image, the last one lies elsewhere."""
+
+    def loss(x, boxes):
+        return (getattr(jp, pool)(x, boxes, (1, 1), implementation=how, **options) * 0.3).sum()
+
+    # The ends of `roi_pool`'s boxes are inclusive.
+    extent, options = (1, {"sampling_ratio": 1}) if pool == "roi_align" else (0, {})
+    boxes = np.tile(np.float32([1, 1, 1 + extent, 1 + extent]), (2, count, 1))
+    boxes[1, -1] += 1
+    wanted = np.zeros((2, 4, 4, 1))
+    wanted[:, 1, 1, 0], wanted[1, 2, 2] = [0.3 * count, 0.3 * (count - 1)], 0.3
+    assert_near(jax.jit(jax.grad(loss))(jnp.ones((2, 4, 4, 1)), boxes), wanted)
+
+
+@pytest.mark.parametrize("how", [None, "reference"])
+@pytest.mark.parametrize("boundary", ["wrap", "reflect", "symmetric", "edge"])
+def test_an_element_that_a_boundary_copies_very_often(boundary, how):
+    pads = [(10**6, 10**6 + 1)]
+
+    def loss(x):
+        copies = jp.window_pool(x, "sum", 1, 1, pads, axes=0, boundary=boundary, implementation=how)
+        return (copies * 0.1).sum()
+
+    copies = np.bincount(np.pad(np.arange(3), pads, boundary))
+    assert_near(jax.jit(jax.grad(loss))(jnp.ones(3)), copies / 10)
+
+
 @pytest.mark.parametrize("how", [None, "xla:gpu"])
 @pytest.mark.parametrize("mode", ["max", "sum"])
 def test_a_row_that_lies_in_very_many_spans(mode, how):

@@ -1,6 +1,9 @@
 """Which kernel pools the bins of boxes, and why."""
 
+import dataclasses
+
 from jaxpool._core.groups import Reduction
+from jaxpool._kernels.boxes import long_sums
 from jaxpool._kernels.boxes import native as cpp
 from jaxpool._kernels.boxes.accelerators import BoxesAtOnce, BoxesByMasks
 from jaxpool._kernels.boxes.reference import BoxesInChunks
@@ -8,6 +11,7 @@ from jaxpool._kernels.common import choice
 from jaxpool._kernels.common.choice import (
     Table,
     always,
+    around,
     cannot,
     left_to_xla,
     native,
@@ -23,6 +27,11 @@ from jaxpool._kernels.native.calls import FLOATS, Native
 _CPU_CHUNK, _ACCELERATOR_CHUNK = (2**16, 1), (2**23, 4)
 
 BOXES: Table = (
+    around(
+        lambda r: r.step.is_backward and long_sums.count_parts(r.problem) > 1,
+        lambda r: dataclasses.replace(r, problem=long_sums.one_part(r.problem)),
+        lambda _, inner: long_sums.InParts(inner),
+    ),
     choice.NEEDS_A_CPU,
     cannot(
         lambda r: r.problem.mode is Reduction.MAX and r.problem.sampling != "pixels",

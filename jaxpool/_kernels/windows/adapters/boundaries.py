@@ -13,21 +13,33 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._core import axiswise, dtypes
-from jaxpool._core.geometry import Axis, resized
+from jaxpool._core.geometry import Axis, boundary_period, resized
+from jaxpool._core.sizes import ceil_div
 from jaxpool._core.types import Shape
 from jaxpool._kernels.common.problem import Kernel, Kernels, Problem, Rerouting, Results, Step
 from jaxpool._kernels.windows.problem import Windows
 
 
+def _gathered(x: Array, axis: Axis, count: int) -> Array:
+    """The first `count` positions of the axis with its boundary."""
+    at = axis.source(lax.iota(jnp.int32, count) - axis.low)
+    return jnp.take(x, at, axis.position, mode="clip")
+
+
 def _extend_along(x: Array, axis: Axis) -> Array:
     if axis.boundary is None:
         return x
-    # A gather is used if the size is symbolic, or if the padding is at least as wide as the axis.
-    # The axis then repeats within the padding, and `jnp.pad` would make one slice for each
-    # repetition.
-    if axis.is_symbolic or (max(axis.low, axis.high) >= axis.size and axis.boundary != "edge"):
-        at = axis.source(lax.iota(jnp.int32, axis.extended.size) - axis.low)
-        return jnp.take(x, at, axis.position, mode="clip")
+    if axis.is_symbolic:
+        return _gathered(x, axis, axis.extended.size)
+    # If the padding is at least as wide as the axis, the axis repeats within it, and `jnp.pad`
+    # would make one slice for each repetition. So one period is gathered and then tiled. The
+    # gradient of tiling is a plain sum, which stays accurate where a gather's scatter would drift.
+    if max(axis.low, axis.high) >= axis.size and axis.boundary != "edge":
+        period = boundary_period(axis.boundary, axis.size)
+        repeats = [1] * x.ndim
+        repeats[axis.position] = ceil_div(axis.extended.size, period)
+        tiled = jnp.tile(_gathered(x, axis, period), repeats)
+        return axiswise.resize(tiled, axis.position, axis.extended.size)
     widths = [(0, 0)] * x.ndim
     widths[axis.position] = max(axis.low, 0), max(axis.high, 0)
     x = jnp.pad(x, widths, axis.boundary)

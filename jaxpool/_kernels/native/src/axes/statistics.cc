@@ -7,6 +7,7 @@
 // Golub and LeVeque, and in the online softmax.
 #include <atomic>
 #include <cfloat>
+#include <cstring>
 #include <memory>
 
 #include "pieces.h"
@@ -42,7 +43,8 @@ class Variance {
   void Measure(const Piece& piece, Sums* found) {
     const size_t places = piece.features().size();
     piece.ForEachHeaviest([&](int64_t feature, float value) { found[feature] = {value, 0, 0, 0}; });
-    totals_.assign(4 * places, 0);
+    totals_.resize(4 * places);
+    std::memset(totals_.data(), 0, totals_.size() * sizeof(double));
     double *const centres = totals_.data(), *const masses = centres + places;
     double *const offsets = masses + places, *const squares = offsets + places;
     for (size_t at = 0; at < places; ++at) centres[at] = found[piece.features()[at]].centre;
