@@ -16,7 +16,7 @@ EXCEPTIONS: dict[str, tuple[dict[str, float], str]] = {
     "GCN": ({"moved MB": 1980, "temporary MB": 112}, _GATHERED),
     "GAT": ({"kernels": 41, "moved MB": 3330, "temporary MB": 238}, _GATHERED),
     "ECAPA": ({"temporary MB": 8.3}, "It keeps each group's centre and scale, beside 200 MB."),
-    "Boxes": (
+    "Regions": (
         {"kernels": 51, "moved MB": 5120, "temporary MB": 84},
         f"{_HUBS} It also finds each group's extremes, so that no square overflows.",
     ),

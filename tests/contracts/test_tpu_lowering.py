@@ -14,7 +14,7 @@ COSTLY = "reduce_window|select_and_scatter|scatter|gather|sort|while|dot_general
 _HUBS = {"sort"}, "One id in 256 is sorted, to give the large groups their spare totals."
 DEPARTURES = {
     "DLRM": _HUBS,
-    "Boxes": _HUBS,
+    "Regions": _HUBS,
     "Mesh": _HUBS,
     "Hub nodes: segment sum": _HUBS,
     "GCN": _HUBS,
