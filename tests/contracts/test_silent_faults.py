@@ -319,3 +319,13 @@ def test_huge_weights_in_one_window_spare_the_gradient_of_tiny_ones_in_another(h
     means = holds @ (np.float64(weights) * x) / mass
     assert_near(by_x, weights * (1 / mass @ holds))
     assert_near(by_weights[5:], ((x - means[:, None]) * holds / mass[:, None]).sum(0)[5:])
+
+
+def test_weights_of_0_have_a_derivative_in_a_span_with_scores():
+    x, scores = np.float32([[1], [2], [4]]), np.float32([-200, -199, -198])
+
+    def total(weights):
+        return jp.span_pool(x, [0], [3], "sum", weights=weights, scores=scores).sum()
+
+    shares = np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum()
+    assert_near(jax.grad(total)(jnp.zeros(3)), shares * x[:, 0])
