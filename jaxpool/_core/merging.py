@@ -20,6 +20,7 @@ from jaxpool._core import scaling
 
 Sums: TypeAlias = tuple[Array, ...]
 FRAME = "frame"  # Frames get this checkpoint name, so that the backward pass saves them.
+_MOST_ABOVE_LEVEL = 40
 
 
 class Frame(NamedTuple):
@@ -101,6 +102,16 @@ class Partial(NamedTuple):
     def is_present(self) -> Array:
         return (self.mass if self.weight_unit is None else self.weight_unit) != 0
 
+    def only_kept(self, zeroed: Callable[[Array], Array]) -> "Partial":
+        """Makes those parts absent that `zeroed` sets to 0. They get the lowest level, since 0
+        could pass for the largest score of their group.
+        """
+        kept = jax.tree.map(zeroed, self)
+        if self.level is None:
+            return kept
+        is_kept = zeroed(jnp.ones_like(self.level)) != 0
+        return kept._replace(level=jnp.where(is_kept, kept.level, jnp.finfo(self.level.dtype).min))
+
 
 class Parts(Protocol):
     """The partial results that one stage joins into each group, with a sum and a max over them."""
@@ -161,7 +172,7 @@ def elements(
         weight_unit = jnp.where(weights == 0, 0, scaling.binade(weights))
         mass = weights * scaling.inverse_binade(weights)
     if scores is not None:
-        level = lax.stop_gradient(jnp.where(scores == -jnp.inf, 0, scores))
+        level = lax.stop_gradient(jnp.maximum(scores, jnp.finfo(scores.dtype).min))
         weight_unit = jnp.where(scores == -jnp.inf, 0, mass if weight_unit is None else weight_unit)
         mass = mass * jnp.exp(scores - level)
     return Partial(Frame(**fields), (x,), mass, weight_unit, level)
@@ -183,7 +194,18 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
         if example.weight_unit is None
         else jnp.maximum(largest(lambda part: part.weight_unit), 0)
     )
-    level = None if example.level is None else jnp.nan_to_num(largest(lambda part: part.level))
+
+    def bound(field: Callable[[Partial], Any]) -> Array:
+        """The largest `field` of the parts that are present, or of all parts if none is.
+
+        Elements that all weigh 0 still need a frame and a level, for the derivatives by their
+        weights.
+        """
+        if weight_unit is None:
+            return largest(field)
+        return jnp.where(weight_unit == 0, parts.max(field), largest(field))
+
+    level = None if example.level is None else jnp.nan_to_num(bound(lambda part: part.level))
 
     def counted(part: Partial, value: Array) -> Array:
         """Rescales a part's `value` from its own weight unit and level to those of its group."""
@@ -192,19 +214,12 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
         inverse_unit = parts.expand(scaling.inverse_binade(weight_unit))
         factor = scaling.nonzero(part.weight_unit) * inverse_unit
         if level is not None and part.level is not None:
-            factor *= jnp.exp(part.level - parts.expand(level))
+            # Only a part of weight 0 can lie above its group's level. The bound keeps its cotangent
+            # finite, since that is then multiplied by 0.
+            factor *= jnp.exp(jnp.minimum(part.level - parts.expand(level), _MOST_ABOVE_LEVEL))
         # The factor can be infinite only for an absent part, whose value is 0. Clamping it keeps
         # the product from being NaN.
         return value * jnp.minimum(factor, jnp.finfo(factor.dtype).max).astype(value.dtype)
-
-    def bound(field: Callable[[Partial], Any]) -> Array:
-        """The largest `field` of the parts that are present, or of all parts if none is.
-
-        Elements that all weigh 0 still need a frame, for the derivatives by their weights.
-        """
-        if weight_unit is None:
-            return largest(field)
-        return jnp.where(weight_unit == 0, parts.max(field), largest(field))
 
     mass = parts.sum(lambda part: counted(part, part.mass))
     fields = {}

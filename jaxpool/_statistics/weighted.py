@@ -127,19 +127,13 @@ class _Overlapping(Weighted):
     def _sum(self, x: Array) -> Array:
         if self.scores is None:
             return super()._sum(x)
-        # This is the softmax's mean of the weighted elements. Were the weights merged with the
-        # scores, a group whose weights are all 0 would lose its scores, and so its derivative.
-        terms = self._counted_values(x)
-        terms = terms if self.given is None else terms * self.given.astype(terms.dtype)
-        _, (total,), mass, _ = merging.totals(self._whole(merging.VALUES, terms, None))
-        return total / scaling.nonzero(mass).astype(total.dtype)
-
-    def _counted_values(self, x: Array) -> Array:
-        x = self.values(x)
-        return self.elements().zeroed(x.astype(dtypes.working(x.dtype)))
+        _, (total,), _, unit = self.merged(merging.VALUES, x)
+        return total * jnp.asarray(unit, total.dtype)
 
     def merged(self, merge: Merge, x: Array) -> Totals:
-        whole = self._whole(merge, self._counted_values(x), self.given)
+        x = self.values(x)
+        x = self.elements().zeroed(x.astype(dtypes.working(x.dtype)))
+        whole = self._whole(merge, x, self.given)
         return merging.totals(whole) if self.scores is None else self._scored(whole)
 
     def _scored(self, whole: merging.Partial) -> Totals:

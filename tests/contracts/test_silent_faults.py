@@ -321,11 +321,15 @@ def test_huge_weights_in_one_window_spare_the_gradient_of_tiny_ones_in_another(h
     assert_near(by_weights[5:], ((x - means[:, None]) * holds / mass[:, None]).sum(0)[5:])
 
 
-def test_weights_of_0_have_a_derivative_in_a_span_with_scores():
-    x, scores = np.float32([[1], [2], [4]]), np.float32([-200, -199, -198])
+@pytest.mark.parametrize(("mode", "first"), [("sum", 0), ("sum", 1), ("mean", 1)])
+def test_weights_of_0_have_a_derivative_in_a_span_with_scores(mode, first):
+    """The second span cuts the first in two pieces, and the later piece has no weight at all."""
+    x, scores = np.float32([[1], [2], [4], [np.nan]]), np.float32([-200, -199, -198, 0])
+    options = {"scores": scores, "mask": np.arange(4) < 3}
 
-    def total(weights):
-        return jp.span_pool(x, [0], [3], "sum", weights=weights, scores=scores).sum()
+    def pooled(weights):
+        return jp.span_pool(x, [0, 1], [4, 4], mode, weights=weights, **options)[0, 0]
 
     shares = np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum()
-    assert_near(jax.grad(total)(jnp.zeros(3)), shares * x[:, 0])
+    wanted = shares * [1, 2, 4] if mode == "sum" else shares * [0, 1, 3] / shares[0]
+    assert_near(jax.grad(pooled)(jnp.float32([first, 0, 0, 0])), [*wanted, 0], atol=1e-6)

@@ -151,12 +151,12 @@ class SpanGroups(Groups):
         return factors
 
     def in_stages(self, merge: Merge, elements: Partial) -> Partial:
-        parts = jax.tree.map(self.zeroed, elements)
+        parts = elements.only_kept(self.zeroed)
         for number, stage in enumerate(self.stages):
             if number:
-                parts = jax.tree.map(lambda a, own=stage: own.zeroed(own.values(a)), parts)
-            # The stage's mask is not needed here. An absent part was set to all zeros above, and a
-            # merge leaves such a part out.
+                parts = jax.tree.map(stage.values, parts).only_kept(stage.zeroed)
+            # The stage's mask is not needed here. What it hides was made absent above, and a merge
+            # leaves such a part out.
             parts = merging.joined(merge, _GroupedParts(stage.unmasked, parts), number == 0)
         return parts
 
