@@ -1,7 +1,8 @@
 """Random calls of the default implementation at real sizes, against the float64 oracle.
 
-Each seed draws a grouping, modes, a mask, weights, scores, rows, a dtype and a transform. For more
-of them, set JAXPOOL_SEEDS to a range such as `1000:4000`. JAXPOOL_ISA chooses the instruction set.
+Each seed draws a grouping, modes, a mask, weights, scores, rows, a dtype and a transform. Every
+fifth draws a layer of a network, since those run the most. For more seeds, set JAXPOOL_SEEDS to a
+range such as `1000:4000`. JAXPOOL_ISA chooses the instruction set.
 """
 
 import dataclasses
@@ -24,6 +25,7 @@ CHOOSING = ("max", "min", "first", "last")
 WEIGHTED = ("mean", "sum", "sqrt", "std", "var", "logsumexp")
 ORDERED = ("median", "quantile")
 MODES = (*CHOOSING, *WEIGHTED, "lp", "prod", *ORDERED, "count", *("max", "mean", "sum") * 3, "std")
+OF_LAYERS = ("max", "max", "max", "min", "mean", "sum")
 DTYPES = (*["float32"] * 8, "bfloat16", "bfloat16", "float16", "float64", "int8", "uint8", "int32")
 TRANSFORMS = ("eager", "jit", "jit", "vmap", "checkpoint", "jvp", "relu")
 # The error of the working precision, and half a unit in the last place of a narrower result.
@@ -89,8 +91,10 @@ def _values(rng, shape, dtype, modes):
 
 def draw(seed):
     rng = np.random.default_rng(seed)
-    grouping = drawn_groupings.draw(rng)
-    modes, dtype, shape = _modes(rng, grouping), pick(rng, DTYPES), list(grouping.shape)
+    is_layer = seed % 5 == 4
+    grouping = drawn_groupings.draw(rng, drawn_groupings.layers if is_layer else None)
+    modes = (pick(rng, OF_LAYERS),) if is_layer else _modes(rng, grouping)
+    dtype, shape = pick(rng, DTYPES), list(grouping.shape)
     if "prod" in modes and "int" in dtype:
         dtype = "float32"  # Products of such integers overflow at once.
     arrays, options, axis = {}, {}, grouping.pooled[0]

@@ -119,6 +119,26 @@ def windows(rng):
         padding, sizes, boundary = [(extents[0] - 1, 0)], [max(extents[0] // 9, 1)], None
     ceil_mode = not boundary and rng.random() < 0.15
     shape, pooled = _laid_out(rng, sizes)
+    return _windows(shape, pooled, window, strides, dilation, padding, ceil_mode, boundary)
+
+
+def layers(rng):
+    """The plain windows of networks. They have loops of their own, which `windows` seldom meets."""
+    rank = pick(rng, [1, 2, 2, 2, 2, 3])
+    side = pick(rng, [2, 3, 3] if rank == 3 else [2, 2, 3, 3, 3, 3, 4, 5, 5, 7, 9, 13])
+    stride = pick(rng, [1, 2, side] if side < 5 else [1])
+    sizes = [side + pick(rng, [0, 1, 4, 11, 25]) for _ in range(rank)]
+    batch, width = pick(rng, [1, 2, 5]), pick(rng, WIDTHS[4:])
+    if rng.random() < 0.25:
+        shape, pooled = (batch, width, *sizes), tuple(range(2, 2 + rank))
+    else:
+        shape, pooled = (batch, *sizes, width), tuple(range(1, 1 + rank))
+    padding = pick(rng, ["VALID", "SAME", [(side // 2, side // 2)] * rank])
+    return _windows(shape, pooled, [side] * rank, [stride] * rank, [1] * rank, padding)
+
+
+def _windows(shape, pooled, window, strides, dilation, padding, ceil_mode=False, boundary=None):
+    rank, sizes = len(pooled), [shape[at] for at in pooled]
     paddings = [padding] * rank if isinstance(padding, str) else padding
     axes = list(zip(sizes, window, strides, dilation, paddings, strict=True))
     outputs = [size // stride + 1 for size, stride in zip(sizes, strides, strict=True)]
@@ -246,8 +266,9 @@ def spans(rng):
     return _of_rows(f"{count} spans", pool, shape, axis, members, **marks)
 
 
-def draw(rng):
-    kind = pick(rng, [windows] * 7 + [whole_axes, sequences, ragged, segments] * 3 + [spans])
+def draw(rng, kind=None):
+    kinds = [windows] * 7 + [whole_axes, sequences, ragged, segments] * 3 + [spans]
+    kind = kind or pick(rng, kinds)
     while True:
         if (grouping := kind(rng)) is None:
             continue
