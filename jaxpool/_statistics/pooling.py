@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -46,7 +47,7 @@ class Pooler:
             self.counted = counted = weighted(groups, weights, scores)
             weights = counted.weights
         if is_weighted or not all(isinstance(mode.method, Reduction) for mode in modes):
-            self.x = x = self._without_short_groups(x, modes[0])
+            self.x = x = self._without_short_groups(x, modes[0], (weights, scores))
         # Shortcuts take one weight for each element. Where groups overlap, the softmax of the
         # scores gives an element a different weight in each group, so no shortcut applies.
         has_weights_alone = scores is None or not groups.overlap
@@ -129,10 +130,10 @@ class Pooler:
         count = self.counted.count()
         return count.astype(dtypes.working(count.dtype)) > self.settings.ddof
 
-    @jax2onnx.exported_as(lambda _, x, __: x)  # jax2onnx exports no derivatives
-    def _without_short_groups(self, x: Array, mode: Mode) -> Array:
-        """Returns `x` with no derivative at the elements that lie only in groups which `min_count`
-        or `ddof` leaves empty.
+    @jax2onnx.exported_as(lambda _, x, *__: x)  # jax2onnx exports no derivatives
+    def _without_short_groups(self, x: Array, mode: Mode, factors: object) -> Array:
+        """Keeps out of every derivative the elements that lie only in groups which `min_count` or
+        `ddof` leaves empty. `factors` are any weights and scores.
 
         Such a group's result is replaced, so its cotangent is 0. But a formula's backward pass
         multiplies that 0 by the group's elements, and a NaN among them would give NaN.
@@ -143,16 +144,34 @@ class Pooler:
         if not tests or not dtypes.is_inexact(x.dtype):
             return x
         is_read = self.groups.read_by(functools.reduce(jnp.logical_and, tests), x)
-        if self.counted is self.groups:
+        has_one_reader = not self.groups.overlap and self.groups.elements() is self.groups
+        if has_one_reader and self.counted is self.groups:
             return with_derivative_where(x, is_read)
-        # The derivative by a weight reads the element too, so here the value itself must go.
-        return only_where(is_read, x, jnp.zeros((), x.dtype))
+        # The NaN could also reach a weight, or an element that another group reads too. So here
+        # the value itself must go.
+        return _zeroed_if_differentiated(x, is_read, factors)
 
     @functools.cached_property
     def _values(self) -> Array:
         """The elements as a formula gets them: wide floats, with 0 for absent ones."""
         x = self.groups.values(self.x)
         return self.counted.elements().zeroed(x.astype(dtypes.working(x.dtype)))
+
+
+@jax.custom_jvp
+def _zeroed_if_differentiated(x: Array, is_read: Array, factors: object) -> Array:
+    """Sets `x` to 0 where it is not read, but only if it or the `factors` are differentiated. Other
+    calls are spared the copy, which may be that of a huge table.
+    """
+    # As in `with_derivative_where`, this gives the result the shape that its tangent has.
+    return jnp.where(is_read, x, x)
+
+
+@_zeroed_if_differentiated.defjvp
+def _zeroed_jvp(primals: Sequence[Array], changes: Sequence[Array]) -> tuple[Array, Array]:
+    x, is_read, _ = primals
+    zero = jnp.zeros((), x.dtype)
+    return only_where(is_read, x, zero), only_where(is_read, changes[0], zero)
 
 
 def loses_freedom(mode: Mode, settings: Settings) -> bool:

@@ -333,3 +333,15 @@ def test_weights_of_0_have_a_derivative_in_a_span_with_scores(mode, first):
     shares = np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum()
     wanted = shares * [1, 2, 4] if mode == "sum" else shares * [0, 1, 3] / shares[0]
     assert_near(jax.grad(pooled)(jnp.float32([first, 0, 0, 0])), [*wanted, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("grouping", ["windows", "spans", "rows"])
+def test_a_nan_in_a_short_group_spares_an_element_that_a_full_one_shares(grouping):
+    """The groups are [nan, 1] and [1, 2, 6], whose variance has the slopes 2 * (x - 3) / 3."""
+    pool = {
+        "windows": lambda x, **more: jp.window_pool(x, "var", 3, 2, [(1, 0)], axes=0, **more),
+        "spans": lambda x, **more: jp.span_pool(x, [0, 1], [2, 4], "var", **more),
+        "rows": lambda x, **more: jp.ragged_pool(x, [0, 2, 5], "var", rows=[0, 1, 1, 2, 3], **more),
+    }[grouping]
+    found = jax.grad(lambda x: pool(x, min_count=3).sum())(jnp.float32([[np.nan], [1], [2], [6]]))
+    assert_near(found[:, 0], [0, -4 / 3, -2 / 3, 2])
