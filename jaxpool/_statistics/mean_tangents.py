@@ -7,7 +7,7 @@ JAX cannot differentiate such a kernel, so the tangent is written out. With weig
 A group's total weight can overflow, though each weight fits. Dividing all weights by a large number
 would prevent that, but would turn another group's tiny weights into 0. So only the huge weights
 are divided, and a group that holds one takes all its sums in that larger unit. Such weights are
-rare, and a conditional spares every other call the second set of sums.
+rare, and a conditional spares calls without them the second set of sums, except under `vmap`.
 """
 
 import functools

@@ -20,8 +20,8 @@ from jaxpool._kernels.boxes.problem import Boxes
 from jaxpool._kernels.common.long_sums import SHORT
 from jaxpool._kernels.common.problem import Kernel, Kernels, Results, Step
 
-# A part has at least this many bins for each pixel, so that the parts' gradients together take far
-# less time and memory than the cotangent does.
+# Boxes are cut only once they have this many bins for each pixel. The parts' gradients together
+# then take at most half the memory of the cotangent.
 _BINS_FOR_A_PIXEL = 4
 
 

@@ -99,6 +99,8 @@ struct Scatter {
   // Each group's number of rows, for a mean, and its winners. Either may be null.
   int32_t *counts, *winners;
 };
+// The scattering loop prefetches the rows of the link that is this many links ahead.
+constexpr int64_t kScatterAhead = 16;
 // A running total is spilled after about this many additions.
 constexpr int kSpillAfter = 128;
 

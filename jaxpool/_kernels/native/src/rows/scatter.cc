@@ -2,8 +2,8 @@
 //
 // Sorting the rows by group (segments.cc) costs more than the pooling itself when they are narrow,
 // and makes the reads jump about. Here they are read in the order in which they lie, and only the
-// results are visited at random. Each thread adds into its own copy of the result, so no addition
-// needs a lock.
+// results are visited at random. The rows are cut into parts, and each part adds into its own copy
+// of the result, so no addition needs a lock.
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -17,9 +17,10 @@ namespace jaxpool {
 namespace {
 
 constexpr int64_t kMostParts = 8;
-// The largest result that is expected to stay in a core's own cache, and in the cache that the
-// cores share, beside a second copy of it.
-constexpr int64_t kCachedBytes = 768 << 10, kSharedCacheBytes = 8 << 20;
+// The largest result that is expected to stay in a core's own cache.
+constexpr int64_t kCachedBytes = 768 << 10;
+// The largest result of which two copies are expected to stay in the cache that the cores share.
+constexpr int64_t kSharedCacheBytes = 8 << 20;
 
 int64_t RowBytes(const Links& links) { return links.features() * LaneBytes(links.type); }
 // How many links make a task: as many as have a task's bytes of rows. A narrow row counts as half a
@@ -78,6 +79,16 @@ void Add(const Links& links, Mode mode, Scatter own) {
   spills.Settle();
 }
 
+// Takes the max or the min of the links in `own`, and returns whether any value was the identity.
+bool Compare(const Links& links, Mode mode, Scatter own) {
+  const auto scatter = Widest(&Width::link_loops, links.type, links.width).scatter;
+  // A call that ends with the example's last link cannot prefetch, so the last few get their own.
+  Scatter last = own;
+  own.links.end = last.links.begin = std::max(own.links.begin, own.links.end - kScatterAhead);
+  const bool met_identity = scatter(links, mode, own);
+  return scatter(links, mode, last) || met_identity;
+}
+
 // Fills `count` numbers by copying the filled part after itself, which runs at the speed of memcpy
 // whether or not the compiler vectorises loops.
 template <class A>
@@ -128,8 +139,7 @@ class Parts {
     if (winners) Fill(own.winners, results, -1);
     if (Divides(mode)) part.counts.resize(links.to.rows), own.counts = part.counts.data();
     if (Selects(mode)) {
-      const auto scatter = Widest(&Width::link_loops, links.type, links.width).scatter;
-      if (scatter(links, mode, own)) met_identity_ = true;
+      if (Compare(links, mode, own)) met_identity_ = true;
     } else {
       Add(links, mode, own);
     }

@@ -14,8 +14,8 @@ namespace jaxpool {
 
 inline bool HasStrays(const Links& links) {
   if (!links.from.marks) return false;
-  // The comparisons are written with vectors, since the compiler would not use them by itself. This
-  // runs before any other thread can start.
+  // This pass runs on one thread before the job starts, so it must be fast. It is written with
+  // vectors, since the compiler would not use them by itself.
   typedef int32_t Four __attribute__((vector_size(16), aligned(4)));
   const int32_t* const rows = links.from.marks;
   const int32_t last_row = links.from.rows - 1;

@@ -8,9 +8,6 @@
 
 namespace jaxpool::JAXPOOL_WIDTH::linked {
 
-// The loop prefetches the rows of the link that is this many links ahead.
-constexpr int64_t kScatterAhead = 16;
-
 enum class Update { kSum, kWeightedSum, kMax, kMin, kExtremeAndWinner };
 
 // The larger or the smaller of a new value and the one held so far. A tie keeps the held one, and a
@@ -21,7 +18,7 @@ INLINE V Extreme(V value, V held) {
   return value != value ? value : better;
 }
 
-// A row of results, which is updated a vector at a time. A state's code is here the number of the
+// A row of results, which is updated a vector at a time. `State::code` holds the number of the
 // winning link.
 template <class A, Update kUpdate>
 struct ResultRow {
