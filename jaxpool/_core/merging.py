@@ -229,7 +229,7 @@ def joined(merge: Merge, parts: Parts, are_elements: bool) -> Partial:
         fields["size"] = jnp.maximum(bound(lambda part: part.frame.size), 0)
     if "centre" in merge.needs:
         total = parts.sum(lambda p: lax.stop_gradient(counted(p, p.mass)) * p.frame.centre)
-        low, high = -largest(lambda p: -p.frame.centre), largest(lambda p: p.frame.centre)
+        low, high = -bound(lambda p: -p.frame.centre), bound(lambda p: p.frame.centre)
         fields["centre"] = centre_between(total / lax.stop_gradient(mass), low, high)
     frame = Frame(**{name: checkpoint_name(value, FRAME) for name, value in fields.items()})
     reference = jax.tree.map(parts.expand, merge.reference(frame))

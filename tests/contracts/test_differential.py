@@ -18,7 +18,7 @@ from support.versions import enable_x64
 
 SEEDS = [*range(70), *(pytest.param(seed, marks=pytest.mark.extended) for seed in range(70, 150))]
 # Each of these once showed a fault.
-SEEDS += [5321, 5372, 5395, 7237, 7275, 7602, 12086, 20147, 21892]
+SEEDS += [5321, 5372, 5395, 7237, 7275, 7602, 12086, 20147, 21892, 71207]
 if "JAXPOOL_SEEDS" in os.environ:
     SEEDS = range(*map(int, os.environ["JAXPOOL_SEEDS"].split(":")))
 CHOOSING = ("max", "min", "first", "last")
